@@ -1,0 +1,116 @@
+"""One implementation, in its own environment, timed on request: `contender.py KIND OPTION SETTINGS_JSON`.
+
+For each line of input, a number of seconds, it steps that long and prints the median seconds per update.
+"""
+
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Settings = dict[str, Any]
+Stepper = tuple[Callable[[], object], int, str]  # one call, the updates in it, and the library's version
+
+
+def sacnb_stepper(option: str, settings: Settings) -> Stepper:
+    import sacnb
+
+    variant, _, updates = option.partition("/")
+    sac, count = sacnb.build(sacnb.Workload(**settings), variant), int(updates or 1)
+    return lambda: sac.step(count), count, sacnb.__version__
+
+
+def mlagents_stepper(threads: str, settings: Settings) -> Stepper:
+    """The body of the loop in ML-Agents' `_update_policy`, without its statistics reporting."""
+    import stock
+    import torch
+    from mlagents.trainers.buffer import AgentBuffer, RewardSignalUtil
+
+    if threads != "default":
+        torch.set_num_threads(int(threads))
+    network = {name: settings[name] for name in ("hidden_units", "num_layers", "normalize")}
+    if settings["memory_size"]:
+        network["memory"] = {name: settings[name] for name in ("memory_size", "sequence_length")}
+    hyperparameters = {name: settings[name] for name in ("batch_size", "init_entcoef")}
+    optimizer = stock.optimizer_for(settings, {"hyperparameters": hyperparameters, "network_settings": network})
+    policy, buffer, random = optimizer.policy, AgentBuffer(), np.random.default_rng(0)
+    while buffer.num_experiences < settings["replay_size"]:
+        episode = stock.random_episode(policy, 64, random)
+        policy.actor.update_normalization(episode)
+        episode.resequence_and_append(buffer, training_length=policy.sequence_length)
+
+    def step() -> None:
+        batch = buffer.sample_mini_batch(settings["batch_size"], policy.sequence_length)
+        for name, signal in optimizer.reward_signals.items():
+            batch[RewardSignalUtil.rewards_key(name)] = signal.evaluate(batch) * signal.strength
+        optimizer.update(batch, settings["batch_size"] // policy.sequence_length)
+
+    return step, 1, f"1.1.0, {torch.get_num_threads()} threads"
+
+
+def _filled_model(algorithm: Any, settings: Settings) -> Any:
+    import gymnasium
+    from stable_baselines3.common.logger import Logger
+
+    size, actions = sum(shape[0] for shape in settings["observations"]), settings["continuous"]
+    spaces = gymnasium.Env()
+    spaces.observation_space = gymnasium.spaces.Box(-10, 10, (size,))
+    spaces.action_space = gymnasium.spaces.Box(-1, 1, (actions,))
+    layers = {"net_arch": [settings["hidden_units"]] * settings["num_layers"]}
+    rows = settings["replay_size"]
+    model = algorithm("MlpPolicy", spaces, batch_size=settings["batch_size"], buffer_size=rows, policy_kwargs=layers)
+    model.set_logger(Logger(None, []))
+    random = np.random.default_rng(0)
+    for _ in range(rows):
+        obs, next_obs = random.standard_normal((2, 1, size))
+        model.replay_buffer.add(
+            obs, next_obs, random.uniform(-1, 1, (1, actions)), random.normal(size=1), np.zeros(1), [{}]
+        )
+    return model
+
+
+def sb3_stepper(threads: str, settings: Settings) -> Stepper:
+    import stable_baselines3
+    import torch
+
+    torch.set_num_threads(int(threads))
+    model = _filled_model(stable_baselines3.SAC, settings)
+    return lambda: model.train(1, settings["batch_size"]), 1, stable_baselines3.__version__
+
+
+def sbx_stepper(updates: str, settings: Settings) -> Stepper:
+    import jax
+    import sbx
+
+    model = _filled_model(sbx.SAC, settings)
+
+    def step() -> None:
+        model.train(int(updates), settings["batch_size"])
+        jax.block_until_ready(model.policy.actor_state)
+
+    return step, int(updates), f"{sbx.__version__}, JAX {jax.__version__}"
+
+
+def main() -> None:
+    kind, option, settings = sys.argv[1:]
+    steppers = {"sacnb": sacnb_stepper, "mlagents": mlagents_stepper, "sb3": sb3_stepper, "sbx": sbx_stepper}
+    step, updates, version = steppers[kind](option, json.loads(settings))
+    for _ in range(3):
+        step()
+    print(version, flush=True)
+    for line in sys.stdin:
+        samples: list[float] = []
+        end = time.perf_counter() + float(line)
+        while time.perf_counter() < end or len(samples) * updates < 3:
+            start = time.perf_counter()
+            step()
+            samples.append((time.perf_counter() - start) / updates)
+        print(statistics.median(samples), flush=True)
+
+
+if __name__ == "__main__":
+    main()

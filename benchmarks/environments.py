@@ -1,0 +1,42 @@
+"""Each peer gets a virtual environment of its own, made on first use.
+
+    python benchmarks/environments.py mlagents     prints the path of that environment's Python
+
+ML-Agents' pinned numpy needs Python 3.10 or 3.11. SACNB_PEERS names another folder for the environments.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+FOLDER = Path(os.environ.get("SACNB_PEERS") or Path(__file__).parent / ".envs")
+TORCH = "torch==2.13.0"
+INSTALLS = {
+    "mlagents": [
+        f"{TORCH} numpy==1.23.5 protobuf==3.20.3 grpcio==1.62.3 h5py<3.12 pillow pyyaml cattrs<1.7 attrs six "
+        "tensorboard<2.17 setuptools<80 cloudpickle filelock onnx==1.15.0 huggingface_hub "
+        "numba scipy threadpoolctl psutil onnxruntime pytest",  # this line: for sacnb's plugin and its tests
+        "--no-deps --ignore-requires-python mlagents==1.1.0 mlagents-envs==1.1.0",
+    ],
+    "baselines": [TORCH, "stable-baselines3 sbx-rl"],
+}
+
+
+def python_of(name: str) -> Path:
+    home = FOLDER / name
+    python = home / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    stamp, recipe = home / "installed.txt", "\n".join(INSTALLS[name])
+    if not stamp.exists() or stamp.read_text(encoding="utf-8") != recipe:
+        if name == "mlagents" and sys.version_info >= (3, 12):
+            sys.exit("ML-Agents needs numpy 1.23, so run this with Python 3.10 or 3.11")
+        print(f"Installing {name} into {home}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", home], check=True)
+        for arguments in INSTALLS[name]:
+            subprocess.run([python, "-m", "pip", "install", "-q", *arguments.split()], check=True, stdout=sys.stderr)
+        stamp.write_text(recipe, encoding="utf-8")
+    return python
+
+
+if __name__ == "__main__":
+    print(python_of(sys.argv[1]))

@@ -1,0 +1,32 @@
+"""Verified timings of optimizations to Unity ML-Agents' SAC update.
+
+Names load on first use, so that reading a file needs no torch and training needs no notebook libraries.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "errors": "SacnbError InputError RefusedError SacnbWarning",
+    "workloads.workload": "Workload RewardSignal",
+    "workloads.load": "load_workload preset_names",
+    "sac.agent": "SAC",
+    "sac.batch": "Batch",
+    "sac.plan": "Plan",
+    "optimizations.base": "optimization",
+    "optimizations.variants": "build why_not",
+}
+_MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'sacnb' has no attribute {name!r}")
+    return getattr(import_module(f"sacnb.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

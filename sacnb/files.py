@@ -1,0 +1,70 @@
+"""Reading users' files within limits, writing atomically, and finding the files that ship with sacnb."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sacnb.errors import InputError
+
+PathLike = str | os.PathLike[str]
+MEGABYTE = 2**20
+
+
+def shipped(folder: str) -> Path:
+    """`data` or `notebooks`: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parent
+    return package / folder if (package / folder).is_dir() else package.parent / folder
+
+
+@contextmanager
+def blaming(path: PathLike) -> Iterator[None]:
+    """Put the file's name in front of any complaint raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+def read_limited(path: PathLike, megabytes: int) -> bytes:
+    file = Path(path).expanduser()
+    if file.is_dir():
+        raise InputError("this is a folder, not a file")
+    size = file.stat().st_size
+    if size == 0:
+        raise InputError("the file is empty")
+    if size > megabytes * MEGABYTE:
+        raise InputError(f"the file has {size / MEGABYTE:,.0f} MB, and the limit for its kind is {megabytes:,} MB")
+    return file.read_bytes()
+
+
+def read_json(path: PathLike, megabytes: int) -> Any:
+    content = read_limited(path, megabytes)
+    try:
+        return json.loads(content)
+    except RecursionError:
+        raise InputError("the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise InputError(f"not JSON, or cut short ({error})") from None
+
+
+def write_atomically(path: PathLike, content: bytes | str) -> Path:
+    """A reader sees the old file or the new one, never a part."""
+    target = Path(path).expanduser()
+    with blaming(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.parent / f".{uuid.uuid4().hex}.partial"
+        try:
+            with partial.open("wb") as file:
+                file.write(content.encode("utf-8") if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    return target

@@ -1,0 +1,40 @@
+"""The tuned recipe. It looks at shapes and cores, never at a workload's name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import psutil
+
+from sacnb.optimizations.base import optimization
+from sacnb.sac.plan import Plan, available_cores
+from sacnb.workloads.workload import Workload
+
+MOST_LANES = 8
+FEWEST_ROWS_PER_LANE = 32
+LEAST_WORK_PER_LANE = 1.5e6  # multiply-adds in one forward pass; below it, waking a thread costs more than it saves
+
+
+def _lanes(workload: Workload) -> int:
+    width = workload.hidden_units
+    per_row = width * ((workload.num_layers - 1) * width + 2 * workload.memory_size)
+    for shape in workload.observations:
+        per_row += shape[0] * (width if len(shape) == 1 else 80_000 if len(shape) == 2 else 64 * shape[1] * shape[2])
+    cores = min(available_cores(), psutil.cpu_count(logical=False) or MOST_LANES, MOST_LANES)
+    rows_allow = workload.rows // max(FEWEST_ROWS_PER_LANE, workload.steps_per_sequence)
+    return min(cores, rows_allow, int(per_row * workload.rows / LEAST_WORK_PER_LANE))
+
+
+def fast_candidates(workload: Workload, chosen: Mapping[str, Any]) -> list[str]:
+    """In order of preference: each is taken unless it is refused beside those before it."""
+    lanes = _lanes(workload)
+    return [
+        *["native", "cuda_graphs", "tensor_replay", "compact_images", "shared_normalizer", "no_wasted_passes"],
+        *["no_wasted_gradients", "fused_adam", "foreach_adam", "batched_soft_update", "lean_acting"],
+        *[f"lanes={lanes}"] * (lanes > 1 and "threads" not in chosen),
+    ]
+
+
+@optimization("The tuned recipe: every part that suits this workload and machine.", family="Recipe")
+def fast(plan: Plan) -> Plan:
+    """`variants.resolve` replaces this name with the parts that it stands for."""
+    return plan

@@ -1,0 +1,136 @@
+"""TorchScript (trace, script, fork) and torch.compile. No `torch.jit` name is touched at import."""
+
+import os
+import shutil
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sacnb.optimizations.base import Option, optimization
+from sacnb.sac.networks import Networks
+from sacnb.sac.plan import Plan
+from sacnb.sac.steps import QPasses
+from sacnb.workloads.workload import Workload
+
+FAMILY = "Graphs"
+SCOPE = Option.one_of("all", "policy", "q", default="all")
+_ONE_WRAPPER = "a network can be traced, scripted or compiled, but only one of them"
+_NOT_FROM_THREADS = "torch.compile is not safe to trigger from several threads"
+
+
+def _no_torchscript() -> str | None:
+    present = all(hasattr(getattr(torch, "jit", None), name) for name in ("script", "trace", "fork", "wait"))
+    return None if present else f"torch {torch.__version__} has no TorchScript"
+
+
+def _wrapping(plan: Plan, scope: str, convert: Callable[[nn.Module, tuple], Any], note: str = "") -> Plan:
+    def wrap(module: nn.Module, role: str, example: tuple) -> Callable[..., Any]:
+        if scope not in ("all", role):
+            return module
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*(deprecated|torch.jit)")  # the docs say so once
+            return convert(module, example)
+
+    return plan.replace(wrap=wrap, note=note)
+
+
+def _trace(module: nn.Module, example: tuple) -> Any:
+    with warnings.catch_warnings():
+        # nn.LSTM compares sizes in Python to validate its input; nothing that is computed depends on that.
+        warnings.filterwarnings("ignore", category=torch.jit.TracerWarning, module="torch.nn.modules.rnn")
+        return torch.jit.trace(module, example, strict=False, check_trace=False)
+
+
+@optimization(
+    "Record the networks with torch.jit.trace on dummy inputs.",
+    family=FAMILY,
+    option=SCOPE,
+    conflicts={"jit_script": _ONE_WRAPPER},
+    unavailable=_no_torchscript,
+)
+def jit_trace(plan: Plan, scope: str) -> Plan:
+    return _wrapping(plan, scope, _trace)
+
+
+@optimization(
+    "Compile the networks' source with torch.jit.script.", family=FAMILY, option=SCOPE, unavailable=_no_torchscript
+)
+def jit_script(plan: Plan, scope: str) -> Plan:
+    return _wrapping(plan, scope, lambda module, example: torch.jit.script(module))
+
+
+class ForkedPasses(nn.Module):
+    def __init__(self, passes: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.passes = nn.ModuleList(passes)
+        self.needs = [bool(getattr(q, "needs_grad", True)) for q in passes]
+
+    def forward(self, inputs: list[Tensor], sampled: Tensor, replayed: Tensor, memories: Tensor) -> list[Tensor]:
+        futures: list[torch.jit.Future[list[Tensor]]] = []
+        for index, q in enumerate(self.passes):
+            if self.needs[index]:
+                futures.append(torch.jit.fork(q, inputs, sampled, replayed, memories))
+            else:
+                with torch.no_grad():
+                    futures.append(torch.jit.fork(q, inputs, sampled, replayed, memories))
+        values: list[Tensor] = []
+        for future in futures:
+            values += torch.jit.wait(future)
+        return values
+
+
+def _forked(q_passes: Callable[[Networks, Workload], QPasses], networks: Networks, workload: Workload) -> QPasses:
+    passes, encoders = q_passes(networks, workload)
+    return QPasses([ForkedPasses(passes)], encoders)
+
+
+@optimization(
+    "torch.jit.fork futures: Q1 beside Q2, the sampled action beside the replayed.",
+    family=FAMILY,
+    unavailable=_no_torchscript,
+)
+def fork(plan: Plan) -> Plan:
+    in_graph = {"jit_trace", "jit_script", "jit_trace=q", "jit_script=q"} & set(plan.parts)
+    note = (
+        "The Q passes overlap inside the phase Q forward."
+        if in_graph
+        else "fork runs serially here: it is parallel only where jit_script or jit_trace covers the Q networks."
+    )
+    return plan.replace(q_passes=partial(_forked, plan.q_passes), note=note)
+
+
+def _no_compiler() -> str | None:
+    compiler = os.environ.get("CXX") or {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
+    if not shutil.which(compiler):
+        return f"torch.compile needs a C++ compiler, and {compiler} is not on the PATH"
+    if sys.version_info >= (3, 12) and torch.__version__ < "2.4":
+        return f"torch {torch.__version__} cannot compile on this Python"
+    return None
+
+
+def _compile(module: nn.Module, example: tuple) -> Any:
+    # Past its limit of graphs per function, Dynamo would run eagerly without a word.
+    config: Any = __import__("torch._dynamo")._dynamo.config
+    config.cache_size_limit = max(config.cache_size_limit, 256)
+    return torch.compile(module, dynamic=False)
+
+
+@optimization(
+    "Compile the networks with torch.compile, TorchScript's successor.",
+    name="compile",
+    family=FAMILY,
+    option=SCOPE,
+    conflicts={
+        **dict.fromkeys(["jit_trace", "jit_script"], _ONE_WRAPPER),
+        **dict.fromkeys(["forward_threads", "backward_threads", "lanes"], _NOT_FROM_THREADS),
+        "fork": "torch.compile does not run forks in parallel",
+    },
+    unavailable=_no_compiler,
+)
+def compile_networks(plan: Plan, scope: str) -> Plan:
+    return _wrapping(plan, scope, _compile, "torch.compile leaves an LSTM, if there is one, to run eagerly.")

@@ -1,0 +1,61 @@
+"""Optimizations for image observations."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from sacnb.optimizations.base import optimization
+from sacnb.optimizations.lean import TensorReplay
+from sacnb.sac.batch import Batch
+from sacnb.sac.plan import Plan
+from sacnb.workloads.workload import Workload
+
+FAMILY = "Images"
+
+
+def _no_images(workload: Workload, chosen: Mapping[str, Any]) -> str | None:
+    return None if workload.has_images else "this workload has no images"
+
+
+class CompactReplay(TensorReplay):
+    """Images are stored channels-last, and as bytes for as long as that loses nothing."""
+
+    def _is_image(self, name: str) -> bool:
+        return len(self.shapes[name]) == 3
+
+    def _allocate(self, name: str) -> np.ndarray:
+        if not self._is_image(name):
+            return super()._allocate(name)
+        channels, height, width = self.shapes[name]
+        return np.empty((self.capacity, height, width, channels), np.uint8)
+
+    def _write(self, name: str, start: int, values: np.ndarray) -> None:
+        if self._is_image(name):
+            values, stored = values.transpose(0, 2, 3, 1), self.fields[name]
+            if stored.dtype == np.uint8:
+                levels = np.rint(values * 255).clip(0, 255)
+                if np.array_equal(levels / np.float32(255), values):
+                    values = levels
+                else:
+                    self.fields[name] = np.empty(stored.shape, np.float32)
+                    np.divide(stored[: len(self)], np.float32(255), out=self.fields[name][: len(self)])
+        super()._write(name, start, values)
+
+    def to_batch(self, sample: Mapping[str, Any]) -> Batch:
+        columns = dict(sample)
+        for name in filter(self._is_image, sample):
+            images = torch.from_numpy(sample[name]).to(self.device)
+            columns[name] = (images.float().div_(255) if images.dtype == torch.uint8 else images).permute(0, 3, 1, 2)
+        return super().to_batch(columns)
+
+
+@optimization(
+    "Store images channels-last, and in 8 bits where that is lossless.",
+    family=FAMILY,
+    includes=("tensor_replay",),
+    unsuited=_no_images,
+)
+def compact_images(plan: Plan) -> Plan:
+    return plan.replace(replay=CompactReplay)

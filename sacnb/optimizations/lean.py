@@ -1,0 +1,193 @@
+"""The same update with less work around it."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sacnb.optimizations.base import optimization
+from sacnb.sac import steps
+from sacnb.sac.acting import Acting
+from sacnb.sac.batch import Batch
+from sacnb.sac.clock import PhaseClock
+from sacnb.sac.networks import Critic, Networks
+from sacnb.sac.plan import Plan
+from sacnb.sac.replay import Replay
+from sacnb.workloads.workload import Columns, Workload
+
+FAMILY = "Less work"
+
+
+class TensorReplay(Replay):
+    """One array per field, in host memory. The system commits its pages only as they are filled."""
+
+    def __init__(self, workload: Workload, capacity: int, device: str, dtype: torch.dtype) -> None:
+        super().__init__(workload, capacity, device, dtype)
+        self.fields = {name: self._allocate(name) for name in self.shapes}
+        self._offsets = np.arange(self.length)
+
+    def _allocate(self, name: str) -> np.ndarray:
+        return np.empty((self.capacity, *self.shapes[name]), np.int64 if name == "discrete_actions" else np.float32)
+
+    def _write(self, name: str, start: int, values: np.ndarray) -> None:
+        self.fields[name][start : start + len(values)] = values
+
+    def _read(self, starts: np.ndarray) -> Columns:
+        rows = starts if self.length == 1 else (starts[:, None] + self._offsets).ravel()
+        return {name: field.take(rows, axis=0) for name, field in self.fields.items()}
+
+    def to_batch(self, sample: Mapping[str, Any]) -> Batch:
+        if self.device != "cpu" or self.dtype != torch.float32:
+            sample = {name: torch.as_tensor(rows).to(self.device, self._type_of(name)) for name, rows in sample.items()}
+        return Batch.from_columns(sample)
+
+
+@optimization("Keep the replay buffer in arrays, and gather a batch by index.", family=FAMILY)
+def tensor_replay(plan: Plan) -> Plan:
+    return plan.replace(replay=TensorReplay)
+
+
+@optimization("Normalize a batch once, with no copies of the statistics.", family=FAMILY)
+def shared_normalizer(plan: Plan) -> Plan:
+    return plan.replace(shared_normalizer=True, sync_normalizers=lambda networks: None)
+
+
+class OnlyQPass(nn.Module):
+    """Without continuous actions, Q on the sampled and on the replayed action is one computation."""
+
+    def __init__(self, critic: Critic) -> None:
+        super().__init__()
+        self.critic = critic
+
+    def forward(self, inputs: list[Tensor], sampled: Tensor, replayed: Tensor, memories: Tensor) -> list[Tensor]:
+        values = self.critic(inputs, replayed, memories)[0]
+        return [values.detach(), values]
+
+
+class QEncoder(nn.Module):
+    def __init__(self, critic: Critic) -> None:
+        super().__init__()
+        self.body = critic.body
+
+    def forward(self, observations: list[Tensor]) -> Tensor:
+        return self.body.encode(observations)
+
+
+class EncodedQPass(steps.QPass):
+    """A pass that starts from the features of Q encoder number `index`."""
+
+    def __init__(self, original: Any, index: int) -> None:
+        super().__init__(original.critic, original.on_sampled, original.needs_grad)
+        self.index = index
+
+    def forward(self, inputs: list[Tensor], sampled: Tensor, replayed: Tensor, memories: Tensor) -> list[Tensor]:
+        if self.on_sampled:  # the policy learns through the actions alone
+            return [self.critic.evaluate(inputs[self.index].detach(), sampled, memories)[0]]
+        return [self.critic.evaluate(inputs[self.index], replayed, memories)[0]]
+
+
+def _fewest_q_passes(networks: Networks, workload: Workload) -> steps.QPasses:
+    if not workload.continuous:
+        return steps.QPasses([OnlyQPass(networks.q1), OnlyQPass(networks.q2)])
+    passes = [EncodedQPass(q, place // 2) for place, q in enumerate(steps.four_q_passes(networks, workload).passes)]
+    return steps.QPasses(passes, [QEncoder(networks.q1), QEncoder(networks.q2)])
+
+
+@optimization("Run each Q encoder once; with discrete actions only, each whole Q.", family=FAMILY)
+def no_wasted_passes(plan: Plan) -> Plan:
+    return plan.replace(q_passes=_fewest_q_passes)
+
+
+def backward_into_own(objective: steps.Objective) -> None:
+    """Gradients reach this objective's parameters and no others."""
+    objective.clear_gradients()
+    objective.loss.backward(inputs=objective.parameters)
+
+
+def _descend_into_own(objectives: Sequence[steps.Objective], clock: PhaseClock) -> None:
+    for objective in objectives:
+        with clock(objective.phase):
+            backward_into_own(objective)
+            objective.step()
+
+
+@optimization("Skip the gradients that the policy loss writes into Q1, only to be dropped.", family=FAMILY)
+def no_wasted_gradients(plan: Plan) -> Plan:
+    return plan.replace(descend=_descend_into_own)
+
+
+def _fused_adam(group: steps.Group) -> steps.AdamStep:
+    """torch.optim.Adam(fused=True) calls the same kernel, but importing its machinery takes seconds."""
+    group.steps[:] = [step.to(group.parameters[0].device) for step in group.steps]
+
+    @torch.no_grad()
+    def take_step(learning_rate: Any) -> None:
+        state = zip(group.parameters, group.means, group.squares, group.steps, strict=True)
+        # The kernel walks raw memory, so a gradient must be laid out like its parameter.
+        used = [(weight, weight.grad.contiguous(), *rest) for weight, *rest in state if weight.grad is not None]
+        weights, gradients, means, squares, counts = map(list, zip(*used, strict=True))
+        torch._foreach_add_(counts, 1)
+        torch._fused_adam_(
+            weights, gradients, means, squares, [], counts,
+            lr=learning_rate, beta1=steps.BETA1, beta2=steps.BETA2, eps=steps.ADAM_EPSILON,
+            weight_decay=0.0, amsgrad=False, maximize=False,
+        )  # fmt: skip
+
+    return take_step
+
+
+@cache
+def _no_fused_adam_on_cpu() -> str | None:
+    weight = torch.zeros(1, device="cpu")
+    weight.grad = torch.ones_like(weight)
+    try:
+        _fused_adam(steps.Group.of("probe", [weight]))(0.1)
+    except (RuntimeError, AttributeError, TypeError):
+        return f"torch {torch.__version__} has no fused Adam for the CPU (it came with 2.4); use foreach_adam"
+    return None
+
+
+@optimization(
+    "One Adam kernel for all of an optimizer's parameters.",
+    family=FAMILY,
+    conflicts={"foreach_adam": "both replace Adam"},
+    unsuited=lambda workload, chosen: None if chosen.get("device") == "cuda" else _no_fused_adam_on_cpu(),
+)
+def fused_adam(plan: Plan) -> Plan:
+    return plan.replace(adam=_fused_adam)
+
+
+@optimization("Adam with each operator applied to all parameters at once.", family=FAMILY)
+def foreach_adam(plan: Plan) -> Plan:
+    return plan.replace(adam=partial(steps.torch_adam, foreach=True))
+
+
+@optimization("Blend all the target's parameters in one call.", family=FAMILY)
+def batched_soft_update(plan: Plan) -> Plan:
+    return plan.replace(soft_update=lambda targets, sources, tau: torch._foreach_lerp_(targets, sources, tau))
+
+
+class LeanActing(Acting):
+    def evaluate(self, obs: list[Tensor], action_masks: Tensor, memories: Tensor, noise: Tensor) -> Sequence[Tensor]:
+        actor: Any = self.networks.actor
+        with torch.inference_mode():
+            hidden, memories = actor.body(actor.body.encode(obs), noise, memories)
+            actions, sigma, probabilities = noise, noise, action_masks
+            for gaussian in actor.continuous:
+                mean, sigma = gaussian.distribution(hidden)
+                actions = torch.addcmul(mean, noise, sigma).tanh()
+            for categorical in actor.discrete:
+                probabilities = categorical.probabilities(hidden, action_masks)
+        return actions, memories, sigma, probabilities
+
+
+@optimization(
+    "Act in inference mode, without the log-probabilities that SAC never reads.",
+    family=FAMILY,
+    conflicts=dict.fromkeys(["jit_trace", "jit_script", "compile"], "lean_acting does not call the wrapped policy"),
+)
+def lean_acting(plan: Plan) -> Plan:
+    return plan.replace(acting=LeanActing)

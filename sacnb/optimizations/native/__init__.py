@@ -1,0 +1,43 @@
+"""The update with hand-derived gradients in Numba, for plain vector networks. Numba loads only when it is built."""
+
+import importlib.util
+from collections.abc import Mapping
+from typing import Any
+
+from sacnb.optimizations.base import optimization
+from sacnb.optimizations.settings import on_gpu
+from sacnb.sac.plan import Plan
+from sacnb.workloads.workload import Workload
+
+_TORCH_STRATEGIES = [
+    *["jit_trace", "jit_script", "compile", "fork", "forward_threads", "backward_threads"],
+    *["fused_adam", "foreach_adam", "batched_soft_update", "lean_acting"],
+]
+
+
+def _unsuited(workload: Workload, chosen: Mapping[str, Any]) -> str | None:
+    obstacles = {
+        "images": workload.has_images,
+        "variable-length observations": workload.has_entities,
+        "a hypernetwork": workload.has_hypernetwork,
+        "memory": workload.memory_size,
+        "float64": chosen.get("dtype") == "float64",
+        "a GPU": on_gpu(chosen),
+    }
+    found = [name for name, present in obstacles.items() if present]
+    return f"it covers plain vector networks in float32 on the CPU, not {found[0]}" if found else None
+
+
+@optimization(
+    "Hand-derived gradients and Adam as Numba kernels on flat buffers.",
+    family="Fused",
+    includes=("shared_normalizer", "no_wasted_passes", "no_wasted_gradients"),
+    conflicts=dict.fromkeys(_TORCH_STRATEGIES, "native runs no torch operators for it to change"),
+    unavailable=lambda: None if importlib.util.find_spec("numba") else "Numba is not installed",
+    unsuited=_unsuited,
+)
+def native(plan: Plan) -> Plan:
+    from sacnb.optimizations.native.engine import NativeActing, NativeUpdate
+
+    note = "native runs the three Adam steps and the soft update as one phase."
+    return plan.replace(update=NativeUpdate, acting=NativeActing, note=note)

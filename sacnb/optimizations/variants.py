@@ -1,0 +1,123 @@
+"""From the names of a variant to its plan and its learner, or to the reason why it cannot run."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from sacnb.errors import RefusedError, SacnbWarning
+from sacnb.files import blaming
+from sacnb.optimizations.base import CATALOGUE
+from sacnb.optimizations.fast import fast_candidates
+from sacnb.sac.agent import SAC
+from sacnb.sac.checkpoint import read_checkpoint
+from sacnb.sac.plan import Plan
+from sacnb.text import suggestion
+from sacnb.workloads.workload import Workload
+
+Variant = str | Iterable[str]  # "jit_script+fork" or ["jit_script", "fork"]
+Chosen = dict[str, Any]  # each optimization's name, and its option's value or None
+
+
+def parse(variant: Variant) -> Chosen:
+    chosen: Chosen = {}
+    for token in (variant if isinstance(variant, str) else "+".join(variant)).split("+"):
+        name, _, text = (part.strip() for part in token.partition("="))
+        if name in ("", "baseline") and not text:
+            continue
+        if name not in CATALOGUE:
+            raise RefusedError(f"there is no optimization {name!r}{suggestion(name, CATALOGUE)}; see `sacnb list`")
+        option, value = CATALOGUE[name].option, None
+        if option:
+            try:
+                value = option.parse(text or option.default or "")
+            except ValueError:
+                raise RefusedError(f"write {name}={option.hint}, not {token.strip()!r}") from None
+        elif text:
+            raise RefusedError(f"{name} takes no value")
+        if chosen.setdefault(name, value) != value:
+            raise RefusedError(f"{name} is given twice with different values")
+    return chosen
+
+
+def _spelled(chosen: Chosen) -> list[str]:
+    def spell(name: str) -> str:
+        option = CATALOGUE[name].option
+        return name if not option or str(chosen[name]) == option.default else f"{name}={chosen[name]}"
+
+    return [spell(name) for name in chosen]
+
+
+def variant_name(variant: Variant) -> str:
+    return "+".join(_spelled(parse(variant))) or "baseline"
+
+
+def _with_included(chosen: Chosen) -> Chosen:
+    included = parse([other for name in chosen for other in CATALOGUE[name].includes])
+    return _with_included(included) | chosen if included else chosen
+
+
+def _refusal(workload: Workload, chosen: Chosen) -> str | None:
+    complete = _with_included(chosen)
+    for name in reversed(complete):
+        entry = CATALOGUE[name]
+        if reason := entry.unavailable() or entry.unsuited(workload, complete):
+            return f"{name} cannot run: {reason}"
+        for other, why in entry.conflicts.items():
+            if other in complete:
+                return f"{name} cannot be combined with {other}: {why}"
+    return None
+
+
+def resolve(workload: Workload, variant: Variant) -> Plan:
+    """The variant's plan. `fast` adds each of its parts that suits the workload and what else was chosen."""
+    chosen, plan = parse(variant), Plan()
+    if reason := _refusal(workload, chosen):
+        raise RefusedError(reason)
+    if "fast" in chosen:
+        del chosen["fast"]
+        for candidate in fast_candidates(workload, chosen):
+            if not _refusal(workload, extended := parse(candidate) | chosen):
+                chosen = extended
+        if "foreach_adam" in chosen and (reason := _refusal(workload, parse("fused_adam"))):
+            plan = plan.replace(note=f"{reason}.")
+    chosen = _with_included(chosen)
+    chosen = {name: chosen[name] for name in CATALOGUE if name in chosen}
+    plan = plan.replace(parts=tuple(_spelled(chosen)))
+    for name, value in chosen.items():
+        plan = CATALOGUE[name].apply(plan, *([value] if CATALOGUE[name].option else []))
+        if not isinstance(plan, Plan):
+            raise RefusedError(f"{name} must return a plan, as `plan.replace(...)` does")
+    return plan
+
+
+def why_not(workload: Workload, variant: Variant) -> str | None:
+    """The reason why a variant is refused, if it is."""
+    try:
+        return _refusal(workload, parse(variant))
+    except RefusedError as error:
+        return str(error)
+
+
+def build(
+    workload: Workload, optimizations: Variant = (), seed: int = 0, *, empty: bool = False, **settings: Any
+) -> SAC:
+    """A learner with its replay buffer filled; with `empty`, one of `buffer_size` rows for training to fill.
+
+    Settings such as `threads=2` or `device="cuda"` may be keywords or part of the variant.
+    """
+    names = [variant_name(optimizations), *(f"{name}={value}" for name, value in settings.items())]
+    plan = resolve(workload, names)
+    for note in plan.notes:
+        if "runs serially" in note:
+            warnings.warn(note, SacnbWarning, stacklevel=2)
+    padding = len(workload.episodes) * (workload.steps_per_sequence - 1)
+    sac = SAC(
+        workload, plan, seed, max(workload.buffer_size, workload.rows) if empty else workload.replay_rows + padding
+    )
+    if not empty:
+        sac.fill_replay(seed)
+    if path := workload.source.get("checkpoint"):
+        state = read_checkpoint(path)
+        with blaming(path):
+            sac.load_state_dict(state)
+    return sac

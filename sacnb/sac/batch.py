@@ -1,0 +1,90 @@
+"""One batch of transitions."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sacnb.errors import InputError
+from sacnb.workloads.workload import Shape, Workload
+
+_PLAIN_FIELDS = ("continuous_actions", "discrete_actions", "action_masks", "dones", "masks")
+_MEMORY_FIELDS = ("memories", "critic_memories")
+
+
+def column_shapes(workload: Workload) -> dict[str, Shape]:
+    """The shape of one row of each column."""
+    return {
+        **{f"{when}/{i}": shape for when in ("obs", "next_obs") for i, shape in enumerate(workload.observations)},
+        "continuous_actions": (workload.continuous,),
+        "discrete_actions": (len(workload.branches),),
+        "action_masks": (sum(workload.branches),),
+        **{f"rewards/{signal.name}": () for signal in workload.reward_signals},
+        "dones": (),
+        "masks": (),
+        **{name: (workload.memory_size,) for name in _MEMORY_FIELDS if workload.memory_size},
+    }
+
+
+def check_columns(columns: Mapping[str, Any], shapes: Mapping[str, Shape], rows: int) -> None:
+    for name, shape in shapes.items():
+        if name not in columns:
+            raise InputError(f"{name} is missing")
+        if tuple(columns[name].shape) != (rows, *shape):
+            raise InputError(f"{name} has the shape {tuple(columns[name].shape)}; this workload needs {(rows, *shape)}")
+
+
+@dataclass(kw_only=True)
+class Batch:
+    """One row per step; a recurrent batch is whole sequences, one after the other."""
+
+    obs: list[Tensor]
+    next_obs: list[Tensor]
+    continuous_actions: Tensor
+    discrete_actions: Tensor
+    action_masks: Tensor  # 1 = allowed
+    rewards: dict[str, Tensor]  # already scaled by each signal's strength
+    dones: Tensor
+    masks: Tensor  # 0 = padding
+    memories: Tensor | None = None
+    critic_memories: Tensor | None = None
+
+    @classmethod
+    def from_columns(cls, columns: Mapping[str, Any]) -> "Batch":
+        """From arrays or tensors named 'obs/0', 'rewards/extrinsic', 'dones' and so on."""
+        values: dict[str, Any] = {"obs": [], "next_obs": [], "rewards": {}}
+        for name, column in columns.items():
+            tensor = column if isinstance(column, Tensor) else torch.from_numpy(column)
+            group, _, member = name.partition("/")
+            if group == "rewards":
+                values[group][member] = tensor
+            elif member:
+                values[group].append(tensor)
+            else:
+                values[name] = tensor
+        return cls(**values)
+
+    def columns(self) -> dict[str, Tensor]:
+        return {
+            **{f"obs/{index}": tensor for index, tensor in enumerate(self.obs)},
+            **{f"next_obs/{index}": tensor for index, tensor in enumerate(self.next_obs)},
+            **{f"rewards/{name}": tensor for name, tensor in self.rewards.items()},
+            **{name: tensor for name in _PLAIN_FIELDS + _MEMORY_FIELDS if (tensor := getattr(self, name)) is not None},
+        }
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        return Batch.from_columns({name: change(tensor) for name, tensor in self.columns().items()})
+
+    def checked(self, workload: Workload, device: str, dtype: torch.dtype) -> "Batch":
+        """This batch as the update needs it, or an error that names the field that does not fit."""
+        columns, shapes, rows = self.columns(), column_shapes(workload), len(self.dones)
+        if not rows or rows % workload.steps_per_sequence:
+            raise InputError(f"a batch of {rows} rows is not whole sequences of {workload.steps_per_sequence}")
+        check_columns(columns, shapes, rows)
+        chosen = self.discrete_actions.cpu()
+        if ((chosen < 0) | (chosen >= torch.tensor(workload.branches))).any():
+            raise InputError(f"discrete_actions lie outside the branches {workload.branches}")
+        types = {name: torch.int64 if name == "discrete_actions" else dtype for name in shapes}
+        return Batch.from_columns({name: columns[name].detach().to(device, types[name]) for name in shapes})

@@ -1,0 +1,46 @@
+"""Records which phase of an update ran when, and on which thread. Costs next to nothing while off."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+_OFF = nullcontext()
+
+
+class Span(NamedTuple):
+    phase: str
+    thread: str
+    start: float
+    end: float
+
+
+class PhaseClock:
+    def __init__(self, synchronize: Callable[[], None]) -> None:
+        self._synchronize = synchronize
+        self._spans: list[Span] | None = None
+
+    def __call__(self, phase: str) -> AbstractContextManager[None]:
+        return _OFF if self._spans is None else self._timed(phase, self._spans)
+
+    @contextmanager
+    def _timed(self, phase: str, spans: list[Span]) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._synchronize()
+        spans.append(Span(phase, threading.current_thread().name, start, time.perf_counter()))
+
+    @contextmanager
+    def _writing_to(self, spans: Any) -> Iterator[Any]:
+        before, self._spans = self._spans, spans
+        try:
+            yield spans
+        finally:
+            self._spans = before
+
+    def recording(self) -> AbstractContextManager[list[Span]]:
+        return self._writing_to([])
+
+    def paused(self) -> AbstractContextManager[None]:
+        return self._writing_to(None)

@@ -1,0 +1,90 @@
+"""Replay buffers. All kinds draw the same rows from the same random numbers."""
+
+from abc import ABC, abstractmethod
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+
+from sacnb.errors import InputError
+from sacnb.sac.batch import Batch, check_columns, column_shapes
+from sacnb.workloads.workload import Columns, Workload
+
+
+class Replay(ABC):
+    """A ring of whole sequences: when it is full, the oldest go first."""
+
+    def __init__(self, workload: Workload, capacity: int, device: str, dtype: torch.dtype) -> None:
+        self.shapes = column_shapes(workload)
+        self.length = workload.steps_per_sequence
+        self.sequences_per_batch = workload.rows // self.length
+        self.capacity = capacity + -capacity % self.length
+        self.device, self.dtype = device, dtype
+        self._size = self._next = 0
+
+    def __len__(self) -> int:
+        return self._size
+
+    def add(self, columns: Columns) -> None:
+        rows = len(columns["dones"])
+        if rows % self.length:
+            raise InputError(f"{rows} rows are not whole sequences of {self.length}")
+        check_columns(columns, self.shapes, rows)
+        done = 0
+        while done < rows:
+            count = min(rows - done, self.capacity - self._next)
+            for name in self.shapes:
+                self._write(name, self._next, columns[name][done : done + count])
+            done += count
+            self._size = max(self._size, self._next + count)
+            self._next = (self._next + count) % self.capacity
+
+    def sample(self, random: np.random.Generator) -> Any:
+        """Whole sequences, drawn with replacement, in whatever form `to_batch` takes."""
+        if not self._size:
+            raise InputError("the replay buffer is empty")
+        drawn = random.random(self.sequences_per_batch) * (self._size // self.length)
+        return self._read(drawn.astype(np.int64) * self.length)
+
+    def export(self) -> Columns:
+        """Every row, the oldest first."""
+        starts = np.roll(np.arange(0, self._size, self.length), -(self._next // self.length))
+        return {name: tensor.cpu().numpy() for name, tensor in self.to_batch(self._read(starts)).columns().items()}
+
+    def _type_of(self, name: str) -> torch.dtype:
+        return torch.int64 if name == "discrete_actions" else self.dtype
+
+    @abstractmethod
+    def _write(self, name: str, start: int, values: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def _read(self, starts: np.ndarray) -> Any: ...
+
+    @abstractmethod
+    def to_batch(self, sample: Any) -> Batch: ...
+
+
+class RowReplay(Replay):
+    """ML-Agents' way: a Python list of small arrays per field, stacked into tensors at every update."""
+
+    def __init__(self, workload: Workload, capacity: int, device: str, dtype: torch.dtype) -> None:
+        super().__init__(workload, capacity, device, dtype)
+        self.fields: dict[str, list[np.ndarray]] = {name: [] for name in self.shapes}
+
+    def _write(self, name: str, start: int, values: np.ndarray) -> None:
+        self.fields[name][start : start + len(values)] = list(values.copy())
+
+    def _read(self, starts: np.ndarray) -> dict[str, list[np.ndarray]]:
+        return {
+            name: list(chain.from_iterable(rows[start : start + self.length] for start in starts))
+            for name, rows in self.fields.items()
+        }
+
+    def to_batch(self, sample: dict[str, list[np.ndarray]]) -> Batch:
+        return Batch.from_columns(
+            {
+                name: torch.as_tensor(np.asarray(rows), dtype=self._type_of(name), device=self.device)
+                for name, rows in sample.items()
+            }
+        )

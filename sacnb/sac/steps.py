@@ -1,0 +1,117 @@
+"""The baseline's strategies: each does one job of the update the way ML-Agents does it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from sacnb.sac.clock import PhaseClock
+from sacnb.sac.networks import Critic, Networks
+from sacnb.workloads.workload import Workload
+
+BETA1, BETA2, ADAM_EPSILON = 0.9, 0.999, 1e-8
+AdamStep = Callable[[Any], None]  # takes the learning rate
+
+
+class Task(NamedTuple):
+    """A forward pass that does not depend on the others in its list."""
+
+    run: Callable[[], Any]
+    needs_grad: bool
+
+    def __call__(self) -> Any:
+        with torch.set_grad_enabled(self.needs_grad):  # grad mode is per thread, so each task sets its own
+            return self.run()
+
+
+def run_in_order(tasks: Sequence[Task]) -> list[Any]:
+    return [task() for task in tasks]
+
+
+class QPass(nn.Module):
+    """One Q network on either the sampled or the replayed actions."""
+
+    def __init__(self, critic: Critic, on_sampled: bool, needs_grad: bool) -> None:
+        super().__init__()
+        self.critic, self.on_sampled, self.needs_grad = critic, on_sampled, needs_grad
+
+    def forward(self, inputs: list[Tensor], sampled: Tensor, replayed: Tensor, memories: Tensor) -> list[Tensor]:
+        return [self.critic(inputs, sampled if self.on_sampled else replayed, memories)[0]]
+
+
+class QPasses(NamedTuple):
+    """Together the passes return Q1 sampled, Q1 replayed, Q2 sampled and Q2 replayed.
+
+    Their `inputs` are the outputs of the encoders, or the observations if there are no encoders.
+    """
+
+    passes: Sequence[nn.Module]
+    encoders: Sequence[nn.Module] = ()
+
+
+def four_q_passes(networks: Networks, workload: Workload) -> QPasses:
+    q1, q2 = networks.q1, networks.q2
+    return QPasses([QPass(q1, True, True), QPass(q1, False, True), QPass(q2, True, False), QPass(q2, False, True)])
+
+
+def copy_normalizer(networks: Networks) -> None:
+    for critic in networks.critics:
+        for copy, true in zip(critic.body.normalizer.buffers(), networks.actor.body.normalizer.buffers(), strict=True):
+            copy.copy_(true)
+
+
+@dataclass
+class Group:
+    """The parameters of one Adam with its state. Every strategy changes these tensors in place."""
+
+    name: str
+    parameters: list[Tensor]
+    steps: list[Tensor]
+    means: list[Tensor]
+    squares: list[Tensor]
+
+    @classmethod
+    def of(cls, name: str, parameters: Sequence[Tensor]) -> "Group":
+        means, squares = ([torch.zeros_like(parameter) for parameter in parameters] for _ in range(2))
+        return cls(name, list(parameters), [torch.zeros(()) for _ in parameters], means, squares)
+
+
+def torch_adam(group: Group, **options: Any) -> AdamStep:
+    optimizer = torch.optim.Adam(group.parameters, **options)
+    for parameter, step, mean, square in zip(group.parameters, group.steps, group.means, group.squares, strict=True):
+        optimizer.state[parameter] = {"step": step, "exp_avg": mean, "exp_avg_sq": square}
+
+    def take_step(learning_rate: float) -> None:
+        optimizer.param_groups[0]["lr"] = learning_rate
+        optimizer.step()
+
+    return take_step
+
+
+class Objective(NamedTuple):
+    """A loss, the parameters that it trains, and their Adam step at the current learning rate."""
+
+    phase: str
+    loss: Tensor
+    parameters: list[Tensor]
+    step: Callable[[], None]
+
+    def clear_gradients(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+
+def descend_in_order(objectives: Sequence[Objective], clock: PhaseClock) -> None:
+    """The policy loss also writes gradients into Q1 and the entropy coefficients; the later clearing drops them."""
+    for objective in objectives:
+        with clock(objective.phase):
+            objective.clear_gradients()
+            objective.loss.backward()
+            objective.step()
+
+
+def blend_one_by_one(targets: list[Tensor], sources: list[Tensor], tau: float) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        target.mul_(1 - tau).add_(source, alpha=tau)

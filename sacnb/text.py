@@ -1,0 +1,27 @@
+"""Small pieces of wording shared by messages, tables and plots."""
+
+import difflib
+import math
+from collections.abc import Iterable, Sequence
+
+
+def suggestion(word: object, known: Iterable[str]) -> str:
+    """' (did you mean ...?)' for a near miss, else nothing."""
+    by_lower = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(str(word).lower(), by_lower, n=1, cutoff=0.5)
+    return f" (did you mean '{by_lower[nearest[0]]}'?)" if nearest else ""
+
+
+def significant(value: float, digits: int = 3) -> str:
+    """Round to significant digits, without an exponent."""
+    decimals = digits - 1 - math.floor(math.log10(abs(value))) if value else 0
+    return f"{value:,.{max(decimals, 0)}f}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds / 60:,.0f} minutes" if seconds >= 600 else f"{significant(seconds, 2)} seconds"
+
+
+def plain_table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,1 @@
+"""What is timed: settings, shapes and data. Nothing here imports torch."""

@@ -1,0 +1,203 @@
+"""Trainer configs, read with ML-Agents' own defaults and merging rules."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from sacnb.errors import InputError
+from sacnb.files import PathLike, blaming
+from sacnb.text import suggestion
+from sacnb.workloads.safe_yaml import read_yaml
+from sacnb.workloads.workload import REWARD_SIGNALS, RewardSignal, Workload
+
+SAC_TRAINERS = ("sac", "sacnb")
+
+
+def _ignored(names: str) -> dict[str, None]:
+    return dict.fromkeys(names.split())
+
+
+# A key maps to its type, to its own section, or to None where it is valid but has no bearing on the update.
+_HYPERPARAMETERS = {
+    **dict.fromkeys(["batch_size", "buffer_size", "buffer_init_steps"], int),
+    **dict.fromkeys(["learning_rate", "tau", "init_entcoef", "steps_per_update"], float),
+    "learning_rate_schedule": str,
+    **_ignored("save_replay_buffer reward_signal_steps_per_update optimizations"),
+}
+_ON_POLICY = _ignored("beta epsilon lambd num_epoch shared_critic beta_schedule epsilon_schedule")
+_NETWORK = {
+    **dict.fromkeys(["normalize", "deterministic"], bool),
+    **dict.fromkeys(["hidden_units", "num_layers"], int),
+    **dict.fromkeys(["vis_encode_type", "goal_conditioning_type"], str),
+    "memory": {"sequence_length": int, "memory_size": int},
+}
+_SIGNAL = {
+    "gamma": float,
+    "strength": float,
+    **_ignored("network_settings learning_rate encoding_size use_actions use_vail demo_path"),
+}
+_BEHAVIOR = {
+    "trainer_type": str,
+    "max_steps": int,
+    "hyperparameters": _HYPERPARAMETERS,
+    "network_settings": _NETWORK,
+    "reward_signals": dict.fromkeys(REWARD_SIGNALS, _SIGNAL),
+    **_ignored("checkpoint_interval init_path keep_checkpoints even_checkpoints time_horizon summary_freq"),
+    **_ignored("threaded self_play behavioral_cloning framework"),
+}
+_TOP = _ignored(
+    "behaviors default_settings env_settings engine_settings environment_parameters checkpoint_settings "
+    "torch_settings debug"
+)
+
+
+def behavior_name(name: str) -> str:
+    """'Striker?team=0' is the behaviour 'Striker'."""
+    return name.partition("?team=")[0]
+
+
+def _typed(value: Any, kind: type, place: str) -> Any:
+    if kind in (int, float) and not isinstance(value, bool):
+        try:
+            number = float(value)  # YAML reads 3e-4 and 5.0e6 as text
+        except (TypeError, ValueError, OverflowError):
+            number = math.nan
+        if math.isfinite(number) and (kind is float or number.is_integer()):
+            return kind(number)
+    elif kind in (bool, str) and isinstance(value, kind):
+        return value
+    wanted = {int: "a whole number", float: "a number such as 0.0003 or 3e-4", bool: "true or false", str: "a name"}
+    raise InputError(f"{place} must be {wanted[kind]}, not {'empty' if value is None else repr(value)[:60]}")
+
+
+def _mapping(value: Any, place: str) -> dict[Any, Any]:
+    if value is not None and not isinstance(value, dict):
+        raise InputError(f"{place} must be a section of 'key: value' lines, not {repr(value)[:60]}")
+    return value or {}
+
+
+def _section_holding(key: Any, schema: dict[str, Any], place: str) -> str:
+    if key in schema:
+        return place
+    inner = (_section_holding(key, part, name) for name, part in schema.items() if isinstance(part, dict))
+    return next(filter(None, inner), "")
+
+
+def _read_section(section: Any, schema: dict[str, Any], place: str, notes: list[str]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in _mapping(section, place).items():
+        if key not in schema:
+            home = _section_holding(key, _BEHAVIOR, "a behaviour")
+            hint = f" (it belongs under {home}: check the indentation)" if home else suggestion(key, schema)
+            notes.append(f"the unknown key {key!r} in {place} is ignored{hint}")
+        elif key == "memory" and value is None:
+            values[key] = None
+        elif isinstance(schema[key], dict):
+            values[key] = _read_section(value, schema[key], f"{place}.{key}", notes)
+        elif schema[key] is not None:
+            values[key] = _typed(value, schema[key], f"{place}.{key}")
+    return values
+
+
+def _merged(base: dict[str, Any], override: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in override.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if both else value
+    return merged
+
+
+@dataclass(frozen=True)
+class Behavior:
+    trainer_type: str
+    settings: dict[str, Any]  # arguments of Workload
+    notes: tuple[str, ...]
+
+    def summary(self) -> dict[str, Any]:
+        shown = ("batch_size", "learning_rate", "hidden_units", "num_layers", "max_steps")
+        values = {name: self.settings.get(name, getattr(Workload, name)) for name in shown}
+        return {"trainer_type": self.trainer_type, **values}
+
+
+def _read_behavior(section: dict[str, Any], place: str) -> Behavior:
+    notes: list[str] = []
+    trainer = _typed(section.get("trainer_type", "ppo"), str, f"{place}.trainer_type")
+    is_sac = trainer in SAC_TRAINERS
+    schema = _BEHAVIOR if is_sac else {**_BEHAVIOR, "hyperparameters": _HYPERPARAMETERS | _ON_POLICY}
+    values = _read_section(section, schema, place, notes)
+    network = values.get("network_settings", {})
+    if network.pop("deterministic", False):
+        notes.append(f"{place} sets deterministic, which is meant for inference: sacnb's update samples its actions")
+    if (memory := network.pop("memory", None)) is not None:
+        network |= {"memory_size": 128} | memory
+        if network["memory_size"] <= 0:
+            raise InputError(f"{place}: memory_size must be above 0; leave `memory` out for no LSTM")
+    settings = ({} if is_sac else {"batch_size": 1024}) | values.get("hyperparameters", {}) | network
+    if "max_steps" in values:
+        settings["max_steps"] = values["max_steps"]
+    if "reward_signals" in values:
+        settings["reward_signals"] = tuple(RewardSignal(name, **own) for name, own in values["reward_signals"].items())
+    return Behavior(trainer, settings, tuple(notes))
+
+
+@dataclass(frozen=True)
+class Config:
+    behaviors: dict[str, Behavior]
+    default: Behavior | None
+    notes: tuple[str, ...]
+
+    def choose(self, wanted: str | None, recorded: str | None = None) -> tuple[str, Behavior]:
+        """The behaviour asked for, else the recording's, else the only one. It must train with SAC."""
+        names = list(self.behaviors)
+        if wanted:
+            name = behavior_name(wanted)
+        elif recorded in names or not names or (recorded and self.default and len(names) > 1):
+            name = recorded or "default_settings"
+        elif len(names) == 1:
+            name = names[0]
+        else:
+            raise InputError(f"it has several behaviours: choose one of {', '.join(names)} (--behavior NAME)")
+        behavior = self.behaviors.get(name, self.default)
+        if behavior is None:
+            raise InputError(f"it has no behaviour {name!r}{suggestion(name, names)}; it has {', '.join(names)}")
+        if behavior.trainer_type not in SAC_TRAINERS:
+            known = behavior.trainer_type in ("ppo", "poca")
+            kind = f"a {behavior.trainer_type.upper()} config" if known else f"for trainer {behavior.trainer_type!r}"
+            warnings = "".join(f"; {note}" for note in self.notes + behavior.notes)
+            raise InputError(f"{name} is {kind}, and sacnb needs trainer_type: sac{warnings}")
+        if name not in names and names:
+            note = f"{name!r} is not among its behaviours ({', '.join(names)}), so default_settings apply"
+            behavior = Behavior(behavior.trainer_type, behavior.settings, (*behavior.notes, note))
+        return name, behavior
+
+
+def _explain_missing_behaviors(document: dict[Any, Any]) -> str:
+    sections = [value for value in document.values() if isinstance(value, dict)]
+    if any(section.keys() & {"trainer", "batch_size", "hidden_units"} for section in sections):
+        return (
+            "this is the old config format without `behaviors:` (before ML-Agents release 3); "
+            "convert it with `python -m mlagents.trainers.upgrade_config OLD NEW`"
+        )
+    near = [key for key in document if key != "behaviors" and suggestion(key, ["behaviors"])]
+    hint = f" (is {near[0]!r} meant to be 'behaviors'?)" if near else ""
+    return f"not a trainer config: it has nothing under `behaviors:`{hint}"
+
+
+def read_config(path: PathLike) -> Config:
+    with blaming(path):
+        document = read_yaml(path)
+        if not isinstance(document, dict):
+            raise InputError("not a trainer config: it has no `behaviors:` section")
+        sections = _mapping(document.get("behaviors"), "behaviors")
+        defaults = _mapping(document.get("default_settings"), "default_settings")
+        if not sections and not defaults:
+            raise InputError(_explain_missing_behaviors(document))
+        notes: list[str] = []
+        _read_section(document, _TOP, "the top level", notes)
+        if defaults:  # ML-Agents completes the defaults first, so their extrinsic signal survives a merge
+            defaults = {"reward_signals": {"extrinsic": {}}} | defaults
+        behaviors = {
+            behavior_name(str(name)): _read_behavior(_merged(defaults, _mapping(own, str(name))), str(name))
+            for name, own in sections.items()
+        }
+        return Config(behaviors, _read_behavior(defaults, "default_settings") if defaults else None, tuple(notes))

@@ -1,0 +1,100 @@
+"""From a preset or a user's files to a workload."""
+
+import os
+import warnings
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mlagents_envs.base_env import BehaviorSpec, ObservationType
+
+from sacnb.errors import InputError, SacnbWarning
+from sacnb.files import PathLike, blaming, shipped
+from sacnb.text import suggestion
+from sacnb.workloads.config import behavior_name, read_config
+from sacnb.workloads.demo import read_demo
+from sacnb.workloads.safe_yaml import read_yaml
+from sacnb.workloads.workload import SETTINGS, Workload
+
+SHAPES = ("observations", "continuous", "branches", "goals")
+
+
+def preset_names() -> list[str]:
+    return sorted(file.stem for file in (shipped("data") / "presets").glob("*.yaml"))
+
+
+def _read_preset(name: str) -> dict[str, Any]:
+    names = preset_names()
+    for known in names:
+        if known.lower() == str(name).lower():
+            return {"name": known, **read_yaml(shipped("data") / "presets" / f"{known}.yaml")}
+    hint = " (give a file as config or demo)" if Path(name).suffix else suggestion(name, names)
+    raise InputError(f"there is no preset {str(name)!r}{hint}; the presets are {', '.join(names)}")
+
+
+def shapes_of(spec: BehaviorSpec) -> dict[str, Any]:
+    sensors = spec.observation_specs
+    return {
+        "observations": [list(map(int, sensor.shape)) for sensor in sensors],
+        "continuous": int(spec.action_spec.continuous_size),
+        "branches": list(map(int, spec.action_spec.discrete_branches)),
+        "goals": [i for i, sensor in enumerate(sensors) if sensor.observation_type == ObservationType.GOAL_SIGNAL],
+    }
+
+
+def load_workload(
+    preset: str | None = None,
+    *,
+    config: PathLike | None = None,
+    demo: PathLike | None = None,
+    spec: BehaviorSpec | None = None,
+    behavior: str | None = None,
+    checkpoint: PathLike | None = None,
+    image_layout: str | None = None,
+    **settings: Any,
+) -> Workload:
+    """Settings come from `config`, else the preset; shapes from `demo` or `spec`, else the preset.
+
+    Any field of `Workload` can be given as a keyword and wins over both. `checkpoint` holds the starting weights.
+    """
+    for name in settings:
+        if name not in SETTINGS:
+            raise InputError(f"a workload has no setting {name!r}{suggestion(name, SETTINGS)}")
+    settings = (shapes_of(spec) if spec is not None else {}) | settings
+    values = _read_preset(preset) if preset else {"name": behavior_name(behavior or "Custom")}
+    notes: list[str] = []
+    recording = read_demo(demo, image_layout) if demo else None
+    if config:
+        parsed = read_config(config)
+        with blaming(config):
+            name, chosen = parsed.choose(behavior, recording.behavior if recording else None)
+        values = {key: values[key] for key in SHAPES if key in values} | {"name": name} | chosen.settings
+        notes += [f"{config}: {note}" for note in parsed.notes + chosen.notes]
+    if recording:
+        if not recording.episodes:
+            raise InputError(f"{demo}: the recording has no transition: no step with an action has a step after it")
+        values |= recording.shapes() | ({} if config or behavior else {"name": recording.behavior})
+    elif "observations" not in values | settings:
+        raise InputError(
+            f"{f'{config}: a config holds no shapes' if config else 'no workload was given'}: name a preset, add a "
+            "demo, or give the observations and actions (such as --observations 8 --continuous 2)"
+        )
+    with blaming(config or demo or "") if config or demo else nullcontext():
+        workload = Workload(**values | settings)
+    if recording:
+        if any(getattr(workload, name) != value for name, value in recording.shapes().items() if name != "goals"):
+            raise InputError(f"{demo}: its observations or actions differ from the ones given")
+        workload = replace(workload, episodes=recording.episodes)
+    for note in notes:
+        warnings.warn(note, SacnbWarning, stacklevel=2)
+    if intrinsic := [signal.name for signal in workload.reward_signals if signal.name != "extrinsic"]:
+        notes.append(
+            f"The value heads of {' and '.join(intrinsic)} are timed. "
+            "Computing those rewards and training their modules lie outside the timed update."
+        )
+    given = {"preset": preset, "config": config, "demo": demo, "behavior": behavior}
+    given |= {"checkpoint": checkpoint, "image_layout": image_layout}
+    source = {name: os.fspath(value) for name, value in given.items() if value}
+    plain = workload.settings()
+    return replace(workload, source=source | {name: plain[name] for name in settings}, notes=tuple(notes))
