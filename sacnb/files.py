@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -51,6 +52,16 @@ def read_json(path: PathLike, megabytes: int) -> Any:
         raise InputError("the JSON is nested too deeply") from None
     except ValueError as error:
         raise InputError(f"not JSON, or cut short ({error})") from None
+
+
+def check_writable(path: PathLike) -> None:
+    """Find out before the work, not after it."""
+    target = Path(path).expanduser()
+    with blaming(target):
+        if target.is_dir():
+            raise InputError("this is a folder, not a file")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=target.parent).close()
 
 
 def write_atomically(path: PathLike, content: bytes | str) -> Path:

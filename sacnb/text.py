@@ -19,7 +19,7 @@ def significant(value: float, digits: int = 3) -> str:
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds / 60:,.0f} minutes" if seconds >= 600 else f"{significant(seconds, 2)} seconds"
+    return f"{significant(seconds / 60, 2)} minutes" if seconds >= 120 else f"{significant(seconds, 2)} seconds"
 
 
 def plain_table(rows: Sequence[Sequence[str]]) -> str:

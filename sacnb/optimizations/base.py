@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from sacnb.errors import RefusedError
-from sacnb.sac.plan import Plan
+from sacnb.sac.plan import Plan, available_cores
 from sacnb.workloads.workload import Workload
 
 Transform = TypeVar("Transform", bound=Callable[..., Plan])
@@ -17,16 +17,18 @@ class Option:
 
     hint: str
     parse: Callable[[str], Any]  # raises ValueError
+    choices: tuple[str, ...]  # what a menu offers
     default: str | None = None
 
     @classmethod
     def one_of(cls, *choices: str, default: str | None = None) -> "Option":
-        return cls("|".join(choices), lambda text: choices[choices.index(text)], default)
+        return cls("|".join(choices), lambda text: choices[choices.index(text)], choices, default)
 
     @classmethod
     def count(cls, default: str | None = None) -> "Option":
         allowed = range(1, 257)
-        return cls("1..256", lambda text: allowed[allowed.index(int(text))], default)
+        choices = tuple(map(str, allowed[: max(4, available_cores())]))
+        return cls("1..256", lambda text: allowed[allowed.index(int(text))], choices, default)
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,11 @@ class Optimization:
     apply: Callable[..., Plan]  # takes the plan, and the option's value if there is one
     family: str = "Your own"
     option: Option | None = None
+    typical_setup_seconds: float = 0  # if it is long, a search with little time skips it unseen
     includes: tuple[str, ...] = ()  # switched on with it
     conflicts: Mapping[str, str] = field(default_factory=dict)  # the other's name, and why
     unavailable: Callable[[], str | None] = lambda: None  # why it cannot run on this machine
+    limitation: Callable[[], str | None] = lambda: None  # why only some of its uses can
     unsuited: Callable[[Workload, Mapping[str, Any]], str | None] = lambda workload, chosen: None  # or in this variant
 
     @property

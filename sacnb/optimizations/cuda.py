@@ -50,7 +50,7 @@ class GraphedUpdate(Update):
         super().__init__(sac)
         self.captured: dict[int, CapturedUpdate] = {}
 
-    def __call__(self, batch: Batch, noise: Tensor, learning_rate: float) -> list[float]:
+    def one(self, batch: Batch, noise: Tensor, learning_rate: float) -> list[float]:
         if len(noise) not in self.captured:
             self.captured[len(noise)] = CapturedUpdate(self, batch, noise)
         with self.clock("fused update"):
@@ -62,7 +62,9 @@ class GraphedUpdate(Update):
     family="Fused",
     includes=("fused_adam",),
     conflicts={
-        **dict.fromkeys(["forward_threads", "backward_threads", "fork"], "a capture follows one thread's stream"),
+        **dict.fromkeys(
+            ["forward_threads", "backward_threads", "branch_threads", "fork"], "a capture follows one thread's stream"
+        ),
         **dict.fromkeys(["jit_trace", "jit_script", "compile"], "their graphs may be rebuilt during a capture"),
     },
     unavailable=no_gpu,

@@ -19,6 +19,7 @@ from sacnb.workloads.workload import Workload
 
 FAMILY = "Graphs"
 SCOPE = Option.one_of("all", "policy", "q", default="all")
+SERIAL_FORK = "fork runs serially here: it is parallel only where jit_script or jit_trace covers the Q networks."
 _ONE_WRAPPER = "a network can be traced, scripted or compiled, but only one of them"
 _NOT_FROM_THREADS = "torch.compile is not safe to trigger from several threads"
 
@@ -96,11 +97,7 @@ def _forked(q_passes: Callable[[Networks, Workload], QPasses], networks: Network
 )
 def fork(plan: Plan) -> Plan:
     in_graph = {"jit_trace", "jit_script", "jit_trace=q", "jit_script=q"} & set(plan.parts)
-    note = (
-        "The Q passes overlap inside the phase Q forward."
-        if in_graph
-        else "fork runs serially here: it is parallel only where jit_script or jit_trace covers the Q networks."
-    )
+    note = "The Q passes overlap inside the phase Q forward." if in_graph else SERIAL_FORK
     return plan.replace(q_passes=partial(_forked, plan.q_passes), note=note)
 
 
@@ -127,9 +124,10 @@ def _compile(module: nn.Module, example: tuple) -> Any:
     option=SCOPE,
     conflicts={
         **dict.fromkeys(["jit_trace", "jit_script"], _ONE_WRAPPER),
-        **dict.fromkeys(["forward_threads", "backward_threads", "lanes"], _NOT_FROM_THREADS),
+        **dict.fromkeys(["forward_threads", "backward_threads", "branch_threads"], _NOT_FROM_THREADS),
         "fork": "torch.compile does not run forks in parallel",
     },
+    typical_setup_seconds=30,
     unavailable=_no_compiler,
 )
 def compile_networks(plan: Plan, scope: str) -> Plan:

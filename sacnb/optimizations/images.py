@@ -1,6 +1,7 @@
 """Optimizations for image observations."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 
 from sacnb.optimizations.base import optimization
 from sacnb.optimizations.lean import TensorReplay
+from sacnb.optimizations.threads import run_on_threads
 from sacnb.sac.batch import Batch
 from sacnb.sac.plan import Plan
 from sacnb.workloads.workload import Workload
@@ -43,12 +45,14 @@ class CompactReplay(TensorReplay):
                     np.divide(stored[: len(self)], np.float32(255), out=self.fields[name][: len(self)])
         super()._write(name, start, values)
 
+    def _expanded(self, stored: np.ndarray) -> torch.Tensor:
+        images = torch.from_numpy(stored).to(self.device)
+        return (images.float().div_(255) if images.dtype == torch.uint8 else images).permute(0, 3, 1, 2)
+
     def to_batch(self, sample: Mapping[str, Any]) -> Batch:
-        columns = dict(sample)
-        for name in filter(self._is_image, sample):
-            images = torch.from_numpy(sample[name]).to(self.device)
-            columns[name] = (images.float().div_(255) if images.dtype == torch.uint8 else images).permute(0, 3, 1, 2)
-        return super().to_batch(columns)
+        jobs = {name: partial(self._expanded, stored) for name, stored in sample.items() if self._is_image(name)}
+        images = run_on_threads(list(jobs.values())) if self.lanes > 1 else [job() for job in jobs.values()]
+        return super().to_batch({**sample, **dict(zip(jobs, images, strict=True))})
 
 
 @optimization(

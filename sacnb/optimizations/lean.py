@@ -13,6 +13,7 @@ from sacnb.sac import steps
 from sacnb.sac.acting import Acting
 from sacnb.sac.batch import Batch
 from sacnb.sac.clock import PhaseClock
+from sacnb.sac.layers import Swish
 from sacnb.sac.networks import Critic, Networks
 from sacnb.sac.plan import Plan
 from sacnb.sac.replay import Replay
@@ -24,8 +25,8 @@ FAMILY = "Less work"
 class TensorReplay(Replay):
     """One array per field, in host memory. The system commits its pages only as they are filled."""
 
-    def __init__(self, workload: Workload, capacity: int, device: str, dtype: torch.dtype) -> None:
-        super().__init__(workload, capacity, device, dtype)
+    def __init__(self, workload: Workload, capacity: int, plan: Plan) -> None:
+        super().__init__(workload, capacity, plan)
         self.fields = {name: self._allocate(name) for name in self.shapes}
         self._offsets = np.arange(self.length)
 
@@ -119,6 +120,20 @@ def no_wasted_gradients(plan: Plan) -> Plan:
     return plan.replace(descend=_descend_into_own)
 
 
+def _fuse_activations(networks: Networks) -> None:
+    for module in list(networks.modules()):
+        for name, child in module.named_children():
+            if isinstance(child, Swish):
+                setattr(module, name, nn.SiLU())
+            elif isinstance(child, nn.LeakyReLU):
+                child.inplace = True
+
+
+@optimization("Swish as one operator, and leaky ReLU in place.", family=FAMILY)
+def fused_activations(plan: Plan) -> Plan:
+    return plan.replace(edits=(*plan.edits, _fuse_activations))
+
+
 def _fused_adam(group: steps.Group) -> steps.AdamStep:
     """torch.optim.Adam(fused=True) calls the same kernel, but importing its machinery takes seconds."""
     group.steps[:] = [step.to(group.parameters[0].device) for step in group.steps]
@@ -154,6 +169,7 @@ def _no_fused_adam_on_cpu() -> str | None:
     "One Adam kernel for all of an optimizer's parameters.",
     family=FAMILY,
     conflicts={"foreach_adam": "both replace Adam"},
+    limitation=_no_fused_adam_on_cpu,
     unsuited=lambda workload, chosen: None if chosen.get("device") == "cuda" else _no_fused_adam_on_cpu(),
 )
 def fused_adam(plan: Plan) -> Plan:

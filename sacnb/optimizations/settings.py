@@ -43,6 +43,12 @@ def dtype(plan: Plan, name: str) -> Plan:
     return plan.replace(dtype=getattr(torch, name))
 
 
-@optimization("Where the networks run.", family=FAMILY, option=Option.one_of("cpu", "cuda"), unsuited=_missing_device)
+@optimization(
+    "Where the networks run.",
+    family=FAMILY,
+    option=Option.one_of("cpu", "cuda"),
+    unsuited=_missing_device,
+    limitation=no_gpu,
+)
 def device(plan: Plan, name: str) -> Plan:
     return plan.replace(device=name)

@@ -1,26 +1,21 @@
 """Python threads over independent work. Torch's operators release the interpreter lock while they compute."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
-from torch import Tensor
 
-from sacnb.optimizations.base import Option, optimization
+from sacnb.optimizations.base import optimization
 from sacnb.optimizations.lean import backward_into_own
-from sacnb.optimizations.settings import on_gpu
 from sacnb.sac.agent import use_threads
-from sacnb.sac.batch import Batch
 from sacnb.sac.clock import PhaseClock
-from sacnb.sac.losses import Losses, RowWeights
 from sacnb.sac.plan import Plan, available_cores
 from sacnb.sac.steps import Objective
-from sacnb.sac.update import Update
-from sacnb.workloads.workload import Workload
 
 FAMILY = "Threads"
+TRAINED_NETWORKS = 4
 Result = TypeVar("Result")
 
 
@@ -58,10 +53,14 @@ def _in_phase(clock: PhaseClock, phase: str, job: Callable[[], None]) -> None:
         job()
 
 
+def _step_on_threads(objectives: Sequence[Objective], clock: PhaseClock) -> None:
+    """The policy's backward pass reads Q1's weights, so no step may start before every pass has ended."""
+    run_on_threads([partial(_in_phase, clock, each.phase, each.step) for each in objectives])
+
+
 def _descend_on_threads(objectives: Sequence[Objective], clock: PhaseClock) -> None:
     run_on_threads([partial(_in_phase, clock, each.phase, partial(backward_into_own, each)) for each in objectives])
-    # The policy's backward pass reads Q1's weights, so no step may start before every pass has ended.
-    run_on_threads([partial(_in_phase, clock, each.phase, each.step) for each in objectives])
+    _step_on_threads(objectives, clock)
 
 
 @optimization(
@@ -73,57 +72,29 @@ def backward_threads(plan: Plan) -> Plan:
     return plan.replace(descend=_descend_on_threads)
 
 
-def lane_slices(rows: int, lanes: int, multiple: int = 1) -> list[slice]:
-    """Nearly equal, non-empty parts whose bounds are multiples of `multiple`."""
-    lanes = min(lanes, rows // multiple)
-    bounds = [rows // multiple * lane // lanes * multiple for lane in range(lanes + 1)]
-    return list(map(slice, bounds, bounds[1:]))
-
-
-class LanedUpdate(Update):
-    """Each lane takes its share of the rows through every forward and backward pass; then the gradients add up."""
-
-    def _lane(self, batch: Batch, noise: Tensor, weights: RowWeights, rows: slice) -> tuple[Losses, list[Any]]:
-        gradients = []
-        with torch.enable_grad():
-            own_weights = RowWeights(weights.masked[rows], weights.unmasked)
-            losses = self.losses(batch.map(lambda column: column[rows]), noise[rows], own_weights)
-            for objective in self.objectives(losses, 0.0):
-                with self.clock(objective.phase):
-                    gradients.append(torch.autograd.grad(objective.loss, objective.parameters, allow_unused=True))
-        return losses, gradients
-
-    def _step(self, objective: Objective, by_lane: Sequence[Sequence[Tensor | None]]) -> None:
-        with self.clock(objective.phase):
-            for parameter, first, *others in zip(objective.parameters, *by_lane, strict=True):
-                parameter.grad = first if first is None else sum(others, first).contiguous()
-            objective.step()
-
-    def learn(self, batch: Batch, noise: Tensor, learning_rate: float | Tensor) -> Losses:
-        shares = lane_slices(len(noise), self.plan.lanes, self.workload.steps_per_sequence)
-        lane = partial(self._lane, batch, noise, RowWeights.of(batch.masks))
-        losses, gradients = zip(*run_on_threads([partial(lane, rows) for rows in shares]), strict=True)
-        with torch.no_grad():
-            total = Losses._make(sum(parts[1:], parts[0]) for parts in zip(*losses, strict=True))
-        work = zip(self.objectives(total, learning_rate), zip(*gradients, strict=True), strict=True)
-        run_on_threads([partial(self._step, objective, by_lane) for objective, by_lane in work])
-        return total
-
-
-def _no_lanes(workload: Workload, chosen: Mapping[str, Any]) -> str | None:
-    if on_gpu(chosen):
-        return "lanes are CPU threads"
-    return None if workload.rows > workload.steps_per_sequence else "a batch of one sequence cannot be split"
+def _descend_by_branch(objectives: Sequence[Objective], clock: PhaseClock) -> None:
+    jobs = []
+    for each in objectives:
+        each.clear_gradients()
+        jobs += [
+            partial(_in_phase, clock, each.phase, partial(term.backward, inputs=each.parameters)) for term in each.terms
+        ]
+    run_on_threads(jobs)
+    _step_on_threads(objectives, clock)
 
 
 @optimization(
-    "Split the batch over lanes that each run every pass on one core.",
+    "Every network forward and backward on a thread of its own, the cores shared between them.",
     family=FAMILY,
-    option=Option.count(default=str(max(2, min(available_cores(), 4)))),
     includes=("no_wasted_gradients",),
-    conflicts=dict.fromkeys(["forward_threads", "backward_threads"], "lanes already run those passes on threads"),
-    unsuited=_no_lanes,
+    conflicts=dict.fromkeys(
+        ["forward_threads", "backward_threads"], "branch_threads already has those passes on threads"
+    ),
 )
-def lanes(plan: Plan, count: int) -> Plan:
-    threads_were_set = any(part.startswith("threads=") for part in plan.parts)
-    return plan.replace(lanes=count, update=LanedUpdate, threads=plan.threads if threads_were_set else 1)
+def branch_threads(plan: Plan) -> Plan:
+    plan = plan.replace(schedule=run_on_threads, descend=_descend_by_branch, lanes=TRAINED_NETWORKS)
+    return unless_threads_are_set(plan, max(1, min(available_cores() // TRAINED_NETWORKS, 4)))
+
+
+def unless_threads_are_set(plan: Plan, count: int) -> Plan:
+    return plan if any(part.startswith("threads=") for part in plan.parts) else plan.replace(threads=count)

@@ -8,6 +8,7 @@ from sacnb.errors import RefusedError, SacnbWarning
 from sacnb.files import blaming
 from sacnb.optimizations.base import CATALOGUE
 from sacnb.optimizations.fast import fast_candidates
+from sacnb.optimizations.graphs import SERIAL_FORK
 from sacnb.sac.agent import SAC
 from sacnb.sac.checkpoint import read_checkpoint
 from sacnb.sac.plan import Plan
@@ -99,25 +100,20 @@ def why_not(workload: Workload, variant: Variant) -> str | None:
 
 
 def build(
-    workload: Workload, optimizations: Variant = (), seed: int = 0, *, empty: bool = False, **settings: Any
+    workload: Workload, optimizations: Variant = (), seed: int = 0, *, capacity: int | None = None, **settings: Any
 ) -> SAC:
-    """A learner with its replay buffer filled; with `empty`, one of `buffer_size` rows for training to fill.
+    """A learner whose replay buffer holds the workload's rows; given a `capacity`, one with an empty buffer.
 
     Settings such as `threads=2` or `device="cuda"` may be keywords or part of the variant.
     """
-    names = [variant_name(optimizations), *(f"{name}={value}" for name, value in settings.items())]
-    plan = resolve(workload, names)
-    for note in plan.notes:
-        if "runs serially" in note:
-            warnings.warn(note, SacnbWarning, stacklevel=2)
-    padding = len(workload.episodes) * (workload.steps_per_sequence - 1)
-    sac = SAC(
-        workload, plan, seed, max(workload.buffer_size, workload.rows) if empty else workload.replay_rows + padding
-    )
-    if not empty:
-        sac.fill_replay(seed)
+    plan = resolve(workload, [variant_name(optimizations), *(f"{name}={value}" for name, value in settings.items())])
+    if SERIAL_FORK in plan.notes:
+        warnings.warn(SERIAL_FORK, SacnbWarning, stacklevel=2)
+    sac = SAC(workload, plan, seed, capacity or workload.replay_capacity)
     if path := workload.source.get("checkpoint"):
         state = read_checkpoint(path)
         with blaming(path):
             sac.load_state_dict(state)
+    if capacity is None:
+        sac.fill_replay(seed)
     return sac

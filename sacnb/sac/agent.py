@@ -1,6 +1,7 @@
 """A SAC learner: networks, replay buffer, update and acting, put together as a plan says."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,6 +29,7 @@ STATISTICS = (
     "Policy/Continuous Entropy Coeff",
 )
 FINAL_LEARNING_RATE = 1e-10
+BYTES_PER_DRAW = 2**19
 
 
 def use_threads(count: int) -> None:
@@ -67,10 +69,12 @@ class SAC:
             Group.of("entropy", [networks.log_discrete_coefs, networks.log_continuous_coef]),
         ]
         self.clock = PhaseClock(self.synchronize)
-        self.replay = plan.replay(workload, capacity, plan.device, plan.dtype)
+        self.replay = plan.replay(workload, capacity, plan)
         self.updater = plan.update(self)
         self.acting = plan.acting(self)
         self.reseed(seed)
+        self._rows = workload.rows
+        self._batches_per_draw = max(1, BYTES_PER_DRAW // (workload.rows * workload.row_bytes))
         used = (True,) * 4 + (bool(workload.branches), bool(workload.continuous))
         self._reported = [(index, name) for index, name in enumerate(STATISTICS) if used[index]]
 
@@ -93,7 +97,7 @@ class SAC:
 
     def reseed(self, seed: int) -> None:
         """Every variant draws the same batches and noise from the same seed."""
-        self.random = np.random.default_rng(seed)
+        self.random, self._sampler = (np.random.default_rng([seed, stream]) for stream in range(2))
 
     def synchronize(self) -> None:
         """Wait until the device has done what it was given."""
@@ -101,11 +105,12 @@ class SAC:
             torch.cuda.synchronize(self.plan.device)
 
     def fill_replay(self, seed: int) -> None:
-        """Add the workload's recorded or synthetic rows, and let the normalizer see them."""
+        """Add the workload's recorded or synthetic rows, and let the normalizer see them unless it was loaded."""
         for chunk in replay_chunks(self.workload, seed):
             self.replay.add(chunk)
-            real = chunk["masks"] != 0
-            self.update_normalizer([chunk[f"obs/{index}"][real] for index in range(len(self.workload.observations))])
+            if self.workload.normalize and "checkpoint" not in self.workload.source:
+                real = chunk["masks"] != 0
+                self.update_normalizer([values[real] for name, values in chunk.items() if name.startswith("obs/")])
 
     def update_normalizer(self, obs: Sequence[np.ndarray | Tensor]) -> None:
         if self.workload.normalize:
@@ -115,29 +120,33 @@ class SAC:
     def _noise(self, rows: int) -> np.ndarray:
         return self.random.standard_normal((rows, self.workload.continuous), dtype=np.float32)
 
-    def _learn(self, batch: Batch, noise: np.ndarray | Tensor) -> list[float]:
+    def _learn(self, batch: Batch, noise: np.ndarray | Tensor, updates: int) -> list[list[float]]:
         noise = torch.as_tensor(noise, dtype=self.plan.dtype, device=self.plan.device)
-        values = self.updater(batch, noise, self.learning_rate)
-        if not math.isfinite(sum(values[:4])):
+        results = self.updater(batch, noise, self.learning_rate, updates)
+        if not math.isfinite(sum(results[-1][:4])):
             raise SacnbError("the losses are not finite (NaN or infinity)")
-        return values
+        return results
 
-    def _statistics(self, updates: list[list[float]]) -> dict[str, float]:
-        means = {name: sum([values[index] for values in updates]) / len(updates) for index, name in self._reported}
+    def _statistics(self, results: list[list[float]]) -> dict[str, float]:
+        totals = list(map(sum, zip(*results, strict=True)))
+        means = {name: totals[index] / len(results) for index, name in self._reported}
         return means | {"Policy/Learning Rate": self.learning_rate}
 
     def step(self, updates: int = 1) -> dict[str, float]:
-        """Sample from the replay buffer and update, `updates` times. Returns the mean statistics."""
+        """Sample from the replay buffer and update, `updates` times. Returns the mean statistics.
+
+        The result is that of as many single calls; small batches are sampled together, which saves overhead.
+        """
         if updates < 1:
             raise SacnbError(f"updates must be at least 1, not {updates}")
         use_threads(self.plan.threads)
-        results = []
-        for _ in range(updates):
+        results: list[list[float]] = []
+        while count := min(updates - len(results), self._batches_per_draw):
             with self.clock("sampling"):
-                sample, noise = self.replay.sample(self.random), self._noise(self.workload.rows)
+                sample, noise = self.replay.sample(self._sampler, count), self._noise(count * self._rows)
             with self.clock("conversion"):
                 batch = self.replay.to_batch(sample)
-            results.append(self._learn(batch, noise))
+            results += self._learn(batch, noise, count)
         with self.clock("statistics"):
             return self._statistics(results)
 
@@ -147,7 +156,7 @@ class SAC:
         batch, rows = batch.checked(self.workload, self.plan.device, self.plan.dtype), len(batch.dones)
         drawn = self._noise(rows) if noise is None else noise.detach()
         check_columns({"noise": drawn}, {"noise": (self.workload.continuous,)}, rows)
-        return self._statistics([self._learn(batch, drawn)])
+        return self._statistics(self._learn(batch, drawn, 1))
 
     def act(
         self,
@@ -186,6 +195,12 @@ class SAC:
             chosen[:, branch] = probabilities[:, start : start + size].argmax(axis=1)
             start += size
         return chosen
+
+    def graphs(self) -> dict[str, str]:
+        """The TorchScript graph of each traced or scripted pass."""
+        passes = getattr(self.updater, "wrapped", {})
+        graphs = {name: str(each.inlined_graph) for name, each in passes.items() if hasattr(each, "inlined_graph")}
+        return {name: re.sub(r"(, scope: | # ).*", "", text) for name, text in graphs.items()}
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the state, laid out as ML-Agents' `checkpoint.pt`."""

@@ -36,6 +36,13 @@ def check_columns(columns: Mapping[str, Any], shapes: Mapping[str, Shape], rows:
             raise InputError(f"{name} has the shape {tuple(columns[name].shape)}; this workload needs {(rows, *shape)}")
 
 
+def equal_slices(rows: int, parts: int) -> list[slice]:
+    """At most `parts` nearly equal, non-empty slices."""
+    parts = min(parts, rows)
+    bounds = [rows * part // parts for part in range(parts + 1)]
+    return list(map(slice, bounds, bounds[1:]))
+
+
 @dataclass(kw_only=True)
 class Batch:
     """One row per step; a recurrent batch is whole sequences, one after the other."""
@@ -76,6 +83,9 @@ class Batch:
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         return Batch.from_columns({name: change(tensor) for name, tensor in self.columns().items()})
+
+    def part(self, rows: slice) -> "Batch":
+        return self.map(lambda column: column[rows])
 
     def checked(self, workload: Workload, device: str, dtype: torch.dtype) -> "Batch":
         """This batch as the update needs it, or an error that names the field that does not fit."""

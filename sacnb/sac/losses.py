@@ -41,7 +41,7 @@ class Losses(NamedTuple):
 
 
 class RowWeights(NamedTuple):
-    """What each row counts for. With these, the losses of a batch's parts add up to the batch's."""
+    """What each row counts for."""
 
     masked: Tensor  # policy and entropy losses skip padding
     unmasked: Tensor  # Q and V errors are averaged before the mask applies, so padding counts
@@ -103,9 +103,9 @@ def sac_losses(
     values: Values,
     batch: Batch,
     log_coefs: tuple[Tensor, Tensor],
-    weights: RowWeights,
     constants: Constants,
 ) -> Losses:
+    weights = RowWeights.of(batch.masks)
     log_discrete, log_continuous = log_coefs  # each loss takes its own exp, so that their graphs share no node
     q1, q2 = values.q1_sampled, values.q2_sampled.detach()
     policy_terms, entropy_terms = [], []

@@ -49,7 +49,7 @@ class Plan:
     lanes: int = 1
     dtype: torch.dtype = torch.float32
     device: str = "cpu"
-    replay: Callable[[Workload, int, str, torch.dtype], Replay] = RowReplay
+    replay: Callable[[Workload, int, "Plan"], Replay] = RowReplay
     shared_normalizer: bool = False
     sync_normalizers: Callable[[Networks], None] = steps.copy_normalizer
     # Each edit may swap modules inside the new networks, before anything is wrapped.

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -11,16 +11,19 @@ from sacnb.errors import InputError
 from sacnb.sac.batch import Batch, check_columns, column_shapes
 from sacnb.workloads.workload import Columns, Workload
 
+if TYPE_CHECKING:
+    from sacnb.sac.plan import Plan
+
 
 class Replay(ABC):
     """A ring of whole sequences: when it is full, the oldest go first."""
 
-    def __init__(self, workload: Workload, capacity: int, device: str, dtype: torch.dtype) -> None:
+    def __init__(self, workload: Workload, capacity: int, plan: "Plan") -> None:
         self.shapes = column_shapes(workload)
         self.length = workload.steps_per_sequence
         self.sequences_per_batch = workload.rows // self.length
         self.capacity = capacity + -capacity % self.length
-        self.device, self.dtype = device, dtype
+        self.device, self.dtype, self.lanes = plan.device, plan.dtype, plan.lanes
         self._size = self._next = 0
 
     def __len__(self) -> int:
@@ -40,11 +43,11 @@ class Replay(ABC):
             self._size = max(self._size, self._next + count)
             self._next = (self._next + count) % self.capacity
 
-    def sample(self, random: np.random.Generator) -> Any:
+    def sample(self, random: np.random.Generator, batches: int = 1) -> Any:
         """Whole sequences, drawn with replacement, in whatever form `to_batch` takes."""
         if not self._size:
             raise InputError("the replay buffer is empty")
-        drawn = random.random(self.sequences_per_batch) * (self._size // self.length)
+        drawn = random.random(batches * self.sequences_per_batch) * (self._size // self.length)
         return self._read(drawn.astype(np.int64) * self.length)
 
     def export(self) -> Columns:
@@ -68,8 +71,8 @@ class Replay(ABC):
 class RowReplay(Replay):
     """ML-Agents' way: a Python list of small arrays per field, stacked into tensors at every update."""
 
-    def __init__(self, workload: Workload, capacity: int, device: str, dtype: torch.dtype) -> None:
-        super().__init__(workload, capacity, device, dtype)
+    def __init__(self, workload: Workload, capacity: int, plan: "Plan") -> None:
+        super().__init__(workload, capacity, plan)
         self.fields: dict[str, list[np.ndarray]] = {name: [] for name in self.shapes}
 
     def _write(self, name: str, start: int, values: np.ndarray) -> None:

@@ -94,9 +94,13 @@ class Objective(NamedTuple):
     """A loss, the parameters that it trains, and their Adam step at the current learning rate."""
 
     phase: str
-    loss: Tensor
+    terms: list[Tensor]  # one per network; their graphs share nothing
     parameters: list[Tensor]
     step: Callable[[], None]
+
+    @property
+    def loss(self) -> Tensor:
+        return sum(self.terms[1:], self.terms[0])
 
     def clear_gradients(self) -> None:
         for parameter in self.parameters:

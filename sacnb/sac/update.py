@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sacnb.sac.batch import Batch
-from sacnb.sac.losses import Constants, Losses, Policy, RowWeights, Values, sac_losses
+from sacnb.sac.batch import Batch, equal_slices
+from sacnb.sac.losses import Constants, Losses, Policy, Values, sac_losses
 from sacnb.sac.steps import Objective, Task
 from sacnb.workloads.transitions import synthetic_rows
 
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 
 
 class Update:
-    """Calling it returns the four losses and the two mean entropy coefficients, in the order of `STATISTICS`."""
-
     def __init__(self, sac: "SAC") -> None:
         self.workload, self.plan, self.networks, self.clock = sac.workload, sac.plan, sac.networks, sac.clock
         self.groups = sac.groups
@@ -43,6 +41,13 @@ class Update:
         inputs = [encoder(obs).detach() for encoder in encoders] or obs
         self.q_passes = [(wrap(q, "q", (inputs, actions, actions.clone(), memories)), _needs_grad(q)) for q in passes]
 
+    @property
+    def wrapped(self) -> dict[str, Any]:
+        """What runs in place of each network, by name."""
+        named = {"policy": self.actor, "V": self.value, "target V": self.target}
+        named |= {f"Q encoder {number}": each for number, each in enumerate(self.q_encoders, 1)}
+        return named | {f"Q pass {number}": each for number, (each, _) in enumerate(self.q_passes, 1)}
+
     def _first(self, batch: Batch, name: str) -> Tensor:
         """The memory at the start of each sequence; of width 0 without an LSTM."""
         if not self.workload.memory_size:
@@ -62,53 +67,62 @@ class Update:
             memories = self.value([obs[::length] for obs in batch.obs], actions[::length], memories)[1]
         return self.target(batch.next_obs, actions, memories)[0]
 
-    def losses(self, batch: Batch, noise: Tensor, weights: RowWeights) -> Losses:
+    def forward(self, batch: Batch, noise: Tensor) -> tuple[Policy, Values]:
         with self.clock("conversion"):
+            self.plan.sync_normalizers(self.networks)
             batch = replace(batch, obs=self.networks.shared(batch.obs), next_obs=self.networks.shared(batch.next_obs))
             memories, critic_memories = self._first(batch, "memories"), self._first(batch, "critic_memories")
         obs, replayed = batch.obs, batch.continuous_actions
-        outputs, (value, _), target, *encoded = self.plan.schedule(
+
+        def q_tasks(inputs: list[Tensor], sampled: Tensor) -> list[Task]:
+            arguments = inputs, sampled, replayed, torch.zeros_like(critic_memories)  # Q never sees a stored memory
+            return [self._task("Q forward", q, *arguments, needs_grad=needs_grad) for q, needs_grad in self.q_passes]
+
+        q_waits = bool(self.workload.continuous or self.q_encoders)  # for the sampled actions, or its features
+        outputs, (value, _), target, *q_outputs = self.plan.schedule(
             [
                 self._task("policy forward", self.actor, obs, batch.action_masks, memories, noise),
                 self._task("V forward", self.value, obs, replayed, critic_memories),
                 self._task("target", self._target_values, batch, critic_memories, needs_grad=False),
                 *(self._task("Q forward", encoder, obs) for encoder in self.q_encoders),
+                *([] if q_waits else q_tasks(obs, replayed)),
             ]
         )
         policy = Policy(*outputs)
-        sampled = policy.actions if self.workload.continuous else replayed
-        q_inputs = encoded or obs, sampled, replayed, torch.zeros_like(critic_memories)  # Q never sees a memory
-        tasks = [self._task("Q forward", q, *q_inputs, needs_grad=needs_grad) for q, needs_grad in self.q_passes]
-        values = Values._make([*(q for outputs in self.plan.schedule(tasks) for q in outputs), value, target])
-        with self.clock("losses"):
-            return sac_losses(policy, values, batch, self.log_coefs, weights, self.constants)
+        if q_waits:
+            q_outputs = self.plan.schedule(q_tasks(q_outputs or obs, policy.actions))
+        return policy, Values._make([*(q for own in q_outputs for q in own), value, target])
 
     def objectives(self, losses: Losses, learning_rate: float | Tensor) -> list[Objective]:
-        totals = losses.policy, losses.q1 + losses.q2 + losses.value, losses.entropy
+        terms = [losses.policy], [losses.q1, losses.q2, losses.value], [losses.entropy]
         return [
-            Objective(f"{group.name} backward + step", loss, group.parameters, partial(adam, learning_rate))
-            for group, loss, adam in zip(self.groups, totals, self.adams, strict=True)
+            Objective(f"{group.name} backward + step", own, group.parameters, partial(adam, learning_rate))
+            for group, own, adam in zip(self.groups, terms, self.adams, strict=True)
         ]
-
-    def learn(self, batch: Batch, noise: Tensor, learning_rate: float | Tensor) -> Losses:
-        losses = self.losses(batch, noise, RowWeights.of(batch.masks))
-        self.plan.descend(self.objectives(losses, learning_rate), self.clock)
-        return losses
 
     def run(self, batch: Batch, noise: Tensor, learning_rate: float | Tensor) -> Tensor:
         """The whole update. It never waits for the device."""
-        with self.clock("conversion"):
-            self.plan.sync_normalizers(self.networks)
         with torch.enable_grad():
-            losses = self.learn(batch, noise, learning_rate)
+            policy, values = self.forward(batch, noise)
+            with self.clock("losses"):
+                losses = sac_losses(policy, values, batch, self.log_coefs, self.constants)
+            self.plan.descend(self.objectives(losses, learning_rate), self.clock)
         with torch.no_grad():
             with self.clock("soft update"):
                 self.plan.soft_update(*self.blended, self.workload.tau)
             with self.clock("statistics"):
                 return torch.stack([*losses[:4], *(log_coef.exp().mean() for log_coef in self.log_coefs)])
 
-    def __call__(self, batch: Batch, noise: Tensor, learning_rate: float) -> list[float]:
+    def one(self, batch: Batch, noise: Tensor, learning_rate: float) -> list[float]:
+        """The four losses and the two mean entropy coefficients, in the order of `STATISTICS`."""
         return self.run(batch, noise, learning_rate).tolist()
+
+    def __call__(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> list[list[float]]:
+        """One update on each of as many equal parts of the batch."""
+        if updates == 1:
+            return [self.one(batch, noise, learning_rate)]
+        parts = equal_slices(len(noise), updates)
+        return [self.one(batch.part(rows), noise[rows], learning_rate) for rows in parts]
 
 
 def _needs_grad(module: nn.Module) -> bool:

@@ -48,6 +48,7 @@ def load_workload(
     *,
     config: PathLike | None = None,
     demo: PathLike | None = None,
+    run: PathLike | None = None,
     spec: BehaviorSpec | None = None,
     behavior: str | None = None,
     checkpoint: PathLike | None = None,
@@ -57,6 +58,7 @@ def load_workload(
     """Settings come from `config`, else the preset; shapes from `demo` or `spec`, else the preset.
 
     Any field of `Workload` can be given as a keyword and wins over both. `checkpoint` holds the starting weights.
+    `run` is a `results/<run-id>` folder, which gives the config and the checkpoint unless they are given.
     """
     for name in settings:
         if name not in SETTINGS:
@@ -64,6 +66,10 @@ def load_workload(
     settings = (shapes_of(spec) if spec is not None else {}) | settings
     values = _read_preset(preset) if preset else {"name": behavior_name(behavior or "Custom")}
     notes: list[str] = []
+    if run and not Path(run).expanduser().is_dir():
+        raise InputError(f"{run}: not a folder; a run is a results/<run-id> folder")
+    if run and not config:
+        config = Path(run).expanduser() / "configuration.yaml"
     recording = read_demo(demo, image_layout) if demo else None
     if config:
         parsed = read_config(config)
@@ -71,6 +77,8 @@ def load_workload(
             name, chosen = parsed.choose(behavior, recording.behavior if recording else None)
         values = {key: values[key] for key in SHAPES if key in values} | {"name": name} | chosen.settings
         notes += [f"{config}: {note}" for note in parsed.notes + chosen.notes]
+    if run and not checkpoint and (saved := Path(run).expanduser() / values["name"] / "checkpoint.pt").exists():
+        checkpoint = saved
     if recording:
         if not recording.episodes:
             raise InputError(f"{demo}: the recording has no transition: no step with an action has a step after it")

@@ -198,6 +198,11 @@ class Workload:
         return self.replay_size or recorded or synthetic
 
     @property
+    def replay_capacity(self) -> int:
+        """Room for those rows and for the padding after each recorded episode."""
+        return self.replay_rows + len(self.episodes) * (self.steps_per_sequence - 1)
+
+    @property
     def estimated_bytes(self) -> int:
         """A rough figure for one learner with its replay buffer, to refuse sizes that cannot fit."""
         width = self.hidden_units

@@ -4,14 +4,15 @@ import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
-from sacnb.optimizations.base import optimization
+from sacnb.optimizations.base import Option, optimization
 from sacnb.optimizations.settings import on_gpu
-from sacnb.sac.plan import Plan
+from sacnb.optimizations.threads import unless_threads_are_set
+from sacnb.sac.plan import Plan, available_cores
 from sacnb.workloads.workload import Workload
 
 _TORCH_STRATEGIES = [
-    *["jit_trace", "jit_script", "compile", "fork", "forward_threads", "backward_threads"],
-    *["fused_adam", "foreach_adam", "batched_soft_update", "lean_acting"],
+    *["jit_trace", "jit_script", "compile", "fork", "forward_threads", "backward_threads", "branch_threads"],
+    *["fused_adam", "foreach_adam", "batched_soft_update", "lean_acting", "fused_activations"],
 ]
 
 
@@ -39,5 +40,15 @@ def _unsuited(workload: Workload, chosen: Mapping[str, Any]) -> str | None:
 def native(plan: Plan) -> Plan:
     from sacnb.optimizations.native.engine import NativeActing, NativeUpdate
 
-    note = "native runs the three Adam steps and the soft update as one phase."
+    note = "native fuses the forward passes, losses and backward passes into one phase, and all steps into another."
     return plan.replace(update=NativeUpdate, acting=NativeActing, note=note)
+
+
+@optimization(
+    "Split native's batch over lanes that each run every pass on one core.",
+    family="Fused",
+    option=Option.count(default=str(max(2, min(available_cores(), 4)))),
+    includes=("native",),
+)
+def lanes(plan: Plan, count: int) -> Plan:
+    return unless_threads_are_set(plan.replace(lanes=count), 1)

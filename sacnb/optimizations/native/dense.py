@@ -10,12 +10,14 @@ from numba import njit
 from sacnb.sac.steps import ADAM_EPSILON, BETA1, BETA2
 
 # Fused multiply-adds are the only liberty taken with the arithmetic, so a NaN stays a NaN.
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+kernel = njit(cache=True, nogil=True, **_OPTIONS)
+part = njit(no_cpython_wrapper=True, **_OPTIONS)  # compiles sooner, but only a kernel may call it
 Array = np.ndarray
 f32 = np.float32
 
 
-@kernel
+@part
 def _sigmoid(x: f32) -> f32:
     """Within float32 rounding of the true value. A call to exp would keep the loops around it from vectorizing."""
     x = min(max(-x, f32(-60)), f32(60))
@@ -26,16 +28,17 @@ def _sigmoid(x: f32) -> f32:
     return f32(1) / (f32(1) + series * np.int32((np.int32(power) + 127) << 23).view(f32))
 
 
-@kernel
+@part
 def _layer(buffer: Array, table: Array, index: int) -> tuple[Array, Array]:
     start, inputs, outputs = table[index, 0], table[index, 1], table[index, 2]
     end = start + inputs * outputs
     return buffer[start:end].reshape((outputs, inputs)), buffer[end : end + outputs]
 
 
-@kernel
-def forward(weights: Array, table: Array, inputs: Array, hidden: Array, slopes: Array, outputs: Array) -> None:
-    """Fills `outputs`, and keeps each hidden layer's values and slopes for `backward`."""
+@part
+def forward(weights: Array, table: Array, inputs: Array, hidden: Array, slopes: Array) -> Array:
+    """The head's outputs. Keeps each hidden layer's values and slopes for `backward`."""
+    outputs = np.empty((len(inputs), table[-1, 2]), f32)
     for index in range(len(table)):
         weight, bias = _layer(weights, table, index)
         is_head = index == len(table) - 1
@@ -53,9 +56,10 @@ def forward(weights: Array, table: Array, inputs: Array, hidden: Array, slopes: 
                     gate = _sigmoid(total)
                     values[unit] = total * gate
                     slope[unit] = gate + total * gate * (f32(1) - gate)
+    return outputs
 
 
-@kernel
+@part
 def backward(
     weights: Array, table: Array, inputs: Array, hidden: Array, slopes: Array, errors: Array, gradients: Array
 ) -> None:
@@ -99,8 +103,8 @@ def normalize(values: Array, mean: Array, spread: Array, count: Array, result: A
                 target[column] = values[row, column]
 
 
-@kernel
-def adam(state: Array, gradients: Array, start: int, stop: int, learning_rate: float, step: float) -> None:
+@part
+def _adam(state: Array, gradients: Array, start: int, stop: int, learning_rate: float, step: float) -> None:
     """One step on a range of `state` (weights, means, squares), with the gradients of all lanes added up."""
     rate, correction = f32(learning_rate / (1 - BETA1**step)), f32((1 - BETA2**step) ** -0.5)
     for first in range(start, stop, 2048):  # in blocks, so that the sum is still in the cache when it is used
@@ -121,6 +125,10 @@ def adam(state: Array, gradients: Array, start: int, stop: int, learning_rate: f
 
 
 @kernel
-def blend(targets: Array, sources: Array, tau: float) -> None:
+def step(state: Array, gradients: Array, ranges: Array, steps: Array, learning_rate: float, tau: float) -> None:
+    """Adam on each of `ranges` (start, stop, optimizer) but the last, which is the target of the one before."""
+    for index in range(len(ranges) - 1):
+        _adam(state, gradients, ranges[index, 0], ranges[index, 1], learning_rate, float(steps[ranges[index, 2]]))
+    values, targets = state[0, ranges[-2, 0] : ranges[-2, 1]], state[0, ranges[-1, 0] : ranges[-1, 1]]
     for place in range(len(targets)):
-        targets[place] += f32(tau) * (sources[place] - targets[place])
+        targets[place] += f32(tau) * (values[place] - targets[place])

@@ -6,7 +6,9 @@ in turn. Without discrete actions there is one choice, of probability 1. `bounds
 
 import math
 
-from sacnb.optimizations.native.dense import Array, kernel
+import numpy as np
+
+from sacnb.optimizations.native.dense import Array, f32, part
 from sacnb.sac.losses import DISCRETE_ENTROPY_SHARE
 from sacnb.sac.networks import BLOCKED_LOGIT, EPSILON, LOG_SIGMA_RANGE
 
@@ -14,12 +16,11 @@ LOWEST, HIGHEST = LOG_SIGMA_RANGE
 DENSITY_OFFSET = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)
 
 
-@kernel
-def sample(
-    head: Array, noise: Array, allowed: Array, bounds: Array,
-    actions: Array, sigmas: Array, log_probs: Array, probabilities: Array,
-) -> None:  # fmt: skip
-    size = noise.shape[1]
+@part
+def sample(head: Array, noise: Array, allowed: Array, bounds: Array) -> tuple[Array, Array, Array, Array]:
+    """The continuous actions, their sigmas and log-probability, and the probability of each choice."""
+    size, actions, sigmas = noise.shape[1], np.empty(noise.shape, f32), np.empty(noise.shape, f32)
+    log_probs, probabilities = np.empty(len(head), f32), np.empty(allowed.shape, f32)
     for row in range(len(head)):
         log_prob = 0.0
         for axis in range(size):
@@ -42,20 +43,21 @@ def sample(
                 total += shares[choice]
             for choice in range(bounds[branch], bounds[branch + 1]):
                 shares[choice] /= total
+    return actions, sigmas, log_probs, probabilities
 
 
-@kernel
+@part
 def q_loss(
-    q: Array, targets: Array, rewards: Array, dones: Array, taken: Array, signals: Array, bounds: Array,
-    weight: float, errors: Array,
-) -> float:  # fmt: skip
-    """`signals` holds each reward signal's gamma, and whether it ends with the episode."""
+    q: Array, targets: Array, rewards: Array, dones: Array, taken: Array, signals: Array, bounds: Array, weight: float
+) -> tuple[float, Array]:
+    """The loss and its derivative by Q. `signals` holds each gamma, and whether it ends with the episode."""
+    errors = np.empty(q.shape, f32)
     choices, branches, loss = q.shape[1] // len(signals), len(bounds) - 1, 0.0
     weight /= len(signals)
     for row in range(len(q)):
         for signal in range(len(signals)):
             going_on = 1 - signals[signal, 1] * dones[row]
-            error = -(rewards[signal, row] + going_on * signals[signal, 0] * targets[row, signal])
+            error = -(rewards[row, signal] + going_on * signals[signal, 0] * targets[row, signal])
             values, by_value = q[row, signal * choices :], errors[row, signal * choices :]
             if branches == 0:
                 error += values[0]
@@ -68,21 +70,22 @@ def q_loss(
                 for choice in range(bounds[branch], bounds[branch + 1]):
                     by_value[choice] = weight * error / branches * (choice - bounds[branch] == taken[row, branch])
             loss += 0.5 * weight * error * error
-    return loss
+    return loss, errors
 
 
-@kernel
-def policy_by_q(probabilities: Array, row_weights: Array, errors: Array) -> None:
+@part
+def policy_by_q(q1: Array, probabilities: Array, row_weights: Array) -> Array:
     """The policy loss's derivative by Q1 on sampled continuous actions. A hybrid policy counts Q1 twice."""
-    choices = probabilities.shape[1]
+    choices, errors = probabilities.shape[1], np.empty(q1.shape, f32)
     signals = errors.shape[1] // max(choices, 1)
     for row in range(len(errors)):
         for column in range(errors.shape[1]):
             share = 2 * (probabilities[row, column % choices] + EPSILON) if choices else 1.0
             errors[row, column] = -row_weights[row] * share / signals
+    return errors
 
 
-@kernel
+@part
 def gaussian_errors(
     head: Array, noise: Array, actions: Array, sigmas: Array, by_action: Array, row_weights: Array,
     log_coefs: Array, errors: Array,
@@ -102,12 +105,13 @@ def gaussian_errors(
             )
 
 
-@kernel
+@part
 def policy_and_value_losses(
     q1: Array, q2: Array, values: Array, log_probs: Array, probabilities: Array, allowed: Array, bounds: Array,
-    log_coefs: Array, row_weights: Array, weight: float, head_errors: Array, value_errors: Array, by_log_coef: Array,
-) -> tuple[float, float]:  # fmt: skip
-    """Also writes the derivatives by the logits, by V, and by the entropy coefficients (the continuous one last)."""
+    log_coefs: Array, row_weights: Array, weight: float, head_errors: Array, by_log_coef: Array,
+) -> tuple[float, float, Array]:  # fmt: skip
+    """Both losses and the derivative by V. Writes those by the logits and the coefficients (the continuous last)."""
+    value_errors = np.empty(values.shape, f32)
     signals, choices, branches = values.shape[1], probabilities.shape[1], len(bounds) - 1
     size = (head_errors.shape[1] - choices) // 2
     q_count = 2 if size and branches else 1
@@ -145,4 +149,4 @@ def policy_and_value_losses(
             error = values[row, signal] - backup
             value_errors[row, signal] = weight * error / signals
             value_loss += 0.5 * weight * error * error / signals
-    return policy_loss, value_loss
+    return policy_loss, value_loss, value_errors

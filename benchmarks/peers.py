@@ -1,0 +1,155 @@
+"""sacnb beside ML-Agents, Stable-Baselines3 and SBX, in shuffled interleaved rounds.
+
+    python benchmarks/peers.py [PRESET ...] [--rounds 10] [--plot docs/images/peers.png]
+
+Installs the peers on first use. SB3 and SBX run their own SAC, which has no V network, at the same sizes.
+"""
+
+import argparse
+import json
+import random
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from environments import python_of
+from torch.utils.flop_counter import FlopCounterMode
+
+import sacnb
+from sacnb.optimizations.threads import run_on_threads
+from sacnb.sac.plan import available_cores, mlagents_threads
+
+REFERENCE = "ML-Agents"
+SECONDS_PER_BLOCK = 0.4
+
+
+def contenders(workload: sacnb.Workload) -> dict[str, list[tuple[Path, str, str]]]:
+    """Each label with the ways to run it; the fastest way counts."""
+    own, mlagents = Path(sys.executable), python_of("mlagents")
+    counts = sorted({1, min(2, available_cores()), mlagents_threads(), available_cores()})
+    others = ["default" if count == mlagents_threads() else str(count) for count in counts]
+    entries = {
+        REFERENCE: [(mlagents, "mlagents", "default")],
+        "ML-Agents, best threads": [(mlagents, "mlagents", count) for count in others],
+        "baseline": [(own, "sacnb", "baseline")],
+        "fast": [(own, "sacnb", "fast")],
+    }
+    if not workload.branches:  # SB3 and SBX have SAC for continuous actions only
+        peers = python_of("baselines")
+        entries |= {
+            "fast, 20 per call": [(own, "sacnb", "fast/20")],
+            "SB3, best threads": [(peers, "sb3", str(count)) for count in counts],
+            "SBX": [(peers, "sbx", "1")],
+            "SBX, 20 per call": [(peers, "sbx", "20")],
+        }
+    return entries
+
+
+def _answer(process: subprocess.Popen) -> str:
+    return process.stdout.readline().strip() or sys.exit(f"{process.args[2:4]} ended early")
+
+
+def race(workload: sacnb.Workload, rounds: int) -> dict[str, list[float]]:
+    entries = contenders(workload)
+    settings = json.dumps(workload.settings() | {"replay_size": workload.replay_rows})
+    seconds = {way: [] for ways in entries.values() for way in ways}
+    with ExitStack() as stack:
+        processes = {}
+        for way in seconds:
+            command = [way[0], Path(__file__).with_name("contender.py"), *way[1:], settings]
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8")
+            processes[way] = stack.enter_context(process)
+            print(f"{workload.name}: {way[1]} {way[2]} ({_answer(process)})", file=sys.stderr)
+        for _ in range(rounds):
+            for way in random.sample(list(processes), len(processes)):
+                print(SECONDS_PER_BLOCK, file=processes[way].stdin, flush=True)
+                seconds[way].append(float(_answer(processes[way])))
+    return {label: min((seconds[way] for way in ways), key=statistics.median) for label, ways in entries.items()}
+
+
+def matrix_rate() -> float:
+    """Floating-point operations per second, with one single-threaded product on every core."""
+    torch.set_num_threads(1)
+
+    def products() -> None:
+        left, right, result = torch.randn(3, 512, 512)
+        for _ in range(40):
+            torch.mm(left, right, out=result)
+
+    times = []
+    for _ in range(7):
+        start = time.perf_counter()
+        run_on_threads([products] * available_cores())
+        times.append(time.perf_counter() - start)
+    return available_cores() * 40 * 2 * 512**3 / min(times)
+
+
+def necessary_operations(workload: sacnb.Workload) -> int:
+    """In the matrix products and convolutions of an update that wastes no pass and no gradient."""
+    sac = sacnb.build(workload, ["no_wasted_passes", "no_wasted_gradients"])
+    with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:  # it hides the LSTM
+        sac.step()
+    return counter.get_total_flops()
+
+
+def speedup(results: dict[str, list[float]], label: str) -> float:
+    return statistics.median(np.array(results[REFERENCE]) / results[label])
+
+
+def plot(results: dict[str, dict[str, list[float]]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    colours = {
+        "ML-Agents, best threads": "#999999",
+        "SB3, best threads": "#56B4E9",
+        "SBX": "#0072B2",
+        "fast": "#D55E00",
+    }
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for place, times in enumerate(results.values()):
+        shown = [label for label in colours if label in times]
+        for index, label in enumerate(shown):
+            name = "sacnb fast" if label == "fast" else label
+            x = place + 0.21 * (index - (len(shown) - 1) / 2)
+            bar = axes.bar(x, speedup(times, label), 0.2, color=colours[label], label=None if place else name)
+            axes.bar_label(bar, fmt="%.1f", fontsize=8)
+    axes.axhline(1, color="black", linewidth=0.8)
+    axes.set_xticks(range(len(results)), results)
+    axes.set(ylabel="Speed as a multiple of ML-Agents 1.1.0", title="One sample-and-update step per call")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=130)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("presets", nargs="*", default=sacnb.preset_names())
+    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--plot", type=Path)
+    arguments = parser.parse_args()
+    rate, results = matrix_rate(), {}
+    report = partial(print, flush=True)
+    report(f"Matrix products: {rate / 1e9:.0f} GFLOP/s on {available_cores()} cores")
+    for name in arguments.presets:
+        workload = sacnb.load_workload(name)
+        results[name] = times = race(workload, arguments.rounds)
+        floor = necessary_operations(workload) / rate
+        report(f"\n{workload}")
+        for label, seconds in times.items():
+            report(f"  {label:24} {1e3 * statistics.median(seconds):8.3f} ms {speedup(times, label):6.2f}x")
+        report(
+            f"  {'floor':24} {1e3 * floor:8.3f} ms; fast reaches {floor / statistics.median(times['fast']):.0%} of it"
+        )
+    if arguments.plot:
+        plot(results, arguments.plot)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,5 @@
+import sys
+
+from sacnb.cli import main
+
+sys.exit(main())

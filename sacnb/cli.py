@@ -1,0 +1,203 @@
+"""The command line. Each command imports what it needs, so that `inspect` and `--help` need no torch."""
+
+import argparse
+import json
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from sacnb import __version__
+from sacnb.errors import InputError, SacnbError, SacnbWarning
+from sacnb.files import check_writable, write_atomically
+from sacnb.measure.monitor import Monitor
+from sacnb.text import plain_table
+from sacnb.workloads.inspection import inspect_file
+from sacnb.workloads.load import load_workload
+from sacnb.workloads.timers import read_timers
+from sacnb.workloads.workload import Workload, parse_shapes, parse_sizes
+
+if TYPE_CHECKING:
+    from sacnb.measure.results import Result
+
+BAD_INPUT, INTERRUPTED = 2, 130
+SIZES = ("continuous", "batch_size", "hidden_units", "num_layers", "memory_size", "sequence_length", "replay_size")
+TIMING = {
+    "agents": (int, "in a batch when acting (12)"),
+    "updates_per_call": (int, "updates in one call (1)"),
+    "rounds": (int, "interleaved rounds (12)"),
+    "seconds": (float, "per variant and round (0.15)"),
+    "seed": (int, "for weights, data and the order of rounds (0)"),
+    "max_workers": (int, "processes alive at once (4)"),
+    "timeout": (float, "seconds after which a silent worker counts as hung (600)"),
+}
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def _workload(arguments: argparse.Namespace) -> Workload:
+    given = _given(arguments, "preset", "config", "demo", "run", "behavior", "checkpoint", "image_layout", *SIZES)
+    if not given.keys() & {"preset", "config", "demo", "run"} and not arguments.observations:
+        given["preset"] = "3DBall"
+    for name, parse in (("observations", parse_shapes), ("branches", parse_sizes), ("goals", parse_sizes)):
+        if (text := getattr(arguments, name)) is not None:
+            given[name] = parse(text)
+    return load_workload(**given)
+
+
+def _progress() -> Monitor:
+    """On a terminal, one line that rewrites itself."""
+    if not sys.stderr.isatty():
+        return Monitor()
+    return Monitor(lambda now: print(f"{now.fraction:4.0%} {now.message:72.72}", end="\r", file=sys.stderr, flush=True))
+
+
+def _measure(arguments: argparse.Namespace) -> int:
+    """`bench` and `tune`. Whatever can be refused is refused before the timing starts."""
+    workload, options = _workload(arguments), _given(arguments, "mode", *TIMING)
+    times = read_timers(path) if (path := arguments.timers or arguments.run) else None
+    if arguments.plot and Path(arguments.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"{arguments.plot}: a plot is written as .png, .svg or .pdf")
+    for path in _given(arguments, "out", "plot", "report").values():
+        check_writable(path)
+
+    from sacnb.measure import runner, summary, tuning
+
+    if arguments.command == "tune":
+        result = tuning.tune(workload, arguments.budget, monitor=_progress(), **options)
+    else:
+        result = runner.bench(workload, arguments.variants or ["fast"], monitor=_progress(), **options)
+    print(" " * 78 + "\r" if sys.stderr.isatty() else "", end="", file=sys.stderr)
+    _save(result, arguments)
+    print(result)
+    if times:
+        try:
+            print("\n" + "\n- ".join(summary.projection_lines(times, result)))
+        except InputError as error:
+            print(f"\nNo projection: {error}.")
+    if lines := summary.plugin_lines(result):
+        print(f"\nTo train with it, put this under your behaviour in the trainer config:\n\n{lines}")
+    return INTERRUPTED if result.stopped else 0
+
+
+def _save(result: "Result", arguments: argparse.Namespace) -> None:
+    if not result.variants:
+        return
+    if arguments.out:
+        result.save(arguments.out)
+    if arguments.plot:
+        from sacnb.view.plots import plot_overview
+
+        write_atomically(arguments.plot, plot_overview(result).encoded(Path(arguments.plot).suffix[1:].lower(), 150))
+    if arguments.report:
+        from sacnb.view.pages import report
+
+        report(result, arguments.report)
+
+
+def _list(arguments: argparse.Namespace) -> int:
+    from sacnb.optimizations.base import CATALOGUE
+
+    rows = [["name", "available", "what it does"]]
+    for entry in CATALOGUE.values():
+        value = "" if not entry.option else f"={entry.option.hint}" if entry.is_setting else f"[={entry.option.hint}]"
+        reason = entry.unavailable() or entry.limitation()
+        available = "no" if entry.unavailable() else "partly" if reason else "yes"
+        rows.append([entry.name + value, available, entry.summary + (f" Here, {reason}." if reason else "")])
+    print(plain_table(rows))
+    return 0
+
+
+def _inspect(arguments: argparse.Namespace) -> int:
+    facts = inspect_file(arguments.file, arguments.image_layout)
+    if arguments.json:
+        for warning in facts.pop("warnings", ()):
+            print(f"sacnb: warning: {arguments.file}: {warning}", file=sys.stderr)
+        print(json.dumps(facts, indent=2))
+    else:
+        print(yaml.safe_dump(facts, sort_keys=False, allow_unicode=True, width=120), end="")
+    return 0
+
+
+def _add_measuring_arguments(parser: argparse.ArgumentParser) -> None:
+    workload = parser.add_argument_group("workload")
+    workload.add_argument(
+        "preset", nargs="?", metavar="PRESET", help="a Unity example's sizes; 3DBall if nothing is given"
+    )
+    workload.add_argument("--config", metavar="F", help="a trainer YAML")
+    workload.add_argument("--demo", metavar="F", help="a .demo recording, or a folder of them")
+    workload.add_argument("--run", metavar="DIR", help="results/<run-id>: its config, checkpoint and timers")
+    workload.add_argument("--behavior", metavar="NAME", help="which one, if the config has several")
+    workload.add_argument("--checkpoint", metavar="F", help="a checkpoint.pt with the starting weights")
+    workload.add_argument("--image-layout", choices=["chw", "hwc"], help="for a recording whose images could be either")
+    workload.add_argument("--observations", metavar="SHAPES", help="such as 8 or 3x64x84,8")
+    workload.add_argument("--branches", metavar="SIZES", help="discrete branches, such as 3,2")
+    workload.add_argument("--goals", metavar="INDICES", help="observations that are goal signals, from 0")
+    for name in SIZES:
+        workload.add_argument(_flag(name), type=int, metavar="N")
+    timing = parser.add_argument_group("timing")
+    timing.add_argument("--mode", choices=["update", "act"], help="what to time (update)")
+    for name, (kind, text) in TIMING.items():
+        timing.add_argument(_flag(name), type=kind, metavar="N", help=text)
+    output = parser.add_argument_group("output")
+    output.add_argument("--out", metavar="F.json", help="the result, with raw samples")
+    output.add_argument("--plot", metavar="F.png", help="the plots, as PNG, SVG or PDF")
+    output.add_argument("--report", metavar="F.html", help="a self-contained page")
+    output.add_argument("--timers", metavar="F", help="a run's timers.json, to project its whole time")
+    parser.set_defaults(handle=_measure)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="sacnb", description="Verified timings of ML-Agents' SAC update.")
+    parser.add_argument("--version", action="version", version=f"sacnb {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("lab", help="open the playground; any flags go to JupyterLab")
+    commands.add_parser("list", help="every optimization, and whether it is available here").set_defaults(handle=_list)
+    bench = commands.add_parser("bench", help="check variants against the baseline, and time them")
+    bench.add_argument(
+        "--with", dest="variants", action="append", metavar="A+B", help="a variant; repeat for more (fast)"
+    )
+    _add_measuring_arguments(bench)
+    tune = commands.add_parser("tune", help="search for the fastest verified variant")
+    tune.add_argument("--budget", type=float, default=60, metavar="SECONDS", help="how long to take (60)")
+    _add_measuring_arguments(tune)
+    inspect = commands.add_parser("inspect", help="say what a config, .demo, timers.json or run folder holds")
+    inspect.add_argument("file", metavar="FILE")
+    inspect.add_argument("--json", action="store_true")
+    inspect.add_argument("--image-layout", choices=["chw", "hwc"], help="for a recording whose images could be either")
+    inspect.set_defaults(handle=_inspect)
+    return parser
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+    print(f"sacnb: warning: {message}", file=sys.stderr)
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if words is None else words)
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a Windows pipe cannot spell every name
+    try:
+        if words[:1] == ["lab"]:
+            from sacnb.lab import open_lab
+
+            return open_lab(words[1:])
+        arguments = _parser().parse_args(words)
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", SacnbWarning)
+            warnings.showwarning = _show_warning
+            return arguments.handle(arguments)
+    except SacnbError as error:
+        print(f"sacnb: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED

@@ -1,0 +1,1 @@
+"""Checking, timing and recording variants. Nothing here draws."""

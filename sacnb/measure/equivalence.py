@@ -1,0 +1,188 @@
+"""Does a variant compute what the baseline computes? Both go through the same trials, and the outcomes are compared."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from sacnb.sac.agent import SAC
+from sacnb.sac.batch import Batch
+from sacnb.sac.checkpoint import GLOBAL_STEP, OWN_SECTION
+from sacnb.workloads.transitions import synthetic_rows
+from sacnb.workloads.workload import Columns, Workload
+
+TOLERANCES = {
+    "statistics": 2e-4,  # relative, with a floor of 0.1 on the scale
+    "weights": 0.02,  # as a share of how far a network moved
+    "gradients": 0.02,  # Adam's running mean: Adam hides a gradient's scale from the weights
+    "actions": 2e-3,  # relative, with a floor of 0.1 on the scale
+}
+# Log-sigma and mean: past the lower clamp with tanh saturated, near each epsilon, and past the upper clamp.
+EXTREME_HEADS = ((-25.0, 10.0), (-16.0, 0.0), (-8.0, 0.0), (4.0, 0.0))
+NETWORKS = ("Policy", "Optimizer:q_network", "Optimizer:value_network", "Optimizer:target_network")
+
+State = dict[str, Any]
+Outcome = dict[tuple[str, str], np.ndarray]  # by kind (a key of TOLERANCES) and name
+
+
+class Reference(NamedTuple):
+    start: State
+    mode: str
+    outcomes: dict[str, Outcome]  # by trial
+
+
+class Check(NamedTuple):
+    problem: str | None  # None: equivalent
+    errors: dict[str, float]  # the worst of each kind
+
+
+def starting_state(state: State, workload: Workload) -> State:
+    """Based on a checkpoint, and changed so that a mix-up shows: no two networks or coefficients are equal."""
+    random = torch.Generator().manual_seed(0)
+    start: State = {}
+    for section in NETWORKS:
+        start[section] = tensors = {k: v.clone() for k, v in state[section].items() if "body.processors" not in k}
+        for name, tensor in tensors.items():
+            if "bias" in name or ("weight" in name and "target" in section):
+                scale = 0.05 if "bias" in name else 0.2 * float(tensor.square().mean().sqrt())
+                tensor += scale * torch.randn(tensor.shape, generator=random, device="cpu")
+            if name.endswith("normalization_steps"):  # as if it had seen one batch, so that another one moves it
+                tensors[name.replace("normalization_steps", "running_variance")] *= workload.rows / int(tensor)
+                tensor.fill_(workload.rows)
+    start["global_step"] = {GLOBAL_STEP: torch.tensor([min(workload.max_steps // 2, 2**62)])}
+    start[OWN_SECTION] = {
+        "log_discrete": -0.5 - torch.rand(len(workload.branches), generator=random, device="cpu"),
+        "log_continuous": torch.tensor([-0.2]),
+    }
+    return start
+
+
+def _with_warm_adam(baseline: SAC, start: State) -> State:
+    """A new Adam steps by the gradient's sign alone, which turns rounding near zero into a whole step."""
+    baseline.load_state_dict(start)
+    baseline.reseed(1)
+    baseline.step()
+    optimizers = {name: saved for name, saved in baseline.state_dict().items() if name.endswith("_optimizer")}
+    for saved in optimizers.values():
+        for slot in saved["state"].values():
+            slot["exp_avg"].zero_()
+            slot["exp_avg_sq"] += slot["exp_avg_sq"].mean()
+    return start | optimizers
+
+
+def _extreme_state(start: State, workload: Workload, turn: int) -> State:
+    policy = dict(start["Policy"])
+    if workload.continuous:
+        first = turn * workload.continuous
+        heads = torch.tensor([EXTREME_HEADS[(first + axis) % 4] for axis in range(workload.continuous)])
+        for column, head in enumerate(("log_sigma", "mu")):
+            name = f"action_model._continuous_distribution.{head}"
+            policy[f"{name}.bias"], policy[f"{name}.weight"] = heads[:, column], 0.1 * policy[f"{name}.weight"]
+    return start | {"Policy": policy}
+
+
+def _extreme_rows(start: State, workload: Workload, seed: int) -> Columns:
+    """Synthetic rows, which have masked actions already, with padding and observations past the normalizer's clip."""
+    columns = synthetic_rows(workload, workload.rows, np.random.default_rng(seed))
+    for name, mean in start["Policy"].items():
+        if found := re.search(r"processors\.(\d+)\.normalizer\.running_mean", name):
+            deviation = (start["Policy"][name.replace("_mean", "_variance")] / workload.rows).sqrt()
+            for moment in ("obs", "next_obs"):
+                values = columns[f"{moment}/{found[1]}"]
+                values[:] = mean.numpy() + 6 * deviation.numpy() * values
+    columns["masks"][2::3] = 0
+    columns["dones"][::4] = 1
+    return columns
+
+
+def observations_in(columns: Columns) -> list[np.ndarray]:
+    return [values for name, values in columns.items() if name.startswith("obs/")]
+
+
+def _flat(tensors: list[torch.Tensor]) -> np.ndarray:
+    return torch.cat([tensor.flatten().cpu() for tensor in tensors]).numpy()
+
+
+def _outcome(sac: SAC, before: State, statistics: list[dict[str, float]]) -> Outcome:
+    after = sac.state_dict()
+    outcome = {("statistics", name): np.array([float(each[name]) for each in statistics]) for name in statistics[0]}
+    for section in (*NETWORKS, OWN_SECTION):
+        names = [name for name in before[section] if "normalizer" not in name]
+        outcome["weights", section] = _flat([after[section][name] - before[section][name].cpu() for name in names])
+    for group in sac.groups:
+        slots = after[f"Optimizer:{group.name}_optimizer"]["state"].values()
+        means = [slot["exp_avg"] for slot in slots]
+        # An unused entropy coefficient may have state or none, so sum up what is left of that optimizer.
+        outcome["gradients", group.name] = _flat(means).sum(keepdims=True) if group.name == "entropy" else _flat(means)
+    return outcome
+
+
+def _acted(sac: SAC, columns: Columns) -> Outcome:
+    action = sac.act(observations_in(columns), columns["action_masks"], columns.get("memories"))
+    return {("actions", name): getattr(action, name) for name in ("continuous", "probabilities", "memories", "entropy")}
+
+
+def _trials(sac: SAC, start: State, mode: str) -> Iterator[tuple[str, Outcome]]:
+    workload = sac.workload
+    rows = synthetic_rows(workload, workload.rows, np.random.default_rng(1))
+    sac.load_state_dict(start)
+    sac.reseed(0)
+    first = sac.step() if mode == "update" else _acted(sac, rows)
+    sac.update_normalizer([2 * values + 1 for values in observations_in(rows)])
+    if mode == "update":
+        yield "ordinary state", _outcome(sac, start, [first, sac.step(), sac.step(2)])  # type: ignore[list-item]
+    else:
+        yield "ordinary state", _acted(sac, rows)
+    for turn in range(math.ceil(len(EXTREME_HEADS) / (workload.continuous or 4))):
+        state, rows = _extreme_state(start, workload, turn), _extreme_rows(start, workload, turn)
+        sac.load_state_dict(state)
+        outcome = (
+            _outcome(sac, state, [sac.update(Batch.from_columns(rows))]) if mode == "update" else _acted(sac, rows)
+        )
+        yield f"extreme state {turn + 1}", outcome
+
+
+def _error(kind: str, actual: np.ndarray, expected: np.ndarray) -> float:
+    if actual.shape != expected.shape:
+        return math.inf
+    if kind in ("statistics", "actions"):
+        return float((np.abs(actual - expected) / np.maximum(np.abs(expected), 0.1)).max(initial=0))
+    # The floor is a few float32 roundings of a weight, for a network that hardly moves.
+    floor = 1e-6 * math.sqrt(expected.size) if kind == "weights" else 1e-9
+    return float(np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), floor))
+
+
+def record_reference(baseline: SAC, mode: str = "update") -> Reference:
+    """The baseline's outcomes. Its state is as before afterwards."""
+    own = baseline.state_dict()
+    start = starting_state(own, baseline.workload)
+    start = _with_warm_adam(baseline, start) if mode == "update" else start
+    reference = Reference(start, mode, dict(_trials(baseline, start, mode)))
+    baseline.load_state_dict(own)
+    return reference
+
+
+def check(sac: SAC, reference: Reference) -> Check:
+    """Take the very learner that will be timed through the trials. Its state is as before afterwards."""
+    own, worst = sac.state_dict(), dict[str, float]()
+    trials = _trials(sac, reference.start, reference.mode)
+    try:
+        for trial, expected in reference.outcomes.items():
+            try:
+                outcome = next(trials)[1]
+            except ValueError as error:  # sacnb's own errors, such as losses that are not finite
+                return Check(f"in the {trial}, {error}", worst)
+            for (kind, name), values in expected.items():
+                error_size = _error(kind, outcome.get((kind, name), np.empty(0)), values)
+                if not math.isfinite(error_size):
+                    return Check(f"in the {trial}, the {kind} ({name}) are missing or not finite", worst)
+                worst[kind] = max(worst.get(kind, 0.0), error_size)
+                if error_size > TOLERANCES[kind]:
+                    limit = f"the limit is {TOLERANCES[kind]:g}"
+                    return Check(f"in the {trial}, the {kind} differ by {error_size:.2g} ({name}); {limit}", worst)
+        return Check(None, worst)
+    finally:
+        sac.load_state_dict(own)

@@ -1,0 +1,156 @@
+"""What a worker process does on request: build learners, check them, time them and profile them."""
+
+import cProfile
+import gc
+import marshal
+import pickle
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from sacnb.measure import equivalence
+from sacnb.measure.machine import peak_memory_mb
+from sacnb.measure.results import Method
+from sacnb.measure.statistics import phase_seconds
+from sacnb.optimizations.base import CATALOGUE, Optimization
+from sacnb.optimizations.variants import build
+from sacnb.sac.agent import SAC
+from sacnb.sac.clock import Span
+from sacnb.workloads.transitions import synthetic_rows
+from sacnb.workloads.workload import Workload
+
+WARM_UP_CALLS = 6  # TorchScript profiles and rewrites its graphs over the first few
+FEWEST_SAMPLES, MOST_SAMPLES = 2, 2000
+
+
+class Subject:
+    """One variant, ready to be called."""
+
+    def __init__(self, workload: Workload, variant: str, method: Method) -> None:
+        start = time.perf_counter()
+        self.sac: SAC = build(workload, variant, method.seed, capacity=workload.replay_capacity)
+        built = time.perf_counter() - start
+        self.sac.fill_replay(method.seed)  # making up data is no part of anyone's set-up
+        self.mode, self.divisor = method.mode, 1
+        self.call: Callable[[], object]
+        if method.mode == "act":
+            rows = synthetic_rows(workload, method.agents, np.random.default_rng(method.seed))
+            inputs = equivalence.observations_in(rows), rows["action_masks"], rows.get("memories")
+            self.call = lambda: self.sac.act(*inputs)
+        else:
+            self.divisor = method.updates_per_call
+            self.call = lambda: self.sac.step(method.updates_per_call)
+        self.warmup = [self.time_once() for _ in range(WARM_UP_CALLS)]
+        self.setup_seconds = built + self.divisor * (sum(self.warmup) - WARM_UP_CALLS * min(self.warmup))
+
+    def time_once(self) -> float:
+        self.sac.synchronize()
+        start = time.perf_counter()
+        self.call()
+        self.sac.synchronize()
+        return (time.perf_counter() - start) / self.divisor
+
+    def time_for(self, seconds: float) -> list[float]:
+        samples: list[float] = []
+        end = time.perf_counter() + seconds
+        while len(samples) < FEWEST_SAMPLES or (time.perf_counter() < end and len(samples) < MOST_SAMPLES):
+            samples.append(self.time_once())
+        return samples
+
+    def timeline(self) -> list[Span]:
+        with self.sac.clock.recording() as spans:
+            if "fork" in self.sac.parts:
+                spans += self._forked_spans()
+            else:
+                self.call()
+        first = min(span.start for span in spans)
+        return [span._replace(start=span.start - first, end=span.end - first) for span in spans]
+
+    def _forked_spans(self) -> list[Span]:
+        """Forks run on torch's own threads, which only its profiler can see."""
+        with torch.profiler.profile() as profiler, torch.profiler.record_function("sacnb call"):
+            start = time.perf_counter()
+            self.call()
+        events: Any = profiler.events()
+        call = next(event for event in events if event.name == "sacnb call")
+        shift = start - call.time_range.start / 1e6
+        return [
+            Span(
+                "Q forward",
+                f"fork {event.thread}",
+                shift + event.time_range.start / 1e6,
+                shift + event.time_range.end / 1e6,
+            )
+            for event in events
+            if event.thread != call.thread and event.name.startswith("aten::")
+            if not (event.cpu_parent and event.cpu_parent.name.startswith("aten::"))
+        ]
+
+
+class Host:
+    """Each public method is a request. Replies are plain values; a reference travels as bytes."""
+
+    def __init__(self) -> None:
+        self.subjects: dict[str, Subject] = {}
+
+    def prepare(self, workload: Workload, variant: str, method: Method, own: list[Optimization]) -> dict[str, Any]:
+        CATALOGUE.update({entry.name: entry for entry in own})
+        self.subjects[variant] = subject = Subject(workload, variant, method)
+        return {
+            "parts": list(subject.sac.parts),
+            "notes": list(subject.sac.notes),
+            "warmup": subject.warmup,
+            "setup_seconds": subject.setup_seconds,
+            "peak_memory_mb": peak_memory_mb(),  # before the check, whose copies are not the variant's
+        }
+
+    def reference(self, variant: str) -> bytes:
+        subject = self.subjects[variant]
+        return pickle.dumps(equivalence.record_reference(subject.sac, subject.mode))
+
+    def check(self, variant: str, reference: bytes) -> tuple[str | None, dict[str, float]]:
+        return equivalence.check(self.subjects[variant].sac, pickle.loads(reference))
+
+    def time(self, variant: str, seconds: float) -> list[float]:
+        subject = self.subjects[variant]
+        if min(subject.warmup) < seconds / 4:
+            subject.call()  # another variant has just had the caches
+        return subject.time_for(seconds)
+
+    def phases(self, variant: str, seconds: float) -> dict[str, Any]:
+        subject = self.subjects[variant]
+        with subject.sac.clock.recording() as spans:
+            samples = subject.time_for(seconds)
+        phases = {name: total / len(samples) / subject.divisor for name, total in phase_seconds(spans).items()}
+        phases["other"] = max(0.0, float(np.mean(samples)) - sum(phases.values()))
+        notes = list(subject.sac.notes)
+        if len({span.thread for span in spans}) > 1:
+            notes.append("Phases overlap on threads, and share the time during which they run together.")
+        return {"phases": phases, "timeline": [tuple(span) for span in subject.timeline()], "notes": notes}
+
+    def profile(self, variant: str, seconds: float) -> dict[str, Any]:
+        subject = self.subjects[variant]
+        with cProfile.Profile() as python:
+            calls = len(subject.time_for(seconds)) * subject.divisor
+        python.create_stats()
+        with torch.profiler.profile() as profiler:
+            for _ in range(3):
+                subject.time_once()
+        with tempfile.TemporaryDirectory() as folder:
+            profiler.export_chrome_trace(str(path := Path(folder, "trace.json")))
+            trace = path.read_bytes()
+        scale = 3 * subject.divisor
+        operators = [
+            (each.key, each.count / scale, each.self_cpu_time_total / 1e6 / scale, each.cpu_time_total / 1e6 / scale)
+            for each in profiler.key_averages()
+        ]
+        return {"prof": marshal.dumps(python.stats), "calls": calls, "trace": trace, "operators": operators}
+
+    def drop(self, variant: str) -> None:
+        self.subjects.pop(variant, None)
+        gc.collect()

@@ -1,0 +1,41 @@
+"""The two-way line to a running job: progress comes out, a stop goes in."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class StoppedError(Exception):
+    """The user asked for the job to end."""
+
+
+class Progress(NamedTuple):
+    fraction: float
+    message: str
+    partial: Any  # what there is so far, if it has changed
+
+
+class Monitor:
+    """`on_progress` runs on the job's thread between timed blocks, so drawing in it never overlaps timed work."""
+
+    def __init__(self, on_progress: Callable[[Progress], None] = lambda progress: None) -> None:
+        self._on_progress = on_progress
+        self._stop = threading.Event()
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    @property
+    def stopped(self) -> bool:
+        return self._stop.is_set()
+
+    def report(self, fraction: float, message: str, partial: Any = None) -> None:
+        if self.stopped:
+            raise StoppedError
+        self._on_progress(Progress(fraction, message, partial))
+
+    def part(self, start: float, end: float, prefix: str = "") -> "Monitor":
+        """A monitor for one stage of the job, with the same stop."""
+        stage = Monitor(lambda inner: self.report(start + inner.fraction * (end - start), prefix + inner.message))
+        stage._stop = self._stop
+        return stage

@@ -1,0 +1,74 @@
+"""A variant under cProfile and under torch.profiler, and the reading of `.prof` files."""
+
+import marshal
+from dataclasses import dataclass
+from pathlib import PureWindowsPath
+from typing import Any, NamedTuple
+
+from sacnb.errors import InputError
+from sacnb.files import PathLike, blaming, read_limited
+from sacnb.measure.monitor import Monitor
+from sacnb.measure.processes import Workers
+from sacnb.measure.results import Result
+from sacnb.measure.runner import Comparison, method_from, own_optimizations
+from sacnb.optimizations.variants import Variant, variant_name
+from sacnb.workloads.workload import Workload
+
+MAX_MEGABYTES = 256
+WHOLE_RUN_COMMAND = "python -m cProfile -o run.prof -m mlagents.trainers.learn config.yaml --run-id=profiled"
+
+
+class Entry(NamedTuple):
+    """A Python function or a torch operator."""
+
+    name: str
+    calls: float
+    own_seconds: float
+    total_seconds: float
+
+
+@dataclass
+class Profile:
+    variant: str
+    result: Result  # the check, the timing and the phases, measured without a profiler
+    functions: list[Entry]  # per update, like the operators
+    operators: list[Entry]
+    prof: bytes  # for pstats or snakeviz
+    trace: bytes  # for chrome://tracing or Perfetto
+
+
+def _entries(content: bytes, divisor: int = 1) -> list[Entry]:
+    try:
+        # A profile is a marshalled dictionary; the first byte says so before anything is built.
+        statistics = marshal.loads(content) if content[0] & 0x7F == ord("{") else None
+        entries = [
+            Entry(
+                name if file == "~" else f"{name} ({'/'.join(PureWindowsPath(file).parts[-2:])}:{line})",
+                *(float(value) / divisor for value in figures[1:4]),
+            )
+            for (file, line, name), figures in statistics.items()  # type: ignore[union-attr]
+        ]
+    except (ValueError, TypeError, EOFError, AttributeError, MemoryError, OverflowError):
+        raise InputError("not a cProfile file, or cut short") from None
+    return sorted(entries, key=lambda entry: -entry.own_seconds)
+
+
+def read_prof(path: PathLike) -> list[Entry]:
+    """The functions in a `.prof` file, the most own time first."""
+    with blaming(path):
+        return _entries(read_limited(path, MAX_MEGABYTES))
+
+
+def profile(workload: Workload, variant: Variant, *, monitor: Monitor | None = None, **options: Any) -> Profile | None:
+    """None if it was stopped first."""
+    name, monitor, method = variant_name(variant), monitor or Monitor(), method_from(options)
+    with Workers(monitor, reuse=True) as workers:
+        result = Comparison(workload, [name] * (name != "baseline"), method, workers).run()
+        if result.stopped:
+            return None
+        (worker,) = workers.take(1)
+        monitor.report(1, f"Profiling {name}")
+        worker.ask("prepare", workload, name, method, own_optimizations(workload, name), timeout=method.timeout)
+        reply = worker.ask("profile", name, 5 * method.seconds, timeout=method.timeout)
+    operators = sorted(map(Entry._make, reply["operators"]), key=lambda entry: -entry.own_seconds)
+    return Profile(name, result, _entries(reply["prof"], reply["calls"]), operators, reply["prof"], reply["trace"])

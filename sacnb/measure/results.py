@@ -1,0 +1,183 @@
+"""A comparison's raw samples, what follows from them, and its JSON file."""
+
+import json
+import math
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sacnb.errors import InputError
+from sacnb.files import PathLike, blaming, read_json, write_atomically
+from sacnb.measure.schema import structured
+from sacnb.measure.statistics import Speedup, paired_speedup
+
+FORMAT_VERSION = 1
+MAX_MEGABYTES = 512
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a comparison is timed."""
+
+    mode: str = "update"  # or "act"
+    agents: int = 12  # in a batch for acting
+    updates_per_call: int = 1
+    rounds: int = 12
+    seconds: float = 0.15  # per variant and round
+    seed: int = 0
+    max_workers: int = 4  # alive at once, the baseline's included
+    timeout: float = 600.0  # for any one request to a worker
+    time_failed: bool = False  # also time variants that compute something else; they are still never ranked
+
+    def __post_init__(self) -> None:
+        if self.mode not in ("update", "act"):
+            raise InputError(f"mode must be update or act, not {self.mode!r}")
+        lowest = {"agents": 1, "updates_per_call": 1, "rounds": 3, "seed": 0, "max_workers": 2}
+        for name, low in lowest.items():
+            if not isinstance(value := getattr(self, name), int) or value < low:
+                raise InputError(f"{name} must be a whole number of at least {low}, not {value!r}")
+        if not (0 <= self.seconds < self.timeout < math.inf):
+            raise InputError(f"seconds must lie between 0 and the timeout ({self.timeout:g}), not {self.seconds!r}")
+
+    @property
+    def unit(self) -> str:
+        return "update" if self.mode == "update" else f"call for {self.agents} agents"
+
+
+@dataclass
+class Measurement:
+    """One variant. Times are in seconds, per update or per acting call."""
+
+    name: str
+    label: str
+    parts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    equivalent: bool = False
+    problem: str | None = None
+    check_errors: dict[str, float] = field(default_factory=dict)
+    setup_seconds: float | None = None
+    peak_memory_mb: float | None = None
+    warmup: list[float] = field(default_factory=list)  # the very first calls
+    preview: list[float] = field(default_factory=list)  # timed alone, for the live plot; in no comparison
+    rounds: dict[int, list[float]] = field(default_factory=dict)
+    phases: dict[str, float] = field(default_factory=dict)
+    timeline: list[tuple[str, str, float, float]] = field(default_factory=list)  # phase, thread, start, end
+
+    @property
+    def failed(self) -> bool:
+        return self.problem is not None or not self.equivalent
+
+    @property
+    def samples(self) -> list[float]:
+        return [sample for block in self.rounds.values() for sample in block]
+
+    def percentile(self, share: float) -> float | None:
+        return float(np.percentile(samples, share)) if (samples := self.samples) else None
+
+    @property
+    def median(self) -> float | None:
+        return self.percentile(50)
+
+
+@dataclass
+class Result:
+    workload: dict[str, Any]
+    source: dict[str, Any]  # the arguments of load_workload
+    description: str
+    method: Method
+    machine: dict[str, Any]
+    versions: dict[str, str]
+    created: str
+    variants: list[Measurement] = field(default_factory=list)  # the baseline first
+    skipped: dict[str, str] = field(default_factory=dict)  # variants that were not measured, and why
+    notes: list[str] = field(default_factory=list)
+    stopped: bool = False
+    winner: str | None = None  # of a tuning run
+
+    def __getitem__(self, name: str) -> Measurement:
+        """A variant by its label or name."""
+        found = [each for each in self.variants if each.label == name] or [v for v in self.variants if v.name == name]
+        if not found:
+            raise KeyError(f"{name!r} is not among {[each.label for each in self.variants]}")
+        return found[0]
+
+    def speedup(self, variant: Measurement | str) -> Speedup | None:
+        variant, baseline = self[variant] if isinstance(variant, str) else variant, self.variants[0]
+        return Speedup(1.0, 1.0, 1.0) if variant is baseline else paired_speedup(baseline.rounds, variant.rounds)
+
+    def verdict(self, variant: Measurement | str) -> str:
+        variant = self[variant] if isinstance(variant, str) else variant
+        if variant.failed or variant is self.variants[0]:
+            return "failed" if variant.failed else "baseline"
+        return speedup.verdict if (speedup := self.speedup(variant)) else "unclear"
+
+    def payback(self, variant: Measurement) -> int | None:
+        """After how many calls a faster variant has made up for a longer set-up."""
+        baseline, speedup = self.variants[0], self.speedup(variant)
+        if self.verdict(variant) != "faster" or not speedup or not baseline.median:
+            return None
+        extra = (variant.setup_seconds or 0) - (baseline.setup_seconds or 0)
+        return max(0, math.ceil(extra / (baseline.median * (1 - 1 / speedup.estimate))))
+
+    def ranking(self) -> list[tuple[Measurement, Speedup]]:
+        """The verified variants, the fastest first."""
+        timed = [(each, speedup) for each in self.variants[1:] if not each.failed and (speedup := self.speedup(each))]
+        return sorted(timed, key=lambda pair: -pair[1].estimate)
+
+    def figures(self, variant: Measurement) -> dict[str, Any]:
+        speedup = self.speedup(variant)
+        return {
+            "median_seconds": variant.median,
+            "p95_seconds": variant.percentile(95),
+            "speedup": speedup.estimate if speedup else None,
+            "interval": [speedup.low, speedup.high] if speedup else None,
+            "verdict": self.verdict(variant),
+            "payback_calls": self.payback(variant),
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        variants = [{"name": each.name} | self.figures(each) | vars(each) for each in self.variants]
+        return {"format_version": FORMAT_VERSION} | vars(self) | {"method": asdict(self.method), "variants": variants}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), allow_nan=False)
+
+    def save(self, path: PathLike) -> Path:
+        return write_atomically(path, self.to_json())
+
+    @classmethod
+    def from_dict(cls, content: Any) -> "Result":
+        """The derived figures in the file are for other readers; here they follow from the samples again."""
+        check_version(content, "variants", "result")
+        result = structured(cls, content, "the result")
+        for variant in result.variants:
+            blocks = [*variant.rounds.values(), variant.warmup or [1], variant.preview or [1]]
+            if not all(block and 1e-12 < min(block) <= max(block) < 1e9 for block in blocks):
+                raise InputError(f"{variant.name} has an empty round or an impossible time")
+        return result
+
+    def __str__(self) -> str:
+        from sacnb.measure.summary import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from sacnb.view.pages import result_html
+
+        return result_html(self)
+
+
+def check_version(content: Any, key: str, kind: str) -> None:
+    if not isinstance(content, dict) or "format_version" not in content or key not in content:
+        raise InputError(f"not a sacnb {kind}: it lacks format_version or {key}")
+    if content["format_version"] != FORMAT_VERSION:
+        raise InputError(
+            f"format_version is {content['format_version']!r}; this sacnb reads {FORMAT_VERSION}, so upgrade it"
+        )
+
+
+def load_result(path: PathLike) -> Result:
+    with blaming(path):
+        return Result.from_dict(read_json(path, MAX_MEGABYTES))

@@ -1,0 +1,180 @@
+"""Compares variants with the baseline: one worker each, one computing at a time, in shuffled interleaved rounds."""
+
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import datetime, timezone
+from typing import Any
+
+import psutil
+
+from sacnb.errors import InputError, SacnbError
+from sacnb.measure.machine import describe_machine, describe_versions
+from sacnb.measure.monitor import Monitor, StoppedError
+from sacnb.measure.processes import Worker, WorkerError, Workers
+from sacnb.measure.results import Measurement, Method, Result
+from sacnb.optimizations.base import CATALOGUE, Optimization
+from sacnb.optimizations.variants import Variant, resolve, variant_name, why_not
+from sacnb.text import suggestion
+from sacnb.workloads.workload import Workload
+
+Variants = Iterable[Variant] | Mapping[str, Variant]  # a mapping gives each one a label
+WORKER_BYTES = 2**29  # torch and the interpreter
+
+
+def method_from(options: Mapping[str, Any]) -> Method:
+    for name in options:
+        if name not in (known := Method.__dataclass_fields__):
+            raise InputError(f"there is no timing option {name!r}{suggestion(name, known)}")
+    return Method(**options)
+
+
+def labelled(variants: Variants) -> dict[str, str]:
+    """Each variant's label and name."""
+    if isinstance(variants, Mapping):
+        return {label: variant_name(variant) for label, variant in variants.items()}
+    names = map(variant_name, [variants] if isinstance(variants, str) else variants)
+    return {"baseline (control)" if name == "baseline" else name: name for name in names}
+
+
+def own_optimizations(workload: Workload, variant: str) -> list[Optimization]:
+    """The user's optimizations in a variant: the workers do not have them yet."""
+    entries = (CATALOGUE[part.partition("=")[0]] for part in resolve(workload, variant).parts)
+    return [entry for entry in entries if not entry.is_built_in]
+
+
+def new_result(workload: Workload, method: Method) -> Result:
+    now = datetime.now(timezone.utc).isoformat(timespec="seconds")
+    settings, source = workload.settings(), dict(workload.source)
+    return Result(
+        settings, source, str(workload), method, describe_machine(), describe_versions(), now, notes=[*workload.notes]
+    )
+
+
+class Comparison:
+    def __init__(
+        self, workload: Workload, variants: Variants, method: Method, workers: Workers, skip_refused: bool = False
+    ) -> None:
+        self.workload, self.method, self.workers = workload, method, workers
+        self.result, names = new_result(workload, method), labelled(variants)
+        if skip_refused:
+            self.result.skipped = {label: why for label, name in names.items() if (why := why_not(workload, name))}
+        self.waiting = [Measurement(name, label) for label, name in names.items() if label not in self.result.skipped]
+        self.own = {each.name: own_optimizations(workload, each.name) for each in self.waiting}  # refuses at once
+        self.active: list[tuple[Measurement, Worker]] = []
+        self.shuffler, self.round = random.Random(method.seed), 0
+        fitting = int(0.8 * psutil.virtual_memory().available / (2 * workload.estimated_bytes + WORKER_BYTES))
+        self.heat_size = max(2, min(method.max_workers, fitting)) - 1
+        self.done, self.total = 0.0, (len(self.waiting) + 1) * 2.0  # half for setting up, half for timing
+
+    def _report(self, message: str, progress: float = 0, changed: bool = False) -> None:
+        self.done += progress
+        self.workers.monitor.report(min(self.done / self.total, 1), message, self.result if changed else None)
+
+    def _ask(self, variant: Measurement, worker: Worker, request: str, *arguments: Any) -> Any:
+        return worker.ask(request, variant.name, *arguments, timeout=self.method.timeout)
+
+    @contextmanager
+    def _failing_alone(self, variant: Measurement) -> Iterator[None]:
+        try:
+            yield
+        except WorkerError as error:
+            if variant.label == "baseline" and variant.name == "baseline":
+                raise SacnbError(f"the baseline cannot run: {error}") from None
+            variant.problem = str(error)
+
+    def _prepare(self, variant: Measurement, worker: Worker) -> None:
+        self._report(f"Setting up {variant.label}")
+        arguments = self.workload, variant.name, self.method, self.own.get(variant.name, [])
+        vars(variant).update(worker.ask("prepare", *arguments, timeout=self.method.timeout))
+        if self.workers.reuse:
+            variant.peak_memory_mb = None  # the peak would be that of everything the worker has served
+
+    def _preview(self, variant: Measurement, worker: Worker) -> None:
+        variant.preview = self._ask(variant, worker, "time", self.method.seconds)
+        vars(variant).update(self._ask(variant, worker, "phases", self.method.seconds))
+
+    def _start_baseline(self) -> bytes:
+        baseline = Measurement("baseline", "baseline", equivalent=True)
+        self._report("Starting the baseline's worker")
+        with self._failing_alone(baseline):
+            self.active.append((baseline, worker := self.workers.take(1)[0]))
+            self._prepare(baseline, worker)
+            self._preview(baseline, worker)
+            self.result.variants.append(baseline)
+            self._report("Recording what the baseline computes", 1, changed=True)
+            return self._ask(baseline, worker, "reference")
+
+    def _admit(self, variant: Measurement, worker: Worker, reference: bytes) -> None:
+        timed = False
+        with self._failing_alone(variant):
+            self._prepare(variant, worker)
+            self._report(f"Checking {variant.label} against the baseline")
+            variant.problem, variant.check_errors = self._ask(variant, worker, "check", reference)
+            variant.equivalent = variant.problem is None
+            if variant.equivalent or self.method.time_failed:
+                self._preview(variant, worker)
+                timed = True
+        self.result.variants.append(self.waiting.pop(0))
+        if timed:
+            self.active.append((variant, worker))
+        else:
+            self.workers.release(worker, variant.name)
+        self._report(f"{variant.label} {'failed' if variant.failed else 'is verified'}", 1, changed=True)
+
+    def _race(self, share: float) -> None:
+        for number in range(1, self.method.rounds + 1):
+            blocks = []
+            for variant, worker in self.shuffler.sample(self.active, len(self.active)):
+                with self._failing_alone(variant):
+                    blocks.append((variant, worker, self._ask(variant, worker, "time", self.method.seconds)))
+            for variant, _, samples in blocks:
+                variant.rounds[self.round] = samples
+            survivors = [worker for _, worker, _ in blocks]
+            for _, worker in self.active:
+                if worker not in survivors:
+                    worker.kill()
+            self.active = [(variant, worker) for variant, worker in self.active if worker in survivors]
+            self.round += 1
+            self._report(f"Round {number} of {self.method.rounds}", share / self.method.rounds, changed=True)
+
+    def _release(self, keep: int) -> None:
+        while len(self.active) > keep:
+            variant, worker = self.active.pop()
+            self.workers.release(worker, variant.name)
+
+    def run(self) -> Result:
+        """Variants that do not fit beside each other go in heats, each interleaved with the baseline."""
+        self.result.stopped = True
+        with suppress(StoppedError, KeyboardInterrupt):
+            reference = self._start_baseline()
+            while self.waiting or not self.round:
+                heat = self.waiting[: self.heat_size]
+                self._report("Starting workers")
+                for variant, worker in zip(heat, self.workers.take(len(heat)), strict=True):
+                    self._admit(variant, worker, reference)
+                self._race(share=len(heat) + (not self.round))
+                self._release(keep=1)
+            self._release(keep=0)
+            self.result.stopped = False
+        self.result.skipped |= {variant.label: "the run was stopped first" for variant in self.waiting}
+        return self.result
+
+
+def bench(
+    workload: Workload,
+    variants: Variants = ("fast",),
+    *,
+    monitor: Monitor | None = None,
+    skip_refused: bool = False,
+    reuse_workers: bool = False,
+    **options: Any,
+) -> Result:
+    """Check each variant against the baseline, then time it. `options` are the fields of `Method`.
+
+    A refused variant is an error, or with `skip_refused` is listed as skipped. `reuse_workers` saves start-ups when
+    there are many variants, at the price of the memory figure and of set-up times that leave out shared imports.
+    After a stop or an interrupt it returns what it has, with `stopped` set.
+    """
+    with Workers(monitor or Monitor(), reuse_workers) as workers:
+        return Comparison(workload, variants, method_from(options), workers, skip_refused).run()

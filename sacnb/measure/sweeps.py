@@ -1,0 +1,138 @@
+"""Many comparisons at once: over a grid of sizes, or over the neighbours of one variant."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sacnb.errors import InputError
+from sacnb.files import PathLike, blaming, read_json, write_atomically
+from sacnb.measure import results
+from sacnb.measure.monitor import Monitor, StoppedError
+from sacnb.measure.processes import Workers
+from sacnb.measure.results import Result
+from sacnb.measure.runner import Comparison, Variants, bench, labelled, method_from, new_result
+from sacnb.measure.schema import structured
+from sacnb.measure.statistics import Speedup
+from sacnb.optimizations.base import CATALOGUE
+from sacnb.optimizations.variants import Variant, resolve, variant_name, why_not
+from sacnb.workloads.workload import Workload
+
+Point = dict[str, int]
+
+
+@dataclass
+class Sweep:
+    identity: dict[str, Any]  # what must be the same for a sweep to resume
+    axes: dict[str, list[int]]
+    labels: list[str]
+    points: list[tuple[Point, Result]] = field(default_factory=list)
+    stopped: bool = False
+
+    def grid(self) -> list[Point]:
+        return [dict(zip(self.axes, values, strict=True)) for values in itertools.product(*self.axes.values())]
+
+    def result_at(self, point: Point) -> Result | None:
+        return next((result for at, result in self.points if at == point), None)
+
+    def speedup(self, label: str, point: Point) -> Speedup | None:
+        """None where the variant was not measured, was refused or failed."""
+        result = self.result_at(point)
+        ranked = result.ranking() if result else []
+        return next((speedup for variant, speedup in ranked if variant.label == label), None)
+
+    def to_json(self) -> str:
+        points = [(point, result.to_dict()) for point, result in self.points]
+        return json.dumps({"format_version": results.FORMAT_VERSION} | vars(self) | {"points": points})
+
+
+def load_sweep(path: PathLike) -> Sweep:
+    with blaming(path):
+        content = read_json(path, results.MAX_MEGABYTES)
+        results.check_version(content, "points", "sweep")
+        loaded = structured(Sweep, content | {"points": []}, "the sweep")
+        points = structured(list[tuple[Point, Any]], content["points"], "points")
+        loaded.points = [(point, Result.from_dict(result)) for point, result in points]
+        return loaded
+
+
+def _resume(state: Sweep, path: PathLike) -> Path:
+    """In a folder, each different sweep gets a file of its own."""
+    file = Path(path).expanduser()
+    if file.suffix != ".json":
+        file /= f"sweep-{hashlib.sha256(json.dumps(state.identity).encode()).hexdigest()[:10]}.json"
+    if file.exists():
+        saved = load_sweep(file)
+        if differing := [name for name, value in state.identity.items() if saved.identity.get(name) != value]:
+            raise InputError(f"{file}: it holds a sweep with another {differing[0]}; choose a new file")
+        state.points = saved.points
+    return file
+
+
+def sweep(
+    workload: Workload,
+    variants: Variants,
+    axes: Mapping[str, Sequence[int]],
+    *,
+    path: PathLike | None = None,
+    monitor: Monitor | None = None,
+    **options: Any,
+) -> Sweep:
+    """Compare at every point of a grid. An axis is a size of the workload, or `threads` for the variants.
+
+    With a `path` (a .json file or a folder) each finished point is saved, and the same call later resumes.
+    """
+    monitor, method, names = monitor or Monitor(), method_from(options), labelled(variants)
+    if not axes or not all(len(values) for values in axes.values()):
+        raise InputError("a sweep needs at least one axis, and values on each")
+    blank = new_result(workload, method).to_dict()
+    identity = {name: blank[name] for name in ("workload", "method", "machine", "versions")} | {"variant list": names}
+    state = Sweep(json.loads(json.dumps(identity)), {name: [*map(int, axes[name])] for name in axes}, list(names))
+    file, grid = _resume(state, path) if path else None, state.grid()
+    sized = [workload.resized(**{name: point[name] for name in point if name != "threads"}) for point in grid]
+    try:
+        with Workers(monitor, reuse=True) as workers:
+            for index, (point, resized) in enumerate(zip(grid, sized, strict=True)):
+                if state.result_at(point):
+                    continue
+                place = ", ".join(f"{name} {value}" for name, value in point.items())
+                workers.monitor = monitor.part(index / len(grid), (index + 1) / len(grid), f"{place}: ")
+                suffix = f"+threads={point['threads']}" if "threads" in point else ""
+                here = {label: name + suffix for label, name in names.items()}
+                result = Comparison(resized, here, method, workers, skip_refused=True).run()
+                if result.stopped:
+                    raise StoppedError
+                state.points.append((point, result))
+                if file:
+                    write_atomically(file, state.to_json())
+                monitor.report((index + 1) / len(grid), f"{place}: done", state)
+    except (StoppedError, KeyboardInterrupt):
+        state.stopped = True
+    return state
+
+
+def neighbours(workload: Workload, variant: Variant, add: Sequence[str] | None = None) -> dict[str, str]:
+    """The variant, then it without each of its parts, then with each other toggle that can join it."""
+    parts = resolve(workload, variant).parts
+    if add is None:
+        add = [
+            name
+            for name, each in CATALOGUE.items()
+            if not (each.is_setting or each.typical_setup_seconds or name == "fast")
+        ]
+    candidates = {variant_name(variant) if parts else "baseline (control)": parts}
+    candidates |= {f"without {part}": tuple(other for other in parts if other != part) for part in parts}
+    candidates |= {f"with {name}": (*parts, name) for name in add}
+    distinct: dict[tuple[str, ...], str] = {}
+    for label, names in candidates.items():
+        if not why_not(workload, names):
+            distinct.setdefault(resolve(workload, names).parts, label)  # a part that another includes comes back
+    return {label: variant_name(names) for names, label in distinct.items()}
+
+
+def ablate(workload: Workload, variant: Variant, add: Sequence[str] | None = None, **options: Any) -> Result:
+    """Time a variant beside its neighbours. `add` names the toggles to try adding; by default all quick ones."""
+    return bench(workload, neighbours(workload, variant, add), reuse_workers=True, **options)

@@ -1,0 +1,139 @@
+"""Searches for the fastest verified variant within a time budget, then confirms it in fresh workers."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from sacnb.errors import InputError
+from sacnb.measure.monitor import Monitor, StoppedError
+from sacnb.measure.processes import WorkerError, Workers
+from sacnb.measure.results import Method, Result
+from sacnb.measure.runner import Comparison, method_from, new_result, own_optimizations
+from sacnb.measure.statistics import paired_speedup
+from sacnb.optimizations.base import CATALOGUE
+from sacnb.optimizations.variants import resolve, variant_name, why_not
+from sacnb.sac.plan import available_cores
+from sacnb.workloads.workload import Workload
+
+SEARCH_SHARE = 0.55
+DUEL_ROUNDS, DUEL_SECONDS = 6, 0.04
+
+
+def _moves() -> list[str]:
+    """What may be added to the best variant so far: the quickest to set up first."""
+    counts = sorted({1, 2, 4, available_cores()} & set(range(available_cores() + 1)))
+    moves = [f"{setting}={count}" for setting in ("lanes", "threads") for count in counts] + ["device=cuda"]
+    moves += ["forward_threads+backward_threads", "jit_script+fork", "jit_trace+fork"]
+    entries = sorted(CATALOGUE.values(), key=lambda entry: entry.typical_setup_seconds)
+    return moves + [entry.name for entry in entries if not entry.is_setting and entry.name != "fork"]
+
+
+class Search:
+    """Hill climbing from `fast`. One worker holds the best so far and its challenger, and they take turns."""
+
+    def __init__(self, workload: Workload, method: Method, workers: Workers, seconds: float) -> None:
+        self.workload, self.method, self.workers, self.seconds = workload, method, workers, seconds
+        self.deadline = time.monotonic() + seconds
+        self.best = "fast"
+        self.seen = {resolve(workload, self.best).parts}
+        self.skipped: dict[str, str] = {}
+        self.notes: list[str] = []
+
+    @property
+    def remaining(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def _report(self, message: str) -> None:
+        self.workers.monitor.report(SEARCH_SHARE * min(1, 1 - self.remaining / self.seconds), message)
+
+    def _prepare(self, variant: str, timeout: float) -> None:
+        own = own_optimizations(self.workload, variant)
+        self.worker.ask("prepare", self.workload, variant, self.method, own, timeout=timeout)
+
+    def _start(self) -> None:
+        self._report("Setting up the baseline and fast")
+        (self.worker,) = self.workers.take(1)
+        self._prepare("baseline", self.method.timeout)
+        self.reference = self.worker.ask("reference", "baseline", timeout=self.method.timeout)
+        self.worker.ask("drop", "baseline", timeout=self.method.timeout)
+        self._prepare(self.best, self.method.timeout)
+
+    def _challengers(self) -> Iterator[str]:
+        """Every valid, new neighbour of the best so far, even as that changes."""
+        while True:
+            valid = (name for move in _moves() if not why_not(self.workload, name := f"{self.best}+{move}"))
+            new = ((name, parts) for name in valid if (parts := resolve(self.workload, name).parts) not in self.seen)
+            if not (found := next(new, None)):
+                return
+            self.seen.add(found[1])
+            yield variant_name(found[0])
+
+    def _duel(self, challenger: str) -> None:
+        self._prepare(challenger, self.remaining)
+        problem, _ = self.worker.ask("check", challenger, self.reference, timeout=max(self.remaining, 1))
+        if problem:
+            raise WorkerError(problem)
+        rounds: dict[str, dict[int, list[float]]] = {self.best: {}, challenger: {}}
+        for number in range(DUEL_ROUNDS):
+            for name in list(rounds)[:: -1 if number % 2 else 1]:
+                rounds[name][number] = self.worker.ask("time", name, DUEL_SECONDS, timeout=self.method.timeout)
+            speedup = paired_speedup(*rounds.values())
+            if speedup and (speedup.verdict != "unclear" or speedup.estimate < 1 or self.remaining < 0):
+                break
+        assert speedup is not None
+        self.notes.append(f"Search: {challenger} ran at {speedup.estimate:.2f}x the speed of {self.best}.")
+        loser = challenger
+        if speedup.verdict == "faster":
+            loser, self.best = self.best, challenger
+        self.worker.ask("drop", loser, timeout=self.method.timeout)
+
+    def run(self) -> None:
+        self._start()
+        for challenger in self._challengers():
+            parts = resolve(self.workload, challenger).parts
+            needed = sum(CATALOGUE[part.partition("=")[0]].typical_setup_seconds for part in parts)
+            if self.remaining < needed + 0.5:
+                self.skipped[challenger] = "its set-up does not fit in what is left of the budget"
+                continue
+            if not self.worker.alive:
+                self._start()
+            self._report(f"Trying {challenger}")
+            try:
+                self._duel(challenger)
+            except WorkerError as error:
+                out_of_time = not self.worker.alive and self.remaining <= 0
+                self.skipped[challenger] = "its set-up ran past the budget" if out_of_time else f"it failed: {error}"
+                if self.worker.alive:
+                    self.worker.ask("drop", challenger, timeout=self.method.timeout)
+
+
+def _winner(result: Result, found: str) -> str:
+    """The search's choice must beat `fast` again, in rounds that played no part in choosing it."""
+    faster = [name for name in dict.fromkeys(["fast", found]) if result.verdict(name) == "faster"]
+    if len(faster) == 2:
+        margin = paired_speedup(result["fast"].rounds, result[found].rounds)
+        return found if margin and margin.verdict == "faster" else "fast"
+    return faster[0] if faster else "baseline"
+
+
+def tune(workload: Workload, budget: float = 60, *, monitor: Monitor | None = None, **options: Any) -> Result:
+    """The result names its `winner`. The baseline and `fast` are measured even if they alone overrun the budget."""
+    if not 0 < budget < math.inf:
+        raise InputError(f"the budget must be a number of seconds above 0, not {budget!r}")
+    monitor, method = monitor or Monitor(), method_from(options)
+    result = replace(new_result(workload, method), stopped=True)
+    with Workers(monitor) as workers:
+        search = Search(workload, method, workers, SEARCH_SHARE * budget)
+        with suppress(StoppedError, KeyboardInterrupt):
+            search.run()
+            search.worker.kill()
+            if "seconds" not in options:
+                method = replace(method, seconds=min(method.seconds, 0.15 * budget / method.rounds / 3))
+            workers.monitor = monitor.part(SEARCH_SHARE, 1, "Confirming: ")
+            result = Comparison(workload, ["fast", search.best], method, workers).run()
+    result.skipped, result.notes = search.skipped | result.skipped, result.notes + search.notes
+    result.winner = None if result.stopped else _winner(result, search.best)
+    return result

@@ -1,0 +1,55 @@
+"""The main loop of a worker process: pickled requests on standard input, pickled replies on standard output."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+
+import psutil
+
+from sacnb.errors import describe
+
+INTERRUPTED = 130
+
+
+def kill_tree(process: psutil.Process) -> None:
+    """The children too: torch.compile starts its own, and on Windows a venv's python.exe is only a launcher."""
+    with suppress(psutil.Error):
+        for member in [*process.children(recursive=True), process]:
+            with suppress(psutil.Error):
+                member.kill()
+
+
+def _end_with(parent_id: int) -> None:
+    with suppress(psutil.Error):
+        parent = psutil.Process(parent_id)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+    kill_tree(psutil.Process())
+
+
+def serve(parent_id: int) -> None:
+    signal.signal(signal.SIGINT, lambda number, frame: os._exit(INTERRUPTED))
+    threading.Thread(target=_end_with, args=(parent_id,), daemon=True).start()
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a variant prints must not end up among the replies
+
+    from sacnb.measure.host import Host
+
+    host = Host()
+    reply: tuple[bool, object] = True, None
+    while True:
+        replies.write(pickle.dumps(reply))
+        replies.flush()
+        try:
+            request = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
+        try:
+            name, arguments = pickle.loads(request)
+            reply = True, getattr(host, name)(*arguments)
+        except Exception as error:
+            reply = False, describe(error)

@@ -1,0 +1,1 @@
+"""Plots, pages and widgets: the only importers of matplotlib and ipywidgets."""

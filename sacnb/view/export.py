@@ -1,0 +1,44 @@
+"""Turns figures and results into files, in a new folder each time so that nothing is overwritten."""
+
+import itertools
+import re
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from sacnb.files import PathLike, blaming, write_atomically
+from sacnb.measure import summary
+from sacnb.measure.results import Result
+from sacnb.view.figure import FORMATS, Plot
+from sacnb.view.pages import report_page
+from sacnb.view.plots import plot_overview
+
+
+def figure_files(figures: Mapping[str, Plot]) -> dict[str, bytes]:
+    return {f"{name}.{kind}": figure.encoded(kind, dpi=150) for name, figure in figures.items() for kind in FORMATS}
+
+
+def result_files(result: Result) -> dict[str, bytes]:
+    return {
+        "results.csv": summary.csv_text(summary.csv_rows(result)).encode("utf-8-sig"),  # the mark is for Excel
+        "results.json": result.to_json().encode(),
+        "report.html": report_page(result).encode(),
+        "repeat.py": summary.repeat_code(result).encode(),
+    }
+
+
+def save_files(files: Mapping[str, bytes], parent: PathLike, name: str) -> Path:
+    safe_name = re.sub(r"[^\w-]+", "_", name)[:60]
+    stem = f"{safe_name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    folders = (Path(parent).expanduser() / f"{stem}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
+    with blaming(parent):
+        folder = next(folder for folder in folders if not folder.exists())
+    for file, content in files.items():
+        write_atomically(folder / file, content)
+    return folder
+
+
+def export(result: Result, folder: PathLike = "exports") -> Path:
+    """Write the plots (PNG, SVG, PDF), CSV, JSON, the report and the repeating Python into a new subfolder."""
+    files = figure_files({"overview": plot_overview(result)}) | result_files(result)
+    return save_files(files, folder, str(result.workload.get("name")))

@@ -1,0 +1,109 @@
+"""Plots of sweeps, profiles and whole runs."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.colors import LogNorm
+
+from sacnb.errors import InputError
+from sacnb.measure.profiling import Entry
+from sacnb.measure.sweeps import Point, Sweep
+from sacnb.view.figure import BLUE, GREY, Plot, dress, label_rows, legend_beside, literal, plain_log_ticks, series_style
+from sacnb.workloads.timers import RunTimes
+
+
+def _held(sweep: Sweep, varied: Sequence[str], at: Mapping[str, int] | None) -> tuple[Point, str]:
+    """The other axes stay at their first value, or where `at` says."""
+    if unknown := [name for name in varied if name not in sweep.axes]:
+        raise InputError(f"the sweep has no axis {unknown[0]!r}; it has {', '.join(sweep.axes)}")
+    held = {name: (at or {}).get(name, values[0]) for name, values in sweep.axes.items() if name not in varied}
+    return held, ", ".join(f"{name} {value}" for name, value in held.items())
+
+
+def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None) -> Plot:
+    """Speed-up along each axis that has several values, with 95% intervals."""
+    varied = [name for name, values in sweep.axes.items() if len(values) > 1] or list(sweep.axes)[:1]
+    plot = Plot(3.5)
+    panels = plot.subplots(1, len(varied), sharey=True, squeeze=False)[0]
+    for axes, name in zip(panels, varied, strict=True):
+        (held, title), handles = _held(sweep, [name], at), []
+        for index, label in enumerate(sweep.labels, start=1):
+            found = [sweep.speedup(label, held | {name: value}) or (np.nan,) * 3 for value in sweep.axes[name]]
+            estimates, lows, highs = np.array(found).T
+            handles += axes.plot(sweep.axes[name], estimates, **series_style(index))
+            axes.fill_between(
+                sweep.axes[name], lows, highs, color=series_style(index)["color"], alpha=0.18, linewidth=0
+            )
+        axes.axhline(1, color="black", linewidth=0.8)
+        axes.set(xscale="log", yscale="log")
+        axes.set_xticks(sweep.axes[name], map(str, sweep.axes[name]))
+        axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
+        dress(axes, "", literal(name) + (f"\n({literal(title, 40)})" if title else ""), grid="y")
+    panels[0].set_ylabel("times as fast as the baseline")
+    plain_log_ticks(panels[0].yaxis, "x")
+    legend_beside(panels[-1], handles, sweep.labels)
+    return plot
+
+
+def plot_heatmap(
+    sweep: Sweep, x: str = "batch_size", y: str = "hidden_units", at: Mapping[str, int] | None = None
+) -> Plot:
+    """One map per variant: blue is faster, red slower, and a figure in brackets is unclear."""
+    held, title = _held(sweep, [x, y], at)
+    plot = Plot(3.4)
+    plot.suptitle(
+        literal("Speed-up over the baseline; (unclear) in brackets" + (f"; {title}" if title else ""), 120), fontsize=10
+    )
+    for axes, label in zip(plot.subplots(1, max(len(sweep.labels), 1), squeeze=False)[0], sweep.labels, strict=False):
+        cells = [[sweep.speedup(label, held | {x: across, y: up}) for across in sweep.axes[x]] for up in sweep.axes[y]]
+        estimates = np.array([[cell.estimate if cell else np.nan for cell in row] for row in cells])
+        axes.imshow(estimates, cmap="RdBu", norm=LogNorm(1 / 6, 6), origin="lower", aspect="auto")
+        for (row, column), estimate in np.ndenumerate(estimates):
+            cell = cells[row][column]
+            text = "–" if not cell else f"({estimate:.2f})" if cell.verdict == "unclear" else f"{estimate:.2f}x"
+            axes.text(
+                column,
+                row,
+                text,
+                ha="center",
+                va="center",
+                color="white" if estimate > 3 or estimate < 1 / 3 else "black",
+            )
+        axes.set_xticks(range(len(sweep.axes[x])), map(str, sweep.axes[x]))
+        axes.set_yticks(range(len(sweep.axes[y])), map(str, sweep.axes[y]))
+        axes.set(xlabel=literal(x), ylabel=literal(y))
+        axes.set_title(literal(label), fontsize=10, fontweight="bold")
+    return plot
+
+
+def plot_profile(entries: Sequence[Entry], title: str = "Own time per update", count: int = 12) -> Plot:
+    plot, top = Plot(1.1 + 0.26 * count), entries[:count]
+    axes = plot.subplots()
+    axes.barh(range(len(top)), [1e3 * entry.own_seconds for entry in top], color=BLUE)
+    label_rows(axes, [entry.name[:60] for entry in top], 80)
+    dress(axes, literal(title, 80), "ms, under the profiler")
+    return plot
+
+
+def plot_run(run: RunTimes, speedup: float | None = None) -> Plot:
+    """Where a run's time went; with a speed-up, also where it would go."""
+    parts = run.breakdown()
+    scale, unit = (60, "minutes") if run.total_seconds >= 600 else (1, "seconds")
+    plot = Plot(1.2 + 0.45 * len(parts))
+    axes = plot.subplots()
+    series = {"the run": (list(parts.values()), GREY)}
+    if speedup:
+        faster = [
+            seconds / speedup if name in ("SAC update", "sampling around it") else seconds
+            for name, seconds in parts.items()
+        ]
+        series[f"projected at {speedup:.3g}x"] = faster, BLUE
+    handles = []
+    for index, (values, colour) in enumerate(series.values()):
+        places = np.arange(len(parts)) + 0.38 * (index - (len(series) - 1) / 2)
+        handles.append(axes.barh(places, np.array(values) / scale, 0.36, color=colour))
+        axes.bar_label(handles[-1], fmt="%.1f", padding=3, fontsize=8.5)
+    label_rows(axes, list(parts))
+    dress(axes, "Where the run's time went" + " (threaded: the parts overlap)" * run.threaded, unit)
+    legend_beside(axes, handles, list(series))
+    return plot
