@@ -13,7 +13,7 @@ import yaml
 from sacnb import __version__
 from sacnb.errors import InputError, SacnbError, SacnbWarning
 from sacnb.files import check_writable, write_atomically
-from sacnb.measure.monitor import Monitor
+from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.text import plain_table
 from sacnb.workloads.inspection import inspect_file
 from sacnb.workloads.load import load_workload
@@ -128,6 +128,36 @@ def _inspect(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _train(arguments: argparse.Namespace) -> int:
+    from sacnb.training.command import run_training
+
+    return 0 if run_training(arguments, _progress()) else INTERRUPTED
+
+
+def _add_training_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "env", nargs="?", default="ball", metavar="ENV", help="ball, ball-discrete, editor or a Unity build"
+    )
+    parser.add_argument(
+        "--config", metavar="F", help="a trainer YAML; else 3DBall's settings for ball, or the defaults"
+    )
+    parser.add_argument("--behavior", metavar="NAME", help="which one, if the environment has several")
+    parser.add_argument("--with", dest="variant", default="fast", metavar="A+B", help="the variant (fast)")
+    parser.add_argument("--steps", type=int, metavar="N", help="the step count to reach (max_steps; 30,000 for ball)")
+    parser.add_argument("--seed", type=int, default=0, metavar="N")
+    parser.add_argument("--run-id", default="sacnb", metavar="ID", help="saves RESULTS/ID/<behaviour>/checkpoint.pt")
+    parser.add_argument("--results-dir", default="results", metavar="RESULTS")
+    parser.add_argument("--resume", action="store_true", help="go on from that checkpoint")
+    unity = parser.add_argument_group("Unity")
+    unity.add_argument("--port", type=int, metavar="N", help="5004 for the Editor, 5005 for a build")
+    unity.add_argument("--host", default="localhost", help="where to listen; the link has no authentication")
+    unity.add_argument("--timeout", type=float, default=60, metavar="SECONDS")
+    unity.add_argument("--time-scale", type=float, default=20, metavar="N")
+    unity.add_argument("--no-graphics", action="store_true")
+    unity.add_argument("--image-layout", choices=["chw", "hwc"], help="for raw images that could be either")
+    parser.set_defaults(handle=_train)
+
+
 def _add_measuring_arguments(parser: argparse.ArgumentParser) -> None:
     workload = parser.add_argument_group("workload")
     workload.add_argument(
@@ -175,6 +205,7 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_argument("--json", action="store_true")
     inspect.add_argument("--image-layout", choices=["chw", "hwc"], help="for a recording whose images could be either")
     inspect.set_defaults(handle=_inspect)
+    _add_training_arguments(commands.add_parser("train", help="train on the ball task, a Unity build or the Editor"))
     return parser
 
 
@@ -199,5 +230,5 @@ def main(words: Sequence[str] | None = None) -> int:
     except SacnbError as error:
         print(f"sacnb: {error}", file=sys.stderr)
         return BAD_INPUT
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, StoppedError):
         return INTERRUPTED

@@ -10,7 +10,7 @@ import torch
 
 from sacnb.sac.agent import SAC
 from sacnb.sac.batch import Batch
-from sacnb.sac.checkpoint import GLOBAL_STEP, OWN_SECTION
+from sacnb.sac.checkpoint import OWN_SECTION, step_section
 from sacnb.workloads.transitions import synthetic_rows
 from sacnb.workloads.workload import Columns, Workload
 
@@ -52,10 +52,10 @@ def starting_state(state: State, workload: Workload) -> State:
             if name.endswith("normalization_steps"):  # as if it had seen one batch, so that another one moves it
                 tensors[name.replace("normalization_steps", "running_variance")] *= workload.rows / int(tensor)
                 tensor.fill_(workload.rows)
-    start["global_step"] = {GLOBAL_STEP: torch.tensor([min(workload.max_steps // 2, 2**62)])}
+    start["global_step"] = step_section(min(workload.max_steps // 2, 2**62))
     start[OWN_SECTION] = {
         "log_discrete": -0.5 - torch.rand(len(workload.branches), generator=random, device="cpu"),
-        "log_continuous": torch.tensor([-0.2]),
+        "log_continuous": torch.tensor([-0.2], device="cpu"),
     }
     return start
 
@@ -77,7 +77,7 @@ def _extreme_state(start: State, workload: Workload, turn: int) -> State:
     policy = dict(start["Policy"])
     if workload.continuous:
         first = turn * workload.continuous
-        heads = torch.tensor([EXTREME_HEADS[(first + axis) % 4] for axis in range(workload.continuous)])
+        heads = torch.tensor([EXTREME_HEADS[(first + axis) % 4] for axis in range(workload.continuous)], device="cpu")
         for column, head in enumerate(("log_sigma", "mu")):
             name = f"action_model._continuous_distribution.{head}"
             policy[f"{name}.bias"], policy[f"{name}.weight"] = heads[:, column], 0.1 * policy[f"{name}.weight"]

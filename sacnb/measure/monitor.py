@@ -34,8 +34,13 @@ class Monitor:
             raise StoppedError
         self._on_progress(Progress(fraction, message, partial))
 
-    def part(self, start: float, end: float, prefix: str = "") -> "Monitor":
-        """A monitor for one stage of the job, with the same stop."""
-        stage = Monitor(lambda inner: self.report(start + inner.fraction * (end - start), prefix + inner.message))
+    def part(self, start: float, end: float, prefix: str = "", whole: Callable[[Any], Any] | None = None) -> "Monitor":
+        """A monitor for one stage of the job, with the same stop. `whole` makes the job's outcome from the stage's."""
+
+        def forward(inner: Progress) -> None:
+            partial = whole(inner.partial) if whole and inner.partial is not None else None
+            self.report(start + inner.fraction * (end - start), prefix + inner.message, partial)
+
+        stage = Monitor(forward)
         stage._stop = self._stop
         return stage

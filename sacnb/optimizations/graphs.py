@@ -69,12 +69,12 @@ class ForkedPasses(nn.Module):
     def __init__(self, passes: Sequence[nn.Module]) -> None:
         super().__init__()
         self.passes = nn.ModuleList(passes)
-        self.needs = [bool(getattr(q, "needs_grad", True)) for q in passes]
+        self.needs_grad = True
 
     def forward(self, inputs: list[Tensor], sampled: Tensor, replayed: Tensor, memories: Tensor) -> list[Tensor]:
         futures: list[torch.jit.Future[list[Tensor]]] = []
-        for index, q in enumerate(self.passes):
-            if self.needs[index]:
+        for q in self.passes:
+            if q.needs_grad:
                 futures.append(torch.jit.fork(q, inputs, sampled, replayed, memories))
             else:
                 with torch.no_grad():

@@ -59,9 +59,11 @@ def shared_normalizer(plan: Plan) -> Plan:
 class OnlyQPass(nn.Module):
     """Without continuous actions, Q on the sampled and on the replayed action is one computation."""
 
+    __constants__ = ["needs_grad"]
+
     def __init__(self, critic: Critic) -> None:
         super().__init__()
-        self.critic = critic
+        self.critic, self.needs_grad = critic, True
 
     def forward(self, inputs: list[Tensor], sampled: Tensor, replayed: Tensor, memories: Tensor) -> list[Tensor]:
         values = self.critic(inputs, replayed, memories)[0]

@@ -89,7 +89,7 @@ def _export_constants(workload: Workload) -> dict[str, Tensor]:
         "act_size_vector_deprecated": workload.continuous + sum(workload.branches),
         "memory_size_vector": workload.memory_size,
     }
-    return {name: torch.tensor([value], dtype=torch.float32) for name, value in values.items()}
+    return {name: torch.tensor([value], dtype=torch.float32, device="cpu") for name, value in values.items()}
 
 
 def _adam_slots(sac: "SAC", group: Group, sections: dict[str, dict[str, Tensor]]) -> dict[int, dict[str, Tensor]]:
@@ -111,6 +111,10 @@ def _copies(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
 
 
+def step_section(step: int) -> dict[str, Tensor]:
+    return {GLOBAL_STEP: torch.tensor([step], device="cpu")}
+
+
 def export_state(sac: "SAC") -> dict[str, Any]:
     sections = live_sections(sac)
     state: dict[str, Any] = {}
@@ -119,7 +123,7 @@ def export_state(sac: "SAC") -> dict[str, Any]:
         # ML-Agents registers each sensor's encoder twice.
         state[section] = copies | {name.replace("observation_encoder.proc", "proc"): copies[name] for name in copies}
     state["Policy"] = _export_constants(sac.workload) | state["Policy"]
-    state["global_step"] = {GLOBAL_STEP: torch.tensor([sac.global_step])}
+    state["global_step"] = step_section(sac.global_step)
     settings = {"lr": sac.learning_rate, "betas": (BETA1, BETA2), "eps": ADAM_EPSILON, "weight_decay": 0}
     for group in sac.groups:
         slots = _adam_slots(sac, group, sections)
@@ -165,12 +169,15 @@ def import_state(sac: "SAC", state: Mapping[str, Any]) -> None:
         saved = state.get(section, {"state": {}})
         if not isinstance(saved, Mapping) or not isinstance(saved.get("state"), Mapping):
             raise InputError(f"{section} is not the state of an Adam optimizer")
-        for index, slot in _adam_slots(sac, group, sections).items():
+        # Absent entries go first: a variant may keep one step count for the whole group, and the saved one must win.
+        for index, slot in sorted(
+            _adam_slots(sac, group, sections).items(), key=lambda item: item[0] in saved["state"]
+        ):
             fresh = {name: torch.zeros_like(tensor) for name, tensor in slot.items()}
             pairs += _pairs(section, slot, saved["state"].get(index, fresh))
     if OWN_SECTION in state:
         pairs += _pairs(OWN_SECTION, _coefficients(sac), state[OWN_SECTION])
-    step = {GLOBAL_STEP: torch.tensor([sac.global_step])}
+    step = step_section(sac.global_step)
     pairs += _pairs("global_step", step, state.get("global_step", step))
     with torch.no_grad():
         for tensor, value in pairs:

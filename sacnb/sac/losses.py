@@ -106,7 +106,7 @@ def sac_losses(
     constants: Constants,
 ) -> Losses:
     weights = RowWeights.of(batch.masks)
-    log_discrete, log_continuous = log_coefs  # each loss takes its own exp, so that their graphs share no node
+    log_discrete, log_continuous = log_coefs  # the entropy loss is linear in these, not in the coefficients
     q1, q2 = values.q1_sampled, values.q2_sampled.detach()
     policy_terms, entropy_terms = [], []
     if constants.branches:
@@ -117,7 +117,7 @@ def sac_losses(
         backup = (torch.minimum(q1.detach(), q2) - bonus.detach()) / constants.branches
         policy_terms.append(bonus - q1.mean(dim=0))
         shortfall = negative_entropies.detach() + constants.discrete_entropy_targets
-        entropy_terms.append((log_discrete.exp() * shortfall).mean(dim=1))
+        entropy_terms.append((log_discrete * shortfall).mean(dim=1))
     else:
         q1, q2 = q1[..., 0], q2[..., 0]
         backup = torch.minimum(q1.detach(), q2)
@@ -126,7 +126,7 @@ def sac_losses(
         # With hybrid actions ML-Agents adds this term where it otherwise subtracts it.
         backup = backup + bonus.detach() if constants.branches else backup - bonus.detach()
         policy_terms.append(bonus - q1.mean(dim=0))
-        entropy_terms.append(log_continuous.exp() * (policy.log_prob.detach() - constants.continuous_size))
+        entropy_terms.append(log_continuous * (policy.log_prob.detach() - constants.continuous_size))
     q1_loss, q2_loss = q_losses(values, batch, weights, constants)
     return Losses(
         policy=(sum(policy_terms[1:], policy_terms[0]) * weights.masked).sum(),

@@ -29,6 +29,9 @@ class Replay(ABC):
     def __len__(self) -> int:
         return self._size
 
+    def clear(self) -> None:
+        self._size = self._next = 0
+
     def add(self, columns: Columns) -> None:
         rows = len(columns["dones"])
         if rows % self.length:
@@ -52,6 +55,8 @@ class Replay(ABC):
 
     def export(self) -> Columns:
         """Every row, the oldest first."""
+        if not self._size:
+            return {name: np.empty((0, *shape), np.float32) for name, shape in self.shapes.items()}
         starts = np.roll(np.arange(0, self._size, self.length), -(self._next // self.length))
         return {name: tensor.cpu().numpy() for name, tensor in self.to_batch(self._read(starts)).columns().items()}
 

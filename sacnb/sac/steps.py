@@ -33,6 +33,8 @@ def run_in_order(tasks: Sequence[Task]) -> list[Any]:
 class QPass(nn.Module):
     """One Q network on either the sampled or the replayed actions."""
 
+    __constants__ = ["on_sampled", "needs_grad"]  # so that TorchScript keeps only the branch that is taken
+
     def __init__(self, critic: Critic, on_sampled: bool, needs_grad: bool) -> None:
         super().__init__()
         self.critic, self.on_sampled, self.needs_grad = critic, on_sampled, needs_grad
@@ -75,7 +77,7 @@ class Group:
     @classmethod
     def of(cls, name: str, parameters: Sequence[Tensor]) -> "Group":
         means, squares = ([torch.zeros_like(parameter) for parameter in parameters] for _ in range(2))
-        return cls(name, list(parameters), [torch.zeros(()) for _ in parameters], means, squares)
+        return cls(name, list(parameters), [torch.zeros((), device="cpu") for _ in parameters], means, squares)
 
 
 def torch_adam(group: Group, **options: Any) -> AdamStep:

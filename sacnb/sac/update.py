@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sacnb.sac.batch import Batch, equal_slices
 from sacnb.sac.losses import Constants, Losses, Policy, Values, sac_losses
@@ -39,7 +39,9 @@ class Update:
         passes, encoders = self.plan.q_passes(networks, self.workload)
         self.q_encoders = [wrap(encoder, "q", (obs,)) for encoder in encoders]
         inputs = [encoder(obs).detach() for encoder in encoders] or obs
-        self.q_passes = [(wrap(q, "q", (inputs, actions, actions.clone(), memories)), _needs_grad(q)) for q in passes]
+        self.q_passes = [
+            (wrap(q, "q", (inputs, actions, actions.clone(), memories)), bool(q.needs_grad)) for q in passes
+        ]
 
     @property
     def wrapped(self) -> dict[str, Any]:
@@ -123,7 +125,3 @@ class Update:
             return [self.one(batch, noise, learning_rate)]
         parts = equal_slices(len(noise), updates)
         return [self.one(batch.part(rows), noise[rows], learning_rate) for rows in parts]
-
-
-def _needs_grad(module: nn.Module) -> bool:
-    return bool(getattr(module, "needs_grad", True))

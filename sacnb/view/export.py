@@ -27,12 +27,16 @@ def result_files(result: Result) -> dict[str, bytes]:
     }
 
 
-def save_files(files: Mapping[str, bytes], parent: PathLike, name: str) -> Path:
+def new_folder(parent: PathLike, name: str) -> Path:
     safe_name = re.sub(r"[^\w-]+", "_", name)[:60]
     stem = f"{safe_name}-{time.strftime('%Y%m%d-%H%M%S')}"
     folders = (Path(parent).expanduser() / f"{stem}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
     with blaming(parent):
-        folder = next(folder for folder in folders if not folder.exists())
+        return next(folder for folder in folders if not folder.exists())
+
+
+def save_files(files: Mapping[str, bytes], parent: PathLike, name: str) -> Path:
+    folder = new_folder(parent, name)
     for file, content in files.items():
         write_atomically(folder / file, content)
     return folder

@@ -11,7 +11,7 @@ from sacnb.text import duration
 
 MAX_MEGABYTES = 64
 MAX_DEPTH = 100
-UPDATES = ("TorchSACOptimizer.update", "SACOptimizer.update", "SACPolicy.update")  # by version, the newest first
+UPDATES = ("TorchSACOptimizer.update", "SACOptimizer.update", "SACPolicy.update", "SacnbOptimizer.update")
 
 
 class Timer(NamedTuple):

@@ -134,9 +134,9 @@ def policy_and_value_losses(
                 by_logit[choice] = shares[choice] * (by_logit[choice] - expected) * allowed[row, choice]
             bonus += coef * negative_entropy
             shortfall = negative_entropy + DISCRETE_ENTROPY_SHARE * math.log(last - first)
-            by_log_coef[branch] -= row_weights[row] * coef * shortfall / branches
+            by_log_coef[branch] -= row_weights[row] * shortfall / branches
         coef = math.exp(log_coefs[-1]) if size else 0.0
-        by_log_coef[-1] -= row_weights[row] * coef * (log_probs[row] - size)
+        by_log_coef[-1] -= row_weights[row] * (log_probs[row] - size)
         policy_loss += row_weights[row] * (bonus + coef * log_probs[row])
         for signal in range(signals):
             first_q, second_q = (0.0, 0.0) if branches else (float(q1[row, signal]), float(q2[row, signal]))

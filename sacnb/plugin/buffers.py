@@ -1,0 +1,61 @@
+"""Between sacnb's columns and ML-Agents' `AgentBuffer`, which reward signals and saved replay buffers use."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from mlagents.trainers.buffer import AgentBuffer, AgentBufferField, BufferKey, RewardSignalUtil
+from mlagents.trainers.trajectory import ObsUtil
+
+from sacnb.sac.batch import column_shapes
+from sacnb.workloads.workload import Columns, Workload
+
+_KEYS = {
+    "continuous_actions": BufferKey.CONTINUOUS_ACTION,
+    "discrete_actions": BufferKey.DISCRETE_ACTION,
+    "action_masks": BufferKey.ACTION_MASK,
+    "dones": BufferKey.DONE,
+    "masks": BufferKey.MASKS,
+    "memories": BufferKey.MEMORY,
+    "critic_memories": BufferKey.CRITIC_MEMORY,
+}
+
+
+def _key(name: str) -> Any:
+    group, _, member = name.partition("/")
+    if group == "rewards":
+        return RewardSignalUtil.rewards_key(member)
+    return (ObsUtil.get_name_at if group == "obs" else ObsUtil.get_name_at_next)(int(member)) if member else _KEYS[name]
+
+
+def _extrinsic_strength(workload: Workload) -> float:
+    return sum(signal.strength for signal in workload.reward_signals if signal.name == "extrinsic")
+
+
+def to_buffer(columns: Mapping[str, Any], workload: Workload, scaled_rewards: bool = False) -> AgentBuffer:
+    """ML-Agents stores the environment's rewards; `scaled_rewards` adds each signal's, which its update reads."""
+    buffer, nothing = AgentBuffer(), np.zeros(len(columns["dones"]), np.float32)
+    for name, values in columns.items():
+        if scaled_rewards or not name.startswith("rewards/"):
+            buffer[_key(name)] = AgentBufferField(np.asarray(values))
+    strength = _extrinsic_strength(workload)
+    rewards = np.asarray(columns["rewards/extrinsic"]) / strength if strength else nothing
+    buffer[BufferKey.ENVIRONMENT_REWARDS], buffer[BufferKey.GROUP_REWARD] = map(AgentBufferField, (rewards, nothing))
+    return buffer
+
+
+def to_columns(buffer: AgentBuffer, workload: Workload, start: int, stop: int) -> Columns:
+    def read(key: Any) -> np.ndarray:
+        return np.array(buffer[key][start:stop], np.float32)
+
+    columns = {}
+    for name, shape in column_shapes(workload).items():
+        if name == "rewards/extrinsic":
+            columns[name] = _extrinsic_strength(workload) * (
+                read(BufferKey.ENVIRONMENT_REWARDS) + read(BufferKey.GROUP_REWARD)
+            )
+        elif name.startswith("rewards/") or 0 in shape:
+            columns[name] = np.zeros((stop - start, *shape), np.float32)
+        else:
+            columns[name] = read(_key(name))
+    return columns | {"discrete_actions": columns["discrete_actions"].astype(np.int64)}

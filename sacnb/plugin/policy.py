@@ -1,0 +1,72 @@
+"""Acting and exporting inside ML-Agents."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+import torch
+from mlagents.trainers.model_saver.torch_model_saver import TorchModelSaver
+from mlagents.trainers.policy.torch_policy import TorchPolicy
+from mlagents.trainers.settings import SerializationSettings
+from mlagents.trainers.torch_entities.action_log_probs import LogProbsTuple
+from mlagents.trainers.torch_entities.model_serialization import exporting_to_onnx
+from mlagents_envs.base_env import ActionTuple, DecisionSteps
+from mlagents_envs.timers import hierarchical_timer
+
+from sacnb.sac.agent import SAC
+from sacnb.sac.checkpoint import live_sections
+
+
+class SacnbPolicy(TorchPolicy):
+    """With a learner, that acts and holds the true weights. Self-play's opponents have none, and act as ever."""
+
+    learner: SAC | None = None
+
+    def evaluate(self, decision_requests: DecisionSteps, global_agent_ids: list[str]) -> dict[str, Any]:
+        if self.learner is None:
+            return super().evaluate(decision_requests, global_agent_ids)
+        with hierarchical_timer("SacnbPolicy.evaluate"):
+            blocked = decision_requests.action_mask if self.learner.workload.branches else None
+            allowed = None if blocked is None else 1 - np.concatenate(blocked, axis=1).astype(np.float32)
+            memories = self.retrieve_memories(global_agent_ids) if self.use_recurrent else None
+            decided = self.learner.act(decision_requests.obs, allowed, memories)
+            action = ActionTuple(decided.continuous, decided.discrete)
+            unread = LogProbsTuple(np.zeros_like(action.continuous))  # SAC stores these, and never reads them
+            outputs = {"action": action, "env_action": action, "log_probs": unread, "entropy": decided.entropy}
+            return outputs | ({"memory_out": decided.memories} if self.use_recurrent else {})
+
+    def _twins(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """Each of ML-Agents' actor tensors beside the learner's."""
+        stock = self.actor.state_dict()
+        own = live_sections(self.learner)["Policy"] if self.learner else {}
+        return [(stock[name], tensor.detach()) for name, tensor in own.items()]
+
+    def refresh_actor(self) -> None:
+        for stock, own in self._twins():
+            stock.copy_(own)
+
+    def adopt_actor(self) -> None:
+        for stock, own in self._twins():
+            own.copy_(stock)
+
+    def get_weights(self) -> Any:
+        self.refresh_actor()
+        return super().get_weights()
+
+    def load_weights(self, values: Any) -> None:
+        super().load_weights(values)
+        self.adopt_actor()
+
+
+class SacnbSaver(TorchModelSaver):
+    def export(self, output_filepath: str, behavior_name: str) -> None:
+        """Recent torch defaults to an exporter that ML-Agents' networks and opset do not suit."""
+        if "dynamo" not in inspect.signature(torch.onnx.export).parameters:
+            super().export(output_filepath, behavior_name)
+            return
+        names = {name: getattr(self.exporter, name) for name in ("input_names", "output_names", "dynamic_axes")}
+        with exporting_to_onnx():
+            opset, path = SerializationSettings.onnx_opset, f"{output_filepath}.onnx"
+            torch.onnx.export(
+                self.policy.actor, self.exporter.dummy_input, path, opset_version=opset, dynamo=False, **names
+            )

@@ -1,0 +1,1 @@
+"""Training on any `mlagents_envs` environment, to show that a variant still learns."""

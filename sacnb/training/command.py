@@ -1,0 +1,53 @@
+"""`sacnb train`."""
+
+import argparse
+from contextlib import closing
+from pathlib import Path
+
+from mlagents_envs.base_env import BaseEnv
+from mlagents_envs.exception import UnityException
+
+from sacnb.errors import InputError
+from sacnb.measure.monitor import Monitor
+from sacnb.optimizations.variants import parse
+from sacnb.training.ball import BallBalance
+from sacnb.training.loop import choose_behavior, train
+from sacnb.workloads.config import read_config
+from sacnb.workloads.load import load_workload
+
+BALL_TASKS = ("ball", "ball-discrete")
+
+
+def _environment(arguments: argparse.Namespace, monitor: Monitor) -> BaseEnv:
+    if arguments.env in BALL_TASKS:
+        return BallBalance(discrete=arguments.env != "ball", seed=arguments.seed)
+    from sacnb.training.unity import UnityLink
+
+    if arguments.env == "editor":
+        print("Waiting for Play in the Unity Editor", flush=True)
+    names = ("port", "host", "timeout", "seed", "no_graphics", "time_scale", "image_layout")
+    options = {name: getattr(arguments, name) for name in names}
+    return UnityLink(None if arguments.env == "editor" else arguments.env, monitor=monitor, **options)
+
+
+def run_training(arguments: argparse.Namespace, monitor: Monitor) -> bool:
+    """Whether it ran to its end."""
+    parse(arguments.variant)  # a typing error should not cost a launch of Unity
+    if arguments.config:
+        read_config(arguments.config)
+    if arguments.seed < 0 or (arguments.steps is not None and arguments.steps < 1):
+        raise InputError("--steps must be at least 1, and --seed at least 0")
+    with closing(_environment(arguments, monitor)) as env:
+        try:
+            env.reset()
+        except UnityException as error:
+            raise InputError(f"{arguments.env}: the environment ended before its first step ({error})") from None
+        name, spec = choose_behavior(env, arguments.behavior)
+        preset = None if arguments.config else "3DBall" if arguments.env in BALL_TASKS else None
+        workload = load_workload(preset, config=arguments.config, spec=spec, behavior=name)
+        checkpoint = Path(arguments.results_dir, arguments.run_id, Path(name).name, "checkpoint.pt")
+        steps = arguments.steps or (30_000 if preset else None)
+        options = {"steps": steps, "seed": arguments.seed, "behavior": name, "resume": arguments.resume}
+        training = train(env, workload, arguments.variant, checkpoint=checkpoint, monitor=monitor, **options)
+    print(f"{training}\n{'Stopped; saved' if training.stopped else 'Saved'} {checkpoint}")
+    return not training.stopped

@@ -1,0 +1,227 @@
+"""One compact training loop."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mlagents_envs.base_env import ActionTuple, BaseEnv, DecisionSteps, TerminalSteps
+from mlagents_envs.exception import UnityException
+
+from sacnb.errors import InputError, SacnbError
+from sacnb.files import PathLike, blaming, check_writable
+from sacnb.measure.monitor import Monitor, StoppedError
+from sacnb.optimizations.variants import Variant, build, variant_name
+from sacnb.sac.agent import SAC
+from sacnb.sac.checkpoint import read_checkpoint, write_checkpoint
+from sacnb.text import suggestion
+from sacnb.training.experience import Recorder, Step
+from sacnb.workloads.config import behavior_name
+from sacnb.workloads.load import shapes_of
+from sacnb.workloads.workload import Workload
+
+SEGMENT_STEPS = 64  # an agent's steps reach the replay buffer at the latest after this many, as with time_horizon
+REPORT_SECONDS, SAVE_SECONDS = 0.5, 60.0
+
+
+@dataclass
+class Training:
+    variant: str
+    seed: int
+    steps: int = 0  # in all, those before a resume included
+    updates: int = 0  # in this call
+    episodes: list[tuple[int, float, float]] = field(default_factory=list)  # step, second and return at each end
+    seconds: dict[str, float] = field(
+        default_factory=lambda: dict.fromkeys(["set-up", "environment", "acting", "storing", "updating"], 0.0)
+    )
+    stopped: bool = False
+    learner: SAC | None = field(default=None, repr=False)
+
+    @property
+    def total_seconds(self) -> float:
+        """Without the time spent reporting, drawing and saving."""
+        return sum(self.seconds.values())
+
+    def recent_return(self, episodes: int = 24) -> float:
+        return float(np.mean([each[2] for each in self.episodes[-episodes:]])) if self.episodes else float("nan")
+
+    @contextmanager
+    def timing(self, activity: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[activity] += time.perf_counter() - start
+
+    def __str__(self) -> str:
+        split = ", ".join(f"{activity} {seconds:.1f} s" for activity, seconds in self.seconds.items())
+        recent = f"recent mean return {self.recent_return():.2f}" if self.episodes else "no episode has ended"
+        return f"{self.variant}: step {self.steps:,}, {self.updates:,} updates, {recent} ({split})"
+
+
+@dataclass
+class _Agent:
+    memory: np.ndarray
+    decided: Step | None = None  # waits for its reward
+    segment: list[Step] = field(default_factory=list)
+    total_reward: float = 0.0
+
+
+class _Loop:
+    def __init__(self, env: BaseEnv, behavior: str, sac: SAC, training: Training) -> None:
+        self.env, self.behavior, self.sac, self.training = env, behavior, sac, training
+        self.recorder, self.agents = Recorder(sac), dict[tuple[str, int], _Agent]()
+        self.segment_steps = SEGMENT_STEPS + -SEGMENT_STEPS % sac.workload.steps_per_sequence
+        self.owed = 0.0  # updates; only steps stored by this call earn them, so a resume brings no burst
+
+    def _collect(self, team: str, steps: DecisionSteps | TerminalSteps) -> None:
+        sac, workload, ended = self.sac, self.sac.workload, isinstance(steps, TerminalSteps)
+        for row, number in enumerate(steps.agent_id.tolist()):
+            agent = self.agents.pop((team, number), None) if ended else self.agents.get((team, number))
+            if agent is None or agent.decided is None:
+                continue
+            reward = float(steps.reward[row] + steps.group_reward[row])
+            agent.segment.append(agent.decided._replace(reward=reward))
+            agent.total_reward += reward
+            sac.global_step += 1
+            if ended:
+                self.training.episodes.append((sac.global_step, self.training.total_seconds, agent.total_reward))
+            if ended or len(agent.segment) >= self.segment_steps:
+                interrupted = ended and bool(steps.interrupted[row])
+                columns = self.recorder.columns(agent.segment, [obs[row] for obs in steps.obs], ended, interrupted)
+                sac.update_normalizer(self.recorder.observations(columns))
+                if workload.memory_size:
+                    self.recorder.evaluate((team, number), columns, ended)
+                self.recorder.store(columns)
+                if len(sac.replay) >= min(max(workload.rows, workload.buffer_init_steps), sac.replay.capacity):
+                    self.owed += len(agent.segment) / workload.steps_per_update
+                agent.segment = []
+
+    def _decide(self, team: str, steps: DecisionSteps) -> None:
+        workload = self.sac.workload
+        empty = np.zeros(workload.memory_size, np.float32)
+        agents = [self.agents.setdefault((team, number), _Agent(empty)) for number in steps.agent_id.tolist()]
+        obs = [np.array(values, np.float32) for values in steps.obs]  # a copy: the environment may reuse its arrays
+        allowed = np.ones((len(agents), sum(workload.branches)), np.float32)
+        if workload.branches and steps.action_mask is not None:
+            allowed -= np.concatenate(steps.action_mask, axis=1)
+        action = self.sac.act(obs, allowed, np.array([agent.memory for agent in agents]))
+        for row, agent in enumerate(agents):
+            seen = [values[row] for values in obs]
+            agent.decided = Step(seen, action.continuous[row], action.discrete[row], allowed[row], agent.memory)
+            agent.memory = action.memories[row]
+        self.env.set_actions(team, ActionTuple(action.continuous, action.discrete))
+
+    def advance(self) -> None:
+        training = self.training
+        for team in self.env.behavior_specs:
+            if behavior_name(team) == self.behavior:  # its teams share the policy; other behaviours stand still
+                decisions, terminals = self.env.get_steps(team)
+                with training.timing("storing"):
+                    self._collect(team, terminals)  # first: an agent may end and start again in one step
+                    self._collect(team, decisions)
+                if len(decisions):
+                    with training.timing("acting"):
+                        self._decide(team, decisions)
+        training.steps = self.sac.global_step
+        with training.timing("environment"):
+            self.env.step()
+
+    def learn(self, monitor: Monitor) -> None:
+        while self.owed >= 1 and not monitor.stopped:
+            count = min(int(self.owed), 8)
+            with self.training.timing("updating"):
+                self.sac.step(count)
+            self.owed -= count
+            self.training.updates += count
+
+
+def choose_behavior(env: BaseEnv, wanted: str | None = None) -> tuple[str, Any]:
+    """The behaviour's name without its team, and its spec. The environment must have been reset."""
+    specs = {behavior_name(name): spec for name, spec in env.behavior_specs.items()}
+    name = behavior_name(wanted) if wanted else next(iter(specs), "") if len(specs) == 1 else ""
+    if name not in specs:
+        problem = f"has no behaviour {name!r}{suggestion(name, specs)}" if wanted else "needs a choice of behaviour"
+        raise InputError(f"the environment {problem}; it has {', '.join(specs) or 'none with an active agent'}")
+    return name, specs[name]
+
+
+@contextmanager
+def interrupt_as_stop(monitor: Monitor) -> Iterator[None]:
+    """An interrupt in the middle of an update would leave half of it in the checkpoint."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGINT, lambda number, frame: monitor.stop())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def train(
+    env: BaseEnv,
+    workload: Workload,
+    optimizations: Variant = ("fast",),
+    *,
+    steps: int | None = None,
+    seed: int = 0,
+    behavior: str | None = None,
+    checkpoint: PathLike | None = None,
+    resume: bool = False,
+    monitor: Monitor | None = None,
+) -> Training:
+    """Train until the step count reaches `steps` (by default `max_steps`), with the environment's own shapes.
+
+    `checkpoint` is written every minute and at the end, also after a stop, an interrupt or a lost connection.
+    """
+    monitor, goal = monitor or Monitor(), workload.max_steps if steps is None else steps
+    if others := [signal.name for signal in workload.reward_signals if signal.name != "extrinsic"]:
+        raise InputError(f"the kit trains on extrinsic rewards only; for {others[0]}, use trainer_type: sacnb")
+    if checkpoint and not resume and Path(checkpoint).exists():
+        raise InputError(f"{checkpoint}: it exists already; resume from it (--resume) or choose another run id")
+    if resume and not checkpoint:
+        raise InputError("resume needs a checkpoint")
+    if checkpoint:
+        check_writable(checkpoint)
+    training = Training(variant_name(optimizations), seed)
+    with training.timing("set-up"):
+        env.reset()
+        name, spec = choose_behavior(env, behavior)
+        workload = workload.resized(**shapes_of(spec))
+        capacity = max(workload.rows, min(workload.buffer_size, goal * workload.steps_per_sequence))
+        training.learner = sac = build(workload, optimizations, seed, capacity=capacity)
+        sac.global_step = 0  # starting weights bring no steps with them
+        if checkpoint and resume:
+            state = read_checkpoint(checkpoint)
+            with blaming(checkpoint):
+                sac.load_state_dict(state)
+            sac.reseed(seed + sac.global_step)
+    training.steps = sac.global_step
+
+    def save() -> None:
+        if checkpoint:
+            write_checkpoint(checkpoint, sac.state_dict())
+
+    loop, reported, saved = _Loop(env, name, sac, training), time.monotonic(), time.monotonic()
+    with interrupt_as_stop(monitor):
+        try:
+            with suppress(StoppedError):
+                while training.steps < goal and not monitor.stopped:
+                    loop.advance()
+                    loop.learn(monitor)
+                    if time.monotonic() > saved + SAVE_SECONDS:
+                        saved = save() or time.monotonic()
+                    if time.monotonic() > reported + REPORT_SECONDS:
+                        monitor.report(training.steps / goal, str(training), training)
+                        reported = time.monotonic()
+        except UnityException as error:
+            save()
+            kept = f"; the checkpoint {checkpoint} is saved" if checkpoint else ""
+            raise SacnbError(f"the environment ended at step {training.steps:,} ({error}){kept}") from None
+        save()
+    training.stopped = monitor.stopped
+    return training

@@ -1,0 +1,71 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from demos import demo_bytes, raw, step
+from test_configs import CLEAN
+from test_timers import PLAIN
+
+from sacnb import lab
+from sacnb.cli import main
+from sacnb.optimizations.base import CATALOGUE
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sac.yaml").write_text(CLEAN, encoding="utf-8")
+    (tmp_path / "timers.json").write_text(json.dumps(PLAIN), encoding="utf-8")
+    (tmp_path / "a.demo").write_bytes(demo_bytes([step([raw([n, 1])], [0.5]) for n in range(30)], 1))
+
+
+def test_bench_writes_a_result_and_a_plot(tmp_path, capsys):
+    words = "bench --config sac.yaml --demo a.demo --hidden-units 8 --with baseline --with jit_script+fork --rounds 3"
+    assert main(f"{words} --seconds 0.01 --out r.json --plot r.png --timers timers.json".split()) == 0
+    saved = json.loads((tmp_path / "r.json").read_text(encoding="utf-8"))
+    assert [variant["name"] for variant in saved["variants"]] == ["baseline", "baseline", "jit_script+fork"]
+    for variant in saved["variants"][1:]:
+        assert variant["equivalent"] is True and variant["interval"][0] < variant["speedup"] < variant["interval"][1]
+    assert any(thread.startswith("fork") for _, thread, *_ in saved["variants"][2]["timeline"])
+    assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG") and "baseline (control)" in capsys.readouterr().out
+
+
+def test_list_shows_the_whole_catalogue(capsys):
+    assert main(["list"]) == 0
+    lines = capsys.readouterr().out.splitlines()[1:]
+    assert [line.split()[0].split("[")[0].split("=")[0] for line in lines] == list(CATALOGUE)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("bench 3DBal", "did you mean '3DBall'"),
+        ("bench --config missing.yaml", "missing.yaml: No such file"),
+        ("bench --config sac.yaml", "sac.yaml: a config holds no shapes"),
+        ("bench --demo sac.yaml", "sac.yaml: not a .demo"),
+        ("bench --with jit_trace+jit_script", "cannot be combined"),
+        ("bench --rounds 1", "rounds must be"),
+        ("bench --plot r.bmp", "r.bmp"),
+        ("bench --out sac.yaml/r.json", "r.json"),
+        ("bench --checkpoint a.demo", "a.demo: not a PyTorch checkpoint"),
+        ("tune --budget 0", "budget"),
+        ("inspect nothing.demo", "nothing.demo"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(capsys, words, cause):
+    assert main(words.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+
+
+def test_inspecting_needs_no_torch():
+    script = "import sys; from sacnb.cli import main; main(['inspect', 'a.demo', '--json']); assert 'torch' not in sys.modules"
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, encoding="utf-8", check=True)
+    assert json.loads(finished.stdout)["records"] == 30
+
+
+def test_notebooks_are_copied_once_and_edits_are_kept(tmp_path):
+    assert (playground := tmp_path / "notebooks" / lab.PLAYGROUND) in lab.copy_notebooks(tmp_path / "notebooks")
+    playground.write_text("edited", encoding="utf-8")
+    assert lab.copy_notebooks(tmp_path / "notebooks") == [] and playground.read_text(encoding="utf-8") == "edited"

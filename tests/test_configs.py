@@ -1,0 +1,133 @@
+import pytest
+
+import sacnb
+
+CLEAN = """\
+behaviors:
+  Läufer:
+    trainer_type: sac
+    max_steps: 5000000
+    hyperparameters:
+      learning_rate: 0.0003
+      batch_size: 64
+    network_settings:
+      normalize: true
+      memory: {sequence_length: 16}
+"""
+SEVERAL = """\
+default_settings:
+  trainer_type: sac
+  hyperparameters: &shared {batch_size: 32, tau: 0.1}
+behaviors:
+  Striker?team=0:
+    hyperparameters: {<<: *shared, batch_size: 48}
+    reward_signals: {curiosity: {strength: 0.1}}
+  Goalie:
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, **options):
+        (path := tmp_path / "größe.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return sacnb.load_workload(config=path, **{"observations": [4], "continuous": 1} | options)
+
+    return load
+
+
+def test_values_and_defaults(load):
+    workload = load(CLEAN)
+    assert (workload.name, workload.batch_size, workload.max_steps, workload.normalize) == (
+        "Läufer",
+        64,
+        5_000_000,
+        True,
+    )
+    assert (workload.memory_size, workload.sequence_length, workload.hidden_units, workload.tau) == (
+        128,
+        16,
+        128,
+        0.005,
+    )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("0.0003", "3e-4").replace("5000000", "5.0e6").replace("true", "True"),
+        CLEAN + "    self_play: {window: 10}\nenv_settings: {num_envs: 4}\n",
+    ],
+    ids=["crlf", "bom", "utf-16", "spellings", "other sections"],
+)
+@pytest.mark.filterwarnings("error")
+def test_ordinary_ways_of_saving_change_nothing(load, content):
+    assert load(content) == load(CLEAN)
+
+
+def test_defaults_anchors_and_the_choice_of_behaviour(load):
+    with pytest.raises(sacnb.InputError, match="choose one of Striker, Goalie"):
+        load(SEVERAL)
+    striker = load(SEVERAL, behavior="Striker?team=1")
+    assert (striker.batch_size, striker.tau, load(SEVERAL, behavior="Goalie").batch_size) == (48, 0.1, 32)
+    assert [signal.name for signal in striker.reward_signals] == ["extrinsic", "curiosity"]
+    assert "outside the timed update" in striker.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "hint"),
+    [
+        ("batch_size", "batchsize", "did you mean 'batch_size'"),
+        ("      batch_size", "    batch_size", "belongs under hyperparameters"),
+    ],
+)
+def test_an_unknown_key_gets_a_warning(load, old, new, hint):
+    with pytest.warns(sacnb.SacnbWarning, match=hint):
+        assert load(CLEAN.replace(old, new)).batch_size == 128
+
+
+BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "is empty"),
+        ("just words", "not a trainer config"),
+        (CLEAN.replace("sac", "ppo"), "a PPO config"),
+        (CLEAN.replace("sac", "poca"), "a POCA config"),
+        ("default:\n  trainer: sac\n  batch_size: 8\n", "old config format"),
+        (CLEAN.replace("0.0003", "0,0003"), "learning_rate must be a number"),
+        (CLEAN.replace("64", "-1"), "batch_size must be a whole number from 1"),
+        (CLEAN.replace("64", "8"), "exceeds batch_size"),
+        (CLEAN.replace("      batch", "\tbatch"), "line 7.*not tabs"),
+        (CLEAN.replace("normalize: true", "hidden_units: 90000"), "need about"),
+        (CLEAN.encode("cp1252"), "not YAML text in UTF-8"),
+        ("behaviors: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("[" * 5000, "nested more than"),
+        (BOMB, "expands to more than"),
+        ("behaviors: &a {x: *a}", "contains it"),
+        ("#" * 2**21, "limit for its kind"),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_bad_configs_are_named(load, content, cause):
+    with pytest.raises(sacnb.InputError, match=f"größe.yaml: .*{cause}"):
+        load(content)
+
+
+def test_sizes_are_adjustable_and_checked():
+    assert sacnb.load_workload("gridworld", batch_size=8).resized(num_layers=3).source == {
+        "preset": "gridworld",
+        "batch_size": 8,
+        "num_layers": 3,
+    }
+    for arguments, cause in [
+        ({"batchsize": 8}, "did you mean"),
+        ({"observations": [[3, 10, 10]]}, "20 to 4096 pixels"),
+        ({"branches": []}, "no actions"),
+    ]:
+        with pytest.raises(sacnb.InputError, match=cause):
+            sacnb.load_workload("GridWorld", **arguments)

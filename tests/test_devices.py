@@ -1,0 +1,78 @@
+"""The CUDA paths: for real where there is a GPU, and with fake tensors or a stand-in graph everywhere."""
+
+from contextlib import nullcontext
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+import sacnb
+from sacnb.measure import equivalence, host
+from sacnb.optimizations.cuda import GraphedUpdate
+from sacnb.optimizations.variants import resolve
+from sacnb.sac.agent import SAC
+from sacnb.workloads.transitions import synthetic_rows
+
+EVERYTHING = {"observations": [[5], [1, 20, 20], [3, 2]], "goals": [0], "memory_size": 4, "sequence_length": 4}
+
+
+@pytest.mark.parametrize("variant", ["fused_adam", "fast+threads=1"])
+def test_every_tensor_is_on_the_chosen_device(tiny, variant):
+    """Fake tensors refuse to mix devices, as CUDA does. Autograd needs a real backend, so `meta` is the other one."""
+    workload = tiny.resized(**EVERYTHING)
+    sac = SAC(workload, resolve(workload, variant).replace(device="meta"), 0, 32)
+    rows = synthetic_rows(workload, 32, np.random.default_rng(0))
+    sac.replay.add(rows)
+    batch, noise = sac.replay.to_batch(sac.replay.sample(sac.random)), torch.zeros(16, 2, device="meta")
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        assert sac.updater.run(batch, noise, 1e-3).device.type == "meta"
+        batch.dones = torch.zeros(16, device="cpu")
+        with pytest.raises(RuntimeError, match="[Dd]evice"):
+            sac.updater.run(batch, noise, 1e-3)
+
+
+def test_a_cpu_learner_ignores_the_default_device(tiny):
+    """ML-Agents makes CUDA the default wherever there is a GPU."""
+    with torch.device("meta"):
+        for workload in (tiny, tiny.resized(**EVERYTHING)):
+            reference = equivalence.record_reference(sacnb.build(workload))
+            assert equivalence.check(sacnb.build(workload, "fast"), reference).problem is None
+
+
+def test_the_clock_waits_for_the_device(tiny, monkeypatch):
+    subject, events = host.Subject(tiny, "baseline", sacnb.Method()), []
+    subject.sac.plan = subject.sac.plan.replace(device="cuda")
+    subject.call = lambda: events.append("call")
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda device: events.append("wait"))
+    monkeypatch.setattr(host, "time", mock.Mock(perf_counter=lambda: events.append("clock") or 0))
+    subject.time_once()
+    assert events == ["wait", "clock", "call", "wait", "clock"]
+
+
+def test_capturing_leaves_no_mark_and_replays_new_batches(tiny, monkeypatch):
+    """The stand-in graph repeats the captured call on the captured tensors, which is what a real one promises."""
+    sac = SAC(tiny, resolve(tiny, "fused_adam").replace(update=GraphedUpdate), 0, tiny.replay_rows)
+    sac.fill_replay(0)
+
+    def replay():
+        (captured,) = sac.updater.captured.values()
+        captured.statistics.copy_(sac.updater.run(captured.batch, captured.noise, captured.learning_rate))
+
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: mock.Mock(replay=replay))
+    for name in ("Stream", "current_stream"):
+        monkeypatch.setattr(torch.cuda, name, mock.Mock())
+    for name in ("stream", "graph"):
+        monkeypatch.setattr(torch.cuda, name, nullcontext)
+    assert equivalence.check(sac, equivalence.record_reference(sacnb.build(tiny))).problem is None
+    assert list(sac.updater.captured) == [16]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("variant", ["device=cuda", "device=cuda+cuda_graphs", "fast+device=cuda"])
+@pytest.mark.parametrize("changes", [{}, EVERYTHING])
+def test_on_a_real_gpu(tiny, variant, changes):
+    workload = tiny.resized(**changes)
+    reference = equivalence.record_reference(sacnb.build(workload))
+    assert equivalence.check(sacnb.build(workload, variant), reference).problem is None

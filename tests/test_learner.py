@@ -1,0 +1,108 @@
+"""The learner's own interface: state, batches, replay and acting."""
+
+import numpy as np
+import pytest
+import torch
+
+import sacnb
+from sacnb.workloads.transitions import synthetic_rows
+
+BIAS = "network_body._body_endoder.seq_layers.0.bias"
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    ("saver", "loader"), [("baseline", "fast"), ("fast", "jit_script"), ("jit_trace", "fused_adam")]
+)
+def test_a_saved_state_goes_on_in_another_variant(tiny, tmp_path, saver, loader):
+    first = sacnb.build(tiny, saver)
+    first.step(5)
+    first.global_step = 77
+    torch.save(first.state_dict(), tmp_path / "checkpoint.pt")
+    second = sacnb.build(sacnb.load_workload(**tiny.settings(), checkpoint=tmp_path / "checkpoint.pt"), loader)
+    for sac in (first, second):
+        sac.reseed(3)
+    assert second.step(3) == pytest.approx(first.step(3), rel=1e-5)
+    torch.testing.assert_close(second.state_dict()["Policy"], first.state_dict()["Policy"])
+    assert second.global_step == 77
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"hidden_units": 9}, "this workload needs"),
+        ({"num_layers": 3}, "which this workload lacks"),
+        ({"num_layers": 1}, "lacks"),
+    ],
+)
+def test_a_state_that_does_not_fit_changes_nothing(tiny, changes, cause):
+    sac = sacnb.build(tiny)
+    before = sac.state_dict()
+    other = sacnb.build(tiny, seed=1).state_dict()
+    other["Optimizer:target_network"] = sacnb.build(tiny.resized(**changes)).state_dict()["Optimizer:target_network"]
+    with pytest.raises(sacnb.InputError, match=cause):
+        sac.load_state_dict(other)
+    torch.testing.assert_close(sac.state_dict()["Policy"], before["Policy"], rtol=0, atol=0)
+
+
+def test_a_checkpoint_is_never_unpickled_freely(tiny, tmp_path):
+    torch.save({"Policy": tmp_path}, tmp_path / "objects.pt")
+    with pytest.raises(sacnb.InputError, match="objects.pt: not a PyTorch checkpoint of plain tensors"):
+        sacnb.build(sacnb.load_workload(**tiny.settings(), checkpoint=tmp_path / "objects.pt"))
+
+
+@pytest.mark.parametrize("variant", ["baseline", "fast"])
+def test_several_updates_per_call_equal_single_ones(tiny, variant):
+    together, apart = sacnb.build(tiny, variant), sacnb.build(tiny, variant)
+    mean = together.step(4)["Losses/Q1 Loss"]
+    assert mean == pytest.approx(np.mean([apart.step()["Losses/Q1 Loss"] for _ in range(4)]))
+    assert torch.equal(together.state_dict()["Policy"][BIAS], apart.state_dict()["Policy"][BIAS])
+
+
+def test_the_schedule_follows_environment_steps_only(tiny):
+    sac = sacnb.build(tiny.resized(learning_rate_schedule="linear", max_steps=100))
+    assert sac.step(3)["Policy/Learning Rate"] == pytest.approx(3e-4)
+    sac.global_step = 75
+    assert sac.step()["Policy/Learning Rate"] == pytest.approx(7.5e-5, rel=1e-4)
+
+
+@pytest.mark.parametrize("variant", ["baseline", "native"])
+def test_bad_batches_are_named(tiny, variant):
+    sac, rows = sacnb.build(tiny, variant), synthetic_rows(tiny, 7, np.random.default_rng(0))
+    assert np.isfinite(sac.update(sacnb.Batch.from_columns(rows))["Losses/Policy Loss"])
+    for change, cause in [
+        ({"obs/0": rows["obs/0"][:, :4]}, "obs/0 has the shape"),
+        ({"discrete_actions": rows["discrete_actions"] + 3}, "outside the branches"),
+        ({"obs/0": rows["obs/0"] * np.nan}, "not finite"),
+    ]:
+        with pytest.raises(sacnb.SacnbError, match=cause):
+            sac.update(sacnb.Batch.from_columns(rows | change))
+
+
+@pytest.mark.parametrize("variant", ["baseline", "tensor_replay"])
+def test_a_full_replay_buffer_drops_the_oldest_sequences(tiny, variant):
+    workload = tiny.resized(memory_size=2, sequence_length=4)
+    replay = sacnb.build(workload, variant, capacity=12).replay
+    rows = synthetic_rows(workload, 20, np.random.default_rng(0)) | {"dones": np.arange(20, dtype=np.float32)}
+    replay.add(rows)
+    assert replay.export()["dones"].tolist() == list(range(8, 20))
+    sequences = replay.to_batch(replay.sample(np.random.default_rng(0))).dones.reshape(-1, 4)
+    assert (sequences % 4 == torch.arange(4)).all()
+
+
+def test_a_million_3dball_transitions_fit_in_150_megabytes():
+    replay = sacnb.build(sacnb.load_workload("3DBall"), "fast", capacity=10**6).replay
+    assert sum(field.nbytes for field in replay.fields.values()) < 150e6
+
+
+@pytest.mark.parametrize("variant", ["baseline", "fast"])
+def test_choices_follow_their_probabilities_and_the_mask(tiny, variant):
+    sac = sacnb.build(tiny, variant)
+    state = sac.state_dict()
+    state["Policy"]["action_model._discrete_distribution.branches.0.bias"] += torch.tensor([1.0, 5.0, 0.0])
+    sac.load_state_dict(state)
+    obs, masks = [np.zeros((4000, 5), np.float32)], np.tile([1.0, 0.0, 1.0], (4000, 1))
+    action = sac.act(obs, masks)
+    shares = np.bincount(action.discrete[:, 0], minlength=3) / 4000
+    assert shares[1] == 0 and shares == pytest.approx(action.probabilities[0], abs=0.03)
+    assert not sac.act(obs, masks, deterministic=True).discrete.any()

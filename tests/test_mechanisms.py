@@ -1,0 +1,192 @@
+"""Each toggle engages the mechanism that it is named after."""
+
+import threading
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import sacnb
+from sacnb.optimizations import fast, graphs, lean
+from sacnb.optimizations.variants import resolve
+from sacnb.sac.steps import Task
+from sacnb.workloads.transitions import synthetic_rows
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
+
+
+class Operators(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.counts[function.__name__.split(".")[0]] += 1
+        return function(*args, **(kwargs or {}))
+
+
+def operators(workload, variant, call=lambda sac: sac.step()):
+    sac = sacnb.build(workload, variant)
+    with Operators() as seen:
+        call(sac)
+    return seen.counts
+
+
+def threads_by_phase(sac):
+    with sac.clock.recording() as spans:
+        sac.step()
+    return {phase: {span.thread for span in spans if span.phase == phase} for phase in {span.phase for span in spans}}
+
+
+def test_baseline_does_the_work_of_mlagents(tiny):
+    sac = sacnb.build(tiny)
+    with sac.clock.recording() as spans:
+        sac.step()
+    phases = Counter(span.phase for span in spans)
+    assert [phases[name] for name in ("policy forward", "Q forward", "V forward", "target")] == [1, 4, 1, 1]
+    assert sum(count for name, count in phases.items() if "backward" in name) == 3
+    assert isinstance(sac.replay.fields["obs/0"], list)
+
+
+@pytest.mark.parametrize("wrapper", ["jit_trace", "jit_script"])
+def test_scopes_and_fork_nodes(tiny, wrapper):
+    assert list(sacnb.build(tiny, f"{wrapper}=policy").graphs()) == ["policy"]
+    assert list(sacnb.build(tiny, f"{wrapper}=q").graphs()) == [f"Q pass {n}" for n in (1, 2, 3, 4)]
+    assert not any("prim::fork" in graph for graph in sacnb.build(tiny, wrapper).graphs().values())
+    assert sacnb.build(tiny, [wrapper, "fork"]).graphs()["Q pass 1"].count("= prim::fork") == 4
+
+
+@pytest.mark.parametrize("variant", ["fork", "fork+jit_script=policy"])
+def test_fork_outside_a_graph_says_that_it_is_serial(tiny, variant):
+    with pytest.warns(sacnb.SacnbWarning, match="serially"):
+        sacnb.build(tiny, variant)
+
+
+def test_threads_are_distinct(tiny):
+    assert all(len(names) == 1 for names in threads_by_phase(sacnb.build(tiny)).values())
+    assert len(threads_by_phase(sacnb.build(tiny, "forward_threads"))["Q forward"]) == 4
+    backward = threads_by_phase(sacnb.build(tiny, "backward_threads"))
+    assert len(set().union(*(names for phase, names in backward.items() if "backward" in phase))) == 3
+    assert len(threads_by_phase(sacnb.build(tiny, "branch_threads"))["value backward + step"]) == 3
+    assert len(threads_by_phase(sacnb.build(tiny, "lanes=3"))["fused passes"]) == 3
+
+
+def test_each_thread_has_its_own_grad_mode_and_errors_come_back():
+    def probe():
+        return threading.get_ident(), torch.is_grad_enabled()
+
+    idents, modes = zip(*sacnb.run_on_threads([Task(probe, mode) for mode in (True, False, True)]), strict=True)
+    assert len(set(idents)) == 3 and modes == (True, False, True)
+    with pytest.raises(ZeroDivisionError):
+        sacnb.run_on_threads([probe, lambda: 1 / 0])
+
+
+@pytest.mark.parametrize(
+    ("variant", "operator"),
+    [
+        ("fused_adam", "_fused_adam_"),
+        ("foreach_adam", "_foreach_addcdiv_"),
+        ("batched_soft_update", "_foreach_lerp_"),
+        ("fused_activations", "silu"),
+    ],
+)
+def test_operator_appears(tiny, variant, operator):
+    assert operators(tiny, variant)[operator] > 0 == operators(tiny, "baseline")[operator]
+
+
+@pytest.mark.parametrize(
+    ("variant", "changes", "operator"),
+    [
+        ("shared_normalizer", {}, "clamp"),
+        ("no_wasted_gradients", {}, "mm"),
+        ("no_wasted_passes", {"continuous": 0}, "addmm"),
+        ("no_wasted_passes", {"observations": [[1, 20, 20]]}, "convolution"),
+    ],
+)
+def test_work_is_saved(tiny, variant, changes, operator):
+    workload = tiny.resized(**changes)
+    assert operators(workload, variant)[operator] < operators(workload, "baseline")[operator]
+
+
+def test_acting_paths(tiny):
+    def act(sac):
+        sac.act([np.zeros((3, 5), np.float32)])
+
+    assert operators(tiny, "baseline", act)["log"] > 0 == operators(tiny, "lean_acting", act)["log"]
+    assert not operators(tiny, "native", act)
+    assert "addmm" not in operators(tiny, "native")
+
+
+def test_settings_take_effect(tiny):
+    sac = sacnb.build(tiny, "threads=2", dtype="float64")
+    sacnb.build(tiny, threads=1)
+    sac.step()
+    assert torch.get_num_threads() == 2
+    assert sac.state_dict()["Policy"]["action_model._continuous_distribution.mu.bias"].dtype == torch.float64
+
+
+def test_images_are_bytes_only_while_that_is_lossless(tiny):
+    workload = tiny.resized(observations=[[2, 20, 21]])
+    replay = sacnb.build(workload, "compact_images", capacity=8).replay
+    pixels, floats = (synthetic_rows(workload, 4, np.random.default_rng(seed)) for seed in (0, 1))
+    floats["obs/0"] += np.float32(1e-4)
+    replay.add(pixels)
+    assert replay.fields["obs/0"].dtype == np.uint8
+    assert (
+        replay.to_batch(replay.sample(np.random.default_rng(0))).obs[0].is_contiguous(memory_format=torch.channels_last)
+    )
+    replay.add(floats)
+    assert np.array_equal(replay.export()["obs/0"], np.concatenate([pixels["obs/0"], floats["obs/0"]]))
+
+
+def test_fast_follows_shapes_and_cores(monkeypatch):
+    def parts(preset, cores, variant="fast", **changes):
+        monkeypatch.setattr(fast, "available_cores", lambda: cores)
+        monkeypatch.setattr(fast.psutil, "cpu_count", lambda logical: cores)
+        return {part.partition("=")[0] for part in resolve(sacnb.load_workload(preset, **changes), variant).parts}
+
+    assert {"native", "lanes"} & parts("3DBall", 8) == {"native"}
+    assert "lanes" in parts("3DBall", 8, hidden_units=512, batch_size=256)
+    assert "lanes" not in parts("Walker", 1)
+    assert {"compact_images", "branch_threads"} <= parts("GridWorld", 2)
+    assert {"native", "fused_adam", "jit_script"} & parts("3DBall", 2, "fast+jit_script") == {
+        "fused_adam",
+        "jit_script",
+    }
+
+
+def test_fast_says_when_it_has_no_fused_adam(tiny, monkeypatch):
+    monkeypatch.setattr(lean, "_no_fused_adam_on_cpu", lambda: "no fused Adam here")
+    plan = resolve(tiny.resized(memory_size=4, sequence_length=4), "fast")
+    assert "foreach_adam" in plan.parts and "no fused Adam here" in plan.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("variant", "reason"),
+    [
+        ("jit_trace+jit_script", "only one of them"),
+        ("native+fork", "no torch operators"),
+        ("native+dtype=float64", "not float64"),
+        ("compact_images", "no images"),
+        ("jit_scirpt", "did you mean 'jit_script'"),
+        ("threads", "write threads=1..256"),
+        ("threads=0", "write threads=1..256"),
+        ("threads=1+threads=2", "twice"),
+        ("fork=2", "no value"),
+    ],
+)
+def test_refusals_give_the_reason(tiny, variant, reason):
+    with pytest.raises(sacnb.RefusedError, match=reason):
+        sacnb.build(tiny, variant)
+
+
+def test_missing_tools_are_named(tiny, monkeypatch):
+    monkeypatch.setattr(graphs.shutil, "which", lambda name: None)
+    monkeypatch.delattr(torch.jit, "script")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert "C++ compiler" in sacnb.why_not(tiny, "compile")
+    assert "no TorchScript" in sacnb.why_not(tiny, "jit_trace")
+    assert "CUDA" in sacnb.why_not(tiny, "device=cuda") and "CUDA" in sacnb.why_not(tiny, "cuda_graphs")
+    assert sacnb.why_not(tiny, "fast") is None

@@ -1,0 +1,201 @@
+"""The real `mlagents-learn`, in an environment of its own, against the stand-in player."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from demos import demo_bytes, raw, step
+from stand_in import as_build, free_port
+
+import sacnb
+
+ROOT = Path(__file__).parents[1]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        sys.platform != "linux" or sys.version_info >= (3, 12), reason="needs Linux, and Python 3.10 or 3.11"
+    ),
+]
+# Stock ML-Agents cannot export on this torch, so its runs skip the export.
+LEARN = """
+import sys
+from mlagents.trainers import learn
+from mlagents.trainers.model_saver.torch_model_saver import TorchModelSaver
+TorchModelSaver.export = lambda *arguments: None
+learn.main()
+"""
+INSPECT = """
+import glob, json, sys, numpy, onnxruntime
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+events = EventAccumulator(sys.argv[1] + "/Ball").Reload()
+found = {tag: [event.value for event in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+for model in glob.glob(sys.argv[1] + "/Ball.onnx"):
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    given = {"obs_0": json.loads(sys.argv[2]), "action_masks": [[1] * 6], "recurrent_in": [[[0] * 8]]}
+    inputs = {each.name: numpy.float32(given[each.name]) for each in session.get_inputs()}
+    names = [each.name for each in session.get_outputs() if each.name.startswith("deterministic")]
+    found["onnx"] = session.run(names, inputs)[0].tolist()
+assert not {"matplotlib", "ipywidgets"} & set(sys.modules)
+print(json.dumps(found))
+"""
+OBS = np.random.default_rng(0).normal(size=(1, 8)).astype(np.float32)
+
+
+def run(*command, **options):
+    finished = subprocess.run(list(map(str, command)), capture_output=True, encoding="utf-8", timeout=900, **options)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return finished
+
+
+@pytest.fixture(scope="module")
+def python():
+    path = run(sys.executable, ROOT / "benchmarks" / "environments.py", "mlagents").stdout.strip()
+    run(path, "-m", "pip", "install", "--no-deps", "-e", ROOT)
+    return Path(path)
+
+
+@pytest.fixture
+def learn(python, tmp_path):
+    def learn(trainer, steps, *flags, run_id="run", player=(), network=(), hyperparameters=(), **sections):
+        behavior = {
+            "trainer_type": trainer,
+            "max_steps": steps,
+            "summary_freq": max(500, steps // 10),
+            "hyperparameters": {"batch_size": 64, "steps_per_update": 10, "init_entcoef": 0.5, **dict(hyperparameters)},
+            "network_settings": {"hidden_units": 64, "normalize": True, **dict(network)},
+        }
+        (tmp_path / "config.yaml").write_text(
+            yaml.safe_dump({"behaviors": {"Ball": behavior | sections}}), encoding="utf-8"
+        )
+        program = [python.with_name("mlagents-learn")] if trainer == "sacnb" else [python, "-c", LEARN]
+        words = [
+            "config.yaml",
+            "--run-id",
+            run_id,
+            "--env",
+            as_build(tmp_path, *player),
+            "--base-port",
+            free_port(),
+            "--seed",
+            1,
+        ]
+        finished = run(*program, *words, *flags, cwd=tmp_path)
+        log = finished.stdout + finished.stderr
+        assert "Failed to load" not in log and "Did not" not in log and "Traceback" not in log
+        folder = tmp_path / "results" / run_id
+        found = json.loads(run(python, "-c", INSPECT, folder, OBS.tolist()).stdout)
+        return log, found, torch.load(folder / "Ball" / "checkpoint.pt", weights_only=True)
+
+    return learn
+
+
+def adam_steps(state):
+    return int(next(iter(state["Optimizer:value_optimizer"]["state"].values()))["step"])
+
+
+def test_importing_the_plugin_loads_no_notebook_library(python):
+    script = "import sys, sacnb.plugin as p; p.trainer_types(); print({'matplotlib', 'ipywidgets', 'IPython', 'numba'} & set(sys.modules))"
+    assert run(python, "-c", script).stdout.strip() == "set()"
+
+
+def test_it_learns_exports_and_resumes_in_both_directions(learn, tmp_path):
+    saving = {"save_replay_buffer": True}
+    log, found, state = learn("sacnb", 36_000, hyperparameters=saving)
+    assert "native, which matches the stock update" in log
+    assert found["Environment/Cumulative Reward"][0] < 5 and found["Environment/Cumulative Reward"][-1] > 17
+    assert {
+        "Losses/Q1 Loss",
+        "Policy/Entropy",
+        "Policy/Extrinsic Value",
+        "Policy/Continuous Entropy Coeff",
+    } <= found.keys()
+    learner = sacnb.build(sacnb.load_workload(run=tmp_path / "results" / "run", observations=[8], continuous=2))
+    # Unity's deterministic output is the mean before tanh.
+    np.testing.assert_allclose(np.tanh(found["onnx"]), learner.act([OBS], deterministic=True).continuous, atol=1e-5)
+    assert sacnb.read_timers(tmp_path / "results" / "run").updates == adam_steps(state) > 3500
+    for trainer, steps in (("sacnb", 36_500), ("sac", 37_000), ("sacnb", 37_500)):
+        before, coefficient = adam_steps(state), state.get("sacnb:entropy_coefficients")
+        log, _, state = learn(trainer, steps, "--resume", hyperparameters=saving)
+        assert (
+            0 < adam_steps(state) - before < 160 and "unable to load" not in log and "with the stock update" not in log
+        )
+        if steps == 36_500:
+            assert abs(state["sacnb:entropy_coefficients"]["log_continuous"] - coefficient["log_continuous"]) < 0.05
+    assert (tmp_path / "results" / "run" / "Ball" / "last_replay_buffer.hdf5").stat().st_size > 2e6
+
+
+@pytest.mark.parametrize("trainer", ["sac", "sacnb"])
+def test_a_kit_checkpoint_initializes_a_run(learn, tmp_path, trainer):
+    path = tmp_path / "results" / "kit" / "Ball" / "checkpoint.pt"
+    kit = sacnb.train(sacnb.BallBalance(), sacnb.load_workload("3DBall"), steps=30_000, checkpoint=path)
+    _, found, state = learn(trainer, 1000, "--initialize-from", "kit")
+    assert adam_steps(state) > kit.updates and found["Policy/Extrinsic Value"][0] > 2
+
+
+def test_memory_masks_threads_and_a_wrapped_float64_variant(learn, tmp_path):
+    log, found, _ = learn(
+        "sacnb",
+        1500,
+        player=["--discrete"],
+        network={"memory": {"memory_size": 8, "sequence_length": 8}},
+        hyperparameters={
+            "optimizations": ["jit_script", "fork", "dtype=float64"],
+            "steps_per_update": 40,
+            "save_replay_buffer": True,
+        },
+        threaded=True,
+    )
+    assert "dtype=float64+jit_script+fork, which matches" in log and "Policy/Discrete Entropy Coeff" in found
+    learner = sacnb.build(sacnb.load_workload(run=tmp_path / "results" / "run", observations=[8], branches=[3, 3]))
+    assert found["onnx"] == learner.act([OBS], deterministic=True).discrete.tolist()
+
+
+def test_self_play_curiosity_gail_and_cloning(learn, tmp_path):
+    (tmp_path / "a.demo").write_bytes(demo_bytes([step([raw(OBS[0] * n)], [0.5, -0.5]) for n in range(70)], 2))
+    log, found, state = learn(
+        "sacnb",
+        1500,
+        player=["--teams", "2"],
+        hyperparameters={"steps_per_update": 30},
+        reward_signals={
+            "extrinsic": {},
+            "curiosity": {"strength": 0.02},
+            "gail": {"strength": 0.01, "demo_path": "a.demo"},
+        },
+        behavioral_cloning={"demo_path": "a.demo", "num_epoch": 1},
+        self_play={"save_steps": 300, "team_change": 600, "swap_steps": 200},
+    )
+    assert "native, which matches" in log and "Module:Curiosity" in state and "onnx" in found
+    assert {"Self-play/ELO", "Losses/Curiosity Forward Loss", "Losses/GAIL Loss", "Policy/Gail Reward"} <= found.keys()
+    assert found["Losses/Pretraining Loss"][-1] < found["Losses/Pretraining Loss"][0]
+
+
+def test_an_unsupported_variant_trains_with_the_stock_update(learn):
+    log, found, state = learn("sacnb", 600, hyperparameters={"optimizations": "compact_images"})
+    assert "with the stock update" in log and "no images" in log and adam_steps(state) > 20 and "onnx" in found
+
+
+def test_a_variant_that_differs_is_refused_and_the_stock_state_is_kept(python):
+    script = """
+import sys, torch, sacnb
+sys.path.insert(0, "benchmarks")
+import stock as real
+from sacnb.plugin import stock
+sacnb.optimization("Wrong.", name="wrong")(lambda plan: plan.replace(soft_update=lambda *arguments: None))
+shapes = {"observations": [[4], [1, 20, 20], [3, 2]], "continuous": 1, "branches": [2], "goals": [0]}
+optimizer = real.optimizer_for(shapes, {"hyperparameters": {"batch_size": 8}, "network_settings": {"hidden_units": 8}})
+before = stock.read_state(optimizer)
+stock.verified_learner(optimizer, "Agent", "fast", 0)
+try:
+    stock.verified_learner(optimizer, "Agent", "wrong", 0)
+except sacnb.RefusedError as error:
+    print(error)
+torch.testing.assert_close(stock.read_state(optimizer)["Policy"], before["Policy"], rtol=0, atol=0)
+assert not optimizer.value_optimizer.state
+"""
+    assert "differs from the stock update" in run(python, "-c", script, cwd=ROOT).stdout

@@ -1,0 +1,106 @@
+"""Statistics on made-up clocks, result files, and what is made from them."""
+
+import csv
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sacnb
+from sacnb.measure import summary
+from sacnb.measure.statistics import BETWEEN_PROCESSES, paired_speedup, phase_seconds
+
+HOSTILE = r"=1+1 <script>alert(1)</script> $\frac{$ _'"
+
+
+@pytest.mark.parametrize("truth", [1.0, 1.3])
+def test_the_interval_covers_the_truth_under_drift_and_outliers(truth):
+    random, covered = np.random.default_rng(0), 0
+    for _ in range(400):
+        drift = np.exp(random.normal(0, 0.3, 12))
+        offset = np.exp(random.normal(0, BETWEEN_PROCESSES))
+
+        def rounds(scale, drift=drift):
+            blocks = (
+                scale
+                * drift[:, None]
+                * np.exp(random.normal(0, 0.05, (12, 1)) + random.exponential(0.1, (12, 20)) ** 2)
+            )
+            return dict(enumerate(blocks))
+
+        speedup = paired_speedup(rounds(truth * offset), rounds(1))
+        covered += speedup.low < truth < speedup.high
+    assert 0.93 <= covered / 400 <= 0.99
+
+
+def test_only_shared_rounds_are_compared():
+    assert paired_speedup({0: [1], 1: [1], 2: [1]}, {1: [1], 2: [1], 3: [1]}) is None
+    assert paired_speedup({0: [99], 1: [2], 2: [2], 3: [2]}, {1: [1], 2: [1], 3: [1]}).estimate == pytest.approx(2)
+
+
+def test_overlapping_phases_share_their_time():
+    assert phase_seconds([("a", "1", 0, 4), ("b", "2", 2, 4), ("a", "1", 5, 6)]) == {"a": 4, "b": 1}
+
+
+def test_figures_follow_from_the_samples(result):
+    rows = {row["name"]: row for row in result.to_dict()["variants"]}
+    assert [row["verdict"] for row in rows.values()] == ["baseline", "faster", "slower", "failed"]
+    assert rows["fast"]["speedup"] == pytest.approx(4) and rows["fast"]["payback_calls"] == 435  # 3 s over 6.9 ms
+    assert [variant.name for variant, _ in result.ranking()] == ["fast", "fork"]
+    assert "fastest verified variant is fast" in str(result)
+    assert "optimizations: [fast]" in summary.plugin_lines(result)
+
+
+def test_a_result_comes_back_whole(result, tmp_path):
+    assert sacnb.load_result(result.save(tmp_path / "new" / "é.json")).to_json() == result.to_json()
+
+
+def test_format_1_still_opens():
+    path = Path(__file__).parent / "formats" / "result-1.json"
+    saved, loaded = json.loads(path.read_text(encoding="utf-8")), sacnb.load_result(path)
+    assert loaded.speedup("fast").estimate == pytest.approx(saved["variants"][1]["speedup"])
+    assert loaded["fast"].rounds[2] == saved["variants"][1]["rounds"]["2"]
+    assert sacnb.plot_speedups([loaded, loaded]).encoded()
+
+
+def test_a_newer_format_is_named(result, tmp_path):
+    (path := tmp_path / "r.json").write_text(json.dumps(result.to_dict() | {"format_version": 99}), encoding="utf-8")
+    with pytest.raises(sacnb.InputError, match="r.json: format_version is 99"):
+        sacnb.load_result(path)
+
+
+def test_a_failed_write_keeps_the_old_file(result, tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (path := tmp_path / "r.json").write_text("old", encoding="utf-8")
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(sacnb.InputError, match="No space left"):
+        result.save(path)
+    assert path.read_text(encoding="utf-8") == "old" and list(tmp_path.iterdir()) == [path]
+
+
+def test_exports_hold_users_text_as_text(result, tmp_path):
+    result.workload["name"] = result.description = result.variants[2].label = result.variants[3].problem = HOSTILE
+    folder = sacnb.export(result, tmp_path)
+    assert folder.parent == tmp_path and sacnb.export(result, tmp_path) != folder
+    assert {file.suffix for file in folder.iterdir()} == {".png", ".svg", ".pdf", ".csv", ".json", ".html", ".py"}
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    assert "<script>" not in page and "&lt;script&gt;" in page and 'src="http' not in page
+    assert (
+        next(csv.DictReader(io.StringIO((folder / "results.csv").read_text(encoding="utf-8-sig"))))["workload"]
+        == f"'{HOSTILE}"
+    )
+
+
+def test_the_shown_python_repeats_the_run(result, tmp_path, monkeypatch):
+    workload, calls = sacnb.load_workload("Hallway").resized(batch_size=128, branches=[2, 2], name=HOSTILE), []
+    result.source = json.loads(json.dumps(workload.source))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        sacnb, "bench", lambda *given, **options: calls.append((given, options)) or result, raising=False
+    )
+    exec(summary.repeat_code(result))
+    assert calls == [((workload, ["fast", "fork", "wrong"]), {"rounds": 4})]

@@ -1,0 +1,142 @@
+"""Real worker processes: rounds, failures that stay alone, and nothing left behind."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+import sacnb
+from sacnb.measure import processes
+from sacnb.measure.sweeps import neighbours
+
+QUICK = {"rounds": 3, "seconds": 0.01}
+
+
+def test_failures_stay_alone_and_workers_are_bounded(tiny, catalogue, workers_alive, monkeypatch):
+    sacnb.optimization("Crashes.", name="crash")(lambda plan: plan.replace(soft_update=lambda *_: os._exit(7)))
+    sacnb.optimization("Hangs.", name="hang")(lambda plan: plan.replace(soft_update=lambda *_: time.sleep(999)))
+    sacnb.optimization("Wrong, and prints.", name="wrong")(lambda plan: plan.replace(soft_update=lambda *_: print(1)))
+    requests, ask = [], processes.Worker.ask
+
+    def watched(worker, request, *arguments, timeout):
+        requests.append((request, arguments[0], len(workers_alive())))
+        return ask(worker, request, *arguments, timeout=6 if arguments[1:2] == ("hang",) else timeout)
+
+    monkeypatch.setattr(processes.Worker, "ask", watched)
+    result = sacnb.bench(
+        tiny, ["crash", "hang", "wrong", "tensor_replay+interop_threads=1"], max_workers=3, rounds=8, seconds=0.01
+    )
+    assert "exit code 7" in result["crash"].problem and "no answer" in result["hang"].problem
+    assert "differ" in result["wrong"].problem and not result["wrong"].rounds
+    assert [result.verdict(name) for name in ("crash", "hang", "wrong")] == ["failed"] * 3
+    ((survivor, _),) = result.ranking()
+    assert len(survivor.rounds) == 8 and survivor.rounds.keys() <= result["baseline"].rounds.keys()
+    assert survivor.peak_memory_mb > 50 and {"sampling", "Q forward", "soft update"} <= survivor.phases.keys()
+    order = [name for request, name, _ in requests if request == "time"][-16:]
+    assert {tuple(order[place : place + 2]) for place in range(0, 16, 2)} == {
+        ("baseline", survivor.name),
+        (survivor.name, "baseline"),
+    }
+    assert max(alive for *_, alive in requests) == 3 and not workers_alive()
+
+
+@pytest.mark.parametrize("how", ["stop", "interrupt"])
+def test_stopping_keeps_what_there_is_and_leaves_no_worker(tiny, workers_alive, how):
+    def on_progress(progress):
+        if progress.partial is not None:
+            assert workers_alive()
+            if how == "interrupt":
+                raise KeyboardInterrupt
+            monitor.stop()
+
+    result = sacnb.bench(tiny, ["fast"], monitor=(monitor := sacnb.Monitor(on_progress)), **QUICK)
+    assert result.stopped and result["baseline"].preview and "fast" in result.skipped
+    assert not workers_alive()
+
+
+def test_a_busy_worker_does_not_outlive_a_killed_parent(workers_alive):
+    script = (
+        "import sacnb; report = lambda now: print(now.message, flush=True);"
+        "sacnb.bench(sacnb.load_workload('3DBall'), [], monitor=sacnb.Monitor(report), seconds=500)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, encoding="utf-8") as parent:
+        next(line for line in parent.stdout if "Setting up" in line)
+        time.sleep(1)
+        (worker,) = workers_alive(parent.pid)[-1:]
+        parent.send_signal(getattr(signal, "SIGKILL", signal.SIGTERM))
+    deadline = time.monotonic() + 10
+    with pytest.raises(psutil.NoSuchProcess):
+        while time.monotonic() < deadline:
+            if worker.status() == psutil.STATUS_ZOMBIE:
+                raise psutil.NoSuchProcess(worker.pid)
+            time.sleep(0.1)
+
+
+def test_a_sweep_resumes_and_protects_another_sweeps_file(tiny, tmp_path):
+    arguments, path = (tiny, ["tensor_replay", "compact_images"], {"batch_size": [8, 16]}), tmp_path / "sweep.json"
+    monitor = sacnb.Monitor(lambda progress: progress.partial and monitor.stop())
+    first = sacnb.sweep(*arguments, path=path, monitor=monitor, mode="act", **QUICK)
+    assert first.stopped and len(sacnb.load_sweep(path).points) == 1
+    second = sacnb.sweep(*arguments, path=path, mode="act", **QUICK)
+    assert second.points[0][1].to_json() == first.points[0][1].to_json()
+    assert second.speedup("tensor_replay", {"batch_size": 16}) and not second.speedup(
+        "compact_images", {"batch_size": 16}
+    )
+    assert sacnb.plot_sweep(second).encoded()
+    with pytest.raises(sacnb.InputError, match="another workload"):
+        sacnb.sweep(tiny.resized(hidden_units=9), *arguments[1:], path=path, mode="act", **QUICK)
+
+
+def test_an_ablation_changes_one_toggle_at_a_time(tiny):
+    assert neighbours(tiny, "fused_adam+fork", add=["native", "jit_trace"]) == {
+        "fused_adam+fork": "fused_adam+fork",
+        "without fused_adam": "fork",
+        "without fork": "fused_adam",
+        "with jit_trace": "fused_adam+jit_trace+fork",
+    }
+
+
+def test_tuning_lists_what_it_skipped_and_confirms_a_winner(tiny):
+    result = sacnb.tune(tiny, budget=1, **QUICK)
+    assert result.winner in ("fast", "baseline") and len(result["fast"].rounds) == 3
+    assert "does not fit" in result.skipped["fast+jit_script"]
+
+
+def test_the_search_drops_losers_and_keeps_a_clear_winner(tiny):
+    from sacnb.measure.tuning import Search
+
+    class Scripted:
+        alive = True
+
+        def ask(self, request, name, *rest, timeout):
+            asked.append((request, name))
+            if request == "check":
+                return ("differs" if "jit_trace" in name else None), {}
+            return [0.5 if name == "fast+threads=2" or "jit_trace" in name else 1.0 if name == "fast" else 2.0]
+
+    asked, workers = [], processes.Workers(sacnb.Monitor())
+    workers.take = lambda count: [Scripted()]
+    search = Search(tiny, sacnb.Method(), workers, 25)
+    search.run()
+    assert search.best == ("fast+threads=2" if sacnb.sac.plan.available_cores() > 1 else "fast")
+    assert asked.count(("time", "fast+lanes=1")) == 3
+    assert all("differs" in why for name, why in search.skipped.items() if "jit_trace" in name)
+    assert not any(request == "time" and "jit_trace" in name for request, name in asked)
+
+
+def test_profiles_open_with_the_standard_tools(tiny, tmp_path):
+    import json
+    import pstats
+
+    made = sacnb.profile(tiny, "baseline", **QUICK)
+    (path := tmp_path / "update.prof").write_bytes(made.prof)
+    assert pstats.Stats(str(path)).total_calls > 100
+    assert any("sac_losses" in entry.name for entry in sacnb.read_prof(path))
+    assert "aten::addmm" in [entry.name for entry in made.operators] and json.loads(made.trace)["traceEvents"]
+    path.write_bytes(made.prof[:200])
+    with pytest.raises(sacnb.InputError, match="update.prof: not a cProfile file"):
+        sacnb.read_prof(path)

@@ -1,0 +1,116 @@
+"""The kit's own loop, on the ball task and through the Unity link."""
+
+import os
+import signal
+import socket
+import sys
+from contextlib import closing
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from mlagents_envs.base_env import ActionTuple
+from stand_in import PICTURE, as_build, free_port
+
+import sacnb
+from sacnb.cli import main
+from sacnb.training import ball
+
+BALL = sacnb.load_workload("3DBall")
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in poses as a Linux build")
+
+
+def saved_step(path):
+    return int(next(iter(torch.load(path, weights_only=True)["global_step"].values())))
+
+
+def test_an_idle_platform_loses_its_ball():
+    env, endings = sacnb.BallBalance(), []
+    for _ in range(400):
+        env.set_actions(ball.NAME, ActionTuple(np.zeros((12, 2))))
+        env.step()
+        endings += env.get_steps(ball.NAME)[1].interrupted.tolist()
+    assert len(endings) > 50 and np.mean(endings) < 0.05
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+def test_fast_learns_to_balance(discrete):
+    training = sacnb.train(sacnb.BallBalance(discrete), BALL, steps=40_000)
+    assert (
+        np.mean([total for *_, total in training.episodes[:24]]) < 3 and training.recent_return() >= ball.SOLVED_RETURN
+    )
+
+
+def test_staggered_agents_masks_memories_and_the_update_ratio():
+    workload = BALL.resized(
+        memory_size=4, sequence_length=8, hidden_units=8, buffer_init_steps=1000, steps_per_update=50
+    )
+    training = sacnb.train(sacnb.BallBalance(discrete=True, decision_period=3), workload, "tensor_replay", steps=2000)
+    rows = training.learner.replay.export()
+    real, continuing = rows["masks"] == 1, (rows["masks"][1:] == 1) & (np.arange(1, len(rows["masks"])) % 8 > 0)
+    assert np.array_equal(rows["next_obs/0"][:-1][continuing], rows["obs/0"][1:][continuing])  # one agent per sequence
+    assert np.take_along_axis(rows["action_masks"], rows["discrete_actions"] + [0, 3], 1)[real].all()
+    assert not rows["action_masks"].all() and rows["memories"].any() and rows["critic_memories"].any()
+    assert np.median(rows["rewards/extrinsic"][real]) == pytest.approx(3 * ball.STEP_REWARD)
+    assert (rows["rewards/extrinsic"][rows["dones"] == 1] < 0).all() and 18 <= training.updates <= 28
+
+
+def test_an_interrupted_episode_is_not_done(monkeypatch):
+    monkeypatch.setattr(ball, "EPISODE_STEPS", 3)
+    rows = sacnb.train(sacnb.BallBalance(), BALL, steps=36).learner.replay.export()
+    assert not rows["dones"].any() and np.array_equal(rows["next_obs/0"][2::3], rows["obs/0"][2::3])
+
+
+def test_an_interrupt_saves_and_a_resume_has_no_burst(tmp_path):
+    class Interrupting(sacnb.BallBalance):
+        calls = 0
+
+        def step(self):
+            self.calls += 1
+            if self.calls == 300:
+                signal.raise_signal(signal.SIGINT)
+            super().step()
+
+    path = tmp_path / "checkpoint.pt"
+    first = sacnb.train(Interrupting(), BALL, checkpoint=path)
+    assert first.stopped and saved_step(path) == first.steps > 3000
+    with pytest.raises(sacnb.InputError, match="exists already"):
+        sacnb.train(sacnb.BallBalance(), BALL, checkpoint=path)
+    second = sacnb.train(sacnb.BallBalance(), BALL, "baseline", steps=first.steps + 900, checkpoint=path, resume=True)
+    assert 0 < second.updates <= 91 and second.learner.groups[0].steps[0] == first.updates + second.updates
+
+
+@needs_linux
+@pytest.mark.parametrize("layout", ["chw", "hwc"])
+def test_the_link_takes_either_image_layout_on_loopback(tmp_path, layout):
+    port = free_port()
+    with closing(
+        sacnb.UnityLink(as_build(tmp_path, "--image", layout, "--discrete", "--teams", "2"), port=port)
+    ) as env:
+        listening = {
+            each.laddr.ip
+            for each in psutil.Process().net_connections()
+            if each.status == "LISTEN" and each.laddr.port == port
+        }
+        training = sacnb.train(env, BALL.resized(hidden_units=8), steps=600)
+    assert listening and listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert training.updates and np.array_equal(training.learner.replay.export()["obs/1"][0], PICTURE / np.float32(255))
+
+
+@needs_linux
+def test_a_player_that_dies_leaves_a_checkpoint(tmp_path, capsys):
+    build = as_build(tmp_path, "--die-after", "40")
+    assert main(["train", str(build), "--port", str(free_port()), "--results-dir", str(tmp_path)]) == 2
+    assert (
+        "return code 3" in capsys.readouterr().err and saved_step(tmp_path / "sacnb" / "Ball" / "checkpoint.pt") > 400
+    )
+
+
+def test_a_missing_build_a_busy_port_and_a_silent_editor():
+    with pytest.raises(sacnb.InputError, match="no Unity build here"):
+        sacnb.UnityLink(os.devnull + "-missing")
+    with socket.create_server(("127.0.0.1", 0)) as other, pytest.raises(sacnb.InputError, match="is busy"):
+        sacnb.UnityLink(port=other.getsockname()[1])
+    with pytest.raises(sacnb.InputError, match="press Play in the Editor"):
+        sacnb.UnityLink(port=free_port(), timeout=0.3)
