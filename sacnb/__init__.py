@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "errors": "SacnbError InputError RefusedError SacnbWarning",
+    "files": "example_folder",
     "workloads.workload": "Workload RewardSignal",
     "workloads.load": "load_workload preset_names",
     "sac.agent": "SAC",

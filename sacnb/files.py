@@ -21,6 +21,11 @@ def shipped(folder: str) -> Path:
     return package / folder if (package / folder).is_dir() else package.parent / folder
 
 
+def example_folder() -> Path:
+    """A config, a recording and a run's folder, all made on the ball task."""
+    return shipped("data") / "example"
+
+
 @contextmanager
 def blaming(path: PathLike) -> Iterator[None]:
     """Put the file's name in front of any complaint raised inside."""

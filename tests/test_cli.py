@@ -60,7 +60,7 @@ def test_bad_input_is_one_line_and_status_2(capsys, words, cause):
 
 
 def test_inspecting_needs_no_torch():
-    script = "import sys; from sacnb.cli import main; main(['inspect', 'a.demo', '--json']); assert 'torch' not in sys.modules"
+    script = "import sys, sacnb.cli as c; c.main(['inspect', 'a.demo', '--json']); assert 'torch' not in sys.modules"
     finished = subprocess.run([sys.executable, "-c", script], capture_output=True, encoding="utf-8", check=True)
     assert json.loads(finished.stdout)["records"] == 30
 

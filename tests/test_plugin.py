@@ -40,7 +40,6 @@ for model in glob.glob(sys.argv[1] + "/Ball.onnx"):
     inputs = {each.name: numpy.float32(given[each.name]) for each in session.get_inputs()}
     names = [each.name for each in session.get_outputs() if each.name.startswith("deterministic")]
     found["onnx"] = session.run(names, inputs)[0].tolist()
-assert not {"matplotlib", "ipywidgets"} & set(sys.modules)
 print(json.dumps(found))
 """
 OBS = np.random.default_rng(0).normal(size=(1, 8)).astype(np.float32)
@@ -99,7 +98,8 @@ def adam_steps(state):
 
 
 def test_importing_the_plugin_loads_no_notebook_library(python):
-    script = "import sys, sacnb.plugin as p; p.trainer_types(); print({'matplotlib', 'ipywidgets', 'IPython', 'numba'} & set(sys.modules))"
+    script = "import sys, sacnb.plugin; sacnb.plugin.trainer_types(); "
+    script += "print({'matplotlib', 'ipywidgets', 'IPython', 'numba'} & set(sys.modules))"
     assert run(python, "-c", script).stdout.strip() == "set()"
 
 

@@ -113,6 +113,8 @@ def test_the_search_drops_losers_and_keeps_a_clear_winner(tiny):
         alive = True
 
         def ask(self, request, name, *rest, timeout):
+            if request == "prepare":
+                return None
             asked.append((request, name))
             if request == "check":
                 return ("differs" if "jit_trace" in name else None), {}

@@ -152,7 +152,7 @@ def _error(kind: str, actual: np.ndarray, expected: np.ndarray) -> float:
         return float((np.abs(actual - expected) / np.maximum(np.abs(expected), 0.1)).max(initial=0))
     # The floor is a few float32 roundings of a weight, for a network that hardly moves.
     floor = 1e-6 * math.sqrt(expected.size) if kind == "weights" else 1e-9
-    return float(np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), floor))
+    return float(np.linalg.norm(actual - expected) / max(float(np.linalg.norm(expected)), floor))
 
 
 def record_reference(baseline: SAC, mode: str = "update") -> Reference:

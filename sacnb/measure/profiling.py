@@ -15,7 +15,6 @@ from sacnb.optimizations.variants import Variant, variant_name
 from sacnb.workloads.workload import Workload
 
 MAX_MEGABYTES = 256
-WHOLE_RUN_COMMAND = "python -m cProfile -o run.prof -m mlagents.trainers.learn config.yaml --run-id=profiled"
 
 
 class Entry(NamedTuple):

@@ -20,7 +20,7 @@ class CapturedUpdate:
         self.batch, self.noise = batch.map(torch.clone), noise.clone()
         self.learning_rate = torch.zeros((), device=noise.device)
         # Capturing needs real updates first, and those must leave no mark.
-        state = [*update.networks.parameters()]
+        state: list[Tensor] = [*update.networks.parameters()]
         state += [tensor for group in update.groups for tensor in group.steps + group.means + group.squares]
         saved = [tensor.detach().clone() for tensor in state]
         side = torch.cuda.Stream()

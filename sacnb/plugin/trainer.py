@@ -26,6 +26,7 @@ from sacnb.sac.agent import SAC
 from sacnb.sac.batch import Batch
 from sacnb.sac.checkpoint import OWN_SECTION, read_checkpoint
 from sacnb.training.experience import Recorder, Step
+from sacnb.workloads.timers import START_UP_CHECK
 
 logger = get_logger(__name__)
 NO_VALUES = np.empty(0, np.float32)
@@ -38,6 +39,7 @@ class SacnbSettings(SACSettings):
 
 class SacnbTrainer(SACTrainer):
     learner: SAC | None = None
+    update_buffer: Any
 
     @staticmethod
     def get_trainer_name() -> str:
@@ -64,7 +66,8 @@ class SacnbTrainer(SACTrainer):
             loaded = self.trainer_settings.init_path or (self.load and Path(self.artifact_path, "checkpoint.pt"))
             if loaded and OWN_SECTION in (saved := read_checkpoint(loaded)):
                 coefficients.load_state_dict(saved[OWN_SECTION])
-            learner = stock.verified_learner(self.optimizer, self.brain_name, variant, self.seed)
+            with hierarchical_timer(START_UP_CHECK):
+                learner = stock.verified_learner(self.optimizer, self.brain_name, variant, self.seed)
             self._take_replay_buffer(learner)
         except Exception as error:  # whatever went wrong, the user's run goes on
             logger.warning(f"sacnb trains {self.brain_name} with the stock update, not {variant}: {describe(error)}")

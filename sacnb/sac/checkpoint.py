@@ -57,8 +57,9 @@ def _named_tensors(sac: "SAC", network: nn.Module) -> dict[str, Tensor]:
         matching = (re.sub(f"^{ours}", theirs, name) for ours, theirs in renamings if re.match(ours, name))
         return next(matching, name)
 
-    def sensor(item: tuple[str, Tensor]) -> float:
-        return float(found[1]) if (found := re.search(r"processors.(\d+)", item[0])) else float("inf")
+    def sensor(item: tuple[str, Tensor]) -> tuple[float, bool]:
+        found = re.search(r"processors.(\d+)", item[0])
+        return float(found[1]) if found else float("inf"), ".sequential." in item[0]  # resnet's dense layer is first
 
     tensors = [*sac.networks.normalizer.named_buffers(), *network.named_parameters()]
     return dict(sorted(((rename(name), tensor) for name, tensor in tensors), key=sensor))

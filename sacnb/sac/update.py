@@ -24,7 +24,7 @@ class Update:
         self.groups = sac.groups
         self.constants = Constants.of(self.workload, self.plan.device, self.plan.dtype)
         self.adams = [self.plan.adam(group) for group in self.groups]
-        self.blended = list(self.networks.target.parameters()), list(self.networks.value.parameters())
+        self.blended = list[Tensor](self.networks.target.parameters()), list[Tensor](self.networks.value.parameters())
         self.log_coefs = self.networks.log_discrete_coefs, self.networks.log_continuous_coef
         self._wrap_networks()
 

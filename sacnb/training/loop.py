@@ -214,7 +214,8 @@ def train(
                     loop.advance()
                     loop.learn(monitor)
                     if time.monotonic() > saved + SAVE_SECONDS:
-                        saved = save() or time.monotonic()
+                        save()
+                        saved = time.monotonic()
                     if time.monotonic() > reported + REPORT_SECONDS:
                         monitor.report(training.steps / goal, str(training), training)
                         reported = time.monotonic()

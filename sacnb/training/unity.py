@@ -43,7 +43,7 @@ class _Communicator(RpcCommunicator):
             self.is_open = bool(self.server.add_insecure_port(f"{self.host}:{self.port}"))
         if not self.is_open:
             raise InputError(
-                f"port {self.port} on {self.host} is busy or cannot be used: end the other trainer, or choose another port"
+                f"port {self.port} on {self.host} is busy or unusable: end the other trainer, or choose another port"
             )
         self.server.start()
 

@@ -1,6 +1,7 @@
 """Widgets that choose optimizations, variants and the way of timing."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from html import escape
 from typing import Any
 
@@ -134,9 +135,7 @@ class VariantList(widgets.HBox):
             if self.names
             else "Tick optimizations and press Run to compare them with the baseline."
         )
-        removers = [
-            button(f"{name}  ✕", lambda name=name: self.remove(name), tooltip=f"Remove {name}") for name in self.names
-        ]  # type: ignore[misc]
+        removers = [button(f"{name}  ✕", partial(self.remove, name), tooltip=f"Remove {name}") for name in self.names]
         self.children = [widgets.Label(hint), *removers]
 
 

@@ -5,7 +5,7 @@ A job runs on a thread, so the controls stay responsive. It draws between timed 
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -40,6 +40,7 @@ class Panel(widgets.VBox):
     """A subclass says what the job is, and how its outcome is drawn, read and exported."""
 
     name = "experiment"
+    children: Sequence[widgets.Widget]
 
     def __init__(self, *controls: widgets.Widget, folder: PathLike = "exports", run_label: str = "Run") -> None:
         self.folder = folder

@@ -92,7 +92,7 @@ class WorkloadControls(widgets.VBox):
         for source in (self.picker, self.behavior, self.image_layout, *self.paths.values()):
             source.observe(lambda _: self._load(), "value")
         for size in self.sizes.values():
-            size.observe(lambda _: self._filling or self._refresh(), "value")
+            size.observe(lambda _: None if self._filling else self._refresh(), "value")
         self.upload.observe(lambda _: self._receive(), "value")
         self._load()
 
@@ -116,7 +116,9 @@ class WorkloadControls(widgets.VBox):
             files["run"] = None  # a timers.json alone says nothing about the workload
         if not any(files[name] for name in ("config", "demo", "run")):
             raise InputError("Give a trainer config, a recording or a run's folder, or upload them.")
-        shapes = {} if files["demo"] else {"observations": [8], "continuous": 2}  # until the user types theirs
+        shapes: dict[str, Any] = (
+            {} if files["demo"] else {"observations": [8], "continuous": 2}
+        )  # until the user types theirs
         self.more.selected_index = 0 if shapes else self.more.selected_index
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SacnbWarning)  # they are shown as notes

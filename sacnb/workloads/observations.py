@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ LAYOUTS = ("chw", "hwc")
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 
-def _pictures(message: Any) -> list[Image.Image]:
+def _pictures(message: Any) -> Sequence[Image.Image]:
     """More than three channels arrive as several PNGs, one after the other. Opening decodes no pixel."""
     parts = bytes(message.compressed_data).split(PNG_SIGNATURE)[1:]
     try:
@@ -48,7 +49,7 @@ class ObservationReader:
     def __init__(self, first: Any, image_layout: str | None = None) -> None:
         if image_layout not in (None, *LAYOUTS):
             raise InputError(f"image_layout must be chw or hwc, not {image_layout!r}")
-        self.sent_shape = self.shape = shape = tuple(first.shape)
+        self.sent_shape = shape = tuple(first.shape)
         if not 1 <= len(shape) <= 3 or min(shape) < 0 or (len(shape) == 3 and max(shape) > LARGEST_IMAGE_SIDE):
             raise InputError(
                 f"an observation has the impossible shape {shape}; an image's limit is {LARGEST_IMAGE_SIDE}"
@@ -62,8 +63,7 @@ class ObservationReader:
                     "(image_layout= in Python), chw from ML-Agents release 21 on and hwc before"
                 )
             self.channels_last = layout == "hwc"
-        if self.channels_last:
-            self.shape: Shape = (shape[2], shape[0], shape[1])
+        self.shape: Shape = (shape[2], shape[0], shape[1]) if self.channels_last else shape
 
     def read(self, message: Any) -> np.ndarray:
         if tuple(message.shape) != self.sent_shape:

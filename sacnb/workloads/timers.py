@@ -11,6 +11,7 @@ from sacnb.text import duration
 
 MAX_MEGABYTES = 64
 MAX_DEPTH = 100
+START_UP_CHECK = "sacnb start-up check"  # the plugin's timer; the updates under it are no training
 UPDATES = ("TorchSACOptimizer.update", "SACOptimizer.update", "SACPolicy.update", "SacnbOptimizer.update")
 
 
@@ -114,6 +115,7 @@ def read_timers(path: PathLike) -> RunTimes:
     def seconds(*endings: str) -> float:
         return sum(timer.seconds for timer in _outermost(timers, *endings))
 
+    timers = [timer for timer in timers if all(above.name != START_UP_CHECK for above in timer.ancestors)]
     updates = _outermost(timers, *UPDATES)
     # The innermost `_update_policy` belongs to the SAC trainer alone; the outer one is shared with PPO behaviours.
     loops = [([above for above in each.ancestors if "_update_policy" in above.name] or [each])[-1] for each in updates]

@@ -1,4 +1,4 @@
-"""Records the cases from real ML-Agents 1.1.0. Run it with the Python that `benchmarks/environments.py mlagents` prints."""
+"""Records the cases from ML-Agents 1.1.0. Run it with the Python that `benchmarks/environments.py mlagents` prints."""
 
 import json
 import sys

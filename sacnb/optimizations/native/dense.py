@@ -4,15 +4,18 @@ A network is a table with one row per layer: where its weights start, its inputs
 stored as torch stores them, (outputs, inputs), with the biases right after. The last layer is the linear head.
 """
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 from numba import njit
 
 from sacnb.sac.steps import ADAM_EPSILON, BETA1, BETA2
 
 # Fused multiply-adds are the only liberty taken with the arithmetic, so a NaN stays a NaN.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
-kernel = njit(cache=True, nogil=True, **_OPTIONS)
-part = njit(no_cpython_wrapper=True, **_OPTIONS)  # compiles sooner, but only a kernel may call it
+_compiled: Any = partial(njit, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True)  # type: ignore[call-overload]
+kernel = _compiled(cache=True, nogil=True)
+part = _compiled(no_cpython_wrapper=True)  # compiles sooner, but only a kernel may call it
 Array = np.ndarray
 f32 = np.float32
 

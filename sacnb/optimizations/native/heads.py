@@ -76,7 +76,8 @@ def q_loss(
 @part
 def policy_by_q(q1: Array, probabilities: Array, row_weights: Array) -> Array:
     """The policy loss's derivative by Q1 on sampled continuous actions. A hybrid policy counts Q1 twice."""
-    choices, errors = probabilities.shape[1], np.empty(q1.shape, f32)
+    choices = probabilities.shape[1]
+    errors: Array = np.empty(q1.shape, f32)
     signals = errors.shape[1] // max(choices, 1)
     for row in range(len(errors)):
         for column in range(errors.shape[1]):

@@ -1,0 +1,79 @@
+"""Real JupyterLab, started by `sacnb lab` on loopback, in a real Chromium."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+
+import psutil
+from playwright.sync_api import sync_playwright
+from stand_in import free_port
+
+from sacnb.measure.worker import kill_tree
+
+CHROMIUM = os.environ.get("SACNB_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+OFFLINE = [
+    "--LabApp.news_url=None",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.extension_manager=readonly",
+]
+
+
+@contextmanager
+def jupyter_lab(folder, program=(sys.executable, "-m", "sacnb")):
+    """Yields the server's process and the address that it prints for the user."""
+    port, token = free_port(), secrets.token_hex(8)
+    flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", f"--IdentityProvider.token={token}"]
+    settings = folder / "settings" / "@jupyterlab" / "apputils-extension"
+    settings.mkdir(parents=True, exist_ok=True)
+    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}', encoding="utf-8")
+    own = {f"JUPYTERLAB_{name.upper()}_DIR": str(folder / name) for name in ("settings", "workspaces")}
+    with (folder / "server.log").open("wb") as log:
+        command = [*program, "lab", *flags, *OFFLINE, "--LabApp.expose_app_in_browser=True"]
+        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, env=os.environ | own)
+    try:
+        for _ in range(300):
+            with (
+                suppress(OSError),
+                urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}/api"),
+            ):
+                break
+            time.sleep(0.2)
+        yield server, f"http://127.0.0.1:{port}/?token={token}"
+    finally:
+        with suppress(psutil.Error):
+            kill_tree(psutil.Process(server.pid))
+        server.wait()
+
+
+@contextmanager
+def browser_page(address, height=1700):
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET) as browser:
+        page = browser.new_page(viewport={"width": 1400, "height": height})
+        page.set_default_timeout(90_000)
+        page.goto(address)
+        yield page
+
+
+def wait_for_kernel(page):
+    page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
+
+
+def show_dashboard(page):
+    wait_for_kernel(page)
+    page.locator(".jp-CodeCell .cm-content").first.click()
+    page.keyboard.press("Control+Enter")
+    button(page, "Run").wait_for()
+
+
+def button(page, name):
+    return page.locator(".jp-OutputArea").get_by_role("button", name=name, exact=True)
+
+
+def plot(page):
+    return page.locator("img.widget-image")

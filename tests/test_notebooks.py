@@ -1,0 +1,77 @@
+"""Each notebook runs from top to bottom in a fresh kernel, on a small budget, and its outcomes are checked there."""
+
+import nbclient
+import nbformat
+import pytest
+
+from sacnb.files import shipped
+
+SMALL_BUDGET = """
+TIMING = {"rounds": 3, "seconds": 0.01}
+AXES, BUDGET, STEPS, SEEDS = {"batch_size": [16, 32], "hidden_units": [8, 16], "threads": [1]}, 4, 1500, 2
+"""
+EVERY_PANEL = """
+from sacnb.view.panel import Panel
+for name, panel in list(globals().items()):
+    if isinstance(panel, Panel) and not name.startswith("_") and (panel.outcome or panel.error):
+        assert panel.error is None, (name, panel.error)
+        panel.export()
+        assert panel.error is None and "download=" in panel.downloads.value, (name, panel.error)
+
+def verified(panel):
+    return {each.name for each, speedup in panel.outcome.ranking()}
+"""
+CHECKS = {
+    "01_playground": 'assert result["fast"].equivalent and result.speedup("fast") and playground.run_button',
+    "02_your_own_project": """
+assert "This run took" in project.reading.value and len(project.pictures.children) == 2
+assert project.outcome.source.keys() >= {"config", "demo", "checkpoint"} and verified(project) == {"fast"}
+""",
+    "03_trace_script_compile": """
+assert "aten::tanh" in graphs.outcome["policy"]
+assert verified(updating) | updating.outcome.skipped.keys() == {"jit_trace", "jit_script", COMPILE}
+assert verified(acting) == {"jit_trace", "jit_script", "fast"}
+""",
+    "04_futures_and_threads": """
+rows = lambda panel, name: len({span[1] for span in panel.outcome[name].timeline})
+assert rows(forks, "fork") == 1 < rows(forks, "jit_script+fork") and rows(threads, "backward_threads") == 3
+assert [len(verified(panel)) for panel in (forks, threads, settings)] == [3, 3, 3]
+""",
+    "05_shortcuts_and_your_own": """
+assert verified(shortcuts) == {"no_grad_outside", "dtype=float64"} and verified(acting) == {"critic_when_acting"}
+for each in shortcuts.outcome.variants + acting.outcome.variants:
+    assert each.rounds and (each.equivalent or " state" in each.problem), each.problem
+assert verified(playground) == {"my_soft_update"}
+""",
+    "06_profile_sweep_tune": """
+assert profiled.outcome.operators and "sac_losses" in str(profiled.outcome.functions)
+profiled.functions.order.value = "calls"
+assert "<td>" in profiled.functions.body.value
+assert all(swept.outcome.speedup("fast", point) for point in swept.outcome.grid()) and len(swept.pictures.children) == 2
+assert len(verified(ablation)) == 5 and tuned.outcome.winner and "fast" in verified(tuned)
+""",
+    "07_training": """
+assert [(run.variant, run.seed) for run in training.outcome] == [(v, s) for s in (0, 1) for v in ("baseline", "fast")]
+assert all(run.updates > 100 and run.episodes for run in training.outcome)
+assert len(list(training.saved.glob("*/Ball/checkpoint.pt"))) == 4
+""",
+}
+
+
+def test_every_notebook_has_checks_and_no_stored_output():
+    paths = sorted(shipped("notebooks").glob("*.ipynb"))
+    assert [path.stem for path in paths] == list(CHECKS)
+    assert not any(cell.get("outputs") for path in paths for cell in nbformat.read(path, 4).cells)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CHECKS)
+def test_notebook(name, tmp_path):
+    notebook = nbformat.read(shipped("notebooks") / f"{name}.ipynb", 4)
+    (parameters,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
+    parameters.source += SMALL_BUDGET
+    notebook.cells.append(nbformat.v4.new_code_cell(EVERY_PANEL + CHECKS[name]))
+    nbclient.NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert any("application/vnd.jupyter.widget-view+json" in output.get("data", ()) for output in outputs)
+    assert not [output.text for output in outputs if output.get("name") == "stderr"]
