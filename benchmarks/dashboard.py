@@ -41,7 +41,7 @@ def main() -> None:
                 print(f"first plot after {time.perf_counter() - start:.1f} s")
             if number == 2:
                 break
-            page.get_by_text("Round " if number else "Setting up jit").wait_for()
+            page.get_by_text(" of 12" if number else "Setting up jit").wait_for()
             start = time.perf_counter()
             button(page, "Stop").click()
             page.get_by_text("Stopped", exact=True).wait_for()
@@ -51,6 +51,8 @@ def main() -> None:
                 page.get_by_label(name, exact=True).uncheck()
         page.get_by_text("Done", exact=True).wait_for()
         if screenshot:
+            page.get_by_role("heading", name="The playground").scroll_into_view_if_needed()
+            page.wait_for_timeout(1000)
             panel = page.locator(".jp-OutputArea-output").first.bounding_box()
             height = plot(page).bounding_box()["y"] + 250 - panel["y"]
             page.screenshot(path=screenshot, clip=panel | {"height": height})

@@ -18,7 +18,7 @@ def test_tick_run_watch_stop_and_download(tmp_path, workers_alive):
         first = plot(page).get_attribute("src")
         page.get_by_label("fork", exact=True).check()  # the controls answer during a run
         expect(page.get_by_text("The Q passes overlap")).to_be_visible(timeout=30_000)
-        expect(page.get_by_text("Round ")).to_be_visible(timeout=90_000)
+        expect(page.get_by_text(" of 500")).to_be_visible(timeout=90_000)
         expect(plot(page)).not_to_have_attribute("src", first, timeout=30_000)
         assert len(workers_alive(server.pid)) == 2
         button(page, "Stop").click()

@@ -182,6 +182,16 @@ def test_refusals_give_the_reason(tiny, variant, reason):
         sacnb.build(tiny, variant)
 
 
+def test_a_users_strategy_is_never_ignored_by_native(tiny, catalogue):
+    calls = []
+    sacnb.optimization("Counts.", name="mine")(lambda plan: plan.replace(soft_update=lambda *_: calls.append(1)))
+    assert "would not run" in sacnb.why_not(tiny, "native+mine")
+    sacnb.build(tiny, "fast+mine").step()
+    assert calls == [1]
+    with pytest.raises(sacnb.RefusedError, match="built-in"):
+        sacnb.optimization("Taken.", name="fork")(lambda plan: plan)
+
+
 def test_missing_tools_are_named(tiny, monkeypatch):
     monkeypatch.setattr(graphs.shutil, "which", lambda name: None)
     monkeypatch.delattr(torch.jit, "script")

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime, timezone
 from typing import Any
 
@@ -145,8 +145,7 @@ class Comparison:
 
     def run(self) -> Result:
         """Variants that do not fit beside each other go in heats, each interleaved with the baseline."""
-        self.result.stopped = True
-        with suppress(StoppedError, KeyboardInterrupt):
+        try:
             reference = self._start_baseline()
             while self.waiting or not self.round:
                 heat = self.waiting[: self.heat_size]
@@ -156,7 +155,8 @@ class Comparison:
                 self._race(share=len(heat) + (not self.round))
                 self._release(keep=1)
             self._release(keep=0)
-            self.result.stopped = False
+        except (StoppedError, KeyboardInterrupt):
+            self.result.stopped = True
         self.result.skipped |= {variant.label: "the run was stopped first" for variant in self.waiting}
         return self.result
 

@@ -56,22 +56,30 @@ def conclusion(result: Result) -> str:
     return f"The fastest verified variant is {best.label}, at {times(speedup)} the baseline's speed.{tie}"
 
 
+def problems(result: Result) -> list[str]:
+    lines = [f"{variant.label} failed: {variant.problem}" for variant in result.variants if variant.problem]
+    for reason in dict.fromkeys(result.skipped.values()):
+        lines.append(f"Skipped {', '.join(name for name, why in result.skipped.items() if why == reason)}: {reason}")
+    return lines + ["The run was stopped early, so it has fewer rounds than planned."] * result.stopped
+
+
 def remarks(result: Result) -> list[str]:
-    lines = ["The run was stopped early, so it has fewer rounds than planned."] * result.stopped + result.notes
+    lines = list(result.notes)
     for variant in result.variants:
-        if variant.problem:
-            lines.append(f"{variant.label} failed: {variant.problem}")
         if "fast" in variant.name.split("+"):
             lines.append(f"{variant.label} is {'+'.join(variant.parts)}")
     for note in dict.fromkeys(note for variant in result.variants for note in variant.notes):
         lines.append(f"{', '.join(each.label for each in result.variants if note in each.notes)}: {note}")
-    return lines + [f"{name} was skipped: {reason}" for name, reason in result.skipped.items()]
+    return lines
 
 
 def as_text(result: Result) -> str:
     heading = f"{result.description}\nTime per {result.method.unit}"
     return "\n\n".join(
-        filter(None, [heading, plain_table(table(result)), conclusion(result), "\n".join(remarks(result))])
+        filter(
+            None,
+            [heading, plain_table(table(result)), conclusion(result), "\n".join(problems(result) + remarks(result))],
+        )
     )
 
 

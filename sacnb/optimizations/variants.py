@@ -6,7 +6,7 @@ from typing import Any
 
 from sacnb.errors import RefusedError, SacnbWarning
 from sacnb.files import blaming
-from sacnb.optimizations.base import CATALOGUE
+from sacnb.optimizations.base import CATALOGUE, Optimization
 from sacnb.optimizations.fast import fast_candidates
 from sacnb.optimizations.graphs import SERIAL_FORK
 from sacnb.sac.agent import SAC
@@ -57,12 +57,28 @@ def _with_included(chosen: Chosen) -> Chosen:
     return _with_included(included) | chosen if included else chosen
 
 
+def _applied(entry: Optimization, plan: Plan, value: Any) -> Plan:
+    changed = entry.apply(plan, *([value] if entry.option else []))
+    if not isinstance(changed, Plan):
+        raise RefusedError(f"{entry.name} must return a plan, as `plan.replace(...)` does")
+    return changed
+
+
+def _leaves_the_update_alone(entry: Optimization) -> bool:
+    plan = Plan()
+    changed = _applied(entry, plan, entry.option and entry.option.parse(entry.option.choices[0]))
+    kept = {name: getattr(plan, name) for name in ("threads", "interop_threads", "replay", "acting", "notes")}
+    return changed.replace(**kept) == plan
+
+
 def _refusal(workload: Workload, chosen: Chosen) -> str | None:
     complete = _with_included(chosen)
     for name in reversed(complete):
         entry = CATALOGUE[name]
         if reason := entry.unavailable() or entry.unsuited(workload, complete):
             return f"{name} cannot run: {reason}"
+        if "native" in complete and not entry.is_built_in and not _leaves_the_update_alone(entry):
+            return f"{name} cannot be combined with native: native would not run the strategies that it replaces"
         for other, why in entry.conflicts.items():
             if other in complete:
                 return f"{name} cannot be combined with {other}: {why}"
@@ -85,9 +101,7 @@ def resolve(workload: Workload, variant: Variant) -> Plan:
     chosen = {name: chosen[name] for name in CATALOGUE if name in chosen}
     plan = plan.replace(parts=tuple(_spelled(chosen)))
     for name, value in chosen.items():
-        plan = CATALOGUE[name].apply(plan, *([value] if CATALOGUE[name].option else []))
-        if not isinstance(plan, Plan):
-            raise RefusedError(f"{name} must return a plan, as `plan.replace(...)` does")
+        plan = _applied(CATALOGUE[name], plan, value)
     return plan
 
 

@@ -68,4 +68,4 @@ class Plan:
 
     def replace(self, note: str = "", **strategies: Any) -> "Plan":
         """A copy with other strategies, and perhaps something to tell the user."""
-        return dataclasses.replace(self, **strategies, notes=self.notes + ((note,) if note else ()))
+        return dataclasses.replace(self, **{"notes": self.notes + ((note,) if note else ()), **strategies})

@@ -17,7 +17,7 @@ from sacnb.view import pages, study_plots
 from sacnb.view.controls import MethodControls
 from sacnb.view.figure import Plot
 from sacnb.view.panel import Job, Panel, row
-from sacnb.view.playground import Playground, ResultPanel, WorkloadChoice, take_home, workload_controls
+from sacnb.view.playground import Playground, ResultPanel, WorkloadChoice, workload_controls
 from sacnb.view.workload_controls import WorkloadControls, field
 from sacnb.workloads.timers import RunTimes, read_timers
 from sacnb.workloads.workload import parse_sizes
@@ -29,6 +29,8 @@ def variant_field(label: str, value: str, width: int = 420) -> widgets.Text:
 
 class Experiment(ResultPanel):
     """Compares the ticked ones among fixed variants. `plots` are keys of `PLOTS`; `unticked` start switched off."""
+
+    recommends = False
 
     def __init__(
         self,
@@ -56,6 +58,7 @@ class Experiment(ResultPanel):
 
 
 class AblationPanel(ResultPanel):
+    recommends = False
     shown = ("speedups",)
 
     def __init__(
@@ -83,9 +86,6 @@ class TunePanel(ResultPanel):
     def job(self) -> Job:
         workload, budget, options = self.workload_controls.workload, self.budget.value, self.method.options
         return lambda monitor: tune(workload, budget, monitor=monitor, **options)
-
-    def read(self, outcome: Result) -> str:
-        return pages.findings(outcome) + take_home(outcome)
 
 
 class SweepPanel(Panel):

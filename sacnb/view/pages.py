@@ -39,8 +39,8 @@ def headline(text: object) -> str:
     return f"<p><b>{escape(str(text))}</b></p>"
 
 
-def bullets(lines: Iterable[str]) -> str:
-    return f'<ul class="quiet">{"".join(f"<li>{escape(line)}</li>" for line in lines)}</ul>'
+def bullets(lines: Iterable[str], kind: str = "quiet") -> str:
+    return f'<ul class="{kind}">{"".join(f"<li>{escape(line)}</li>" for line in lines)}</ul>'
 
 
 def code(text: str) -> str:
@@ -72,11 +72,15 @@ def download_links(files: Mapping[str, bytes]) -> str:
 
 
 def findings(result: Result) -> str:
-    return headline(summary.conclusion(result)) + table(summary.table(result)) + bullets(summary.remarks(result))
+    return headline(summary.conclusion(result)) + table(summary.table(result)) + bullets(summary.problems(result), "")
 
 
 def result_html(result: Result) -> str:
-    return styled(paragraph(f"{result.description}. Time per {result.method.unit}.", "quiet"), findings(result))
+    return styled(
+        paragraph(f"{result.description}. Time per {result.method.unit}.", "quiet"),
+        findings(result),
+        bullets(summary.remarks(result)),
+    )
 
 
 def report_page(result: Result) -> str:
@@ -90,6 +94,7 @@ def report_page(result: Result) -> str:
         f"<h1>SAC timings: {escape(str(result.workload.get('name')))}</h1>",
         paragraph(f"{result.description}. Time per {result.method.unit}, measured {result.created}.", "quiet"),
         findings(result),
+        bullets(summary.remarks(result)),
         *(
             f'<p><img alt="{name}" src="{data_uri("x.png", draw(result).encoded())}"></p>'
             for name, draw in figures.items()

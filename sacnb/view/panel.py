@@ -55,9 +55,9 @@ class Panel(widgets.VBox):
         self.starters = [self.run_button]
         self.progress = widgets.FloatProgress(max=1, layout=widgets.Layout(width="160px"))
         self.status, self.message, self.downloads, self.reading = (widgets.HTML() for _ in range(4))
-        self.pictures = widgets.VBox()
+        self.pictures, self.footnotes = widgets.VBox(), widgets.HTML()
         self.actions = row(self.run_button, self.stop_button, self.export_button, self.progress, self.status)
-        parts = [*controls, self.actions, self.message, self.downloads, self.reading, self.pictures]
+        parts = [*controls, self.actions, self.message, self.downloads, self.reading, self.pictures, self.footnotes]
         super().__init__(parts, layout=widgets.Layout(max_width="1100px"))
 
     def job(self) -> Job:
@@ -69,6 +69,10 @@ class Panel(widgets.VBox):
 
     def read(self, outcome: Any) -> str:
         """HTML that says what the outcome's own numbers show."""
+        return ""
+
+    def details(self, outcome: Any) -> str:
+        """HTML that goes under the figures."""
         return ""
 
     def files(self, outcome: Any) -> Mapping[str, bytes]:
@@ -96,6 +100,7 @@ class Panel(widgets.VBox):
         for picture, image in zip(self.pictures.children, images, strict=True):
             picture.value = image
         self.reading.value = pages.styled(self.read(outcome))
+        self.footnotes.value = pages.styled(self.details(outcome))
         self.export_button.disabled = self.running
         self._drawn_at = time.monotonic()
 

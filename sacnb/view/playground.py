@@ -9,7 +9,7 @@ from sacnb.errors import RefusedError
 from sacnb.files import PathLike
 from sacnb.measure.results import Result
 from sacnb.measure.runner import bench
-from sacnb.measure.summary import plugin_lines
+from sacnb.measure.summary import plugin_lines, remarks
 from sacnb.measure.tuning import tune
 from sacnb.optimizations.variants import why_not
 from sacnb.view import pages, plots
@@ -39,6 +39,7 @@ class ResultPanel(Panel):
     """A panel whose outcome is a `Result`."""
 
     shown: Sequence[str] = ("overview",)
+    recommends = True  # whether to show the config lines that select the fastest variant
 
     def show(self, outcome: Result) -> None:
         if outcome.variants:  # a run that was stopped at once must not replace the last good one
@@ -51,17 +52,13 @@ class ResultPanel(Panel):
     def read(self, outcome: Result) -> str:
         return pages.findings(outcome)
 
+    def details(self, outcome: Result) -> str:
+        lines = plugin_lines(outcome) if self.recommends else ""
+        advice = pages.paragraph("To train with it, put this under your behaviour in the trainer config:")
+        return (advice + pages.code(lines) if lines else "") + pages.bullets(remarks(outcome))
+
     def files(self, outcome: Result) -> Mapping[str, bytes]:
         return result_files(outcome)
-
-
-def take_home(result: Result) -> str:
-    lines = plugin_lines(result)
-    return (
-        pages.paragraph("To train with it, put this under your behaviour in the trainer config:") + pages.code(lines)
-        if lines
-        else ""
-    )
 
 
 class Playground(ResultPanel):
@@ -121,6 +118,3 @@ class Playground(ResultPanel):
             self.outcome.skipped.pop(name, None)
             self.outcome.winner = None if self.outcome.winner == name else self.outcome.winner
             self.show(self.outcome)
-
-    def read(self, outcome: Result) -> str:
-        return pages.findings(outcome) + take_home(outcome)

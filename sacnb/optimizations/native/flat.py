@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sacnb.errors import RefusedError
 from sacnb.sac.agent import SAC
 from sacnb.sac.layers import RunningStatistics
 
@@ -17,8 +16,6 @@ class FlatState:
     """`state` has three rows: weights, Adam's means and Adam's squares. The entropy coefficients come last."""
 
     def __init__(self, sac: SAC) -> None:
-        if sac.plan.edits:
-            raise RefusedError("native computes the stock networks, so it cannot follow an edit to them")
         tables = []
         self.ranges: dict[str, range] = {}
         self._order: list[Tensor] = []
