@@ -7,9 +7,9 @@ import numpy as np
 from mlagents_envs import base_env as api
 
 import sacnb
-from sacnb.training.ball import SOLVED_RETURN
+from sacnb.training.ball import SOLVED_RETURN, ball_workload
 
-BALL_STEPS, PENDULUM_STEPS = 40_000, 30_000
+BALL_STEPS, PENDULUM_STEPS = 20_000, 30_000
 
 
 class Pendulum(api.BaseEnv):
@@ -58,7 +58,7 @@ def main() -> None:
             for variant in ("baseline", "fast"):
                 run = sacnb.train(
                     sacnb.BallBalance(discrete, seed=seed),
-                    sacnb.load_workload("3DBall"),
+                    ball_workload(),
                     variant,
                     steps=BALL_STEPS,
                     seed=seed,

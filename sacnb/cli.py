@@ -17,7 +17,7 @@ from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.text import plain_table
 from sacnb.workloads.inspection import inspect_file
 from sacnb.workloads.load import load_workload
-from sacnb.workloads.timers import read_timers
+from sacnb.workloads.timers import read_timers, timers_if_any
 from sacnb.workloads.workload import Workload, parse_shapes, parse_sizes
 
 if TYPE_CHECKING:
@@ -64,7 +64,11 @@ def _progress() -> Monitor:
 def _measure(arguments: argparse.Namespace) -> int:
     """`bench` and `tune`. Whatever can be refused is refused before the timing starts."""
     workload, options = _workload(arguments), _given(arguments, "mode", *TIMING)
-    times = read_timers(path) if (path := arguments.timers or arguments.run) else None
+    times = read_timers(arguments.timers) if arguments.timers else timers_if_any(arguments.run)
+    if arguments.run and not times:
+        warnings.warn(
+            f"{arguments.run}: it has no timers.json yet, so the run is not projected", SacnbWarning, stacklevel=1
+        )
     if arguments.plot and Path(arguments.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"{arguments.plot}: a plot is written as .png, .svg or .pdf")
     for path in _given(arguments, "out", "plot", "report").values():
@@ -85,7 +89,7 @@ def _measure(arguments: argparse.Namespace) -> int:
         except InputError as error:
             print(f"\nNo projection: {error}.")
     if lines := summary.plugin_lines(result):
-        print(f"\nTo train with it, put this under your behaviour in the trainer config:\n\n{lines}")
+        print(f"\nTo train with it, change one line of your trainer config and add the other:\n\n{lines}")
     return INTERRUPTED if result.stopped else 0
 
 
@@ -138,12 +142,10 @@ def _add_training_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "env", nargs="?", default="ball", metavar="ENV", help="ball, ball-discrete, editor or a Unity build"
     )
-    parser.add_argument(
-        "--config", metavar="F", help="a trainer YAML; else 3DBall's settings for ball, or the defaults"
-    )
+    parser.add_argument("--config", metavar="F", help="a trainer YAML; else the ball task's own, or the defaults")
     parser.add_argument("--behavior", metavar="NAME", help="which one, if the environment has several")
     parser.add_argument("--with", dest="variant", default="fast", metavar="A+B", help="the variant (fast)")
-    parser.add_argument("--steps", type=int, metavar="N", help="the step count to reach (max_steps; 30,000 for ball)")
+    parser.add_argument("--steps", type=int, metavar="N", help="the step count to reach (max_steps; 20,000 for ball)")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     parser.add_argument("--run-id", default="sacnb", metavar="ID", help="saves RESULTS/ID/<behaviour>/checkpoint.pt")
     parser.add_argument("--results-dir", default="results", metavar="RESULTS")

@@ -21,6 +21,10 @@ def shipped(folder: str) -> Path:
     return package / folder if (package / folder).is_dir() else package.parent / folder
 
 
+def user_path(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111  (pathlib's raises on a file named "~notes.yaml")
+
+
 def example_folder() -> Path:
     """A config, a recording and a run's folder, all made on the ball task."""
     return shipped("data") / "example"
@@ -38,7 +42,7 @@ def blaming(path: PathLike) -> Iterator[None]:
 
 
 def read_limited(path: PathLike, megabytes: int) -> bytes:
-    file = Path(path).expanduser()
+    file = user_path(path)
     if file.is_dir():
         raise InputError("this is a folder, not a file")
     size = file.stat().st_size
@@ -61,7 +65,7 @@ def read_json(path: PathLike, megabytes: int) -> Any:
 
 def check_writable(path: PathLike) -> None:
     """Find out before the work, not after it."""
-    target = Path(path).expanduser()
+    target = user_path(path)
     with blaming(target):
         if target.is_dir():
             raise InputError("this is a folder, not a file")
@@ -71,7 +75,7 @@ def check_writable(path: PathLike) -> None:
 
 def write_atomically(path: PathLike, content: bytes | str) -> Path:
     """A reader sees the old file or the new one, never a part."""
-    target = Path(path).expanduser()
+    target = user_path(path)
     with blaming(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.parent / f".{uuid.uuid4().hex}.partial"

@@ -88,6 +88,20 @@ def test_an_unknown_key_gets_a_warning(load, old, new, hint):
         assert load(CLEAN.replace(old, new)).batch_size == 128
 
 
+def test_a_repeated_section_gets_a_warning(load):
+    with pytest.warns(sacnb.SacnbWarning, match="'hyperparameters' is given again at line 11"):
+        assert load(CLEAN + "    hyperparameters: {tau: 0.1}\n").batch_size == 128
+
+
+def test_a_runs_checkpoint_goes_when_the_network_changes():
+    given = {"run": sacnb.example_folder() / "run", "observations": [8], "continuous": 2}
+    workload = sacnb.load_workload(**given)
+    assert "checkpoint" in workload.resized(batch_size=8).source and sacnb.build(workload).global_step >= 48_000
+    with pytest.warns(sacnb.SacnbWarning, match="left out"):
+        for changed in (workload.resized(hidden_units=8), sacnb.load_workload(**given, hidden_units=8)):
+            assert sacnb.build(changed).global_step == 0 and "left out" in changed.notes[0]
+
+
 BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
 
 

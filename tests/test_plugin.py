@@ -13,6 +13,7 @@ from demos import demo_bytes, raw, step
 from stand_in import as_build, free_port
 
 import sacnb
+from sacnb.training.ball import ball_workload
 
 ROOT = Path(__file__).parents[1]
 pytestmark = [
@@ -104,8 +105,8 @@ def test_importing_the_plugin_loads_no_notebook_library(python):
 
 
 def test_it_learns_exports_and_resumes_in_both_directions(learn, tmp_path):
-    saving = {"save_replay_buffer": True}
-    log, found, state = learn("sacnb", 36_000, hyperparameters=saving)
+    saving = {"save_replay_buffer": True, "learning_rate": 2e-3, "init_entcoef": 0.1, "tau": 0.02}
+    log, found, state = learn("sacnb", 20_000, hyperparameters=saving)
     assert "native, which matches the stock update" in log
     assert found["Environment/Cumulative Reward"][0] < 5 and found["Environment/Cumulative Reward"][-1] > 17
     assert {
@@ -117,23 +118,26 @@ def test_it_learns_exports_and_resumes_in_both_directions(learn, tmp_path):
     learner = sacnb.build(sacnb.load_workload(run=tmp_path / "results" / "run", observations=[8], continuous=2))
     # Unity's deterministic output is the mean before tanh.
     np.testing.assert_allclose(np.tanh(found["onnx"]), learner.act([OBS], deterministic=True).continuous, atol=1e-5)
-    assert sacnb.read_timers(tmp_path / "results" / "run").updates == adam_steps(state) > 3500
-    for trainer, steps in (("sacnb", 36_500), ("sac", 37_000), ("sacnb", 37_500)):
+    assert sacnb.read_timers(tmp_path / "results" / "run").updates == adam_steps(state) > 1900
+    for trainer, steps in (("sacnb", 20_500), ("sac", 21_000), ("sacnb", 21_500)):
         before, coefficient = adam_steps(state), state.get("sacnb:entropy_coefficients")
         log, _, state = learn(trainer, steps, "--resume", hyperparameters=saving)
         assert (
             0 < adam_steps(state) - before < 160 and "unable to load" not in log and "with the stock update" not in log
         )
-        if steps == 36_500:
-            assert abs(state["sacnb:entropy_coefficients"]["log_continuous"] - coefficient["log_continuous"]) < 0.05
-    assert (tmp_path / "results" / "run" / "Ball" / "last_replay_buffer.hdf5").stat().st_size > 2e6
+        if steps == 20_500:
+            assert (
+                abs(state["sacnb:entropy_coefficients"]["log_continuous"] - coefficient["log_continuous"]) < 0.3
+            )  # 100 Adam steps
+    assert (tmp_path / "results" / "run" / "Ball" / "last_replay_buffer.hdf5").stat().st_size > 1e6
 
 
 @pytest.mark.parametrize("trainer", ["sac", "sacnb"])
 def test_a_kit_checkpoint_initializes_a_run(learn, tmp_path, trainer):
     path = tmp_path / "results" / "kit" / "Ball" / "checkpoint.pt"
-    kit = sacnb.train(sacnb.BallBalance(), sacnb.load_workload("3DBall"), steps=30_000, checkpoint=path)
+    kit = sacnb.train(sacnb.BallBalance(), ball_workload(), checkpoint=path)
     _, found, state = learn(trainer, 1000, "--initialize-from", "kit")
+    assert found["Policy/Continuous Entropy Coeff"][0] > 0.45  # init_entcoef, not the checkpoint's
     assert adam_steps(state) > kit.updates and found["Policy/Extrinsic Value"][0] > 2
 
 

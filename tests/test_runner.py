@@ -58,6 +58,18 @@ def test_stopping_keeps_what_there_is_and_leaves_no_worker(tiny, workers_alive, 
     assert not workers_alive()
 
 
+def test_a_death_at_start_up_fails_one_variant_and_a_late_one_keeps_the_rounds(tiny, workers_alive, monkeypatch):
+    def on_progress(progress):
+        if progress.message == "Starting workers":
+            monkeypatch.setattr(processes, "_BOOTSTRAP", "raise SystemExit('no start')")
+        if progress.message.startswith("Round 2"):
+            workers_alive()[-1].kill()
+
+    result = sacnb.bench(tiny, ["fast"], monitor=sacnb.Monitor(on_progress), **QUICK)
+    assert "no start" in result["fast"].problem
+    assert result.stopped and len(result["baseline"].rounds) == 2 and "the baseline cannot run" in result.notes[0]
+
+
 def test_a_busy_worker_does_not_outlive_a_killed_parent(workers_alive):
     script = (
         "import sacnb; report = lambda now: print(now.message, flush=True);"
@@ -106,8 +118,10 @@ def test_tuning_lists_what_it_skipped_and_confirms_a_winner(tiny):
     assert "does not fit" in result.skipped["fast+jit_script"]
 
 
-def test_the_search_drops_losers_and_keeps_a_clear_winner(tiny):
+def test_the_search_drops_losers_and_keeps_a_clear_winner(tiny, monkeypatch):
     from sacnb.measure.tuning import Search
+
+    monkeypatch.setattr("sacnb.measure.tuning.available_cores", lambda: 2)
 
     class Scripted:
         alive = True
@@ -118,13 +132,13 @@ def test_the_search_drops_losers_and_keeps_a_clear_winner(tiny):
             asked.append((request, name))
             if request == "check":
                 return ("differs" if "jit_trace" in name else None), {}
-            return [0.5 if name == "fast+threads=2" or "jit_trace" in name else 1.0 if name == "fast" else 2.0]
+            return [{"fast": 1.0, "fast+threads=1": 0.7, "fast+threads=2": 0.5}.get(name, 2.0)]
 
     asked, workers = [], processes.Workers(sacnb.Monitor())
     workers.take = lambda count: [Scripted()]
     search = Search(tiny, sacnb.Method(), workers, 25)
     search.run()
-    assert search.best == ("fast+threads=2" if sacnb.sac.plan.available_cores() > 1 else "fast")
+    assert search.best == "fast+threads=2"
     assert asked.count(("time", "fast+lanes=1")) == 3
     assert all("differs" in why for name, why in search.skipped.items() if "jit_trace" in name)
     assert not any(request == "time" and "jit_trace" in name for request, name in asked)

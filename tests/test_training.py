@@ -17,7 +17,7 @@ import sacnb
 from sacnb.cli import main
 from sacnb.training import ball
 
-BALL = sacnb.load_workload("3DBall")
+BALL = ball.ball_workload()
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in poses as a Linux build")
 
 
@@ -36,7 +36,7 @@ def test_an_idle_platform_loses_its_ball():
 
 @pytest.mark.parametrize("discrete", [False, True])
 def test_fast_learns_to_balance(discrete):
-    training = sacnb.train(sacnb.BallBalance(discrete), BALL, steps=40_000)
+    training = sacnb.train(sacnb.BallBalance(discrete), BALL)
     assert (
         np.mean([total for *_, total in training.episodes[:24]]) < 3 and training.recent_return() >= ball.SOLVED_RETURN
     )

@@ -84,8 +84,15 @@ def test_errors_appear_in_the_dashboard(board, monkeypatch):
     assert "KeyError" in board.message.value and "<b>" not in board.message.value
 
 
+def test_typed_shapes_outlast_a_change_of_files():
+    controls = sacnb.WorkloadControls(config=sacnb.example_folder() / "sac.yaml")
+    controls.sizes["observations"].value, controls.sizes["continuous"].value = "243", 39
+    controls.paths["run"].value = str(sacnb.example_folder() / "run" / "run_logs" / "timers.json")
+    assert (controls.workload.observations, controls.workload.continuous) == (((243,),), 39)
+
+
 def test_an_upload_becomes_the_workload():
-    controls = sacnb.WorkloadControls(config="")
+    controls = sacnb.WorkloadControls(run=sacnb.example_folder() / "run")
     content = demo_bytes([step([raw([n, 1, 2])], discrete=[1]) for n in range(5)], branches=[4])
     upload = {
         "name": "..\\made.demo",
@@ -95,6 +102,7 @@ def test_an_upload_becomes_the_workload():
         "last_modified": datetime.now(),
     }
     controls.upload.value = (upload,)
+    assert controls.path("run") is None
     assert (controls.workload.observations, controls.workload.branches, controls.workload.replay_rows) == (
         ((3,),),
         (4,),

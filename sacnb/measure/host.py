@@ -128,10 +128,11 @@ class Host:
             samples = subject.time_for(seconds)
         phases = {name: total / len(samples) / subject.divisor for name, total in phase_seconds(spans).items()}
         phases["other"] = max(0.0, float(np.mean(samples)) - sum(phases.values()))
+        typical = sorted((subject.timeline() for _ in range(3)), key=lambda own: max(span.end for span in own))[1]
         notes = list(subject.sac.notes)
         if len({span.thread for span in spans}) > 1:
             notes.append("Phases overlap on threads, and share the time during which they run together.")
-        return {"phases": phases, "timeline": [tuple(span) for span in subject.timeline()], "notes": notes}
+        return {"phases": phases, "timeline": [tuple(span) for span in typical], "notes": notes}
 
     def profile(self, variant: str, seconds: float) -> dict[str, Any]:
         subject = self.subjects[variant]

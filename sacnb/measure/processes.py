@@ -31,6 +31,7 @@ class WorkerError(SacnbError):
 class Worker:
     def __init__(self, monitor: Monitor) -> None:
         self._monitor, self._ready = monitor, False
+        self._start_failure: WorkerError | None = None
         self._replies: queue.Queue[tuple[bool, Any] | None] = queue.Queue()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in kill)
         command = [sys.executable, "-c", _BOOTSTRAP, str(os.getpid()), *map(str, sys.path)]
@@ -79,12 +80,17 @@ class Worker:
 
     def wait_until_ready(self) -> None:
         if not self._ready:
-            self._reply(START_TIMEOUT)
             self._ready = True
+            try:
+                self._reply(START_TIMEOUT)
+            except WorkerError as error:
+                self._start_failure = error  # for the variant that gets this worker, and no other
 
     def ask(self, request: str, *arguments: Any, timeout: float) -> Any:
         """Call a method of `Host` in the worker."""
         self.wait_until_ready()
+        if self._start_failure:
+            raise self._start_failure
         try:
             message = cloudpickle.dumps((request, arguments))  # it can carry functions from a notebook cell
         except (TypeError, pickle.PicklingError) as error:

@@ -157,6 +157,11 @@ class Comparison:
             self._release(keep=0)
         except (StoppedError, KeyboardInterrupt):
             self.result.stopped = True
+        except SacnbError as error:
+            if not self.round:
+                raise
+            self.result.stopped = True  # keep the rounds that there are
+            self.result.notes.append(f"It ended because {error}")
         self.result.skipped |= {variant.label: "the run was stopped first" for variant in self.waiting}
         return self.result
 

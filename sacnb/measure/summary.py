@@ -96,7 +96,8 @@ def projection_lines(run: RunTimes, result: Result) -> list[str]:
         raise InputError("no verified variant updates faster than the baseline")
     projection = run.project(best[1].estimate)
     span = " to ".join(duration(run.project(bound).after) for bound in (best[1].high, best[1].low))
-    return [str(projection), f"The variant is {best[0].label}; its interval gives {span}.", *projection.assumptions]
+    variant = f"The variant is '{best[0].label}', and the interval of its speed-up gives {span}."
+    return [str(projection), variant, *projection.assumptions]
 
 
 def plugin_lines(result: Result) -> str:
@@ -106,7 +107,11 @@ def plugin_lines(result: Result) -> str:
     names = best[0].name.split("+")
     if not all((entry := CATALOGUE.get(name.partition("=")[0])) and entry.is_built_in for name in names):
         return ""
-    return f"    trainer_type: sacnb\n    hyperparameters:\n      optimizations: [{', '.join(names)}]"
+    # No `hyperparameters:` line: pasted as a second one, it would hide the user's own settings.
+    return (
+        "    trainer_type: sacnb  # in place of sac\n"
+        f"      optimizations: [{', '.join(names)}]  # inside your existing hyperparameters section"
+    )
 
 
 def _inert(value: object) -> object:

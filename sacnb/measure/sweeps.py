@@ -1,15 +1,18 @@
 """Many comparisons at once: over a grid of sizes, or over the neighbours of one variant."""
 
 import hashlib
+import inspect
 import itertools
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from sacnb.errors import InputError
-from sacnb.files import PathLike, blaming, read_json, write_atomically
+from sacnb.files import PathLike, blaming, read_json, user_path, write_atomically
 from sacnb.measure import results
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.processes import Workers
@@ -18,7 +21,7 @@ from sacnb.measure.runner import Comparison, Variants, bench, labelled, method_f
 from sacnb.measure.schema import structured
 from sacnb.measure.statistics import Speedup
 from sacnb.optimizations.base import CATALOGUE
-from sacnb.optimizations.variants import Variant, resolve, variant_name, why_not
+from sacnb.optimizations.variants import Variant, parse, resolve, variant_name, why_not
 from sacnb.workloads.workload import Workload
 
 Point = dict[str, int]
@@ -59,17 +62,29 @@ def load_sweep(path: PathLike) -> Sweep:
         return loaded
 
 
-def _resume(state: Sweep, path: PathLike) -> Path:
-    """In a folder, each different sweep gets a file of its own."""
-    file = Path(path).expanduser()
+def _own_code(variants: Iterable[str]) -> str:
+    """A digest of the user's optimizations, so that timings of an earlier definition are not taken for theirs."""
+    digest = hashlib.sha256()
+    for entry in (CATALOGUE[name] for variant in variants for name in parse(variant)):
+        if not entry.is_built_in:
+            try:
+                digest.update(inspect.getsource(entry.apply).encode())
+            except (OSError, TypeError):
+                digest.update(cloudpickle.dumps(entry.apply))
+    return digest.hexdigest()
+
+
+def _saved(state: Sweep, path: PathLike) -> tuple[Path, list[tuple[Point, Result]]]:
+    """The sweep's file and the points in it. In a folder, each different sweep gets a file of its own."""
+    file = user_path(path)
     if file.suffix != ".json":
         file /= f"sweep-{hashlib.sha256(json.dumps(state.identity).encode()).hexdigest()[:10]}.json"
     if file.exists():
         saved = load_sweep(file)
         if differing := [name for name, value in state.identity.items() if saved.identity.get(name) != value]:
             raise InputError(f"{file}: it holds a sweep with another {differing[0]}; choose a new file")
-        state.points = saved.points
-    return file
+        return file, saved.points
+    return file, []
 
 
 def sweep(
@@ -78,20 +93,24 @@ def sweep(
     axes: Mapping[str, Sequence[int]],
     *,
     path: PathLike | None = None,
+    resume: bool = True,
     monitor: Monitor | None = None,
     **options: Any,
 ) -> Sweep:
     """Compare at every point of a grid. An axis is a size of the workload, or `threads` for the variants.
 
-    With a `path` (a .json file or a folder) each finished point is saved, and the same call later resumes.
+    With a `path` (a .json file or a folder) each finished point is saved, and the same call later resumes;
+    `resume=False` measures them again. Points where a variant failed are always measured again.
     """
     monitor, method, names = monitor or Monitor(), method_from(options), labelled(variants)
     if not axes or not all(len(values) for values in axes.values()):
         raise InputError("a sweep needs at least one axis, and values on each")
     blank = new_result(workload, method).to_dict()
-    identity = {name: blank[name] for name in ("workload", "method", "machine", "versions")} | {"variant list": names}
+    identity = {name: blank[name] for name in ("workload", "source", "method", "machine", "versions")}
+    identity |= {"variant list": names, "optimization of your own": _own_code(names.values())}
     state = Sweep(json.loads(json.dumps(identity)), {name: [*map(int, axes[name])] for name in axes}, list(names))
-    file, grid = _resume(state, path) if path else None, state.grid()
+    (file, saved), grid = _saved(state, path) if path else (None, []), state.grid()
+    state.points = [(at, old) for at, old in saved if resume and at in grid and not any(v.failed for v in old.variants)]
     sized = [workload.resized(**{name: point[name] for name in point if name != "threads"}) for point in grid]
     try:
         with Workers(monitor, reuse=True) as workers:
@@ -107,7 +126,8 @@ def sweep(
                     raise StoppedError
                 state.points.append((point, result))
                 if file:
-                    write_atomically(file, state.to_json())
+                    others = [(at, old) for at, old in saved if not state.result_at(at)]
+                    write_atomically(file, replace(state, points=state.points + others).to_json())
                 monitor.report((index + 1) / len(grid), f"{place}: done", state)
     except (StoppedError, KeyboardInterrupt):
         state.stopped = True

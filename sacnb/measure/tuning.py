@@ -14,7 +14,7 @@ from sacnb.measure.results import Method, Result
 from sacnb.measure.runner import Comparison, method_from, new_result, own_optimizations
 from sacnb.measure.statistics import paired_speedup
 from sacnb.optimizations.base import CATALOGUE
-from sacnb.optimizations.variants import resolve, variant_name, why_not
+from sacnb.optimizations.variants import parse, resolve, variant_name, why_not
 from sacnb.sac.plan import available_cores
 from sacnb.workloads.workload import Workload
 
@@ -29,6 +29,11 @@ def _moves() -> list[str]:
     moves += ["forward_threads+backward_threads", "jit_script+fork", "jit_trace+fork"]
     entries = sorted(CATALOGUE.values(), key=lambda entry: entry.typical_setup_seconds)
     return moves + [entry.name for entry in entries if not entry.is_setting and entry.name != "fork"]
+
+
+def _moved(variant: str, move: str) -> str:
+    """A count in the move replaces the one that the variant has."""
+    return "+".join([*(part for part in variant.split("+") if part.partition("=")[0] not in parse(move)), move])
 
 
 class Search:
@@ -64,7 +69,7 @@ class Search:
     def _challengers(self) -> Iterator[str]:
         """Every valid, new neighbour of the best so far, even as that changes."""
         while True:
-            valid = (name for move in _moves() if not why_not(self.workload, name := f"{self.best}+{move}"))
+            valid = (name for move in _moves() if not why_not(self.workload, name := _moved(self.best, move)))
             new = ((name, parts) for name in valid if (parts := resolve(self.workload, name).parts) not in self.seen)
             if not (found := next(new, None)):
                 return

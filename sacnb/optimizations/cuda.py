@@ -58,7 +58,7 @@ class GraphedUpdate(Update):
 
 
 @optimization(
-    "Capture the update on the GPU once and replay it. Needs device=cuda.",
+    "Capture the update on a GPU, and replay it.",
     family="Fused",
     includes=("fused_adam",),
     conflicts={

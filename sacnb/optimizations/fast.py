@@ -33,7 +33,7 @@ def fast_candidates(workload: Workload, chosen: Mapping[str, Any]) -> list[str]:
     return [*candidates, "lean_acting", *[f"lanes={lanes}"] * (lanes > 1), *["branch_threads"] * (cores > 1)]
 
 
-@optimization("The tuned recipe: every part that suits this workload and machine.", family="Recipe")
+@optimization("Every tuned part that suits this workload.", family="Recipe")
 def fast(plan: Plan) -> Plan:
     """`variants.resolve` replaces this name with the parts that it stands for."""
     return plan

@@ -48,7 +48,7 @@ def _trace(module: nn.Module, example: tuple) -> Any:
 
 
 @optimization(
-    "Record the networks with torch.jit.trace on dummy inputs.",
+    "Record the networks from dummy inputs.",
     family=FAMILY,
     option=SCOPE,
     conflicts={"jit_script": _ONE_WRAPPER},
@@ -58,9 +58,7 @@ def jit_trace(plan: Plan, scope: str) -> Plan:
     return _wrapping(plan, scope, _trace)
 
 
-@optimization(
-    "Compile the networks' source with torch.jit.script.", family=FAMILY, option=SCOPE, unavailable=_no_torchscript
-)
+@optimization("Compile the networks to TorchScript.", family=FAMILY, option=SCOPE, unavailable=_no_torchscript)
 def jit_script(plan: Plan, scope: str) -> Plan:
     return _wrapping(plan, scope, lambda module, example: torch.jit.script(module))
 
@@ -91,7 +89,7 @@ def _forked(q_passes: Callable[[Networks, Workload], QPasses], networks: Network
 
 
 @optimization(
-    "torch.jit.fork futures: Q1 beside Q2, the sampled action beside the replayed.",
+    "Run the Q passes as TorchScript futures.",
     family=FAMILY,
     unavailable=_no_torchscript,
 )
@@ -118,7 +116,7 @@ def _compile(module: nn.Module, example: tuple) -> Any:
 
 
 @optimization(
-    "Compile the networks with torch.compile, TorchScript's successor.",
+    "torch.compile, TorchScript's successor.",
     name="compile",
     family=FAMILY,
     option=SCOPE,

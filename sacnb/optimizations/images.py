@@ -56,7 +56,7 @@ class CompactReplay(TensorReplay):
 
 
 @optimization(
-    "Store images channels-last, and in 8 bits where that is lossless.",
+    "Store images as bytes, channels-last.",
     family=FAMILY,
     includes=("tensor_replay",),
     unsuited=_no_images,

@@ -46,12 +46,12 @@ class TensorReplay(Replay):
         return Batch.from_columns(sample)
 
 
-@optimization("Keep the replay buffer in arrays, and gather a batch by index.", family=FAMILY)
+@optimization("Keep the replay buffer in arrays, not lists.", family=FAMILY)
 def tensor_replay(plan: Plan) -> Plan:
     return plan.replace(replay=TensorReplay)
 
 
-@optimization("Normalize a batch once, with no copies of the statistics.", family=FAMILY)
+@optimization("Normalize a batch once for all networks.", family=FAMILY)
 def shared_normalizer(plan: Plan) -> Plan:
     return plan.replace(shared_normalizer=True, sync_normalizers=lambda networks: None)
 
@@ -99,7 +99,7 @@ def _fewest_q_passes(networks: Networks, workload: Workload) -> steps.QPasses:
     return steps.QPasses(passes, [QEncoder(networks.q1), QEncoder(networks.q2)])
 
 
-@optimization("Run each Q encoder once; with discrete actions only, each whole Q.", family=FAMILY)
+@optimization("Skip the Q work that is a repeat.", family=FAMILY)
 def no_wasted_passes(plan: Plan) -> Plan:
     return plan.replace(q_passes=_fewest_q_passes)
 
@@ -117,7 +117,7 @@ def _descend_into_own(objectives: Sequence[steps.Objective], clock: PhaseClock) 
             objective.step()
 
 
-@optimization("Skip the gradients that the policy loss writes into Q1, only to be dropped.", family=FAMILY)
+@optimization("Skip the gradients that are thrown away.", family=FAMILY)
 def no_wasted_gradients(plan: Plan) -> Plan:
     return plan.replace(descend=_descend_into_own)
 
@@ -131,7 +131,7 @@ def _fuse_activations(networks: Networks) -> None:
                 child.inplace = True
 
 
-@optimization("Swish as one operator, and leaky ReLU in place.", family=FAMILY)
+@optimization("Swish as one operator; ReLUs in place.", family=FAMILY)
 def fused_activations(plan: Plan) -> Plan:
     return plan.replace(edits=(*plan.edits, _fuse_activations))
 
@@ -168,7 +168,7 @@ def _no_fused_adam_on_cpu() -> str | None:
 
 
 @optimization(
-    "One Adam kernel for all of an optimizer's parameters.",
+    "One kernel per Adam step.",
     family=FAMILY,
     conflicts={"foreach_adam": "both replace Adam"},
     limitation=_no_fused_adam_on_cpu,
@@ -178,12 +178,12 @@ def fused_adam(plan: Plan) -> Plan:
     return plan.replace(adam=_fused_adam)
 
 
-@optimization("Adam with each operator applied to all parameters at once.", family=FAMILY)
+@optimization("Adam's operators on all parameters at once.", family=FAMILY)
 def foreach_adam(plan: Plan) -> Plan:
     return plan.replace(adam=partial(steps.torch_adam, foreach=True))
 
 
-@optimization("Blend all the target's parameters in one call.", family=FAMILY)
+@optimization("Blend the whole target network in one call.", family=FAMILY)
 def batched_soft_update(plan: Plan) -> Plan:
     return plan.replace(soft_update=lambda targets, sources, tau: torch._foreach_lerp_(targets, sources, tau))
 
@@ -203,7 +203,7 @@ class LeanActing(Acting):
 
 
 @optimization(
-    "Act in inference mode, without the log-probabilities that SAC never reads.",
+    "Act without computing log-probabilities.",
     family=FAMILY,
     conflicts=dict.fromkeys(["jit_trace", "jit_script", "compile"], "lean_acting does not call the wrapped policy"),
 )

@@ -43,7 +43,7 @@ def run_on_threads(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
     return [first, *(future.result() for future in futures)]
 
 
-@optimization("Run the independent forward passes on threads.", family=FAMILY)
+@optimization("Independent forward passes on threads.", family=FAMILY)
 def forward_threads(plan: Plan) -> Plan:
     return plan.replace(schedule=run_on_threads)
 
@@ -64,7 +64,7 @@ def _descend_on_threads(objectives: Sequence[Objective], clock: PhaseClock) -> N
 
 
 @optimization(
-    "Run the three backward passes on threads, each into its own gradients.",
+    "The three backward passes on threads.",
     family=FAMILY,
     includes=("no_wasted_gradients",),
 )
@@ -84,7 +84,7 @@ def _descend_by_branch(objectives: Sequence[Objective], clock: PhaseClock) -> No
 
 
 @optimization(
-    "Every network forward and backward on a thread of its own, the cores shared between them.",
+    "A thread per network, forward and backward.",
     family=FAMILY,
     includes=("no_wasted_gradients",),
     conflicts=dict.fromkeys(

@@ -63,8 +63,8 @@ class SacnbTrainer(SACTrainer):
         self.model_saver.modules[OWN_SECTION] = coefficients = stock.EntropyCoefficients(self.optimizer)
         variant = self.hyperparameters.optimizations
         try:
-            loaded = self.trainer_settings.init_path or (self.load and Path(self.artifact_path, "checkpoint.pt"))
-            if loaded and OWN_SECTION in (saved := read_checkpoint(loaded)):
+            resumed = self.load and not self.trainer_settings.init_path  # a new run starts from init_entcoef
+            if resumed and OWN_SECTION in (saved := read_checkpoint(Path(self.artifact_path, "checkpoint.pt"))):
                 coefficients.load_state_dict(saved[OWN_SECTION])
             with hierarchical_timer(START_UP_CHECK):
                 learner = stock.verified_learner(self.optimizer, self.brain_name, variant, self.seed)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sacnb.errors import RefusedError, SacnbError
+from sacnb.errors import InputError, RefusedError, SacnbError
 from sacnb.sac import checkpoint
 from sacnb.sac.acting import Action
 from sacnb.sac.batch import Batch, check_columns
@@ -53,6 +53,8 @@ class SAC:
     """Made by `sacnb.build`."""
 
     def __init__(self, workload: Workload, plan: Plan, seed: int, capacity: int) -> None:
+        if not 0 <= seed < 2**63:
+            raise InputError(f"a seed is a whole number from 0 to 2**63 - 1, not {seed}")
         self.workload, self.plan = workload, plan
         self.global_step = 0  # environment steps: training advances it, and the linear schedule follows it
         _use_interop_threads(plan.interop_threads)

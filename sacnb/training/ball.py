@@ -4,6 +4,8 @@ import numpy as np
 from mlagents_envs import base_env as api
 
 from sacnb.errors import InputError
+from sacnb.workloads.load import load_workload
+from sacnb.workloads.workload import Workload
 
 NAME = "Ball"
 SECONDS_PER_STEP = 0.1
@@ -13,6 +15,11 @@ HALF_WIDTH = 3.0
 STEP_REWARD, FALL_REWARD, EPISODE_STEPS = 0.1, -1.0, 200
 BEST_RETURN = STEP_REWARD * EPISODE_STEPS
 SOLVED_RETURN = 0.95 * BEST_RETURN
+
+
+def ball_workload() -> Workload:
+    """3DBall's sizes, with settings that learn this task in a short run."""
+    return load_workload("3DBall", name=NAME, learning_rate=2e-3, init_entcoef=0.1, tau=0.02, max_steps=20_000)
 
 
 class BallBalance(api.BaseEnv):

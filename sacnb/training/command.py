@@ -10,7 +10,7 @@ from mlagents_envs.exception import UnityException
 from sacnb.errors import InputError
 from sacnb.measure.monitor import Monitor
 from sacnb.optimizations.variants import parse
-from sacnb.training.ball import BallBalance
+from sacnb.training.ball import BallBalance, ball_workload
 from sacnb.training.loop import choose_behavior, train
 from sacnb.workloads.config import read_config
 from sacnb.workloads.load import load_workload
@@ -35,19 +35,26 @@ def run_training(arguments: argparse.Namespace, monitor: Monitor) -> bool:
     parse(arguments.variant)  # a typing error should not cost a launch of Unity
     if arguments.config:
         read_config(arguments.config)
-    if arguments.seed < 0 or (arguments.steps is not None and arguments.steps < 1):
-        raise InputError("--steps must be at least 1, and --seed at least 0")
+    if not 0 <= arguments.seed < 2**31 or (arguments.steps is not None and arguments.steps < 1):
+        raise InputError("--steps must be at least 1, and --seed from 0 to 2,147,483,647")
     with closing(_environment(arguments, monitor)) as env:
         try:
             env.reset()
         except UnityException as error:
             raise InputError(f"{arguments.env}: the environment ended before its first step ({error})") from None
         name, spec = choose_behavior(env, arguments.behavior)
-        preset = None if arguments.config else "3DBall" if arguments.env in BALL_TASKS else None
-        workload = load_workload(preset, config=arguments.config, spec=spec, behavior=name)
+        on_own_settings = arguments.env in BALL_TASKS and not arguments.config
+        # Any config with one behaviour may be tried on the ball task, whatever that behaviour's name.
+        borrowed = (
+            arguments.env in BALL_TASKS and arguments.config and name not in read_config(arguments.config).behaviors
+        )
+        workload = (
+            ball_workload()
+            if on_own_settings
+            else load_workload(config=arguments.config, spec=spec, behavior=None if borrowed else name)
+        )
         checkpoint = Path(arguments.results_dir, arguments.run_id, Path(name).name, "checkpoint.pt")
-        steps = arguments.steps or (30_000 if preset else None)
-        options = {"steps": steps, "seed": arguments.seed, "behavior": name, "resume": arguments.resume}
+        options = {"steps": arguments.steps, "seed": arguments.seed, "behavior": name, "resume": arguments.resume}
         training = train(env, workload, arguments.variant, checkpoint=checkpoint, monitor=monitor, **options)
     print(f"{training}\n{'Stopped; saved' if training.stopped else 'Saved'} {checkpoint}")
     return not training.stopped

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from mlagents_envs.base_env import ActionTuple, BaseEnv, DecisionSteps, Terminal
 from mlagents_envs.exception import UnityException
 
 from sacnb.errors import InputError, SacnbError
-from sacnb.files import PathLike, blaming, check_writable
+from sacnb.files import PathLike, blaming, check_writable, user_path
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.optimizations.variants import Variant, build, variant_name
 from sacnb.sac.agent import SAC
@@ -181,7 +180,7 @@ def train(
     monitor, goal = monitor or Monitor(), workload.max_steps if steps is None else steps
     if others := [signal.name for signal in workload.reward_signals if signal.name != "extrinsic"]:
         raise InputError(f"the kit trains on extrinsic rewards only; for {others[0]}, use trainer_type: sacnb")
-    if checkpoint and not resume and Path(checkpoint).exists():
+    if checkpoint and not resume and user_path(checkpoint).exists():
         raise InputError(f"{checkpoint}: it exists already; resume from it (--resume) or choose another run id")
     if resume and not checkpoint:
         raise InputError("resume needs a checkpoint")

@@ -9,6 +9,7 @@ import ipywidgets as widgets
 
 from sacnb.errors import SacnbError
 from sacnb.measure.results import Method
+from sacnb.measure.runner import labelled
 from sacnb.optimizations.base import CATALOGUE, Optimization
 from sacnb.optimizations.variants import resolve, variant_name, why_not
 from sacnb.view import pages
@@ -46,7 +47,7 @@ class _Toggle(widgets.HBox):
         text = (refusal or self.entry.summary).removeprefix(f"{self.entry.name} ")
         look = "color: #D55E00" if refusal and self.box.value else f"opacity: {0.6 if refusal else 0.85}"
         italic = "italic" if refusal else "normal"
-        style = f"line-height: 1.2; font-size: 12px; font-style: {italic}; {look}"
+        style = f"line-height: 1.2; padding: 6px 0 2px; font-size: 12px; font-style: {italic}; {look}"
         self.note.value = f'<div style="{style}" title="{escape(self.entry.summary)}">{escape(text)}</div>'
 
 
@@ -117,7 +118,7 @@ class VariantList(widgets.HBox):
 
     def __init__(self, names: Iterable[str] = (), on_remove: Callable[[str], None] = lambda name: None) -> None:
         super().__init__(layout=widgets.Layout(flex_flow="row wrap", align_items="center"))
-        self.names, self._on_remove = [variant_name(name) for name in names], on_remove
+        self.names, self._on_remove = list(labelled(names).values()), on_remove
         self._refresh()
 
     def add(self, name: str) -> None:

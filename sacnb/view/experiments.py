@@ -1,7 +1,6 @@
 """The panels of the experiment notebooks."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ipywidgets as widgets
@@ -19,7 +18,7 @@ from sacnb.view.figure import Plot
 from sacnb.view.panel import Job, Panel, row
 from sacnb.view.playground import Playground, ResultPanel, WorkloadChoice, workload_controls
 from sacnb.view.workload_controls import WorkloadControls, field
-from sacnb.workloads.timers import RunTimes, read_timers
+from sacnb.workloads.timers import RunTimes, timers_if_any
 from sacnb.workloads.workload import parse_sizes
 
 
@@ -102,15 +101,17 @@ class SweepPanel(Panel):
         **options: Any,
     ) -> None:
         self.workload_controls, self.method, self.saves = workload_controls(workload), MethodControls(**options), saves
-        self.variants = variant_field("variants", ", ".join(variants), 640)
+        self.variants = variant_field("variants", ", ".join(labelled(variants).values()), 640)
+        self.resume = field(widgets.Checkbox, "keep saved points", 170, value=True, indent=False)
         self.axes = {name: field(widgets.Text, name, 240, value=", ".join(map(str, axes[name]))) for name in axes}
-        super().__init__(self.workload_controls, self.variants, row(*self.axes.values()), self.method)
+        super().__init__(self.workload_controls, self.variants, row(*self.axes.values(), self.resume), self.method)
 
     def job(self) -> Job:
         workload, options = self.workload_controls.workload, self.method.options
         variants = [name for name in self.variants.value.split(",") if name.strip()]
         axes = {name: sizes for name, text in self.axes.items() if (sizes := parse_sizes(text.value))}
-        return lambda monitor: sweep(workload, variants, axes, path=Path(self.saves), monitor=monitor, **options)
+        options["resume"] = self.resume.value
+        return lambda monitor: sweep(workload, variants, axes, path=self.saves, monitor=monitor, **options)
 
     def figures(self, outcome: Sweep) -> Mapping[str, Plot]:
         figures = {"curves": study_plots.plot_sweep(outcome)}
@@ -163,10 +164,12 @@ class ProjectPanel(Playground):
         self.children = [folded if child is self.optimizations else child for child in self.children]
         self.times: RunTimes | None = None
 
-    def job(self) -> Job:
-        path = self.workload_controls.path("run")
-        self.times = read_timers(path) if path else None
-        return super().job()
+    def start(self, make_job: Callable[[], Job]) -> Panel:
+        def with_timers() -> Job:
+            self.times = timers_if_any(self.workload_controls.path("run"))
+            return make_job()
+
+        return super().start(with_timers)
 
     def figures(self, outcome: Result) -> Mapping[str, Plot]:
         best = summary.fastest(outcome)

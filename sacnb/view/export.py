@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from sacnb.files import PathLike, blaming, write_atomically
+from sacnb.files import PathLike, blaming, user_path, write_atomically
 from sacnb.measure import summary
 from sacnb.measure.results import Result
 from sacnb.view.figure import FORMATS, Plot
@@ -30,7 +30,7 @@ def result_files(result: Result) -> dict[str, bytes]:
 def new_folder(parent: PathLike, name: str) -> Path:
     safe_name = re.sub(r"[^\w-]+", "_", name)[:60]
     stem = f"{safe_name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    folders = (Path(parent).expanduser() / f"{stem}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
+    folders = (user_path(parent) / f"{stem}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
     with blaming(parent):
         return next(folder for folder in folders if not folder.exists())
 

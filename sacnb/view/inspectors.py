@@ -28,7 +28,9 @@ class ProfileTable(widgets.VBox):
         self.order = widgets.ToggleButtons(options=ORDERS, style={"button_width": "90px"})
         self.search = field(widgets.Text, "containing", 260)
         self.count, self.body = field(widgets.BoundedIntText, "rows", 110, value=count, min=1, max=1000), widgets.HTML()
-        super().__init__([row(widgets.Label("Sort by"), self.order, self.search, self.count), self.body])
+        super().__init__(
+            [row(widgets.Label("Sort by"), self.order, widgets.Label("  "), self.search, self.count), self.body]
+        )
         for control in (self.order, self.search, self.count):
             control.observe(lambda _: self.show(self.entries), "value")
         self.show(entries)

@@ -54,7 +54,7 @@ class ResultPanel(Panel):
 
     def details(self, outcome: Result) -> str:
         lines = plugin_lines(outcome) if self.recommends else ""
-        advice = pages.paragraph("To train with it, put this under your behaviour in the trainer config:")
+        advice = pages.paragraph("To train with it, change one line of your trainer config and add the other:")
         return (advice + pages.code(lines) if lines else "") + pages.bullets(remarks(outcome))
 
     def files(self, outcome: Result) -> Mapping[str, bytes]:
@@ -75,13 +75,13 @@ class Playground(ResultPanel):
         self.optimizations = OptimizationControls(self.workload_controls)
         self.variants = VariantList(variants, on_remove=self._forget)
         self.method = MethodControls(**options)
-        self.budget = field(widgets.IntText, "for seconds", 150, value=30)
+        self.budget = field(widgets.IntText, "tuning seconds", 170, value=30)
         tip = "Search for the fastest verified variant, and add it to the comparison"
         self.tune_button = button("Tune", lambda: self.start(self._tuning), tooltip=tip)
         controls = (
             self.workload_controls,
             self.optimizations,
-            row(self.method, self.tune_button, self.budget),
+            row(self.method, self.budget, self.tune_button),
             self.variants,
         )
         super().__init__(*controls, folder=folder)

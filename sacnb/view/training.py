@@ -15,7 +15,7 @@ from sacnb.measure.monitor import Monitor
 from sacnb.measure.summary import csv_text
 from sacnb.optimizations.variants import variant_name
 from sacnb.text import significant
-from sacnb.training.ball import BallBalance
+from sacnb.training.ball import BallBalance, ball_workload
 from sacnb.training.loop import Training, choose_behavior, train
 from sacnb.view import pages
 from sacnb.view.experiments import variant_field
@@ -23,7 +23,6 @@ from sacnb.view.export import new_folder
 from sacnb.view.figure import PALETTE, Plot, dress, label_rows, legend_beside, series_style
 from sacnb.view.panel import Job, Panel, row
 from sacnb.view.workload_controls import field
-from sacnb.workloads.load import load_workload
 from sacnb.workloads.workload import Workload
 
 SMOOTHING_EPISODES = 24
@@ -41,7 +40,9 @@ def plot_training(runs: Sequence[Training]) -> Plot:
     by_step, by_time = curves.subplots(1, 2, sharey=True)
     handles = []
     for index, own in enumerate(variants.values()):
-        style = {"color": series_style(index)["color"], "linestyle": "-" if index else "--", "linewidth": 1.3}
+        style = {"color": series_style(index)["color"], "linewidth": 1.2}
+        if not index:  # broad, so that it still shows under a variant that learns exactly the same
+            style |= {"linestyle": "-", "linewidth": 4, "alpha": 0.35}
         handles += by_time.plot([], [], **style)
         for run in own:
             steps, seconds, returns = np.array(run.episodes).reshape(-1, 3).T
@@ -76,13 +77,13 @@ class TrainingPanel(Panel):
     def __init__(
         self,
         variant: str = "fast",
-        steps: int = 24_000,
+        steps: int = 16_000,
         seeds: int = 3,
         workload: Workload | None = None,
         environments: Mapping[str, MakeEnvironment] | None = None,
         results: PathLike = "results",
     ) -> None:
-        self.workload, self.results = workload or load_workload("3DBall"), results
+        self.workload, self.results = workload or ball_workload(), results
         self.environments = dict(environments or {}) | {
             "ball, continuous": lambda seed: BallBalance(seed=seed),
             "ball, discrete": lambda seed: BallBalance(discrete=True, seed=seed),

@@ -9,7 +9,7 @@ import ipywidgets as widgets
 import traitlets
 
 from sacnb.errors import InputError, SacnbWarning, describe
-from sacnb.files import write_atomically
+from sacnb.files import example_folder, user_path, write_atomically
 from sacnb.view import pages
 from sacnb.view.panel import row
 from sacnb.workloads.load import load_workload, preset_names
@@ -49,6 +49,7 @@ class WorkloadControls(widgets.VBox):
         self._given = workload if isinstance(workload, Workload) else None
         self._loaded: Workload | None = None
         self._problem: Exception | None = None
+        self._typed_shapes: dict[str, Any] = {"observations": [8], "continuous": 2}  # until the user types theirs
         self._filling, self._uploads = False, tempfile.TemporaryDirectory(prefix="sacnb-uploads-")
         first = OWN_FILES if files else GIVEN if isinstance(workload, Workload) else load_workload(workload).name
         choices = [GIVEN] * bool(self._given) + [*preset_names(), OWN_FILES]
@@ -112,13 +113,15 @@ class WorkloadControls(widgets.VBox):
 
     def _read_files(self) -> Workload:
         files: dict[str, Any] = {name: self.path(name) for name in PATHS}
-        if files["run"] and not Path(files["run"]).expanduser().is_dir():
+        examples = [name for name, path in files.items() if path and Path(path).is_relative_to(example_folder())]
+        if len(examples) < sum(map(bool, files.values())):  # the example's files must not mix with the user's
+            for name in examples:
+                self.paths[name].value, files[name] = "", None
+        if files["run"] and not user_path(files["run"]).is_dir():
             files["run"] = None  # a timers.json alone says nothing about the workload
         if not any(files[name] for name in ("config", "demo", "run")):
             raise InputError("Give a trainer config, a recording or a run's folder, or upload them.")
-        shapes: dict[str, Any] = (
-            {} if files["demo"] else {"observations": [8], "continuous": 2}
-        )  # until the user types theirs
+        shapes = {} if files["demo"] else self._typed_shapes
         self.more.selected_index = 0 if shapes else self.more.selected_index
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SacnbWarning)  # they are shown as notes
@@ -126,6 +129,8 @@ class WorkloadControls(widgets.VBox):
             return load_workload(**files, behavior=behavior, image_layout=self.image_layout.value, **shapes)
 
     def _load(self) -> None:
+        if self._filling:
+            return
         choice = self.picker.value
         self.own_files.layout.display = None if choice == OWN_FILES else "none"
         self._filling = True
@@ -161,6 +166,9 @@ class WorkloadControls(widgets.VBox):
             data = f"{workload.replay_rows:,} {'recorded' if workload.episodes else 'synthetic'} transitions"
             notes = list(workload.notes)
             if self.picker.value == OWN_FILES and not workload.episodes:
+                self._typed_shapes = {
+                    name: getattr(workload, name) for name in ("observations", "continuous", "branches")
+                }
                 notes.append("Without a demo the shapes are unknown: type your observations and actions above.")
             self.summary.value = pages.styled(pages.paragraph(f"{workload}; {data}", "quiet"), pages.bullets(notes))
         except InputError as error:

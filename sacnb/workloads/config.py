@@ -123,6 +123,10 @@ def _read_behavior(section: dict[str, Any], place: str) -> Behavior:
     notes: list[str] = []
     trainer = _typed(section.get("trainer_type", "ppo"), str, f"{place}.trainer_type")
     is_sac = trainer in SAC_TRAINERS
+    if "trainer_type" not in section:
+        notes.append(f"{place} has no trainer_type, so ML-Agents takes ppo")
+    elif trainer not in (known := (*SAC_TRAINERS, "ppo", "poca")):
+        notes.append(f"{place} has the unknown trainer_type {trainer!r}{suggestion(trainer, known)}")
     schema = _BEHAVIOR if is_sac else {**_BEHAVIOR, "hyperparameters": _HYPERPARAMETERS | _ON_POLICY}
     values = _read_section(section, schema, place, notes)
     network = values.get("network_settings", {})
@@ -185,14 +189,14 @@ def _explain_missing_behaviors(document: dict[Any, Any]) -> str:
 
 def read_config(path: PathLike) -> Config:
     with blaming(path):
-        document = read_yaml(path)
+        notes: list[str] = []
+        document = read_yaml(path, notes)
         if not isinstance(document, dict):
             raise InputError("not a trainer config: it has no `behaviors:` section")
         sections = _mapping(document.get("behaviors"), "behaviors")
         defaults = _mapping(document.get("default_settings"), "default_settings")
         if not sections and not defaults:
             raise InputError(_explain_missing_behaviors(document))
-        notes: list[str] = []
         _read_section(document, _TOP, "the top level", notes)
         if defaults:  # ML-Agents completes the defaults first, so their extrinsic signal survives a merge
             defaults = {"reward_signals": {"extrinsic": {}}} | defaults

@@ -10,7 +10,7 @@ import psutil
 from mlagents_envs.base_env import ObservationType
 
 from sacnb.errors import InputError
-from sacnb.files import PathLike, blaming, read_limited
+from sacnb.files import PathLike, blaming, read_limited, user_path
 from sacnb.workloads.config import behavior_name
 from sacnb.workloads.observations import ObservationReader
 from sacnb.workloads.workload import Columns, Shape
@@ -173,8 +173,8 @@ def _read_file(path: Path, image_layout: str | None, spare_bytes: float) -> Reco
 
 def read_demo(path: PathLike, image_layout: str | None = None) -> Recording:
     """One recording, or every `.demo` in a folder joined into one."""
-    location = Path(path).expanduser()
-    files = sorted(location.glob("*.demo")) if location.is_dir() else [location]
+    location = user_path(path)
+    files = sorted(location.glob("[!.]*.demo")) if location.is_dir() else [location]  # macOS leaves ._ sidecars
     if not files:
         raise InputError(f"{path}: the folder holds no .demo file")
     parts: list[Recording] = []

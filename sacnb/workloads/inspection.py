@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from sacnb.errors import InputError
-from sacnb.files import PathLike
+from sacnb.files import PathLike, user_path
 from sacnb.workloads.config import read_config
 from sacnb.workloads.demo import read_demo
-from sacnb.workloads.timers import read_timers
+from sacnb.workloads.timers import read_timers, timers_if_any
 
 
 def _config_summary(path: Path) -> dict[str, Any]:
@@ -21,11 +21,11 @@ def _config_summary(path: Path) -> dict[str, Any]:
 
 
 def inspect_file(path: PathLike, image_layout: str | None = None) -> dict[str, Any]:
-    file = Path(path).expanduser()
+    file = user_path(path)
     if file.is_dir():
         summary = _config_summary(config) if (config := file / "configuration.yaml").exists() else {}
-        if any((folder / "timers.json").exists() for folder in (file, file / "run_logs")):
-            summary |= read_timers(file).summary()
+        if times := timers_if_any(file):
+            summary |= times.summary()
         if summary:
             return summary | {"checkpoints": sorted(each.parent.name for each in file.glob("*/checkpoint.pt"))}
         if not any(file.glob("*.demo")):

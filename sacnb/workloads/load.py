@@ -10,12 +10,12 @@ from typing import Any
 from mlagents_envs.base_env import BehaviorSpec, ObservationType
 
 from sacnb.errors import InputError, SacnbWarning
-from sacnb.files import PathLike, blaming, shipped
+from sacnb.files import PathLike, blaming, shipped, user_path
 from sacnb.text import suggestion
 from sacnb.workloads.config import behavior_name, read_config
 from sacnb.workloads.demo import read_demo
 from sacnb.workloads.safe_yaml import read_yaml
-from sacnb.workloads.workload import SETTINGS, Workload
+from sacnb.workloads.workload import NETWORK_SETTINGS, SETTINGS, UNFIT_CHECKPOINT, Workload
 
 SHAPES = ("observations", "continuous", "branches", "goals")
 
@@ -66,10 +66,10 @@ def load_workload(
     settings = (shapes_of(spec) if spec is not None else {}) | settings
     values = _read_preset(preset) if preset else {"name": behavior_name(behavior or "Custom")}
     notes: list[str] = []
-    if run and not Path(run).expanduser().is_dir():
+    if run and not user_path(run).is_dir():
         raise InputError(f"{run}: not a folder; a run is a results/<run-id> folder")
     if run and not config:
-        config = Path(run).expanduser() / "configuration.yaml"
+        config = user_path(run) / "configuration.yaml"
     recording = read_demo(demo, image_layout) if demo else None
     if config:
         parsed = read_config(config)
@@ -77,8 +77,13 @@ def load_workload(
             name, chosen = parsed.choose(behavior, recording.behavior if recording else None)
         values = {key: values[key] for key in SHAPES if key in values} | {"name": name} | chosen.settings
         notes += [f"{config}: {note}" for note in parsed.notes + chosen.notes]
-    if run and not checkpoint and (saved := Path(run).expanduser() / values["name"] / "checkpoint.pt").exists():
-        checkpoint = saved
+    if run and not checkpoint and (saved := user_path(run) / values["name"] / "checkpoint.pt").exists():
+        if any(
+            values.get(name, getattr(Workload, name)) != settings[name] for name in NETWORK_SETTINGS & settings.keys()
+        ):
+            notes.append(UNFIT_CHECKPOINT)
+        else:
+            checkpoint = saved
     if recording:
         if not recording.episodes:
             raise InputError(f"{demo}: the recording has no transition: no step with an action has a step after it")

@@ -36,11 +36,30 @@ def _check_expansion(content: bytes) -> None:
             raise InputError(f"the YAML expands to more than {MAX_VALUES:,} values")
 
 
-def read_yaml(path: PathLike) -> Any:
+class _Loader(yaml.SafeLoader):
+    """Notes repeated keys. As in ML-Agents, the last one wins."""
+
+    notes: list[str]
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    self.notes.append(
+                        f"{key.value!r} is given again at line {key.start_mark.line + 1}, which hides the first"
+                    )
+                seen.add(key.value)
+        return node
+
+
+def read_yaml(path: PathLike, notes: list[str] | None = None) -> Any:
     content = read_limited(path, MAX_MEGABYTES)
     try:
         _check_expansion(content)
-        return yaml.safe_load(content)
+        loader = _Loader(content)
+        loader.notes = [] if notes is None else notes
+        return loader.get_single_data()
     except InputError:
         raise
     except yaml.reader.ReaderError as error:
@@ -48,6 +67,8 @@ def read_yaml(path: PathLike) -> Any:
     except yaml.MarkedYAMLError as error:
         place = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        if not hint and "\u00a0".encode() in content:
+            hint = "; the file has no-break spaces, as text copied from a web page may: retype them"
         raise InputError(f"not valid YAML{place}: {error.problem}{hint}") from None
     except (ValueError, TypeError, AttributeError, KeyError, IndexError) as error:  # such as the date 2024-13-45
         raise InputError(f"not valid YAML: a value cannot be read ({error})") from None

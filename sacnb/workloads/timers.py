@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sacnb.errors import InputError
-from sacnb.files import PathLike, blaming, read_json
+from sacnb.files import PathLike, blaming, read_json, user_path
 from sacnb.text import duration
 
 MAX_MEGABYTES = 64
@@ -101,12 +101,21 @@ class RunTimes:
         return Projection(self.total_seconds, after, tuple(assumptions))
 
 
+def timers_file(path: PathLike) -> Path:
+    file = user_path(path)
+    if file.is_dir():
+        return file / "timers.json" if (file / "timers.json").exists() else file / "run_logs" / "timers.json"
+    return file
+
+
+def timers_if_any(path: PathLike | None) -> RunTimes | None:
+    """A run that is still going, or was killed, has a folder but no timers yet."""
+    return None if not path or (user_path(path).is_dir() and not timers_file(path).exists()) else read_timers(path)
+
+
 def read_timers(path: PathLike) -> RunTimes:
     """From the file, or from a run's `results/<run-id>` folder."""
-    file = Path(path).expanduser()
-    if file.is_dir():
-        file = file / "timers.json" if (file / "timers.json").exists() else file / "run_logs" / "timers.json"
-    with blaming(file):
+    with blaming(file := timers_file(path)):
         content = read_json(file, MAX_MEGABYTES)
         timers = list(_walk("root", content, ()))
         if timers[0].seconds <= 0:

@@ -43,6 +43,15 @@ REAL_RANGES = {
     "init_entcoef": (1e-30, 1e6),
     "steps_per_update": (1e-6, 1e12),
 }
+NETWORK_SETTINGS = {
+    "hidden_units",
+    "num_layers",
+    "memory_size",
+    "normalize",
+    "vis_encode_type",
+    "goal_conditioning_type",
+}
+UNFIT_CHECKPOINT = "The checkpoint is left out, because the network was changed."
 DEFAULT_REPLAY_ROWS = 10_000
 DEFAULT_REPLAY_BYTES = 128 * MEGABYTE
 
@@ -234,7 +243,10 @@ class Workload:
         differing = {name: value for name, value in changed.settings().items() if value != self.settings()[name]}
         if self.episodes and differing.keys() & {"observations", "continuous", "branches"}:
             raise InputError("the recording fixes the observations and actions: drop the demo to change them")
-        return replace(changed, source={**self.source, **differing})
+        source, notes = self.source | differing, self.notes
+        if differing.keys() & NETWORK_SETTINGS and source.pop("checkpoint", None):
+            notes += (UNFIT_CHECKPOINT,)
+        return replace(changed, source=source, notes=notes)
 
     def settings(self) -> dict[str, Any]:
         """Everything but the recorded data, as plain values."""

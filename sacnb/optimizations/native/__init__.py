@@ -30,7 +30,7 @@ def _unsuited(workload: Workload, chosen: Mapping[str, Any]) -> str | None:
 
 
 @optimization(
-    "Hand-derived gradients and Adam as Numba kernels on flat buffers.",
+    "The whole update as Numba kernels.",
     family="Fused",
     includes=("shared_normalizer", "no_wasted_passes", "no_wasted_gradients"),
     conflicts=dict.fromkeys(_TORCH_STRATEGIES, "native runs no torch operators for it to change"),
@@ -45,7 +45,7 @@ def native(plan: Plan) -> Plan:
 
 
 @optimization(
-    "Split native's batch over lanes that each run every pass on one core.",
+    "Split native's batch over several cores.",
     family="Fused",
     option=Option.count(default=str(max(2, min(available_cores(), 4)))),
     includes=("native",),

@@ -1,5 +1,6 @@
 """Hands batches to the kernels, and spreads them over the lanes."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -17,6 +18,8 @@ from sacnb.optimizations.threads import run_on_threads
 from sacnb.sac.agent import SAC
 from sacnb.sac.batch import Batch, equal_slices
 
+_BLAS_IS_SET = threading.Lock()
+
 
 @cache
 def _blas_libraries() -> list[Any]:
@@ -26,6 +29,9 @@ def _blas_libraries() -> list[Any]:
 @contextmanager
 def _blas_threads(count: int) -> Iterator[None]:
     """threadpoolctl's own context manager would cost a tenth of a small update."""
+    if not _BLAS_IS_SET.acquire(blocking=False):  # the count is the process's, and another thread will restore it
+        yield
+        return
     changed = [(library, before) for library in _blas_libraries() if (before := library.get_num_threads()) != count]
     for library, _ in changed:
         library.set_num_threads(count)
@@ -34,6 +40,7 @@ def _blas_threads(count: int) -> Iterator[None]:
     finally:
         for library, before in changed:
             library.set_num_threads(before)
+        _BLAS_IS_SET.release()
 
 
 def _array(tensor: Tensor) -> Array:
