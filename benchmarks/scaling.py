@@ -1,4 +1,4 @@
-"""How soon `fast` is ready, and how its time and memory grow. Each figure comes from a fresh process."""
+"""How soon `fast` is ready, and how its time and memory grow. Memory is measured in fresh processes, time in turns."""
 
 import json
 import os
@@ -9,6 +9,8 @@ import tempfile
 import time
 
 import psutil
+
+SIZES = {"3DBall": (64, 10_000), "Crawler": (256, 10_000), "GridWorld": (128, 1000), "Hallway": (512, 10_000)}
 
 
 def resident_mb() -> float:
@@ -23,12 +25,27 @@ def probe(preset: str, updates: int, sizes: dict[str, int]) -> dict[str, float]:
     empty = resident_mb()
     sac = sacnb.build(workload, "fast")
     sac.step(3)
-    warm, seconds = resident_mb(), []
+    warm = resident_mb()
     for _ in range(updates):
-        start = time.perf_counter()
         sac.step()
-        seconds.append(time.perf_counter() - start)
-    return {"ms": 1e3 * statistics.median(seconds), "mb": resident_mb() - empty, "growth": resident_mb() - warm}
+    return {"mb": resident_mb() - empty, "growth": resident_mb() - warm}
+
+
+def time_ratios(preset: str, variations: list[dict[str, int]]) -> list[float]:
+    """The time per update of each variation, as a multiple of the first one's in the same round."""
+    import sacnb
+
+    learners = [sacnb.build(sacnb.load_workload(preset, **sizes), "fast") for sizes in variations]
+    rounds = []
+    for _ in range(12):
+        rounds.append([])
+        for sac in learners:
+            updates, start = 0, time.perf_counter()
+            while time.perf_counter() < start + 0.3:
+                sac.step()
+                updates += 1
+            rounds[-1].append((time.perf_counter() - start) / updates)
+    return [statistics.median(times[index] / times[0] for times in rounds) for index in range(len(learners))]
 
 
 def measure(preset: str, updates: int, **sizes: int) -> dict[str, float]:
@@ -49,19 +66,11 @@ def main() -> None:
         print(f"ready, cold: {seconds_until_ready('3DBall', cache):.1f} s")
         for preset in ("3DBall", "Crawler", "GridWorld", "Hallway"):
             print(f"ready, warm, {preset}: {seconds_until_ready(preset, cache):.1f} s", flush=True)
-    for preset, batch, replay, updates in (
-        ("3DBall", 64, 10_000, 500),
-        ("Crawler", 256, 10_000, 10),
-        ("GridWorld", 128, 1000, 5),
-        ("Hallway", 512, 10_000, 20),
-    ):
-        for label, rows, stored in (
-            ("as is", batch, replay),
-            ("10x batch", 10 * batch, replay),
-            ("10x replay", batch, 10 * replay),
-        ):
-            found = measure(preset, updates, batch_size=rows, replay_size=stored)
-            print(f"{preset:10} {label:11} {found['ms']:8.2f} ms {found['mb']:7.1f} MB", flush=True)
+    for preset, (batch, replay) in SIZES.items():
+        factors = {"as is": (1, 1), "10x batch": (10, 1), "10x replay": (1, 10)}
+        variations = [{"batch_size": rows * batch, "replay_size": stored * replay} for rows, stored in factors.values()]
+        for label, sizes, ratio in zip(factors, variations, time_ratios(preset, variations), strict=True):
+            print(f"{preset:10} {label:11} time {ratio:5.2f}x {measure(preset, 1, **sizes)['mb']:7.1f} MB", flush=True)
     for preset, sizes in (
         ("3DBall", {}),
         ("Hallway", {"batch_size": 8, "sequence_length": 4, "hidden_units": 16, "memory_size": 8}),

@@ -12,7 +12,7 @@ from sacnb.optimizations.lean import TensorReplay
 from sacnb.optimizations.threads import run_on_threads
 from sacnb.sac.batch import Batch
 from sacnb.sac.plan import Plan
-from sacnb.workloads.workload import Workload
+from sacnb.workloads.workload import Columns, Workload
 
 FAMILY = "Images"
 
@@ -22,7 +22,14 @@ def _no_images(workload: Workload, chosen: Mapping[str, Any]) -> str | None:
 
 
 class CompactReplay(TensorReplay):
-    """Images are stored channels-last, and as bytes for as long as that loses nothing."""
+    """Images are stored channels-last, and as bytes for as long as that loses nothing.
+
+    Each batch's images overwrite the last one's, since fresh megabytes cost page faults.
+    """
+
+    def __init__(self, workload: Workload, capacity: int, plan: Plan) -> None:
+        super().__init__(workload, capacity, plan)
+        self._floats: dict[str, np.ndarray] = {}
 
     def _is_image(self, name: str) -> bool:
         return len(self.shapes[name]) == 3
@@ -45,12 +52,20 @@ class CompactReplay(TensorReplay):
                     np.divide(stored[: len(self)], np.float32(255), out=self.fields[name][: len(self)])
         super()._write(name, start, values)
 
-    def _expanded(self, stored: np.ndarray) -> torch.Tensor:
+    def _expanded(self, name: str, stored: np.ndarray) -> torch.Tensor:
+        if stored.dtype == np.uint8 and self.device == "cpu":
+            if name not in self._floats or self._floats[name].shape != stored.shape:
+                self._floats[name] = np.empty(stored.shape, np.float32)
+            stored = np.divide(stored, np.float32(255), out=self._floats[name])
         images = torch.from_numpy(stored).to(self.device)
         return (images.float().div_(255) if images.dtype == torch.uint8 else images).permute(0, 3, 1, 2)
 
+    def export(self) -> Columns:
+        columns, self._floats = super().export(), {}  # the caller keeps those arrays
+        return columns
+
     def to_batch(self, sample: Mapping[str, Any]) -> Batch:
-        jobs = {name: partial(self._expanded, stored) for name, stored in sample.items() if self._is_image(name)}
+        jobs = {name: partial(self._expanded, name, stored) for name, stored in sample.items() if self._is_image(name)}
         images = run_on_threads(list(jobs.values())) if self.lanes > 1 else [job() for job in jobs.values()]
         return super().to_batch({**sample, **dict(zip(jobs, images, strict=True))})
 

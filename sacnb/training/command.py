@@ -33,8 +33,7 @@ def _environment(arguments: argparse.Namespace, monitor: Monitor) -> BaseEnv:
 def run_training(arguments: argparse.Namespace, monitor: Monitor) -> bool:
     """Whether it ran to its end."""
     parse(arguments.variant)  # a typing error should not cost a launch of Unity
-    if arguments.config:
-        read_config(arguments.config)
+    configured = read_config(arguments.config).behaviors if arguments.config else {}
     if not 0 <= arguments.seed < 2**31 or (arguments.steps is not None and arguments.steps < 1):
         raise InputError("--steps must be at least 1, and --seed from 0 to 2,147,483,647")
     with closing(_environment(arguments, monitor)) as env:
@@ -43,16 +42,10 @@ def run_training(arguments: argparse.Namespace, monitor: Monitor) -> bool:
         except UnityException as error:
             raise InputError(f"{arguments.env}: the environment ended before its first step ({error})") from None
         name, spec = choose_behavior(env, arguments.behavior)
-        on_own_settings = arguments.env in BALL_TASKS and not arguments.config
-        # Any config with one behaviour may be tried on the ball task, whatever that behaviour's name.
-        borrowed = (
-            arguments.env in BALL_TASKS and arguments.config and name not in read_config(arguments.config).behaviors
-        )
-        workload = (
-            ball_workload()
-            if on_own_settings
-            else load_workload(config=arguments.config, spec=spec, behavior=None if borrowed else name)
-        )
+        if arguments.env not in BALL_TASKS or name in configured:
+            workload = load_workload(config=arguments.config, spec=spec, behavior=name)
+        else:  # a config with one behaviour may be tried on the ball task, whatever that behaviour's name
+            workload = load_workload(config=arguments.config, spec=spec) if arguments.config else ball_workload()
         checkpoint = Path(arguments.results_dir, arguments.run_id, Path(name).name, "checkpoint.pt")
         options = {"steps": arguments.steps, "seed": arguments.seed, "behavior": name, "resume": arguments.resume}
         training = train(env, workload, arguments.variant, checkpoint=checkpoint, monitor=monitor, **options)
