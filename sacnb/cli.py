@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -232,5 +233,8 @@ def main(words: Sequence[str] | None = None) -> int:
     except SacnbError as error:
         print(f"sacnb: {error}", file=sys.stderr)
         return BAD_INPUT
+    except BrokenPipeError:  # as with `sacnb list | head`; the files are written before anything is printed
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
     except (KeyboardInterrupt, StoppedError):
         return INTERRUPTED

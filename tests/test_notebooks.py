@@ -48,7 +48,7 @@ assert profiled.outcome.operators and "sac_losses" in str(profiled.outcome.funct
 profiled.functions.order.value = "calls"
 assert "<td>" in profiled.functions.body.value
 assert all(swept.outcome.speedup("fast", point) for point in swept.outcome.grid()) and len(swept.pictures.children) == 2
-assert len(verified(ablation)) == 5 and tuned.outcome.winner and "fast" in verified(tuned)
+assert len(verified(ablation)) == 6 and tuned.outcome.winner and "fast" in verified(tuned)
 """,
     "07_training": """
 assert [(run.variant, run.seed) for run in training.outcome] == [(v, s) for s in (0, 1) for v in ("baseline", "fast")]

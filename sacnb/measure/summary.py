@@ -52,7 +52,7 @@ def conclusion(result: Result) -> str:
     if speedup.verdict != "faster":
         return "No verified variant is clearly faster than the baseline."
     close = [other.label for other, own in ranking[1:] if own.high >= speedup.low]
-    tie = f" Its interval overlaps with that of {', '.join(close)}." if close else ""
+    tie = f" Its interval overlaps with these: {', '.join(close)}." if close else ""
     return f"The fastest verified variant is {best.label}, at {times(speedup)} the baseline's speed.{tie}"
 
 

@@ -155,4 +155,7 @@ def neighbours(workload: Workload, variant: Variant, add: Sequence[str] | None =
 
 def ablate(workload: Workload, variant: Variant, add: Sequence[str] | None = None, **options: Any) -> Result:
     """Time a variant beside its neighbours. `add` names the toggles to try adding; by default all quick ones."""
-    return bench(workload, neighbours(workload, variant, add), reuse_workers=True, **options)
+    parts = resolve(workload, variant).parts
+    result = bench(workload, neighbours(workload, variant, add), reuse_workers=True, **options)
+    result.skipped |= {f"with {name}": why for name in add or () if (why := why_not(workload, (*parts, name)))}
+    return result

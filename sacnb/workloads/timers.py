@@ -88,7 +88,7 @@ class RunTimes:
             f"Sampling and updating ({duration(self.sample_and_update_seconds)}) get {speedup:.3g} times as fast; "
             "the environment, acting and everything else stay as they were.",
             "The speed-up measured here holds on the run's own machine and device, and the run had this workload.",
-            "The speed-up is over sacnb's baseline, which is itself somewhat faster than ML-Agents.",
+            "The speed-up is over sacnb's baseline, which is itself as fast as ML-Agents or faster.",
             "Curiosity, GAIL, RND and cloning count as sampling here but do not get faster: with them, expect less.",
         ]
         if self.threaded:
