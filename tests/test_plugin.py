@@ -119,16 +119,16 @@ def test_it_learns_exports_and_resumes_in_both_directions(learn, tmp_path):
     # Unity's deterministic output is the mean before tanh.
     np.testing.assert_allclose(np.tanh(found["onnx"]), learner.act([OBS], deterministic=True).continuous, atol=1e-5)
     assert sacnb.read_timers(tmp_path / "results" / "run").updates == adam_steps(state) > 1900
-    for trainer, steps in (("sacnb", 20_500), ("sac", 21_000), ("sacnb", 21_500)):
+    for trainer, steps in (("sacnb", 22_000), ("sac", 24_000), ("sacnb", 26_000)):
         before, coefficient = adam_steps(state), state.get("sacnb:entropy_coefficients")
         log, _, state = learn(trainer, steps, "--resume", hyperparameters=saving)
         assert (
-            0 < adam_steps(state) - before < 160 and "unable to load" not in log and "with the stock update" not in log
+            0 < adam_steps(state) - before < 280 and "unable to load" not in log and "with the stock update" not in log
         )
-        if steps == 20_500:
+        if steps == 22_000:
             assert (
-                abs(state["sacnb:entropy_coefficients"]["log_continuous"] - coefficient["log_continuous"]) < 0.3
-            )  # 100 Adam steps
+                abs(state["sacnb:entropy_coefficients"]["log_continuous"] - coefficient["log_continuous"]) < 0.5
+            )  # what about 200 Adam steps can move it
     assert (tmp_path / "results" / "run" / "Ball" / "last_replay_buffer.hdf5").stat().st_size > 1e6
 
 
