@@ -137,7 +137,8 @@ def test_the_search_drops_losers_and_keeps_a_clear_winner(tiny, monkeypatch):
     asked, workers = [], processes.Workers(sacnb.Monitor())
     workers.take = lambda count: [Scripted()]
     search = Search(tiny, sacnb.Method(), workers, 25)
-    search.run()
+    with workers:
+        search.run()
     assert search.best == "fast+threads=2"
     assert asked.count(("time", "fast+lanes=1")) == 3
     assert all("differs" in why for name, why in search.skipped.items() if "jit_trace" in name)

@@ -18,9 +18,13 @@ class Progress(NamedTuple):
 class Monitor:
     """`on_progress` runs on the job's thread between timed blocks, so drawing in it never overlaps timed work."""
 
-    def __init__(self, on_progress: Callable[[Progress], None] = lambda progress: None) -> None:
+    def __init__(self, on_progress: Callable[[Progress], None] | None = None) -> None:
         self._on_progress = on_progress
         self._stop = threading.Event()
+
+    @property
+    def watched(self) -> bool:
+        return self._on_progress is not None
 
     def stop(self) -> None:
         self._stop.set()
@@ -32,7 +36,8 @@ class Monitor:
     def report(self, fraction: float, message: str, partial: Any = None) -> None:
         if self.stopped:
             raise StoppedError
-        self._on_progress(Progress(fraction, message, partial))
+        if self._on_progress:
+            self._on_progress(Progress(fraction, message, partial))
 
     def part(self, start: float, end: float, prefix: str = "", whole: Callable[[Any], Any] | None = None) -> "Monitor":
         """A monitor for one stage of the job, with the same stop. `whole` makes the job's outcome from the stage's."""

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import cloudpickle
@@ -17,6 +17,7 @@ import psutil
 
 from sacnb.errors import SacnbError
 from sacnb.measure.monitor import Monitor, StoppedError
+from sacnb.measure.turns import turn
 from sacnb.measure.worker import INTERRUPTED, kill_tree
 
 # A fresh interpreter, unlike multiprocessing, never runs the user's script again.
@@ -111,19 +112,26 @@ class Worker:
 
 
 class Workers:
-    """Owns every worker of a job. With `reuse`, one serves variant after variant, which saves its start-up."""
+    """Owns every worker of a job, and its turn in the queue, for which it waits when the first worker is needed.
+
+    With `reuse`, one worker serves variant after variant, which saves its start-up.
+    """
 
     def __init__(self, monitor: Monitor, reuse: bool = False) -> None:
         self.monitor, self.reuse = monitor, reuse
-        self._all: list[Worker] = []
+        self._owned = ExitStack()
         self._idle: list[Worker] = []
+
+    def wait_for_turn(self) -> None:
+        self._owned.enter_context(turn("a comparison", self.monitor))
 
     def take(self, count: int) -> list[Worker]:
         """New ones start side by side, and all are quiet by the time this returns."""
+        self.wait_for_turn()
         taken = [self._idle.pop() for _ in range(min(count, len(self._idle)))]
         while len(taken) < count:
-            self._all.append(worker := Worker(self.monitor))
-            taken.append(worker)
+            taken.append(worker := Worker(self.monitor))
+            self._owned.callback(worker.kill)
         for worker in taken:
             worker.wait_until_ready()
         return taken
@@ -140,5 +148,4 @@ class Workers:
         return self
 
     def __exit__(self, *details: object) -> None:
-        for worker in self._all:
-            worker.kill()
+        self._owned.close()

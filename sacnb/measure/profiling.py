@@ -9,6 +9,7 @@ from sacnb.errors import InputError
 from sacnb.files import PathLike, blaming, read_limited
 from sacnb.measure.monitor import Monitor
 from sacnb.measure.processes import Workers
+from sacnb.measure.quiet import undisturbed
 from sacnb.measure.results import Result
 from sacnb.measure.runner import Comparison, method_from, own_optimizations
 from sacnb.optimizations.variants import Variant, variant_name
@@ -68,6 +69,6 @@ def profile(workload: Workload, variant: Variant, *, monitor: Monitor | None = N
         (worker,) = workers.take(1)
         monitor.report(1, f"Profiling {name}")
         worker.ask("prepare", workload, name, method, own_optimizations(workload, name), timeout=method.timeout)
-        reply = worker.ask("profile", name, 5 * method.seconds, timeout=method.timeout)
+        reply = undisturbed(lambda: worker.ask("profile", name, 5 * method.seconds, timeout=method.timeout))
     operators = sorted(map(Entry._make, reply["operators"]), key=lambda entry: -entry.own_seconds)
     return Profile(name, result, _entries(reply["prof"], reply["calls"]), operators, reply["prof"], reply["trace"])

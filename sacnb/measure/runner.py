@@ -12,6 +12,7 @@ from sacnb.errors import InputError, SacnbError
 from sacnb.measure.machine import describe_machine, describe_versions
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.processes import Worker, WorkerError, Workers
+from sacnb.measure.quiet import undisturbed
 from sacnb.measure.results import Measurement, Method, Result
 from sacnb.optimizations.base import CATALOGUE, Optimization
 from sacnb.optimizations.variants import Variant, resolve, variant_name, why_not
@@ -74,6 +75,9 @@ class Comparison:
     def _ask(self, variant: Measurement, worker: Worker, request: str, *arguments: Any) -> Any:
         return worker.ask(request, variant.name, *arguments, timeout=self.method.timeout)
 
+    def _time(self, variant: Measurement, worker: Worker, request: str = "time") -> Any:
+        return undisturbed(lambda: self._ask(variant, worker, request, self.method.seconds))
+
     @contextmanager
     def _failing_alone(self, variant: Measurement) -> Iterator[None]:
         try:
@@ -91,8 +95,8 @@ class Comparison:
             variant.peak_memory_mb = None  # the peak would be that of everything the worker has served
 
     def _preview(self, variant: Measurement, worker: Worker) -> None:
-        variant.preview = self._ask(variant, worker, "time", self.method.seconds)
-        vars(variant).update(self._ask(variant, worker, "phases", self.method.seconds))
+        variant.preview = self._time(variant, worker)
+        vars(variant).update(self._time(variant, worker, "phases"))
 
     def _start_baseline(self) -> bytes:
         baseline = Measurement("baseline", "baseline", equivalent=True)
@@ -127,7 +131,7 @@ class Comparison:
             blocks = []
             for variant, worker in self.shuffler.sample(self.active, len(self.active)):
                 with self._failing_alone(variant):
-                    blocks.append((variant, worker, self._ask(variant, worker, "time", self.method.seconds)))
+                    blocks.append((variant, worker, self._time(variant, worker)))
             for variant, _, samples in blocks:
                 variant.rounds[self.round] = samples
             survivors = [worker for _, worker, _ in blocks]

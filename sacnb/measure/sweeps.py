@@ -20,6 +20,7 @@ from sacnb.measure.results import Result
 from sacnb.measure.runner import Comparison, Variants, bench, labelled, method_from, new_result
 from sacnb.measure.schema import structured
 from sacnb.measure.statistics import Speedup
+from sacnb.measure.turns import turn
 from sacnb.optimizations.base import CATALOGUE
 from sacnb.optimizations.variants import Variant, parse, resolve, variant_name, why_not
 from sacnb.workloads.workload import Workload
@@ -113,7 +114,7 @@ def sweep(
     state.points = [(at, old) for at, old in saved if resume and at in grid and not any(v.failed for v in old.variants)]
     sized = [workload.resized(**{name: point[name] for name in point if name != "threads"}) for point in grid]
     try:
-        with Workers(monitor, reuse=True) as workers:
+        with turn("a sweep", monitor), Workers(monitor, reuse=True) as workers:
             for index, (point, resized) in enumerate(zip(grid, sized, strict=True)):
                 if state.result_at(point):
                     continue

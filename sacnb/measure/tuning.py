@@ -5,11 +5,13 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from sacnb.errors import InputError
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.processes import WorkerError, Workers
+from sacnb.measure.quiet import undisturbed
 from sacnb.measure.results import Method, Result
 from sacnb.measure.runner import Comparison, method_from, new_result, own_optimizations
 from sacnb.measure.statistics import paired_speedup
@@ -84,7 +86,8 @@ class Search:
         rounds: dict[str, dict[int, list[float]]] = {self.best: {}, challenger: {}}
         for number in range(DUEL_ROUNDS):
             for name in list(rounds)[:: -1 if number % 2 else 1]:
-                rounds[name][number] = self.worker.ask("time", name, DUEL_SECONDS, timeout=self.method.timeout)
+                time_block = partial(self.worker.ask, "time", name, DUEL_SECONDS, timeout=self.method.timeout)
+                rounds[name][number] = undisturbed(time_block)
             speedup = paired_speedup(*rounds.values())
             if speedup and (speedup.verdict != "unclear" or speedup.estimate < 1 or self.remaining < 0):
                 break
@@ -96,6 +99,8 @@ class Search:
         self.worker.ask("drop", loser, timeout=self.method.timeout)
 
     def run(self) -> None:
+        self.workers.wait_for_turn()
+        self.deadline = time.monotonic() + self.seconds  # waiting is no part of the budget
         self._start()
         for challenger in self._challengers():
             parts = resolve(self.workload, challenger).parts
