@@ -5,6 +5,7 @@ import signal
 import socket
 import sys
 from contextlib import closing
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -114,3 +115,33 @@ def test_a_missing_build_a_busy_port_and_a_silent_editor():
         sacnb.UnityLink(port=other.getsockname()[1])
     with pytest.raises(sacnb.InputError, match="press Play in the Editor"):
         sacnb.UnityLink(port=free_port(), timeout=0.3)
+
+
+def test_compiling_is_set_up_and_leaves_no_mark(catalogue, monkeypatch):
+    """The first update and the first action each take an hour on this clock."""
+    from sacnb.training import loop
+
+    now, waited = [0.0], set()
+
+    def slow_at_first(name, function):
+        def call(*arguments):
+            now[0] += 3600 * (name not in waited)
+            waited.add(name)
+            return function(*arguments)
+
+        return call
+
+    @sacnb.optimization("Compiles lazily.")
+    def lazy(plan):
+        return plan.replace(
+            soft_update=slow_at_first("update", plan.soft_update),
+            acting=lambda sac: slow_at_first("act", plan.acting(sac)),
+        )
+
+    monkeypatch.setattr(loop, "time", mock.Mock(perf_counter=lambda: now[0], monotonic=lambda: 0))
+    warmed = sacnb.train(sacnb.BallBalance(), BALL, "lazy", steps=600)
+    assert warmed.updates and (warmed.seconds["set-up"], warmed.training_seconds) == (7200, 0)
+    monkeypatch.setattr(loop, "WARM_UP_CALLS", 0)
+    cold = sacnb.train(sacnb.BallBalance(), BALL, "baseline", steps=600)
+    assert warmed.episodes == cold.episodes
+    torch.testing.assert_close(*(run.learner.state_dict()["Policy"] for run in (warmed, cold)), rtol=0, atol=0)

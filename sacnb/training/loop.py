@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,22 @@ from mlagents_envs.exception import UnityException
 from sacnb.errors import InputError, SacnbError
 from sacnb.files import PathLike, blaming, check_writable, user_path
 from sacnb.measure.monitor import Monitor, StoppedError
+from sacnb.measure.quiet import wait_for_quiet
+from sacnb.measure.turns import stoppable, turn
 from sacnb.optimizations.variants import Variant, build, variant_name
 from sacnb.sac.agent import SAC
+from sacnb.sac.batch import Batch
 from sacnb.sac.checkpoint import read_checkpoint, write_checkpoint
 from sacnb.text import suggestion
 from sacnb.training.experience import Recorder, Step
 from sacnb.workloads.config import behavior_name
 from sacnb.workloads.load import shapes_of
+from sacnb.workloads.transitions import synthetic_rows
 from sacnb.workloads.workload import Workload
 
 SEGMENT_STEPS = 64  # an agent's steps reach the replay buffer at the latest after this many, as with time_horizon
 REPORT_SECONDS, SAVE_SECONDS = 0.5, 60.0
+WARM_UP_CALLS = 3  # TorchScript rewrites its graphs over the first few
 
 
 @dataclass
@@ -40,11 +46,18 @@ class Training:
     )
     stopped: bool = False
     learner: SAC | None = field(default=None, repr=False)
+    description: str = ""  # of the workload, with the environment's shapes
+    checkpoint: Path | None = None
 
     @property
     def total_seconds(self) -> float:
         """Without the time spent reporting, drawing and saving."""
         return sum(self.seconds.values())
+
+    @property
+    def training_seconds(self) -> float:
+        """Without the set-up, which holds all compiling."""
+        return self.total_seconds - self.seconds["set-up"]
 
     def recent_return(self, episodes: int = 24) -> float:
         return float(np.mean([each[2] for each in self.episodes[-episodes:]])) if self.episodes else float("nan")
@@ -87,7 +100,7 @@ class _Loop:
             agent.total_reward += reward
             sac.global_step += 1
             if ended:
-                self.training.episodes.append((sac.global_step, self.training.total_seconds, agent.total_reward))
+                self.training.episodes.append((sac.global_step, self.training.training_seconds, agent.total_reward))
             if ended or len(agent.segment) >= self.segment_steps:
                 interrupted = ended and bool(steps.interrupted[row])
                 columns = self.recorder.columns(agent.segment, [obs[row] for obs in steps.obs], ended, interrupted)
@@ -137,6 +150,30 @@ class _Loop:
             self.owed -= count
             self.training.updates += count
 
+    def _save(self) -> None:
+        if self.training.checkpoint:
+            write_checkpoint(self.training.checkpoint, self.sac.state_dict())
+
+    def run(self, goal: int, monitor: Monitor) -> None:
+        training, reported, saved = self.training, time.monotonic(), time.monotonic()
+        try:
+            with suppress(StoppedError):
+                while training.steps < goal and not monitor.stopped:
+                    wait_for_quiet()
+                    self.advance()
+                    self.learn(monitor)
+                    if time.monotonic() > saved + SAVE_SECONDS:
+                        self._save()
+                        saved = time.monotonic()
+                    if time.monotonic() > reported + REPORT_SECONDS:
+                        monitor.report(training.steps / goal, str(training), training)
+                        reported = time.monotonic()
+        except UnityException as error:
+            self._save()
+            kept = f"; the checkpoint {training.checkpoint} is saved" if training.checkpoint else ""
+            raise SacnbError(f"the environment ended at step {training.steps:,} ({error}){kept}") from None
+        self._save()
+
 
 def choose_behavior(env: BaseEnv, wanted: str | None = None) -> tuple[str, Any]:
     """The behaviour's name without its team, and its spec. The environment must have been reset."""
@@ -159,6 +196,30 @@ def interrupt_as_stop(monitor: Monitor) -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+def _warm_up(sac: SAC, agents: int) -> None:
+    """Get all compiling done before the clock of the training starts. It leaves no mark on the learner."""
+    workload, state = sac.workload, sac.state_dict()
+    rows = synthetic_rows(workload, max(workload.rows, agents), np.random.default_rng(0))
+    batch = Batch.from_columns(rows)
+    for _ in range(WARM_UP_CALLS):
+        sac.update(batch.part(slice(workload.rows)))
+        sac.act([values[:agents].numpy() for values in batch.obs])
+    sac.load_state_dict(state)
+
+
+def _learner(workload: Workload, variant: str, seed: int, goal: int, agents: int, resumed: Path | None) -> SAC:
+    capacity = max(workload.rows, min(workload.buffer_size, goal * workload.steps_per_sequence))
+    sac = build(workload, variant, seed, capacity=capacity)
+    sac.global_step = 0  # starting weights bring no steps with them
+    _warm_up(sac, agents)
+    if resumed:
+        state = read_checkpoint(resumed)
+        with blaming(resumed):
+            sac.load_state_dict(state)
+    sac.reseed(seed + sac.global_step)
+    return sac
 
 
 def train(
@@ -186,42 +247,21 @@ def train(
         raise InputError("resume needs a checkpoint")
     if checkpoint:
         check_writable(checkpoint)
-    training = Training(variant_name(optimizations), seed)
-    with training.timing("set-up"):
-        env.reset()
-        name, spec = choose_behavior(env, behavior)
-        workload = workload.resized(**shapes_of(spec))
-        capacity = max(workload.rows, min(workload.buffer_size, goal * workload.steps_per_sequence))
-        training.learner = sac = build(workload, optimizations, seed, capacity=capacity)
-        sac.global_step = 0  # starting weights bring no steps with them
-        if checkpoint and resume:
-            state = read_checkpoint(checkpoint)
-            with blaming(checkpoint):
-                sac.load_state_dict(state)
-            sac.reseed(seed + sac.global_step)
-    training.steps = sac.global_step
-
-    def save() -> None:
-        if checkpoint:
-            write_checkpoint(checkpoint, sac.state_dict())
-
-    loop, reported, saved = _Loop(env, name, sac, training), time.monotonic(), time.monotonic()
-    with interrupt_as_stop(monitor):
-        try:
-            with suppress(StoppedError):
-                while training.steps < goal and not monitor.stopped:
-                    loop.advance()
-                    loop.learn(monitor)
-                    if time.monotonic() > saved + SAVE_SECONDS:
-                        save()
-                        saved = time.monotonic()
-                    if time.monotonic() > reported + REPORT_SECONDS:
-                        monitor.report(training.steps / goal, str(training), training)
-                        reported = time.monotonic()
-        except UnityException as error:
-            save()
-            kept = f"; the checkpoint {checkpoint} is saved" if checkpoint else ""
-            raise SacnbError(f"the environment ended at step {training.steps:,} ({error}){kept}") from None
-        save()
+    training = Training(variant_name(optimizations), seed, checkpoint=user_path(checkpoint) if checkpoint else None)
+    with suppress(StoppedError), turn("a training run", monitor):
+        with training.timing("set-up"):
+            env.reset()
+            name, spec = choose_behavior(env, behavior)
+            workload = workload.resized(**shapes_of(spec))
+            agents = max(
+                1, *(len(env.get_steps(team)[0]) for team in env.behavior_specs if behavior_name(team) == name)
+            )
+            resumed = training.checkpoint if resume else None
+            training.learner = sac = stoppable(
+                lambda: _learner(workload, training.variant, seed, goal, agents, resumed)
+            )
+        training.steps, training.description = sac.global_step, str(workload)
+        with interrupt_as_stop(monitor):
+            _Loop(env, name, sac, training).run(goal, monitor)
     training.stopped = monitor.stopped
     return training

@@ -20,9 +20,10 @@ from mlagents_envs.side_channel.engine_configuration_channel import EngineConfig
 from sacnb.errors import InputError
 from sacnb.files import PathLike
 from sacnb.measure.monitor import Monitor, StoppedError
+from sacnb.measure.turns import current_monitor
 from sacnb.workloads.observations import ObservationReader
 
-SECONDS_TO_QUIT = 5
+SECONDS_TO_QUIT, SECONDS_TO_QUIT_WHEN_STOPPED = 5, 0.5
 
 
 class _Communicator(RpcCommunicator):
@@ -78,11 +79,12 @@ class UnityLink(UnityEnvironment):
             raise InputError(f"{build}: there is no Unity build here")
         if port is not None and not 0 < port < 2**16:
             raise InputError(f"a port is a number from 1 to 65535, not {port}")
-        self._host, self._monitor, self._layout = host, monitor or Monitor(), image_layout
+        self._host, self._monitor, self._layout = host, monitor or current_monitor(), image_layout
         self._readers: dict[str, list[ObservationReader]] = {}
         engine = EngineConfigurationChannel()
         engine.set_configuration_parameters(time_scale=time_scale, target_frame_rate=-1, capture_frame_rate=60)
         options = {"base_port": port, "seed": seed, "no_graphics": no_graphics, "timeout_wait": timeout}
+        self._monitor.report(0, f"Starting {build}" if build else "Waiting for the Unity Editor: press Play there")
         try:
             super().__init__(str(build) if build else None, side_channels=[engine], **options)
         except BaseException as error:
@@ -100,7 +102,8 @@ class UnityLink(UnityEnvironment):
     def _close(self, timeout: float | None = None) -> None:
         atexit.unregister(self._close)
         if hasattr(self, "_communicator"):
-            super()._close(SECONDS_TO_QUIT if timeout is None else timeout)
+            patience = SECONDS_TO_QUIT_WHEN_STOPPED if self._monitor.stopped else SECONDS_TO_QUIT
+            super()._close(patience if timeout is None else timeout)
 
     def _update_behavior_specs(self, output: Any) -> None:
         super()._update_behavior_specs(output)
