@@ -112,7 +112,8 @@ def test_an_ablation_changes_one_toggle_at_a_time(tiny):
     }
 
 
-def test_tuning_lists_what_it_skipped_and_confirms_a_winner(tiny):
+def test_tuning_lists_what_it_skipped_and_confirms_a_winner(tiny, catalogue):
+    sacnb.optimization("Raises.", name="raises")(lambda plan: 1 / 0)
     result = sacnb.tune(tiny, budget=1, **QUICK)
     assert result.winner in ("fast", "baseline") and len(result["fast"].rounds) == 3
     assert "does not fit" in result.skipped["fast+jit_script"]
@@ -157,3 +158,14 @@ def test_profiles_open_with_the_standard_tools(tiny, tmp_path):
     path.write_bytes(made.prof[:200])
     with pytest.raises(sacnb.InputError, match="update.prof: not a cProfile file"):
         sacnb.read_prof(path)
+
+
+def test_an_optimization_that_raises_fails_its_own_row(tiny, catalogue):
+    sacnb.optimization("Raises.", name="raises")(lambda plan: 1 / 0)
+    sacnb.optimization("Forgets the plan.", name="forgets")(lambda plan: None)
+    sacnb.optimization("Cannot say.", name="unsure", unavailable=lambda: {}["key"])(lambda plan: plan)
+    names = ["fast+raises", "forgets", "unsure", "tensor_replay"]
+    result = sacnb.bench(tiny, names, skip_refused=True, reuse_workers=True, max_workers=2, mode="act", **QUICK)
+    assert "ZeroDivisionError" in result["fast+raises"].problem and "must return a plan" in result["forgets"].problem
+    assert "KeyError" in result.skipped["unsure"] and [each.name for each, _ in result.ranking()] == ["tensor_replay"]
+    assert "with raises" in neighbours(tiny, "fork")

@@ -94,7 +94,7 @@ class Worker:
             raise self._start_failure
         try:
             message = cloudpickle.dumps((request, arguments))  # it can carry functions from a notebook cell
-        except (TypeError, pickle.PicklingError) as error:
+        except Exception as error:  # a user's object may raise anything while it is pickled
             raise WorkerError(f"it uses something that cannot be sent to a worker ({error})") from None
         with suppress(OSError):  # a dead worker is reported below
             pickle.dump(message, self._process.stdin)

@@ -11,8 +11,8 @@ from sacnb.measure.monitor import Monitor
 from sacnb.measure.processes import Workers
 from sacnb.measure.quiet import undisturbed
 from sacnb.measure.results import Result
-from sacnb.measure.runner import Comparison, method_from, own_optimizations
-from sacnb.optimizations.variants import Variant, variant_name
+from sacnb.measure.runner import Comparison, method_from
+from sacnb.optimizations.variants import Variant, own_optimizations, variant_name
 from sacnb.workloads.workload import Workload
 
 MAX_MEGABYTES = 256
@@ -68,7 +68,7 @@ def profile(workload: Workload, variant: Variant, *, monitor: Monitor | None = N
             return None
         (worker,) = workers.take(1)
         monitor.report(1, f"Profiling {name}")
-        worker.ask("prepare", workload, name, method, own_optimizations(workload, name), timeout=method.timeout)
+        worker.ask("prepare", workload, name, method, own_optimizations(name), timeout=method.timeout)
         reply = undisturbed(lambda: worker.ask("profile", name, 5 * method.seconds, timeout=method.timeout))
     operators = sorted(map(Entry._make, reply["operators"]), key=lambda entry: -entry.own_seconds)
     return Profile(name, result, _entries(reply["prof"], reply["calls"]), operators, reply["prof"], reply["trace"])

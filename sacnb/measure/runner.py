@@ -8,14 +8,13 @@ from typing import Any
 
 import psutil
 
-from sacnb.errors import InputError, SacnbError
+from sacnb.errors import InputError, RefusedError, SacnbError
 from sacnb.measure.machine import describe_machine, describe_versions
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.processes import Worker, WorkerError, Workers
 from sacnb.measure.quiet import undisturbed
 from sacnb.measure.results import Measurement, Method, Result
-from sacnb.optimizations.base import CATALOGUE, Optimization
-from sacnb.optimizations.variants import Variant, resolve, variant_name, why_not
+from sacnb.optimizations.variants import Variant, own_optimizations, variant_name, why_not
 from sacnb.text import suggestion
 from sacnb.workloads.workload import Workload
 
@@ -38,12 +37,6 @@ def labelled(variants: Variants) -> dict[str, str]:
     return {"baseline (control)" if name == "baseline" else name: name for name in names}
 
 
-def own_optimizations(workload: Workload, variant: str) -> list[Optimization]:
-    """The user's optimizations in a variant: the workers do not have them yet."""
-    entries = (CATALOGUE[part.partition("=")[0]] for part in resolve(workload, variant).parts)
-    return [entry for entry in entries if not entry.is_built_in]
-
-
 def new_result(workload: Workload, method: Method) -> Result:
     now = datetime.now(timezone.utc).isoformat(timespec="seconds")
     settings, source = workload.settings(), dict(workload.source)
@@ -58,10 +51,11 @@ class Comparison:
     ) -> None:
         self.workload, self.method, self.workers = workload, method, workers
         self.result, names = new_result(workload, method), labelled(variants)
-        if skip_refused:
-            self.result.skipped = {label: why for label, name in names.items() if (why := why_not(workload, name))}
+        self.result.skipped = {label: why for label, name in names.items() if (why := why_not(workload, name))}
+        if self.result.skipped and not skip_refused:
+            raise RefusedError(next(iter(self.result.skipped.values())))
         self.waiting = [Measurement(name, label) for label, name in names.items() if label not in self.result.skipped]
-        self.own = {each.name: own_optimizations(workload, each.name) for each in self.waiting}  # refuses at once
+        self.own = {each.name: own_optimizations(each.name) for each in self.waiting}  # workers lack these
         self.active: list[tuple[Measurement, Worker]] = []
         self.shuffler, self.round = random.Random(method.seed), 0
         fitting = int(0.8 * psutil.virtual_memory().available / (2 * workload.estimated_bytes + WORKER_BYTES))

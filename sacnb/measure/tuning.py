@@ -13,10 +13,10 @@ from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.processes import WorkerError, Workers
 from sacnb.measure.quiet import undisturbed
 from sacnb.measure.results import Method, Result
-from sacnb.measure.runner import Comparison, method_from, new_result, own_optimizations
+from sacnb.measure.runner import Comparison, method_from, new_result
 from sacnb.measure.statistics import paired_speedup
 from sacnb.optimizations.base import CATALOGUE
-from sacnb.optimizations.variants import parse, resolve, variant_name, why_not
+from sacnb.optimizations.variants import own_optimizations, parse, parts_of, variant_name, why_not
 from sacnb.sac.plan import available_cores
 from sacnb.workloads.workload import Workload
 
@@ -45,7 +45,7 @@ class Search:
         self.workload, self.method, self.workers, self.seconds = workload, method, workers, seconds
         self.deadline = time.monotonic() + seconds
         self.best = "fast"
-        self.seen = {resolve(workload, self.best).parts}
+        self.seen = {parts_of(workload, self.best)}
         self.skipped: dict[str, str] = {}
         self.notes: list[str] = []
 
@@ -57,7 +57,7 @@ class Search:
         self.workers.monitor.report(SEARCH_SHARE * min(1, 1 - self.remaining / self.seconds), message)
 
     def _prepare(self, variant: str, timeout: float) -> None:
-        own = own_optimizations(self.workload, variant)
+        own = own_optimizations(variant)
         self.worker.ask("prepare", self.workload, variant, self.method, own, timeout=timeout)
 
     def _start(self) -> None:
@@ -72,7 +72,7 @@ class Search:
         """Every valid, new neighbour of the best so far, even as that changes."""
         while True:
             valid = (name for move in _moves() if not why_not(self.workload, name := _moved(self.best, move)))
-            new = ((name, parts) for name in valid if (parts := resolve(self.workload, name).parts) not in self.seen)
+            new = ((name, parts) for name in valid if (parts := parts_of(self.workload, name)) not in self.seen)
             if not (found := next(new, None)):
                 return
             self.seen.add(found[1])
@@ -103,7 +103,7 @@ class Search:
         self.deadline = time.monotonic() + self.seconds  # waiting is no part of the budget
         self._start()
         for challenger in self._challengers():
-            parts = resolve(self.workload, challenger).parts
+            parts = parts_of(self.workload, challenger)
             needed = sum(CATALOGUE[part.partition("=")[0]].typical_setup_seconds for part in parts)
             if self.remaining < needed + 0.5:
                 self.skipped[challenger] = "its set-up does not fit in what is left of the budget"

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
-from sacnb.errors import RefusedError, SacnbWarning
+from sacnb.errors import RefusedError, SacnbWarning, describe
 from sacnb.files import blaming
 from sacnb.optimizations.base import CATALOGUE, Optimization
 from sacnb.optimizations.fast import fast_candidates
@@ -66,7 +66,10 @@ def _applied(entry: Optimization, plan: Plan, value: Any) -> Plan:
 
 def _leaves_the_update_alone(entry: Optimization) -> bool:
     plan = Plan()
-    changed = _applied(entry, plan, entry.option and entry.option.parse(entry.option.choices[0]))
+    try:
+        changed = _applied(entry, plan, entry.option and entry.option.parse(entry.option.choices[0]))
+    except Exception:
+        return True  # it raises again where the variant is built, and there the error is that variant's alone
     kept = {name: getattr(plan, name) for name in ("threads", "interop_threads", "replay", "acting", "notes")}
     return changed.replace(**kept) == plan
 
@@ -75,7 +78,11 @@ def _refusal(workload: Workload, chosen: Chosen) -> str | None:
     complete = _with_included(chosen)
     for name in reversed(complete):
         entry = CATALOGUE[name]
-        if reason := entry.unavailable() or entry.unsuited(workload, complete):
+        try:
+            reason = entry.unavailable() or entry.unsuited(workload, complete)
+        except Exception as error:  # these may be the user's functions
+            reason = describe(error)
+        if reason:
             return f"{name} cannot run: {reason}"
         if "native" in complete and not entry.is_built_in and not _leaves_the_update_alone(entry):
             return f"{name} cannot be combined with native: native would not run the strategies that it replaces"
@@ -85,9 +92,9 @@ def _refusal(workload: Workload, chosen: Chosen) -> str | None:
     return None
 
 
-def resolve(workload: Workload, variant: Variant) -> Plan:
-    """The variant's plan. `fast` adds each of its parts that suits the workload and what else was chosen."""
-    chosen, plan = parse(variant), Plan()
+def _written_out(workload: Workload, variant: Variant) -> Chosen:
+    """In the order of the catalogue. `fast` adds each of its parts that suits the workload and what else was chosen."""
+    chosen = parse(variant)
     if reason := _refusal(workload, chosen):
         raise RefusedError(reason)
     if "fast" in chosen:
@@ -95,11 +102,25 @@ def resolve(workload: Workload, variant: Variant) -> Plan:
         for candidate in fast_candidates(workload, chosen):
             if not _refusal(workload, extended := parse(candidate) | chosen):
                 chosen = extended
-        if "foreach_adam" in chosen and (reason := _refusal(workload, parse("fused_adam"))):
-            plan = plan.replace(note=f"{reason}.")
     chosen = _with_included(chosen)
-    chosen = {name: chosen[name] for name in CATALOGUE if name in chosen}
-    plan = plan.replace(parts=tuple(_spelled(chosen)))
+    return {name: chosen[name] for name in CATALOGUE if name in chosen}
+
+
+def parts_of(workload: Workload, variant: Variant) -> tuple[str, ...]:
+    """The parts that the variant's plan would have. No error in a user's optimization comes out of here."""
+    return tuple(_spelled(_written_out(workload, variant)))
+
+
+def own_optimizations(variant: Variant) -> list[Optimization]:
+    """The user's optimizations in a variant."""
+    return [CATALOGUE[name] for name in _with_included(parse(variant)) if not CATALOGUE[name].is_built_in]
+
+
+def resolve(workload: Workload, variant: Variant) -> Plan:
+    chosen = _written_out(workload, variant)
+    plan = Plan(parts=tuple(_spelled(chosen)))
+    if "fast" in parse(variant) and "foreach_adam" in chosen and (reason := _refusal(workload, parse("fused_adam"))):
+        plan = plan.replace(note=f"{reason}.")
     for name, value in chosen.items():
         plan = _applied(CATALOGUE[name], plan, value)
     return plan
