@@ -1,18 +1,15 @@
 """Many comparisons at once: over a grid of sizes, or over the neighbours of one variant."""
 
 import hashlib
-import inspect
 import itertools
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from sacnb.errors import InputError
-from sacnb.files import PathLike, blaming, read_json, user_path, write_atomically
+from sacnb.files import PathLike, blaming, read_json, read_limited, user_path, write_atomically
 from sacnb.measure import results
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.processes import Workers
@@ -22,7 +19,9 @@ from sacnb.measure.schema import structured
 from sacnb.measure.statistics import Speedup
 from sacnb.measure.turns import turn
 from sacnb.optimizations.base import CATALOGUE
-from sacnb.optimizations.variants import Variant, parse, resolve, variant_name, why_not
+from sacnb.optimizations.fingerprint import fingerprint
+from sacnb.optimizations.variants import Variant, own_optimizations, parts_of, variant_name, why_not
+from sacnb.sac import checkpoint
 from sacnb.workloads.workload import Workload
 
 Point = dict[str, int]
@@ -63,25 +62,29 @@ def load_sweep(path: PathLike) -> Sweep:
         return loaded
 
 
-def _own_code(variants: Iterable[str]) -> str:
-    """A digest of the user's optimizations, so that timings of an earlier definition are not taken for theirs."""
-    digest = hashlib.sha256()
-    for entry in (CATALOGUE[name] for variant in variants for name in parse(variant)):
-        if not entry.is_built_in:
-            try:
-                digest.update(inspect.getsource(entry.apply).encode())
-            except (OSError, TypeError):
-                digest.update(cloudpickle.dumps(entry.apply))
-    return digest.hexdigest()
+def _source_by_content(workload: Workload) -> dict[str, Any]:
+    """Files count for what they hold, wherever they lie. What a config holds is among the workload's settings."""
+    source = {name: value for name, value in workload.source.items() if name not in ("config", "demo")}
+    if workload.episodes:
+        digest = hashlib.sha256()
+        for column in (column for episode in workload.episodes for column in episode.values()):
+            digest.update(column.tobytes())
+        source["demo"] = digest.hexdigest()
+    if path := source.get("checkpoint"):
+        with blaming(path):
+            source["checkpoint"] = hashlib.sha256(read_limited(path, checkpoint.MAX_MEGABYTES)).hexdigest()
+    return source
 
 
-def _saved(state: Sweep, path: PathLike) -> tuple[Path, list[tuple[Point, Result]]]:
+def _saved(state: Sweep, path: PathLike, source: dict[str, Any]) -> tuple[Path, list[tuple[Point, Result]]]:
     """The sweep's file and the points in it. In a folder, each different sweep gets a file of its own."""
     file = user_path(path)
     if file.suffix != ".json":
         file /= f"sweep-{hashlib.sha256(json.dumps(state.identity).encode()).hexdigest()[:10]}.json"
     if file.exists():
         saved = load_sweep(file)
+        if saved.identity.get("source") == source:  # sacnb 0.1.0 knew files by their paths
+            saved.identity["source"] = state.identity["source"]
         if differing := [name for name, value in state.identity.items() if saved.identity.get(name) != value]:
             raise InputError(f"{file}: it holds a sweep with another {differing[0]}; choose a new file")
         return file, saved.points
@@ -108,9 +111,12 @@ def sweep(
         raise InputError("a sweep needs at least one axis, and values on each")
     blank = new_result(workload, method).to_dict()
     identity = {name: blank[name] for name in ("workload", "source", "method", "machine", "versions")}
-    identity |= {"variant list": names, "optimization of your own": _own_code(names.values())}
-    state = Sweep(json.loads(json.dumps(identity)), {name: [*map(int, axes[name])] for name in axes}, list(names))
-    (file, saved), grid = _saved(state, path) if path else (None, []), state.grid()
+    own_code = fingerprint(entry for name in names.values() for entry in own_optimizations(name))
+    identity |= {"source": _source_by_content(workload), "variant list": names, "optimization of your own": own_code}
+    sorted_axes = {name: sorted(set(map(int, values))) for name, values in axes.items()}
+    state = Sweep(json.loads(json.dumps(identity)), sorted_axes, list(names))
+    file, saved = _saved(state, path, json.loads(json.dumps(workload.source))) if path else (None, [])
+    grid = state.grid()
     state.points = [(at, old) for at, old in saved if resume and at in grid and not any(v.failed for v in old.variants)]
     sized = [workload.resized(**{name: point[name] for name in point if name != "threads"}) for point in grid]
     try:
@@ -137,7 +143,7 @@ def sweep(
 
 def neighbours(workload: Workload, variant: Variant, add: Sequence[str] | None = None) -> dict[str, str]:
     """The variant, then it without each of its parts, then with each other toggle that can join it."""
-    parts = resolve(workload, variant).parts
+    parts = parts_of(workload, variant)
     if add is None:
         add = [
             name
@@ -150,13 +156,13 @@ def neighbours(workload: Workload, variant: Variant, add: Sequence[str] | None =
     distinct: dict[tuple[str, ...], str] = {}
     for label, names in candidates.items():
         if not why_not(workload, names):
-            distinct.setdefault(resolve(workload, names).parts, label)  # a part that another includes comes back
+            distinct.setdefault(parts_of(workload, names), label)  # a part that another includes comes back
     return {label: variant_name(names) for names, label in distinct.items()}
 
 
 def ablate(workload: Workload, variant: Variant, add: Sequence[str] | None = None, **options: Any) -> Result:
     """Time a variant beside its neighbours. `add` names the toggles to try adding; by default all quick ones."""
-    parts = resolve(workload, variant).parts
+    parts = parts_of(workload, variant)
     result = bench(workload, neighbours(workload, variant, add), reuse_workers=True, **options)
     result.skipped |= {f"with {name}": why for name in add or () if (why := why_not(workload, (*parts, name)))}
     return result
