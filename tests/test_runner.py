@@ -11,6 +11,7 @@ import pytest
 
 import sacnb
 from sacnb.measure import processes
+from sacnb.measure.processes import STANDBY
 from sacnb.measure.sweeps import neighbours
 
 QUICK = {"rounds": 3, "seconds": 0.01}
@@ -169,3 +170,16 @@ def test_an_optimization_that_raises_fails_its_own_row(tiny, catalogue):
     assert "ZeroDivisionError" in result["fast+raises"].problem and "must return a plan" in result["forgets"].problem
     assert "KeyError" in result.skipped["unsure"] and [each.name for each, _ in result.ranking()] == ["tensor_replay"]
     assert "with raises" in neighbours(tiny, "fork")
+
+
+def test_the_standby_worker_serves_the_next_job_unless_its_surroundings_changed(tiny, workers_alive, monkeypatch):
+    STANDBY.start()
+    STANDBY.start()
+    (waiting,) = workers_alive()
+    serving = set()
+    monitor = sacnb.Monitor(lambda now: serving.update(workers_alive()))
+    assert sacnb.bench(tiny, [], monitor=monitor, rounds=3, seconds=0.01)["baseline"].rounds
+    assert serving == {waiting} and not workers_alive()
+    STANDBY.start()
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert STANDBY.take(monitor) is None and not workers_alive()

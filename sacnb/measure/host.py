@@ -97,15 +97,23 @@ class Host:
 
     def __init__(self) -> None:
         self.subjects: dict[str, Subject] = {}
+        self._preloading_seconds = 0.0
+
+    def preload(self) -> None:
+        """Import what the baseline's set-up would. The time still counts as set-up of the next learner."""
+        start = time.perf_counter()
+        torch.optim.Adam([torch.zeros(1, requires_grad=True)]).step()
+        self._preloading_seconds = time.perf_counter() - start
 
     def prepare(self, workload: Workload, variant: str, method: Method, own: list[Optimization]) -> dict[str, Any]:
         CATALOGUE.update({entry.name: entry for entry in own})
         self.subjects[variant] = subject = Subject(workload, variant, method)
+        preloading, self._preloading_seconds = self._preloading_seconds, 0.0
         return {
             "parts": list(subject.sac.parts),
             "notes": list(subject.sac.notes),
             "warmup": subject.warmup,
-            "setup_seconds": subject.setup_seconds,
+            "setup_seconds": subject.setup_seconds + preloading,
             "peak_memory_mb": peak_memory_mb(),  # before the check, whose copies are not the variant's
         }
 
@@ -115,6 +123,9 @@ class Host:
 
     def check(self, variant: str, reference: bytes) -> tuple[str | None, dict[str, float]]:
         return equivalence.check(self.subjects[variant].sac, pickle.loads(reference))
+
+    def graphs(self, variant: str) -> dict[str, str]:
+        return self.subjects[variant].sac.graphs()
 
     def time(self, variant: str, seconds: float) -> list[float]:
         subject = self.subjects[variant]
@@ -129,10 +140,7 @@ class Host:
         phases = {name: total / len(samples) / subject.divisor for name, total in phase_seconds(spans).items()}
         phases["other"] = max(0.0, float(np.mean(samples)) - sum(phases.values()))
         typical = sorted((subject.timeline() for _ in range(3)), key=lambda own: max(span.end for span in own))[1]
-        notes = list(subject.sac.notes)
-        if len({span.thread for span in spans}) > 1:
-            notes.append("Phases overlap on threads, and share the time during which they run together.")
-        return {"phases": phases, "timeline": [tuple(span) for span in typical], "notes": notes}
+        return {"phases": phases, "timeline": [tuple(span) for span in typical]}
 
     def profile(self, variant: str, seconds: float) -> dict[str, Any]:
         subject = self.subjects[variant]

@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -17,12 +18,13 @@ import psutil
 
 from sacnb.errors import SacnbError
 from sacnb.measure.monitor import Monitor, StoppedError
-from sacnb.measure.turns import turn
+from sacnb.measure.turns import is_idle, turn
 from sacnb.measure.worker import INTERRUPTED, kill_tree
 
 # A fresh interpreter, unlike multiprocessing, never runs the user's script again.
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; from sacnb.measure.worker import serve; serve(int(sys.argv[1]))"
 START_TIMEOUT = 300
+STANDBY_SECONDS = 300  # then its memory is given back
 
 
 class WorkerError(SacnbError):
@@ -31,7 +33,7 @@ class WorkerError(SacnbError):
 
 class Worker:
     def __init__(self, monitor: Monitor) -> None:
-        self._monitor, self._ready = monitor, False
+        self.monitor, self._unread = monitor, 1  # the first reply says that it has started
         self._start_failure: WorkerError | None = None
         self._replies: queue.Queue[tuple[bool, Any] | None] = queue.Queue()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in kill)
@@ -57,13 +59,13 @@ class Worker:
         last_words = self._log.read().decode("utf-8", "replace").strip().rpartition("\n")[2][-200:]
         self.kill()
         if code in (INTERRUPTED, -signal.SIGINT) or last_words == "KeyboardInterrupt":
-            self._monitor.stop()  # an interrupt goes to the whole process group
+            self.monitor.stop()  # an interrupt goes to the whole process group
             return StoppedError()
         return WorkerError(f"its worker crashed with exit code {code}" + (f" ({last_words})" if last_words else ""))
 
     def _reply(self, timeout: float) -> Any:
         deadline = time.monotonic() + timeout
-        while not self._monitor.stopped:
+        while not self.monitor.stopped:
             try:
                 reply = self._replies.get(timeout=0.1)
             except queue.Empty:
@@ -80,25 +82,33 @@ class Worker:
         raise StoppedError
 
     def wait_until_ready(self) -> None:
-        if not self._ready:
-            self._ready = True
+        while self._unread and not self._start_failure:
+            self._unread -= 1
             try:
                 self._reply(START_TIMEOUT)
             except WorkerError as error:
                 self._start_failure = error  # for the variant that gets this worker, and no other
+
+    def _send(self, request: str, *arguments: Any) -> None:
+        try:
+            message = cloudpickle.dumps((request, arguments))  # it can carry functions from a notebook cell
+        except Exception as error:  # a user's object may raise anything while it is pickled
+            raise WorkerError(f"it uses something that cannot be sent to a worker ({error})") from None
+        with suppress(OSError):  # a dead worker is reported when its reply is due
+            pickle.dump(message, self._process.stdin)
+            self._process.stdin.flush()
+
+    def preload(self) -> None:
+        """Make the baseline's slow imports a part of starting."""
+        self._send("preload")
+        self._unread += 1
 
     def ask(self, request: str, *arguments: Any, timeout: float) -> Any:
         """Call a method of `Host` in the worker."""
         self.wait_until_ready()
         if self._start_failure:
             raise self._start_failure
-        try:
-            message = cloudpickle.dumps((request, arguments))  # it can carry functions from a notebook cell
-        except Exception as error:  # a user's object may raise anything while it is pickled
-            raise WorkerError(f"it uses something that cannot be sent to a worker ({error})") from None
-        with suppress(OSError):  # a dead worker is reported below
-            pickle.dump(message, self._process.stdin)
-            self._process.stdin.flush()
+        self._send(request, *arguments)
         return self._reply(timeout)
 
     def kill(self) -> None:
@@ -109,6 +119,48 @@ class Worker:
         with suppress(OSError):
             self._process.stdin.close()
         self._log.close()
+
+
+class Standby:
+    """One worker, started while the user is still choosing, so that the next job's baseline need not wait for torch."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._worker: Worker | None = None
+        self._started_in: object = None
+
+    @staticmethod
+    def _surroundings() -> object:
+        return list(sys.path), dict(os.environ), Path.cwd()
+
+    def start(self) -> None:
+        with self._lock:
+            if self._worker or not is_idle():  # its imports would disturb a running job
+                return
+            self._worker, self._started_in = Worker(Monitor()), self._surroundings()
+            self._worker.preload()
+            expiry = threading.Timer(STANDBY_SECONDS, self._expire, [self._worker])
+        expiry.daemon = True
+        expiry.start()
+
+    def _expire(self, worker: Worker) -> None:
+        with self._lock:
+            if self._worker is worker:
+                self._worker = None
+                worker.kill()
+
+    def take(self, monitor: Monitor) -> Worker | None:
+        with self._lock:
+            worker, self._worker = self._worker, None
+        if worker and worker.alive and self._started_in == self._surroundings():
+            worker.monitor = monitor
+            return worker
+        if worker:
+            worker.kill()
+        return None
+
+
+STANDBY = Standby()
 
 
 class Workers:
@@ -130,7 +182,7 @@ class Workers:
         self.wait_for_turn()
         taken = [self._idle.pop() for _ in range(min(count, len(self._idle)))]
         while len(taken) < count:
-            taken.append(worker := Worker(self.monitor))
+            taken.append(worker := STANDBY.take(self.monitor) or Worker(self.monitor))
             self._owned.callback(worker.kill)
         for worker in taken:
             worker.wait_until_ready()
