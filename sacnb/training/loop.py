@@ -253,14 +253,11 @@ def train(
             env.reset()
             name, spec = choose_behavior(env, behavior)
             workload = workload.resized(**shapes_of(spec))
-            agents = max(
-                1, *(len(env.get_steps(team)[0]) for team in env.behavior_specs if behavior_name(team) == name)
-            )
+            teams = [team for team in env.behavior_specs if behavior_name(team) == name]
+            agents = max(1, *(len(env.get_steps(team)[0]) for team in teams))
             resumed = training.checkpoint if resume else None
-            training.learner = sac = stoppable(
-                lambda: _learner(workload, training.variant, seed, goal, agents, resumed)
-            )
-        training.steps, training.description = sac.global_step, str(workload)
+            sac = stoppable(lambda: _learner(workload, training.variant, seed, goal, agents, resumed))
+        training.learner, training.steps, training.description = sac, sac.global_step, str(workload)
         with interrupt_as_stop(monitor):
             _Loop(env, name, sac, training).run(goal, monitor)
     training.stopped = monitor.stopped
