@@ -76,11 +76,18 @@ def _measure(arguments: argparse.Namespace) -> int:
         check_writable(path)
 
     from sacnb.measure import runner, summary, tuning
+    from sacnb.optimizations.variants import variant_name
 
     if arguments.command == "tune":
         result = tuning.tune(workload, arguments.budget, monitor=_progress(), **options)
     else:
-        result = runner.bench(workload, arguments.variants or ["fast"], monitor=_progress(), **options)
+        names = list(runner.labelled(arguments.variants or ["fast"]).values())
+        reference = variant_name(arguments.reference)
+        if reference not in ("baseline", *names):
+            names.insert(0, reference)
+        result = runner.bench(workload, names, monitor=_progress(), **options)
+        if reference in result.possible_references:
+            result = result.against(reference)
     print(" " * 78 + "\r" if sys.stderr.isatty() else "", end="", file=sys.stderr)
     _save(result, arguments)
     print(result)
@@ -90,7 +97,7 @@ def _measure(arguments: argparse.Namespace) -> int:
         except InputError as error:
             print(f"\nNo projection: {error}.")
     if lines := summary.plugin_lines(result):
-        print(f"\nTo train with it, change one line of your trainer config and add the other:\n\n{lines}")
+        print(f"\n{summary.CONFIG_ADVICE}\n\n{lines}")
     return INTERRUPTED if result.stopped else 0
 
 
@@ -199,6 +206,7 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "--with", dest="variants", action="append", metavar="A+B", help="a variant; repeat for more (fast)"
     )
+    bench.add_argument("--reference", default="baseline", metavar="A+B", help="compare the others with this variant")
     _add_measuring_arguments(bench)
     tune = commands.add_parser("tune", help="search for the fastest verified variant")
     tune.add_argument("--budget", type=float, default=60, metavar="SECONDS", help="how long to take (60)")

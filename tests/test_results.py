@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import sacnb
 from sacnb.measure import summary
-from sacnb.measure.statistics import BETWEEN_PROCESSES, paired_speedup, phase_seconds
+from sacnb.measure.statistics import BETWEEN_PROCESSES, overlap, paired_speedup, phase_seconds
 
 HOSTILE = r"=1+1 <script>alert(1)</script> $\frac{$ _'"
 
@@ -104,3 +105,67 @@ def test_the_shown_python_repeats_the_run(result, tmp_path, monkeypatch):
     )
     exec(summary.repeat_code(result))
     assert calls == [((workload, ["fast", "fork", "wrong"]), {"rounds": 4})]
+
+
+def test_any_verified_variant_can_be_the_reference(result, tmp_path):
+    against = result.against("fork")
+    assert against.speedup("fast").estimate == pytest.approx(8) and against.speedup("fast").low > 7
+    assert [against.verdict(each) for each in against.variants] == ["faster", "faster", "reference", "failed"]
+    assert "the speed of fork" in str(against) and result.reference == "baseline"
+    assert sacnb.load_result(against.save(tmp_path / "r.json")).reference == "fork"
+    assert summary.plugin_lines(against) == summary.plugin_lines(result)
+    assert against.without(["fork"]).reference == "baseline"
+    with pytest.raises(sacnb.InputError, match="wrong failed"):
+        result.against("wrong")
+
+
+def test_variants_of_different_heats_are_compared_through_the_baseline(result):
+    same_heat = result.against("fork").speedup("fast")
+    result["baseline"].rounds |= {number: [0.016] for number in range(4, 8)}  # the machine has slowed down
+    result["fork"].rounds = {number: [0.032] for number in range(4, 8)}
+    chained = result.against("fork").speedup("fast")
+    assert chained.estimate == pytest.approx(8) and chained.low < same_heat.low
+
+
+def test_a_stopped_run_says_how_far_it_came_and_shows_its_figure(result):
+    result.stopped = True
+    for variant in result.variants:
+        variant.rounds = {number: variant.rounds[number] for number in range(2)}
+    text = str(result)
+    assert "stopped after 2 of 4 rounds" in text and "4.00x" in text and "no interval after 2 rounds" in text
+    assert "unclear" not in text
+
+
+@pytest.mark.parametrize(
+    "forks, said",
+    [
+        ([("fork 1", 0, 2), ("fork 2", 1, 4)], "overlapped for 25%"),
+        ([("fork 1", 0, 2), ("fork 2", 2, 4)], "overlapped for 0%"),
+        ([("fork 1", 0, 2), ("fork 1", 2, 4)], "did not overlap"),
+        ([], "all ran on the calling thread"),
+    ],
+)
+def test_the_overlap_of_forks_is_read_from_their_timeline(result, forks, said):
+    result["fork"].parts = ["jit_script", "fork"]
+    result["fork"].timeline += [("Q forward", *span) for span in forks]
+    assert said in str(result)
+
+
+def test_nested_spans_of_one_thread_do_not_overlap():
+    assert overlap([("a", "1", 0, 4), ("b", "1", 1, 2)]) == 0
+
+
+@pytest.mark.parametrize("ratio, said", [(1, "includes 1x"), (4, "distrust differences")])
+def test_the_control_is_read_from_its_own_rounds(result, ratio, said):
+    control = result["fast"]
+    control.name, control.label = "baseline", "baseline (control)"
+    control.rounds = {number: [block[0] / ratio] for number, block in result["baseline"].rounds.items()}
+    del result.variants[2:]
+    assert said in summary.conclusion(result) and not summary.plugin_lines(result)
+
+
+def test_the_lines_to_paste_are_valid_yaml_in_a_config(result):
+    config = f"behaviors:\n  Ball:\n{summary.plugin_lines(result)}\n      batch_size: 64\n    max_steps: 9"
+    hyperparameters = {"optimizations": ["fast"], "batch_size": 64}
+    expected = {"trainer_type": "sacnb", "hyperparameters": hyperparameters, "max_steps": 9}
+    assert yaml.safe_load(config)["behaviors"]["Ball"] == expected

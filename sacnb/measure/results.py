@@ -2,7 +2,8 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from sacnb.errors import InputError
 from sacnb.files import PathLike, blaming, read_json, write_atomically
 from sacnb.measure.schema import structured
-from sacnb.measure.statistics import Speedup, paired_speedup
+from sacnb.measure.statistics import Speedup, chained_speedup, log_ratios, paired_speedup
 
 FORMAT_VERSION = 1
 MAX_MEGABYTES = 512
@@ -45,6 +46,10 @@ class Method:
     def unit(self) -> str:
         return "update" if self.mode == "update" else f"call for {self.agents} agents"
 
+    def __str__(self) -> str:
+        calls = f", {self.updates_per_call} per call" if self.mode == "update" and self.updates_per_call > 1 else ""
+        return f"Mode {self.mode}: time per {self.unit}{calls}"
+
 
 @dataclass
 class Measurement:
@@ -68,6 +73,11 @@ class Measurement:
     @property
     def failed(self) -> bool:
         return self.problem is not None or not self.equivalent
+
+    @property
+    def is_control(self) -> bool:
+        """The baseline again, in a process of its own."""
+        return self.name == "baseline" != self.label
 
     @property
     def samples(self) -> list[float]:
@@ -95,6 +105,7 @@ class Result:
     notes: list[str] = field(default_factory=list)
     stopped: bool = False
     winner: str | None = None  # of a tuning run
+    reference: str = "baseline"  # the label of the variant that the others are compared with
 
     def __getitem__(self, name: str) -> Measurement:
         """A variant by its label or name."""
@@ -103,27 +114,79 @@ class Result:
             raise KeyError(f"{name!r} is not among {[each.label for each in self.variants]}")
         return found[0]
 
+    @property
+    def caption(self) -> str:
+        """What every table and plot of this result says about itself."""
+        return f"{self.description}. {self.method}."
+
+    @property
+    def possible_references(self) -> list[str]:
+        return [each.label for each in self.variants if not each.failed]
+
+    @property
+    def reference_variant(self) -> Measurement:
+        return self.variants[0] if self.reference == "baseline" else self[self.reference]
+
+    @property
+    def compared(self) -> list[Measurement]:
+        """Every variant but the reference."""
+        return [each for each in self.variants if each is not self.reference_variant]
+
+    def against(self, reference: str) -> "Result":
+        """The same samples, with every speed-up, verdict and pay-back relative to another variant."""
+        if reference != "baseline" and self[reference].failed:
+            raise InputError(f"{reference} failed, so it cannot be the reference")
+        return replace(self, reference=reference if reference == "baseline" else self[reference].label)
+
+    def without(self, names: Collection[str]) -> "Result":
+        """This result less some variants. The baseline stays."""
+        labels = {"baseline (control)" if name == "baseline" else name for name in names}
+        variants = self.variants[:1] + [each for each in self.variants[1:] if each.name not in names]
+        return replace(
+            self,
+            variants=variants,
+            skipped={label: why for label, why in self.skipped.items() if label not in labels},
+            winner=None if self.winner in labels else self.winner,
+            reference=self.reference if self.reference in [each.label for each in variants] else "baseline",
+        )
+
     def speedup(self, variant: Measurement | str) -> Speedup | None:
-        variant, baseline = self[variant] if isinstance(variant, str) else variant, self.variants[0]
-        return Speedup(1.0, 1.0, 1.0) if variant is baseline else paired_speedup(baseline.rounds, variant.rounds)
+        """Over the reference. None until there are enough rounds for an interval."""
+        variant, reference = self[variant] if isinstance(variant, str) else variant, self.reference_variant
+        if variant is reference:
+            return Speedup(1.0, 1.0, 1.0)
+        if variant.rounds.keys() & reference.rounds.keys():
+            return paired_speedup(reference.rounds, variant.rounds)
+        # They ran in different heats, and only the baseline ran in both.
+        first, second = (paired_speedup(self.variants[0].rounds, each.rounds) for each in (reference, variant))
+        return chained_speedup(first, second) if first and second else None
+
+    def ratio_so_far(self, variant: Measurement) -> float | None:
+        """The speed-up's estimate, which one round is enough for."""
+        if speedup := self.speedup(variant):
+            return speedup.estimate
+        ratios = log_ratios(self.reference_variant.rounds, variant.rounds)
+        return math.exp(np.mean(ratios)) if ratios else None
 
     def verdict(self, variant: Measurement | str) -> str:
         variant = self[variant] if isinstance(variant, str) else variant
-        if variant.failed or variant is self.variants[0]:
-            return "failed" if variant.failed else "baseline"
+        if variant.failed:
+            return "failed"
+        if variant is self.reference_variant:
+            return "baseline" if variant is self.variants[0] else "reference"
         return speedup.verdict if (speedup := self.speedup(variant)) else "unclear"
 
     def payback(self, variant: Measurement) -> int | None:
         """After how many calls a faster variant has made up for a longer set-up."""
-        baseline, speedup = self.variants[0], self.speedup(variant)
-        if self.verdict(variant) != "faster" or not speedup or not baseline.median:
+        reference, speedup = self.reference_variant, self.speedup(variant)
+        if self.verdict(variant) != "faster" or not speedup or not reference.median:
             return None
-        extra = (variant.setup_seconds or 0) - (baseline.setup_seconds or 0)
-        return max(0, math.ceil(extra / (baseline.median * (1 - 1 / speedup.estimate))))
+        extra = (variant.setup_seconds or 0) - (reference.setup_seconds or 0)
+        return max(0, math.ceil(extra / (reference.median * (1 - 1 / speedup.estimate))))
 
     def ranking(self) -> list[tuple[Measurement, Speedup]]:
-        """The verified variants, the fastest first."""
-        timed = [(each, speedup) for each in self.variants[1:] if not each.failed and (speedup := self.speedup(each))]
+        """The verified variants beside the reference, the fastest first."""
+        timed = [(each, speedup) for each in self.compared if not each.failed and (speedup := self.speedup(each))]
         return sorted(timed, key=lambda pair: -pair[1].estimate)
 
     def figures(self, variant: Measurement) -> dict[str, Any]:
@@ -139,7 +202,8 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         variants = [{"name": each.name} | self.figures(each) | vars(each) for each in self.variants]
-        return {"format_version": FORMAT_VERSION} | vars(self) | {"method": asdict(self.method), "variants": variants}
+        stored = {each.name: getattr(self, each.name) for each in fields(Result)}
+        return {"format_version": FORMAT_VERSION} | stored | {"method": asdict(self.method), "variants": variants}
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), allow_nan=False)
@@ -156,6 +220,8 @@ class Result:
             blocks = [*variant.rounds.values(), variant.warmup or [1], variant.preview or [1]]
             if not all(block and 1e-12 < min(block) <= max(block) < 1e9 for block in blocks):
                 raise InputError(f"{variant.name} has an empty round or an impossible time")
+        if result.reference not in ["baseline", *result.possible_references]:
+            raise InputError(f"its reference {result.reference!r} is not one of its verified variants")
         return result
 
     def __str__(self) -> str:

@@ -1,8 +1,9 @@
 """From raw samples to a speed-up with its interval, and from spans to time per phase."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ FEWEST_ROUNDS = 3
 BETWEEN_PROCESSES = 0.015
 
 Rounds = Mapping[int, Sequence[float]]  # seconds per call, by round
+Spans = Sequence[tuple[str, str, float, float]]  # phase, thread, start, end
 
 
 class Speedup(NamedTuple):
@@ -26,9 +28,14 @@ class Speedup(NamedTuple):
         return "faster" if self.low > 1 else "slower" if self.high < 1 else "unclear"
 
 
-def paired_speedup(baseline: Rounds, variant: Rounds) -> Speedup | None:
+def log_ratios(reference: Rounds, variant: Rounds) -> list[float]:
+    """Of the medians, in the rounds that both took part in."""
+    return [math.log(np.median(reference[key]) / np.median(variant[key])) for key in variant if key in reference]
+
+
+def paired_speedup(reference: Rounds, variant: Rounds) -> Speedup | None:
     """The geometric mean of the ratio of medians over the shared rounds, with a 95% interval."""
-    ratios = [math.log(np.median(baseline[key]) / np.median(variant[key])) for key in variant if key in baseline]
+    ratios = log_ratios(reference, variant)
     if len(ratios) < FEWEST_ROUNDS:
         return None
     within = stdtrit(len(ratios) - 1, 0.975) * np.std(ratios, ddof=1) / math.sqrt(len(ratios))
@@ -36,18 +43,35 @@ def paired_speedup(baseline: Rounds, variant: Rounds) -> Speedup | None:
     return Speedup(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
 
 
-def phase_seconds(spans: Sequence[tuple[str, str, float, float]]) -> dict[str, float]:
+def chained_speedup(reference: Speedup, variant: Speedup) -> Speedup:
+    """From their speed-ups over the baseline in different rounds, whose errors are independent."""
+    ratio = variant.estimate / reference.estimate
+    margin = math.hypot(*(math.log(each.high / each.estimate) for each in (reference, variant)))
+    return Speedup(ratio, ratio * math.exp(-margin), ratio * math.exp(margin))
+
+
+def _stretches(spans: Iterable[tuple[str, float, float]]) -> Iterator[tuple[float, Counter[str]]]:
+    """The seconds from each start or end to the next, and how many spans of each name are open meanwhile."""
+    edges = sorted((moment, change, name) for name, start, end in spans for moment, change in ((start, 1), (end, -1)))
+    running: Counter[str] = Counter()
+    for (moment, change, name), (following, _, _) in pairwise(edges):
+        running[name] += change
+        yield following - moment, +running
+
+
+def phase_seconds(spans: Spans) -> dict[str, float]:
     """Wall time per phase. Spans that run at once share that time equally, so the parts never exceed the whole."""
-    edges = sorted(
-        (moment, change, phase) for phase, _, start, end in spans for moment, change in ((start, 1), (end, -1))
-    )
     seconds: dict[str, float] = defaultdict(float)
-    running: dict[str, int] = defaultdict(int)
-    previous = 0.0
-    for moment, change, phase in edges:
-        if (total := sum(running.values())) > 0:
-            for name, count in running.items():
-                seconds[name] += (moment - previous) * count / total
-        running[phase] += change
-        previous = moment
+    for length, running in _stretches((phase, start, end) for phase, _, start, end in spans):
+        for phase, count in running.items():
+            seconds[phase] += length * count / running.total()
     return dict(seconds)
+
+
+def overlap(spans: Spans) -> float:
+    """Of the time in which any thread is within a span, the share in which several are."""
+    busy = several = 0.0
+    for length, running in _stretches((thread, start, end) for _, thread, start, end in spans):
+        busy += length * (len(running) > 0)
+        several += length * (len(running) > 1)
+    return several / busy if busy else 0.0

@@ -6,12 +6,14 @@ from dataclasses import asdict
 
 from sacnb.errors import InputError
 from sacnb.measure.results import Measurement, Method, Result
-from sacnb.measure.statistics import Speedup
+from sacnb.measure.statistics import FEWEST_ROUNDS, Speedup, overlap
 from sacnb.optimizations.base import CATALOGUE
-from sacnb.text import duration, plain_table, significant
+from sacnb.text import counted, duration, plain_table, significant
 from sacnb.workloads.timers import RunTimes
 
-HEADINGS = ["variant", "median ms", "p95 ms", "speed-up", "95% interval", "verdict", "set-up s", "pays back", "peak MB"]
+CONFIG_ADVICE = "To train with it, put these lines in place of your behaviour's trainer_type and hyperparameters lines:"
+HEADINGS = ["variant", "rounds", "median ms", "p95 ms", "speed-up", "95% interval", "verdict"]
+HEADINGS += ["set-up s", "pays back", "peak MB"]
 
 
 def _shown(value: float | None, scale: float = 1, digits: int = 3) -> str:
@@ -22,16 +24,31 @@ def times(speedup: Speedup) -> str:
     return f"{significant(speedup.estimate)}x ({significant(speedup.low)} to {significant(speedup.high)})"
 
 
+def reference_name(result: Result) -> str:
+    return "the baseline" if result.reference == "baseline" else result.reference
+
+
+def standing(result: Result, variant: Measurement) -> str:
+    """The verdict, or what stands in for one while rounds are missing."""
+    verdict, rounds = result.verdict(variant), len(variant.rounds)
+    if verdict != "unclear" or (rounds >= result.method.rounds and result.speedup(variant)):
+        return verdict
+    if not result.ratio_so_far(variant):
+        return "not compared yet"
+    return f"{'unclear' if result.speedup(variant) else 'no interval'} after {counted(rounds, 'round')}"
+
+
 def _row(result: Result, variant: Measurement) -> list[str]:
-    speedup, payback = result.speedup(variant), result.payback(variant)
-    compared = speedup is not None and variant is not result.variants[0]
+    speedup, ratio, payback = result.speedup(variant), result.ratio_so_far(variant), result.payback(variant)
+    compared = variant is not result.reference_variant
     return [
         variant.label,
+        str(len(variant.rounds)),
         _shown(variant.median, 1e3),
         _shown(variant.percentile(95), 1e3),
-        f"{significant(speedup.estimate)}x" if speedup and compared else "",
+        f"{significant(ratio)}x" if ratio and compared else "",
         f"{significant(speedup.low)} to {significant(speedup.high)}" if speedup and compared else "",
-        result.verdict(variant),
+        standing(result, variant),
         "" if variant.setup_seconds is None else f"{variant.setup_seconds:.1f}",
         "" if payback is None else f"after {payback:,}" if payback else "at once",
         _shown(variant.peak_memory_mb),
@@ -42,51 +59,103 @@ def table(result: Result) -> list[list[str]]:
     return [HEADINGS, *(_row(result, variant) for variant in result.variants)]
 
 
+def _before_any_interval(result: Result) -> str:
+    verified = [each for each in result.compared if not each.failed]
+    if not (early := [(ratio, each) for each in verified if (ratio := result.ratio_so_far(each))]):
+        if verified or not result.compared:
+            return f"No round has compared a variant with {reference_name(result)} yet."
+        return "No variant passed the check."
+    ratio, best = max(early, key=lambda pair: pair[0])
+    rounds = counted(len(best.rounds), "round")
+    return (
+        f"After {rounds}, {best.label} runs at {significant(ratio)}x the speed of {reference_name(result)}. "
+        f"An interval needs {FEWEST_ROUNDS} rounds."
+    )
+
+
+def _noise(speedup: Speedup) -> str:
+    within = "which includes 1x, as it should" if speedup.verdict == "unclear" else "which leaves out 1x"
+    advice = "" if speedup.verdict == "unclear" else " That is noise: distrust differences of this size here."
+    return f"The baseline against itself ran at {times(speedup)}, {within}.{advice}"
+
+
 def conclusion(result: Result) -> str:
-    ranking = result.ranking()
-    if result.winner and result.winner != "baseline" and (speedup := result.speedup(result.winner)):
-        return f"The winner is {result.winner}, at {times(speedup)} the baseline's speed in fresh rounds."
-    if not ranking:
-        return "No verified variant has been compared with the baseline."
-    best, speedup = ranking[0]
-    if speedup.verdict != "faster":
-        return "No verified variant is clearly faster than the baseline."
-    close = [other.label for other, own in ranking[1:] if own.high >= speedup.low]
+    reference = reference_name(result)
+    winner = result.winner or "baseline"
+    if result.reference == "baseline" and winner != "baseline" and (speedup := result.speedup(winner)):
+        return f"The winner is {winner}, at {times(speedup)} the baseline's speed in fresh rounds."
+    if not (ranking := result.ranking()):
+        return _before_any_interval(result)
+    if result.reference == "baseline" and not (ranking := [pair for pair in ranking if not pair[0].is_control]):
+        return _noise(result.ranking()[0][1])
+    if not (faster := [pair for pair in ranking if pair[1].verdict == "faster"]):
+        best, speedup = ranking[0]
+        nearest = f"The best, {best.label}, ran at {times(speedup)}."
+        return f"No verified variant is clearly faster than {reference}. {nearest}"
+    best, speedup = faster[0]
+    close = [other.label for other, own in ranking if other is not best and own.high >= speedup.low]
     tie = f" Its interval overlaps with these: {', '.join(close)}." if close else ""
-    return f"The fastest verified variant is {best.label}, at {times(speedup)} the baseline's speed.{tie}"
+    lead = "The fastest verified variant" if best is ranking[0][0] else "The best variant that is clearly faster"
+    return f"{lead} is {best.label}, at {times(speedup)} the speed of {reference}.{tie}"
+
+
+def _rounds_made(result: Result) -> str:
+    heat, rounds = divmod(len(result.variants[0].rounds) if result.variants else 0, result.method.rounds)
+    if heat and not rounds:
+        return f"after {counted(heat, 'whole heat')} of {result.method.rounds} rounds"
+    return f"after {rounds} of {result.method.rounds} rounds" + (f" of heat {heat + 1}" if heat else "")
 
 
 def problems(result: Result) -> list[str]:
     lines = [f"{variant.label} failed: {variant.problem}" for variant in result.variants if variant.problem]
     for reason in dict.fromkeys(result.skipped.values()):
         lines.append(f"Skipped {', '.join(name for name, why in result.skipped.items() if why == reason)}: {reason}")
-    return lines + ["The run was stopped early, so it has fewer rounds than planned."] * result.stopped
+    return [*lines, f"The run was stopped {_rounds_made(result)}."] if result.stopped else lines
+
+
+def _overlap_remark(variant: Measurement) -> str | None:
+    """From the very call that the timeline draws."""
+    forks = [span for span in variant.timeline if span[1].startswith("fork")]
+    if "fork" in variant.parts and "forward_threads" not in variant.parts and "branch_threads" not in variant.parts:
+        threads = len({span[1] for span in forks})
+        if threads < 2:
+            place = "one fork thread" if threads else "the calling thread"
+            return f"the Q passes did not overlap in the call traced: all ran on {place}"
+        return f"the Q passes overlapped for {overlap(forks):.0%} of their time in the call traced ({threads} threads)"
+    if (threads := len({span[1] for span in variant.timeline})) < 2:
+        return None
+    return (
+        f"phases on {threads} threads overlapped for {overlap(variant.timeline):.0%} of the call traced "
+        "(waiting for a core or for the interpreter counts too)"
+    )
 
 
 def remarks(result: Result) -> list[str]:
     lines = list(result.notes)
     for variant in result.variants:
-        if "fast" in variant.name.split("+"):
+        if "fast" in variant.name.split("+") and variant.parts:
             lines.append(f"{variant.label} is {'+'.join(variant.parts)}")
+        if variant.timeline and (remark := _overlap_remark(variant)):
+            lines.append(f"{variant.label}: {remark}.")
     for note in dict.fromkeys(note for variant in result.variants for note in variant.notes):
         lines.append(f"{', '.join(each.label for each in result.variants if note in each.notes)}: {note}")
     return lines
 
 
 def as_text(result: Result) -> str:
-    heading = f"{result.description}\nTime per {result.method.unit}"
-    return "\n\n".join(
-        filter(
-            None,
-            [heading, plain_table(table(result)), conclusion(result), "\n".join(problems(result) + remarks(result))],
-        )
-    )
+    blocks = [
+        result.caption,
+        plain_table(table(result)),
+        conclusion(result),
+        "\n".join(problems(result) + remarks(result)),
+    ]
+    return "\n\n".join(filter(None, blocks))
 
 
 def fastest(result: Result) -> tuple[Measurement, Speedup] | None:
     """A tuning run's winner, else the top of the ranking; only if it updates faster than the baseline."""
-    ranked = (pair for pair in result.ranking() if result.winner in (None, pair[0].name))
-    best = next(ranked, None)
+    ranked = (pair for pair in result.against("baseline").ranking() if result.winner in (None, pair[0].name))
+    best = next((pair for pair in ranked if not pair[0].is_control), None)
     return best if best and best[1].verdict == "faster" and result.method.mode == "update" else None
 
 
@@ -107,10 +176,10 @@ def plugin_lines(result: Result) -> str:
     names = best[0].name.split("+")
     if not all((entry := CATALOGUE.get(name.partition("=")[0])) and entry.is_built_in for name in names):
         return ""
-    # No `hyperparameters:` line: pasted as a second one, it would hide the user's own settings.
     return (
-        "    trainer_type: sacnb  # in place of sac\n"
-        f"      optimizations: [{', '.join(names)}]  # inside your existing hyperparameters section"
+        "    trainer_type: sacnb\n"
+        "    hyperparameters:  # your own stay under this line\n"
+        f"      optimizations: [{', '.join(names)}]"
     )
 
 
@@ -133,10 +202,11 @@ def csv_rows(result: Result) -> list[dict[str, object]]:
         low, high = figures.pop("interval") or (None, None)
         own = {name: getattr(variant, name) for name in ("equivalent", "problem", "setup_seconds", "peak_memory_mb")}
         rows.append(
-            {"workload": result.workload.get("name"), "variant": variant.label}
+            {"workload": result.workload.get("name"), "variant": variant.label, "mode": result.method.mode}
             | figures
-            | {"speedup_low": low, "speedup_high": high}
+            | {"speedup": result.ratio_so_far(variant), "speedup_low": low, "speedup_high": high}
             | own
+            | {"reference": result.reference, "rounds": len(variant.rounds), "measured": result.caption}
             | {f"{phase} seconds": seconds for phase, seconds in variant.phases.items()}
         )
     return rows
@@ -149,8 +219,9 @@ def repeat_code(result: Result) -> str:
     arguments = [f"{name}={value!r}" for name, value in source.items() if name.isidentifier()]
     changed = [f"{name}={value!r}" for name, value in asdict(result.method).items() if value != getattr(Method, name)]
     variants = repr([variant.name for variant in result.variants[1:]])
+    against = "" if result.reference == "baseline" else f".against({result.reference_variant.name!r})"
     return (
         f"import sacnb\n\nworkload = sacnb.load_workload({', '.join(arguments)})\n"
-        f"result = sacnb.bench({', '.join(['workload', variants, *changed])})\n"
+        f"result = sacnb.bench({', '.join(['workload', variants, *changed])}){against}\n"
         "print(result)\nsacnb.plot_overview(result).savefig('overview.png')\n"
     )

@@ -95,7 +95,7 @@ def _forked(q_passes: Callable[[Networks, Workload], QPasses], networks: Network
 )
 def fork(plan: Plan) -> Plan:
     in_graph = {"jit_trace", "jit_script", "jit_trace=q", "jit_script=q"} & set(plan.parts)
-    note = "The Q passes overlap inside the phase Q forward." if in_graph else SERIAL_FORK
+    note = "" if in_graph else SERIAL_FORK
     return plan.replace(q_passes=partial(_forked, plan.q_passes), note=note)
 
 
