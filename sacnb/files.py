@@ -25,6 +25,11 @@ def user_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111  (pathlib's raises on a file named "~notes.yaml")
 
 
+def starting_point(path: PathLike) -> str:
+    """For a message about a missing file. A notebook's paths start from its own folder, which surprises people."""
+    return "" if user_path(path).is_absolute() else f" (a relative path starts from {Path.cwd()})"
+
+
 def example_folder() -> Path:
     """A config, a recording and a run's folder, all made on the ball task."""
     return shipped("data") / "example"
@@ -38,7 +43,8 @@ def blaming(path: PathLike) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from None
+        where = starting_point(path) if isinstance(error, FileNotFoundError) else ""
+        raise InputError(f"{path}: {error.strerror or error}{where}") from None
 
 
 def read_limited(path: PathLike, megabytes: int) -> bytes:

@@ -145,3 +145,20 @@ def test_sizes_are_adjustable_and_checked():
     ]:
         with pytest.raises(sacnb.InputError, match=cause):
             sacnb.load_workload("GridWorld", **arguments)
+
+
+def test_a_missing_relative_path_says_where_it_starts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for kind in ("config", "demo", "run"):
+        with pytest.raises(sacnb.InputError) as relative:
+            sacnb.load_workload(**{kind: "gone"})
+        with pytest.raises(sacnb.InputError) as absolute:
+            sacnb.load_workload(**{kind: tmp_path / "gone"})
+        assert f"starts from {tmp_path}" in str(relative.value) and "starts from" not in str(absolute.value)
+
+
+def test_a_recording_of_another_behaviour_gets_a_note(tmp_path):
+    (config := tmp_path / "sac.yaml").write_text("behaviors: {Walker: {trainer_type: sac}}", encoding="utf-8")
+    with pytest.warns(sacnb.SacnbWarning, match="those of 'Walker', but the recording is of 'Ball'"):
+        workload = sacnb.load_workload(config=config, demo=sacnb.example_folder() / "Ball.demo")
+    assert "Walker" in workload.notes[0]

@@ -10,7 +10,7 @@ from typing import Any
 from mlagents_envs.base_env import BehaviorSpec, ObservationType
 
 from sacnb.errors import InputError, SacnbWarning
-from sacnb.files import PathLike, blaming, shipped, user_path
+from sacnb.files import PathLike, blaming, shipped, starting_point, user_path
 from sacnb.text import suggestion
 from sacnb.workloads.config import behavior_name, read_config
 from sacnb.workloads.demo import read_demo
@@ -67,7 +67,7 @@ def load_workload(
     values = _read_preset(preset) if preset else {"name": behavior_name(behavior or "Custom")}
     notes: list[str] = []
     if run and not user_path(run).is_dir():
-        raise InputError(f"{run}: not a folder; a run is a results/<run-id> folder")
+        raise InputError(f"{run}: not a folder{starting_point(run)}; a run is a results/<run-id> folder")
     if run and not config:
         config = user_path(run) / "configuration.yaml"
     recording = read_demo(demo, image_layout) if demo else None
@@ -77,6 +77,8 @@ def load_workload(
             name, chosen = parsed.choose(behavior, recording.behavior if recording else None)
         values = {key: values[key] for key in SHAPES if key in values} | {"name": name} | chosen.settings
         notes += [f"{config}: {note}" for note in parsed.notes + chosen.notes]
+        if recording and recording.behavior != name:
+            notes.append(f"The settings are those of {name!r}, but the recording is of {recording.behavior!r}.")
     if run and not checkpoint and (saved := user_path(run) / values["name"] / "checkpoint.pt").exists():
         if any(
             values.get(name, getattr(Workload, name)) != settings[name] for name in NETWORK_SETTINGS & settings.keys()
