@@ -7,12 +7,12 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from sacnb import markup
 from sacnb.errors import SacnbError
 from sacnb.measure.results import Method
 from sacnb.measure.runner import labelled
 from sacnb.optimizations.base import CATALOGUE, Optimization
 from sacnb.optimizations.variants import resolve, variant_name, why_not
-from sacnb.view import pages
 from sacnb.view.panel import button, row
 from sacnb.view.workload_controls import WorkloadControls, field
 from sacnb.workloads.load import load_workload
@@ -106,11 +106,13 @@ class OptimizationControls(widgets.VBox):
                 own if not refusal or name in refusal.replace(":", " ").split() else why_not(workload, toggle.token)
             )
         if refusal:
-            self.verdict.value = pages.styled(pages.paragraph(refusal, "problem"))
+            self.verdict.value = markup.styled(markup.paragraph(refusal, "problem"))
         else:
             plan = resolve(workload, variant)
             written_out = [f"Here, {variant} is {' + '.join(plan.parts)}."] * ("fast" in variant.split("+"))
-            self.verdict.value = pages.styled(*(pages.paragraph(note, "quiet") for note in [*written_out, *plan.notes]))
+            self.verdict.value = markup.styled(
+                *(markup.paragraph(note, "quiet") for note in [*written_out, *plan.notes])
+            )
 
 
 class VariantList(widgets.HBox):

@@ -5,6 +5,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from sacnb import markup
 from sacnb.errors import InputError
 from sacnb.files import PathLike
 from sacnb.measure import summary
@@ -12,7 +13,7 @@ from sacnb.measure.results import Result
 from sacnb.measure.runner import Variants, bench, labelled
 from sacnb.measure.sweeps import Sweep, ablate, sweep
 from sacnb.measure.tuning import tune
-from sacnb.view import pages, study_plots
+from sacnb.view import study_plots
 from sacnb.view.controls import MethodControls
 from sacnb.view.figure import Plot
 from sacnb.view.panel import Job, Panel, row
@@ -139,7 +140,7 @@ class SweepPanel(Panel):
             f"{v.label} failed: {v.problem}" for _, result in outcome.points for v in result.variants if v.problem
         )
         lines += list(dict.fromkeys(problems))
-        return pages.headline(f"{len(done)} of {len(outcome.grid())} points are measured.") + pages.bullets(lines)
+        return markup.headline(f"{len(done)} of {len(outcome.grid())} points are measured.") + markup.bullets(lines)
 
     def files(self, outcome: Sweep) -> Mapping[str, bytes]:
         rows: list[dict[str, object]] = [
@@ -178,11 +179,11 @@ class ProjectPanel(Playground):
 
     def read(self, outcome: Result) -> str:
         if not self.times:
-            return pages.paragraph("Give the run's folder or its timers.json to project the whole run.") + super().read(
-                outcome
-            )
+            return markup.paragraph(
+                "Give the run's folder or its timers.json to project the whole run."
+            ) + super().read(outcome)
         try:
             sentence, *assumptions = summary.projection_lines(self.times, outcome)
         except InputError as error:
-            return pages.paragraph(f"No projection: {error}.", "quiet") + super().read(outcome)
-        return pages.headline(sentence) + pages.bullets(assumptions) + super().read(outcome)
+            return markup.paragraph(f"No projection: {error}.", "quiet") + super().read(outcome)
+        return markup.headline(sentence) + markup.bullets(assumptions) + super().read(outcome)

@@ -5,12 +5,13 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from sacnb import markup
 from sacnb.errors import describe
 from sacnb.files import PathLike
 from sacnb.measure.profiling import Entry, Profile, profile, read_prof
 from sacnb.optimizations.variants import build
 from sacnb.text import significant
-from sacnb.view import pages, plots, study_plots
+from sacnb.view import plots, study_plots
 from sacnb.view.controls import MethodControls
 from sacnb.view.experiments import variant_field
 from sacnb.view.figure import Plot
@@ -42,7 +43,7 @@ class ProfileTable(widgets.VBox):
         rows = [
             (name, f"{calls:,.6g}", significant(1e3 * own), significant(1e3 * total)) for name, calls, own, total in top
         ]
-        self.body.value = pages.styled(pages.table([("name", "calls", "own ms", "total ms"), *rows]))
+        self.body.value = markup.styled(markup.table([("name", "calls", "own ms", "total ms"), *rows]))
 
 
 class ProfViewer(widgets.VBox):
@@ -60,7 +61,7 @@ class ProfViewer(widgets.VBox):
             self.table.show(read_prof(self.path.value.strip().strip('"')))
             self.message.value = ""
         except Exception as error:
-            self.message.value = pages.styled(pages.paragraph(describe(error), "problem"))
+            self.message.value = markup.styled(markup.paragraph(describe(error), "problem"))
 
 
 class ProfilePanel(Panel):
@@ -94,7 +95,7 @@ class ProfilePanel(Panel):
         sentence = f"One call of {outcome.variant} runs {calls:,.0f} torch operators, nested ones included. "
         sentence += f"Under cProfile, most time ({share:.0%}) is spent in {top.name}."
         failures = [f"{each.label} failed: {each.problem}" for each in outcome.result.variants if each.problem]
-        return pages.headline(sentence) + pages.bullets(failures)
+        return markup.headline(sentence) + markup.bullets(failures)
 
     def files(self, outcome: Profile) -> Mapping[str, bytes]:
         return {"update.prof": outcome.prof, "trace.json": outcome.trace}
@@ -118,8 +119,8 @@ class GraphPanel(Panel):
         parts = []
         for name, text in outcome.items():
             counts = ", ".join(f"{text.count(sign)} {kind}" for kind, sign in kinds.items())
-            parts.append(pages.folded(f"{name}: {counts}", text))
-        return "".join(parts) or pages.paragraph("This variant has no TorchScript: add jit_trace or jit_script.")
+            parts.append(markup.folded(f"{name}: {counts}", text))
+        return "".join(parts) or markup.paragraph("This variant has no TorchScript: add jit_trace or jit_script.")
 
     def files(self, outcome: dict[str, str]) -> Mapping[str, bytes]:
         return {f"{name.replace(' ', '_')}.txt": text.encode() for name, text in outcome.items()}

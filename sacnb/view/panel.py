@@ -11,10 +11,10 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from sacnb import markup
 from sacnb.errors import SacnbError, describe
 from sacnb.files import PathLike
 from sacnb.measure.monitor import Monitor, Progress, StoppedError
-from sacnb.view import pages
 from sacnb.view.export import figure_files, save_files
 from sacnb.view.figure import Plot
 
@@ -86,10 +86,10 @@ class Panel(widgets.VBox):
     def complain(self, error: BaseException | None) -> None:
         """ipywidgets would swallow an error in a callback, so errors are shown here."""
         self.error = describe(error) if error else None
-        self.message.value = pages.styled(pages.paragraph(self.error, "problem")) if error else ""
+        self.message.value = markup.styled(markup.paragraph(self.error, "problem")) if error else ""
 
     def _say(self, text: str) -> None:
-        self.status.value = pages.styled(pages.paragraph(text, "quiet"))
+        self.status.value = markup.styled(markup.paragraph(text, "quiet"))
 
     def show(self, outcome: Any) -> None:
         self.outcome = outcome
@@ -99,8 +99,8 @@ class Panel(widgets.VBox):
             self.pictures.children = [widgets.Image(value=image, layout=layout) for image in images]
         for picture, image in zip(self.pictures.children, images, strict=True):
             picture.value = image
-        self.reading.value = pages.styled(self.read(outcome))
-        self.footnotes.value = pages.styled(self.details(outcome))
+        self.reading.value = markup.styled(self.read(outcome))
+        self.footnotes.value = markup.styled(self.details(outcome))
         self.export_button.disabled = self.running
         self._drawn_at = time.monotonic()
 
@@ -188,7 +188,7 @@ class Panel(widgets.VBox):
             self.complain(error)
             return
         self.complain(None)
-        parts = [pages.paragraph(f"Saved in {folder}. Download:"), pages.download_links(files)]
+        parts = [markup.paragraph(f"Saved in {folder}. Download:"), markup.download_links(files)]
         if "repeat.py" in files:
-            parts += [pages.paragraph("This Python repeats the run:"), pages.code(files["repeat.py"].decode())]
-        self.downloads.value = pages.styled(*parts)
+            parts += [markup.paragraph("This Python repeats the run:"), markup.code(files["repeat.py"].decode())]
+        self.downloads.value = markup.styled(*parts)

@@ -5,6 +5,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from sacnb import markup
 from sacnb.errors import RefusedError
 from sacnb.files import PathLike
 from sacnb.measure.results import Result
@@ -54,8 +55,8 @@ class ResultPanel(Panel):
 
     def details(self, outcome: Result) -> str:
         lines = plugin_lines(outcome) if self.recommends else ""
-        advice = pages.paragraph("To train with it, change one line of your trainer config and add the other:")
-        return (advice + pages.code(lines) if lines else "") + pages.bullets(remarks(outcome))
+        advice = markup.paragraph("To train with it, change one line of your trainer config and add the other:")
+        return (advice + markup.code(lines) if lines else "") + markup.bullets(remarks(outcome))
 
     def files(self, outcome: Result) -> Mapping[str, bytes]:
         return result_files(outcome)

@@ -9,6 +9,7 @@ import ipywidgets as widgets
 import numpy as np
 from mlagents_envs.base_env import BaseEnv
 
+from sacnb import markup
 from sacnb.errors import InputError
 from sacnb.files import PathLike
 from sacnb.measure.monitor import Monitor
@@ -17,7 +18,6 @@ from sacnb.optimizations.variants import variant_name
 from sacnb.text import significant
 from sacnb.training.ball import BallBalance, ball_workload
 from sacnb.training.loop import Training, choose_behavior, train
-from sacnb.view import pages
 from sacnb.view.experiments import variant_field
 from sacnb.view.export import new_folder
 from sacnb.view.figure import PALETTE, Plot, dress, label_rows, legend_beside, series_style
@@ -135,7 +135,7 @@ class TrainingPanel(Panel):
         for name, own in _by_variant(outcome).items():
             cells = [(f"{run.recent_return():.1f}", f"{run.steps:,}", significant(run.total_seconds, 2)) for run in own]
             rows.append([name, *(" / ".join(column) for column in zip(*cells, strict=True))])
-        return pages.table(rows) + pages.paragraph(f"Checkpoints are under {self.saved}.", "quiet")
+        return markup.table(rows) + markup.paragraph(f"Checkpoints are under {self.saved}.", "quiet")
 
     def files(self, outcome: list[Training]) -> Mapping[str, bytes]:
         rows: list[dict[str, object]] = [

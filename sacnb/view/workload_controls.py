@@ -8,9 +8,9 @@ from typing import Any
 import ipywidgets as widgets
 import traitlets
 
+from sacnb import markup
 from sacnb.errors import InputError, SacnbWarning, describe
 from sacnb.files import example_folder, user_path, write_atomically
-from sacnb.view import pages
 from sacnb.view.panel import row
 from sacnb.workloads.load import load_workload, preset_names
 from sacnb.workloads.workload import CHOICES, Workload, format_shapes, parse_shapes, parse_sizes
@@ -109,7 +109,7 @@ class WorkloadControls(widgets.VBox):
                 target = Path(tempfile.mkdtemp(dir=self._uploads.name), name)
                 self.paths[kind].value = str(write_atomically(target, bytes(upload["content"])))
             except InputError as error:
-                self.summary.value = pages.styled(pages.paragraph(error, "problem"))
+                self.summary.value = markup.styled(markup.paragraph(error, "problem"))
 
     def _read_files(self) -> Workload:
         files: dict[str, Any] = {name: self.path(name) for name in PATHS}
@@ -170,7 +170,7 @@ class WorkloadControls(widgets.VBox):
                     name: getattr(workload, name) for name in ("observations", "continuous", "branches")
                 }
                 notes.append("Without a demo the shapes are unknown: type your observations and actions above.")
-            self.summary.value = pages.styled(pages.paragraph(f"{workload}; {data}", "quiet"), pages.bullets(notes))
+            self.summary.value = markup.styled(markup.paragraph(f"{workload}; {data}", "quiet"), markup.bullets(notes))
         except InputError as error:
-            self.summary.value = pages.styled(pages.paragraph(error, "problem"))
+            self.summary.value = markup.styled(markup.paragraph(error, "problem"))
         self.changes += 1
