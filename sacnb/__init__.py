@@ -21,6 +21,7 @@ _HOMES = {
     "optimizations.threads": "run_on_threads",
     "workloads.inspection": "inspect_file",
     "workloads.timers": "read_timers",
+    "measure.equivalence": "verify",
     "measure.monitor": "Monitor",
     "measure.results": "Method Result load_result",
     "measure.runner": "bench",

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import sacnb
+from sacnb.sac.plan import DECIDES
 from sacnb.workloads.transitions import synthetic_rows
 
 BIAS = "network_body._body_endoder.seq_layers.0.bias"
@@ -106,3 +107,30 @@ def test_choices_follow_their_probabilities_and_the_mask(tiny, variant):
     shares = np.bincount(action.discrete[:, 0], minlength=3) / 4000
     assert shares[1] == 0 and shares == pytest.approx(action.probabilities[0], abs=0.03)
     assert not sac.act(obs, masks, deterministic=True).discrete.any()
+
+
+def test_a_plan_shows_what_differs_from_the_baseline(tiny):
+    plan = sacnb.build(tiny, "jit_script=q+fork+foreach_adam").plan
+    shown = {name: this for name, _, _, this in plan.differences()}
+    assert shown == {
+        "q_passes": "forked(four_q_passes)",
+        "wrap": "convert(script, q)",
+        "adam": "torch_adam(foreach=True)",
+    }
+    assert "<td>leave_unwrapped</td>" in plan._repr_html_() and "no strategy differs" in str(sacnb.Plan())
+    assert "&lt;lambda&gt;" in plan.replace(schedule=lambda tasks: [])._repr_html_()
+    assert {*DECIDES, "parts", "notes"} == set(vars(plan))
+
+
+def test_a_plan_changed_by_hand_is_built_and_checked(tiny):
+    frozen_target = sacnb.Plan().replace(soft_update=lambda targets, sources, tau: None)
+    assert sacnb.build(tiny, frozen_target).plan is frozen_target
+    assert "It differs: in the ordinary state" in str(sacnb.verify(tiny, frozen_target))
+    assert sacnb.verify(tiny, "batched_soft_update").problem is None
+    with pytest.raises(sacnb.RefusedError, match="plan.replace"):
+        sacnb.build(tiny, frozen_target, threads=2)
+
+
+def test_a_step_is_an_update_on_a_sample(tiny):
+    stepping, sampling = sacnb.build(tiny), sacnb.build(tiny)
+    assert sampling.update(sampling.sample()) == stepping.step()

@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from sacnb.measure.results import Method
+from sacnb.optimizations.variants import Variant, build
 from sacnb.sac.agent import SAC
 from sacnb.sac.batch import Batch
 from sacnb.sac.checkpoint import OWN_SECTION, step_section
+from sacnb.sac.plan import Plan
 from sacnb.workloads.transitions import synthetic_rows
 from sacnb.workloads.workload import Columns, Workload
 
@@ -37,6 +40,10 @@ class Reference(NamedTuple):
 class Check(NamedTuple):
     problem: str | None  # None: equivalent
     errors: dict[str, float]  # the worst of each kind
+
+    def __str__(self) -> str:
+        worst = ", ".join(f"{kind} {error:.1g} (limit {TOLERANCES[kind]:g})" for kind, error in self.errors.items())
+        return f"It differs: {self.problem}." if self.problem else f"It is equivalent. The largest errors: {worst}."
 
 
 def starting_state(state: State, workload: Workload) -> State:
@@ -186,3 +193,9 @@ def check(sac: SAC, reference: Reference) -> Check:
         return Check(None, worst)
     finally:
         sac.load_state_dict(own)
+
+
+def verify(workload: Workload, variant: Variant | Plan, mode: str = "update") -> Check:
+    """Check a variant or a plan against the baseline in this process, as `bench` does in its workers."""
+    reference = record_reference(build(workload), Method(mode=mode).mode)
+    return check(build(workload, variant), reference)

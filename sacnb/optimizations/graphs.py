@@ -29,15 +29,23 @@ def _no_torchscript() -> str | None:
     return None if present else f"torch {torch.__version__} has no TorchScript"
 
 
-def _wrapping(plan: Plan, scope: str, convert: Callable[[nn.Module, tuple], Any], note: str = "") -> Plan:
-    def wrap(module: nn.Module, role: str, example: tuple) -> Callable[..., Any]:
-        if scope not in ("all", role):
-            return module
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*(deprecated|torch.jit)")  # the docs say so once
-            return convert(module, example)
+Convert = Callable[[nn.Module, tuple], Any]  # takes a module and example inputs
 
-    return plan.replace(wrap=wrap, note=note)
+
+def _convert(convert: Convert, scope: str, module: nn.Module, role: str, example: tuple) -> Callable[..., Any]:
+    if scope not in ("all", role):
+        return module
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*(deprecated|torch.jit)")  # the docs say so once
+        return convert(module, example)
+
+
+def _wrapping(plan: Plan, scope: str, convert: Convert, note: str = "") -> Plan:
+    return plan.replace(wrap=partial(_convert, convert, scope), note=note)
+
+
+def _script(module: nn.Module, example: tuple) -> Any:
+    return torch.jit.script(module)
 
 
 def _trace(module: nn.Module, example: tuple) -> Any:
@@ -60,7 +68,7 @@ def jit_trace(plan: Plan, scope: str) -> Plan:
 
 @optimization("Compile the networks to TorchScript.", family=FAMILY, option=SCOPE, unavailable=_no_torchscript)
 def jit_script(plan: Plan, scope: str) -> Plan:
-    return _wrapping(plan, scope, lambda module, example: torch.jit.script(module))
+    return _wrapping(plan, scope, _script)
 
 
 class ForkedPasses(nn.Module):

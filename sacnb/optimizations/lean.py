@@ -51,9 +51,13 @@ def tensor_replay(plan: Plan) -> Plan:
     return plan.replace(replay=TensorReplay)
 
 
+def _nothing_to_copy(networks: Networks) -> None:
+    pass
+
+
 @optimization("Normalize a batch once for all networks.", family=FAMILY)
 def shared_normalizer(plan: Plan) -> Plan:
-    return plan.replace(shared_normalizer=True, sync_normalizers=lambda networks: None)
+    return plan.replace(shared_normalizer=True, sync_normalizers=_nothing_to_copy)
 
 
 class OnlyQPass(nn.Module):
@@ -183,9 +187,13 @@ def foreach_adam(plan: Plan) -> Plan:
     return plan.replace(adam=partial(steps.torch_adam, foreach=True))
 
 
+def _blend_all_at_once(targets: list[Tensor], sources: list[Tensor], tau: float) -> None:
+    torch._foreach_lerp_(targets, sources, tau)
+
+
 @optimization("Blend the whole target network in one call.", family=FAMILY)
 def batched_soft_update(plan: Plan) -> Plan:
-    return plan.replace(soft_update=lambda targets, sources, tau: torch._foreach_lerp_(targets, sources, tau))
+    return plan.replace(soft_update=_blend_all_at_once)
 
 
 class LeanActing(Acting):

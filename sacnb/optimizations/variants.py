@@ -135,13 +135,24 @@ def why_not(workload: Workload, variant: Variant) -> str | None:
 
 
 def build(
-    workload: Workload, optimizations: Variant = (), seed: int = 0, *, capacity: int | None = None, **settings: Any
+    workload: Workload,
+    optimizations: Variant | Plan = (),
+    seed: int = 0,
+    *,
+    capacity: int | None = None,
+    **settings: Any,
 ) -> SAC:
     """A learner whose replay buffer holds the workload's rows; given a `capacity`, one with an empty buffer.
 
-    Settings such as `threads=2` or `device="cuda"` may be keywords or part of the variant.
+    Settings such as `threads=2` or `device="cuda"` may be keywords or part of the variant. A plan is used as it is.
     """
-    plan = resolve(workload, [variant_name(optimizations), *(f"{name}={value}" for name, value in settings.items())])
+    keywords = [f"{name}={value}" for name, value in settings.items()]
+    if not isinstance(optimizations, Plan):
+        plan = resolve(workload, [variant_name(optimizations), *keywords])
+    elif settings:
+        raise RefusedError(f"a plan holds its own settings: use plan.replace({', '.join(keywords)})")
+    else:
+        plan = optimizations
     if SERIAL_FORK in plan.notes:
         warnings.warn(SERIAL_FORK, SacnbWarning, stacklevel=2)
     sac = SAC(workload, plan, seed, capacity or workload.replay_capacity)

@@ -152,6 +152,10 @@ class SAC:
         with self.clock("statistics"):
             return self._statistics(results)
 
+    def sample(self) -> Batch:
+        """A batch from the replay buffer, as `step` would draw it. It is a copy, and stays as it is."""
+        return self.replay.to_batch(self.replay.sample(self._sampler)).map(torch.clone)
+
     def update(self, batch: Batch, noise: Tensor | None = None) -> dict[str, float]:
         """One update. `noise` is the standard normal draw behind the sampled continuous actions."""
         use_threads(self.plan.threads)

@@ -4,18 +4,21 @@ import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from sacnb import markup
 from sacnb.sac import steps
 from sacnb.sac.acting import Acting
 from sacnb.sac.clock import PhaseClock
 from sacnb.sac.networks import Networks
 from sacnb.sac.replay import Replay, RowReplay
 from sacnb.sac.update import Update
+from sacnb.text import plain_table
 from sacnb.workloads.workload import Workload
 
 
@@ -40,6 +43,36 @@ def mlagents_threads() -> int:
 
 def leave_unwrapped(module: nn.Module, role: str, example: tuple) -> Callable[..., Any]:
     return module
+
+
+DECIDES = {
+    "threads": "threads inside an operator",
+    "interop_threads": "threads that run forks",
+    "lanes": "pieces of work side by side",
+    "dtype": "the precision",
+    "device": "where it computes",
+    "replay": "how transitions are stored and sampled",
+    "shared_normalizer": "whether the networks share one normalizer",
+    "sync_normalizers": "how the critics get the normalizer",
+    "edits": "changes to the new networks",
+    "q_passes": "which Q passes run",
+    "wrap": "what runs in place of a network",
+    "schedule": "how independent forward passes run",
+    "descend": "how gradients are taken and applied",
+    "adam": "the optimizer's step",
+    "soft_update": "how the target follows V",
+    "update": "what runs the whole update",
+    "acting": "what chooses actions",
+}
+
+
+def _named(strategy: object) -> str:
+    if isinstance(strategy, tuple):
+        return ", ".join(map(_named, strategy)) or "none"
+    if isinstance(strategy, partial):
+        arguments = [*map(_named, strategy.args), *(f"{name}={value}" for name, value in strategy.keywords.items())]
+        return f"{_named(strategy.func)}({', '.join(arguments)})"
+    return str(getattr(strategy, "__name__", strategy)).lstrip("_")
 
 
 @dataclass(frozen=True)
@@ -69,3 +102,23 @@ class Plan:
     def replace(self, note: str = "", **strategies: Any) -> "Plan":
         """A copy with other strategies, and perhaps something to tell the user."""
         return dataclasses.replace(self, **{"notes": self.notes + ((note,) if note else ()), **strategies})
+
+    def differences(self) -> list[tuple[str, str, str, str]]:
+        """For each strategy that is not the baseline's: its name, what it decides, the baseline's and this one."""
+        baseline = Plan()
+        return [
+            (name, decides, _named(getattr(baseline, name)), _named(getattr(self, name)))
+            for name, decides in DECIDES.items()
+            if getattr(self, name) != getattr(baseline, name)
+        ]
+
+    def _shown(self, sentence: Callable[[str], str], table: Callable[[list[Any]], str]) -> list[str]:
+        rows = [("strategy", "decides", "baseline", "this plan"), *self.differences()]
+        body = table(rows) if rows[1:] else sentence("This plan is the baseline: no strategy differs.")
+        return [body, *map(sentence, self.notes)]
+
+    def __str__(self) -> str:
+        return "\n".join(self._shown(str, plain_table))
+
+    def _repr_html_(self) -> str:
+        return markup.styled(*self._shown(markup.paragraph, partial(markup.table, kind="words")))
