@@ -35,6 +35,14 @@ class Sweep:
     points: list[tuple[Point, Result]] = field(default_factory=list)
     stopped: bool = False
 
+    @property
+    def caption(self) -> str:
+        """What every table and plot of this sweep says about itself."""
+        if not self.points:
+            return "No point is measured yet."
+        first = self.points[0][1]
+        return f"The first point is {first.description}. The sweep varies {', '.join(self.axes)}. {first.method}."
+
     def grid(self) -> list[Point]:
         return [dict(zip(self.axes, values, strict=True)) for values in itertools.product(*self.axes.values())]
 

@@ -1,6 +1,7 @@
 """What all plots share. They are plain figures with no pyplot state, so any thread may draw one."""
 
 import io
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -8,21 +9,27 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator, NullLocator
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 GREY, BLUE, VERMILION, GREEN = "#666666", "#0072B2", "#D55E00", "#009E73"
 PALETTE = (BLUE, "#E69F00", GREEN, "#CC79A7", "#56B4E9", VERMILION, "#000000")
 MARKERS = "osD^vP"
 FORMATS = ("png", "svg", "pdf")
-WIDTH = 10.0
+WIDTH, COMPACT_WIDTH = 10.0, 6.4  # inches, like all sizes here
+LINE_HEIGHT, CHARACTER_WIDTH = 0.16, 0.075  # of a label
+LABEL_CHARACTERS = 24
 
 
 class Plot(Figure):
-    """A figure that shows itself in a notebook."""
+    """A figure that shows itself in a notebook. The caption says what was measured, and adds to the height."""
 
-    def __init__(self, height: float, width: float = WIDTH) -> None:
+    def __init__(self, height: float, width: float = WIDTH, caption: str = "") -> None:
+        text = literal(caption, int(width / CHARACTER_WIDTH))
+        height += LINE_HEIGHT * len(text.splitlines())
         super().__init__(figsize=(width, height), dpi=100, layout="constrained", facecolor="white")
+        if text:
+            self.suptitle(text, x=0.01, ha="left", fontsize=8.5, color="#444444")
 
     def encoded(self, kind: str = "png", dpi: int = 110) -> bytes:
         content = io.BytesIO()
@@ -33,9 +40,9 @@ class Plot(Figure):
         return self.encoded(dpi=90)
 
 
-def literal(text: object, width: int = 28) -> str:
+def literal(text: object, width: int = LABEL_CHARACTERS) -> str:
     """Wrapped, and with nothing that matplotlib would read as mathematics."""
-    lines = textwrap.wrap(str(text)[:300].replace("+", "+\t"), width, expand_tabs=False, replace_whitespace=False)
+    lines = textwrap.wrap(str(text)[: 12 * width].replace("+", "+\t"), width, expand_tabs=False, replace_whitespace=False)
     return "\n".join(lines).replace("\t", "").replace("$", r"\$")
 
 
@@ -45,26 +52,63 @@ def series_style(index: int) -> dict[str, Any]:
 
 
 def dress(axes: Axes, title: str, x: str = "", y: str = "", grid: Any = "x") -> None:
-    axes.set_title(title, loc="left", fontsize=11, fontweight="bold")
-    axes.set_xlabel(x)
-    axes.set_ylabel(y)
+    axes.set_title(title, loc="left", y=1, fontsize=10.5, fontweight="bold")
+    axes.set_xlabel(x, fontsize=9)
+    axes.set_ylabel(y, fontsize=9)
+    axes.tick_params(labelsize=9)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis=grid, color="#e6e6e6")
     axes.set_axisbelow(True)
 
 
-def label_rows(axes: Axes, labels: Sequence[str], width: int = 28) -> None:
+def label_rows(axes: Axes, labels: Sequence[str], width: int = LABEL_CHARACTERS) -> None:
     axes.set_yticks(range(len(labels)), [literal(label, width) for label in labels], fontsize=9)
     axes.set_ylim(max(len(labels), 1) - 0.4, -0.6)
 
 
+def _lines(label: str) -> int:
+    return literal(label).count("\n") + 1
+
+
+def rows_height(labels: Sequence[str]) -> float:
+    """Of axes with a title and a row per label. Rows are evenly spaced, so the tallest label decides."""
+    return 0.8 + max(len(labels), 1) * (0.12 + LINE_HEIGHT * max(map(_lines, labels), default=1))
+
+
+def legend_height(labels: Sequence[str]) -> float:
+    """Of axes with a title and these labels in a legend beside them."""
+    return 0.6 + sum(0.04 + LINE_HEIGHT * _lines(label) for label in labels)
+
+
+class _RoomyLogLocator(Locator):
+    """The roundest numbers first, each only if its label has room beside those before it."""
+
+    def __init__(self, gap_inches: float) -> None:
+        self.gap_inches = gap_inches
+
+    def __call__(self) -> list[float]:
+        axis: Any = self.axis
+        low, high = sorted(axis.get_view_interval())
+        box = axis.axes.bbox
+        inches = (box.width if axis.axis_name == "x" else box.height) / axis.axes.figure.dpi
+        gap = math.log(high / low) * self.gap_inches / max(inches, self.gap_inches)
+        decades = sorted(range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1), key=abs)
+        steps = (1, 2, 5) if high > 6 * low else (1, 2, 5, 3, 1.5, 7, 4, 8, 1.2)
+        candidates = [step * 10.0**decade for step in steps for decade in decades]
+        if high < 2 * low:
+            candidates += list(MaxNLocator(4).tick_values(low, high))
+        ticks: list[float] = []
+        for value in candidates:
+            if low <= value <= high and all(abs(math.log(value / tick)) >= gap for tick in ticks):
+                ticks.append(value)
+        return sorted(ticks)
+
+
 def plain_log_ticks(axis: Axis, suffix: str = "") -> None:
-    """1, 2, 5, 10 rather than powers of ten. Call it once the data is drawn."""
-    low, high = sorted(axis.get_view_interval())
-    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 6 * low else (1, 1.2, 1.5, 2, 3, 4, 5, 6, 8)
-    axis.set_major_locator(LogLocator(subs=steps))
+    """1, 2, 5, 10 rather than powers of ten, on an axis that is logarithmic already."""
+    axis.set_major_locator(_RoomyLogLocator(0.5 if axis.axis_name == "x" else 0.2))  # type: ignore[attr-defined]
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}{suffix}"))
-    axis.set_minor_formatter(NullFormatter())
+    axis.set_minor_locator(NullLocator())
 
 
 def legend_beside(axes: Axes, handles: Sequence[Any], labels: Sequence[str], columns: int = 1) -> None:

@@ -1,25 +1,32 @@
 """Plots of one comparison, or of several side by side."""
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, Rectangle
 
-from sacnb.measure.results import Result
-from sacnb.measure.summary import times
+from sacnb.measure.results import Measurement, Result
+from sacnb.measure.summary import reference_name, standing, times
+from sacnb.text import significant
 from sacnb.view.figure import (
     BLUE,
+    COMPACT_WIDTH,
     GREY,
     VERMILION,
+    WIDTH,
     Plot,
     dress,
     label_rows,
     legend_beside,
+    legend_height,
     literal,
     plain_log_ticks,
+    rows_height,
     series_style,
-)  # fmt: skip
+)
 
 # Paul Tol's colour-blind-safe colours: blues for forward passes, reds for backward passes.
 PHASE_COLOURS = {
@@ -49,88 +56,125 @@ def _phase_style(phase: str) -> dict:
     return {"facecolor": PHASE_COLOURS.get(phase, "#BBBBBB"), "hatch": hatch, "edgecolor": "#555555", "linewidth": 0}
 
 
-def _phase_legend(axes: Axes, phases: set[str], columns: int = 1) -> None:
-    ordered = [phase for phase in PHASE_COLOURS if phase in phases] + sorted(phases - PHASE_COLOURS.keys())
-    legend_beside(axes, [Patch(**_phase_style(phase)) for phase in ordered], ordered, columns)
+def _in_order(phases: set[str]) -> list[str]:
+    return [phase for phase in PHASE_COLOURS if phase in phases] + sorted(phases - PHASE_COLOURS.keys())
+
+
+def _labels(variants: Sequence[Measurement]) -> list[str]:
+    return [each.label + (" (failed)" if each.failed else "") for each in variants]
+
+
+def _draw_series(axes: Axes, variant: Measurement, rounds_per_heat: int, style: dict) -> None:
+    """Each heat is a line of its own, and so is the block that was timed alone: time passed between them."""
+    blocks = {key: block for key, block in ({-1: variant.preview} | variant.rounds).items() if block}
+    thinned = {key: block[:: len(block) // POINTS_PER_BLOCK + 1] for key, block in blocks.items()}
+    places = np.concatenate([key + 1 + np.linspace(-0.3, 0.3, len(block)) for key, block in thinned.items()])
+    axes.plot(places, 1e3 * np.concatenate(list(thinned.values())), ".", color=style["color"], alpha=0.25, ms=3)
+    for _, heat in groupby(sorted(blocks), lambda key: key // rounds_per_heat):
+        keys = list(heat)
+        medians = [1e3 * np.median(blocks[key]) for key in keys]
+        axes.plot(np.add(keys, 1), medians, ms=4, linestyle=":" if variant.failed else "-", **style)
 
 
 def _draw_samples(axes: Axes, result: Result) -> None:
-    handles, labels = [], []
+    handles, timed, rounds = [], [], result.method.rounds
     for index, variant in enumerate(result.variants):
-        blocks = {key + 1: block for key, block in ({-1: variant.preview} | variant.rounds).items() if block}
-        if not blocks:
-            continue
-        style = series_style(index)
-        thinned = {key: block[:: len(block) // POINTS_PER_BLOCK + 1] for key, block in blocks.items()}
-        places = np.concatenate([key + np.linspace(-0.3, 0.3, len(block)) for key, block in thinned.items()])
-        axes.plot(places, 1e3 * np.concatenate(list(thinned.values())), ".", color=style["color"], alpha=0.25, ms=3)
-        medians = [1e3 * np.median(block) for block in blocks.values()]
-        handles += axes.plot(list(blocks), medians, ms=4, linestyle=":" if variant.failed else "-", **style)
-        labels.append(variant.label + " (failed)" * variant.failed)
-    dress(
-        axes,
-        "Every call, and each round's median",
-        "round (0: timed alone, while setting up)",
-        f"ms per {result.method.unit}",
-        "y",
-    )
-    axes.set_xlim(-0.6, max(result.method.rounds + 0.6, axes.get_xlim()[1]))
+        if variant.preview or variant.rounds:
+            _draw_series(axes, variant, rounds, series_style(index))
+            handles.append(axes.lines[-1])
+            timed.append(variant)
+    heats = max((key // rounds + 1 for variant in timed for key in variant.rounds), default=1)
+    for heat in range(1, heats):
+        axes.axvline(heat * rounds + 0.5, color=GREY, linewidth=0.8, linestyle="--")
+    hint = "0: timed alone" + ("; dashes part the heats" if heats > 1 else "")
+    dress(axes, "Every call, and each round's median", f"round ({hint})", f"ms per {result.method.unit}", "y")
+    axes.set_xlim(-0.6, heats * rounds + 0.6)
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     axes.set_yscale("log")
     plain_log_ticks(axes.yaxis)
-    legend_beside(axes, handles, labels)
+    legend_beside(axes, handles, _labels(timed))
+
+
+def _speedup_text(result: Result, variant: Measurement) -> str:
+    speedup, ratio = result.speedup(variant), result.ratio_so_far(variant)
+    if variant.failed:
+        return "failed" + (f"; ran at {ratio:.2f}x, not ranked" if ratio else ", not ranked")
+    if not ratio:
+        return "verified; not compared yet"
+    figure, verdict = times(speedup) if speedup else f"{significant(ratio)}x", standing(result, variant)
+    return f"{figure}, {verdict}" if " " not in verdict else f"{figure},\n{verdict}"
+
+
+def _speedup_rows(results: Mapping[str, Result]) -> list[tuple[str, Result, Measurement]]:
+    return [
+        (f"{prefix}: {variant.label}" if prefix else variant.label, result, variant)
+        for prefix, result in results.items()
+        for variant in result.compared
+    ]
+
+
+def _speedups_height(results: Mapping[str, Result]) -> float:
+    rows = _speedup_rows(results)
+    return max(rows_height([label for label, _, _ in rows]), 0.8 + 0.36 * len(rows))  # a reading may have two lines
 
 
 def _draw_speedups(axes: Axes, results: Mapping[str, Result]) -> None:
-    rows = [(prefix, result, variant) for prefix, result in results.items() for variant in result.variants[1:]]
-    edges = [0.8, 1.25]
+    rows, edges = _speedup_rows(results), [0.8, 1.25]
     for row, (_, result, variant) in enumerate(rows):
-        speedup, verdict = result.speedup(variant), result.verdict(variant)
-        if variant.failed:
-            text = "failed" + (f"; ran at {speedup.estimate:.2f}x, not ranked" if speedup else ", not ranked")
-        elif speedup:
-            colour, marker = VERDICT_STYLES[verdict]
-            axes.hlines(row, speedup.low, speedup.high, color=colour, linewidth=2.5)
-            axes.plot(speedup.estimate, row, marker, color=colour, ms=7)
-            text, edges = f"{times(speedup)}, {verdict}", [*edges, speedup.low / 1.1, speedup.high * 1.1]
-        else:
-            text = "verified; too few rounds so far"
-        colour = VERMILION if variant.failed else "black"
-        axes.text(1.01, row, text, transform=axes.get_yaxis_transform(), va="center", fontsize=9, color=colour)
+        if not variant.failed and (ratio := result.ratio_so_far(variant)):
+            _, low, high = result.speedup(variant) or (ratio, ratio, ratio)
+            colour, marker = VERDICT_STYLES[result.verdict(variant)]
+            axes.plot([low, high], [row, row], color=colour, linewidth=2.5, solid_capstyle="butt")
+            axes.plot(ratio, row, marker, color=colour, ms=7)
+            edges += [low / 1.15, high * 1.15]
+        look = {"va": "center", "fontsize": 8.5, "color": VERMILION if variant.failed else "black"}
+        axes.text(1.02, row, _speedup_text(result, variant), transform=axes.get_yaxis_transform(), **look)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log")
     axes.set_xlim(min(edges), max(edges))
     plain_log_ticks(axes.xaxis, "x")
-    label_rows(axes, [f"{prefix}: {variant.label}" if prefix else variant.label for prefix, _, variant in rows])
-    dress(axes, "Speed-up, with its 95% interval", "times as fast as the baseline (right is better)")
+    label_rows(axes, [label for label, _, _ in rows])
+    references = {reference_name(result) for result in results.values()}
+    reference = literal(references.pop()[:50], 50) if len(references) == 1 else "its own reference"
+    dress(axes, "Speed-up, with its 95% interval", f"times as fast as {reference}")
 
 
-def _draw_phases(axes: Axes, result: Result, legend_columns: int) -> None:
+def _phases_of(result: Result) -> list[str]:
+    return _in_order({phase for variant in result.variants for phase in variant.phases})
+
+
+def _phases_height(result: Result) -> float:
+    return max(rows_height(_labels(result.variants)), legend_height(_phases_of(result)))
+
+
+def _draw_phases(axes: Axes, result: Result) -> None:
     timed = [variant for variant in result.variants if variant.phases]
-    order = {phase: place for place, phase in enumerate(PHASE_COLOURS)}
     for row, variant in enumerate(timed):
-        phases = sorted(variant.phases, key=lambda phase: order.get(phase, len(order)))
+        phases = _in_order(set(variant.phases))
         # The phase clock slows the calls that it watches, so its shares are scaled to the unwatched median.
         widths = np.array([variant.phases[phase] for phase in phases])
         widths *= 1e3 * (variant.median or np.median(variant.preview or [widths.sum()])) / max(widths.sum(), 1e-12)
         for phase, width, right in zip(phases, widths, widths.cumsum(), strict=True):
-            axes.barh(row, width, 0.7, left=right - width, **_phase_style(phase))
-    label_rows(axes, [variant.label + " (failed)" * variant.failed for variant in timed])
+            axes.add_patch(Rectangle((right - width, row - 0.35), width, 0.7, **_phase_style(phase)))
+    axes.autoscale_view()
+    axes.set_xlim(left=0)
+    label_rows(axes, _labels(timed))
     dress(axes, "Where the time goes", f"ms per {result.method.unit}")
-    _phase_legend(axes, {phase for variant in timed for phase in variant.phases}, legend_columns)
+    legend_beside(axes, [Patch(**_phase_style(phase)) for phase in _phases_of(result)], _phases_of(result))
 
 
-def _rows_height(rows: int) -> float:
-    return 1.1 + 0.38 * max(rows, 1)
+def _samples_height(result: Result) -> float:
+    return max(2.1, legend_height(_labels(result.variants)))
 
 
 def plot_samples(result: Result) -> Plot:
-    _draw_samples((plot := Plot(3.2)).subplots(), result)
+    plot = Plot(1 + _samples_height(result), caption=result.caption)
+    _draw_samples(plot.subplots(), result)
     return plot
 
 
-def plot_speedups(results: Result | Sequence[Result] | Mapping[str, Result]) -> Plot:
-    """Several results, say from different machines, each stay relative to their own baseline."""
+def plot_speedups(results: Result | Sequence[Result] | Mapping[str, Result], width: float = WIDTH) -> Plot:
+    """Several results, say from different machines, each stay relative to their own reference."""
     if isinstance(results, Result):
         results = {"": results}
     elif not isinstance(results, Mapping):
@@ -138,26 +182,38 @@ def plot_speedups(results: Result | Sequence[Result] | Mapping[str, Result]) -> 
             f"{n}. {each.workload.get('name')}, {each.machine.get('processor')}": each
             for n, each in enumerate(results, 1)
         }
-    plot = Plot(_rows_height(sum(len(result.variants[1:]) for result in results.values())))
+    caption = " ".join(dict.fromkeys(result.caption for result in results.values()))
+    plot = Plot(_speedups_height(results), width, caption)
     _draw_speedups(plot.subplots(), results)
     return plot
 
 
-def plot_phases(result: Result) -> Plot:
-    _draw_phases((plot := Plot(max(3.4, _rows_height(len(result.variants))))).subplots(), result, 1)
+def plot_phases(result: Result, width: float = WIDTH) -> Plot:
+    plot = Plot(_phases_height(result), width, result.caption)
+    _draw_phases(plot.subplots(), result)
     return plot
+
+
+def _stacked(result: Result, heights: Sequence[float], width: float) -> tuple[Plot, list[Axes]]:
+    """The speed-ups, the samples, and empty axes of these heights below them."""
+    heights = [_speedups_height({"": result}), _samples_height(result), *heights]
+    plot = Plot(sum(heights), width, result.caption)
+    parts: Any = plot.subfigures(len(heights), height_ratios=heights)
+    speedups, samples, *others = (part.subplots() for part in parts)
+    _draw_speedups(speedups, {"": result})
+    _draw_samples(samples, result)
+    return plot, others
+
+
+def plot_live(result: Result) -> Plot:
+    """The speed-ups and the samples, small enough for a laptop's screen."""
+    return _stacked(result, [], COMPACT_WIDTH)[0]
 
 
 def plot_overview(result: Result) -> Plot:
     """The speed-ups, the samples and the phases in one figure."""
-    count = len(result.variants)
-    heights = [_rows_height(count - 1), max(2.7, 0.8 + 0.25 * count), max(2.4, _rows_height(count))]
-    plot = Plot(sum(heights) + 0.3)
-    plot.suptitle(literal(result.description, 130), fontsize=9.5)
-    speedups, samples, phases = (part.subplots() for part in plot.subfigures(3, height_ratios=heights))  # type: ignore[union-attr]
-    _draw_speedups(speedups, {"": result})
-    _draw_samples(samples, result)
-    _draw_phases(phases, result, 2)
+    plot, (phases,) = _stacked(result, [_phases_height(result)], WIDTH)
+    _draw_phases(phases, result)
     return plot
 
 
@@ -166,7 +222,8 @@ def plot_timeline(result: Result) -> Plot:
     timed = [variant for variant in result.variants if variant.timeline]
     threads = [list(dict.fromkeys(["MainThread", *sorted(span[1] for span in variant.timeline)])) for variant in timed]
     heights = [0.45 + 0.2 * len(names) for names in threads] or [1]
-    plot = Plot(max(3.4, sum(heights) + 0.9))
+    phases = _in_order({span[0] for variant in timed for span in variant.timeline})
+    plot = Plot(max(legend_height(phases), sum(heights) + 0.9), caption=result.caption)
     panels = plot.subplots(
         len(heights), sharex=True, squeeze=False, height_ratios=[len(n) + 0.2 for n in threads] or [1]
     )[:, 0]
@@ -181,11 +238,10 @@ def plot_timeline(result: Result) -> Plot:
         )
         dress(axes, literal(variant.label, 90))
     panels[-1].set_xlabel("ms since the call began")
-    phases = [phase for phase in PHASE_COLOURS if any(span[0] == phase for each in timed for span in each.timeline)]
     plot.legend(
         [Patch(**_phase_style(phase)) for phase in phases],
         phases,
-        loc="outside right upper",
+        loc="outside right center",
         frameon=False,
         fontsize=8.5,
     )
@@ -194,7 +250,7 @@ def plot_timeline(result: Result) -> Plot:
 
 def plot_warmup(result: Result) -> Plot:
     """The first calls, and the total time as set-up is paid back."""
-    plot = Plot(3.4)
+    plot = Plot(max(3.4, legend_height(_labels(result.variants))), caption=result.caption)
     first, total = plot.subplots(1, 2)
     calls, handles, labels = np.geomspace(1, 1e6, 60), [], []
     for index, variant in enumerate(result.variants):

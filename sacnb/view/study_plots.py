@@ -1,14 +1,29 @@
 """Plots of sweeps, profiles and whole runs."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
 from sacnb.errors import InputError
 from sacnb.measure.profiling import Entry
 from sacnb.measure.sweeps import Point, Sweep
-from sacnb.view.figure import BLUE, GREY, Plot, dress, label_rows, legend_beside, literal, plain_log_ticks, series_style
+from sacnb.view.figure import (
+    BLUE,
+    CHARACTER_WIDTH,
+    GREY,
+    WIDTH,
+    Plot,
+    dress,
+    label_rows,
+    legend_beside,
+    legend_height,
+    literal,
+    plain_log_ticks,
+    series_style,
+)
 from sacnb.workloads.timers import RunTimes
 
 
@@ -20,25 +35,31 @@ def _held(sweep: Sweep, varied: Sequence[str], at: Mapping[str, int] | None) -> 
     return held, ", ".join(f"{name} {value}" for name, value in held.items())
 
 
+def _value_ticks(axes: Axes, values: Sequence[int], panels: int) -> None:
+    """Upright where they would not fit side by side."""
+    needed = len(values) * (2 + max(len(str(value)) for value in values)) * CHARACTER_WIDTH
+    axes.set_xticks(range(len(values)), map(str, values), rotation=90 if needed > 0.6 * WIDTH / panels else 0)
+
+
 def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None) -> Plot:
     """Speed-up along each axis that has several values, with 95% intervals."""
     varied = [name for name, values in sweep.axes.items() if len(values) > 1] or list(sweep.axes)[:1]
-    plot = Plot(3.5)
+    plot = Plot(max(3.5, legend_height(sweep.labels)), caption=sweep.caption)
     panels = plot.subplots(1, len(varied), sharey=True, squeeze=False)[0]
     for axes, name in zip(panels, varied, strict=True):
         (held, title), handles = _held(sweep, [name], at), []
+        values = sorted(sweep.axes[name])
+        places = range(len(values))  # evenly spaced, so that the labels of close values do not collide
         for index, label in enumerate(sweep.labels, start=1):
-            found = [sweep.speedup(label, held | {name: value}) or (np.nan,) * 3 for value in sweep.axes[name]]
+            found = [sweep.speedup(label, held | {name: value}) or (np.nan,) * 3 for value in values]
             estimates, lows, highs = np.array(found).T
-            handles += axes.plot(sweep.axes[name], estimates, **series_style(index))
-            axes.fill_between(
-                sweep.axes[name], lows, highs, color=series_style(index)["color"], alpha=0.18, linewidth=0
-            )
+            handles += axes.plot(places, estimates, **series_style(index))
+            axes.fill_between(places, lows, highs, color=series_style(index)["color"], alpha=0.18, linewidth=0)
         axes.axhline(1, color="black", linewidth=0.8)
-        axes.set(xscale="log", yscale="log")
-        axes.set_xticks(sweep.axes[name], map(str, sweep.axes[name]))
-        axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
-        dress(axes, "", literal(name) + (f"\n({literal(title, 40)})" if title else ""), grid="y")
+        axes.set_yscale("log")
+        axes.set_xlim(-0.3, len(values) - 0.7)
+        _value_ticks(axes, values, len(varied))
+        dress(axes, "", literal(name) + (f"\n({literal(title, 100 // len(varied))})" if title else ""), grid="y")
     panels[0].set_ylabel("times as fast as the baseline")
     plain_log_ticks(panels[0].yaxis, "x")
     legend_beside(panels[-1], handles, sweep.labels)
@@ -50,12 +71,15 @@ def plot_heatmap(
 ) -> Plot:
     """One map per variant: blue is faster, red slower, and a figure in brackets is unclear."""
     held, title = _held(sweep, [x, y], at)
-    plot = Plot(3.4)
-    plot.suptitle(
-        literal("Speed-up over the baseline; (unclear) in brackets" + (f"; {title}" if title else ""), 120), fontsize=10
-    )
-    for axes, label in zip(plot.subplots(1, max(len(sweep.labels), 1), squeeze=False)[0], sweep.labels, strict=False):
-        cells = [[sweep.speedup(label, held | {x: across, y: up}) for across in sweep.axes[x]] for up in sweep.axes[y]]
+    columns, rows = sorted(sweep.axes[x]), sorted(sweep.axes[y])
+    count = max(len(sweep.labels), 1)
+    across = max(1, min(count, int(WIDTH / (1.1 + 0.65 * len(columns)))))  # a cell must hold its figure
+    down = math.ceil(count / across)
+    caption = f"{sweep.caption} Speed-up over the baseline, in brackets where it is unclear" + (title and f"; {title}")
+    plot = Plot(down * (1.3 + 0.4 * len(rows)), max(WIDTH, 1.1 + 0.65 * len(columns)), caption + ".")
+    for place, label in enumerate(sweep.labels, start=1):
+        axes = plot.add_subplot(down, across, place)
+        cells = [[sweep.speedup(label, held | {x: column, y: row}) for column in columns] for row in rows]
         estimates = np.array([[cell.estimate if cell else np.nan for cell in row] for row in cells])
         axes.imshow(estimates, cmap="RdBu", norm=LogNorm(1 / 6, 6), origin="lower", aspect="auto")
         for (row, column), estimate in np.ndenumerate(estimates):
@@ -69,15 +93,15 @@ def plot_heatmap(
                 va="center",
                 color="white" if estimate > 3 or estimate < 1 / 3 else "black",
             )
-        axes.set_xticks(range(len(sweep.axes[x])), map(str, sweep.axes[x]))
-        axes.set_yticks(range(len(sweep.axes[y])), map(str, sweep.axes[y]))
+        axes.set_xticks(range(len(columns)), map(str, columns))
+        axes.set_yticks(range(len(rows)), map(str, rows))
         axes.set(xlabel=literal(x), ylabel=literal(y))
         axes.set_title(literal(label), fontsize=10, fontweight="bold")
     return plot
 
 
-def plot_profile(entries: Sequence[Entry], title: str = "Own time per update", count: int = 12) -> Plot:
-    plot, top = Plot(1.1 + 0.26 * count), entries[:count]
+def plot_profile(entries: Sequence[Entry], title: str = "Own time per update", count: int = 12, caption: str = "") -> Plot:
+    plot, top = Plot(1.1 + 0.26 * count, caption=caption), entries[:count]
     axes = plot.subplots()
     axes.barh(range(len(top)), [1e3 * entry.own_seconds for entry in top], color=BLUE)
     label_rows(axes, [entry.name[:60] for entry in top], 80)
@@ -85,11 +109,11 @@ def plot_profile(entries: Sequence[Entry], title: str = "Own time per update", c
     return plot
 
 
-def plot_run(run: RunTimes, speedup: float | None = None) -> Plot:
+def plot_run(run: RunTimes, speedup: float | None = None, caption: str = "", width: float = WIDTH) -> Plot:
     """Where a run's time went; with a speed-up, also where it would go."""
     parts = run.breakdown()
     scale, unit = (60, "minutes") if run.total_seconds >= 600 else (1, "seconds")
-    plot = Plot(1.2 + 0.45 * len(parts))
+    plot = Plot(0.9 + 0.42 * len(parts), width, caption)
     axes = plot.subplots()
     series = {"the run": (list(parts.values()), GREY)}
     if speedup:
@@ -103,6 +127,7 @@ def plot_run(run: RunTimes, speedup: float | None = None) -> Plot:
         places = np.arange(len(parts)) + 0.38 * (index - (len(series) - 1) / 2)
         handles.append(axes.barh(places, np.array(values) / scale, 0.36, color=colour))
         axes.bar_label(handles[-1], fmt="%.1f", padding=3, fontsize=8.5)
+    axes.margins(x=0.12)  # for the figure after the longest bar
     label_rows(axes, list(parts))
     dress(axes, "Where the run's time went" + " (threaded: the parts overlap)" * run.threaded, unit)
     legend_beside(axes, handles, list(series))
