@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -129,8 +129,18 @@ def _winner(result: Result, found: str) -> str:
     return faster[0] if faster else "baseline"
 
 
-def tune(workload: Workload, budget: float = 60, *, monitor: Monitor | None = None, **options: Any) -> Result:
-    """The result names its `winner`. The baseline and `fast` are measured even if they alone overrun the budget."""
+def tune(
+    workload: Workload,
+    budget: float = 60,
+    *,
+    beside: Sequence[str] = (),
+    monitor: Monitor | None = None,
+    **options: Any,
+) -> Result:
+    """The result names its `winner`. The baseline and `fast` are measured even if they alone overrun the budget.
+
+    The variants `beside` are timed in the confirming rounds too, on top of the budget. They cannot win.
+    """
     if not 0 < budget < math.inf:
         raise InputError(f"the budget must be a number of seconds above 0, not {budget!r}")
     monitor, method = monitor or Monitor(), method_from(options)
@@ -142,8 +152,8 @@ def tune(workload: Workload, budget: float = 60, *, monitor: Monitor | None = No
             search.worker.kill()
             if "seconds" not in options:
                 method = replace(method, seconds=min(method.seconds, 0.15 * budget / method.rounds / 3))
-            workers.monitor = monitor.part(SEARCH_SHARE, 1, "Confirming: ")
-            result = Comparison(workload, ["fast", search.best], method, workers).run()
+            workers.monitor = monitor.part(SEARCH_SHARE, 1, "Confirming: ", lambda result: result)
+            result = Comparison(workload, [*beside, "fast", search.best], method, workers, skip_refused=True).run()
     result.skipped, result.notes = search.skipped | result.skipped, result.notes + search.notes
     result.winner = None if result.stopped else _winner(result, search.best)
     return result
