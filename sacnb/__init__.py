@@ -31,16 +31,17 @@ _HOMES = {
     "training.ball": "BallBalance",
     "training.loop": "train",
     "training.unity": "UnityLink",
-    "view.training": "TrainingPanel plot_training",
+    "view.training_plots": "plot_training",
     "view.plots": "plot_overview plot_samples plot_speedups plot_phases plot_timeline plot_warmup",
     "view.study_plots": "plot_sweep plot_heatmap plot_profile plot_run",
     "view.pages": "report",
     "view.export": "export",
-    "view.workload_controls": "WorkloadControls",
-    "view.controls": "OptimizationControls",
-    "view.playground": "Playground",
-    "view.experiments": "Experiment SweepPanel AblationPanel TunePanel ProjectPanel",
-    "view.inspectors": "ProfilePanel ProfViewer GraphPanel",
+    "view.panels.workload_controls": "WorkloadControls",
+    "view.panels.controls": "OptimizationControls",
+    "view.panels.playground": "Playground ProjectPanel",
+    "view.panels.experiments": "Experiment SweepPanel AblationPanel TunePanel",
+    "view.panels.inspectors": "ProfilePanel ProfViewer GraphPanel",
+    "view.panels.training": "TrainingPanel",
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_MODULE_OF)

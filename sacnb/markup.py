@@ -17,9 +17,11 @@ STYLE = """<style>
 .sacnb th:first-child, .sacnb td:first-child { text-align: left; }
 .sacnb .quiet { color: var(--jp-ui-font-color2, #666); }
 .sacnb .problem { border-left: 4px solid #D55E00; padding: 4px 10px; background: #D55E0020; white-space: pre-wrap; }
+.sacnb .notice { border-left: 4px solid #E69F00; padding: 4px 10px; background: #E69F0028; font-weight: 600; }
 .sacnb pre { padding: 8px; margin: 6px 0; background: #8882; white-space: pre-wrap; line-height: 1.35; }
 .sacnb a { color: var(--jp-content-link-color, #0072B2); text-decoration: underline; margin-right: 14px; }
 .sacnb img { max-width: 100%; }
+body[data-jp-theme-light="false"] .sacnb img { filter: invert(0.93) hue-rotate(180deg); }
 </style>"""
 
 
@@ -37,7 +39,8 @@ def headline(text: object) -> str:
 
 
 def bullets(lines: Iterable[str], kind: str = "quiet") -> str:
-    return f'<ul class="{kind}">{"".join(f"<li>{escape(line)}</li>" for line in lines)}</ul>'
+    items = "".join(f"<li>{escape(line)}</li>" for line in lines)
+    return items and f'<ul class="{kind}">{items}</ul>'
 
 
 def code(text: str) -> str:

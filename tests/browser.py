@@ -52,9 +52,9 @@ def jupyter_lab(folder, program=(sys.executable, "-m", "sacnb")):
 
 
 @contextmanager
-def browser_page(address, height=1700):
+def browser_page(address, width=1366, height=768):
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET) as browser:
-        page = browser.new_page(viewport={"width": 1400, "height": height})
+        page = browser.new_page(viewport={"width": width, "height": height})
         page.set_default_timeout(90_000)
         page.goto(address)
         yield page
@@ -64,6 +64,19 @@ def wait_for_kernel(page):
     page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
 
 
+def command(page, name, **arguments):
+    """What a menu entry of JupyterLab does. It does not wait for the command to end."""
+    page.evaluate("([name, given]) => { window.jupyterapp.commands.execute(name, given) }", [name, arguments])
+
+
+def open_notebook(page, name):
+    wait_for_kernel(page)
+    command(page, "application:close-all")
+    command(page, "docmanager:open", path=f"notebooks/{name}")
+    page.wait_for_function("name => window.jupyterapp.shell.currentWidget?.title.label === name", arg=name)
+    wait_for_kernel(page)
+
+
 def show_dashboard(page):
     wait_for_kernel(page)
     page.locator(".jp-CodeCell .cm-content").first.click()
@@ -71,9 +84,13 @@ def show_dashboard(page):
     button(page, "Run").wait_for()
 
 
-def button(page, name):
-    return page.locator(".jp-OutputArea").get_by_role("button", name=name, exact=True)
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True).and_(within.locator(".widget-button"))
 
 
-def plot(page):
-    return page.locator("img.widget-image")
+def panels(page):
+    return page.locator(".sacnb-panel")
+
+
+def plot(within):
+    return within.locator("img.widget-image").first

@@ -69,7 +69,9 @@ def test_plots_of_a_sweep_are_tidy_and_sorted(swept, draw):
 
 
 def test_no_line_joins_two_heats(crowded):
-    lines = [list(line.get_xdata()) for line in sacnb.plot_samples(crowded).axes[0].lines if line.get_color() == "#666666"]
+    lines = [
+        list(line.get_xdata()) for line in sacnb.plot_samples(crowded).axes[0].lines if line.get_color() == "#666666"
+    ]
     assert all(rounds in lines for rounds in ([0], [1, 2, 3, 4], [5, 6]))
 
 

@@ -8,14 +8,23 @@ from pathlib import Path
 
 from sacnb.files import PathLike, blaming, user_path, write_atomically
 from sacnb.measure import summary
+from sacnb.measure.quiet import drawing
 from sacnb.measure.results import Result
 from sacnb.view.figure import FORMATS, Plot
 from sacnb.view.pages import report_page
 from sacnb.view.plots import plot_overview
 
+DPI = 150
 
-def figure_files(figures: Mapping[str, Plot]) -> dict[str, bytes]:
-    return {f"{name}.{kind}": figure.encoded(kind, dpi=150) for name, figure in figures.items() for kind in FORMATS}
+
+def figure_files(figures: Mapping[str, Plot], on_screen: Mapping[str, bytes] | None = None) -> dict[str, bytes]:
+    """A picture that is on screen is exported as it is."""
+    files = {f"{name}.png": picture for name, picture in (on_screen or {}).items()}
+    for (name, figure), kind in itertools.product(figures.items(), FORMATS):
+        if (file := f"{name}.{kind}") not in files:
+            with drawing():
+                files[file] = figure.encoded(kind, DPI)
+    return files
 
 
 def result_files(result: Result) -> dict[str, bytes]:

@@ -42,7 +42,9 @@ class Plot(Figure):
 
 def literal(text: object, width: int = LABEL_CHARACTERS) -> str:
     """Wrapped, and with nothing that matplotlib would read as mathematics."""
-    lines = textwrap.wrap(str(text)[: 12 * width].replace("+", "+\t"), width, expand_tabs=False, replace_whitespace=False)
+    lines = textwrap.wrap(
+        str(text)[: 12 * width].replace("+", "+\t"), width, expand_tabs=False, replace_whitespace=False
+    )
     return "\n".join(lines).replace("\t", "").replace("$", r"\$")
 
 

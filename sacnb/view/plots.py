@@ -127,7 +127,7 @@ def _draw_speedups(axes: Axes, results: Mapping[str, Result]) -> None:
             axes.plot([low, high], [row, row], color=colour, linewidth=2.5, solid_capstyle="butt")
             axes.plot(ratio, row, marker, color=colour, ms=7)
             edges += [low / 1.15, high * 1.15]
-        look = {"va": "center", "fontsize": 8.5, "color": VERMILION if variant.failed else "black"}
+        look: dict[str, Any] = {"va": "center", "fontsize": 8.5, "color": VERMILION if variant.failed else "black"}
         axes.text(1.02, row, _speedup_text(result, variant), transform=axes.get_yaxis_transform(), **look)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log")

@@ -100,7 +100,9 @@ def plot_heatmap(
     return plot
 
 
-def plot_profile(entries: Sequence[Entry], title: str = "Own time per update", count: int = 12, caption: str = "") -> Plot:
+def plot_profile(
+    entries: Sequence[Entry], title: str = "Own time per update", count: int = 12, caption: str = ""
+) -> Plot:
     plot, top = Plot(1.1 + 0.26 * count, caption=caption), entries[:count]
     axes = plot.subplots()
     axes.barh(range(len(top)), [1e3 * entry.own_seconds for entry in top], color=BLUE)

@@ -8,16 +8,19 @@ import ipywidgets as widgets
 from sacnb import markup
 from sacnb.errors import describe
 from sacnb.files import PathLike
+from sacnb.measure.monitor import Monitor
 from sacnb.measure.profiling import Entry, Profile, profile, read_prof
-from sacnb.optimizations.variants import build
+from sacnb.measure.queries import graphs_of
+from sacnb.optimizations.variants import variant_name
 from sacnb.text import significant
 from sacnb.view import plots, study_plots
-from sacnb.view.controls import MethodControls
-from sacnb.view.experiments import variant_field
 from sacnb.view.figure import Plot
-from sacnb.view.panel import Job, Panel, row
-from sacnb.view.playground import WorkloadChoice, workload_controls
-from sacnb.view.workload_controls import field
+from sacnb.view.panels.comparison import TimingPanel
+from sacnb.view.panels.controls import MethodControls, variant_settings
+from sacnb.view.panels.fields import field, reveal, row, variant_field, write
+from sacnb.view.panels.panel import Job, Panel
+from sacnb.view.panels.state import PanelState, Settings
+from sacnb.view.panels.workload_controls import WorkloadChoice, controls_for
 
 ORDERS = {"own time": "own_seconds", "total time": "total_seconds", "calls": "calls", "name": "name"}
 
@@ -43,7 +46,7 @@ class ProfileTable(widgets.VBox):
         rows = [
             (name, f"{calls:,.6g}", significant(1e3 * own), significant(1e3 * total)) for name, calls, own, total in top
         ]
-        self.body.value = markup.styled(markup.table([("name", "calls", "own ms", "total ms"), *rows]))
+        write(self.body, markup.table([("name", "calls", "own ms", "total ms"), *rows]) if entries else "")
 
 
 class ProfViewer(widgets.VBox):
@@ -59,33 +62,44 @@ class ProfViewer(widgets.VBox):
     def _open(self, change: Any) -> None:
         try:
             self.table.show(read_prof(self.path.value.strip().strip('"')))
-            self.message.value = ""
+            write(self.message)
         except Exception as error:
-            self.message.value = markup.styled(markup.paragraph(describe(error), "problem"))
+            self.table.show([])
+            write(self.message, markup.paragraph(describe(error), "problem"))
 
 
-class ProfilePanel(Panel):
+class ProfilePanel(TimingPanel):
     name = "profile"
 
     def __init__(self, workload: WorkloadChoice = "3DBall", variant: str = "baseline", **options: Any) -> None:
-        self.workload_controls, self.method = workload_controls(workload), MethodControls(**options)
+        self.workload_controls, self.method = controls_for(workload), MethodControls(**options)
         self.variant, self.functions, self.operators = variant_field("variant", variant), ProfileTable(), ProfileTable()
+        self.tables = widgets.Tab([self.functions, self.operators], titles=["cProfile", "torch.profiler"])
         super().__init__(self.workload_controls, row(self.variant, self.method))
-        tabs = widgets.Tab([self.functions, self.operators], titles=["cProfile", "torch.profiler"])
-        self.children = [*self.children, tabs]
+
+    def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
+        return [*super().arranged(*controls), self.tables]
+
+    def settings(self) -> Settings:
+        return {**super().settings(), **variant_settings([self.variant.value])}
 
     def job(self) -> Job:
         workload, variant, options = self.workload_controls.workload, self.variant.value, self.method.options
-        return lambda monitor: profile(workload, variant, monitor=monitor, **options)
+        # Through `part`, the comparison on the way to the profile is not drawn.
+        return lambda monitor: profile(workload, variant, monitor=monitor.part(0, 1), **options)
 
-    def show(self, outcome: Any) -> None:
-        if isinstance(outcome, Profile):  # the comparison on the way to it is not drawn
-            self.functions.show(outcome.functions)
-            self.operators.show(outcome.operators)
-            super().show(outcome)
+    def draw(self, state: PanelState) -> None:
+        super().draw(state)
+        for table, name in ((self.functions, "functions"), (self.operators, "operators")):
+            entries = getattr(state.sheet.outcome, name) if state.sheet else ()
+            if table.entries is not entries:
+                table.show(entries)
+        reveal(self.tables, bool(state.sheet))
+        (self.tables.add_class if state.mark else self.tables.remove_class)("sacnb-out-of-date")
 
     def figures(self, outcome: Profile) -> Mapping[str, Plot]:
-        operators = study_plots.plot_profile(outcome.operators, f"Top torch operators of {outcome.variant}, per call")
+        title = f"Top torch operators of {outcome.variant}, per call"
+        operators = study_plots.plot_profile(outcome.operators, title, caption=outcome.result.caption)
         return {"phases": plots.plot_phases(outcome.result), "operators": operators}
 
     def read(self, outcome: Profile) -> str:
@@ -95,10 +109,17 @@ class ProfilePanel(Panel):
         sentence = f"One call of {outcome.variant} runs {calls:,.0f} torch operators, nested ones included. "
         sentence += f"Under cProfile, most time ({share:.0%}) is spent in {top.name}."
         failures = [f"{each.label} failed: {each.problem}" for each in outcome.result.variants if each.problem]
-        return markup.headline(sentence) + markup.bullets(failures)
+        return markup.headline(sentence) + markup.paragraph(outcome.result.caption, "quiet") + markup.bullets(failures)
+
+    def details(self, outcome: Profile) -> str:
+        return markup.paragraph(f"Profiles of {outcome.variant}, per call. {outcome.result.caption}", "quiet")
 
     def files(self, outcome: Profile) -> Mapping[str, bytes]:
         return {"update.prof": outcome.prof, "trace.json": outcome.trace}
+
+
+class _Graphs(dict[str, str]):
+    caption = ""
 
 
 class GraphPanel(Panel):
@@ -107,20 +128,30 @@ class GraphPanel(Panel):
     name = "graphs"
 
     def __init__(self, workload: WorkloadChoice = "3DBall", variant: str = "jit_trace") -> None:
-        self.workload_controls, self.variant = workload_controls(workload), variant_field("variant", variant)
+        self.workload_controls, self.variant = controls_for(workload), variant_field("variant", variant)
         super().__init__(self.workload_controls, self.variant)
 
-    def job(self) -> Job:
-        workload, variant = self.workload_controls.workload, self.variant.value
-        return lambda monitor: build(workload, variant).graphs()
+    def settings(self) -> Settings:
+        return {"the workload": self.workload_controls.identity, **variant_settings([self.variant.value])}
 
-    def read(self, outcome: dict[str, str]) -> str:
+    def job(self) -> Job:
+        workload, variant = self.workload_controls.workload, variant_name(self.variant.value)
+
+        def collect(monitor: Monitor) -> _Graphs:
+            graphs = _Graphs(graphs_of(workload, variant, monitor))
+            graphs.caption = f"The update's graphs under {variant}. {workload}."
+            return graphs
+
+        return collect
+
+    def read(self, outcome: _Graphs) -> str:
         kinds = {"operators": "= aten::", "forks": "= prim::fork", "Python branches": "prim::If"}
         parts = []
         for name, text in outcome.items():
             counts = ", ".join(f"{text.count(sign)} {kind}" for kind, sign in kinds.items())
             parts.append(markup.folded(f"{name}: {counts}", text))
-        return "".join(parts) or markup.paragraph("This variant has no TorchScript: add jit_trace or jit_script.")
+        graphs = "".join(parts) or markup.paragraph("This variant has no TorchScript: add jit_trace or jit_script.")
+        return markup.paragraph(getattr(outcome, "caption", ""), "quiet") + graphs
 
     def files(self, outcome: dict[str, str]) -> Mapping[str, bytes]:
         return {f"{name.replace(' ', '_')}.txt": text.encode() for name, text in outcome.items()}

@@ -1,0 +1,197 @@
+"""The dashboard, on a preset or on a user's files."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import ipywidgets as widgets
+
+from sacnb import markup
+from sacnb.errors import InputError, RefusedError
+from sacnb.files import PathLike
+from sacnb.measure import summary
+from sacnb.measure.monitor import Monitor
+from sacnb.measure.results import Result
+from sacnb.measure.runner import bench
+from sacnb.measure.tuning import tune
+from sacnb.optimizations.variants import why_not
+from sacnb.view import plots, study_plots
+from sacnb.view.figure import COMPACT_WIDTH, Plot
+from sacnb.view.panels.comparison import ResultPanel
+from sacnb.view.panels.controls import MethodControls, OptimizationControls, VariantList, variant_settings
+from sacnb.view.panels.fields import button, column, field, reveal, row, write
+from sacnb.view.panels.panel import Job, Panel
+from sacnb.view.panels.state import PanelState, Settings
+from sacnb.view.panels.workload_controls import WorkloadChoice, WorkloadControls, controls_for
+from sacnb.workloads.timers import RunTimes, timers_if_any
+
+FIRST_COMPARISON = ("fast", "jit_script+fork", "forward_threads")
+
+
+class Playground(ResultPanel):
+    """`variants` are in the comparison from the start; `options` are those of `sacnb.bench`."""
+
+    def __init__(
+        self,
+        workload: WorkloadChoice = "3DBall",
+        variants: Iterable[str] = (),
+        folder: PathLike = "exports",
+        **options: Any,
+    ) -> None:
+        self.workload_controls, self.method = controls_for(workload), MethodControls(**options)
+        self.optimizations = OptimizationControls(self.workload_controls)
+        self.variants = VariantList(variants, on_remove=self._untick)
+        self.ticked = widgets.HTML()
+        self.add_button = button("Add", self._add_ticked, tooltip="Add it to the comparison, and clear the ticks")
+        self.first_button = button(
+            "Try a first comparison", self._compare_first, button_style="success", tooltip=", ".join(FIRST_COMPARISON)
+        )
+        self.budget = field(widgets.IntText, "tuning seconds", 180, value=30)
+        tip = "Search for the fastest verified variant, and add it to the comparison"
+        self.tune_button = button("Tune", partial(self.start, self._tuning), tooltip=tip)
+        super().__init__(self.workload_controls, self.optimizations, self.method, self.variants, folder=folder)
+
+    def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
+        choices = column(self.optimizations, self.method, row(self.budget, self.tune_button), flex="1 1 340px")
+        choices.layout.margin = "0 12px 0 0"
+        ticks = row(self.ticked, self.add_button, self.first_button)
+        live = column(self.actions, ticks, self.variants, self.message, self.downloads, self.pictures, flex="9 1 400px")
+        both = row(choices, live)
+        both.layout.align_items = "flex-start"
+        return [self.workload_controls, both, self.reference, self.reading, self.footnotes]
+
+    @property
+    def result(self) -> Result | None:
+        return self.outcome
+
+    def settings(self) -> Settings:
+        settings = {**super().settings(), **variant_settings(self.variants.names)}
+        ticked = self.optimizations.variant
+        if ticked != "baseline" and ticked not in self.variants.names:
+            settings[f"the variant {ticked}"] = "ticked"  # Run would add it
+        return settings
+
+    def draw(self, state: PanelState) -> None:
+        super().draw(state)
+        ticked = self.optimizations.variant
+        is_new = ticked != "baseline" and ticked not in self.variants.names
+        if ticked == "baseline":
+            sentence = "Tick optimizations to make a variant."
+        else:
+            sentence = f"The ticks make {ticked}" + ("." if is_new else ", which is in the comparison.")
+        write(self.ticked, markup.paragraph(sentence))
+        reveal(self.add_button, is_new)
+        reveal(self.first_button, ticked == "baseline" and not self.variants.names)
+        self.tune_button.disabled = state.running
+
+    def viewed(self, measured: Result) -> Result:
+        return super().viewed(measured.without(self.variants.removed))
+
+    def figures(self, outcome: Result) -> Mapping[str, Plot]:
+        return {"overview": plots.plot_live(outcome), "phases": plots.plot_phases(outcome, COMPACT_WIDTH)}
+
+    def _untick(self, removed: str) -> None:
+        if self.optimizations.variant == removed:  # or the next Run would bring it back
+            self.optimizations.clear()
+
+    def _list_ticked(self) -> None:
+        ticked = self.optimizations.variant
+        if reason := why_not(self.workload_controls.workload, ticked):
+            raise RefusedError(reason)
+        if ticked != "baseline":
+            self.variants.add(ticked)
+
+    def _add_ticked(self) -> None:
+        try:
+            self._list_ticked()
+            self.optimizations.clear()
+        except (InputError, RefusedError) as error:
+            self.complain(error)
+
+    def _compare_first(self) -> None:
+        for name in FIRST_COMPARISON:
+            self.variants.add(name)
+        self.run()
+
+    def job(self) -> Job:
+        self._list_ticked()
+        if not self.variants.names:
+            self.variants.add("baseline")
+        # All are timed again, since only interleaved rounds compare fairly. An earlier one may not suit this workload.
+        workload, names, options = self.workload_controls.workload, self.variants.names, self.method.options
+        return lambda monitor: bench(workload, names, monitor=monitor, skip_refused=True, **options)
+
+    def _tuning(self) -> Job:
+        """The search's choice joins the comparison, and is confirmed beside what is there."""
+        self._list_ticked()
+        workload, names, options = self.workload_controls.workload, self.variants.names, self.method.options
+        budget, known = self.budget.value, set(names)
+
+        def adopt(result: Result) -> Result:
+            found = [variant.name for variant in result.variants[1:] if variant.name not in known]
+            known.update(found)
+            self.change(lambda state: replace(state, asked={**state.asked, **variant_settings(found)}))
+            for name in found:
+                self.variants.add(name)
+            return result
+
+        def search(monitor: Monitor) -> Result:
+            result = adopt(tune(workload, budget, beside=names, monitor=monitor.part(0, 1, whole=adopt), **options))
+            choice = [f"Tune's choice is {result.winner}."] if result.winner else []
+            return replace(result, winner=None, notes=choice + result.notes)  # one of the user's may be faster
+
+        return search
+
+
+@dataclass
+class _ProjectResult(Result):
+    times: RunTimes | None = None  # of the run that was chosen when this was measured
+
+
+class ProjectPanel(Playground):
+    """The playground on a user's files, with the projection of their whole run."""
+
+    def __init__(self, variants: Sequence[str] = ("fast",), **arguments: Any) -> None:
+        files = {
+            name: arguments.pop(name)
+            for name in ("config", "demo", "run", "checkpoint", "behavior")
+            if name in arguments
+        }
+        super().__init__(WorkloadControls(**{"config": ""} | files), variants, **arguments)
+
+    @property
+    def times(self) -> RunTimes | None:
+        return getattr(self.outcome, "times", None)
+
+    def _with_times(self, make_job: Callable[[], Job]) -> Job:
+        times, job = timers_if_any(self.workload_controls.run_path), make_job()
+
+        def attach(result: Result) -> Result:
+            return _ProjectResult(**vars(result), times=times)
+
+        return lambda monitor: attach(job(monitor.part(0, 1, whole=attach)))
+
+    def start(self, make_job: Callable[[], Job]) -> Panel:
+        return super().start(partial(self._with_times, make_job))
+
+    def figures(self, outcome: Result) -> Mapping[str, Plot]:
+        figures = {"speedups": plots.plot_speedups(outcome, COMPACT_WIDTH)}
+        if times := getattr(outcome, "times", None):
+            best = summary.fastest(outcome)
+            figures["run"] = study_plots.plot_run(
+                times, best[1].estimate if best else None, outcome.caption, COMPACT_WIDTH
+            )
+        return figures
+
+    def _projection(self, outcome: Result) -> str:
+        if not (times := getattr(outcome, "times", None)):
+            return markup.paragraph("Give the run's folder or its timers.json to project the whole run.")
+        try:
+            sentence, *assumptions = summary.projection_lines(times, outcome)
+        except InputError as error:
+            return markup.paragraph(f"No projection: {error}.", "quiet")
+        return markup.headline(sentence) + markup.bullets(assumptions)
+
+    def read(self, outcome: Result) -> str:
+        return self._projection(outcome) + super().read(outcome)

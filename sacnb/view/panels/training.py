@@ -1,0 +1,132 @@
+"""The panel that trains the baseline beside a variant."""
+
+import json
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+import ipywidgets as widgets
+
+from sacnb import markup
+from sacnb.errors import InputError
+from sacnb.files import PathLike
+from sacnb.measure.summary import csv_text
+from sacnb.optimizations.variants import variant_name
+from sacnb.text import significant
+from sacnb.training.ball import BallBalance, ball_workload
+from sacnb.training.loop import Training
+from sacnb.training.series import MakeEnvironment, Series
+from sacnb.view.export import new_folder
+from sacnb.view.figure import Plot
+from sacnb.view.panels.controls import variant_settings
+from sacnb.view.panels.fields import button, field, row, variant_field
+from sacnb.view.panels.panel import Job, Panel
+from sacnb.view.panels.state import PanelState, Settings
+from sacnb.view.training_plots import by_variant, plot_training, training_caption
+from sacnb.workloads.workload import Workload
+
+HEADINGS = ["variant", "recent return, by seed", "steps", "training seconds", "set-up seconds"]
+EXTENT = ("the steps", "the seeds")  # the settings that a resumed series may differ in
+
+
+def _cells(run: Training) -> tuple[str, ...]:
+    recent = f"{run.recent_return():.1f}" if run.episodes else "no episode yet"
+    return recent, f"{run.steps:,}", significant(run.training_seconds, 2), significant(run.seconds["set-up"], 2)
+
+
+def _subject(settings: Settings) -> Settings:
+    return {name: value for name, value in settings.items() if name not in EXTENT}
+
+
+class TrainingPanel(Panel):
+    """`environments` adds tasks of your own to the menu. Each run leaves a checkpoint under `results`."""
+
+    name = "training"
+    keeps_result_after_failure = False
+
+    def __init__(
+        self,
+        variant: str = "fast",
+        steps: int = 16_000,
+        seeds: int = 3,
+        workload: Workload | None = None,
+        environments: Mapping[str, MakeEnvironment] | None = None,
+        results: PathLike = "results",
+    ) -> None:
+        self.workload, self.results = workload or ball_workload(), results
+        self.environments = dict(environments or {}) | {
+            "ball, continuous": lambda seed: BallBalance(seed=seed),
+            "ball, discrete": lambda seed: BallBalance(discrete=True, seed=seed),
+        }
+        self._series: Series | None = None
+        self._series_subject: Settings = {}
+        self.task = field(widgets.Dropdown, "task", 220, options=list(self.environments))
+        self.variant = variant_field("variant", variant, 300)
+        self.steps = field(widgets.IntText, "steps", value=steps)
+        self.seeds = field(widgets.IntText, "seeds", value=seeds)
+        tip = "Go on from the checkpoints, after a stop or to more steps or seeds"
+        self.resume_button = button("Resume", self.resume, tooltip=tip)
+        super().__init__(row(self.task, self.variant, self.steps, self.seeds))
+        self.actions.children = [self.run_button, self.resume_button, *self.actions.children[1:]]
+
+    @property
+    def saved(self) -> Path | None:
+        """The folder of the latest checkpoints."""
+        return self._series.folder if self._series else None
+
+    def settings(self) -> Settings:
+        extent = dict(zip(EXTENT, (self.steps.value, self.seeds.value), strict=True))
+        return {"the task": self.task.value, **variant_settings([self.variant.value]), **extent}
+
+    def _can_resume(self, settings: Settings) -> bool:
+        if not (self._series and self._series.runs) or _subject(settings) != self._series_subject:
+            return False
+        return bool(self._series.remaining(self.steps.value, self.seeds.value))
+
+    def draw(self, state: PanelState) -> None:
+        super().draw(state)
+        self.resume_button.disabled = state.running or not self._can_resume(state.settings)
+
+    def job(self) -> Job:
+        steps, seeds, subject = self.steps.value, self.seeds.value, _subject(self.settings())
+        if min(steps, seeds) < 1:
+            raise InputError("steps and seeds must be at least 1")
+        make, variant = self.environments[self.task.value], variant_name(self.variant.value)
+        self._series = Series(make, self.workload, variant, new_folder(self.results, "training"))
+        self._series_subject = subject
+        return partial(self._series.run, steps, seeds)
+
+    def _continuation(self) -> Job:
+        if not (self._series and self._can_resume(self.settings())):
+            raise InputError("there is nothing to resume with this task and variant: press Run, or raise the steps")
+        return partial(self._series.run, self.steps.value, self.seeds.value)
+
+    def resume(self) -> Panel:
+        """Go on, as the Resume button does. The replay buffer starts empty again."""
+        return self.start(self._continuation)
+
+    def figures(self, outcome: list[Training]) -> Mapping[str, Plot]:
+        return {"curves": plot_training(outcome)}
+
+    def read(self, outcome: list[Training]) -> str:
+        rows = [HEADINGS]
+        for name, own in by_variant(outcome).items():
+            rows.append([name, *(" / ".join(column) for column in zip(*map(_cells, own), strict=True))])
+        return markup.paragraph(training_caption(outcome), "quiet") + markup.table(rows)
+
+    def details(self, outcome: list[Training]) -> str:
+        folders = dict.fromkeys(run.checkpoint.parents[2] for run in outcome if run.checkpoint)
+        return markup.bullets(f"Checkpoints are under {folder}." for folder in folders)
+
+    def files(self, outcome: list[Training]) -> Mapping[str, bytes]:
+        about: list[dict[str, object]] = [
+            {"workload": run.description, "mode": "training", "variant": run.variant, "seed": run.seed}
+            for run in outcome
+        ]
+        rows = [
+            own | {"step": step, "seconds": seconds, "return": total}
+            for own, run in zip(about, outcome, strict=True)
+            for step, seconds, total in run.episodes
+        ]
+        splits = [own | {"seconds": run.seconds} for own, run in zip(about, outcome, strict=True)]
+        return {"episodes.csv": csv_text(rows).encode("utf-8-sig"), "times.json": json.dumps(splits).encode()}

@@ -1,0 +1,247 @@
+"""Widgets that choose a workload: a preset or the user's files, and its sizes."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ipywidgets as widgets
+
+from sacnb import markup
+from sacnb.errors import InputError, SacnbWarning, describe
+from sacnb.files import example_folder, user_path
+from sacnb.view.panels import upload
+from sacnb.view.panels.fields import Controls, column, field, reveal, row, write
+from sacnb.workloads.load import load_workload, preset_names
+from sacnb.workloads.workload import CHOICES, Workload, format_shapes, parse_shapes, parse_sizes
+
+OWN_FILES, GIVEN = "your own files", "given in the cell"
+NUMBERS = {"batch_size": "batch", "hidden_units": "width", "num_layers": "layers"}
+MORE_NUMBERS = {
+    "continuous": "continuous",
+    "memory_size": "memory",
+    "sequence_length": "sequence",
+    "replay_size": "replay rows",
+}
+SHAPES = ("observations", "continuous", "branches")
+PLACEHOLDER_SHAPES: dict[str, Any] = {"observations": [8], "continuous": 2}  # until the user types theirs
+PATHS = {
+    "config": "trainer YAML",
+    "demo": ".demo file, or a folder of them",
+    "run": "results/<run-id> folder, or timers.json",
+    "checkpoint": "checkpoint.pt, for the starting weights",
+}
+READ_IN_A_FOLDER = ("*.demo", "configuration.yaml", "*/checkpoint.pt", "timers.json", "run_logs/timers.json")
+
+
+class _Edit(NamedTuple):
+    """A size that the user typed. It lasts until the files give another value in place of the one it overrides."""
+
+    value: Any
+    overrides: Any
+
+
+def _text(label: str, width: int, hint: str, value: object = "") -> widgets.Text:
+    return field(widgets.Text, label, width, value=str(value or ""), placeholder=hint, continuous_update=False)
+
+
+def _field_value(workload: Workload, name: str) -> Any:
+    texts = {"observations": format_shapes(workload.observations), "branches": ", ".join(map(str, workload.branches))}
+    return texts.get(name, getattr(workload, name))
+
+
+class WorkloadControls(Controls):
+    """`workload` is what the controls show now, or raises the reason why they show none."""
+
+    def __init__(self, workload: Workload | str = "3DBall", **files: Any) -> None:
+        self._given = workload if isinstance(workload, Workload) else None
+        self._loaded: Workload | None = None
+        self._problem = ""
+        self._edits: dict[str, _Edit] = {}
+        self._shapes_belong_to: object = None
+        self._loaded_stamps: object = None
+        self._filling = False
+        first = OWN_FILES if files else GIVEN if isinstance(workload, Workload) else load_workload(workload).name
+        choices = [GIVEN] * bool(self._given) + [*preset_names(), OWN_FILES]
+        self.picker = field(widgets.Dropdown, "Workload", 215, options=choices, value=first)
+        self.sizes = {name: field(widgets.IntText, label, 120) for name, label in NUMBERS.items()}
+        self.sizes |= {
+            "observations": _text("observations", 270, "such as 3x64x84, 8"),
+            "branches": _text("branches", 180, "such as 3, 2"),
+            **{name: field(widgets.IntText, label) for name, label in MORE_NUMBERS.items()},
+            "vis_encode_type": field(widgets.Dropdown, "image encoder", 250, options=CHOICES["vis_encode_type"]),
+            "normalize": field(widgets.Checkbox, "normalize", 110, indent=False),
+        }
+        self.paths = {name: _text(name, 430, hint, files.get(name)) for name, hint in PATHS.items()}
+        for path in self.paths.values():
+            path.style.description_width = "75px"
+        self.behavior = _text("behaviour", 260, "if there are several", files.get("behavior"))
+        layouts = {"detect": None, "channel-first": "chw", "channel-last": "hwc"}
+        self.image_layout = field(widgets.Dropdown, "image layout", 220, options=layouts)
+        self.upload, self.upload_note, self.summary = upload.Upload(), widgets.HTML(), widgets.HTML()
+        self._say_of_files(f"A relative path starts from {Path.cwd()}.")
+        self.own_files = column(
+            row(*self.paths.values()), row(self.behavior, self.image_layout, self.upload), self.upload_note
+        )
+        self.show_more = field(widgets.ToggleButton, "More sizes", 100, tooltip="Shapes, memory and the replay buffer")
+        self.more = row(*(size for name, size in self.sizes.items() if name not in NUMBERS))
+        reveal(self.more, False)
+        main = row(self.picker, *(self.sizes[name] for name in NUMBERS), self.show_more)
+        super().__init__([main, self.own_files, self.more, self.summary])
+        self._connect()
+        self._load()
+
+    def _connect(self) -> None:
+        self.show_more.observe(lambda change: reveal(self.more, change.new), "value")
+        self.picker.observe(lambda _: self._pick(), "value")
+        for source in (self.behavior, self.image_layout, *self.paths.values()):
+            source.observe(lambda _: self._load(), "value")
+        for name, size in self.sizes.items():
+            size.observe(partial(self._edit, name), "value")
+        self.upload.observe(lambda _: self._receive(), "value")
+        self.upload.observe(lambda change: self._say_of_files(change.new, "problem"), "refusal")
+
+    def path(self, name: str) -> str | None:
+        return self.paths[name].value.strip().strip('"') or None  # Explorer's "Copy as path" adds quotes
+
+    @property
+    def run_path(self) -> str | None:
+        """The run that belongs to the workload shown: a preset has none."""
+        return self.path("run") if self.picker.value == OWN_FILES else None
+
+    @contextmanager
+    def _filling_fields(self) -> Iterator[None]:
+        """What changes in here is no edit of the user's."""
+        self._filling = True
+        try:
+            yield
+        finally:
+            self._filling = False
+
+    def _say_of_files(self, text: str, kind: str = "quiet") -> None:
+        write(self.upload_note, text and markup.paragraph(text, kind))
+
+    def _receive(self) -> None:
+        if not self.upload.value:
+            return
+        try:
+            stored = {kind: upload.store(files) for kind, files in upload.by_kind(self.upload.value).items()}
+        except InputError as error:
+            self._say_of_files(f"Not uploaded: {error}", "problem")
+            return
+        said = f"Uploaded {', '.join(file['name'] for file in self.upload.value)} into {upload.FOLDER.resolve()}."
+        if "demo" in stored and self.path("demo"):
+            said += " This replaces the earlier recording; choose several at once to join them."
+        self._say_of_files(said)
+        with self._filling_fields():
+            for kind, path in stored.items():
+                self.paths[kind].value = str(path)
+        self._load()
+
+    def _stamps(self) -> list[tuple[str, int, int]]:
+        """The chosen files' sizes and times, which tell when one has been saved again."""
+        stamps = []
+        for name in PATHS if self.picker.value == OWN_FILES else ():
+            with suppress(OSError, ValueError):  # loading says what is wrong with the path
+                if not (text := self.path(name)):
+                    continue
+                path = user_path(text)
+                inside = (file for pattern in READ_IN_A_FOLDER for file in sorted(path.glob(pattern)))
+                for file in inside if path.is_dir() else [path]:
+                    stamps.append((str(file), file.stat().st_size, file.stat().st_mtime_ns))
+        return stamps
+
+    def _read_files(self) -> Workload:
+        files: dict[str, Any] = {name: self.path(name) for name in PATHS}
+        examples = [name for name, path in files.items() if path and Path(path).is_relative_to(example_folder())]
+        if len(examples) < sum(map(bool, files.values())):  # the example's files must not mix with the user's
+            for name in examples:
+                self.paths[name].value, files[name] = "", None
+        if files["run"] and user_path(files["run"]).is_file():
+            files["run"] = None  # a timers.json alone says nothing about the workload
+        if not any(files[name] for name in ("config", "demo", "run")):
+            raise InputError("Give a trainer config, a recording or a run's folder, or upload them.")
+        shapes = {} if files["demo"] else PLACEHOLDER_SHAPES
+        self.show_more.value = self.show_more.value or bool(shapes)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", SacnbWarning)  # they are shown as notes
+            behavior = self.behavior.value.strip() or None
+            return load_workload(**files, behavior=behavior, image_layout=self.image_layout.value, **shapes)
+
+    def _pick(self) -> None:
+        self._edits, self._shapes_belong_to = {}, None
+        self._load()
+
+    def _edit(self, name: str, change: Any) -> None:
+        if not self._filling:
+            self._edits[name] = _Edit(change.new, _field_value(self._loaded, name) if self._loaded else None)
+            self._refresh()
+
+    def _fill(self, loaded: Workload) -> None:
+        source = loaded.source.get("config"), loaded.name
+        if loaded.episodes or self._shapes_belong_to not in (None, source):
+            self._edits = {name: edit for name, edit in self._edits.items() if name not in SHAPES}
+        self._shapes_belong_to = source
+        for name, size in self.sizes.items():
+            given, edit = _field_value(loaded, name), self._edits.pop(name, None)
+            if edit and edit.overrides in (None, given):
+                self._edits[name] = _Edit(edit.value, given)
+            size.value = self._edits[name].value if name in self._edits else given
+            size.disabled = bool(loaded.episodes) and name in SHAPES
+
+    def _load(self) -> None:
+        if self._filling:
+            return
+        choice = self.picker.value
+        reveal(self.own_files, choice == OWN_FILES)
+        with self._filling_fields():
+            try:
+                if choice == OWN_FILES:
+                    self._loaded = self._read_files()
+                else:
+                    self._loaded = self._given if self._given and choice == GIVEN else load_workload(choice)
+                self._fill(self._loaded)
+            except Exception as error:
+                self._loaded, self._problem = None, describe(error)
+        self._loaded_stamps = self._stamps()
+        self._refresh()
+
+    @property
+    def workload(self) -> Workload:
+        if self._stamps() != self._loaded_stamps:
+            self._load()
+        return self._as_edited()
+
+    def _as_edited(self) -> Workload:
+        if self._loaded is None:
+            raise InputError(self._problem)
+        sizes = {name: size.value for name, size in self.sizes.items()}
+        shapes = {"observations": parse_shapes(sizes["observations"]), "branches": parse_sizes(sizes["branches"])}
+        return self._loaded.resized(**sizes | shapes)
+
+    @property
+    def identity(self) -> object:
+        """Equal for two workloads only if a timing of one holds for the other."""
+        return self.workload.settings(), self.image_layout.value, self._loaded_stamps
+
+    def _refresh(self) -> None:
+        try:
+            workload = self._as_edited()
+            data = f"{workload.replay_rows:,} {'recorded' if workload.episodes else 'synthetic'} transitions"
+            notes = list(workload.notes)
+            if self.picker.value == OWN_FILES and not workload.episodes:
+                notes.append("Without a demo the shapes are unknown: type your observations and actions above.")
+            write(self.summary, markup.paragraph(f"{workload}; {data}", "quiet"), markup.bullets(notes))
+        except InputError as error:
+            write(self.summary, markup.paragraph(error, "problem"))
+        self.changes += 1
+
+
+WorkloadChoice = WorkloadControls | Workload | str
+
+
+def controls_for(choice: WorkloadChoice) -> WorkloadControls:
+    """Panels that are given the same controls share them."""
+    return choice if isinstance(choice, WorkloadControls) else WorkloadControls(choice)
