@@ -41,6 +41,9 @@ class Check(NamedTuple):
     problem: str | None  # None: equivalent
     errors: dict[str, float]  # the worst of each kind
 
+    def __bool__(self) -> bool:
+        return self.problem is None
+
     def __str__(self) -> str:
         worst = ", ".join(f"{kind} {error:.1g} (limit {TOLERANCES[kind]:g})" for kind, error in self.errors.items())
         return f"It differs: {self.problem}." if self.problem else f"It is equivalent. The largest errors: {worst}."
