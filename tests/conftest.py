@@ -1,8 +1,11 @@
 import psutil
 import pytest
 from hypothesis import HealthCheck, settings
+from made_up import Runner, measurement, until
 
 import sacnb
+from sacnb.measure.runner import new_result
+from sacnb.measure.turns import is_idle, stop_all
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -48,27 +51,25 @@ def _command(process):
 @pytest.fixture
 def result(tiny):
     """Made-up samples: `fast` is four times as fast, `fork` half as fast, and `wrong` failed its check."""
-    from sacnb.measure.results import Measurement
-    from sacnb.measure.runner import new_result
-
     made = new_result(tiny, sacnb.Method(rounds=4))
-    for name, seconds, setup in (
-        ("baseline", 0.008, 1.0),
-        ("fast", 0.002, 4.0),
-        ("fork", 0.016, 1.0),
-        ("wrong", 0.001, 1.0),
-    ):
-        made.variants.append(
-            Measurement(
-                name,
-                name,
-                equivalent=name != "wrong",
-                problem="the weights differ" if name == "wrong" else None,
-                setup_seconds=setup,
-                warmup=[3 * seconds, seconds],
-                rounds={number: [seconds * (1 + number / 10)] * 3 for number in range(4)},
-                phases={"sampling": seconds / 4, "losses": seconds / 2},
-                timeline=[("losses", "MainThread", 0.0, seconds)],
-            )
-        )
+    made.variants = [
+        measurement("baseline", 0.008),
+        measurement("fast", 0.002, setup=4.0),
+        measurement("fork", 0.016),
+        measurement("wrong", 0.001, problem="the weights differ"),
+    ]
     return made
+
+
+@pytest.fixture
+def runner(monkeypatch):
+    """Playgrounds get made-up results at once, and spend no time on a browser that is not there."""
+    from sacnb.view.panels import panel, playground
+
+    made = Runner()
+    monkeypatch.setattr(playground, "bench", made.bench)
+    monkeypatch.setattr(playground, "tune", made.tune)
+    monkeypatch.setattr(panel, "BROWSER_SECONDS", 0)
+    yield made
+    stop_all()
+    until(is_idle)
