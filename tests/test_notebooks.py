@@ -11,10 +11,10 @@ TIMING = {"rounds": 3, "seconds": 0.01}
 AXES, BUDGET, STEPS, SEEDS = {"batch_size": [16, 32], "hidden_units": [8, 16], "threads": [1]}, 4, 1500, 2
 """
 EVERY_PANEL = """
-from sacnb.view.panel import Panel
+from sacnb.view.panels.panel import Panel
 for name, panel in list(globals().items()):
     if isinstance(panel, Panel) and not name.startswith("_") and (panel.outcome or panel.error):
-        assert panel.error is None, (name, panel.error)
+        assert panel.error is None and panel.state.status == "Done" and not panel.state.mark, (name, panel.state)
         panel.export()
         assert panel.error is None and "download=" in panel.downloads.value, (name, panel.error)
 
@@ -22,20 +22,27 @@ def verified(panel):
     return {each.name for each, speedup in panel.outcome.ranking()}
 """
 CHECKS = {
-    "01_playground": 'assert result["fast"].equivalent and result.speedup("fast") and playground.run_button',
+    "01_playground": """
+assert playground.run_button and playground.result is None
+playground.variants.add("fast")
+playground.display_and_run()
+assert verified(playground) == {"fast"}
+""",
     "02_your_own_project": """
 assert "This run took" in project.reading.value and len(project.pictures.children) == 2
 assert project.outcome.source.keys() >= {"config", "demo", "checkpoint"} and verified(project) == {"fast"}
 """,
     "03_trace_script_compile": """
 assert "aten::tanh" in graphs.outcome["policy"]
+assert torch.allclose(scripted(wild), policy(wild)) and not torch.allclose(traced(wild), policy(wild))
 assert verified(updating) | updating.outcome.skipped.keys() == {"jit_trace", "jit_script", COMPILE}
 assert verified(acting) == {"jit_trace", "jit_script", "fast"}
 """,
     "04_futures_and_threads": """
 rows = lambda panel, name: len({span[1] for span in panel.outcome[name].timeline})
 assert rows(forks, "fork") == 1 < rows(forks, "jit_script+fork") and rows(threads, "backward_threads") == 3
-assert [len(verified(panel)) for panel in (forks, threads, settings)] == [3, 3, 3]
+assert [len(verified(panel)) for panel in (forks, threads, settings)] == [3, 3, 3] and forks.outcome.reference == "jit_script"
+assert [output.requires_grad for output in outputs.values()] == [False, True]
 """,
     "05_shortcuts_and_your_own": """
 assert verified(shortcuts) == {"no_grad_outside", "dtype=float64"} and verified(acting) == {"critic_when_acting"}
@@ -55,6 +62,10 @@ assert [(run.variant, run.seed) for run in training.outcome] == [(v, s) for s in
 assert all(run.updates > 100 and run.episodes for run in training.outcome)
 assert len(list(training.saved.glob("*/Ball/checkpoint.pt"))) == 4
 """,
+    "08_anatomy_of_an_update": """
+assert "blend_at_once" in plan._repr_html_() and sacnb.verify(workload, plan) and not sacnb.verify(workload, wrong)
+assert verified(timed) == {"one_blend", "one_blend+fused_adam"}
+""",
 }
 
 
@@ -68,10 +79,15 @@ def test_every_notebook_has_checks_and_no_stored_output():
 @pytest.mark.parametrize("name", CHECKS)
 def test_notebook(name, tmp_path):
     notebook = nbformat.read(shipped("notebooks") / f"{name}.ipynb", 4)
-    (parameters,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
-    parameters.source += SMALL_BUDGET
+    for cell in notebook.cells:
+        cell.source += SMALL_BUDGET if "parameters" in cell.metadata.get("tags", ()) else ""
     notebook.cells.append(nbformat.v4.new_code_cell(EVERY_PANEL + CHECKS[name]))
     nbclient.NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert any("application/vnd.jupyter.widget-view+json" in output.get("data", ()) for output in outputs)
     assert not [output.text for output in outputs if output.get("name") == "stderr"]
+    for cell in notebook.cells:
+        if ".launch()" in cell.source or ".display_and_run()" in cell.source:
+            saved = cell.outputs[-1].data["text/html"]  # what a viewer without a kernel shows
+            assert "graphs" in cell.source or ("data:image/png" in saved and "Nothing was measured" not in saved)
+            assert "Panel(" in cell.source or "<table" in saved
