@@ -25,8 +25,10 @@ function render({ model, el }) {
   button.onclick = () => input.click();
   el.append(button, input);
 
+  let awaiting;
+  model.on("msg:custom", (reply) => awaiting?.(reply));
   const ask = (message, buffers) => new Promise((answer) => {
-    model.once("msg:custom", answer);
+    awaiting = answer;
     model.send(message, undefined, buffers);
   });
 
