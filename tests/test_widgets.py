@@ -39,7 +39,7 @@ def test_several_variants_are_added_before_one_run(board, runner):
     board.run().wait()
     ((workload, names),) = runner.calls
     assert names == ["jit_script+fork", "fast"] and workload.batch_size == 32
-    assert "fast, which is in the comparison" in board.ticked.value and not board.state.mark
+    assert "fast, already in the comparison" in board.ticked.value and not board.state.mark
 
 
 def test_one_click_makes_a_first_comparison(board):

@@ -164,7 +164,7 @@ def _draw_phases(axes: Axes, result: Result) -> None:
 
 
 def _samples_height(result: Result) -> float:
-    return max(2.1, legend_height(_labels(result.variants)))
+    return max(1.75, legend_height(_labels(result.variants)))
 
 
 def plot_samples(result: Result) -> Plot:

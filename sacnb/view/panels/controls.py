@@ -15,7 +15,7 @@ from sacnb.measure.runner import labelled
 from sacnb.optimizations.base import CATALOGUE, Optimization
 from sacnb.optimizations.fingerprint import fingerprint
 from sacnb.optimizations.variants import own_optimizations, parts_of, variant_name, why_not
-from sacnb.view.panels.fields import Controls, button, column, field, reveal, row, write
+from sacnb.view.panels.fields import Controls, button, column, field, reveal, write
 from sacnb.view.panels.workload_controls import WorkloadChoice, WorkloadControls
 from sacnb.workloads.load import load_workload
 
@@ -42,8 +42,8 @@ class _Toggle(widgets.HBox):
             small = widgets.Layout(width="64px", flex="none", margin="0", height="22px")
             self.choice = widgets.Dropdown(options=entry.option.choices, value=entry.option.default, layout=small)
             self.choice.observe(on_change, "value")
-        name = row(self.box, *([self.choice] if self.choice else []))
-        name.layout.width, name.layout.min_width = "min-content", "142px"
+        layout = widgets.Layout(align_items="center", flex="none", min_width="165px", margin="0 6px 0 0")
+        name = widgets.HBox([self.box, *([self.choice] if self.choice else [])], layout=layout)
         super().__init__([name, self.note], layout=widgets.Layout(align_items="center", flex="none"))
 
     @property
@@ -143,7 +143,7 @@ class VariantList(Controls):
     """The variants in a comparison, each with a button that removes it."""
 
     def __init__(self, names: Iterable[str] = (), on_remove: Callable[[str], None] = lambda name: None) -> None:
-        super().__init__(layout=widgets.Layout(flex_flow="row wrap", align_items="center", flex="none"))
+        super().__init__(layout=widgets.Layout(flex_flow="row wrap", align_items="center", flex="0 1 auto"))
         self.names, self._on_remove = list(labelled(names).values()), on_remove
         self.removed: set[str] = set()  # and not added again
         self._label, self._chips = widgets.Label(), dict[str, widgets.Button]()

@@ -53,10 +53,12 @@ class Playground(ResultPanel):
         super().__init__(self.workload_controls, self.optimizations, self.method, self.variants, folder=folder)
 
     def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
-        choices = column(self.optimizations, self.method, row(self.budget, self.tune_button), flex="1 1 340px")
+        ticks, tuning = row(self.ticked, self.add_button), row(self.budget, self.tune_button)
+        ticks.layout.min_height = "34px"  # or the boxes would move under the pointer as Add comes and goes
+        choices = column(ticks, self.optimizations, self.method, tuning, flex="1 1 370px")
         choices.layout.margin = "0 12px 0 0"
-        ticks = row(self.ticked, self.add_button, self.first_button)
-        live = column(self.actions, ticks, self.variants, self.message, self.downloads, self.pictures, flex="9 1 400px")
+        listed = row(self.variants, self.first_button)
+        live = column(self.actions, listed, self.message, self.downloads, self.pictures, flex="9 1 400px")
         both = row(choices, live)
         both.layout.align_items = "flex-start"
         return [self.workload_controls, both, self.reference, self.reading, self.footnotes]
@@ -79,7 +81,7 @@ class Playground(ResultPanel):
         if ticked == "baseline":
             sentence = "Tick optimizations to make a variant."
         else:
-            sentence = f"The ticks make {ticked}" + ("." if is_new else ", which is in the comparison.")
+            sentence = f"The ticks make {ticked}" + ("." if is_new else ", already in the comparison.")
         write(self.ticked, markup.paragraph(sentence))
         reveal(self.add_button, is_new)
         reveal(self.first_button, ticked == "baseline" and not self.variants.names)
