@@ -71,7 +71,6 @@ def command(page, name, **arguments):
 
 def open_notebook(page, name):
     wait_for_kernel(page)
-    command(page, "application:close-all")
     command(page, "docmanager:open", path=f"notebooks/{name}")
     page.wait_for_function("name => window.jupyterapp.shell.currentWidget?.title.label === name", arg=name)
     wait_for_kernel(page)

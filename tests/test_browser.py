@@ -1,31 +1,124 @@
-import os
+"""The notebooks in real JupyterLab, used as an impatient person would."""
 
+import csv
+import os
+import re
+
+import nbformat
 import pytest
-from browser import CHROMIUM, browser_page, button, jupyter_lab, plot, show_dashboard
+from browser import CHROMIUM, browser_page, button, command, jupyter_lab, open_notebook, panels, plot, show_dashboard
+from demos import demo_bytes, raw, step
 from playwright.sync_api import expect
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium")]
+expect.set_options(timeout=90_000)
+ON_SCREEN = "async image => Array.from(new Uint8Array(await (await fetch(image.src)).arrayBuffer()))"
 
 
-def test_tick_run_watch_stop_and_download(tmp_path, workers_alive):
+@pytest.fixture
+def lab(tmp_path):
     with jupyter_lab(tmp_path) as (server, address), browser_page(address) as page:
-        show_dashboard(page)
-        page.get_by_label("jit_trace", exact=True).check()
-        expect(page.get_by_label("jit_script", exact=True)).to_be_disabled()
-        page.get_by_label("rounds").fill("500")
-        page.get_by_label("rounds").press("Tab")
-        button(page, "Run").click()
-        first = plot(page).get_attribute("src")
-        page.get_by_label("fork", exact=True).check()  # the controls answer during a run
-        expect(page.get_by_text("The Q passes overlap")).to_be_visible(timeout=30_000)
-        expect(page.get_by_text(" of 500")).to_be_visible(timeout=90_000)
-        expect(plot(page)).not_to_have_attribute("src", first, timeout=30_000)
-        assert len(workers_alive(server.pid)) == 2
-        button(page, "Stop").click()
-        expect(button(page, "Run")).to_be_enabled(timeout=30_000)
-        assert not workers_alive(server.pid)
-        button(page, "Export").click()
-        with page.expect_download() as download:
-            page.get_by_role("link", name="overview.png").click()
-        assert download.value.path().read_bytes().startswith(b"\x89PNG")
-        expect(page.get_by_text("sacnb.bench(workload, ['jit_trace'], rounds=500)")).to_be_visible()
+        yield server, page
+
+
+def fill(within, label, value):
+    within.get_by_label(label, exact=True).fill(str(value))
+    within.get_by_label(label, exact=True).press("Tab")
+
+
+def download(page, name):
+    with page.expect_download() as event:
+        page.get_by_role("link", name=name).click()
+    return event.value.path().read_bytes()
+
+
+def test_a_laptop_shows_the_box_run_and_the_plot_and_an_export_is_the_screen(lab):
+    _, page = lab
+    show_dashboard(page)
+    page.get_by_label("fast", exact=True).check()
+    fill(page, "rounds", 3)
+    button(page, "Run").dblclick()
+    expect(page.get_by_text("Done", exact=True)).to_be_visible()
+    page.get_by_label("Workload").scroll_into_view_if_needed()
+    for part in (page.get_by_label("fast", exact=True), button(page, "Run"), plot(page)):
+        expect(part).to_be_in_viewport(ratio=0.99, timeout=5000)
+    button(page, "Export").click()
+    expect(page.get_by_role("link", name="overview.png")).to_be_visible()
+
+    page.get_by_label("Time", exact=True).select_option("acting")
+    expect(page.get_by_text("Out of date. The controls differ from what was measured: the mode").first).to_be_visible()
+    button(page, "Run").click()
+    expect(page.get_by_role("link", name="overview.png")).to_have_count(0)
+    expect(page.get_by_text("Done", exact=True)).to_be_visible()
+    expect(panels(page).get_by_text("Out of date")).to_have_count(0)
+    button(page, "Export").click()
+    assert download(page, "overview.png") == bytes(plot(page).evaluate(ON_SCREEN))
+    rows = list(csv.DictReader(download(page, "results.csv").decode("utf-8-sig").splitlines()))
+    shown = [row.locator("td").all_inner_texts() for row in panels(page).locator("table tr:has(td)").all()]
+    assert [(row["variant"], row["workload"], row["mode"]) for row in rows] == [(s[0], "3DBall", "act") for s in shown]
+    for row, cells in zip(rows, shown, strict=True):
+        assert 1e3 * float(row["median_seconds"]) == pytest.approx(float(cells[2]), rel=0.006)  # three digits
+
+    page.set_viewport_size({"width": 900, "height": 768})
+    page.wait_for_function("(p => p.scrollWidth <= p.clientWidth + 1)(document.querySelector('.sacnb-panel'))")
+
+
+def test_a_run_outlives_a_reload_and_ends_when_its_cell_is_run_again(lab, workers_alive):
+    server, page = lab
+    show_dashboard(page)
+    page.get_by_label("jit_trace", exact=True).check()
+    expect(page.get_by_label("jit_script", exact=True)).to_be_disabled()
+    fill(page, "rounds", 5000)
+    button(page, "Run").click()
+    expect(page.get_by_text(re.compile(r"Round \d+ of 5000"))).to_be_visible()
+    command(page, "docmanager:save")
+    page.wait_for_function("!window.jupyterapp.shell.currentWidget.context.model.dirty")
+    page.reload()
+    expect(plot(page)).not_to_have_attribute("src", plot(page).get_attribute("src"))
+    button(page, "Stop").click()
+    expect(page.get_by_text(re.compile(r"The run was stopped after \d+ of 5000 rounds")).first).to_be_visible()
+    assert not workers_alive(server.pid)
+
+    button(page, "Run").click()
+    expect(page.get_by_text(re.compile(r"Round \d+ of 5000"))).to_be_visible()
+    running = workers_alive(server.pid)
+    assert len(running) == 2
+    command(page, "notebook:run-all-cells")
+    expect(button(page, "Try a first comparison")).to_be_visible()
+    for worker in running:
+        worker.wait(30)
+
+
+def test_stop_after_run_all_ends_every_experiment(lab, workers_alive, tmp_path):
+    server, page = lab
+    open_notebook(page, "04_futures_and_threads.ipynb")
+    page.set_viewport_size({"width": 1366, "height": 5000})  # JupyterLab draws only the cells in view
+    command(page, "notebook:run-all-cells")
+    expect(panels(page).nth(2).get_by_text("Waiting for another experiment")).to_be_visible()
+    expect(panels(page).first.get_by_text(re.compile(r"Round [3-7] of 8"))).to_be_visible()
+    button(panels(page).nth(2), "Stop").click()
+    for panel in panels(page).all():
+        expect(button(panel, "Run")).to_be_enabled()
+    expect(page.get_by_text("Stopped", exact=True)).to_have_count(3)
+    assert not workers_alive(server.pid) and not plot(panels(page).nth(1)).count()
+
+    page.wait_for_function("document.querySelector('[class^=sacnb-saved] table')")
+    command(page, "docmanager:save")
+    page.wait_for_function("!window.jupyterapp.shell.currentWidget.context.model.dirty")
+    saved = nbformat.read(tmp_path / "notebooks" / "04_futures_and_threads.ipynb", 4)
+    (cell,) = (cell for cell in saved.cells if "forks.launch()" in cell.source)
+    assert "<table" in cell.outputs[-1].data["text/html"] and "image/png" in cell.outputs[-1].data
+
+
+def test_large_recordings_are_uploaded_together(lab, tmp_path):
+    _, page = lab
+    content = demo_bytes([step([raw([n] * 3000)], discrete=[1]) for n in range(1000)], branches=[4])
+    assert len(content) > 11 * 2**20
+    files = [tmp_path / "first.demo", tmp_path / "second.demo"]
+    for file in files:
+        file.write_bytes(content)
+    show_dashboard(page)
+    page.get_by_label("Workload").select_option("your own files")
+    panels(page).locator("input[type=file]").set_input_files(files)
+    expect(page.get_by_text("1,998 recorded transitions")).to_be_visible()
+    expect(button(page, "Upload")).to_be_enabled()

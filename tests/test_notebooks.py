@@ -41,7 +41,8 @@ assert verified(acting) == {"jit_trace", "jit_script", "fast"}
     "04_futures_and_threads": """
 rows = lambda panel, name: len({span[1] for span in panel.outcome[name].timeline})
 assert rows(forks, "fork") == 1 < rows(forks, "jit_script+fork") and rows(threads, "backward_threads") == 3
-assert [len(verified(panel)) for panel in (forks, threads, settings)] == [3, 3, 3] and forks.outcome.reference == "jit_script"
+assert [len(verified(panel)) for panel in (forks, threads, settings)] == [3, 3, 3]
+assert forks.outcome.reference == "jit_script"
 assert [output.requires_grad for output in outputs.values()] == [False, True]
 """,
     "05_shortcuts_and_your_own": """
