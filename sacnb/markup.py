@@ -9,10 +9,10 @@ STYLE = """<style>
 .sacnb { line-height: 1.45; color: var(--jp-ui-font-color1, #222); overflow-wrap: anywhere; }
 .sacnb p, .sacnb ul { margin: 6px 0; }
 .sacnb table { border-collapse: collapse; margin: 6px 0; font-variant-numeric: tabular-nums; table-layout: auto; }
-.sacnb th, .sacnb td { padding: 2px 7px; text-align: right; border-bottom: 1px solid var(--jp-border-color2, #ddd); }
+.sacnb th, .sacnb td { padding: 2px 5px; text-align: right; border-bottom: 1px solid var(--jp-border-color2, #ddd); }
 .sacnb td + td { white-space: nowrap; }
 .sacnb th { overflow-wrap: normal; vertical-align: bottom; }
-.sacnb td:first-child { min-width: 9em; }
+.sacnb td:first-child { min-width: 6em; overflow-wrap: break-word; }
 .sacnb .words th, .sacnb .words td { text-align: left; white-space: normal; }
 .sacnb th:first-child, .sacnb td:first-child { text-align: left; }
 .sacnb .quiet { color: var(--jp-ui-font-color2, #666); }
@@ -51,11 +51,17 @@ def folded(title: str, text: str) -> str:
     return f"<details><summary>{escape(title)}</summary>{code(text)}</details>"
 
 
+def _breakable(cell: object) -> str:
+    """A variant's name may wrap after a plus, and a long part of it after an underscore."""
+    text = escape(str(cell))
+    return (text.replace("_", "_<wbr>") if len(text) > 16 else text).replace("+", "+<wbr>")
+
+
 def table(rows: Sequence[Sequence[object]], kind: str = "") -> str:
     """The first row holds the headings. The kind "words" is for text, and the default for figures."""
 
     def line(cells: Sequence[object], tag: str) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(str(cell))}</{tag}>' for cell in cells)}</tr>"
+        return f"<tr>{''.join(f'<{tag}>{_breakable(cell)}</{tag}>' for cell in cells)}</tr>"
 
     lines = line(rows[0], "th") + "".join(line(row, "td") for row in rows[1:])
     return f'<div style="overflow-x: auto"><table class="{kind}">{lines}</table></div>'

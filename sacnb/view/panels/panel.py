@@ -37,6 +37,7 @@ STYLE = """
 .sacnb-panel .widget-box { overflow: visible; min-width: 0; }
 .sacnb-panel .jupyter-widget-Collapse-contents { padding: 2px 6px; }
 .sacnb-panel .jupyter-widget-Collapse-header { padding: 3px 8px; }
+.sacnb-panel .widget-checkbox { line-height: 22px; align-items: center; }
 .sacnb-out-of-date { opacity: 0.45; }
 body[data-jp-theme-light="false"] .sacnb-panel .widget-image { filter: invert(0.93) hue-rotate(180deg); }
 """
