@@ -157,7 +157,7 @@ def machine_for(runner, folder):
             if not (self.job and runner.hold_in == "set-up"):
                 assert rows == [name for name in run.names if name not in self.removed]
             wanted = {*self.names, *([self.ticked] if self.ticks else [])}
-            differs = run.controls != self.controls or not wanted <= set(run.names)
+            differs = run.controls != self.controls or not wanted <= set(run.names) - self.removed
             marked = "Out of date" in board.message.value
             assert marked == ("sacnb-out-of-date" in board.pictures._dom_classes)
             assert marked == differs or (marked and self.failed)
