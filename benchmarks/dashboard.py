@@ -1,6 +1,7 @@
 """In real JupyterLab: the seconds from Run to the first plot and from Stop to no workers, and a screenshot."""
 
 import argparse
+import re
 import sys
 import tempfile
 import time
@@ -8,9 +9,16 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from playwright.sync_api import Page, expect
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from browser import browser_page, button, jupyter_lab, plot, show_dashboard  # noqa: E402
+from browser import browser_page, button, jupyter_lab, panels, plot, show_dashboard  # noqa: E402
+
+STOPS = {  # the toggle to run, and the status at which Stop is pressed
+    "in a round": ("fork", r"Round 2 of"),
+    "while workers start": ("jit_script", r"Starting workers"),
+    "while compiling": ("compile", r"Setting up compile"),
+}
 
 
 def has_workers(server_id: int) -> bool:
@@ -21,6 +29,23 @@ def has_workers(server_id: int) -> bool:
     return False
 
 
+def seconds_to_plot(page: Page) -> float:
+    page.wait_for_timeout(1000)  # the last edit may still be redrawing the old plot
+    before = plot(page).get_attribute("src") if plot(page).count() else ""
+    start = time.perf_counter()
+    button(page, "Run").click()
+    page.wait_for_function("old => (document.querySelector('img.widget-image')?.src ?? old) !== old", arg=before)
+    return time.perf_counter() - start
+
+
+def seconds_to_stop(page: Page, server_id: int) -> float:
+    start = time.perf_counter()
+    button(page, "Stop").click()
+    page.wait_for_function("[...document.querySelectorAll('.sacnb-panel p')].some(p => p.textContent === 'Stopped')")
+    assert not has_workers(server_id)
+    return time.perf_counter() - start
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--screenshot", type=Path)
@@ -28,34 +53,28 @@ def main() -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         jupyter_lab(Path(folder)) as (server, address),
-        browser_page(address, 2200) as page,
+        browser_page(address, height=1500) as page,
     ):
         show_dashboard(page)
-        for number, names in enumerate([["jit_script", "fork"], ["forward_threads"], ["fast"]]):
-            for name in names:
-                page.get_by_label(name, exact=True).check()
-            start = time.perf_counter()
-            button(page, "Run").click()
-            if number == 0:
-                plot(page).wait_for()
-                print(f"first plot after {time.perf_counter() - start:.1f} s")
-            if number == 2:
-                break
-            page.get_by_text(" of 12" if number else "Setting up jit").wait_for()
-            start = time.perf_counter()
-            button(page, "Stop").click()
-            page.get_by_text("Stopped", exact=True).wait_for()
-            assert not has_workers(server.pid)
-            print(f"stopped {'in a round' if number else 'in a set-up'} after {time.perf_counter() - start:.1f} s")
-            for name in names:
-                page.get_by_label(name, exact=True).uncheck()
-        page.get_by_text("Done", exact=True).wait_for()
+        page.get_by_text("Graphs", exact=True).click()
+        for number, (phase, (name, status)) in enumerate(STOPS.items()):
+            page.get_by_label(name, exact=True).check()
+            if number < 2:
+                print(f"{'next' if number else 'first'} run: a plot after {seconds_to_plot(page):.1f} s")
+            else:
+                button(page, "Run").click()
+            page.wait_for_function(f"/{status}/.test(document.querySelector('.sacnb-panel').textContent)")
+            print(f"stopped {phase} after {seconds_to_stop(page, server.pid):.1f} s")
+            expect(button(page, "Run")).to_be_enabled()
+            page.get_by_role("button", name=re.compile(f"^{name}\\s+✕")).click()
+            expect(page.get_by_label(name, exact=True)).not_to_be_checked()
         if screenshot:
-            page.get_by_role("heading", name="The playground").scroll_into_view_if_needed()
+            page.get_by_text("Graphs", exact=True).click()
+            button(page, "Try a first comparison").click()
+            page.get_by_text("Done", exact=True).wait_for()
             page.wait_for_timeout(1000)
-            panel = page.locator(".jp-OutputArea-output").first.bounding_box()
-            height = plot(page).bounding_box()["y"] + 250 - panel["y"]
-            page.screenshot(path=screenshot, clip=panel | {"height": height})
+            panel, table = panels(page).bounding_box(), panels(page).locator("table").bounding_box()
+            page.screenshot(path=screenshot, clip=panel | {"height": table["y"] + table["height"] + 8 - panel["y"]})
 
 
 if __name__ == "__main__":
