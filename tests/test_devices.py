@@ -9,10 +9,10 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import sacnb
+from sacnb.learner import SAC
 from sacnb.measure import equivalence, host
 from sacnb.optimizations.cuda import GraphedUpdate
 from sacnb.optimizations.variants import resolve
-from sacnb.sac.agent import SAC
 from sacnb.workloads.transitions import synthetic_rows
 
 EVERYTHING = {"observations": [[5], [1, 20, 20], [3, 2]], "goals": [0], "memory_size": 4, "sequence_length": 4}

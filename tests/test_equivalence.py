@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import sacnb
 from sacnb.measure.equivalence import check, record_reference
-from sacnb.sac.layers import RunningStatistics
+from sacnb.nets.layers import RunningStatistics
 
 
 def problem(workload, variant, mode="update"):

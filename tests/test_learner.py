@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import sacnb
-from sacnb.sac.plan import DECIDES
+from sacnb.core.plan import DECIDES
 from sacnb.workloads.transitions import synthetic_rows
 
 BIAS = "network_body._body_endoder.seq_layers.0.bias"

@@ -9,9 +9,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import sacnb
+from sacnb.core.strategies import Task
 from sacnb.optimizations import fast, graphs, lean
 from sacnb.optimizations.variants import resolve
-from sacnb.sac.steps import Task
 from sacnb.workloads.transitions import synthetic_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")

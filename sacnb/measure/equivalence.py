@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from sacnb.core.batch import Batch
+from sacnb.core.checkpoint import OWN_SECTION, step_section
+from sacnb.core.plan import Plan
+from sacnb.learner import SAC
 from sacnb.measure.results import Method
 from sacnb.optimizations.variants import Variant, build
-from sacnb.sac.agent import SAC
-from sacnb.sac.batch import Batch
-from sacnb.sac.checkpoint import OWN_SECTION, step_section
-from sacnb.sac.plan import Plan
 from sacnb.workloads.transitions import synthetic_rows
 from sacnb.workloads.workload import Columns, Workload
 

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from sacnb.core.clock import Span
+from sacnb.learner import SAC
 from sacnb.measure import equivalence
 from sacnb.measure.machine import peak_memory_mb
 from sacnb.measure.results import Method
 from sacnb.measure.statistics import phase_seconds
 from sacnb.optimizations.base import CATALOGUE, Optimization
 from sacnb.optimizations.variants import build
-from sacnb.sac.agent import SAC
-from sacnb.sac.clock import Span
 from sacnb.workloads.transitions import synthetic_rows
 from sacnb.workloads.workload import Workload
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from sacnb.core import checkpoint
 from sacnb.errors import InputError
 from sacnb.files import PathLike, blaming, read_json, read_limited, user_path, write_atomically
 from sacnb.measure import results
@@ -21,7 +22,6 @@ from sacnb.measure.turns import turn
 from sacnb.optimizations.base import CATALOGUE
 from sacnb.optimizations.fingerprint import fingerprint
 from sacnb.optimizations.variants import Variant, own_optimizations, parts_of, variant_name, why_not
-from sacnb.sac import checkpoint
 from sacnb.workloads.workload import Workload
 
 Point = dict[str, int]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from sacnb.core.plan import available_cores
 from sacnb.errors import InputError
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.processes import WorkerError, Workers
@@ -17,7 +18,6 @@ from sacnb.measure.runner import Comparison, method_from, new_result
 from sacnb.measure.statistics import paired_speedup
 from sacnb.optimizations.base import CATALOGUE
 from sacnb.optimizations.variants import own_optimizations, parse, parts_of, variant_name, why_not
-from sacnb.sac.plan import available_cores
 from sacnb.workloads.workload import Workload
 
 SEARCH_SHARE = 0.55

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from sacnb.core.plan import Plan, available_cores
 from sacnb.errors import RefusedError
-from sacnb.sac.plan import Plan, available_cores
 from sacnb.workloads.workload import Workload
 
 Transform = TypeVar("Transform", bound=Callable[..., Plan])

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
+from sacnb.algorithms.sac.update import Update
+from sacnb.core.batch import Batch
+from sacnb.core.plan import Plan
+from sacnb.learner import SAC
 from sacnb.optimizations.base import optimization
 from sacnb.optimizations.settings import no_gpu, on_gpu
-from sacnb.sac.agent import SAC
-from sacnb.sac.batch import Batch
-from sacnb.sac.plan import Plan
-from sacnb.sac.update import Update
 
 WARM_UP_UPDATES = 3
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import psutil
 
+from sacnb.core.plan import Plan, available_cores
 from sacnb.optimizations.base import optimization
 from sacnb.optimizations.settings import on_gpu
-from sacnb.sac.plan import Plan, available_cores
 from sacnb.workloads.workload import Workload
 
 MOST_LANES = 8

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sacnb.algorithms.sac.networks import Networks
+from sacnb.core.plan import Plan
+from sacnb.core.strategies import QPasses
 from sacnb.optimizations.base import Option, optimization
-from sacnb.sac.networks import Networks
-from sacnb.sac.plan import Plan
-from sacnb.sac.steps import QPasses
 from sacnb.workloads.workload import Workload
 
 FAMILY = "Graphs"

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from sacnb.core.batch import Batch
+from sacnb.core.plan import Plan
 from sacnb.optimizations.base import optimization
 from sacnb.optimizations.lean import TensorReplay
 from sacnb.optimizations.threads import run_on_threads
-from sacnb.sac.batch import Batch
-from sacnb.sac.plan import Plan
 from sacnb.workloads.workload import Columns, Workload
 
 FAMILY = "Images"

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sacnb.algorithms.sac.networks import Critic, Networks
+from sacnb.core import strategies as steps
+from sacnb.core.action import Acting
+from sacnb.core.batch import Batch
+from sacnb.core.clock import PhaseClock
+from sacnb.core.plan import Plan
+from sacnb.core.storage import Replay
+from sacnb.nets.layers import Swish
 from sacnb.optimizations.base import optimization
-from sacnb.sac import steps
-from sacnb.sac.acting import Acting
-from sacnb.sac.batch import Batch
-from sacnb.sac.clock import PhaseClock
-from sacnb.sac.layers import Swish
-from sacnb.sac.networks import Critic, Networks
-from sacnb.sac.plan import Plan
-from sacnb.sac.replay import Replay
 from sacnb.workloads.workload import Columns, Workload
 
 FAMILY = "Less work"

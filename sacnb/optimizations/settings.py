@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from sacnb.core.plan import Plan
 from sacnb.optimizations.base import Option, optimization
-from sacnb.sac.plan import Plan
 from sacnb.workloads.workload import Workload
 
 FAMILY = "Settings"

@@ -7,12 +7,12 @@ from typing import TypeVar
 
 import torch
 
+from sacnb.core.clock import PhaseClock
+from sacnb.core.plan import Plan, available_cores
+from sacnb.core.strategies import Objective
+from sacnb.learner import use_threads
 from sacnb.optimizations.base import optimization
 from sacnb.optimizations.lean import backward_into_own
-from sacnb.sac.agent import use_threads
-from sacnb.sac.clock import PhaseClock
-from sacnb.sac.plan import Plan, available_cores
-from sacnb.sac.steps import Objective
 
 FAMILY = "Threads"
 TRAINED_NETWORKS = 4

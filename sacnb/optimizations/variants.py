@@ -4,14 +4,14 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+from sacnb.core.checkpoint import read_checkpoint
+from sacnb.core.plan import Plan
 from sacnb.errors import RefusedError, SacnbWarning, describe
 from sacnb.files import blaming
+from sacnb.learner import SAC
 from sacnb.optimizations.base import CATALOGUE, Optimization
 from sacnb.optimizations.fast import fast_candidates
 from sacnb.optimizations.graphs import SERIAL_FORK
-from sacnb.sac.agent import SAC
-from sacnb.sac.checkpoint import read_checkpoint
-from sacnb.sac.plan import Plan
 from sacnb.text import suggestion
 from sacnb.workloads.workload import Workload
 

@@ -7,7 +7,7 @@ import numpy as np
 from mlagents.trainers.buffer import AgentBuffer, AgentBufferField, BufferKey, RewardSignalUtil
 from mlagents.trainers.trajectory import ObsUtil
 
-from sacnb.sac.batch import column_shapes
+from sacnb.core.batch import column_shapes
 from sacnb.workloads.workload import Columns, Workload
 
 _KEYS = {

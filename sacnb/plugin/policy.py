@@ -13,8 +13,8 @@ from mlagents.trainers.torch_entities.model_serialization import exporting_to_on
 from mlagents_envs.base_env import ActionTuple, DecisionSteps
 from mlagents_envs.timers import hierarchical_timer
 
-from sacnb.sac.agent import SAC
-from sacnb.sac.checkpoint import live_sections
+from sacnb.core.checkpoint import live_sections
+from sacnb.learner import SAC
 
 
 class SacnbPolicy(TorchPolicy):

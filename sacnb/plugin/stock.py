@@ -8,14 +8,14 @@ import torch
 from mlagents.trainers.sac.optimizer_torch import TorchSACOptimizer
 from torch import Tensor
 
+from sacnb.core.batch import Batch, equal_slices
+from sacnb.core.checkpoint import OWN_SECTION
+from sacnb.core.plan import Plan
 from sacnb.errors import RefusedError
+from sacnb.learner import SAC, STATISTICS
 from sacnb.measure import equivalence
 from sacnb.optimizations.variants import Variant, resolve
 from sacnb.plugin.buffers import to_buffer
-from sacnb.sac.agent import SAC, STATISTICS
-from sacnb.sac.batch import Batch, equal_slices
-from sacnb.sac.checkpoint import OWN_SECTION
-from sacnb.sac.plan import Plan
 from sacnb.workloads.load import shapes_of
 from sacnb.workloads.workload import RewardSignal, Workload
 

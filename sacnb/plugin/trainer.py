@@ -18,13 +18,13 @@ from mlagents.trainers.trajectory import Trajectory
 from mlagents_envs.logging_util import get_logger
 from mlagents_envs.timers import hierarchical_timer
 
+from sacnb.core.batch import Batch
+from sacnb.core.checkpoint import OWN_SECTION, read_checkpoint
 from sacnb.errors import describe
+from sacnb.learner import SAC
 from sacnb.plugin import TRAINER_TYPE, stock
 from sacnb.plugin.buffers import to_buffer, to_columns
 from sacnb.plugin.policy import SacnbPolicy, SacnbSaver
-from sacnb.sac.agent import SAC
-from sacnb.sac.batch import Batch
-from sacnb.sac.checkpoint import OWN_SECTION, read_checkpoint
 from sacnb.training.experience import Recorder, Step
 from sacnb.workloads.timers import START_UP_CHECK
 

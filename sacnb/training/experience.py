@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from sacnb.sac.agent import SAC
+from sacnb.learner import SAC
 from sacnb.workloads.transitions import padded
 from sacnb.workloads.workload import Columns
 

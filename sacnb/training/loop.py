@@ -13,15 +13,15 @@ import numpy as np
 from mlagents_envs.base_env import ActionTuple, BaseEnv, DecisionSteps, TerminalSteps
 from mlagents_envs.exception import UnityException
 
+from sacnb.core.batch import Batch
+from sacnb.core.checkpoint import read_checkpoint, write_checkpoint
 from sacnb.errors import InputError, SacnbError
 from sacnb.files import PathLike, blaming, check_writable, user_path
+from sacnb.learner import SAC
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.quiet import wait_for_quiet
 from sacnb.measure.turns import stoppable, turn
 from sacnb.optimizations.variants import Variant, build, variant_name
-from sacnb.sac.agent import SAC
-from sacnb.sac.batch import Batch
-from sacnb.sac.checkpoint import read_checkpoint, write_checkpoint
 from sacnb.text import suggestion
 from sacnb.training.experience import Recorder, Step
 from sacnb.workloads.config import behavior_name

@@ -4,10 +4,10 @@ import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
+from sacnb.core.plan import Plan, available_cores
 from sacnb.optimizations.base import Option, optimization
 from sacnb.optimizations.settings import on_gpu
 from sacnb.optimizations.threads import unless_threads_are_set
-from sacnb.sac.plan import Plan, available_cores
 from sacnb.workloads.workload import Workload
 
 _TORCH_STRATEGIES = [

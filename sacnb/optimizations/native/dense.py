@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from sacnb.sac.steps import ADAM_EPSILON, BETA1, BETA2
+from sacnb.core.strategies import ADAM_EPSILON, BETA1, BETA2
 
 # Fused multiply-adds are the only liberty taken with the arithmetic, so a NaN stays a NaN.
 _compiled: Any = partial(njit, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True)  # type: ignore[call-overload]

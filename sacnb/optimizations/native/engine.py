@@ -11,12 +11,12 @@ import scipy.linalg.cython_blas  # noqa: F401  (loads the BLAS that the kernels 
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
+from sacnb.core.batch import Batch, equal_slices
+from sacnb.learner import SAC
 from sacnb.optimizations.native import dense, passes
 from sacnb.optimizations.native.dense import Array
 from sacnb.optimizations.native.flat import FlatState
 from sacnb.optimizations.threads import run_on_threads
-from sacnb.sac.agent import SAC
-from sacnb.sac.batch import Batch, equal_slices
 
 _BLAS_IS_SET = threading.Lock()
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sacnb.sac.agent import SAC
-from sacnb.sac.layers import RunningStatistics
+from sacnb.learner import SAC
+from sacnb.nets.layers import RunningStatistics
 
 NETWORKS = ("actor", "q1", "q2", "value", "target")
 

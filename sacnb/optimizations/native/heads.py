@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
+from sacnb.algorithms.sac.losses import DISCRETE_ENTROPY_SHARE
+from sacnb.algorithms.sac.networks import BLOCKED_LOGIT, EPSILON, LOG_SIGMA_RANGE
 from sacnb.optimizations.native.dense import Array, f32, part
-from sacnb.sac.losses import DISCRETE_ENTROPY_SHARE
-from sacnb.sac.networks import BLOCKED_LOGIT, EPSILON, LOG_SIGMA_RANGE
 
 LOWEST, HIGHEST = LOG_SIGMA_RANGE
 DENSITY_OFFSET = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)

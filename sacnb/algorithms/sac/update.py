@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sacnb.sac.batch import Batch, equal_slices
-from sacnb.sac.losses import Constants, Losses, Policy, Values, sac_losses
-from sacnb.sac.steps import Objective, Task
+from sacnb.algorithms.sac.losses import Constants, Losses, Policy, Values, sac_losses
+from sacnb.core.batch import Batch, equal_slices
+from sacnb.core.strategies import Objective, Task
 from sacnb.workloads.transitions import synthetic_rows
 
 if TYPE_CHECKING:
-    from sacnb.sac.agent import SAC
+    from sacnb.learner import SAC
 
 
 class Update:

@@ -9,8 +9,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from sacnb.sac.encoders import Encoder
-from sacnb.sac.layers import GoalLayer, Memory, Normalizer, dense, swish_layers
+from sacnb.nets.encoders import Encoder
+from sacnb.nets.layers import GoalLayer, Memory, Normalizer, dense, swish_layers
 from sacnb.workloads.workload import Workload
 
 EPSILON = 1e-7

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sacnb.algorithms.sac.networks import Networks
+from sacnb.core import checkpoint
+from sacnb.core.action import Action
+from sacnb.core.batch import Batch, check_columns
+from sacnb.core.clock import PhaseClock
+from sacnb.core.plan import Plan
+from sacnb.core.strategies import Group
 from sacnb.errors import InputError, RefusedError, SacnbError
-from sacnb.sac import checkpoint
-from sacnb.sac.acting import Action
-from sacnb.sac.batch import Batch, check_columns
-from sacnb.sac.clock import PhaseClock
-from sacnb.sac.networks import Networks
-from sacnb.sac.plan import Plan
-from sacnb.sac.steps import Group
 from sacnb.workloads.transitions import replay_chunks
 from sacnb.workloads.workload import Workload
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sacnb.sac.batch import Batch
+from sacnb.core.batch import Batch
 from sacnb.workloads.workload import Workload
 
 DISCRETE_ENTROPY_SHARE = 0.2  # of a branch's largest possible entropy

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
+from sacnb.core.strategies import ADAM_EPSILON, BETA1, BETA2, Group
 from sacnb.errors import InputError
 from sacnb.files import PathLike, blaming, read_limited, write_atomically
-from sacnb.sac.steps import ADAM_EPSILON, BETA1, BETA2, Group
 from sacnb.workloads.workload import Workload
 
 if TYPE_CHECKING:
-    from sacnb.sac.agent import SAC
+    from sacnb.learner import SAC
 
 MAX_MEGABYTES = 4096
 OWN_SECTION = "sacnb:entropy_coefficients"

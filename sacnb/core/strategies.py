@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sacnb.sac.clock import PhaseClock
-from sacnb.sac.networks import Critic, Networks
+from sacnb.algorithms.sac.networks import Critic, Networks
+from sacnb.core.clock import PhaseClock
 from sacnb.workloads.workload import Workload
 
 BETA1, BETA2, ADAM_EPSILON = 0.9, 0.999, 1e-8

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from sacnb.core.batch import Batch, check_columns, column_shapes
 from sacnb.errors import InputError
-from sacnb.sac.batch import Batch, check_columns, column_shapes
 from sacnb.workloads.workload import Columns, Workload
 
 if TYPE_CHECKING:
-    from sacnb.sac.plan import Plan
+    from sacnb.core.plan import Plan
 
 
 class Replay(ABC):

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from sacnb import markup
-from sacnb.sac import steps
-from sacnb.sac.acting import Acting
-from sacnb.sac.clock import PhaseClock
-from sacnb.sac.networks import Networks
-from sacnb.sac.replay import Replay, RowReplay
-from sacnb.sac.update import Update
+from sacnb.algorithms.sac.networks import Networks
+from sacnb.algorithms.sac.update import Update
+from sacnb.core import strategies as steps
+from sacnb.core.action import Acting
+from sacnb.core.clock import PhaseClock
+from sacnb.core.storage import Replay, RowReplay
 from sacnb.text import plain_table
 from sacnb.workloads.workload import Workload
 

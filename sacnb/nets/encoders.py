@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from sacnb.sac.layers import Standardize, Swish, dense
+from sacnb.nets.layers import Standardize, Swish, dense
 from sacnb.workloads.workload import ATTENTION_WIDTH, Shape, Workload
 
 # Output channels, kernel size and stride of each convolution.

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sacnb.sac.losses import Policy
-from sacnb.sac.networks import EPSILON
+from sacnb.algorithms.sac.losses import Policy
+from sacnb.algorithms.sac.networks import EPSILON
 
 if TYPE_CHECKING:
-    from sacnb.sac.agent import SAC
+    from sacnb.learner import SAC
 
 
 class Action(NamedTuple):

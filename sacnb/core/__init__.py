@@ -1,0 +1,1 @@
+"""What all algorithms and engines share: batches, plans, state and storage, and the protocols between them."""

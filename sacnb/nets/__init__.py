@@ -1,0 +1,1 @@
+"""Encoders, layers, heads and the normalizer. They know no algorithm."""
