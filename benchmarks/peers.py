@@ -22,8 +22,7 @@ from environments import python_of
 from torch.utils.flop_counter import FlopCounterMode
 
 import sacnb
-from sacnb.core.plan import available_cores, mlagents_threads
-from sacnb.optimizations.threads import run_on_threads
+from sacnb.core.threads import available_cores, mlagents_threads, run_on_threads
 
 REFERENCE = "ML-Agents"
 SECONDS_PER_BLOCK = 0.4

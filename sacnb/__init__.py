@@ -18,7 +18,7 @@ _HOMES = {
     "core.plan": "Plan",
     "optimizations.base": "optimization",
     "optimizations.variants": "build why_not",
-    "optimizations.threads": "run_on_threads",
+    "core.threads": "run_on_threads",
     "workloads.inspection": "inspect_file",
     "workloads.timers": "read_timers",
     "measure.equivalence": "verify",

@@ -1,84 +1,73 @@
-"""A SAC learner: networks, replay buffer, update and acting, put together as a plan says."""
+"""A learner: an algorithm's state, its storage and an engine, put together as a plan says."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sacnb.algorithms.sac.networks import Networks
+from sacnb.algorithms import ALGORITHMS
 from sacnb.core import checkpoint
 from sacnb.core.action import Action
 from sacnb.core.batch import Batch, check_columns
 from sacnb.core.clock import PhaseClock
-from sacnb.core.plan import Plan
+from sacnb.core.plan import Plan, engines_update
+from sacnb.core.runner import Statistics, collated
+from sacnb.core.state import LearnerState
 from sacnb.core.strategies import Group
+from sacnb.core.threads import use_interop_threads, use_threads
+from sacnb.engines.torch import TorchEngine
 from sacnb.errors import InputError, RefusedError, SacnbError
 from sacnb.workloads.transitions import replay_chunks
 from sacnb.workloads.workload import Workload
 
-STATISTICS = (
-    "Losses/Policy Loss",
-    "Losses/Value Loss",
-    "Losses/Q1 Loss",
-    "Losses/Q2 Loss",
-    "Policy/Discrete Entropy Coeff",
-    "Policy/Continuous Entropy Coeff",
-)
-FINAL_LEARNING_RATE = 1e-10
 BYTES_PER_DRAW = 2**19
 
 
-def use_threads(count: int) -> None:
-    """The count belongs to the process, and another learner in it may have changed it."""
-    if torch.get_num_threads() != count:
-        torch.set_num_threads(count)
+def _synchronize(device: str) -> None:
+    if device.startswith("cuda"):
+        torch.cuda.synchronize(device)
 
 
-def _use_interop_threads(count: int | None) -> None:
-    if count and count != torch.get_num_interop_threads():
-        try:
-            torch.set_num_interop_threads(count)
-        except RuntimeError:
-            raise RefusedError(
-                "interop_threads can be set once per process, before any fork has run: "
-                "restart the kernel, or use sacnb.bench, which starts a fresh process"
-            ) from None
+def _new_state(workload: Workload, plan: Plan, seed: int) -> LearnerState:
+    algorithm = ALGORITHMS["sac"]
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        torch.default_generator.manual_seed(seed)
+        networks = algorithm.networks(workload, plan.shared_normalizer)
+        for edit in plan.edits:
+            edit(networks)
+    networks.to(device=plan.device, dtype=plan.dtype)
+    groups = [Group.of(name, parameters) for name, parameters in networks.trained().items()]
+    return LearnerState(workload, algorithm, networks, groups, PhaseClock(partial(_synchronize, plan.device)))
 
 
-class SAC:
+class Learner:
     """Made by `sacnb.build`."""
 
     def __init__(self, workload: Workload, plan: Plan, seed: int, capacity: int) -> None:
         if not 0 <= seed < 2**63:
             raise InputError(f"a seed is a whole number from 0 to 2**63 - 1, not {seed}")
-        self.workload, self.plan = workload, plan
-        self.global_step = 0  # environment steps: training advances it, and the linear schedule follows it
-        _use_interop_threads(plan.interop_threads)
+        engine = plan.engine or TorchEngine()
+        if ignored := [name for name, *_ in plan.differences() if name not in engine.honours]:
+            raise RefusedError(f"{engine.name} would not run this plan's {' and '.join(ignored)}")
+        use_interop_threads(plan.interop_threads)
         use_threads(plan.threads)
-        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-            torch.default_generator.manual_seed(seed)
-            self.networks = networks = Networks(workload, plan.shared_normalizer)
-            for edit in plan.edits:
-                edit(networks)
-        networks.to(device=plan.device, dtype=plan.dtype)
-        self.groups = [
-            Group.of("policy", list(networks.actor.parameters())),
-            Group.of("value", [*networks.q1.parameters(), *networks.q2.parameters(), *networks.value.parameters()]),
-            Group.of("entropy", [networks.log_discrete_coefs, networks.log_continuous_coef]),
-        ]
-        self.clock = PhaseClock(self.synchronize)
+        self.workload, self.plan = workload, plan
+        self.state = state = _new_state(workload, plan, seed)
+        self.networks, self.groups, self.clock = state.networks, state.groups, state.clock
         self.replay = plan.replay(workload, capacity, plan)
+        self.runner = engine.start(state, plan)
         self.updater = plan.update(self)
         self.acting = plan.acting(self)
         self.reseed(seed)
         self._rows = workload.rows
         self._batches_per_draw = max(1, BYTES_PER_DRAW // (workload.rows * workload.row_bytes))
-        used = (True,) * 4 + (bool(workload.branches), bool(workload.continuous))
-        self._reported = [(index, name) for index, name in enumerate(STATISTICS) if used[index]]
+        names = state.algorithm.statistics(workload)
+        self._reported = [(index, name) for index, name in enumerate(names) if names[name]]
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -90,12 +79,17 @@ class SAC:
         return self.plan.notes
 
     @property
+    def global_step(self) -> int:
+        """Environment steps: training advances it, and the schedules follow it."""
+        return self.state.global_step
+
+    @global_step.setter
+    def global_step(self, step: int) -> None:
+        self.state.global_step = step
+
+    @property
     def learning_rate(self) -> float:
-        initial = self.workload.learning_rate
-        if self.workload.learning_rate_schedule == "constant":
-            return initial
-        remaining = 1 - min(self.global_step / self.workload.max_steps, 1)
-        return (initial - FINAL_LEARNING_RATE) * remaining + FINAL_LEARNING_RATE
+        return self.state.learning_rate
 
     def reseed(self, seed: int) -> None:
         """Every variant draws the same batches and noise from the same seed."""
@@ -103,8 +97,7 @@ class SAC:
 
     def synchronize(self) -> None:
         """Wait until the device has done what it was given."""
-        if self.plan.device.startswith("cuda"):
-            torch.cuda.synchronize(self.plan.device)
+        _synchronize(self.plan.device)
 
     def fill_replay(self, seed: int) -> None:
         """Add the workload's recorded or synthetic rows, and let the normalizer see them unless it was loaded."""
@@ -122,17 +115,20 @@ class SAC:
     def _noise(self, rows: int) -> np.ndarray:
         return self.random.standard_normal((rows, self.workload.continuous), dtype=np.float32)
 
-    def _learn(self, batch: Batch, noise: np.ndarray | Tensor, updates: int) -> list[list[float]]:
-        noise = torch.as_tensor(noise, dtype=self.plan.dtype, device=self.plan.device)
-        results = self.updater(batch, noise, self.learning_rate, updates)
-        if not math.isfinite(sum(results[-1][:4])):
+    def _learn_from_replay(self, starts: np.ndarray, noise: np.ndarray, updates: int) -> Statistics:
+        if self.plan.update is engines_update:
+            return self.runner.learn_from(self.replay, starts, noise, self.learning_rate, updates)
+        return self.updater(*collated(self.replay, starts, noise, self.clock), self.learning_rate, updates)
+
+    def _finite(self, results: Statistics) -> Statistics:
+        last = results[-1]
+        if not math.isfinite(sum([last[index] for index, _ in self._reported])):
             raise SacnbError("the losses are not finite (NaN or infinity)")
         return results
 
-    def _statistics(self, results: list[list[float]]) -> dict[str, float]:
-        totals = list(map(sum, zip(*results, strict=True)))
-        means = {name: totals[index] / len(results) for index, name in self._reported}
-        return means | {"Policy/Learning Rate": self.learning_rate}
+    def _statistics(self, results: Statistics) -> dict[str, float]:
+        means = results[0] if len(results) == 1 else [sum(own) / len(results) for own in zip(*results, strict=True)]
+        return {name: means[index] for index, name in self._reported} | self.state.rates
 
     def step(self, updates: int = 1) -> dict[str, float]:
         """Sample from the replay buffer and update, `updates` times. Returns the mean statistics.
@@ -142,13 +138,11 @@ class SAC:
         if updates < 1:
             raise SacnbError(f"updates must be at least 1, not {updates}")
         use_threads(self.plan.threads)
-        results: list[list[float]] = []
+        results: Statistics = []
         while count := min(updates - len(results), self._batches_per_draw):
             with self.clock("sampling"):
-                sample, noise = self.replay.sample(self._sampler, count), self._noise(count * self._rows)
-            with self.clock("conversion"):
-                batch = self.replay.to_batch(sample)
-            results += self._learn(batch, noise, count)
+                starts, noise = self.replay.draw(self._sampler, count), self._noise(count * self._rows)
+            results += self._finite(self._learn_from_replay(starts, noise, count))
         with self.clock("statistics"):
             return self._statistics(results)
 
@@ -162,7 +156,8 @@ class SAC:
         batch, rows = batch.checked(self.workload, self.plan.device, self.plan.dtype), len(batch.dones)
         drawn = self._noise(rows) if noise is None else noise.detach()
         check_columns({"noise": drawn}, {"noise": (self.workload.continuous,)}, rows)
-        return self._statistics(self._learn(batch, drawn, 1))
+        drawn = torch.as_tensor(drawn, dtype=self.plan.dtype, device=self.plan.device)
+        return self._statistics(self._finite(self.updater(batch, drawn, self.learning_rate, 1)))
 
     def act(
         self,
@@ -204,14 +199,17 @@ class SAC:
 
     def graphs(self) -> dict[str, str]:
         """The TorchScript graph of each traced or scripted pass."""
-        passes = getattr(self.updater, "wrapped", {})
+        passes = self.runner.wrapped
         graphs = {name: str(each.inlined_graph) for name, each in passes.items() if hasattr(each, "inlined_graph")}
         return {name: re.sub(r"(, scope: | # ).*", "", text) for name, text in graphs.items()}
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the state, laid out as ML-Agents' `checkpoint.pt`."""
-        return checkpoint.export_state(self)
+        return checkpoint.export_state(self.state)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Load in place, so that wrapped graphs stay valid. A state that does not fit changes nothing."""
-        checkpoint.import_state(self, state)
+        checkpoint.import_state(self.state, state)
+
+
+SAC = Learner

@@ -9,9 +9,9 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import sacnb
+from sacnb.engines.cuda import GraphEngine
 from sacnb.learner import SAC
 from sacnb.measure import equivalence, host
-from sacnb.optimizations.cuda import GraphedUpdate
 from sacnb.optimizations.variants import resolve
 from sacnb.workloads.transitions import synthetic_rows
 
@@ -27,10 +27,10 @@ def test_every_tensor_is_on_the_chosen_device(tiny, variant):
     sac.replay.add(rows)
     batch, noise = sac.replay.to_batch(sac.replay.sample(sac.random)), torch.zeros(16, 2, device="meta")
     with FakeTensorMode(allow_non_fake_inputs=True):
-        assert sac.updater.run(batch, noise, 1e-3).device.type == "meta"
+        assert sac.runner.run(batch, noise, [1e-3]).device.type == "meta"
         batch.dones = torch.zeros(16, device="cpu")
         with pytest.raises(RuntimeError, match="[Dd]evice"):
-            sac.updater.run(batch, noise, 1e-3)
+            sac.runner.run(batch, noise, [1e-3])
 
 
 def test_a_cpu_learner_ignores_the_default_device(tiny):
@@ -43,7 +43,7 @@ def test_a_cpu_learner_ignores_the_default_device(tiny):
 
 def test_the_clock_waits_for_the_device(tiny, monkeypatch):
     subject, events = host.Subject(tiny, "baseline", sacnb.Method()), []
-    subject.sac.plan = subject.sac.plan.replace(device="cuda")
+    subject.learner.plan = subject.learner.plan.replace(device="cuda")
     subject.call = lambda: events.append("call")
     monkeypatch.setattr(torch.cuda, "synchronize", lambda device: events.append("wait"))
     monkeypatch.setattr(host, "time", mock.Mock(perf_counter=lambda: events.append("clock") or 0))
@@ -53,12 +53,12 @@ def test_the_clock_waits_for_the_device(tiny, monkeypatch):
 
 def test_capturing_leaves_no_mark_and_replays_new_batches(tiny, monkeypatch):
     """The stand-in graph repeats the captured call on the captured tensors, which is what a real one promises."""
-    sac = SAC(tiny, resolve(tiny, "fused_adam").replace(update=GraphedUpdate), 0, tiny.replay_rows)
+    sac = SAC(tiny, resolve(tiny, "fused_adam").replace(engine=GraphEngine()), 0, tiny.replay_rows)
     sac.fill_replay(0)
 
     def replay():
-        (captured,) = sac.updater.captured.values()
-        captured.statistics.copy_(sac.updater.run(captured.batch, captured.noise, captured.learning_rate))
+        (captured,) = sac.runner.captured.values()
+        captured.statistics.copy_(sac.runner.run(captured.batch, captured.noise, captured.rates))
 
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: mock.Mock(replay=replay))
     for name in ("Stream", "current_stream"):
@@ -66,7 +66,7 @@ def test_capturing_leaves_no_mark_and_replays_new_batches(tiny, monkeypatch):
     for name in ("stream", "graph"):
         monkeypatch.setattr(torch.cuda, name, nullcontext)
     assert equivalence.check(sac, equivalence.record_reference(sacnb.build(tiny))).problem is None
-    assert list(sac.updater.captured) == [16]
+    assert list(sac.runner.captured) == [16]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

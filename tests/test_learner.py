@@ -113,13 +113,13 @@ def test_a_plan_shows_what_differs_from_the_baseline(tiny):
     plan = sacnb.build(tiny, "jit_script=q+fork+foreach_adam").plan
     shown = {name: this for name, _, _, this in plan.differences()}
     assert shown == {
-        "q_passes": "forked(four_q_passes)",
-        "wrap": "convert(script, q)",
+        "q_passes": "forked(stock_passes)",
+        "wrap": "script(q)",
         "adam": "torch_adam(foreach=True)",
     }
     assert "<td>leave_unwrapped</td>" in plan._repr_html_() and "no strategy differs" in str(sacnb.Plan())
     assert "&lt;lambda&gt;" in plan.replace(schedule=lambda tasks: [])._repr_html_()
-    assert {*DECIDES, "parts", "notes"} == set(vars(plan))
+    assert {*DECIDES, "parts", "notes", "threads_are_chosen"} == set(vars(plan))
 
 
 def test_a_plan_changed_by_hand_is_built_and_checked(tiny):

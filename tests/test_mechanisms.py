@@ -167,7 +167,7 @@ def test_fast_says_when_it_has_no_fused_adam(tiny, monkeypatch):
     ("variant", "reason"),
     [
         ("jit_trace+jit_script", "only one of them"),
-        ("native+fork", "no torch operators"),
+        ("native+fork", "would not run its choice of which Q passes run"),
         ("native+dtype=float64", "not float64"),
         ("compact_images", "no images"),
         ("jit_scirpt", "did you mean 'jit_script'"),

@@ -87,6 +87,13 @@ class Batch:
     def part(self, rows: slice) -> "Batch":
         return self.map(lambda column: column[rows])
 
+    def first_memories(self, workload: Workload) -> tuple[Tensor, Tensor]:
+        """The actor's and the critic's at the start of each sequence; of width 0 without an LSTM."""
+        if self.memories is None or self.critic_memories is None:
+            nothing = self.masks.new_empty((len(self.masks), 0))
+            return nothing, nothing
+        return self.memories[:: workload.sequence_length], self.critic_memories[:: workload.sequence_length]
+
     def checked(self, workload: Workload, device: str, dtype: torch.dtype) -> "Batch":
         """This batch as the update needs it, or an error that names the field that does not fit."""
         columns, shapes, rows = self.columns(), column_shapes(workload), len(self.dones)

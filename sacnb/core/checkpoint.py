@@ -1,111 +1,53 @@
-"""The one place that knows ML-Agents' parameter names and the layout of its `checkpoint.pt`."""
+"""A learner's state in the layout of ML-Agents' `checkpoint.pt`, and that file."""
 
 import io
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from sacnb.core.networks import POLICY
+from sacnb.core.state import LearnerState
 from sacnb.core.strategies import ADAM_EPSILON, BETA1, BETA2, Group
 from sacnb.errors import InputError
 from sacnb.files import PathLike, blaming, read_limited, write_atomically
-from sacnb.workloads.workload import Workload
-
-if TYPE_CHECKING:
-    from sacnb.learner import SAC
+from sacnb.nets.names import export_constants, named_tensors, second_name
 
 MAX_MEGABYTES = 4096
-OWN_SECTION = "sacnb:entropy_coefficients"
 GLOBAL_STEP = "_GlobalSteps__global_step"
-_ENCODER = "network_body.observation_encoder."
-_SENSOR = _ENCODER + r"processors.\1."
-_ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
+Sections = dict[str, dict[str, Tensor]]
 
 
-def _renamings(workload: Workload) -> list[tuple[str, str]]:
-    resnet = workload.vis_encode_type == "resnet"
-    layers = "network_body._body_endoder." + ("layers." if workload.has_hypernetwork else "seq_layers.")
-    goal = f"{layers}{2 * workload.num_layers - 2}."
-    return [
-        (r"sensors.(\d+).count", _SENSOR + "normalizer.normalization_steps"),
-        (r"sensors.(\d+).mean", _SENSOR + "normalizer.running_mean"),
-        (r"sensors.(\d+).spread", _SENSOR + "normalizer.running_variance"),
-        (r"body.encoder.sensors.(\d+).convolutions.", _SENSOR + ("sequential." if resnet else "conv_layers.")),
-        (r"body.encoder.sensors.(\d+).dense.", _SENSOR + ("dense." if resnet else "dense.0.")),
-        (r"body.encoder.attention.0.embeddings.(\d+).layers.", _SENSOR + "self_ent_encoder.seq_layers."),
-        (r"body.encoder.attention.0.agent.", _ENCODER + "x_self_encoder.seq_layers."),
-        (r"body.encoder.attention.0.output.", _ENCODER + "rsa.fc_out."),
-        (r"body.encoder.attention.0.([qkv])\w+", _ENCODER + r"rsa.fc_\1"),
-        (r"body.layers.", layers),
-        (r"body.goal.0.generator.", goal + "hypernet."),
-        (r"body.goal.0.", goal),
-        (r"body.memory.0.", "network_body.lstm."),
-        (r"continuous.0.mean.", "action_model._continuous_distribution.mu."),
-        (r"continuous.0.", "action_model._continuous_distribution."),
-        (r"discrete.0.", "action_model._discrete_distribution."),
-        (r"heads.", "value_heads.value_heads."),
-    ]
-
-
-def _named_tensors(sac: "SAC", network: nn.Module) -> dict[str, Tensor]:
-    """A network's live parameters and the true normalizer, under ML-Agents' names and in its order."""
-    renamings = _renamings(sac.workload)
-
-    def rename(name: str) -> str:
-        matching = (re.sub(f"^{ours}", theirs, name) for ours, theirs in renamings if re.match(ours, name))
-        return next(matching, name)
-
-    def sensor(item: tuple[str, Tensor]) -> tuple[float, bool]:
-        found = re.search(r"processors.(\d+)", item[0])
-        return float(found[1]) if found else float("inf"), ".sequential." in item[0]  # resnet's dense layer is first
-
-    tensors = [*sac.networks.normalizer.named_buffers(), *network.named_parameters()]
-    return dict(sorted(((rename(name), tensor) for name, tensor in tensors), key=sensor))
-
-
-def live_sections(sac: "SAC") -> dict[str, dict[str, Tensor]]:
-    """The learner's own tensors, not copies, by checkpoint section and name."""
-    networks = sac.networks
+def live_sections(state: LearnerState) -> Sections:
+    """The networks' own tensors, not copies, by checkpoint section and name."""
+    normalizer = state.networks.normalizer
     return {
-        "Policy": _named_tensors(sac, networks.actor),
-        "Optimizer:q_network": {
-            f"{prefix}_network.{name}": tensor
-            for prefix, q in (("q1", networks.q1), ("q2", networks.q2))
-            for name, tensor in _named_tensors(sac, q).items()
-        },
-        "Optimizer:value_network": _named_tensors(sac, networks.value),
-        "Optimizer:target_network": _named_tensors(sac, networks.target),
+        section: {
+            prefix + name: tensor
+            for prefix, network in members.items()
+            for name, tensor in named_tensors(network, normalizer, state.workload).items()
+        }
+        for section, members in state.networks.sections().items()
     }
 
 
-def _export_constants(workload: Workload) -> dict[str, Tensor]:
-    """Untrained parameters that ML-Agents' actor carries for Unity."""
-    values = {
-        "version_number": 3,
-        "is_continuous_int_deprecated": not workload.branches,
-        "continuous_act_size_vector": workload.continuous,
-        "discrete_act_size_vector": workload.branches,
-        "act_size_vector_deprecated": workload.continuous + sum(workload.branches),
-        "memory_size_vector": workload.memory_size,
-    }
-    return {name: torch.tensor([value], dtype=torch.float32, device="cpu") for name, value in values.items()}
+def optimizer_section(group: Group) -> str:
+    return f"Optimizer:{group.name}_optimizer"
 
 
-def _adam_slots(sac: "SAC", group: Group, sections: dict[str, dict[str, Tensor]]) -> dict[int, dict[str, Tensor]]:
+def adam_slots(state: LearnerState, group: Group, sections: Sections) -> dict[int, dict[str, Tensor]]:
     """The live Adam state by ML-Agents' parameter index, which also counts the actor's constants."""
     position = {id(parameter): index for index, parameter in enumerate(group.parameters)}
-    named = [position[id(tensor)] for part in sections.values() for tensor in part.values() if id(tensor) in position]
-    first = len(_export_constants(sac.workload)) if group.name == "policy" else 0
+    named = dict.fromkeys(id(tensor) for tensors in sections.values() for tensor in tensors.values())
+    order = [position[tensor] for tensor in named if tensor in position] or position.values()
+    trains_actor = any(id(tensor) in position for tensor in sections[POLICY].values())
+    first = len(export_constants(state.workload)) if trains_actor else 0
     return {
-        first + index: dict(zip(_ADAM_STATE, (group.steps[own], group.means[own], group.squares[own]), strict=True))
-        for index, own in enumerate(named or position.values())
+        index: {"step": group.steps[own], "exp_avg": group.means[own], "exp_avg_sq": group.squares[own]}
+        for index, own in enumerate(order, first)
     }
-
-
-def _coefficients(sac: "SAC") -> dict[str, Tensor]:
-    return {"log_discrete": sac.networks.log_discrete_coefs, "log_continuous": sac.networks.log_continuous_coef}
 
 
 def _copies(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -116,32 +58,30 @@ def step_section(step: int) -> dict[str, Tensor]:
     return {GLOBAL_STEP: torch.tensor([step], device="cpu")}
 
 
-def export_state(sac: "SAC") -> dict[str, Any]:
-    sections = live_sections(sac)
-    state: dict[str, Any] = {}
+def export_state(state: LearnerState) -> dict[str, Any]:
+    sections = live_sections(state)
+    saved: dict[str, Any] = {}
     for section, tensors in sections.items():
         copies = _copies(tensors)
-        # ML-Agents registers each sensor's encoder twice.
-        state[section] = copies | {name.replace("observation_encoder.proc", "proc"): copies[name] for name in copies}
-    state["Policy"] = _export_constants(sac.workload) | state["Policy"]
-    state["global_step"] = step_section(sac.global_step)
-    settings = {"lr": sac.learning_rate, "betas": (BETA1, BETA2), "eps": ADAM_EPSILON, "weight_decay": 0}
-    for group in sac.groups:
-        slots = _adam_slots(sac, group, sections)
-        state[f"Optimizer:{group.name}_optimizer"] = {
+        saved[section] = copies | {second_name(name): copy for name, copy in copies.items()}
+    saved[POLICY] = export_constants(state.workload) | saved[POLICY]
+    saved["global_step"] = step_section(state.global_step)
+    settings = {"lr": state.learning_rate, "betas": (BETA1, BETA2), "eps": ADAM_EPSILON, "weight_decay": 0}
+    for group in state.groups:
+        slots = adam_slots(state, group, sections)
+        saved[optimizer_section(group)] = {
             "state": {index: _copies(slot) for index, slot in slots.items() if slot["step"] > 0},
             "param_groups": [settings | {"amsgrad": False, "params": list(range(max(slots) + 1))}],
         }
-    state[OWN_SECTION] = _copies(_coefficients(sac))
-    return state
+    return saved | {section: _copies(tensors) for section, tensors in state.networks.own_sections().items()}
 
 
 def _pairs(place: str, live: Mapping[str, Tensor], saved: Any) -> list[tuple[Tensor, Tensor]]:
     if not isinstance(saved, Mapping):
-        raise InputError(f"there is no section {place!r}: this is not the checkpoint of a SAC run")
+        raise InputError(f"there is no section {place!r}: it is the checkpoint of another kind of run")
     pairs = []
     for name, tensor in live.items():
-        value = saved.get(name, saved.get(name.replace("observation_encoder.proc", "proc")))
+        value = saved.get(name, saved.get(second_name(name)))
         if name == "step" and isinstance(value, int):  # as torch saved it before 1.12
             value = torch.tensor(value)
         if not isinstance(value, Tensor):
@@ -154,36 +94,42 @@ def _pairs(place: str, live: Mapping[str, Tensor], saved: Any) -> list[tuple[Ten
     return pairs
 
 
-def import_state(sac: "SAC", state: Mapping[str, Any]) -> None:
-    """The four networks are required. Adam state that is absent starts afresh; the rest stays as it is."""
-    sections = live_sections(sac)
+def _network_pairs(section: str, live: Mapping[str, Tensor], saved: Any) -> list[tuple[Tensor, Tensor]]:
+    pairs = _pairs(section, live, saved)
+    known = {*live, *map(second_name, live)}
+    if extra := [name for name in saved if re.search("weight|running_mean", str(name)) and name not in known]:
+        raise InputError(f"{section} has {extra[0]}, which this workload lacks: its network settings differ")
+    # Only the policy's normalizer is true; the others may be stale copies.
+    return [(tensor, value) for tensor, value in pairs if section == POLICY or isinstance(tensor, nn.Parameter)]
+
+
+def _adam_pairs(section: str, slots: Mapping[int, dict[str, Tensor]], saved: Any) -> list[tuple[Tensor, Tensor]]:
+    if not isinstance(saved, Mapping) or not isinstance(saved.get("state"), Mapping):
+        raise InputError(f"{section} is not the state of an Adam optimizer")
+    pairs = []
+    # Absent entries go first: a variant may keep one step count for the whole group, and the saved one must win.
+    for index in sorted(slots, key=lambda index: index in saved["state"]):
+        fresh = {name: torch.zeros_like(tensor) for name, tensor in slots[index].items()}
+        pairs += _pairs(section, slots[index], saved["state"].get(index, fresh))
+    return pairs
+
+
+def import_state(state: LearnerState, saved: Mapping[str, Any]) -> None:
+    """The networks are required. Adam state that is absent starts afresh; the rest stays as it is."""
+    sections = live_sections(state)
     pairs = []
     for section, tensors in sections.items():
-        found = _pairs(section, tensors, state.get(section))
-        # Only the policy's normalizer is true; the others may be stale copies.
-        pairs += [pair for pair in found if section == "Policy" or isinstance(pair[0], nn.Parameter)]
-        trained = (name for name in state[section] if re.search("weight|running_mean", str(name)))
-        if extra := [name for name in trained if name.replace("network_body.proc", _ENCODER + "proc") not in tensors]:
-            raise InputError(f"{section} has {extra[0]}, which this workload lacks: its network settings differ")
-    for group in sac.groups:
-        section = f"Optimizer:{group.name}_optimizer"
-        saved = state.get(section, {"state": {}})
-        if not isinstance(saved, Mapping) or not isinstance(saved.get("state"), Mapping):
-            raise InputError(f"{section} is not the state of an Adam optimizer")
-        # Absent entries go first: a variant may keep one step count for the whole group, and the saved one must win.
-        for index, slot in sorted(
-            _adam_slots(sac, group, sections).items(), key=lambda item: item[0] in saved["state"]
-        ):
-            fresh = {name: torch.zeros_like(tensor) for name, tensor in slot.items()}
-            pairs += _pairs(section, slot, saved["state"].get(index, fresh))
-    if OWN_SECTION in state:
-        pairs += _pairs(OWN_SECTION, _coefficients(sac), state[OWN_SECTION])
-    step = step_section(sac.global_step)
-    pairs += _pairs("global_step", step, state.get("global_step", step))
+        pairs += _network_pairs(section, tensors, saved.get(section))
+    for group in state.groups:
+        section = optimizer_section(group)
+        pairs += _adam_pairs(section, adam_slots(state, group, sections), saved.get(section, {"state": {}}))
+    step = step_section(state.global_step)
+    for section, tensors in (state.networks.own_sections() | {"global_step": step}).items():
+        pairs += _pairs(section, tensors, saved.get(section, tensors))
     with torch.no_grad():
         for tensor, value in pairs:
             tensor.copy_(value)
-    sac.global_step = int(step[GLOBAL_STEP])
+    state.global_step = int(step[GLOBAL_STEP])
 
 
 def read_checkpoint(path: PathLike) -> dict[str, Any]:

@@ -1,48 +1,51 @@
 """A frozen choice of strategies. The default plan is the baseline; an optimization maps one plan to another."""
 
 import dataclasses
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
 from sacnb import markup
-from sacnb.algorithms.sac.networks import Networks
-from sacnb.algorithms.sac.update import Update
-from sacnb.core import strategies as steps
-from sacnb.core.action import Acting
+from sacnb.core import strategies
 from sacnb.core.clock import PhaseClock
+from sacnb.core.networks import Networks, QPasses
+from sacnb.core.runner import Act, Learn, Runner
+from sacnb.core.state import LearnerState
 from sacnb.core.storage import Replay, RowReplay
+from sacnb.core.threads import mlagents_threads
 from sacnb.text import plain_table
 from sacnb.workloads.workload import Workload
 
 
-def available_cores() -> int:
-    """Logical cores that this process may use, within a container's quota if it has one."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            text = " ".join(Path("/sys/fs/cgroup", name).read_text(encoding="ascii") for name in files)
-            quota, period = map(int, text.split())
-        except (OSError, ValueError):
-            continue
-        if quota > 0:
-            return max(1, min(cores, quota // period))
-    return cores
+class Engine(Protocol):
+    """A way to compute any algorithm's update."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def honours(self) -> Collection[str]:
+        """The strategies that have an effect under it. A plan that changes another one is refused."""
+
+    def start(self, state: LearnerState, plan: "Plan") -> Runner: ...
 
 
-def mlagents_threads() -> int:
-    """ML-Agents' rule: half the cores, from 1 to 4."""
-    return max(1, min(available_cores() // 2, 4))
+class Started(Protocol):
+    """A learner whose engine has started."""
+
+    runner: Runner
 
 
-def leave_unwrapped(module: nn.Module, role: str, example: tuple) -> Callable[..., Any]:
-    return module
+def engines_update(learner: Started) -> Learn:
+    return learner.runner.learn
+
+
+def engines_acting(learner: Started) -> Act:
+    return learner.runner.act
 
 
 DECIDES = {
@@ -61,8 +64,10 @@ DECIDES = {
     "descend": "how gradients are taken and applied",
     "adam": "the optimizer's step",
     "soft_update": "how the target follows V",
-    "update": "what runs the whole update",
-    "acting": "what chooses actions",
+    "lean_acting": "whether acting skips the log-probabilities",
+    "engine": "what computes the update and the actions",
+    "update": "what is called for an update",
+    "acting": "what is called for actions",
 }
 
 
@@ -72,7 +77,7 @@ def _named(strategy: object) -> str:
     if isinstance(strategy, partial):
         arguments = [*map(_named, strategy.args), *(f"{name}={value}" for name, value in strategy.keywords.items())]
         return f"{_named(strategy.func)}({', '.join(arguments)})"
-    return str(getattr(strategy, "__name__", strategy)).lstrip("_")
+    return str(getattr(strategy, "__name__", getattr(strategy, "name", strategy))).lstrip("_")
 
 
 @dataclass(frozen=True)
@@ -84,24 +89,28 @@ class Plan:
     device: str = "cpu"
     replay: Callable[[Workload, int, "Plan"], Replay] = RowReplay
     shared_normalizer: bool = False
-    sync_normalizers: Callable[[Networks], None] = steps.copy_normalizer
+    sync_normalizers: Callable[[Networks], None] = strategies.copy_normalizer
     # Each edit may swap modules inside the new networks, before anything is wrapped.
     edits: tuple[Callable[[Networks], None], ...] = ()
-    q_passes: Callable[[Networks, Workload], steps.QPasses] = steps.four_q_passes
+    q_passes: Callable[[Networks, Workload], QPasses] = strategies.stock_passes
     # Gets a module, its role ("policy", "q" or "value") and example inputs; returns what to call instead.
-    wrap: Callable[[nn.Module, str, tuple], Callable[..., Any]] = leave_unwrapped
-    schedule: Callable[[Sequence[steps.Task]], list[Any]] = steps.run_in_order
-    descend: Callable[[Sequence[steps.Objective], PhaseClock], None] = steps.descend_in_order
-    adam: Callable[[steps.Group], steps.AdamStep] = steps.torch_adam
-    soft_update: Callable[[list[Tensor], list[Tensor], float], None] = steps.blend_one_by_one
-    update: Callable[..., Any] = Update
-    acting: Callable[..., Any] = Acting
+    wrap: Callable[[nn.Module, str, tuple], nn.Module] = strategies.leave_unwrapped
+    schedule: Callable[[Sequence[strategies.Task]], list[Any]] = strategies.run_in_order
+    descend: Callable[[Sequence[strategies.Objective], PhaseClock], None] = strategies.descend_in_order
+    adam: Callable[[strategies.Group], strategies.AdamStep] = strategies.torch_adam
+    soft_update: Callable[[list[Tensor], list[Tensor], float], None] = strategies.blend_one_by_one
+    # These two get the whole learner, so that a user's function can put anything around the engine's.
+    update: Callable[[Started], Learn] = engines_update
+    acting: Callable[[Started], Act] = engines_acting
     parts: tuple[str, ...] = ()  # the optimizations applied, with recipes written out
     notes: tuple[str, ...] = ()
+    lean_acting: bool = False
+    engine: Engine | None = None  # none: torch's operators, one by one
+    threads_are_chosen: bool = False  # by the user, so that no optimization picks another count
 
-    def replace(self, note: str = "", **strategies: Any) -> "Plan":
+    def replace(self, note: str = "", **changes: Any) -> "Plan":
         """A copy with other strategies, and perhaps something to tell the user."""
-        return dataclasses.replace(self, **{"notes": self.notes + ((note,) if note else ()), **strategies})
+        return dataclasses.replace(self, **{"notes": self.notes + ((note,) if note else ()), **changes})
 
     def differences(self) -> list[tuple[str, str, str, str]]:
         """For each strategy that is not the baseline's: its name, what it decides, the baseline's and this one."""

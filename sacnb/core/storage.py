@@ -1,8 +1,9 @@
 """Replay buffers. All kinds draw the same rows from the same random numbers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -11,14 +12,24 @@ from sacnb.core.batch import Batch, check_columns, column_shapes
 from sacnb.errors import InputError
 from sacnb.workloads.workload import Columns, Workload
 
-if TYPE_CHECKING:
-    from sacnb.core.plan import Plan
+
+class Placement(Protocol):
+    """What storage needs of a plan."""
+
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def dtype(self) -> torch.dtype: ...
+
+    @property
+    def lanes(self) -> int: ...
 
 
 class Replay(ABC):
     """A ring of whole sequences: when it is full, the oldest go first."""
 
-    def __init__(self, workload: Workload, capacity: int, plan: "Plan") -> None:
+    def __init__(self, workload: Workload, capacity: int, plan: Placement) -> None:
         self.shapes = column_shapes(workload)
         self.length = workload.steps_per_sequence
         self.sequences_per_batch = workload.rows // self.length
@@ -46,19 +57,22 @@ class Replay(ABC):
             self._size = max(self._size, self._next + count)
             self._next = (self._next + count) % self.capacity
 
-    def sample(self, random: np.random.Generator, batches: int = 1) -> Any:
-        """Whole sequences, drawn with replacement, in whatever form `to_batch` takes."""
+    def draw(self, random: np.random.Generator, batches: int = 1) -> np.ndarray:
+        """The first rows of whole sequences, drawn with replacement."""
         if not self._size:
             raise InputError("the replay buffer is empty")
         drawn = random.random(batches * self.sequences_per_batch) * (self._size // self.length)
-        return self._read(drawn.astype(np.int64) * self.length)
+        return drawn.astype(np.int64) * self.length
+
+    def sample(self, random: np.random.Generator, batches: int = 1) -> Any:
+        return self.read(self.draw(random, batches))
 
     def export(self) -> Columns:
         """Every row, the oldest first."""
         if not self._size:
             return {name: np.empty((0, *shape), np.float32) for name, shape in self.shapes.items()}
         starts = np.roll(np.arange(0, self._size, self.length), -(self._next // self.length))
-        return {name: tensor.cpu().numpy() for name, tensor in self.to_batch(self._read(starts)).columns().items()}
+        return {name: tensor.cpu().numpy() for name, tensor in self.to_batch(self.read(starts)).columns().items()}
 
     def _type_of(self, name: str) -> torch.dtype:
         return torch.int64 if name == "discrete_actions" else self.dtype
@@ -67,7 +81,8 @@ class Replay(ABC):
     def _write(self, name: str, start: int, values: np.ndarray) -> None: ...
 
     @abstractmethod
-    def _read(self, starts: np.ndarray) -> Any: ...
+    def read(self, starts: np.ndarray) -> Any:
+        """The sequences that start at these rows, in whatever form `to_batch` takes."""
 
     @abstractmethod
     def to_batch(self, sample: Any) -> Batch: ...
@@ -76,14 +91,14 @@ class Replay(ABC):
 class RowReplay(Replay):
     """ML-Agents' way: a Python list of small arrays per field, stacked into tensors at every update."""
 
-    def __init__(self, workload: Workload, capacity: int, plan: "Plan") -> None:
+    def __init__(self, workload: Workload, capacity: int, plan: Placement) -> None:
         super().__init__(workload, capacity, plan)
         self.fields: dict[str, list[np.ndarray]] = {name: [] for name in self.shapes}
 
     def _write(self, name: str, start: int, values: np.ndarray) -> None:
         self.fields[name][start : start + len(values)] = list(values.copy())
 
-    def _read(self, starts: np.ndarray) -> dict[str, list[np.ndarray]]:
+    def read(self, starts: np.ndarray) -> dict[str, list[np.ndarray]]:
         return {
             name: list(chain.from_iterable(rows[start : start + self.length] for start in starts))
             for name, rows in self.fields.items()
@@ -96,3 +111,30 @@ class RowReplay(Replay):
                 for name, rows in sample.items()
             }
         )
+
+
+class TensorReplay(Replay):
+    """One array per field, in host memory. The system commits its pages only as they are filled."""
+
+    def __init__(self, workload: Workload, capacity: int, plan: Placement) -> None:
+        super().__init__(workload, capacity, plan)
+        self.fields = {name: self._allocate(name) for name in self.shapes}
+        self._offsets = np.arange(self.length)
+
+    def _allocate(self, name: str) -> np.ndarray:
+        return np.empty((self.capacity, *self.shapes[name]), np.int64 if name == "discrete_actions" else np.float32)
+
+    def _write(self, name: str, start: int, values: np.ndarray) -> None:
+        self.fields[name][start : start + len(values)] = values
+
+    def rows_of(self, starts: np.ndarray) -> np.ndarray:
+        return starts if self.length == 1 else (starts[:, None] + self._offsets).ravel()
+
+    def read(self, starts: np.ndarray) -> Columns:
+        rows = self.rows_of(starts)
+        return {name: field.take(rows, axis=0) for name, field in self.fields.items()}
+
+    def to_batch(self, sample: Mapping[str, Any]) -> Batch:
+        if self.device != "cpu" or self.dtype != torch.float32:
+            sample = {name: torch.as_tensor(rows).to(self.device, self._type_of(name)) for name, rows in sample.items()}
+        return Batch.from_columns(sample)

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sacnb.algorithms.sac.networks import Critic, Networks
 from sacnb.core.clock import PhaseClock
+from sacnb.core.networks import Networks, QPasses
 from sacnb.workloads.workload import Workload
 
 BETA1, BETA2, ADAM_EPSILON = 0.9, 0.999, 1e-8
-AdamStep = Callable[[Any], None]  # takes the learning rate
+Rate = float | Tensor  # a scheduled value; a tensor where a CUDA graph has to follow it
+AdamStep = Callable[[Rate], None]  # takes the learning rate
 
 
 class Task(NamedTuple):
@@ -30,32 +31,12 @@ def run_in_order(tasks: Sequence[Task]) -> list[Any]:
     return [task() for task in tasks]
 
 
-class QPass(nn.Module):
-    """One Q network on either the sampled or the replayed actions."""
-
-    __constants__ = ["on_sampled", "needs_grad"]  # so that TorchScript keeps only the branch that is taken
-
-    def __init__(self, critic: Critic, on_sampled: bool, needs_grad: bool) -> None:
-        super().__init__()
-        self.critic, self.on_sampled, self.needs_grad = critic, on_sampled, needs_grad
-
-    def forward(self, inputs: list[Tensor], sampled: Tensor, replayed: Tensor, memories: Tensor) -> list[Tensor]:
-        return [self.critic(inputs, sampled if self.on_sampled else replayed, memories)[0]]
+def stock_passes(networks: Networks, workload: Workload) -> QPasses:
+    return networks.stock_passes(workload)
 
 
-class QPasses(NamedTuple):
-    """Together the passes return Q1 sampled, Q1 replayed, Q2 sampled and Q2 replayed.
-
-    Their `inputs` are the outputs of the encoders, or the observations if there are no encoders.
-    """
-
-    passes: Sequence[nn.Module]
-    encoders: Sequence[nn.Module] = ()
-
-
-def four_q_passes(networks: Networks, workload: Workload) -> QPasses:
-    q1, q2 = networks.q1, networks.q2
-    return QPasses([QPass(q1, True, True), QPass(q1, False, True), QPass(q2, True, False), QPass(q2, False, True)])
+def leave_unwrapped(module: nn.Module, role: str, example: tuple) -> nn.Module:
+    return module
 
 
 def copy_normalizer(networks: Networks) -> None:
@@ -85,7 +66,7 @@ def torch_adam(group: Group, **options: Any) -> AdamStep:
     for parameter, step, mean, square in zip(group.parameters, group.steps, group.means, group.squares, strict=True):
         optimizer.state[parameter] = {"step": step, "exp_avg": mean, "exp_avg_sq": square}
 
-    def take_step(learning_rate: float) -> None:
+    def take_step(learning_rate: Rate) -> None:
         optimizer.param_groups[0]["lr"] = learning_rate
         optimizer.step()
 
@@ -110,7 +91,7 @@ class Objective(NamedTuple):
 
 
 def descend_in_order(objectives: Sequence[Objective], clock: PhaseClock) -> None:
-    """The policy loss also writes gradients into Q1 and the entropy coefficients; the later clearing drops them."""
+    """A loss may also write gradients into a later objective's parameters, whose clearing then drops them."""
     for objective in objectives:
         with clock(objective.phase):
             objective.clear_gradients()

@@ -3,15 +3,17 @@
 import math
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from sacnb.core.algorithm import Checkpoint
 from sacnb.core.batch import Batch
-from sacnb.core.checkpoint import OWN_SECTION, step_section
+from sacnb.core.checkpoint import adam_slots, live_sections, step_section
 from sacnb.core.plan import Plan
-from sacnb.learner import SAC
+from sacnb.learner import Learner
 from sacnb.measure.results import Method
 from sacnb.optimizations.variants import Variant, build
 from sacnb.workloads.transitions import synthetic_rows
@@ -23,16 +25,12 @@ TOLERANCES = {
     "gradients": 0.02,  # Adam's running mean: Adam hides a gradient's scale from the weights
     "actions": 2e-3,  # relative, with a floor of 0.1 on the scale
 }
-# Log-sigma and mean: past the lower clamp with tanh saturated, near each epsilon, and past the upper clamp.
-EXTREME_HEADS = ((-25.0, 10.0), (-16.0, 0.0), (-8.0, 0.0), (4.0, 0.0))
-NETWORKS = ("Policy", "Optimizer:q_network", "Optimizer:value_network", "Optimizer:target_network")
 
-State = dict[str, Any]
 Outcome = dict[tuple[str, str], np.ndarray]  # by kind (a key of TOLERANCES) and name
 
 
 class Reference(NamedTuple):
-    start: State
+    start: Checkpoint
     mode: str
     outcomes: dict[str, Outcome]  # by trial
 
@@ -49,28 +47,27 @@ class Check(NamedTuple):
         return f"It differs: {self.problem}." if self.problem else f"It is equivalent. The largest errors: {worst}."
 
 
-def starting_state(state: State, workload: Workload) -> State:
-    """Based on a checkpoint, and changed so that a mix-up shows: no two networks or coefficients are equal."""
+def starting_state(learner: Learner) -> Checkpoint:
+    """The learner's state, changed so that a mix-up shows: no two networks or coefficients are equal."""
     random = torch.Generator().manual_seed(0)
-    start: State = {}
-    for section in NETWORKS:
+    workload, state = learner.workload, learner.state_dict()
+    targets = {id(target) for target, _ in learner.networks.followers()}
+    start: Checkpoint = {}
+    for section, members in learner.networks.sections().items():
+        is_target = any(id(network) in targets for network in members.values())
         start[section] = tensors = {k: v.clone() for k, v in state[section].items() if "body.processors" not in k}
         for name, tensor in tensors.items():
-            if "bias" in name or ("weight" in name and "target" in section):
+            if "bias" in name or ("weight" in name and is_target):
                 scale = 0.05 if "bias" in name else 0.2 * float(tensor.square().mean().sqrt())
                 tensor += scale * torch.randn(tensor.shape, generator=random, device="cpu")
             if name.endswith("normalization_steps"):  # as if it had seen one batch, so that another one moves it
                 tensors[name.replace("normalization_steps", "running_variance")] *= workload.rows / int(tensor)
                 tensor.fill_(workload.rows)
     start["global_step"] = step_section(min(workload.max_steps // 2, 2**62))
-    start[OWN_SECTION] = {
-        "log_discrete": -0.5 - torch.rand(len(workload.branches), generator=random, device="cpu"),
-        "log_continuous": torch.tensor([-0.2], device="cpu"),
-    }
-    return start
+    return learner.state.algorithm.ordinary_state(start, workload)
 
 
-def _with_warm_adam(baseline: SAC, start: State) -> State:
+def _with_warm_adam(baseline: Learner, start: Checkpoint) -> Checkpoint:
     """A new Adam steps by the gradient's sign alone, which turns rounding near zero into a whole step."""
     baseline.load_state_dict(start)
     baseline.reseed(1)
@@ -83,18 +80,7 @@ def _with_warm_adam(baseline: SAC, start: State) -> State:
     return start | optimizers
 
 
-def _extreme_state(start: State, workload: Workload, turn: int) -> State:
-    policy = dict(start["Policy"])
-    if workload.continuous:
-        first = turn * workload.continuous
-        heads = torch.tensor([EXTREME_HEADS[(first + axis) % 4] for axis in range(workload.continuous)], device="cpu")
-        for column, head in enumerate(("log_sigma", "mu")):
-            name = f"action_model._continuous_distribution.{head}"
-            policy[f"{name}.bias"], policy[f"{name}.weight"] = heads[:, column], 0.1 * policy[f"{name}.weight"]
-    return start | {"Policy": policy}
-
-
-def _extreme_rows(start: State, workload: Workload, seed: int) -> Columns:
+def _extreme_rows(start: Checkpoint, workload: Workload, seed: int) -> Columns:
     """Synthetic rows, which have masked actions already, with padding and observations past the normalizer's clip."""
     columns = synthetic_rows(workload, workload.rows, np.random.default_rng(seed))
     for name, mean in start["Policy"].items():
@@ -104,7 +90,6 @@ def _extreme_rows(start: State, workload: Workload, seed: int) -> Columns:
                 values = columns[f"{moment}/{found[1]}"]
                 values[:] = mean.numpy() + 6 * deviation.numpy() * values
     columns["masks"][2::3] = 0
-    columns["dones"][::4] = 1
     return columns
 
 
@@ -116,41 +101,41 @@ def _flat(tensors: list[torch.Tensor]) -> np.ndarray:
     return torch.cat([tensor.flatten().cpu() for tensor in tensors]).numpy()
 
 
-def _outcome(sac: SAC, before: State, statistics: list[dict[str, float]]) -> Outcome:
-    after = sac.state_dict()
+def _outcome(learner: Learner, before: Checkpoint, statistics: list[dict[str, float]]) -> Outcome:
+    after = learner.state_dict()
     outcome = {("statistics", name): np.array([float(each[name]) for each in statistics]) for name in statistics[0]}
-    for section in (*NETWORKS, OWN_SECTION):
+    for section in (*learner.networks.sections(), *learner.networks.own_sections()):
         names = [name for name in before[section] if "normalizer" not in name]
         outcome["weights", section] = _flat([after[section][name] - before[section][name].cpu() for name in names])
-    for group in sac.groups:
-        slots = after[f"Optimizer:{group.name}_optimizer"]["state"].values()
-        means = [slot["exp_avg"] for slot in slots]
-        # An unused entropy coefficient may have state or none, so sum up what is left of that optimizer.
-        outcome["gradients", group.name] = _flat(means).sum(keepdims=True) if group.name == "entropy" else _flat(means)
+    for group in learner.groups:
+        slots = adam_slots(learner.state, group, live_sections(learner.state)).values()
+        outcome["gradients", group.name] = _flat([slot["exp_avg"] for slot in slots])
     return outcome
 
 
-def _acted(sac: SAC, columns: Columns) -> Outcome:
-    action = sac.act(observations_in(columns), columns["action_masks"], columns.get("memories"))
+def _acted(learner: Learner, columns: Columns) -> Outcome:
+    action = learner.act(observations_in(columns), columns["action_masks"], columns.get("memories"))
     return {("actions", name): getattr(action, name) for name in ("continuous", "probabilities", "memories", "entropy")}
 
 
-def _trials(sac: SAC, start: State, mode: str) -> Iterator[tuple[str, Outcome]]:
-    workload = sac.workload
+def _trials(learner: Learner, start: Checkpoint, mode: str) -> Iterator[tuple[str, Outcome]]:
+    workload = learner.workload
     rows = synthetic_rows(workload, workload.rows, np.random.default_rng(1))
-    sac.load_state_dict(start)
-    sac.reseed(0)
-    first = sac.step() if mode == "update" else _acted(sac, rows)
-    sac.update_normalizer([2 * values + 1 for values in observations_in(rows)])
+    learner.load_state_dict(start)
+    learner.reseed(0)
+    first = learner.step() if mode == "update" else _acted(learner, rows)
+    learner.update_normalizer([2 * values + 1 for values in observations_in(rows)])
     if mode == "update":
-        yield "ordinary state", _outcome(sac, start, [first, sac.step(), sac.step(2)])  # type: ignore[list-item]
+        yield "ordinary state", _outcome(learner, start, [first, learner.step(), learner.step(2)])  # type: ignore[list-item]
     else:
-        yield "ordinary state", _acted(sac, rows)
-    for turn in range(math.ceil(len(EXTREME_HEADS) / (workload.continuous or 4))):
-        state, rows = _extreme_state(start, workload, turn), _extreme_rows(start, workload, turn)
-        sac.load_state_dict(state)
+        yield "ordinary state", _acted(learner, rows)
+    extremes = learner.state.algorithm.extreme_states(start, workload, partial(_extreme_rows, start, workload))
+    for turn, (state, rows) in enumerate(extremes):
+        learner.load_state_dict(state)
         outcome = (
-            _outcome(sac, state, [sac.update(Batch.from_columns(rows))]) if mode == "update" else _acted(sac, rows)
+            _outcome(learner, state, [learner.update(Batch.from_columns(rows))])
+            if mode == "update"
+            else _acted(learner, rows)
         )
         yield f"extreme state {turn + 1}", outcome
 
@@ -165,20 +150,20 @@ def _error(kind: str, actual: np.ndarray, expected: np.ndarray) -> float:
     return float(np.linalg.norm(actual - expected) / max(float(np.linalg.norm(expected)), floor))
 
 
-def record_reference(baseline: SAC, mode: str = "update") -> Reference:
+def record_reference(baseline: Learner, mode: str = "update") -> Reference:
     """The baseline's outcomes. Its state is as before afterwards."""
     own = baseline.state_dict()
-    start = starting_state(own, baseline.workload)
+    start = starting_state(baseline)
     start = _with_warm_adam(baseline, start) if mode == "update" else start
     reference = Reference(start, mode, dict(_trials(baseline, start, mode)))
     baseline.load_state_dict(own)
     return reference
 
 
-def check(sac: SAC, reference: Reference) -> Check:
+def check(learner: Learner, reference: Reference) -> Check:
     """Take the very learner that will be timed through the trials. Its state is as before afterwards."""
-    own, worst = sac.state_dict(), dict[str, float]()
-    trials = _trials(sac, reference.start, reference.mode)
+    own, worst = learner.state_dict(), dict[str, float]()
+    trials = _trials(learner, reference.start, reference.mode)
     try:
         for trial, expected in reference.outcomes.items():
             try:
@@ -195,7 +180,7 @@ def check(sac: SAC, reference: Reference) -> Check:
                     return Check(f"in the {trial}, the {kind} differ by {error_size:.2g} ({name}); {limit}", worst)
         return Check(None, worst)
     finally:
-        sac.load_state_dict(own)
+        learner.load_state_dict(own)
 
 
 def verify(workload: Workload, variant: Variant | Plan, mode: str = "update") -> Check:

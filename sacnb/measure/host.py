@@ -14,12 +14,12 @@ import numpy as np
 import torch
 
 from sacnb.core.clock import Span
-from sacnb.learner import SAC
+from sacnb.learner import Learner
 from sacnb.measure import equivalence
 from sacnb.measure.machine import peak_memory_mb
 from sacnb.measure.results import Method
 from sacnb.measure.statistics import phase_seconds
-from sacnb.optimizations.base import CATALOGUE, Optimization
+from sacnb.optimizations.base import CATALOGUE, FORKS, Optimization, mechanisms
 from sacnb.optimizations.variants import build
 from sacnb.workloads.transitions import synthetic_rows
 from sacnb.workloads.workload import Workload
@@ -33,26 +33,26 @@ class Subject:
 
     def __init__(self, workload: Workload, variant: str, method: Method) -> None:
         start = time.perf_counter()
-        self.sac: SAC = build(workload, variant, method.seed, capacity=workload.replay_capacity)
+        self.learner: Learner = build(workload, variant, method.seed, capacity=workload.replay_capacity)
         built = time.perf_counter() - start
-        self.sac.fill_replay(method.seed)  # making up data is no part of anyone's set-up
+        self.learner.fill_replay(method.seed)  # making up data is no part of anyone's set-up
         self.mode, self.divisor = method.mode, 1
         self.call: Callable[[], object]
         if method.mode == "act":
             rows = synthetic_rows(workload, method.agents, np.random.default_rng(method.seed))
             inputs = equivalence.observations_in(rows), rows["action_masks"], rows.get("memories")
-            self.call = lambda: self.sac.act(*inputs)
+            self.call = lambda: self.learner.act(*inputs)
         else:
             self.divisor = method.updates_per_call
-            self.call = lambda: self.sac.step(method.updates_per_call)
+            self.call = lambda: self.learner.step(method.updates_per_call)
         self.warmup = [self.time_once() for _ in range(WARM_UP_CALLS)]
         self.setup_seconds = built + self.divisor * (sum(self.warmup) - WARM_UP_CALLS * min(self.warmup))
 
     def time_once(self) -> float:
-        self.sac.synchronize()
+        self.learner.synchronize()
         start = time.perf_counter()
         self.call()
-        self.sac.synchronize()
+        self.learner.synchronize()
         return (time.perf_counter() - start) / self.divisor
 
     def time_for(self, seconds: float) -> list[float]:
@@ -63,8 +63,8 @@ class Subject:
         return samples
 
     def timeline(self) -> list[Span]:
-        with self.sac.clock.recording() as spans:
-            if "fork" in self.sac.parts:
+        with self.learner.clock.recording() as spans:
+            if FORKS in mechanisms(self.learner.parts):
                 spans += self._forked_spans()
             else:
                 self.call()
@@ -110,8 +110,8 @@ class Host:
         self.subjects[variant] = subject = Subject(workload, variant, method)
         preloading, self._preloading_seconds = self._preloading_seconds, 0.0
         return {
-            "parts": list(subject.sac.parts),
-            "notes": list(subject.sac.notes),
+            "parts": list(subject.learner.parts),
+            "notes": list(subject.learner.notes),
             "warmup": subject.warmup,
             "setup_seconds": subject.setup_seconds + preloading,
             "peak_memory_mb": peak_memory_mb(),  # before the check, whose copies are not the variant's
@@ -119,13 +119,13 @@ class Host:
 
     def reference(self, variant: str) -> bytes:
         subject = self.subjects[variant]
-        return pickle.dumps(equivalence.record_reference(subject.sac, subject.mode))
+        return pickle.dumps(equivalence.record_reference(subject.learner, subject.mode))
 
     def check(self, variant: str, reference: bytes) -> tuple[str | None, dict[str, float]]:
-        return equivalence.check(self.subjects[variant].sac, pickle.loads(reference))
+        return equivalence.check(self.subjects[variant].learner, pickle.loads(reference))
 
     def graphs(self, variant: str) -> dict[str, str]:
-        return self.subjects[variant].sac.graphs()
+        return self.subjects[variant].learner.graphs()
 
     def time(self, variant: str, seconds: float) -> list[float]:
         subject = self.subjects[variant]
@@ -135,7 +135,7 @@ class Host:
 
     def phases(self, variant: str, seconds: float) -> dict[str, Any]:
         subject = self.subjects[variant]
-        with subject.sac.clock.recording() as spans:
+        with subject.learner.clock.recording() as spans:
             samples = subject.time_for(seconds)
         phases = {name: total / len(samples) / subject.divisor for name, total in phase_seconds(spans).items()}
         phases["other"] = max(0.0, float(np.mean(samples)) - sum(phases.values()))

@@ -11,7 +11,7 @@ import psutil
 import torch
 
 import sacnb
-from sacnb.core.plan import available_cores
+from sacnb.core.threads import available_cores
 
 
 def describe_machine() -> dict[str, Any]:

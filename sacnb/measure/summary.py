@@ -7,7 +7,7 @@ from dataclasses import asdict
 from sacnb.errors import InputError
 from sacnb.measure.results import Measurement, Method, Result
 from sacnb.measure.statistics import FEWEST_ROUNDS, Speedup, overlap
-from sacnb.optimizations.base import CATALOGUE
+from sacnb.optimizations.base import CATALOGUE, FORKS, Recipe, mechanisms
 from sacnb.text import counted, duration, plain_table, significant
 from sacnb.workloads.timers import RunTimes
 
@@ -116,7 +116,8 @@ def problems(result: Result) -> list[str]:
 def _overlap_remark(variant: Measurement) -> str | None:
     """From the very call that the timeline draws."""
     forks = [span for span in variant.timeline if span[1].startswith("fork")]
-    if "fork" in variant.parts and "forward_threads" not in variant.parts and "branch_threads" not in variant.parts:
+    used = mechanisms(variant.parts)
+    if FORKS in used and "schedule" not in used:
         threads = len({span[1] for span in forks})
         if threads < 2:
             place = "one fork thread" if threads else "the calling thread"
@@ -133,7 +134,7 @@ def _overlap_remark(variant: Measurement) -> str | None:
 def remarks(result: Result) -> list[str]:
     lines = list(result.notes)
     for variant in result.variants:
-        if "fast" in variant.name.split("+") and variant.parts:
+        if any(isinstance(CATALOGUE.get(name), Recipe) for name in variant.name.split("+")) and variant.parts:
             lines.append(f"{variant.label} is {'+'.join(variant.parts)}")
         if variant.timeline and (remark := _overlap_remark(variant)):
             lines.append(f"{variant.label}: {remark}.")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sacnb.core.plan import available_cores
+from sacnb.core.threads import available_cores
 from sacnb.errors import InputError
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.processes import WorkerError, Workers

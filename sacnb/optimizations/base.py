@@ -1,14 +1,18 @@
 """What an optimization is, and the catalogue that holds them all."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from sacnb.core.plan import Plan, available_cores
+from sacnb.core.plan import Engine, Plan
+from sacnb.core.threads import available_cores
 from sacnb.errors import RefusedError
 from sacnb.workloads.workload import Workload
 
-Transform = TypeVar("Transform", bound=Callable[..., Plan])
+Transform = Callable[[Plan], Plan] | Callable[[Plan, Any], Plan]
+Function = TypeVar("Function", bound=Transform)
+Chosen = dict[str, Any]  # each optimization's name, and its option's value or None
+THREADS, FORKS = "Python threads", "TorchScript forks"
 
 
 @dataclass(frozen=True)
@@ -31,19 +35,18 @@ class Option:
         return cls("1..256", lambda text: allowed[allowed.index(int(text))], choices, default)
 
 
-@dataclass(frozen=True)
-class Optimization:
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """Anything that can be named in a variant."""
+
     name: str
     summary: str
-    apply: Callable[..., Plan]  # takes the plan, and the option's value if there is one
     family: str = "Your own"
     option: Option | None = None
     typical_setup_seconds: float = 0  # if it is long, a search with little time skips it unseen
     includes: tuple[str, ...] = ()  # switched on with it
-    conflicts: Mapping[str, str] = field(default_factory=dict)  # the other's name, and why
     unavailable: Callable[[], str | None] = lambda: None  # why it cannot run on this machine
     limitation: Callable[[], str | None] = lambda: None  # why only some of its uses can
-    unsuited: Callable[[Workload, Mapping[str, Any]], str | None] = lambda workload, chosen: None  # or in this variant
 
     @property
     def is_setting(self) -> bool:
@@ -51,17 +54,63 @@ class Optimization:
 
     @property
     def is_built_in(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimization(Entry):
+    """A function from plan to plan. What it may be combined with follows from what it declares."""
+
+    apply: Transform  # takes the plan, and the option's value if there is one
+    replaces: tuple[str, ...] = ()  # strategies that it takes over: no other may, unless one includes the other
+    uses: tuple[str, ...] = ()  # strategies that it builds on, and THREADS or FORKS
+    forbids: Mapping[str, str] = field(default_factory=dict)  # what no other may replace or use, and why
+    engine: Engine | None = None  # then every other may touch only what this honours
+    conflicts: Mapping[str, str] = field(default_factory=dict)  # for users: another's name, and why
+    unsuited: Callable[[Workload, Chosen], str | None] = lambda workload, chosen: None  # why not in this variant
+
+    @property
+    def is_built_in(self) -> bool:
         return (getattr(self.apply, "__module__", None) or "").startswith("sacnb.")
 
+    def applied(self, plan: Plan, value: Any) -> Plan:
+        apply: Any = self.apply
+        changed = apply(plan, value) if self.option else apply(plan)
+        if not isinstance(changed, Plan):
+            raise RefusedError(f"{self.name} must return a plan, as `plan.replace(...)` does")
+        return changed.replace(engine=self.engine) if self.engine else changed
 
-CATALOGUE: dict[str, Optimization] = {}  # optimizations apply in this order
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(Entry):
+    """Stands for other optimizations. Each candidate is taken unless it is refused beside those before it."""
+
+    candidates: Callable[[Workload, Chosen], Chosen]  # in order of preference
 
 
-def optimization(summary: str, *, name: str | None = None, **details: Any) -> Callable[[Transform], Transform]:
+CATALOGUE: dict[str, Entry] = {}  # optimizations apply in this order
+
+
+def name_of(optimization: Transform | str) -> str:
+    if isinstance(optimization, str):
+        return optimization
+    return next(name for name, entry in CATALOGUE.items() if getattr(entry, "apply", None) is optimization)
+
+
+def mechanisms(parts: Iterable[str]) -> set[str]:
+    """All that the parts of a variant replace or use. A part that is not in the catalogue adds nothing."""
+    entries = (CATALOGUE.get(part.partition("=")[0]) for part in parts)
+    return {used for entry in entries if isinstance(entry, Optimization) for used in entry.replaces + entry.uses}
+
+
+def optimization(
+    summary: str, *, name: str | None = None, includes: Iterable[Transform | str] = (), **details: Any
+) -> Callable[[Function], Function]:
     """Add a function from plan to plan to the catalogue. `details` are the other fields of `Optimization`."""
 
-    def register(apply: Transform) -> Transform:
-        entry = Optimization(name or apply.__name__, summary, apply, **details)
+    def register(apply: Function) -> Function:
+        included = tuple(map(name_of, includes))
+        entry = Optimization(name=name or apply.__name__, summary=summary, apply=apply, includes=included, **details)
         if not entry.name.isidentifier() or entry.name == "baseline":
             raise RefusedError(f"{entry.name!r} cannot name an optimization: use letters, digits and underscores")
         if entry.name in CATALOGUE and CATALOGUE[entry.name].is_built_in and not entry.is_built_in:

@@ -1,13 +1,10 @@
 """The tuned recipe. It looks at shapes and cores, never at a workload's name."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import psutil
 
-from sacnb.core.plan import Plan, available_cores
-from sacnb.optimizations.base import optimization
-from sacnb.optimizations.settings import on_gpu
+from sacnb.core.threads import available_cores
+from sacnb.optimizations import engines, images, lean, settings, threads
+from sacnb.optimizations.base import CATALOGUE, Chosen, Recipe, Transform, name_of
 from sacnb.workloads.workload import Workload
 
 MOST_LANES = 8
@@ -24,16 +21,30 @@ def _useful_cores(workload: Workload) -> int:
     return min(cores, int(per_row * workload.rows / LEAST_WORK_PER_LANE))
 
 
-def fast_candidates(workload: Workload, chosen: Mapping[str, Any]) -> list[str]:
-    """In order of preference: each is taken unless it is refused beside those before it."""
-    candidates = ["native", "cuda_graphs", "tensor_replay", "compact_images", "shared_normalizer", "no_wasted_passes"]
-    candidates += ["no_wasted_gradients", "fused_activations", "fused_adam", "foreach_adam", "batched_soft_update"]
-    cores = 1 if "threads" in chosen or on_gpu(chosen) else _useful_cores(workload)
-    lanes = min(cores, workload.rows // FEWEST_ROWS_PER_LANE)
-    return [*candidates, "lean_acting", *[f"lanes={lanes}"] * (lanes > 1), *["branch_threads"] * (cores > 1)]
+def _candidates(workload: Workload, chosen: Chosen) -> Chosen:
+    parts: list[Transform] = [
+        engines.native,
+        engines.cuda_graphs,
+        lean.tensor_replay,
+        images.compact_images,
+        lean.shared_normalizer,
+        lean.no_wasted_passes,
+        lean.no_wasted_gradients,
+        lean.fused_activations,
+        lean.fused_adam,
+        lean.foreach_adam,
+        lean.batched_soft_update,
+        lean.lean_acting,
+    ]
+    candidates: Chosen = dict.fromkeys(map(name_of, parts))
+    cores = 1 if name_of(settings.threads) in chosen or settings.on_gpu(chosen) else _useful_cores(workload)
+    if (lanes := min(cores, workload.rows // FEWEST_ROWS_PER_LANE)) > 1:
+        candidates[name_of(engines.lanes)] = lanes
+    if cores > 1:
+        candidates[name_of(threads.branch_threads)] = None
+    return candidates
 
 
-@optimization("Every tuned part that suits this workload.", family="Recipe")
-def fast(plan: Plan) -> Plan:
-    """`variants.resolve` replaces this name with the parts that it stands for."""
-    return plan
+CATALOGUE["fast"] = Recipe(
+    name="fast", summary="Every tuned part that suits this workload.", family="Recipe", candidates=_candidates
+)

@@ -5,23 +5,21 @@ import shutil
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from sacnb.algorithms.sac.networks import Networks
+from sacnb.core.networks import Networks, QPasses
 from sacnb.core.plan import Plan
-from sacnb.core.strategies import QPasses
-from sacnb.optimizations.base import Option, optimization
+from sacnb.optimizations.base import FORKS, THREADS, Option, optimization
 from sacnb.workloads.workload import Workload
 
 FAMILY = "Graphs"
 SCOPE = Option.one_of("all", "policy", "q", default="all")
 SERIAL_FORK = "fork runs serially here: it is parallel only where jit_script or jit_trace covers the Q networks."
-_ONE_WRAPPER = "a network can be traced, scripted or compiled, but only one of them"
-_NOT_FROM_THREADS = "torch.compile is not safe to trigger from several threads"
 
 
 def _no_torchscript() -> str | None:
@@ -32,16 +30,27 @@ def _no_torchscript() -> str | None:
 Convert = Callable[[nn.Module, tuple], Any]  # takes a module and example inputs
 
 
-def _convert(convert: Convert, scope: str, module: nn.Module, role: str, example: tuple) -> Callable[..., Any]:
-    if scope not in ("all", role):
-        return module
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*(deprecated|torch.jit)")  # the docs say so once
-        return convert(module, example)
+@dataclass(frozen=True)
+class Wrapping:
+    """The strategy `wrap` for the networks in a scope."""
 
+    convert: Convert
+    scope: str
 
-def _wrapping(plan: Plan, scope: str, convert: Convert, note: str = "") -> Plan:
-    return plan.replace(wrap=partial(_convert, convert, scope), note=note)
+    @property
+    def name(self) -> str:
+        return f"{self.convert.__name__}({self.scope})"
+
+    @property
+    def runs_forks(self) -> bool:
+        return self.convert in (_script, _trace) and self.scope in ("all", "q")
+
+    def __call__(self, module: nn.Module, role: str, example: tuple) -> nn.Module:
+        if self.scope not in ("all", role):
+            return module
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*(deprecated|torch.jit)")  # the docs say so once
+            return self.convert(module, example)
 
 
 def _script(module: nn.Module, example: tuple) -> Any:
@@ -59,16 +68,18 @@ def _trace(module: nn.Module, example: tuple) -> Any:
     "Record the networks from dummy inputs.",
     family=FAMILY,
     option=SCOPE,
-    conflicts={"jit_script": _ONE_WRAPPER},
+    replaces=("wrap",),
     unavailable=_no_torchscript,
 )
 def jit_trace(plan: Plan, scope: str) -> Plan:
-    return _wrapping(plan, scope, _trace)
+    return plan.replace(wrap=Wrapping(_trace, scope))
 
 
-@optimization("Compile the networks to TorchScript.", family=FAMILY, option=SCOPE, unavailable=_no_torchscript)
+@optimization(
+    "Compile the networks to TorchScript.", family=FAMILY, option=SCOPE, replaces=("wrap",), unavailable=_no_torchscript
+)
 def jit_script(plan: Plan, scope: str) -> Plan:
-    return _wrapping(plan, scope, _script)
+    return plan.replace(wrap=Wrapping(_script, scope))
 
 
 class ForkedPasses(nn.Module):
@@ -99,10 +110,11 @@ def _forked(q_passes: Callable[[Networks, Workload], QPasses], networks: Network
 @optimization(
     "Run the Q passes as TorchScript futures.",
     family=FAMILY,
+    uses=("q_passes", FORKS),
     unavailable=_no_torchscript,
 )
 def fork(plan: Plan) -> Plan:
-    in_graph = {"jit_trace", "jit_script", "jit_trace=q", "jit_script=q"} & set(plan.parts)
+    in_graph = isinstance(plan.wrap, Wrapping) and plan.wrap.runs_forks
     note = "" if in_graph else SERIAL_FORK
     return plan.replace(q_passes=partial(_forked, plan.q_passes), note=note)
 
@@ -128,13 +140,13 @@ def _compile(module: nn.Module, example: tuple) -> Any:
     name="compile",
     family=FAMILY,
     option=SCOPE,
-    conflicts={
-        **dict.fromkeys(["jit_trace", "jit_script"], _ONE_WRAPPER),
-        **dict.fromkeys(["forward_threads", "backward_threads", "branch_threads"], _NOT_FROM_THREADS),
-        "fork": "torch.compile does not run forks in parallel",
+    replaces=("wrap",),
+    forbids={
+        THREADS: "torch.compile is not safe to trigger from several threads",
+        FORKS: "torch.compile does not run forks in parallel",
     },
     typical_setup_seconds=30,
     unavailable=_no_compiler,
 )
 def compile_networks(plan: Plan, scope: str) -> Plan:
-    return _wrapping(plan, scope, _compile, "torch.compile leaves an LSTM, if there is one, to run eagerly.")
+    return plan.replace(wrap=Wrapping(_compile, scope), note="torch.compile leaves any LSTM to run eagerly.")

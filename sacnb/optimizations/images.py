@@ -9,9 +9,10 @@ import torch
 
 from sacnb.core.batch import Batch
 from sacnb.core.plan import Plan
+from sacnb.core.storage import TensorReplay
+from sacnb.core.threads import run_on_threads
 from sacnb.optimizations.base import optimization
-from sacnb.optimizations.lean import TensorReplay
-from sacnb.optimizations.threads import run_on_threads
+from sacnb.optimizations.lean import tensor_replay
 from sacnb.workloads.workload import Columns, Workload
 
 FAMILY = "Images"
@@ -73,7 +74,8 @@ class CompactReplay(TensorReplay):
 @optimization(
     "Store images as bytes, channels-last.",
     family=FAMILY,
-    includes=("tensor_replay",),
+    includes=(tensor_replay,),
+    replaces=("replay",),
     unsuited=_no_images,
 )
 def compact_images(plan: Plan) -> Plan:

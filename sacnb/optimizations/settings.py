@@ -30,7 +30,11 @@ def _missing_device(workload: Workload, chosen: Mapping[str, Any]) -> str | None
     "Threads inside one operator. ML-Agents takes half the cores, 1 to 4.", family=FAMILY, option=Option.count()
 )
 def threads(plan: Plan, count: int) -> Plan:
-    return plan.replace(threads=count)
+    return plan.replace(threads=count, threads_are_chosen=True)
+
+
+def unless_threads_are_chosen(plan: Plan, count: int) -> Plan:
+    return plan if plan.threads_are_chosen else plan.replace(threads=count)
 
 
 @optimization("Threads that run TorchScript forks.", family=FAMILY, option=Option.count())

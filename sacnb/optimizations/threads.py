@@ -1,49 +1,21 @@
 """Python threads over independent work. Torch's operators release the interpreter lock while they compute."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache, partial
-from typing import TypeVar
-
-import torch
+from functools import partial
 
 from sacnb.core.clock import PhaseClock
-from sacnb.core.plan import Plan, available_cores
+from sacnb.core.plan import Plan
 from sacnb.core.strategies import Objective
-from sacnb.learner import use_threads
-from sacnb.optimizations.base import optimization
-from sacnb.optimizations.lean import backward_into_own
+from sacnb.core.threads import available_cores, run_on_threads
+from sacnb.optimizations.base import THREADS, optimization
+from sacnb.optimizations.lean import backward_into_own, no_wasted_gradients
+from sacnb.optimizations.settings import unless_threads_are_chosen
 
 FAMILY = "Threads"
 TRAINED_NETWORKS = 4
-Result = TypeVar("Result")
 
 
-@cache
-def _helper(index: int) -> ThreadPoolExecutor:
-    """Job n always gets thread n, which keeps its data in one core's cache."""
-    return ThreadPoolExecutor(1, thread_name_prefix=f"sacnb-{index}")
-
-
-def run_on_threads(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
-    """Run the first job here and each other on a thread of its own. An error is raised once all have ended."""
-    if len(jobs) == 1:
-        return [jobs[0]()]
-    threads = torch.get_num_threads()
-
-    def run(job: Callable[[], Result]) -> Result:
-        use_threads(threads)
-        return job()
-
-    futures = [_helper(index).submit(run, job) for index, job in enumerate(jobs[1:], start=1)]
-    try:
-        first = jobs[0]()
-    finally:
-        wait(futures)
-    return [first, *(future.result() for future in futures)]
-
-
-@optimization("Independent forward passes on threads.", family=FAMILY)
+@optimization("Independent forward passes on threads.", family=FAMILY, replaces=("schedule",), uses=(THREADS,))
 def forward_threads(plan: Plan) -> Plan:
     return plan.replace(schedule=run_on_threads)
 
@@ -66,7 +38,9 @@ def _descend_on_threads(objectives: Sequence[Objective], clock: PhaseClock) -> N
 @optimization(
     "The three backward passes on threads.",
     family=FAMILY,
-    includes=("no_wasted_gradients",),
+    includes=(no_wasted_gradients,),
+    replaces=("descend",),
+    uses=(THREADS,),
 )
 def backward_threads(plan: Plan) -> Plan:
     return plan.replace(descend=_descend_on_threads)
@@ -86,15 +60,10 @@ def _descend_by_branch(objectives: Sequence[Objective], clock: PhaseClock) -> No
 @optimization(
     "A thread per network, forward and backward.",
     family=FAMILY,
-    includes=("no_wasted_gradients",),
-    conflicts=dict.fromkeys(
-        ["forward_threads", "backward_threads"], "branch_threads already has those passes on threads"
-    ),
+    includes=(no_wasted_gradients,),
+    replaces=("schedule", "descend"),
+    uses=(THREADS,),
 )
 def branch_threads(plan: Plan) -> Plan:
     plan = plan.replace(schedule=run_on_threads, descend=_descend_by_branch, lanes=TRAINED_NETWORKS)
-    return unless_threads_are_set(plan, max(1, min(available_cores() // TRAINED_NETWORKS, 4)))
-
-
-def unless_threads_are_set(plan: Plan, count: int) -> Plan:
-    return plan if any(part.startswith("threads=") for part in plan.parts) else plan.replace(threads=count)
+    return unless_threads_are_chosen(plan, max(1, min(available_cores() // TRAINED_NETWORKS, 4)))

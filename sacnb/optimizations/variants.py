@@ -8,15 +8,14 @@ from sacnb.core.checkpoint import read_checkpoint
 from sacnb.core.plan import Plan
 from sacnb.errors import RefusedError, SacnbWarning, describe
 from sacnb.files import blaming
-from sacnb.learner import SAC
-from sacnb.optimizations.base import CATALOGUE, Optimization
-from sacnb.optimizations.fast import fast_candidates
+from sacnb.learner import Learner
+from sacnb.optimizations.base import CATALOGUE, Chosen, Optimization, Recipe
+from sacnb.optimizations.conflicts import conflict
 from sacnb.optimizations.graphs import SERIAL_FORK
 from sacnb.text import suggestion
 from sacnb.workloads.workload import Workload
 
 Variant = str | Iterable[str]  # "jit_script+fork" or ["jit_script", "fork"]
-Chosen = dict[str, Any]  # each optimization's name, and its option's value or None
 
 
 def parse(variant: Variant) -> Chosen:
@@ -57,53 +56,34 @@ def _with_included(chosen: Chosen) -> Chosen:
     return _with_included(included) | chosen if included else chosen
 
 
-def _applied(entry: Optimization, plan: Plan, value: Any) -> Plan:
-    changed = entry.apply(plan, *([value] if entry.option else []))
-    if not isinstance(changed, Plan):
-        raise RefusedError(f"{entry.name} must return a plan, as `plan.replace(...)` does")
-    return changed
-
-
-def _leaves_the_update_alone(entry: Optimization) -> bool:
-    plan = Plan()
-    try:
-        changed = _applied(entry, plan, entry.option and entry.option.parse(entry.option.choices[0]))
-    except Exception:
-        return True  # it raises again where the variant is built, and there the error is that variant's alone
-    kept = {name: getattr(plan, name) for name in ("threads", "interop_threads", "replay", "acting", "notes")}
-    return changed.replace(**kept) == plan
+def _optimizations(chosen: Chosen) -> list[Optimization]:
+    return [entry for name in chosen if isinstance(entry := CATALOGUE[name], Optimization)]
 
 
 def _refusal(workload: Workload, chosen: Chosen) -> str | None:
     complete = _with_included(chosen)
-    for name in reversed(complete):
-        entry = CATALOGUE[name]
+    entries = _optimizations(complete)[::-1]  # the latest choice gets the blame
+    for entry in entries:
         try:
             reason = entry.unavailable() or entry.unsuited(workload, complete)
         except Exception as error:  # these may be the user's functions
             reason = describe(error)
         if reason:
-            return f"{name} cannot run: {reason}"
-        if "native" in complete and not entry.is_built_in and not _leaves_the_update_alone(entry):
-            return f"{name} cannot be combined with native: native would not run the strategies that it replaces"
-        for other, why in entry.conflicts.items():
-            if other in complete:
-                return f"{name} cannot be combined with {other}: {why}"
-    return None
+            return f"{entry.name} cannot run: {reason}"
+    return conflict(entries)
 
 
 def _written_out(workload: Workload, variant: Variant) -> Chosen:
-    """In the order of the catalogue. `fast` adds each of its parts that suits the workload and what else was chosen."""
+    """In the order of the catalogue. A recipe adds each of its parts that suits the workload and the other choices."""
     chosen = parse(variant)
     if reason := _refusal(workload, chosen):
         raise RefusedError(reason)
-    if "fast" in chosen:
-        del chosen["fast"]
-        for candidate in fast_candidates(workload, chosen):
-            if not _refusal(workload, extended := parse(candidate) | chosen):
+    for recipe in (entry for name in _with_included(chosen) if isinstance(entry := CATALOGUE[name], Recipe)):
+        for name, value in recipe.candidates(workload, chosen).items():
+            if not _refusal(workload, extended := {name: value} | chosen):
                 chosen = extended
     chosen = _with_included(chosen)
-    return {name: chosen[name] for name in CATALOGUE if name in chosen}
+    return {name: chosen[name] for name, entry in CATALOGUE.items() if name in chosen and not isinstance(entry, Recipe)}
 
 
 def parts_of(workload: Workload, variant: Variant) -> tuple[str, ...]:
@@ -113,16 +93,14 @@ def parts_of(workload: Workload, variant: Variant) -> tuple[str, ...]:
 
 def own_optimizations(variant: Variant) -> list[Optimization]:
     """The user's optimizations in a variant."""
-    return [CATALOGUE[name] for name in _with_included(parse(variant)) if not CATALOGUE[name].is_built_in]
+    return [entry for entry in _optimizations(_with_included(parse(variant))) if not entry.is_built_in]
 
 
 def resolve(workload: Workload, variant: Variant) -> Plan:
     chosen = _written_out(workload, variant)
     plan = Plan(parts=tuple(_spelled(chosen)))
-    if "fast" in parse(variant) and "foreach_adam" in chosen and (reason := _refusal(workload, parse("fused_adam"))):
-        plan = plan.replace(note=f"{reason}.")
-    for name, value in chosen.items():
-        plan = _applied(CATALOGUE[name], plan, value)
+    for entry in _optimizations(chosen):
+        plan = entry.applied(plan, chosen[entry.name])
     return plan
 
 
@@ -141,7 +119,7 @@ def build(
     *,
     capacity: int | None = None,
     **settings: Any,
-) -> SAC:
+) -> Learner:
     """A learner whose replay buffer holds the workload's rows; given a `capacity`, one with an empty buffer.
 
     Settings such as `threads=2` or `device="cuda"` may be keywords or part of the variant. A plan is used as it is.
@@ -155,11 +133,11 @@ def build(
         plan = optimizations
     if SERIAL_FORK in plan.notes:
         warnings.warn(SERIAL_FORK, SacnbWarning, stacklevel=2)
-    sac = SAC(workload, plan, seed, capacity or workload.replay_capacity)
+    learner = Learner(workload, plan, seed, capacity or workload.replay_capacity)
     if path := workload.source.get("checkpoint"):
         state = read_checkpoint(path)
         with blaming(path):
-            sac.load_state_dict(state)
+            learner.load_state_dict(state)
     if capacity is None:
-        sac.fill_replay(seed)
-    return sac
+        learner.fill_replay(seed)
+    return learner

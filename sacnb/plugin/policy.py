@@ -14,13 +14,13 @@ from mlagents_envs.base_env import ActionTuple, DecisionSteps
 from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.core.checkpoint import live_sections
-from sacnb.learner import SAC
+from sacnb.learner import Learner
 
 
 class SacnbPolicy(TorchPolicy):
     """With a learner, that acts and holds the true weights. Self-play's opponents have none, and act as ever."""
 
-    learner: SAC | None = None
+    learner: Learner | None = None
 
     def evaluate(self, decision_requests: DecisionSteps, global_agent_ids: list[str]) -> dict[str, Any]:
         if self.learner is None:
@@ -38,7 +38,7 @@ class SacnbPolicy(TorchPolicy):
     def _twins(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """Each of ML-Agents' actor tensors beside the learner's."""
         stock = self.actor.state_dict()
-        own = live_sections(self.learner)["Policy"] if self.learner else {}
+        own = live_sections(self.learner.state)["Policy"] if self.learner else {}
         return [(stock[name], tensor.detach()) for name, tensor in own.items()]
 
     def refresh_actor(self) -> None:

@@ -1,18 +1,22 @@
 """ML-Agents' own networks and optimizer: their settings, their state, and their update as the reference."""
 
 import copy
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from mlagents.trainers.sac.optimizer_torch import TorchSACOptimizer
 from torch import Tensor
 
-from sacnb.core.batch import Batch, equal_slices
-from sacnb.core.checkpoint import OWN_SECTION
+from sacnb.algorithms.sac.networks import COEFFICIENTS
+from sacnb.core.batch import Batch
+from sacnb.core.checkpoint import export_state, import_state
 from sacnb.core.plan import Plan
+from sacnb.core.runner import Runner, Statistics
+from sacnb.core.state import LearnerState
+from sacnb.engines.torch import TorchRunner
 from sacnb.errors import RefusedError
-from sacnb.learner import SAC, STATISTICS
+from sacnb.learner import Learner
 from sacnb.measure import equivalence
 from sacnb.optimizations.variants import Variant, resolve
 from sacnb.plugin.buffers import to_buffer
@@ -73,7 +77,7 @@ class EntropyCoefficients:
 
 def _modules(optimizer: TorchSACOptimizer) -> dict[str, Any]:
     own = {name: module for name, module in optimizer.get_modules().items() if name.startswith("Optimizer:")}
-    return optimizer.policy.get_modules() | own | {OWN_SECTION: EntropyCoefficients(optimizer)}
+    return optimizer.policy.get_modules() | own | {COEFFICIENTS: EntropyCoefficients(optimizer)}
 
 
 def read_state(optimizer: TorchSACOptimizer) -> dict[str, Any]:
@@ -85,34 +89,47 @@ def write_state(optimizer: TorchSACOptimizer, state: dict[str, Any]) -> None:
         module.load_state_dict(state[name])
 
 
-class _StockUpdate:
-    """An update strategy that lets ML-Agents do the work, so that it can go through the equivalence trials."""
+class _StockRunner(TorchRunner):
+    """Lets ML-Agents make the updates, so that it can go through the equivalence trials."""
 
-    def __init__(self, optimizer: TorchSACOptimizer, sac: SAC) -> None:
-        self.optimizer, self.sac = optimizer, sac
+    def __init__(self, optimizer: TorchSACOptimizer, state: LearnerState, plan: Plan) -> None:
+        super().__init__(state, plan)
+        self.optimizer = optimizer
 
-    def _update(self, batch: Batch, noise: Tensor) -> list[float]:
+    def one(self, batch: Batch, noise: Tensor, rates: Sequence[float]) -> list[float]:
         def use_noise(module: Any, inputs: Any, gaussian: Any) -> None:
             gaussian.sample = lambda: gaussian.transform(gaussian.mean + noise.to(gaussian.mean) * gaussian.std)
 
+        workload = self.state.workload
         head = self.optimizer.policy.actor.action_model._continuous_distribution or torch.nn.Identity()
         with head.register_forward_hook(use_noise):
-            reported = self.optimizer.update(to_buffer(batch.columns(), self.sac.workload, scaled_rewards=True), 0)
-        return [reported[name] for name in STATISTICS]
+            reported = self.optimizer.update(to_buffer(batch.columns(), workload, scaled_rewards=True), 0)
+        return [reported[name] for name in self.state.algorithm.statistics(workload)]
 
-    def __call__(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> list[list[float]]:
-        write_state(self.optimizer, self.sac.state_dict())
-        results = [self._update(batch.part(rows), noise[rows]) for rows in equal_slices(len(noise), updates)]
-        self.sac.load_state_dict(read_state(self.optimizer))
+    def learn(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> Statistics:
+        write_state(self.optimizer, export_state(self.state))
+        results = super().learn(batch, noise, learning_rate, updates)
+        import_state(self.state, read_state(self.optimizer))
         return results
 
 
-def verified_learner(optimizer: TorchSACOptimizer, name: str, variant: Variant, seed: int) -> SAC:
+class _StockEngine:
+    name = "ML-Agents"
+    honours = ("engine",)
+
+    def __init__(self, optimizer: TorchSACOptimizer) -> None:
+        self.optimizer = optimizer
+
+    def start(self, state: LearnerState, plan: Plan) -> Runner:
+        return _StockRunner(self.optimizer, state, plan)
+
+
+def verified_learner(optimizer: TorchSACOptimizer, name: str, variant: Variant, seed: int) -> Learner:
     """A learner with the optimizer's state, once it has matched the optimizer's own update. That stays as it was."""
     workload, state = workload_of(optimizer, name), read_state(optimizer)
     most = min(workload.buffer_size, workload.max_steps * workload.steps_per_sequence)
-    learner = SAC(workload, resolve(workload, variant), seed, max(most, workload.replay_capacity))
-    stock = SAC(workload, Plan(update=partial(_StockUpdate, optimizer)), seed, workload.replay_capacity)
+    learner = Learner(workload, resolve(workload, variant), seed, max(most, workload.replay_capacity))
+    stock = Learner(workload, Plan(engine=_StockEngine(optimizer)), seed, workload.replay_capacity)
     try:
         for sac in (stock, learner):
             sac.fill_replay(seed)

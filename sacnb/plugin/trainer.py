@@ -18,10 +18,11 @@ from mlagents.trainers.trajectory import Trajectory
 from mlagents_envs.logging_util import get_logger
 from mlagents_envs.timers import hierarchical_timer
 
+from sacnb.algorithms.sac.networks import COEFFICIENTS
 from sacnb.core.batch import Batch
-from sacnb.core.checkpoint import OWN_SECTION, read_checkpoint
+from sacnb.core.checkpoint import read_checkpoint
 from sacnb.errors import describe
-from sacnb.learner import SAC
+from sacnb.learner import Learner
 from sacnb.plugin import TRAINER_TYPE, stock
 from sacnb.plugin.buffers import to_buffer, to_columns
 from sacnb.plugin.policy import SacnbPolicy, SacnbSaver
@@ -38,7 +39,7 @@ class SacnbSettings(SACSettings):
 
 
 class SacnbTrainer(SACTrainer):
-    learner: SAC | None = None
+    learner: Learner | None = None
     update_buffer: Any
 
     @staticmethod
@@ -58,14 +59,14 @@ class SacnbTrainer(SACTrainer):
     def add_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
         """ML-Agents calls this again for each further team, and then trains only the last one's policy."""
         self._return_to_stock()
-        self.model_saver.modules.pop(OWN_SECTION, None)  # a checkpoint from `sac` lacks it, and that is no failure
+        self.model_saver.modules.pop(COEFFICIENTS, None)  # a checkpoint from `sac` lacks it, and that is no failure
         super().add_policy(parsed_behavior_id, policy)
-        self.model_saver.modules[OWN_SECTION] = coefficients = stock.EntropyCoefficients(self.optimizer)
+        self.model_saver.modules[COEFFICIENTS] = coefficients = stock.EntropyCoefficients(self.optimizer)
         variant = self.hyperparameters.optimizations
         try:
             resumed = self.load and not self.trainer_settings.init_path  # a new run starts from init_entcoef
-            if resumed and OWN_SECTION in (saved := read_checkpoint(Path(self.artifact_path, "checkpoint.pt"))):
-                coefficients.load_state_dict(saved[OWN_SECTION])
+            if resumed and COEFFICIENTS in (saved := read_checkpoint(Path(self.artifact_path, "checkpoint.pt"))):
+                coefficients.load_state_dict(saved[COEFFICIENTS])
             with hierarchical_timer(START_UP_CHECK):
                 learner = stock.verified_learner(self.optimizer, self.brain_name, variant, self.seed)
             self._take_replay_buffer(learner)
@@ -80,7 +81,7 @@ class SacnbTrainer(SACTrainer):
             " ".join([f"sacnb trains {self.brain_name} with {parts}, which matches the stock update.", *learner.notes])
         )
 
-    def _take_replay_buffer(self, learner: SAC) -> None:
+    def _take_replay_buffer(self, learner: Learner) -> None:
         length = learner.workload.steps_per_sequence
         rows = self.update_buffer.num_experiences // length * length
         for start in range(0, rows, 1024 * length):

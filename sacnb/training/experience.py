@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from sacnb.learner import SAC
+from sacnb.learner import Learner
 from sacnb.workloads.transitions import padded
 from sacnb.workloads.workload import Columns
 
@@ -21,8 +21,8 @@ class Step(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, sac: SAC) -> None:
-        self.sac = sac
+    def __init__(self, learner: Learner) -> None:
+        self.learner = learner
         self._critic_memories: dict[Hashable, torch.Tensor] = {}
 
     def columns(
@@ -43,19 +43,19 @@ class Recorder:
             "dones": dones,
             "masks": np.ones_like(dones),
         }
-        for signal in self.sac.workload.reward_signals:  # intrinsic rewards are computed when they are sampled
+        for signal in self.learner.workload.reward_signals:  # intrinsic rewards are computed when they are sampled
             columns[f"rewards/{signal.name}"] = np.array(rewards, np.float32) * (
                 signal.strength * (signal.name == "extrinsic")
             )
-        return columns | ({"memories": np.array(memories, np.float32)} if self.sac.workload.memory_size else {})
+        return columns | ({"memories": np.array(memories, np.float32)} if self.learner.workload.memory_size else {})
 
     def observations(self, columns: Columns) -> list[np.ndarray]:
-        return [columns[f"obs/{index}"] for index in range(len(self.sac.workload.observations))]
+        return [columns[f"obs/{index}"] for index in range(len(self.learner.workload.observations))]
 
     @torch.no_grad()
     def evaluate(self, agent: Hashable, columns: Columns, ended: bool) -> np.ndarray:
         """V's mean per reward signal. With an LSTM it adds V's memories to the columns, and keeps the last one."""
-        workload, plan, networks = self.sac.workload, self.sac.plan, self.sac.networks
+        workload, plan, networks = self.learner.workload, self.learner.plan, self.learner.networks
         plan.sync_normalizers(networks)
         obs = networks.shared(
             [torch.as_tensor(x, dtype=plan.dtype, device=plan.device) for x in self.observations(columns)]
@@ -75,7 +75,7 @@ class Recorder:
         return torch.cat(values, dim=1).mean(dim=(1, 2)).cpu().numpy()
 
     def store(self, columns: Columns) -> None:
-        self.sac.replay.add(padded(columns, self.sac.workload.steps_per_sequence))
+        self.learner.replay.add(padded(columns, self.learner.workload.steps_per_sequence))
 
     def forget_agents(self) -> None:
         self._critic_memories.clear()

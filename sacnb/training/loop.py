@@ -17,7 +17,7 @@ from sacnb.core.batch import Batch
 from sacnb.core.checkpoint import read_checkpoint, write_checkpoint
 from sacnb.errors import InputError, SacnbError
 from sacnb.files import PathLike, blaming, check_writable, user_path
-from sacnb.learner import SAC
+from sacnb.learner import Learner
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.quiet import wait_for_quiet
 from sacnb.measure.turns import stoppable, turn
@@ -45,7 +45,7 @@ class Training:
         default_factory=lambda: dict.fromkeys(["set-up", "environment", "acting", "storing", "updating"], 0.0)
     )
     stopped: bool = False
-    learner: SAC | None = field(default=None, repr=False)
+    learner: Learner | None = field(default=None, repr=False)
     description: str = ""  # of the workload, with the environment's shapes
     checkpoint: Path | None = None
 
@@ -83,14 +83,14 @@ class _Agent:
 
 
 class _Loop:
-    def __init__(self, env: BaseEnv, behavior: str, sac: SAC, training: Training) -> None:
-        self.env, self.behavior, self.sac, self.training = env, behavior, sac, training
-        self.recorder, self.agents = Recorder(sac), dict[tuple[str, int], _Agent]()
-        self.segment_steps = SEGMENT_STEPS + -SEGMENT_STEPS % sac.workload.steps_per_sequence
+    def __init__(self, env: BaseEnv, behavior: str, learner: Learner, training: Training) -> None:
+        self.env, self.behavior, self.learner, self.training = env, behavior, learner, training
+        self.recorder, self.agents = Recorder(learner), dict[tuple[str, int], _Agent]()
+        self.segment_steps = SEGMENT_STEPS + -SEGMENT_STEPS % learner.workload.steps_per_sequence
         self.owed = 0.0  # updates; only steps stored by this call earn them, so a resume brings no burst
 
     def _collect(self, team: str, steps: DecisionSteps | TerminalSteps) -> None:
-        sac, workload, ended = self.sac, self.sac.workload, isinstance(steps, TerminalSteps)
+        learner, workload, ended = self.learner, self.learner.workload, isinstance(steps, TerminalSteps)
         for row, number in enumerate(steps.agent_id.tolist()):
             agent = self.agents.pop((team, number), None) if ended else self.agents.get((team, number))
             if agent is None or agent.decided is None:
@@ -98,29 +98,29 @@ class _Loop:
             reward = float(steps.reward[row] + steps.group_reward[row])
             agent.segment.append(agent.decided._replace(reward=reward))
             agent.total_reward += reward
-            sac.global_step += 1
+            learner.global_step += 1
             if ended:
-                self.training.episodes.append((sac.global_step, self.training.training_seconds, agent.total_reward))
+                self.training.episodes.append((learner.global_step, self.training.training_seconds, agent.total_reward))
             if ended or len(agent.segment) >= self.segment_steps:
                 interrupted = ended and bool(steps.interrupted[row])
                 columns = self.recorder.columns(agent.segment, [obs[row] for obs in steps.obs], ended, interrupted)
-                sac.update_normalizer(self.recorder.observations(columns))
+                learner.update_normalizer(self.recorder.observations(columns))
                 if workload.memory_size:
                     self.recorder.evaluate((team, number), columns, ended)
                 self.recorder.store(columns)
-                if len(sac.replay) >= min(max(workload.rows, workload.buffer_init_steps), sac.replay.capacity):
+                if len(learner.replay) >= min(max(workload.rows, workload.buffer_init_steps), learner.replay.capacity):
                     self.owed += len(agent.segment) / workload.steps_per_update
                 agent.segment = []
 
     def _decide(self, team: str, steps: DecisionSteps) -> None:
-        workload = self.sac.workload
+        workload = self.learner.workload
         empty = np.zeros(workload.memory_size, np.float32)
         agents = [self.agents.setdefault((team, number), _Agent(empty)) for number in steps.agent_id.tolist()]
         obs = [np.array(values, np.float32) for values in steps.obs]  # a copy: the environment may reuse its arrays
         allowed = np.ones((len(agents), sum(workload.branches)), np.float32)
         if workload.branches and steps.action_mask is not None:
             allowed -= np.concatenate(steps.action_mask, axis=1)
-        action = self.sac.act(obs, allowed, np.array([agent.memory for agent in agents]))
+        action = self.learner.act(obs, allowed, np.array([agent.memory for agent in agents]))
         for row, agent in enumerate(agents):
             seen = [values[row] for values in obs]
             agent.decided = Step(seen, action.continuous[row], action.discrete[row], allowed[row], agent.memory)
@@ -138,7 +138,7 @@ class _Loop:
                 if len(decisions):
                     with training.timing("acting"):
                         self._decide(team, decisions)
-        training.steps = self.sac.global_step
+        training.steps = self.learner.global_step
         with training.timing("environment"):
             self.env.step()
 
@@ -146,13 +146,13 @@ class _Loop:
         while self.owed >= 1 and not monitor.stopped:
             count = min(int(self.owed), 8)
             with self.training.timing("updating"):
-                self.sac.step(count)
+                self.learner.step(count)
             self.owed -= count
             self.training.updates += count
 
     def _save(self) -> None:
         if self.training.checkpoint:
-            write_checkpoint(self.training.checkpoint, self.sac.state_dict())
+            write_checkpoint(self.training.checkpoint, self.learner.state_dict())
 
     def run(self, goal: int, monitor: Monitor) -> None:
         training, reported, saved = self.training, time.monotonic(), time.monotonic()
@@ -198,28 +198,28 @@ def interrupt_as_stop(monitor: Monitor) -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
-def _warm_up(sac: SAC, agents: int) -> None:
+def _warm_up(learner: Learner, agents: int) -> None:
     """Get all compiling done before the clock of the training starts. It leaves no mark on the learner."""
-    workload, state = sac.workload, sac.state_dict()
+    workload, state = learner.workload, learner.state_dict()
     rows = synthetic_rows(workload, max(workload.rows, agents), np.random.default_rng(0))
     batch = Batch.from_columns(rows)
     for _ in range(WARM_UP_CALLS):
-        sac.update(batch.part(slice(workload.rows)))
-        sac.act([values[:agents].numpy() for values in batch.obs])
-    sac.load_state_dict(state)
+        learner.update(batch.part(slice(workload.rows)))
+        learner.act([values[:agents].numpy() for values in batch.obs])
+    learner.load_state_dict(state)
 
 
-def _learner(workload: Workload, variant: str, seed: int, goal: int, agents: int, resumed: Path | None) -> SAC:
+def _learner(workload: Workload, variant: str, seed: int, goal: int, agents: int, resumed: Path | None) -> Learner:
     capacity = max(workload.rows, min(workload.buffer_size, goal * workload.steps_per_sequence))
-    sac = build(workload, variant, seed, capacity=capacity)
-    sac.global_step = 0  # starting weights bring no steps with them
-    _warm_up(sac, agents)
+    learner = build(workload, variant, seed, capacity=capacity)
+    learner.global_step = 0  # starting weights bring no steps with them
+    _warm_up(learner, agents)
     if resumed:
         state = read_checkpoint(resumed)
         with blaming(resumed):
-            sac.load_state_dict(state)
-    sac.reseed(seed + sac.global_step)
-    return sac
+            learner.load_state_dict(state)
+    learner.reseed(seed + learner.global_step)
+    return learner
 
 
 def train(
@@ -256,9 +256,9 @@ def train(
             teams = [team for team in env.behavior_specs if behavior_name(team) == name]
             agents = max(1, *(len(env.get_steps(team)[0]) for team in teams))
             resumed = training.checkpoint if resume else None
-            sac = stoppable(lambda: _learner(workload, training.variant, seed, goal, agents, resumed))
-        training.learner, training.steps, training.description = sac, sac.global_step, str(workload)
+            learner = stoppable(lambda: _learner(workload, training.variant, seed, goal, agents, resumed))
+        training.learner, training.steps, training.description = learner, learner.global_step, str(workload)
         with interrupt_as_stop(monitor):
-            _Loop(env, name, sac, training).run(goal, monitor)
+            _Loop(env, name, learner, training).run(goal, monitor)
     training.stopped = monitor.stopped
     return training

@@ -7,18 +7,10 @@ import torch
 from torch import Tensor
 
 from sacnb.core.batch import Batch
+from sacnb.nets.actor import Policy
 from sacnb.workloads.workload import Workload
 
 DISCRETE_ENTROPY_SHARE = 0.2  # of a branch's largest possible entropy
-
-
-class Policy(NamedTuple):
-    actions: Tensor  # (rows, continuous size)
-    log_prob: Tensor  # (rows,), of those actions
-    choice_log_probs: Tensor  # (rows, choices)
-    sigma: Tensor
-    probabilities: Tensor
-    memories: Tensor
 
 
 class Values(NamedTuple):

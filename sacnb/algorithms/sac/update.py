@@ -1,127 +1,70 @@
-"""The one update: forward passes, losses, three descents and the soft update."""
+"""One SAC update: forward passes, losses, three descents and the soft update."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from sacnb.algorithms.sac.losses import Constants, Losses, Policy, Values, sac_losses
-from sacnb.core.batch import Batch, equal_slices
-from sacnb.core.strategies import Objective, Task
-from sacnb.workloads.transitions import synthetic_rows
+from sacnb.algorithms.sac.losses import Constants, Values, sac_losses
+from sacnb.algorithms.sac.networks import SacNetworks
+from sacnb.core.algorithm import Executor
+from sacnb.core.batch import Batch
+from sacnb.core.strategies import Rate
+from sacnb.nets.actor import Policy
+from sacnb.workloads.workload import Workload
 
-if TYPE_CHECKING:
-    from sacnb.learner import SAC
 
-
-class Update:
-    def __init__(self, sac: "SAC") -> None:
-        self.workload, self.plan, self.networks, self.clock = sac.workload, sac.plan, sac.networks, sac.clock
-        self.groups = sac.groups
-        self.constants = Constants.of(self.workload, self.plan.device, self.plan.dtype)
-        self.adams = [self.plan.adam(group) for group in self.groups]
-        self.blended = list[Tensor](self.networks.target.parameters()), list[Tensor](self.networks.value.parameters())
-        self.log_coefs = self.networks.log_discrete_coefs, self.networks.log_continuous_coef
-        self._wrap_networks()
-
-    def _wrap_networks(self) -> None:
-        networks, wrap = self.networks, self.plan.wrap
-        rows = synthetic_rows(self.workload, self.workload.rows, np.random.default_rng(0))
-        example = Batch.from_columns(rows).map(lambda x: x.to(self.plan.device, self.plan.dtype))
-        obs, actions, memories = example.obs, example.continuous_actions, self._first(example, "memories")
-        self.actor = wrap(networks.actor, "policy", (obs, example.action_masks, memories, actions))
-        self.value = wrap(networks.value, "value", (obs, actions, memories))
-        self.target = wrap(networks.target, "value", (obs, actions, memories))
-        passes, encoders = self.plan.q_passes(networks, self.workload)
-        self.q_encoders = [wrap(encoder, "q", (obs,)) for encoder in encoders]
-        inputs = [encoder(obs).detach() for encoder in encoders] or obs
-        self.q_passes = [
-            (wrap(q, "q", (inputs, actions, actions.clone(), memories)), bool(q.needs_grad)) for q in passes
-        ]
-
-    @property
-    def wrapped(self) -> dict[str, Any]:
-        """What runs in place of each network, by name."""
-        named = {"policy": self.actor, "V": self.value, "target V": self.target}
-        named |= {f"Q encoder {number}": each for number, each in enumerate(self.q_encoders, 1)}
-        return named | {f"Q pass {number}": each for number, (each, _) in enumerate(self.q_passes, 1)}
-
-    def _first(self, batch: Batch, name: str) -> Tensor:
-        """The memory at the start of each sequence; of width 0 without an LSTM."""
-        if not self.workload.memory_size:
-            return batch.dones.new_empty((len(batch.dones), 0))
-        return getattr(batch, name)[:: self.workload.sequence_length]
-
-    def _task(self, phase: str, function: Callable[..., Any], *inputs: Any, needs_grad: bool = True) -> Task:
-        def run() -> Any:
-            with self.clock(phase):
-                return function(*inputs)
-
-        return Task(run, needs_grad)
+class SacUpdate:
+    def __init__(self, workload: Workload, networks: SacNetworks, executor: Executor) -> None:
+        self.workload, self.executor = workload, executor
+        self.log_coefs = networks.log_discrete_coefs, networks.log_continuous_coef
+        example, wrap = executor.example(), executor.wrap
+        obs, actions = example.obs, example.continuous_actions
+        memories, _ = example.first_memories(workload)
+        self.constants = Constants.of(workload, str(actions.device), actions.dtype)
+        self.actor = wrap("policy", networks.actor, "policy", (obs, example.action_masks, memories, actions))
+        self.value = wrap("V", networks.value, "value", (obs, actions, memories))
+        self.target = wrap("target V", networks.target, "value", (obs, actions, memories))
+        passes, encoders = executor.q_passes()
+        self.q_encoders = [wrap(f"Q encoder {n}", encoder, "q", (obs,)) for n, encoder in enumerate(encoders, 1)]
+        q_example = [encoder(obs).detach() for encoder in encoders] or obs, actions, actions.clone(), memories
+        self.q_passes = [(wrap(f"Q pass {n}", q, "q", q_example), bool(q.needs_grad)) for n, q in enumerate(passes, 1)]
 
     def _target_values(self, batch: Batch, memories: Tensor) -> Tensor:
         actions, length = batch.continuous_actions, self.workload.sequence_length
         if self.workload.memory_size:  # the next step's memory is not stored, so V takes one step to get it
-            memories = self.value([obs[::length] for obs in batch.obs], actions[::length], memories)[1]
-        return self.target(batch.next_obs, actions, memories)[0]
+            _, memories = self.value([obs[::length] for obs in batch.obs], actions[::length], memories)
+        values, _ = self.target(batch.next_obs, actions, memories)
+        return values
 
-    def forward(self, batch: Batch, noise: Tensor) -> tuple[Policy, Values]:
-        with self.clock("conversion"):
-            self.plan.sync_normalizers(self.networks)
-            batch = replace(batch, obs=self.networks.shared(batch.obs), next_obs=self.networks.shared(batch.next_obs))
-            memories, critic_memories = self._first(batch, "memories"), self._first(batch, "critic_memories")
+    def __call__(self, batch: Batch, noise: Tensor, rates: Sequence[Rate]) -> list[Tensor]:
+        executor, later = self.executor, self.executor.later
+        (learning_rate,) = rates
         obs, replayed = batch.obs, batch.continuous_actions
+        memories, critic_memories = batch.first_memories(self.workload)
 
-        def q_tasks(inputs: list[Tensor], sampled: Tensor) -> list[Task]:
-            arguments = inputs, sampled, replayed, torch.zeros_like(critic_memories)  # Q never sees a stored memory
-            return [self._task("Q forward", q, *arguments, needs_grad=needs_grad) for q, needs_grad in self.q_passes]
+        # These passes need only the batch.
+        policy = later("policy forward", lambda: Policy(*self.actor(obs, batch.action_masks, memories, noise)))
+        value = later("V forward", lambda: self.value(obs, replayed, critic_memories)[0])
+        target = later("target", lambda: self._target_values(batch, critic_memories), needs_grad=False)
+        q_features = [later("Q forward", partial(encoder, obs)) for encoder in self.q_encoders]
 
-        q_waits = bool(self.workload.continuous or self.q_encoders)  # for the sampled actions, or its features
-        outputs, (value, _), target, *q_outputs = self.plan.schedule(
-            [
-                self._task("policy forward", self.actor, obs, batch.action_masks, memories, noise),
-                self._task("V forward", self.value, obs, replayed, critic_memories),
-                self._task("target", self._target_values, batch, critic_memories, needs_grad=False),
-                *(self._task("Q forward", encoder, obs) for encoder in self.q_encoders),
-                *([] if q_waits else q_tasks(obs, replayed)),
-            ]
-        )
-        policy = Policy(*outputs)
-        if q_waits:
-            q_outputs = self.plan.schedule(q_tasks(q_outputs or obs, policy.actions))
-        return policy, Values._make([*(q for own in q_outputs for q in own), value, target])
+        # Q waits for its features and for the sampled actions, if there are any. It never sees a stored memory.
+        q_inputs = [features() for features in q_features] or obs
+        sampled = policy().actions if self.workload.continuous else replayed
+        q_arguments = q_inputs, sampled, replayed, torch.zeros_like(critic_memories)
+        q_passes = [later("Q forward", partial(q, *q_arguments), needs_grad) for q, needs_grad in self.q_passes]
+        q1_sampled, q1_replayed, q2_sampled, q2_replayed = (q for outputs in q_passes for q in outputs())
 
-    def objectives(self, losses: Losses, learning_rate: float | Tensor) -> list[Objective]:
-        terms = [losses.policy], [losses.q1, losses.q2, losses.value], [losses.entropy]
-        return [
-            Objective(f"{group.name} backward + step", own, group.parameters, partial(adam, learning_rate))
-            for group, own, adam in zip(self.groups, terms, self.adams, strict=True)
-        ]
+        values = Values(q1_sampled, q1_replayed, q2_sampled, q2_replayed, value(), target())
+        with executor.phase("losses"):
+            losses = sac_losses(policy(), values, batch, self.log_coefs, self.constants)
 
-    def run(self, batch: Batch, noise: Tensor, learning_rate: float | Tensor) -> Tensor:
-        """The whole update. It never waits for the device."""
-        with torch.enable_grad():
-            policy, values = self.forward(batch, noise)
-            with self.clock("losses"):
-                losses = sac_losses(policy, values, batch, self.log_coefs, self.constants)
-            self.plan.descend(self.objectives(losses, learning_rate), self.clock)
-        with torch.no_grad():
-            with self.clock("soft update"):
-                self.plan.soft_update(*self.blended, self.workload.tau)
-            with self.clock("statistics"):
-                return torch.stack([*losses[:4], *(log_coef.exp().mean() for log_coef in self.log_coefs)])
+        critics = [losses.q1, losses.q2, losses.value]
+        executor.descend(learning_rate, policy=[losses.policy], value=critics, entropy=[losses.entropy])
+        executor.follow()
 
-    def one(self, batch: Batch, noise: Tensor, learning_rate: float) -> list[float]:
-        """The four losses and the two mean entropy coefficients, in the order of `STATISTICS`."""
-        return self.run(batch, noise, learning_rate).tolist()
-
-    def __call__(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> list[list[float]]:
-        """One update on each of as many equal parts of the batch."""
-        if updates == 1:
-            return [self.one(batch, noise, learning_rate)]
-        parts = equal_slices(len(noise), updates)
-        return [self.one(batch.part(rows), noise[rows], learning_rate) for rows in parts]
+        with executor.phase("statistics"):
+            discrete_coef, continuous_coef = (log_coef.detach().exp().mean() for log_coef in self.log_coefs)
+        return [losses.policy, losses.value, losses.q1, losses.q2, discrete_coef, continuous_coef]

@@ -12,7 +12,7 @@ from sacnb import markup
 from sacnb.errors import SacnbError
 from sacnb.measure.results import Method
 from sacnb.measure.runner import labelled
-from sacnb.optimizations.base import CATALOGUE, Optimization
+from sacnb.optimizations.base import CATALOGUE, Entry
 from sacnb.optimizations.fingerprint import fingerprint
 from sacnb.optimizations.variants import own_optimizations, parts_of, variant_name, why_not
 from sacnb.view.panels.fields import Controls, button, column, field, reveal, write
@@ -32,7 +32,7 @@ def variant_settings(variants: Iterable[str]) -> dict[str, object]:
 class _Toggle(widgets.HBox):
     """A checkbox, its value if it takes one, and a line that explains it or says why it is refused."""
 
-    def __init__(self, entry: Optimization, on_change: Callable[[Any], None]) -> None:
+    def __init__(self, entry: Entry, on_change: Callable[[Any], None]) -> None:
         self.entry, self.note = entry, widgets.HTML(layout=widgets.Layout(flex="1 1 0", margin="0"))
         layout = widgets.Layout(width="auto", min_width="95px", flex="none", margin="0", height="22px")
         self.box = widgets.Checkbox(description=entry.name, indent=False, layout=layout)

@@ -1,0 +1,78 @@
+"""An algorithm says what one update computes. It hands the work to an executor, which decides how."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeVar
+
+from torch import Tensor, nn
+
+from sacnb.core.batch import Batch
+from sacnb.core.networks import Networks, QPasses
+from sacnb.core.strategies import Rate
+from sacnb.workloads.workload import Columns, Workload
+
+Checkpoint = dict[str, Any]  # by section
+Module = TypeVar("Module", bound=nn.Module)
+Output = TypeVar("Output")
+LEARNING_RATE = "Policy/Learning Rate"
+FINAL_LEARNING_RATE = 1e-10
+
+
+class Executor(Protocol):
+    """The strategies of a plan, bound to one learner's state."""
+
+    def example(self) -> Batch:
+        """Made-up rows, for strategies that need to see inputs."""
+
+    def wrap(self, name: str, module: Module, role: str, example: tuple) -> Module:
+        """What to call in place of a module."""
+
+    def q_passes(self) -> QPasses: ...
+
+    def later(self, phase: str, forward: Callable[[], Output], needs_grad: bool = True) -> Callable[[], Output]:
+        """Queue a pass. Asking for the output of one runs all that are queued, perhaps side by side."""
+
+    def phase(self, name: str) -> AbstractContextManager[None]: ...
+
+    def descend(self, learning_rate: Rate, **losses: list[Tensor]) -> None:
+        """Step each Adam, by its name, on the sum of its losses. The graphs of those must share nothing."""
+
+    def follow(self) -> None:
+        """Move each target network towards its source."""
+
+
+class Update(Protocol):
+    def __call__(self, batch: Batch, noise: Tensor, rates: Sequence[Rate]) -> list[Tensor]:
+        """One update at the scheduled rates. It returns the statistics, and never waits for the device."""
+
+
+class Algorithm(Protocol):
+    name: str  # ML-Agents' trainer_type
+
+    def networks(self, workload: Workload, shared_normalizer: bool) -> Networks: ...
+
+    def update(self, workload: Workload, networks: Any, executor: Executor) -> Update:
+        """`networks` are this algorithm's own."""
+
+    def statistics(self, workload: Workload) -> dict[str, bool]:
+        """The name of each value that an update returns, and whether it means anything for this workload."""
+
+    def rates(self, workload: Workload, step: int) -> dict[str, float]:
+        """The scheduled values by the names of their statistics, the learning rate first."""
+
+    def ordinary_state(self, start: Checkpoint, workload: Workload) -> Checkpoint:
+        """For the check: `start` with the algorithm's own tensors set so that a mix-up among them shows."""
+
+    def extreme_states(
+        self, start: Checkpoint, workload: Workload, make_rows: Callable[[int], Columns]
+    ) -> Iterator[tuple[Checkpoint, Columns]]:
+        """For the check: states and rows that reach every clamp and epsilon of the losses."""
+
+
+def scheduled(schedule: str, initial: float, final: float, progress: float) -> float:
+    return initial if schedule == "constant" else (initial - final) * (1 - min(progress, 1)) + final
+
+
+def learning_rate(workload: Workload, step: int) -> float:
+    progress = step / workload.max_steps
+    return scheduled(workload.learning_rate_schedule, workload.learning_rate, FINAL_LEARNING_RATE, progress)

@@ -1,0 +1,70 @@
+"""What the rest of sacnb needs to know of an algorithm's networks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from sacnb.nets.actor import Actor
+from sacnb.nets.body import Critic
+from sacnb.nets.layers import Normalizer
+from sacnb.workloads.workload import Workload
+
+POLICY = "Policy"  # the actor's section of a checkpoint
+
+
+class QPasses(NamedTuple):
+    """Passes that share their arguments and do not depend on each other, so that they can be forked.
+
+    Each has `needs_grad`, takes (inputs, sampled actions, stored actions, memories) and returns a list of tensors.
+    Its `inputs` are the outputs of the encoders, or the observations if there are no encoders.
+    """
+
+    passes: Sequence[nn.Module]
+    encoders: Sequence[nn.Module] = ()
+
+
+class Networks(nn.Module, ABC):
+    """With a shared normalizer the networks have none, and expect observations that went through `shared`."""
+
+    actor: Actor
+    value: Critic
+
+    def __init__(self, workload: Workload, shared_normalizer: bool) -> None:
+        super().__init__()
+        self.shared = Normalizer(workload, shared_normalizer)
+        self._shares_normalizer = shared_normalizer
+
+    @property
+    def normalizer(self) -> Normalizer:
+        """The one that holds the true statistics."""
+        return self.shared if self._shares_normalizer else self.actor.body.normalizer
+
+    @property
+    def critics(self) -> list[Critic]:
+        return [child for child in self.children() if isinstance(child, Critic)]
+
+    @abstractmethod
+    def trained(self) -> dict[str, list[Tensor]]:
+        """The parameters of each Adam, by its name."""
+
+    def followers(self) -> list[tuple[nn.Module, nn.Module]]:
+        """Each target network, and the one that it moves towards after every step."""
+        return []
+
+    @abstractmethod
+    def sections(self) -> dict[str, dict[str, nn.Module]]:
+        """The networks in each section of ML-Agents' checkpoint, by the prefix of their names."""
+
+    def own_sections(self) -> dict[str, dict[str, Tensor]]:
+        """Trained tensors that ML-Agents does not save."""
+        return {}
+
+    @abstractmethod
+    def stock_passes(self, workload: Workload) -> QPasses:
+        """As ML-Agents runs them."""
+
+    @abstractmethod
+    def fewest_passes(self, workload: Workload) -> QPasses:
+        """The same outputs, with no work done twice."""

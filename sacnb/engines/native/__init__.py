@@ -1,0 +1,40 @@
+"""The engine with hand-derived gradients in Numba, for vector networks. Numba loads only when it starts.
+
+Layers record their kernels on a tape once, and each update plays that tape without the interpreter.
+"""
+
+import torch
+
+from sacnb.core.plan import Plan
+from sacnb.core.runner import Runner
+from sacnb.core.state import LearnerState
+from sacnb.errors import RefusedError
+from sacnb.workloads.workload import Workload
+
+
+def obstacle(workload: Workload, is_float32: bool, is_on_cpu: bool) -> str | None:
+    obstacles = {
+        "images": workload.has_images,
+        "variable-length observations": workload.has_entities,
+        "a hypernetwork": workload.has_hypernetwork,
+        "memory": workload.memory_size,
+        "float64": not is_float32,
+        "a GPU": not is_on_cpu,
+    }
+    found = [name for name, present in obstacles.items() if present]
+    return f"it covers plain vector networks in float32 on the CPU, not {found[0]}" if found else None
+
+
+class NativeEngine:
+    name = "native"
+    honours = (
+        *("threads", "interop_threads", "lanes", "dtype", "device"),
+        *("replay", "shared_normalizer", "engine", "acting"),
+    )
+
+    def start(self, state: LearnerState, plan: Plan) -> Runner:
+        from sacnb.engines.native.runner import NativeRunner
+
+        if reason := obstacle(state.workload, plan.dtype == torch.float32, plan.device == "cpu"):
+            raise RefusedError(f"native cannot run: {reason}")
+        return NativeRunner(state, plan)

@@ -1,0 +1,122 @@
+"""Some rows of a batch, with the named buffers and the tape of all that is computed for them."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from sacnb.core.batch import column_shapes
+from sacnb.engines.native import kernels
+from sacnb.engines.native.flat import FlatState
+from sacnb.engines.native.tape import Tape
+
+Array = np.ndarray
+
+
+class Source(NamedTuple):
+    """Where a column lies, and which of its rows make the batch."""
+
+    values: Array
+    rows: Array
+
+
+class _Need(NamedTuple):
+    column: str
+    rows: slice  # of the batch
+    buffer: Array
+    first_column: int
+
+
+def _as_floats(values: Array) -> Array:
+    """Gathering only moves bits, so one kernel serves whole numbers too."""
+    return values.reshape(len(values), -1).view(np.float32)
+
+
+class Lane:
+    def __init__(self, flat: FlatState, rows: slice, noise: Array, rates: Array, gradients: Array) -> None:
+        """`noise` is the whole batch's, and `gradients` are the lane's own, laid out like the weights."""
+        self.flat, self.workload = flat, flat.state.workload
+        self.rows, self.size, self._batch_size = rows, rows.stop - rows.start, len(noise)
+        self.noise, self.rates, self._gradients = noise[rows], rates, gradients
+        self.bounds = np.cumsum([0, *self.workload.branches], dtype=np.int64)  # the edges of the branches
+        self.ones = np.ones((self.size, 1), np.float32)
+        self.tape = Tape()
+        self.needs: list[_Need] = []
+        self._buffers: dict[tuple[str, tuple[int, ...]], Array] = {}
+
+    def buffer(self, name: str, *shape: int) -> Array:
+        """One row per step. The same name and shape give the same memory."""
+        if (name, shape) not in self._buffers:
+            self._buffers[name, shape] = np.zeros((self.size, *shape), np.float32)
+        return self._buffers[name, shape]
+
+    def weights(self, *tensors: Tensor) -> Array:
+        return self.flat.weights[self.flat.place(tensors)]
+
+    def gradients(self, *tensors: Tensor) -> Array:
+        return self._gradients[self.flat.place(tensors)]
+
+    def _fill(self, buffer: Array, column: str, rows: slice, first_column: int = 0) -> Array:
+        if buffer.size:
+            self.needs.append(_Need(column, rows, buffer, first_column))
+        return buffer
+
+    def column(self, name: str) -> Array:
+        """A column of the batch. It is there before the tape starts."""
+        kind = np.int64 if name == "discrete_actions" else np.float32
+        return self._fill(np.zeros((self.size, *column_shapes(self.workload)[name]), kind), name, self.rows)
+
+    def by_signal(self, group: str) -> Array:
+        """The columns of all reward signals, side by side."""
+        buffer = self.buffer(group, len(self.workload.reward_signals))
+        for index, signal in enumerate(self.workload.reward_signals):
+            self._fill(buffer, f"{group}/{signal.name}", self.rows, index)
+        return buffer
+
+    def features(self, moment: str) -> Array:
+        """The normalized observations of "obs" or "next_obs", side by side."""
+        sizes = [size for (size,) in self.workload.observations]
+        features = self.buffer(moment, sum(sizes))
+        for index, statistics in enumerate(self.flat.normalizers):
+            first = sum(sizes[:index])
+            if sizes[index]:
+                self._fill(features, f"{moment}/{index}", self.rows, first)
+            if statistics:
+                self.tape.add(kernels.normalize, features, first, *statistics, np.zeros(sizes[index], np.float32))
+        return features
+
+    def joined(self, name: str, parts: Sequence[Array]) -> Array:
+        result, first = self.buffer(name, sum(part.shape[1] for part in parts)), 0
+        for part in parts:
+            self.tape.add(kernels.gather, part, np.arange(self.size, dtype=np.int64), result, first)
+            first += part.shape[1]
+        return result
+
+    def row_weights(self) -> tuple[Array, Array]:
+        """Each row's weight in a mean that skips padding, and the one weight in a mean that counts it."""
+        masks = self._fill(np.zeros(self._batch_size, np.float32), "masks", slice(None))
+        masked, unmasked = self.buffer("row weights"), np.zeros(1)
+        self.tape.add(kernels.weigh_rows, masks, self.rows.start, masked, unmasked)
+        return masked, unmasked
+
+    def probabilities(self, head: Array, first_logit: int, allowed: Array) -> Array:
+        probabilities = self.buffer("probabilities", allowed.shape[1])
+        if self.workload.branches:
+            self.tape.add(kernels.masked_softmax, head, first_logit, allowed, self.bounds, probabilities)
+        return probabilities
+
+    def reading(self, sources: Mapping[str, Source]) -> Tape:
+        """The lane's tape, after gathering what it needs from these sources."""
+        gathering = Tape()
+        for column, rows, buffer, first_column in self.needs:
+            values, order = sources[column]
+            gathering.add(kernels.gather, _as_floats(values), order[rows], _as_floats(buffer), first_column)
+        return Tape(gathering, self.tape)
+
+
+def staging(lanes: Sequence[Lane], rows: int) -> dict[str, Source]:
+    """Fixed arrays to copy a batch into, for each column that the lanes need."""
+    shapes, order = column_shapes(lanes[0].workload), np.arange(rows, dtype=np.int64)
+    needs = (need for lane in lanes for need in lane.needs)
+    return {need.column: Source(np.zeros((rows, *shapes[need.column]), need.buffer.dtype), order) for need in needs}

@@ -1,0 +1,92 @@
+"""Layers with a forward and a backward. Calling one computes nothing: it records kernels on its lane's tape.
+
+"Errors" are the loss's derivatives by a layer's outputs.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from torch import nn
+
+from sacnb.engines.native import kernels
+from sacnb.engines.native.flat import heads_of
+from sacnb.engines.native.lane import Array, Lane
+from sacnb.engines.native.products import multiply
+
+
+class Layer(Protocol):
+    def forward(self, inputs: Array) -> Array: ...
+
+    def backward(self, errors: Array, learns: bool, by_inputs: Array | None) -> None:
+        """Write the weights' gradients if it learns, and then the errors of its last inputs into `by_inputs`.
+
+        It may overwrite `errors`, and `by_inputs` may be the inputs themselves.
+        """
+
+
+class Linear:
+    """One or more of torch's linear layers on the same inputs, side by side."""
+
+    def __init__(self, lane: Lane, name: str, layers: Sequence[nn.Linear]) -> None:
+        self.lane, self.name = lane, name
+        self._weights, self._biases = [layer.weight for layer in layers], [layer.bias for layer in layers]
+        self.bias = lane.weights(*self._biases)
+        self.weight = lane.weights(*self._weights).reshape(len(self.bias), -1)
+
+    def _product(self, inputs: Array) -> Array:
+        self.inputs, outputs = inputs, self.lane.buffer(self.name, len(self.bias))
+        multiply(self.lane.tape, inputs, self.weight.T, outputs)
+        return outputs
+
+    def forward(self, inputs: Array) -> Array:
+        outputs = self._product(inputs)
+        multiply(self.lane.tape, self.lane.ones, self.bias[None], outputs, add=True)
+        return outputs
+
+    def backward(self, errors: Array, learns: bool, by_inputs: Array | None) -> None:
+        lane = self.lane
+        if learns:
+            multiply(lane.tape, errors.T, self.inputs, lane.gradients(*self._weights).reshape(self.weight.shape))
+            multiply(lane.tape, lane.ones.T, errors, lane.gradients(*self._biases)[None])
+        if by_inputs is not None:
+            multiply(lane.tape, errors, self.weight[:, -by_inputs.shape[1] :], by_inputs)
+
+
+class SwishLayer(Linear):
+    def forward(self, inputs: Array) -> Array:
+        outputs = self._product(inputs)
+        self.slopes = self.lane.buffer(f"{self.name} slopes", len(self.bias))
+        self.lane.tape.add(kernels.swish, outputs, self.bias, self.slopes)
+        return outputs
+
+    def backward(self, errors: Array, learns: bool, by_inputs: Array | None) -> None:
+        self.lane.tape.add(kernels.scale, errors.reshape(-1), self.slopes.reshape(-1))
+        super().backward(errors, learns, by_inputs)
+
+
+class Network:
+    """One pass through an actor or a critic. Its outputs are all its heads, side by side.
+
+    Passes with the same `scratch` share their hidden buffers, which keeps those in the cache. Only the latest of
+    them can go backward.
+    """
+
+    def __init__(self, lane: Lane, module: Any, name: str, scratch: str) -> None:
+        hidden = [layer for layer in module.body.layers if isinstance(layer, nn.Linear)]
+        self.layers: list[Layer] = [SwishLayer(lane, f"{scratch} {n}", [layer]) for n, layer in enumerate(hidden)]
+        self.layers.append(Linear(lane, name, heads_of(module)))
+
+    def forward(self, inputs: Array) -> Array:
+        self._hidden = []
+        for layer in self.layers:
+            inputs = layer.forward(inputs)
+            self._hidden.append(inputs)
+        return self._hidden.pop()
+
+    def backward(self, errors: Array, learns: bool = True, by_inputs: Array | None = None) -> None:
+        """Each layer's errors take the place of its outputs."""
+        first, *others = self.layers
+        for layer, below in zip(reversed(others), reversed(self._hidden), strict=True):
+            layer.backward(errors, learns, below)
+            errors = below
+        first.backward(errors, learns, by_inputs)

@@ -1,0 +1,140 @@
+"""Records a learner's tapes, hands batches to them, and plays them in lanes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+from torch import Tensor
+
+from sacnb.core.batch import Batch, equal_slices
+from sacnb.core.plan import Plan
+from sacnb.core.runner import Runner, Statistics
+from sacnb.core.state import LearnerState
+from sacnb.core.storage import Replay, TensorReplay
+from sacnb.core.threads import run_on_threads
+from sacnb.engines.native.flat import FlatState
+from sacnb.engines.native.head import LossHead
+from sacnb.engines.native.lane import Array, Lane, Source, staging
+from sacnb.engines.native.products import blas_threads
+from sacnb.engines.native.sac import SacHead
+from sacnb.engines.native.tape import Tape
+
+HEADS: dict[str, Callable[[LearnerState], LossHead]] = {"sac": SacHead}
+
+
+class _Update:
+    """The tapes of one update on a batch of this many rows."""
+
+    def __init__(self, flat: FlatState, head: LossHead, rows: int, lanes: int) -> None:
+        self.flat, self.head, self.clock = flat, head, flat.state.clock
+        shares = equal_slices(rows, lanes)
+        self.noise = np.zeros((rows, flat.state.workload.continuous), np.float32)
+        self.rates = np.zeros(len(flat.state.rates))
+        gradients = np.zeros((len(shares), len(flat.weights)), np.float32)
+        self.lanes = [Lane(flat, share, self.noise, self.rates, gradients[n]) for n, share in enumerate(shares)]
+        self.losses = [head.differentiate(lane) for lane in self.lanes]
+        self.steps = [flat.steps_of(lane, gradients, self.rates) for lane in range(len(shares))]
+        self.staged = staging(self.lanes, rows)
+        self.on_staged = self.reading(self.staged)
+
+    def reading(self, sources: Mapping[str, Source]) -> list[Tape]:
+        return [lane.reading(sources) for lane in self.lanes]
+
+    def _play(self, phase: str, tape: Tape) -> None:
+        with self.clock(phase):
+            tape.play()
+
+    def _play_all(self, phase: str, tapes: Sequence[Tape]) -> None:
+        if len(tapes) == 1:
+            self._play(phase, tapes[0])
+        else:
+            run_on_threads([partial(self._play, phase, tape) for tape in tapes])
+
+    def __call__(self, passes: Sequence[Tape], noise: Array) -> list[float]:
+        self.noise[:] = noise
+        self._play_all("fused passes", passes)
+        self.flat.steps += 1
+        self._play_all("fused steps", self.steps)
+        with self.clock("statistics"):
+            return self.head.statistics(sum(self.losses[1:], self.losses[0]).tolist())
+
+
+class _Acting:
+    """The tape of acting for up to this many agents."""
+
+    def __init__(self, flat: FlatState, head: LossHead, agents: int) -> None:
+        noise = np.zeros((agents, flat.state.workload.continuous), np.float32)
+        lane = Lane(flat, slice(0, agents), noise, rates=np.zeros(0), gradients=np.zeros(0, np.float32))
+        self.decision = head.decide(lane)
+        staged = staging([lane], agents)
+        self.tape = lane.reading(staged)
+        names = [*(f"obs/{index}" for index in range(len(lane.workload.observations))), "action_masks", "memories"]
+        self.inputs = [(index, staged[name].values) for index, name in enumerate(names) if name in staged]
+        self.inputs.append((len(names), noise))
+
+    def __call__(self, *given: Array) -> list[Array]:
+        agents = len(given[0])
+        for index, staged in self.inputs:
+            staged[:agents] = given[index]
+        self.tape.play()
+        return [buffer[:agents].copy() for buffer in self.decision]
+
+
+def _rounded_up(agents: int) -> int:
+    """To three binary digits, so that a changing number of agents needs few tapes."""
+    step = 1 << max(0, agents.bit_length() - 3)
+    return max(1, agents + -agents % step)
+
+
+class NativeRunner(Runner):
+    def __init__(self, state: LearnerState, plan: Plan) -> None:
+        self.state, self.plan, self.clock = state, plan, state.clock
+        self.flat = FlatState(state)
+        self.head = HEADS[state.algorithm.name](state)
+        self._updates: dict[int, _Update] = {}  # by rows
+        self._actings: dict[int, _Acting] = {}  # by agents
+        self._stored_rows = np.zeros(state.workload.rows, np.int64)
+        self._stored: object = None  # the arrays that the next tapes read
+        self._on_stored: list[Tape] = []
+
+    def _update_for(self, rows: int, learning_rate: float) -> _Update:
+        if rows not in self._updates:
+            # Those for the workload's own size stay, and those for the latest other one.
+            self._updates = {size: kept for size, kept in self._updates.items() if size == len(self._stored_rows)}
+            self._updates[rows] = _Update(self.flat, self.head, rows, self.plan.lanes)
+        update = self._updates[rows]
+        if len(update.rates) > 1:
+            update.rates[:] = list(self.state.rates.values())
+        update.rates[0] = learning_rate
+        return update
+
+    def learn(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> Statistics:
+        update, columns, results = self._update_for(len(noise) // updates, learning_rate), batch.columns(), []
+        with blas_threads(self.plan.threads):
+            for rows in equal_slices(len(noise), updates):
+                with self.clock("conversion"):
+                    for name, staged in update.staged.items():
+                        staged.values[:] = columns[name].numpy()[rows]
+                results.append(update(update.on_staged, noise.numpy()[rows]))
+        return results
+
+    def learn_from(self, replay: Replay, starts: Array, noise: Array, learning_rate: float, updates: int) -> Statistics:
+        if type(replay) is not TensorReplay:  # a subclass may read in a way of its own
+            return super().learn_from(replay, starts, noise, learning_rate, updates)
+        size, rows, results = len(self._stored_rows), replay.rows_of(starts), []
+        update = self._update_for(size, learning_rate)
+        if self._stored is not replay.fields:
+            self._stored = replay.fields
+            sources = {name: Source(values, self._stored_rows) for name, values in replay.fields.items()}
+            self._on_stored = update.reading(sources)
+        with blas_threads(self.plan.threads):
+            for first in range(0, len(rows), size):
+                self._stored_rows[:] = rows[first : first + size]
+                results.append(update(self._on_stored, noise[first : first + size]))
+        return results
+
+    def act(self, obs: Sequence[Array], action_masks: Array, memories: Array, noise: Array) -> Sequence[Array]:
+        if (agents := _rounded_up(len(noise))) not in self._actings:
+            self._actings[agents] = _Acting(self.flat, self.head, agents)
+        with blas_threads(self.plan.threads):
+            return self._actings[agents](*obs, action_masks, memories, noise)

@@ -1,0 +1,62 @@
+"""The trunk of every network, and the critic that puts value heads on it.
+
+An unused input (actions, masks, memories, noise) is a tensor of width 0, which keeps every call traceable.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from sacnb.nets.encoders import Encoder
+from sacnb.nets.layers import GoalLayer, Memory, Normalizer, dense, swish_layers
+from sacnb.workloads.workload import Workload
+
+
+class Body(nn.Module):
+    def __init__(self, workload: Workload, actions: int, own_normalizer: bool) -> None:
+        super().__init__()
+        self.normalizer = Normalizer(workload, own_normalizer)
+        self.encoder = Encoder(workload)
+        inputs, width = self.encoder.size + actions, workload.hidden_units
+        depth = workload.num_layers - workload.has_hypernetwork
+        self.takes_actions = actions > 0
+        self.layers = nn.Sequential(*swish_layers(inputs, width, depth))
+        self.goal = nn.ModuleList()
+        if workload.has_hypernetwork:
+            owners = [i for i in range(len(workload.observations)) for _ in range(workload.encoded_size(i))]
+            columns = [column for column, owner in enumerate(owners) if owner in workload.goals]
+            self.goal.append(GoalLayer(width if depth else inputs, width, columns))
+        self.memory = nn.ModuleList([Memory(width, workload.memory_size)] if workload.memory_size else [])
+        self.size = workload.memory_size // 2 or width
+
+    def encode(self, observations: list[Tensor]) -> Tensor:
+        return self.encoder(self.normalizer(observations))
+
+    def forward(self, features: Tensor, actions: Tensor, memories: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.layers(torch.cat([features, actions], dim=1) if self.takes_actions else features)
+        for goal in self.goal:
+            hidden = goal(hidden, features)
+        for memory in self.memory:
+            hidden, memories = memory(hidden, memories)
+        return hidden, memories
+
+
+class Critic(nn.Module):
+    """Q or V, with one head per reward signal. Values are shaped (signals, rows, outputs)."""
+
+    def __init__(self, workload: Workload, actions: int, outputs: int, own_normalizer: bool) -> None:
+        super().__init__()
+        self.body = Body(workload, actions, own_normalizer)
+        self.heads = nn.ModuleDict()
+        for signal in workload.reward_signals:
+            self.heads[signal.name] = head = dense(self.body.size, outputs)
+            nn.init.xavier_uniform_(head.weight)
+
+    def evaluate(self, features: Tensor, actions: Tensor, memories: Tensor) -> tuple[Tensor, Tensor]:
+        hidden, memories = self.body(features, actions, memories)
+        values = []
+        for head in self.heads.values():
+            values.append(head(hidden))
+        return torch.stack(values), memories.detach()
+
+    def forward(self, observations: list[Tensor], actions: Tensor, memories: Tensor) -> tuple[Tensor, Tensor]:
+        return self.evaluate(self.body.encode(observations), actions, memories)

@@ -1,0 +1,63 @@
+"""Other engines than torch's operators: Numba kernels, and CUDA graphs."""
+
+import importlib.util
+
+from sacnb.core.plan import Plan
+from sacnb.core.threads import available_cores
+from sacnb.engines.cuda import GraphEngine
+from sacnb.engines.native import NativeEngine, obstacle
+from sacnb.optimizations import lean
+from sacnb.optimizations.base import FORKS, THREADS, Chosen, Option, optimization
+from sacnb.optimizations.settings import no_gpu, on_gpu, unless_threads_are_chosen
+from sacnb.workloads.workload import Workload
+
+FAMILY = "Fused"
+
+
+def _unsuited(workload: Workload, chosen: Chosen) -> str | None:
+    return obstacle(workload, is_float32=chosen.get("dtype") != "float64", is_on_cpu=not on_gpu(chosen))
+
+
+@optimization(
+    "The whole update as Numba kernels.",
+    family=FAMILY,
+    includes=(lean.shared_normalizer, lean.no_wasted_passes, lean.no_wasted_gradients),
+    replaces=("engine",),
+    engine=NativeEngine(),
+    unavailable=lambda: None if importlib.util.find_spec("numba") else "Numba is not installed",
+    unsuited=_unsuited,
+)
+def native(plan: Plan) -> Plan:
+    """Its kernels skip the same work as the included parts do, so it has no use for their torch strategies."""
+    unused = {name: getattr(Plan, name) for name in ("sync_normalizers", "q_passes", "descend")}
+    note = "native fuses the forward passes, losses and backward passes into one phase, and all steps into another."
+    return plan.replace(note, **unused)
+
+
+@optimization(
+    "Split native's batch over several cores.",
+    family=FAMILY,
+    option=Option.count(default=str(max(2, min(available_cores(), 4)))),
+    includes=(native,),
+    replaces=("lanes",),
+)
+def lanes(plan: Plan, count: int) -> Plan:
+    return unless_threads_are_chosen(plan.replace(lanes=count), 1)
+
+
+@optimization(
+    "Capture the update on a GPU, and replay it.",
+    family=FAMILY,
+    includes=(lean.fused_adam,),
+    replaces=("engine",),
+    engine=GraphEngine(),
+    forbids={
+        THREADS: "a capture follows one thread's stream",
+        FORKS: "a capture follows one thread's stream",
+        "wrap": "its graphs may be rebuilt during a capture",
+    },
+    unavailable=no_gpu,
+    unsuited=lambda workload, chosen: None if on_gpu(chosen) else "it needs device=cuda",
+)
+def cuda_graphs(plan: Plan) -> Plan:
+    return plan.replace(note="One CUDA graph fuses every phase after conversion.")
