@@ -4,8 +4,8 @@ import threading
 import time
 
 import sacnb
-from sacnb.measure.results import Measurement
 from sacnb.measure.runner import labelled, new_result
+from sacnb.measure.timings import Measurement
 
 
 def measurement(name, seconds, label=None, setup=1.0, problem=None, rounds=4):

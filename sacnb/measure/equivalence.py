@@ -14,7 +14,7 @@ from sacnb.core.batch import Batch
 from sacnb.core.checkpoint import adam_slots, live_sections, step_section
 from sacnb.core.plan import Plan
 from sacnb.learner import Learner
-from sacnb.measure.results import Method
+from sacnb.measure.timings import Method
 from sacnb.optimizations.variants import Variant, build
 from sacnb.workloads.transitions import synthetic_rows
 from sacnb.workloads.workload import Columns, Workload

@@ -17,8 +17,8 @@ from sacnb.core.clock import Span
 from sacnb.learner import Learner
 from sacnb.measure import equivalence
 from sacnb.measure.machine import peak_memory_mb
-from sacnb.measure.results import Method
 from sacnb.measure.statistics import phase_seconds
+from sacnb.measure.timings import Method
 from sacnb.optimizations.base import CATALOGUE, FORKS, Optimization, mechanisms
 from sacnb.optimizations.variants import build
 from sacnb.workloads.transitions import synthetic_rows

@@ -3,7 +3,7 @@
 from sacnb.errors import RefusedError
 from sacnb.measure.monitor import Monitor
 from sacnb.measure.processes import Worker, WorkerError, Workers
-from sacnb.measure.results import Method
+from sacnb.measure.timings import Method
 from sacnb.optimizations.variants import own_optimizations, why_not
 from sacnb.workloads.workload import Workload
 

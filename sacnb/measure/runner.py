@@ -13,7 +13,8 @@ from sacnb.measure.machine import describe_machine, describe_versions
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.processes import Worker, WorkerError, Workers
 from sacnb.measure.quiet import undisturbed
-from sacnb.measure.results import Measurement, Method, Result
+from sacnb.measure.results import Result
+from sacnb.measure.timings import Measurement, Method
 from sacnb.optimizations.variants import Variant, own_optimizations, variant_name, why_not
 from sacnb.text import suggestion
 from sacnb.workloads.workload import Workload

@@ -4,9 +4,10 @@ import csv
 import io
 from dataclasses import asdict
 
+from sacnb import markup
 from sacnb.errors import InputError
-from sacnb.measure.results import Measurement, Method, Result
 from sacnb.measure.statistics import FEWEST_ROUNDS, Speedup, overlap
+from sacnb.measure.timings import Measurement, Method, Timings
 from sacnb.optimizations.base import CATALOGUE, FORKS, Recipe, mechanisms
 from sacnb.text import counted, duration, plain_table, significant
 from sacnb.workloads.timers import RunTimes
@@ -24,11 +25,11 @@ def times(speedup: Speedup) -> str:
     return f"{significant(speedup.estimate)}x ({significant(speedup.low)} to {significant(speedup.high)})"
 
 
-def reference_name(result: Result) -> str:
+def reference_name(result: Timings) -> str:
     return "the baseline" if result.reference == "baseline" else result.reference
 
 
-def standing(result: Result, variant: Measurement) -> str:
+def standing(result: Timings, variant: Measurement) -> str:
     """The verdict, or what stands in for one while rounds are missing."""
     verdict, rounds = result.verdict(variant), len(variant.rounds)
     if verdict != "unclear" or (rounds >= result.method.rounds and result.speedup(variant)):
@@ -38,7 +39,7 @@ def standing(result: Result, variant: Measurement) -> str:
     return f"{'unclear' if result.speedup(variant) else 'no interval'} after {counted(rounds, 'round')}"
 
 
-def _row(result: Result, variant: Measurement) -> list[str]:
+def _row(result: Timings, variant: Measurement) -> list[str]:
     speedup, ratio, payback = result.speedup(variant), result.ratio_so_far(variant), result.payback(variant)
     compared = variant is not result.reference_variant
     return [
@@ -55,11 +56,11 @@ def _row(result: Result, variant: Measurement) -> list[str]:
     ]
 
 
-def table(result: Result) -> list[list[str]]:
+def table(result: Timings) -> list[list[str]]:
     return [HEADINGS, *(_row(result, variant) for variant in result.variants)]
 
 
-def _before_any_interval(result: Result) -> str:
+def _before_any_interval(result: Timings) -> str:
     verified = [each for each in result.compared if not each.failed]
     if not (early := [(ratio, each) for each in verified if (ratio := result.ratio_so_far(each))]):
         if verified or not result.compared:
@@ -79,7 +80,7 @@ def _noise(speedup: Speedup) -> str:
     return f"The baseline against itself ran at {times(speedup)}, {within}.{advice}"
 
 
-def conclusion(result: Result) -> str:
+def conclusion(result: Timings) -> str:
     reference = reference_name(result)
     winner = result.winner or "baseline"
     if result.reference == "baseline" and winner != "baseline" and (speedup := result.speedup(winner)):
@@ -99,14 +100,14 @@ def conclusion(result: Result) -> str:
     return f"{lead} is {best.label}, at {times(speedup)} the speed of {reference}.{tie}"
 
 
-def _rounds_made(result: Result) -> str:
+def _rounds_made(result: Timings) -> str:
     heat, rounds = divmod(len(result.variants[0].rounds) if result.variants else 0, result.method.rounds)
     if heat and not rounds:
         return f"after {counted(heat, 'whole heat')} of {result.method.rounds} rounds"
     return f"after {rounds} of {result.method.rounds} rounds" + (f" of heat {heat + 1}" if heat else "")
 
 
-def problems(result: Result) -> list[str]:
+def problems(result: Timings) -> list[str]:
     lines = [f"{variant.label} failed: {variant.problem}" for variant in result.variants if variant.problem]
     for reason in dict.fromkeys(result.skipped.values()):
         lines.append(f"Skipped {', '.join(name for name, why in result.skipped.items() if why == reason)}: {reason}")
@@ -131,7 +132,7 @@ def _overlap_remark(variant: Measurement) -> str | None:
     )
 
 
-def remarks(result: Result) -> list[str]:
+def remarks(result: Timings) -> list[str]:
     lines = list(result.notes)
     for variant in result.variants:
         if any(isinstance(CATALOGUE.get(name), Recipe) for name in variant.name.split("+")) and variant.parts:
@@ -143,7 +144,7 @@ def remarks(result: Result) -> list[str]:
     return lines
 
 
-def as_text(result: Result) -> str:
+def as_text(result: Timings) -> str:
     blocks = [
         result.caption,
         plain_table(table(result)),
@@ -153,14 +154,24 @@ def as_text(result: Result) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
-def fastest(result: Result) -> tuple[Measurement, Speedup] | None:
+def findings(result: Timings) -> str:
+    """The conclusion, the table and the problems as HTML."""
+    figures = markup.paragraph(result.caption, "quiet") + markup.table(table(result))
+    return markup.headline(conclusion(result)) + figures + markup.bullets(problems(result), "")
+
+
+def as_html(result: Timings) -> str:
+    return markup.styled(findings(result), markup.bullets(remarks(result)))
+
+
+def fastest(result: Timings) -> tuple[Measurement, Speedup] | None:
     """A tuning run's winner, else the top of the ranking; only if it updates faster than the baseline."""
     ranked = (pair for pair in result.against("baseline").ranking() if result.winner in (None, pair[0].name))
     best = next((pair for pair in ranked if not pair[0].is_control), None)
     return best if best and best[1].verdict == "faster" and result.method.mode == "update" else None
 
 
-def projection_lines(run: RunTimes, result: Result) -> list[str]:
+def projection_lines(run: RunTimes, result: Timings) -> list[str]:
     """The whole run's time with the fastest variant, then the assumptions behind it."""
     if not (best := fastest(result)):
         raise InputError("no verified variant updates faster than the baseline")
@@ -170,7 +181,7 @@ def projection_lines(run: RunTimes, result: Result) -> list[str]:
     return [str(projection), variant, *projection.assumptions]
 
 
-def plugin_lines(result: Result) -> str:
+def plugin_lines(result: Timings) -> str:
     """What selects the fastest variant in `mlagents-learn`. A user's own optimization does not exist there."""
     if not (best := fastest(result)):
         return ""
@@ -196,7 +207,7 @@ def csv_text(rows: list[dict[str, object]]) -> str:
     return text.getvalue()
 
 
-def csv_rows(result: Result) -> list[dict[str, object]]:
+def csv_rows(result: Timings) -> list[dict[str, object]]:
     rows: list[dict[str, object]] = []
     for variant in result.variants:
         figures = result.figures(variant)
@@ -213,7 +224,7 @@ def csv_rows(result: Result) -> list[dict[str, object]]:
     return rows
 
 
-def repeat_code(result: Result) -> str:
+def repeat_code(result: Timings) -> str:
     """The Python that runs this comparison again."""
     from_files = result.source.keys() & {"preset", "config", "demo"}
     source = result.source if from_files else result.workload | result.source

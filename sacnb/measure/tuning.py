@@ -13,9 +13,10 @@ from sacnb.errors import InputError
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.processes import WorkerError, Workers
 from sacnb.measure.quiet import undisturbed
-from sacnb.measure.results import Method, Result
+from sacnb.measure.results import Result
 from sacnb.measure.runner import Comparison, method_from, new_result
 from sacnb.measure.statistics import paired_speedup
+from sacnb.measure.timings import Method
 from sacnb.optimizations.base import CATALOGUE
 from sacnb.optimizations.variants import own_optimizations, parse, parts_of, variant_name, why_not
 from sacnb.workloads.workload import Workload

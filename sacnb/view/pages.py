@@ -4,19 +4,10 @@ from html import escape
 from pathlib import Path
 
 from sacnb.files import PathLike, write_atomically
-from sacnb.markup import bullets, code, headline, paragraph, picture, styled, table
+from sacnb.markup import bullets, code, paragraph, picture, styled, table
 from sacnb.measure import summary
 from sacnb.measure.results import Result
 from sacnb.view import plots
-
-
-def findings(result: Result) -> str:
-    figures = paragraph(result.caption, "quiet") + table(summary.table(result))
-    return headline(summary.conclusion(result)) + figures + bullets(summary.problems(result), "")
-
-
-def result_html(result: Result) -> str:
-    return styled(findings(result), bullets(summary.remarks(result)))
 
 
 def report_page(result: Result) -> str:
@@ -29,7 +20,7 @@ def report_page(result: Result) -> str:
     body = styled(
         f"<h1>SAC timings: {escape(str(result.workload.get('name')))}</h1>",
         paragraph(f"Measured {result.created}.", "quiet"),
-        findings(result),
+        summary.findings(result),
         bullets(summary.remarks(result)),
         *(picture(name, draw(result).encoded()) for name, draw in figures.items()),
         *(f"<h2>{name}</h2>{table([('', 'value'), *values.items()])}" for name, values in facts.items()),

@@ -8,8 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch, Rectangle
 
-from sacnb.measure.results import Measurement, Result
+from sacnb.measure.results import Result
 from sacnb.measure.summary import reference_name, standing, times
+from sacnb.measure.timings import Measurement
 from sacnb.text import significant
 from sacnb.view.figure import (
     BLUE,

@@ -9,7 +9,7 @@ import ipywidgets as widgets
 from sacnb import markup
 from sacnb.measure import summary
 from sacnb.measure.results import Result
-from sacnb.view import pages, plots
+from sacnb.view import plots
 from sacnb.view.export import result_files
 from sacnb.view.figure import Plot
 from sacnb.view.panels.controls import MethodControls
@@ -84,7 +84,7 @@ class ResultPanel(TimingPanel):
         return {name: PLOTS[name](outcome) for name in self.shown}
 
     def read(self, outcome: Result) -> str:
-        return pages.findings(outcome)
+        return summary.findings(outcome)
 
     def details(self, outcome: Result) -> str:
         lines = summary.plugin_lines(outcome) if self.recommends else ""

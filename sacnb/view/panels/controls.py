@@ -10,8 +10,8 @@ import ipywidgets as widgets
 
 from sacnb import markup
 from sacnb.errors import SacnbError
-from sacnb.measure.results import Method
 from sacnb.measure.runner import labelled
+from sacnb.measure.timings import Method
 from sacnb.optimizations.base import CATALOGUE, Entry
 from sacnb.optimizations.fingerprint import fingerprint
 from sacnb.optimizations.variants import own_optimizations, parts_of, variant_name, why_not
