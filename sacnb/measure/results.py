@@ -5,10 +5,11 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from sacnb.errors import InputError
 from sacnb.files import PathLike, blaming, read_json, write_atomically
 from sacnb.measure import summary
-from sacnb.measure.schema import structured
 from sacnb.measure.timings import Timings
 
 FORMAT_VERSION = 1
@@ -48,6 +49,14 @@ class Result(Timings):
 
     def _repr_html_(self) -> str:
         return summary.as_html(self)
+
+
+def structured(kind: Any, content: Any, place: str) -> Any:
+    """Parsed JSON as the type `kind`. Keys that it does not have are left out."""
+    try:
+        return msgspec.convert(content, kind, str_keys=True)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{place} is damaged: {error}") from None
 
 
 def check_version(content: Any, key: str, kind: str) -> None:

@@ -14,9 +14,8 @@ from sacnb.files import PathLike, blaming, read_json, read_limited, user_path, w
 from sacnb.measure import results
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.processes import Workers
-from sacnb.measure.results import Result
+from sacnb.measure.results import Result, structured
 from sacnb.measure.runner import Comparison, Variants, bench, labelled, method_from, new_result
-from sacnb.measure.schema import structured
 from sacnb.measure.statistics import Speedup
 from sacnb.measure.turns import turn
 from sacnb.optimizations.base import CATALOGUE

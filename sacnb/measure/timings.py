@@ -3,13 +3,15 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
+import msgspec
 import numpy as np
 
 from sacnb.errors import InputError
 from sacnb.measure.statistics import Speedup, chained_speedup, log_ratios, paired_speedup
 
+Number = Annotated[float, msgspec.Meta(gt=-1e30, lt=1e30)]  # in a file: no NaN, and nothing that would overflow
 Same = TypeVar("Same", bound="Timings")
 
 
@@ -56,14 +58,14 @@ class Measurement:
     notes: list[str] = field(default_factory=list)
     equivalent: bool = False
     problem: str | None = None
-    check_errors: dict[str, float] = field(default_factory=dict)
-    setup_seconds: float | None = None
-    peak_memory_mb: float | None = None
-    warmup: list[float] = field(default_factory=list)  # the very first calls
-    preview: list[float] = field(default_factory=list)  # timed alone, for the live plot; in no comparison
-    rounds: dict[int, list[float]] = field(default_factory=dict)
-    phases: dict[str, float] = field(default_factory=dict)
-    timeline: list[tuple[str, str, float, float]] = field(default_factory=list)  # phase, thread, start, end
+    check_errors: dict[str, Number] = field(default_factory=dict)
+    setup_seconds: Number | None = None
+    peak_memory_mb: Number | None = None
+    warmup: list[Number] = field(default_factory=list)  # the very first calls
+    preview: list[Number] = field(default_factory=list)  # timed alone, for the live plot; in no comparison
+    rounds: dict[int, list[Number]] = field(default_factory=dict)
+    phases: dict[str, Number] = field(default_factory=dict)
+    timeline: list[tuple[str, str, Number, Number]] = field(default_factory=list)  # phase, thread, start, end
 
     @property
     def failed(self) -> bool:
