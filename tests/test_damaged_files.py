@@ -5,8 +5,7 @@ import warnings
 
 import pytest
 from demos import demo_bytes, png, raw, step
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from test_configs import CLEAN, SEVERAL
 from test_demos import PIXELS
 from test_timers import PLAIN
