@@ -5,16 +5,18 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
+from tqdm import tqdm
 
 from sacnb import __version__
 from sacnb.errors import InputError, SacnbError, SacnbWarning
 from sacnb.files import check_writable, write_atomically
-from sacnb.measure.monitor import Monitor, StoppedError
+from sacnb.measure.monitor import Monitor, Progress, StoppedError
 from sacnb.text import plain_table
 from sacnb.workloads.inspection import inspect_file
 from sacnb.workloads.load import load_workload
@@ -55,16 +57,36 @@ def _workload(arguments: argparse.Namespace) -> Workload:
     return load_workload(**given)
 
 
-def _progress() -> Monitor:
-    """On a terminal, one line that rewrites itself."""
-    if not sys.stderr.isatty():
-        return Monitor()
-    return Monitor(lambda now: print(f"{now.fraction:4.0%} {now.message:72.72}", end="\r", file=sys.stderr, flush=True))
+@contextmanager
+def _progress() -> Iterator[Monitor]:
+    """A bar, if there is a terminal to show it."""
+    with tqdm(total=1, disable=None, leave=False, bar_format="{percentage:3.0f}% |{bar:20}| {desc}") as bar:
+
+        def show(now: Progress) -> None:
+            bar.n = min(now.fraction, 1)
+            bar.set_description_str(now.message)
+
+        yield Monitor(show)
+
+
+def _compare(arguments: argparse.Namespace, workload: Workload, monitor: Monitor) -> "Result":
+    from sacnb.measure import runner, tuning
+    from sacnb.optimizations.variants import variant_name
+
+    options = _given(arguments, "mode", *TIMING)
+    if arguments.command == "tune":
+        return tuning.tune(workload, arguments.budget, monitor=monitor, **options)
+    names = list(runner.labelled(arguments.variants or ["fast"]).values())
+    reference = variant_name(arguments.reference)
+    if reference not in ("baseline", *names):
+        names.insert(0, reference)
+    result = runner.bench(workload, names, monitor=monitor, **options)
+    return result.against(reference) if reference in result.possible_references else result
 
 
 def _measure(arguments: argparse.Namespace) -> int:
     """`bench` and `tune`. Whatever can be refused is refused before the timing starts."""
-    workload, options = _workload(arguments), _given(arguments, "mode", *TIMING)
+    workload = _workload(arguments)
     times = read_timers(arguments.timers) if arguments.timers else timers_if_any(arguments.run)
     if arguments.run and not times:
         warnings.warn(
@@ -75,20 +97,10 @@ def _measure(arguments: argparse.Namespace) -> int:
     for path in _given(arguments, "out", "plot", "report").values():
         check_writable(path)
 
-    from sacnb.measure import runner, summary, tuning
-    from sacnb.optimizations.variants import variant_name
+    from sacnb.measure import summary
 
-    if arguments.command == "tune":
-        result = tuning.tune(workload, arguments.budget, monitor=_progress(), **options)
-    else:
-        names = list(runner.labelled(arguments.variants or ["fast"]).values())
-        reference = variant_name(arguments.reference)
-        if reference not in ("baseline", *names):
-            names.insert(0, reference)
-        result = runner.bench(workload, names, monitor=_progress(), **options)
-        if reference in result.possible_references:
-            result = result.against(reference)
-    print(" " * 78 + "\r" if sys.stderr.isatty() else "", end="", file=sys.stderr)
+    with _progress() as monitor:
+        result = _compare(arguments, workload, monitor)
     _save(result, arguments)
     print(result)
     if times:
@@ -143,7 +155,10 @@ def _inspect(arguments: argparse.Namespace) -> int:
 def _train(arguments: argparse.Namespace) -> int:
     from sacnb.training.command import run_training
 
-    return 0 if run_training(arguments, _progress()) else INTERRUPTED
+    with _progress() as monitor:
+        training = run_training(arguments, monitor)
+    print(f"{training}\n{'Stopped; saved' if training.stopped else 'Saved'} {training.checkpoint}")
+    return INTERRUPTED if training.stopped else 0
 
 
 def _add_training_arguments(parser: argparse.ArgumentParser) -> None:

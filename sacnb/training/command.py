@@ -11,7 +11,7 @@ from sacnb.errors import InputError
 from sacnb.measure.monitor import Monitor
 from sacnb.optimizations.variants import parse
 from sacnb.training.ball import BallBalance, ball_workload
-from sacnb.training.loop import choose_behavior, train
+from sacnb.training.loop import Training, choose_behavior, train
 from sacnb.workloads.config import read_config
 from sacnb.workloads.load import load_workload
 
@@ -30,8 +30,7 @@ def _environment(arguments: argparse.Namespace, monitor: Monitor) -> BaseEnv:
     return UnityLink(None if arguments.env == "editor" else arguments.env, monitor=monitor, **options)
 
 
-def run_training(arguments: argparse.Namespace, monitor: Monitor) -> bool:
-    """Whether it ran to its end."""
+def run_training(arguments: argparse.Namespace, monitor: Monitor) -> Training:
     parse(arguments.variant)  # a typing error should not cost a launch of Unity
     configured = read_config(arguments.config).behaviors if arguments.config else {}
     if not 0 <= arguments.seed < 2**31 or (arguments.steps is not None and arguments.steps < 1):
@@ -48,6 +47,4 @@ def run_training(arguments: argparse.Namespace, monitor: Monitor) -> bool:
             workload = load_workload(config=arguments.config, spec=spec) if arguments.config else ball_workload()
         checkpoint = Path(arguments.results_dir, arguments.run_id, Path(name).name, "checkpoint.pt")
         options = {"steps": arguments.steps, "seed": arguments.seed, "behavior": name, "resume": arguments.resume}
-        training = train(env, workload, arguments.variant, checkpoint=checkpoint, monitor=monitor, **options)
-    print(f"{training}\n{'Stopped; saved' if training.stopped else 'Saved'} {checkpoint}")
-    return not training.stopped
+        return train(env, workload, arguments.variant, checkpoint=checkpoint, monitor=monitor, **options)
