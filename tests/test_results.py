@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -56,14 +55,6 @@ def test_figures_follow_from_the_samples(result):
 
 def test_a_result_comes_back_whole(result, tmp_path):
     assert sacnb.load_result(result.save(tmp_path / "new" / "é.json")).to_json() == result.to_json()
-
-
-def test_format_1_still_opens():
-    path = Path(__file__).parent / "formats" / "result-1.json"
-    saved, loaded = json.loads(path.read_text(encoding="utf-8")), sacnb.load_result(path)
-    assert loaded.speedup("fast").estimate == pytest.approx(saved["variants"][1]["speedup"])
-    assert loaded["fast"].rounds[2] == saved["variants"][1]["rounds"]["2"]
-    assert sacnb.plot_speedups([loaded, loaded]).encoded()
 
 
 def test_a_newer_format_is_named(result, tmp_path):

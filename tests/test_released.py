@@ -1,0 +1,79 @@
+"""What release 0.1.0 wrote, and its notebook that reaches deepest into the learner."""
+
+import json
+import shutil
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+import torch
+from test_notebooks import CHECKS, EVERY_PANEL, SMALL_BUDGET
+
+import sacnb
+from sacnb.measure import sweeps
+
+FORMATS = Path(__file__).parent / "formats"
+
+
+def read(name):
+    return json.loads((FORMATS / name).read_text(encoding="utf-8"))
+
+
+def test_a_result_opens_whole():
+    saved, loaded = read("result-1.json"), sacnb.load_result(FORMATS / "result-1.json")
+    again = json.loads(loaded.to_json())
+    assert {key: again[key] for key in saved if key != "variants"} == {k: saved[k] for k in saved if k != "variants"}
+    for old, new in zip(saved["variants"], again["variants"], strict=True):
+        assert all(new[key] == value or new[key] == pytest.approx(value) for key, value in old.items())
+    assert sacnb.plot_speedups([loaded, loaded]).encoded()
+
+
+def test_a_sweep_opens_and_resumes(tiny, tmp_path, monkeypatch):
+    saved, loaded = read("sweep-1.json"), sacnb.load_sweep(FORMATS / "sweep-1.json")
+    for point, result in saved["points"]:
+        assert loaded.speedup("tensor_replay", point).estimate == pytest.approx(result["variants"][1]["speedup"])
+    blank = sweeps.new_result(tiny, sacnb.Method(rounds=3, seconds=0.001))
+    blank.machine, blank.versions = loaded.points[0][1].machine, loaded.points[0][1].versions
+    monkeypatch.setattr(sweeps, "new_result", lambda workload, method: blank)  # as on the machine that made it
+    path = shutil.copy(FORMATS / "sweep-1.json", tmp_path)
+    resumed = sacnb.sweep(tiny, ["tensor_replay"], {"batch_size": [8, 16]}, path=path, rounds=3, seconds=0.001)
+    assert resumed.points == loaded.points
+
+
+@pytest.mark.parametrize("variant", ["baseline", "fast"])
+def test_a_checkpoint_opens_whole_and_goes_on_as_it_would_have(tiny, variant):
+    saved = torch.load(FORMATS / "checkpoint-1.pt", weights_only=True)
+    learner = sacnb.build(tiny, variant)
+    learner.load_state_dict(saved)
+    torch.testing.assert_close(learner.state_dict(), saved, rtol=0, atol=0)
+    learner.reseed(3)
+    assert learner.step(3) == pytest.approx(read("checkpoint-1-next-step.json"), rel=1e-5)
+
+
+def test_the_hooks_still_get_the_learner(tiny):
+    calls = []
+
+    def counting(strategy):
+        def make(learner):
+            inner = strategy(learner)
+            return lambda *arguments: calls.append(learner.workload.name) or inner(*arguments)
+
+        return make
+
+    plan = sacnb.Plan()
+    learner = sacnb.SAC(tiny, plan.replace(update=counting(plan.update), acting=counting(plan.acting)), 0, 64)
+    learner.fill_replay(0)
+    assert learner.step() == sacnb.build(tiny).step()
+    learner.act([torch.zeros(2, 5).numpy()])
+    assert calls == ["tiny", "tiny"]
+
+
+@pytest.mark.slow
+def test_notebook_05(tmp_path):
+    notebook = nbformat.read(FORMATS / "notebook-05-of-0.1.0.ipynb", 4)
+    for cell in notebook.cells:
+        cell.source += SMALL_BUDGET if "parameters" in cell.metadata.get("tags", ()) else ""
+    notebook.cells.append(nbformat.v4.new_code_cell(EVERY_PANEL + CHECKS["05_shortcuts_and_your_own"]))
+    nbclient.NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    assert notebook.cells[-1].execution_count
