@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import sacnb
 from sacnb.core.strategies import Task
 from sacnb.optimizations import fast, graphs, lean
+from sacnb.optimizations.base import FORKS, THREADS
 from sacnb.optimizations.variants import resolve
 from sacnb.workloads.transitions import synthetic_rows
 
@@ -168,6 +169,10 @@ def test_fast_says_when_it_has_no_fused_adam(tiny, monkeypatch):
     [
         ("jit_trace+jit_script", "only one of them"),
         ("native+fork", "would not run its choice of which Q passes run"),
+        ("fused_adam+foreach_adam", "both decide the optimizer's step"),
+        ("forward_threads+branch_threads", "both decide how independent forward passes run"),
+        ("lean_acting+jit_trace=q", "does not call the wrapped policy"),
+        ("native+lean_acting", "native would not run"),
         ("native+dtype=float64", "not float64"),
         ("compact_images", "no images"),
         ("jit_scirpt", "did you mean 'jit_script'"),
@@ -190,6 +195,30 @@ def test_a_users_strategy_is_never_ignored_by_native(tiny, catalogue):
     assert calls == [1]
     with pytest.raises(sacnb.RefusedError, match="built-in"):
         sacnb.optimization("Taken.", name="fork")(lambda plan: plan)
+
+
+def test_an_engine_refuses_a_plan_that_it_would_not_follow(tiny):
+    plan = sacnb.build(tiny, "fast").plan
+    with pytest.raises(sacnb.RefusedError, match="native would not run this plan's soft_update"):
+        sacnb.build(tiny, plan.replace(soft_update=lambda *_: None))
+    with pytest.raises(sacnb.RefusedError, match="not float64"):
+        sacnb.build(tiny, plan.replace(dtype=torch.float64))
+
+
+def test_each_optimization_changes_what_it_declares(catalogue):
+    for entry in catalogue.values():
+        if not entry.is_setting and hasattr(entry, "apply"):
+            plan = entry.applied(
+                sacnb.Plan(threads_are_chosen=True), entry.option and entry.option.parse(entry.option.default)
+            )
+            changed = {name for name, *_ in plan.differences()}
+            assert changed == {*entry.replaces, *entry.uses} - {THREADS, FORKS}, entry.name
+
+
+def test_a_users_optimization_can_include_a_recipe_and_name_a_conflict(tiny, catalogue):
+    sacnb.optimization("Mine.", name="mine", includes=("fast",), conflicts={"fork": "no"})(lambda plan: plan)
+    assert {"native", "mine"} <= set(resolve(tiny, "mine").parts)
+    assert sacnb.why_not(tiny, "fork+mine") == "mine cannot be combined with fork: no"
 
 
 def test_missing_tools_are_named(tiny, monkeypatch):

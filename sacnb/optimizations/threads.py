@@ -62,7 +62,7 @@ def _descend_by_branch(objectives: Sequence[Objective], clock: PhaseClock) -> No
     family=FAMILY,
     includes=(no_wasted_gradients,),
     replaces=("schedule", "descend"),
-    uses=(THREADS,),
+    uses=("lanes", THREADS),
 )
 def branch_threads(plan: Plan) -> Plan:
     plan = plan.replace(schedule=run_on_threads, descend=_descend_by_branch, lanes=TRAINED_NETWORKS)
