@@ -66,7 +66,20 @@ def test_capturing_leaves_no_mark_and_replays_new_batches(tiny, monkeypatch):
     for name in ("stream", "graph"):
         monkeypatch.setattr(torch.cuda, name, nullcontext)
     assert equivalence.check(sac, equivalence.record_reference(sacnb.build(tiny))).problem is None
-    assert list(sac.runner.captured) == [16]
+    assert list(sac.runner.captured) == [(16, False, False)]
+
+
+def test_the_check_runs_without_tf32_on_both_sides_and_restores_it(tiny, monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    seen = set()
+
+    def watching(*arguments):
+        seen.add((torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32))
+        sacnb.Plan.soft_update(*arguments)
+
+    learner = sacnb.build(tiny, sacnb.Plan(soft_update=watching))
+    assert equivalence.check(learner, equivalence.record_reference(learner)) and seen == {(False, False)}
+    assert torch.backends.cuda.matmul.allow_tf32 and torch.backends.cudnn.allow_tf32
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

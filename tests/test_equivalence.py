@@ -1,23 +1,25 @@
 """The check passes what is right, and catches what is wrong."""
 
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import given, settings, strategies as st
 
 import sacnb
+from sacnb.core.strategies import torch_adam
 from sacnb.measure.equivalence import check, record_reference
 from sacnb.nets.layers import RunningStatistics
 
 
-def problem(workload, variant, mode="update"):
-    return check(sacnb.build(workload, variant), record_reference(sacnb.build(workload), mode)).problem
+def problem(workload, variant):
+    return sacnb.verify(workload, variant).problem
 
 
 @pytest.mark.parametrize("preset", sacnb.preset_names())
 def test_fast_matches_the_baseline_at_full_size(preset):
     workload = sacnb.load_workload(preset, replay_size=256)
     assert problem(workload, "fast") is None
-    assert problem(workload, "fast", "act") is None
 
 
 @settings(max_examples=40)
@@ -41,7 +43,6 @@ def test_native_matches_the_baseline_on_any_shape(sizes, actions, signals, netwo
     streams = [sacnb.RewardSignal(name, 0.9 - index / 10) for index, name in enumerate(signals)]
     workload = sacnb.Workload("any", sizes, *actions, reward_signals=streams, replay_size=64, **network)
     assert problem(workload, f"lanes={lanes}") is None
-    assert problem(workload, "native", "act") is None
 
 
 def _head(**attributes):
@@ -74,6 +75,18 @@ def _copy_once():
     return lambda networks: seen or seen.append(sacnb.Plan().sync_normalizers(networks))
 
 
+def _scaled_noise(factor):
+    def acting(learner):
+        return lambda obs, masks, memories, noise: learner.runner.act(obs, masks, memories, factor * noise)
+
+    return {"acting": acting}
+
+
+def _adam_that_stops_counting(group):
+    step = torch_adam(group)
+    return lambda rate: ([count.clamp_(max=50) for count in group.steps], step(rate))
+
+
 @pytest.mark.parametrize(
     ("strategies", "trial"),
     [
@@ -87,6 +100,15 @@ def _copy_once():
         ({"soft_update": lambda targets, sources, tau: None}, "ordinary"),
         ({"descend": _summed_losses}, "ordinary"),
         ({"descend": _doubled_gradients}, "ordinary"),
+        ({"adam": partial(torch_adam, eps=1e-5)}, "weights differ"),
+        ({"adam": partial(torch_adam, eps=1e-7)}, "Adam state"),
+        ({"adam": partial(torch_adam, eps=1e-12)}, "Adam state"),
+        ({"adam": partial(torch_adam, betas=(0.9, 0.9989))}, "Adam's spread"),
+        ({"adam": partial(torch_adam, betas=(0.9001, 0.999))}, "moments differ"),
+        ({"adam": partial(torch_adam, weight_decay=1e-6)}, "Adam state"),
+        ({"adam": _adam_that_stops_counting}, "late Adam state"),
+        (_scaled_noise(0), "actions differ"),
+        (_scaled_noise(0.95), "actions differ"),
     ],
 )
 def test_a_wrong_variant_is_caught(tiny, catalogue, strategies, trial):
@@ -101,7 +123,7 @@ def test_acting_follows_live_weights_and_any_number_of_agents(tiny, variant):
     workload = tiny.resized(observations=[[5], [1, 20, 20], [3, 2]], memory_size=4, sequence_length=4)
     sac = sacnb.build(workload, variant)
     sac.act([torch.zeros(3, *shape).numpy() for shape in workload.observations])
-    assert check(sac, record_reference(sacnb.build(workload), "act")).problem is None
+    assert check(sac, record_reference(sacnb.build(workload))).problem is None
 
 
 def test_checking_leaves_the_learner_as_it_was(tiny):

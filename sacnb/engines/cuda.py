@@ -50,13 +50,15 @@ class CapturedUpdate:
 class GraphRunner(TorchRunner):
     def __init__(self, state: LearnerState, plan: Plan) -> None:
         super().__init__(state, plan)
-        self.captured: dict[int, CapturedUpdate] = {}
+        self.captured: dict[tuple[int, bool, bool], CapturedUpdate] = {}
 
     def one(self, batch: Batch, noise: Tensor, rates: Sequence[float]) -> list[float]:
-        if len(noise) not in self.captured:
-            self.captured[len(noise)] = CapturedUpdate(self, batch, noise)
+        # A graph keeps the precision that it was captured with, and the check asks for another one.
+        key = len(noise), torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+        if key not in self.captured:
+            self.captured[key] = CapturedUpdate(self, batch, noise)
         with self.clock("fused update"):
-            return self.captured[len(noise)](batch, noise, rates)
+            return self.captured[key](batch, noise, rates)
 
 
 class GraphEngine(TorchEngine):

@@ -19,6 +19,7 @@ from sacnb.measure import equivalence
 from sacnb.measure.machine import peak_memory_mb
 from sacnb.measure.statistics import phase_seconds
 from sacnb.measure.timings import Method
+from sacnb.measure.trials import observations_in
 from sacnb.optimizations.base import CATALOGUE, FORKS, Optimization, mechanisms
 from sacnb.optimizations.variants import build
 from sacnb.workloads.transitions import synthetic_rows
@@ -36,11 +37,11 @@ class Subject:
         self.learner: Learner = build(workload, variant, method.seed, capacity=workload.replay_capacity)
         built = time.perf_counter() - start
         self.learner.fill_replay(method.seed)  # making up data is no part of anyone's set-up
-        self.mode, self.divisor = method.mode, 1
+        self.divisor = 1
         self.call: Callable[[], object]
         if method.mode == "act":
             rows = synthetic_rows(workload, method.agents, np.random.default_rng(method.seed))
-            inputs = equivalence.observations_in(rows), rows["action_masks"], rows.get("memories")
+            inputs = observations_in(rows), rows["action_masks"], rows.get("memories")
             self.call = lambda: self.learner.act(*inputs)
         else:
             self.divisor = method.updates_per_call
@@ -118,8 +119,7 @@ class Host:
         }
 
     def reference(self, variant: str) -> bytes:
-        subject = self.subjects[variant]
-        return pickle.dumps(equivalence.record_reference(subject.learner, subject.mode))
+        return pickle.dumps(equivalence.record_reference(self.subjects[variant].learner))
 
     def check(self, variant: str, reference: bytes) -> tuple[str | None, dict[str, float]]:
         return equivalence.check(self.subjects[variant].learner, pickle.loads(reference))

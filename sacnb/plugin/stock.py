@@ -133,9 +133,8 @@ def verified_learner(optimizer: TorchSACOptimizer, name: str, variant: Variant, 
     try:
         for sac in (stock, learner):
             sac.fill_replay(seed)
-        for mode in ("update", "act"):
-            if problem := equivalence.check(learner, equivalence.record_reference(stock, mode)).problem:
-                raise RefusedError(f"it differs from the stock update: {problem}")
+        if problem := equivalence.check(learner, equivalence.record_reference(stock)).problem:
+            raise RefusedError(f"it differs from the stock update: {problem}")
     finally:
         write_state(optimizer, state)
     learner.replay.clear()
