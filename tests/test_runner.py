@@ -1,5 +1,6 @@
 """Real worker processes: rounds, failures that stay alone, and nothing left behind."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -43,6 +44,18 @@ def test_failures_stay_alone_and_workers_are_bounded(tiny, catalogue, workers_al
         (survivor.name, "baseline"),
     }
     assert max(alive for *_, alive in requests) == 3 and not workers_alive()
+
+
+def test_a_variant_that_goes_wrong_after_many_calls_is_never_ranked(tiny, catalogue):
+    @sacnb.optimization("Right at first.")
+    def tiring(plan):
+        calls = itertools.count()
+        return plan.replace(soft_update=lambda *arguments: next(calls) > 50 or plan.soft_update(*arguments))
+
+    assert sacnb.verify(tiny, "tiring")
+    result = sacnb.bench(tiny, ["tiring"], rounds=20, seconds=0)
+    assert result["tiring"].problem.startswith("after its last round") and not result["tiring"].equivalent
+    assert len(result["tiring"].rounds) == 20 and not result.ranking()
 
 
 @pytest.mark.parametrize("how", ["stop", "interrupt"])

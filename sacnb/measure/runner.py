@@ -104,13 +104,25 @@ class Comparison:
             self._report("Recording what the baseline computes", 1, changed=True)
             return self._ask(baseline, worker, "reference")
 
+    def _check(self, variant: Measurement, worker: Worker, reference: bytes, when: str = "") -> None:
+        problem, variant.check_errors = self._ask(variant, worker, "check", reference)
+        variant.problem, variant.equivalent = problem and when + problem, problem is None
+
+    def _check_again(self, reference: bytes) -> None:
+        """Some faults show only after many calls."""
+        for variant, worker in self.active[1:]:
+            if not variant.failed:
+                self._report(f"Checking {variant.label} again")
+                with self._failing_alone(variant):
+                    self._check(variant, worker, reference, "after its last round, ")
+        self._report("The heat is done", changed=any(variant.failed for variant, _ in self.active))
+
     def _admit(self, variant: Measurement, worker: Worker, reference: bytes) -> None:
         timed = False
         with self._failing_alone(variant):
             self._prepare(variant, worker)
             self._report(f"Checking {variant.label} against the baseline")
-            variant.problem, variant.check_errors = self._ask(variant, worker, "check", reference)
-            variant.equivalent = variant.problem is None
+            self._check(variant, worker, reference)
             if variant.equivalent or self.method.time_failed:
                 self._preview(variant, worker)
                 timed = True
@@ -152,6 +164,7 @@ class Comparison:
                 for variant, worker in zip(heat, self.workers.take(len(heat)), strict=True):
                     self._admit(variant, worker, reference)
                 self._race(share=len(heat) + (not self.round))
+                self._check_again(reference)
                 self._release(keep=1)
             self._release(keep=0)
         except (StoppedError, KeyboardInterrupt):
@@ -161,6 +174,8 @@ class Comparison:
                 raise
             self.result.stopped = True  # keep the rounds that there are
             self.result.notes.append(f"It ended because {error}")
+        if unchecked := [each.label for each, _ in self.active[1:] if each.rounds and not each.failed]:
+            self.result.notes.append(f"The stop came before the second check of {', '.join(unchecked)}.")
         self.result.skipped |= {variant.label: "the run was stopped first" for variant in self.waiting}
         return self.result
 
