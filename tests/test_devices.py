@@ -69,8 +69,9 @@ def test_capturing_leaves_no_mark_and_replays_new_batches(tiny, monkeypatch):
     assert list(sac.runner.captured) == [(16, False, False)]
 
 
-def test_the_check_runs_without_tf32_on_both_sides_and_restores_it(tiny, monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+def test_the_check_runs_without_tf32_on_both_sides_and_restores_it(tiny, request):
+    torch.backends.cuda.matmul.allow_tf32 = True
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", False))
     seen = set()
 
     def watching(*arguments):

@@ -103,7 +103,7 @@ def _adam_that_stops_counting(group):
         ({"adam": partial(torch_adam, eps=1e-5)}, "weights differ"),
         ({"adam": partial(torch_adam, eps=1e-7)}, "Adam state"),
         ({"adam": partial(torch_adam, eps=1e-12)}, "Adam state"),
-        ({"adam": partial(torch_adam, betas=(0.9, 0.9989))}, "Adam's spread"),
+        ({"adam": partial(torch_adam, betas=(0.9, 0.99896))}, "Adam's spread"),
         ({"adam": partial(torch_adam, betas=(0.9001, 0.999))}, "moments differ"),
         ({"adam": partial(torch_adam, weight_decay=1e-6)}, "Adam state"),
         ({"adam": _adam_that_stops_counting}, "late Adam state"),

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -55,15 +55,16 @@ def _error(kind: str, actual: np.ndarray, expected: np.ndarray) -> float:
 @contextmanager
 def _on_trial(learner: Learner) -> Iterator[None]:
     """The learner's state is as before afterwards. Meanwhile a GPU computes in full float32, as the CPU does."""
-    own, backends = learner.state_dict(), (torch.backends.cuda.matmul, torch.backends.cudnn)
-    with_tf32 = [backend for backend in backends if backend.allow_tf32]  # type: ignore[attr-defined]
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn]
+    own = learner.state_dict()
+    with_tf32 = [backend for backend in backends if backend.allow_tf32]
     for backend in with_tf32:
-        backend.allow_tf32 = False  # type: ignore[attr-defined]
+        backend.allow_tf32 = False
     try:
         yield
     finally:
         for backend in with_tf32:
-            backend.allow_tf32 = True  # type: ignore[attr-defined]
+            backend.allow_tf32 = True
         learner.load_state_dict(own)
 
 
