@@ -9,6 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import sacnb
+from sacnb.core.plan import Caution
 from sacnb.core.strategies import Task
 from sacnb.optimizations import fast, graphs, lean
 from sacnb.optimizations.base import FORKS, THREADS
@@ -63,6 +64,17 @@ def test_scopes_and_fork_nodes(tiny, wrapper):
 def test_fork_outside_a_graph_says_that_it_is_serial(tiny, variant):
     with pytest.warns(sacnb.SacnbWarning, match="serially"):
         sacnb.build(tiny, variant)
+
+
+@pytest.mark.parametrize(
+    ("variant", "count"),
+    [("threads=3", 3), ("lanes=4", 4), ("lanes=2+threads=2", 4), ("branch_threads+threads=2", 8)]
+    + [("interop_threads=5", 5), ("threads=2", 0), ("lanes=2", 0), ("branch_threads", 0)],
+)
+def test_more_threads_than_cores_are_remarked(tiny, monkeypatch, variant, count):
+    monkeypatch.setattr("sacnb.optimizations.threads.available_cores", lambda: 2)
+    said = [note for note in resolve(tiny, variant).notes if isinstance(note, Caution)]
+    assert said == [f"It asks for {count} threads with 2 usable cores, so they wait for each other."] * bool(count)
 
 
 def test_threads_are_distinct(tiny):

@@ -71,6 +71,10 @@ DECIDES = {
 }
 
 
+class Caution(str):
+    """A note that is also given as a warning when the learner is built."""
+
+
 def _named(strategy: object) -> str:
     if isinstance(strategy, tuple):
         return ", ".join(map(_named, strategy)) or "none"

@@ -13,13 +13,15 @@ import torch
 from torch import Tensor, nn
 
 from sacnb.core.networks import Networks, QPasses
-from sacnb.core.plan import Plan
+from sacnb.core.plan import Caution, Plan
 from sacnb.optimizations.base import FORKS, THREADS, Option, optimization
 from sacnb.workloads.workload import Workload
 
 FAMILY = "Graphs"
 SCOPE = Option.one_of("all", "policy", "q", default="all")
-SERIAL_FORK = "fork runs serially here: it is parallel only where jit_script or jit_trace covers the Q networks."
+SERIAL_FORK = Caution(
+    "fork runs serially here: it is parallel only where jit_script or jit_trace covers the Q networks."
+)
 
 
 def _no_torchscript() -> str | None:

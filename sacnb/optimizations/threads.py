@@ -4,15 +4,24 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from sacnb.core.clock import PhaseClock
-from sacnb.core.plan import Plan
+from sacnb.core.plan import Caution, Plan
 from sacnb.core.strategies import Objective
 from sacnb.core.threads import available_cores, run_on_threads
 from sacnb.optimizations.base import THREADS, optimization
 from sacnb.optimizations.lean import backward_into_own, no_wasted_gradients
 from sacnb.optimizations.settings import unless_threads_are_chosen
+from sacnb.text import counted
 
 FAMILY = "Threads"
 TRAINED_NETWORKS = 4
+
+
+def too_many_threads(plan: Plan) -> str:
+    """A thread per network is not too many: those take turns without harm, as threads inside an operator do not."""
+    in_step = plan.threads * (plan.lanes if plan.engine or plan.threads > 1 else 1)
+    if (threads := max(in_step, plan.interop_threads or 0)) <= (cores := available_cores()):
+        return ""
+    return Caution(f"It asks for {threads} threads with {counted(cores, 'usable core')}, so they wait for each other.")
 
 
 @optimization("Independent forward passes on threads.", family=FAMILY, replaces=("schedule",), uses=(THREADS,))

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from sacnb.core.checkpoint import read_checkpoint
-from sacnb.core.plan import Plan
+from sacnb.core.plan import Caution, Plan
 from sacnb.errors import RefusedError, SacnbWarning, describe
 from sacnb.files import blaming
 from sacnb.learner import Learner
 from sacnb.optimizations.base import CATALOGUE, Chosen, Optimization, Recipe
 from sacnb.optimizations.conflicts import conflict
-from sacnb.optimizations.graphs import SERIAL_FORK
+from sacnb.optimizations.threads import too_many_threads
 from sacnb.text import suggestion
 from sacnb.workloads.workload import Workload
 
@@ -101,7 +101,7 @@ def resolve(workload: Workload, variant: Variant) -> Plan:
     plan = Plan(parts=tuple(_spelled(chosen)))
     for entry in _optimizations(chosen):
         plan = entry.applied(plan, chosen[entry.name])
-    return plan
+    return plan.replace(too_many_threads(plan))
 
 
 def why_not(workload: Workload, variant: Variant) -> str | None:
@@ -131,8 +131,9 @@ def build(
         raise RefusedError(f"a plan holds its own settings: use plan.replace({', '.join(keywords)})")
     else:
         plan = optimizations
-    if SERIAL_FORK in plan.notes:
-        warnings.warn(SERIAL_FORK, SacnbWarning, stacklevel=2)
+    for note in plan.notes:
+        if isinstance(note, Caution):
+            warnings.warn(note, SacnbWarning, stacklevel=2)
     learner = Learner(workload, plan, seed, capacity or workload.replay_capacity)
     if path := workload.source.get("checkpoint"):
         state = read_checkpoint(path)
