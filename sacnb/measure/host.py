@@ -112,7 +112,8 @@ class Host:
         preloading, self._preloading_seconds = self._preloading_seconds, 0.0
         return {
             "parts": list(subject.learner.parts),
-            "notes": list(subject.learner.notes),
+            "notes": list(map(str, subject.learner.notes)),
+            "threads": subject.learner.plan.threads * subject.learner.plan.lanes,
             "warmup": subject.warmup,
             "setup_seconds": subject.setup_seconds + preloading,
             "peak_memory_mb": peak_memory_mb(),  # before the check, whose copies are not the variant's

@@ -45,6 +45,10 @@ class Worker:
     def alive(self) -> bool:
         return self._process.poll() is None
 
+    @property
+    def process_id(self) -> int:
+        return self._process.pid
+
     def _read_replies(self) -> None:
         with suppress(Exception), self._process.stdout as stream:  # a killed worker may end mid-message
             while True:

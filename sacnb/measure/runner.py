@@ -9,6 +9,7 @@ from typing import Any
 import psutil
 
 from sacnb.errors import InputError, RefusedError, SacnbError
+from sacnb.measure.load import LoadMeter, is_crowded
 from sacnb.measure.machine import describe_machine, describe_versions
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.processes import Worker, WorkerError, Workers
@@ -134,13 +135,17 @@ class Comparison:
         self._report(f"{variant.label} {'failed' if variant.failed else 'is verified'}", 1, changed=True)
 
     def _race(self, share: float) -> None:
+        meter, baseline = LoadMeter(), self.result.variants[0]
         for number in range(1, self.method.rounds + 1):
             blocks = []
-            for variant, worker in self.shuffler.sample(self.active, len(self.active)):
-                with self._failing_alone(variant):
-                    blocks.append((variant, worker, self._time(variant, worker)))
+            with meter.watching([worker.process_id for _, worker in self.active]):
+                for variant, worker in self.shuffler.sample(self.active, len(self.active)):
+                    with self._failing_alone(variant):
+                        blocks.append((variant, worker, self._time(variant, worker)))
             for variant, _, samples in blocks:
-                variant.rounds[self.round] = samples
+                variant.rounds[self.round], variant.competing_cores = samples, meter.competing_cores
+                needed = max(variant.threads, baseline.threads)
+                variant.disturbed = variant is not baseline and is_crowded(variant.competing_cores, needed)
             survivors = [worker for _, worker, _ in blocks]
             for _, worker in self.active:
                 if worker not in survivors:

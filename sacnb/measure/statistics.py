@@ -28,6 +28,14 @@ class Speedup(NamedTuple):
         return "faster" if self.low > 1 else "slower" if self.high < 1 else "unclear"
 
 
+class Withheld(Speedup):
+    """Measured on a busy machine: its figures stand, but nothing may be concluded from them."""
+
+    @property
+    def verdict(self) -> str:
+        return "unclear"
+
+
 def log_ratios(reference: Rounds, variant: Rounds) -> list[float]:
     """Of the medians, in the rounds that both took part in."""
     return [math.log(np.median(reference[key]) / np.median(variant[key])) for key in variant if key in reference]

@@ -6,7 +6,8 @@ from dataclasses import asdict
 
 from sacnb import markup
 from sacnb.errors import InputError
-from sacnb.measure.statistics import FEWEST_ROUNDS, Speedup, overlap
+from sacnb.measure.load import NOTICEABLE_CORES
+from sacnb.measure.statistics import FEWEST_ROUNDS, Speedup, Withheld, overlap
 from sacnb.measure.timings import Measurement, Method, Timings
 from sacnb.optimizations.base import CATALOGUE, FORKS, Recipe, mechanisms
 from sacnb.text import counted, duration, plain_table, significant
@@ -15,6 +16,7 @@ from sacnb.workloads.timers import RunTimes
 CONFIG_ADVICE = "To train with it, put these lines in place of your behaviour's trainer_type and hyperparameters lines:"
 HEADINGS = ["variant", "rounds", "median ms", "p95 ms", "speed-up", "95% interval", "verdict"]
 HEADINGS += ["set-up s", "pays back", "peak MB"]
+_CSV_FIELDS = ("equivalent", "problem", "setup_seconds", "peak_memory_mb", "competing_cores", "disturbed")
 
 
 def _shown(value: float | None, scale: float = 1, digits: int = 3) -> str:
@@ -32,6 +34,8 @@ def reference_name(result: Timings) -> str:
 def standing(result: Timings, variant: Measurement) -> str:
     """The verdict, or what stands in for one while rounds are missing."""
     verdict, rounds = result.verdict(variant), len(variant.rounds)
+    if verdict == "unclear" and isinstance(result.speedup(variant), Withheld):
+        return "withheld"
     if verdict != "unclear" or (rounds >= result.method.rounds and result.speedup(variant)):
         return verdict
     if not result.ratio_so_far(variant):
@@ -80,7 +84,14 @@ def _noise(speedup: Speedup) -> str:
     return f"The baseline against itself ran at {times(speedup)}, {within}.{advice}"
 
 
+def _competition(result: Timings) -> str:
+    cores = result.machine.get("cores")
+    return f"Other programs kept {result.competing_cores or 0:.1f} of {cores} cores busy during the rounds"
+
+
 def conclusion(result: Timings) -> str:
+    if result.disturbed:
+        return f"No verdict. {_competition(result)}, which spoils the timings. Close them and measure again."
     reference = reference_name(result)
     winner = result.winner or "baseline"
     if result.reference == "baseline" and winner != "baseline" and (speedup := result.speedup(winner)):
@@ -134,6 +145,8 @@ def _overlap_remark(variant: Measurement) -> str | None:
 
 def remarks(result: Timings) -> list[str]:
     lines = list(result.notes)
+    if not result.disturbed and (result.competing_cores or 0) >= NOTICEABLE_CORES:
+        lines.append(f"{_competition(result)}. That left enough for these variants.")
     for variant in result.variants:
         if any(isinstance(CATALOGUE.get(name), Recipe) for name in variant.name.split("+")) and variant.parts:
             lines.append(f"{variant.label} is {'+'.join(variant.parts)}")
@@ -166,6 +179,8 @@ def as_html(result: Timings) -> str:
 
 def fastest(result: Timings) -> tuple[Measurement, Speedup] | None:
     """A tuning run's winner, else the top of the ranking; only if it updates faster than the baseline."""
+    if result.disturbed:
+        return None
     ranked = (pair for pair in result.against("baseline").ranking() if result.winner in (None, pair[0].name))
     best = next((pair for pair in ranked if not pair[0].is_control), None)
     return best if best and best[1].verdict == "faster" and result.method.mode == "update" else None
@@ -174,7 +189,9 @@ def fastest(result: Timings) -> tuple[Measurement, Speedup] | None:
 def projection_lines(run: RunTimes, result: Timings) -> list[str]:
     """The whole run's time with the fastest variant, then the assumptions behind it."""
     if not (best := fastest(result)):
-        raise InputError("no verified variant updates faster than the baseline")
+        raise InputError(
+            "the machine was too busy" if result.disturbed else "no verified variant updates faster than the baseline"
+        )
     projection = run.project(best[1].estimate)
     span = " to ".join(duration(run.project(bound).after) for bound in (best[1].high, best[1].low))
     variant = f"The variant is '{best[0].label}', and the interval of its speed-up gives {span}."
@@ -212,7 +229,7 @@ def csv_rows(result: Timings) -> list[dict[str, object]]:
     for variant in result.variants:
         figures = result.figures(variant)
         low, high = figures.pop("interval") or (None, None)
-        own = {name: getattr(variant, name) for name in ("equivalent", "problem", "setup_seconds", "peak_memory_mb")}
+        own = {name: getattr(variant, name) for name in _CSV_FIELDS}
         rows.append(
             {"workload": result.workload.get("name"), "variant": variant.label, "mode": result.method.mode}
             | figures

@@ -111,7 +111,7 @@ def sweep(
     """Compare at every point of a grid. An axis is a size of the workload, or `threads` for the variants.
 
     With a `path` (a .json file or a folder) each finished point is saved, and the same call later resumes;
-    `resume=False` measures them again. Points where a variant failed are always measured again.
+    `resume=False` measures them again. Points where a variant failed or the machine was busy are always measured again.
     """
     monitor, method, names = monitor or Monitor(), method_from(options), labelled(variants)
     if not axes or not all(len(values) for values in axes.values()):
@@ -124,7 +124,8 @@ def sweep(
     state = Sweep(json.loads(json.dumps(identity)), sorted_axes, list(names))
     file, saved = _saved(state, path, json.loads(json.dumps(workload.source))) if path else (None, [])
     grid = state.grid()
-    state.points = [(at, old) for at, old in saved if resume and at in grid and not any(v.failed for v in old.variants)]
+    sound = [(at, old) for at, old in saved if not any(each.failed or each.disturbed for each in old.variants)]
+    state.points = [(at, old) for at, old in sound if resume and at in grid]
     sized = [workload.resized(**{name: point[name] for name in point if name != "threads"}) for point in grid]
     try:
         with turn("a sweep", monitor), Workers(monitor, reuse=True) as workers:

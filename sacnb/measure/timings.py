@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from sacnb.errors import InputError
-from sacnb.measure.statistics import Speedup, chained_speedup, log_ratios, paired_speedup
+from sacnb.measure.statistics import Speedup, Withheld, chained_speedup, log_ratios, paired_speedup
 
 Number = Annotated[float, msgspec.Meta(gt=-1e30, lt=1e30)]  # in a file: no NaN, and nothing that would overflow
 Same = TypeVar("Same", bound="Timings")
@@ -66,6 +66,9 @@ class Measurement:
     rounds: dict[int, list[Number]] = field(default_factory=dict)
     phases: dict[str, Number] = field(default_factory=dict)
     timeline: list[tuple[str, str, Number, Number]] = field(default_factory=list)  # phase, thread, start, end
+    threads: int = 1  # that compute at once
+    competing_cores: Number | None = None  # kept busy by other programs during its rounds
+    disturbed: bool = False  # they left too few cores for it, or for the baseline beside it
 
     @property
     def failed(self) -> bool:
@@ -117,6 +120,15 @@ class Timings:
         return f"{self.description}. {self.method}."
 
     @property
+    def competing_cores(self) -> float | None:
+        """The most that any variant met. None if the rounds were too short to tell."""
+        return max((each.competing_cores for each in self.variants if each.competing_cores is not None), default=None)
+
+    @property
+    def disturbed(self) -> bool:
+        return any(each.disturbed and not each.failed for each in self.variants)
+
+    @property
     def possible_references(self) -> list[str]:
         return [each.label for each in self.variants if not each.failed]
 
@@ -153,10 +165,11 @@ class Timings:
         if variant is reference:
             return Speedup(1.0, 1.0, 1.0)
         if variant.rounds.keys() & reference.rounds.keys():
-            return paired_speedup(reference.rounds, variant.rounds)
-        # They ran in different heats, and only the baseline ran in both.
-        first, second = (paired_speedup(self.variants[0].rounds, each.rounds) for each in (reference, variant))
-        return chained_speedup(first, second) if first and second else None
+            speedup = paired_speedup(reference.rounds, variant.rounds)
+        else:  # they ran in different heats, and only the baseline ran in both
+            first, second = (paired_speedup(self.variants[0].rounds, each.rounds) for each in (reference, variant))
+            speedup = chained_speedup(first, second) if first and second else None
+        return Withheld(*speedup) if speedup and (variant.disturbed or reference.disturbed) else speedup
 
     def ratio_so_far(self, variant: Measurement) -> float | None:
         """The speed-up's estimate, which one round is enough for."""

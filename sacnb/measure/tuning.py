@@ -156,5 +156,5 @@ def tune(
             workers.monitor = monitor.part(SEARCH_SHARE, 1, "Confirming: ", lambda result: result)
             result = Comparison(workload, [*beside, "fast", search.best], method, workers, skip_refused=True).run()
     result.skipped, result.notes = search.skipped | result.skipped, result.notes + search.notes
-    result.winner = None if result.stopped else _winner(result, search.best)
+    result.winner = None if result.stopped or result.disturbed else _winner(result, search.best)
     return result

@@ -167,6 +167,8 @@ class SweepPanel(TimingPanel):
             f"{v.label} failed: {v.problem}" for _, result in outcome.points for v in result.variants if v.problem
         )
         lines += list(dict.fromkeys(problems))
+        if busy := sum(result.disturbed for _, result in outcome.points):
+            lines.append(f"Other programs spoiled {busy} of the points. Run measures those again.")
         headline = markup.headline(f"{len(done)} of {len(outcome.grid())} points are measured.")
         return headline + markup.paragraph(outcome.caption, "quiet") + markup.bullets(lines, "")
 
