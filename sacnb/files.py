@@ -2,17 +2,18 @@
 
 import json
 import os
-import tempfile
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from sacnb.errors import InputError
 
 PathLike = str | os.PathLike[str]
 MEGABYTE = 2**20
+RETRY_PAUSES = (0.05, 0.2, 0.75, 0.0)  # seconds
 
 
 def shipped(folder: str) -> Path:
@@ -69,28 +70,50 @@ def read_json(path: PathLike, megabytes: int) -> Any:
         raise InputError(f"not JSON, or cut short ({error})") from None
 
 
+def _beside(target: Path) -> Path:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return target.parent / f".{uuid.uuid4().hex}.partial"
+
+
 def check_writable(path: PathLike) -> None:
     """Find out before the work, not after it."""
     target = user_path(path)
     with blaming(target):
         if target.is_dir():
             raise InputError("this is a folder, not a file")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=target.parent).close()
+        probe = _beside(target)  # on Windows, tempfile would try name after name in a folder that refuses them all
+        probe.touch(exist_ok=False)
+        probe.unlink()
+
+
+def _replace(target: Path, written: Path) -> None:
+    """Windows refuses while another program has the target open. A virus scanner soon lets go; a viewer may not."""
+    for pause in RETRY_PAUSES:
+        with suppress(PermissionError):
+            written.replace(target)
+            return
+        time.sleep(pause)
+    kept = written.replace(target.with_stem(f"{target.stem}.new"))
+    raise InputError(f"it is open in another program, or read-only. Its new content is in {kept}")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A file to write that then takes the path's place. A reader sees the old file or the new one, never a part."""
+    target = user_path(path)
+    with blaming(target):
+        partial = _beside(target)
+        try:
+            with partial.open("w+b") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            _replace(target, partial)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def write_atomically(path: PathLike, content: bytes | str) -> Path:
-    """A reader sees the old file or the new one, never a part."""
-    target = user_path(path)
-    with blaming(target):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.parent / f".{uuid.uuid4().hex}.partial"
-        try:
-            with partial.open("wb") as file:
-                file.write(content.encode("utf-8") if isinstance(content, str) else content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    return target
+    with replacing(path) as file:
+        file.write(content.encode("utf-8") if isinstance(content, str) else content)
+    return user_path(path)

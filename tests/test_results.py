@@ -2,13 +2,18 @@
 
 import csv
 import io
+import itertools
 import json
+from contextlib import nullcontext
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import yaml
 
 import sacnb
+from sacnb.files import check_writable, write_atomically
 from sacnb.measure import summary
 from sacnb.measure.statistics import BETWEEN_PROCESSES, overlap, paired_speedup, phase_seconds
 
@@ -72,6 +77,33 @@ def test_a_failed_write_keeps_the_old_file(result, tmp_path, monkeypatch):
     with pytest.raises(sacnb.InputError, match="No space left"):
         result.save(path)
     assert path.read_text(encoding="utf-8") == "old" and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("refusals", [2, 99])
+def test_a_file_that_another_program_holds_is_waited_for_and_never_costs_the_content(tmp_path, monkeypatch, refusals):
+    (path := tmp_path / "r.json").write_text("old", encoding="utf-8")
+    replace, attempts = Path.replace, itertools.count()
+
+    def as_on_windows(source, target):
+        if target == path and next(attempts) < refusals:
+            raise PermissionError(13, "Access is denied")
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    with (
+        pytest.raises(sacnb.InputError, match="open in another program.*r.new.json") if refusals > 9 else nullcontext()
+    ):
+        write_atomically(path, "new")
+    found = {file.name: file.read_text(encoding="utf-8") for file in tmp_path.iterdir()}
+    assert found == ({"r.json": "old", "r.new.json": "new"} if refusals > 9 else {"r.json": "new"})
+
+
+def test_a_folder_that_refuses_files_is_tried_once(tmp_path, monkeypatch):
+    refuse = mock.Mock(side_effect=PermissionError(13, "Access is denied"))
+    monkeypatch.setattr("os.open", refuse)
+    with pytest.raises(sacnb.InputError, match="r.json: Access is denied"):
+        check_writable(tmp_path / "r.json")
+    assert refuse.call_count == 1
 
 
 def test_exports_hold_users_text_as_text(result, tmp_path):
