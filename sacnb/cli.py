@@ -13,20 +13,21 @@ from typing import TYPE_CHECKING, Any
 import yaml
 from tqdm import tqdm
 
-from sacnb import __version__
-from sacnb.errors import InputError, SacnbError, SacnbWarning
+import sacnb
+from sacnb.errors import InputError, SacnbError, SacnbWarning, describe
 from sacnb.files import check_writable, write_atomically
 from sacnb.measure.monitor import Monitor, Progress, StoppedError
 from sacnb.text import plain_table
 from sacnb.workloads.inspection import inspect_file
 from sacnb.workloads.load import load_workload
-from sacnb.workloads.timers import read_timers, timers_if_any
+from sacnb.workloads.timers import RunTimes, read_timers, timers_if_any
 from sacnb.workloads.workload import Workload, parse_shapes, parse_sizes
 
 if TYPE_CHECKING:
     from sacnb.measure.results import Result
 
 BAD_INPUT, INTERRUPTED = 2, 130
+OUTPUTS = ("out", "plot", "report")
 SIZES = ("continuous", "batch_size", "hidden_units", "num_layers", "memory_size", "sequence_length", "replay_size")
 TIMING = {
     "agents": (int, "in a batch when acting (12)"),
@@ -94,15 +95,22 @@ def _measure(arguments: argparse.Namespace) -> int:
         )
     if arguments.plot and Path(arguments.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"{arguments.plot}: a plot is written as .png, .svg or .pdf")
-    for path in _given(arguments, "out", "plot", "report").values():
+    for path in _given(arguments, *OUTPUTS).values():
         check_writable(path)
-
-    from sacnb.measure import summary
 
     with _progress() as monitor:
         result = _compare(arguments, workload, monitor)
-    _save(result, arguments)
-    print(result)
+    try:
+        _print_result(result, times)
+    finally:  # a closed pipe must not cost the files either
+        all_saved = _save(result, arguments)
+    return INTERRUPTED if result.stopped else 0 if all_saved else BAD_INPUT
+
+
+def _print_result(result: "Result", times: RunTimes | None) -> None:
+    from sacnb.measure import summary
+
+    print(result, flush=True)
     if times:
         try:
             print("\n" + "\n- ".join(summary.projection_lines(times, result)))
@@ -110,22 +118,27 @@ def _measure(arguments: argparse.Namespace) -> int:
             print(f"\nNo projection: {error}.")
     if lines := summary.plugin_lines(result):
         print(f"\n{summary.CONFIG_ADVICE}\n\n{lines}")
-    return INTERRUPTED if result.stopped else 0
 
 
-def _save(result: "Result", arguments: argparse.Namespace) -> None:
-    if not result.variants:
-        return
-    if arguments.out:
-        result.save(arguments.out)
-    if arguments.plot:
-        from sacnb.view.plots import plot_overview
+def _write(result: "Result", kind: str, path: str) -> None:
+    if kind == "out":
+        result.save(path)
+    elif kind == "plot":
+        write_atomically(path, sacnb.plot_overview(result).encoded(Path(path).suffix[1:].lower(), 150))
+    else:
+        sacnb.report(result, path)
 
-        write_atomically(arguments.plot, plot_overview(result).encoded(Path(arguments.plot).suffix[1:].lower(), 150))
-    if arguments.report:
-        from sacnb.view.pages import report
 
-        report(result, arguments.report)
+def _save(result: "Result", arguments: argparse.Namespace) -> bool:
+    """Each file is tried on its own. Returns whether all were written."""
+    all_saved = True
+    for kind, path in _given(arguments, *OUTPUTS).items() if result.variants else ():
+        try:
+            _write(result, kind, path)
+        except Exception as error:
+            print(f"sacnb: --{kind} was not written: {describe(error)}", file=sys.stderr)
+            all_saved = False
+    return all_saved
 
 
 def _list(arguments: argparse.Namespace) -> int:
@@ -213,7 +226,7 @@ def _add_measuring_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="sacnb", description="Verified timings of ML-Agents' SAC update.")
-    parser.add_argument("--version", action="version", version=f"sacnb {__version__}")
+    parser.add_argument("--version", action="version", version=f"sacnb {sacnb.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("lab", help="open the playground; any flags go to JupyterLab")
     commands.add_parser("list", help="every optimization, and whether it is available here").set_defaults(handle=_list)
@@ -256,7 +269,7 @@ def main(words: Sequence[str] | None = None) -> int:
     except SacnbError as error:
         print(f"sacnb: {error}", file=sys.stderr)
         return BAD_INPUT
-    except BrokenPipeError:  # as with `sacnb list | head`; the files are written before anything is printed
+    except BrokenPipeError:  # as with `sacnb list | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (KeyboardInterrupt, StoppedError):

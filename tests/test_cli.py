@@ -1,13 +1,14 @@
 import json
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 from demos import demo_bytes, raw, step
 from test_configs import CLEAN
 from test_timers import PLAIN
 
-from sacnb import lab
+from sacnb import cli, lab
 from sacnb.cli import main
 from sacnb.optimizations.base import CATALOGUE
 
@@ -29,6 +30,24 @@ def test_bench_writes_a_result_and_a_plot(tmp_path, capsys):
         assert variant["equivalent"] is True and variant["interval"][0] < variant["speedup"] < variant["interval"][1]
     assert any(thread.startswith("fork") for _, thread, *_ in saved["variants"][2]["timeline"])
     assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG") and "baseline (control)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("lost", ["r.json", "r.png", "r.html", "the pipe"])
+def test_one_output_that_fails_costs_no_other(tmp_path, capsys, monkeypatch, result, lost):
+    def measure(*arguments):
+        (tmp_path / lost).mkdir()  # after the early check
+        return result
+
+    monkeypatch.setattr(cli, "_compare", measure)
+    if lost == "the pipe":
+        monkeypatch.setattr(cli, "_print_result", mock.Mock(side_effect=BrokenPipeError))
+        monkeypatch.setattr(cli, "os", mock.Mock())
+        monkeypatch.setattr(sys, "stdout", mock.Mock())
+    status = main(["bench", "--out", "r.json", "--plot", "r.png", "--report", "r.html"])
+    assert all((tmp_path / name).is_file() for name in {"r.json", "r.png", "r.html"} - {lost})
+    if lost != "the pipe":
+        printed = capsys.readouterr()
+        assert status == 2 and "The fastest verified variant is fast" in printed.out and lost in printed.err
 
 
 def test_list_shows_the_whole_catalogue(capsys):
