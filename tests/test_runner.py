@@ -102,6 +102,20 @@ def test_a_busy_worker_does_not_outlive_a_killed_parent(workers_alive):
             time.sleep(0.1)
 
 
+@pytest.mark.parametrize("error", ["psutil.NoSuchProcess(1)", "RuntimeError"])
+def test_a_worker_ends_even_if_its_children_cannot_be_listed(error):
+    script = f"""
+import psutil, subprocess, sys, threading, time
+from unittest import mock
+from sacnb.measure import worker
+(parent := subprocess.Popen([sys.executable, "-c", ""])).wait()
+psutil.Process.children = mock.Mock(side_effect={error})
+threading.Thread(target=worker._end_with, args=[parent.pid], daemon=True).start()
+time.sleep(30)
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode != 0
+
+
 def test_a_sweep_resumes_and_protects_another_sweeps_file(tiny, tmp_path):
     arguments, path = (tiny, ["tensor_replay", "compact_images"], {"batch_size": [8, 16]}), tmp_path / "sweep.json"
     monitor = sacnb.Monitor(lambda progress: progress.partial and monitor.stop())

@@ -17,18 +17,23 @@ INTERRUPTED = 130
 
 def kill_tree(process: psutil.Process) -> None:
     """The children too: torch.compile starts its own, and on Windows a venv's python.exe is only a launcher."""
-    with suppress(psutil.Error):
-        for member in [*process.children(recursive=True), process]:
-            with suppress(psutil.Error):
-                member.kill()
+    members = [process]
+    with suppress(psutil.Error, OSError):  # listing fails if some process ends meanwhile
+        members[:0] = process.children(recursive=True)
+    for member in members:
+        with suppress(psutil.Error):
+            member.kill()
 
 
 def _end_with(parent_id: int) -> None:
-    with suppress(psutil.Error):
-        parent = psutil.Process(parent_id)
-        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.5)
-    kill_tree(psutil.Process())
+    try:
+        with suppress(psutil.Error):
+            parent = psutil.Process(parent_id)
+            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
+        kill_tree(psutil.Process())
+    finally:
+        os._exit(1)
 
 
 def serve(parent_id: int) -> None:
