@@ -68,6 +68,12 @@ def test_a_newer_format_is_named(result, tmp_path):
         sacnb.load_result(path)
 
 
+def test_a_winner_that_is_no_variant_is_refused(result, tmp_path):
+    result.winner = "gone"
+    with pytest.raises(sacnb.InputError, match="r.json: its winner 'gone' is not one of its variants"):
+        sacnb.load_result(result.save(tmp_path / "r.json"))
+
+
 def test_a_failed_write_keeps_the_old_file(result, tmp_path, monkeypatch):
     def full_disk(descriptor):
         raise OSError(28, "No space left on device")

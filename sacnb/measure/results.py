@@ -42,6 +42,8 @@ class Result(Timings):
                 raise InputError(f"{variant.name} has an empty round or an impossible time")
         if result.reference not in ["baseline", *result.possible_references]:
             raise InputError(f"its reference {result.reference!r} is not one of its verified variants")
+        if result.winner not in [None, "baseline", *(each.name for each in result.variants)]:
+            raise InputError(f"its winner {result.winner!r} is not one of its variants")
         return result
 
     def __str__(self) -> str:
