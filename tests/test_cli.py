@@ -17,6 +17,7 @@ from sacnb.optimizations.base import CATALOGUE
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "sac.yaml").write_text(CLEAN, encoding="utf-8")
+    (tmp_path / "bad.yaml").write_text(CLEAN.replace("64", "-4"), encoding="utf-8")
     (tmp_path / "timers.json").write_text(json.dumps(PLAIN), encoding="utf-8")
     (tmp_path / "a.demo").write_bytes(demo_bytes([step([raw([n, 1])], [0.5]) for n in range(30)], 1))
 
@@ -70,6 +71,9 @@ def test_list_shows_the_whole_catalogue(capsys):
         ("bench --checkpoint a.demo", "a.demo: not a PyTorch checkpoint"),
         ("tune --budget 0", "budget"),
         ("inspect nothing.demo", "nothing.demo"),
+        ("inspect bad.yaml", "bad.yaml: Läufer: batch_size must be a whole number from 1"),
+        ("inspect checkpoint.pt", "checkpoint.pt: this is a checkpoint"),
+        ("bench --config Agent.onnx", "Agent.onnx: this is an exported model"),
     ],
 )
 def test_bad_input_is_one_line_and_status_2(capsys, words, cause):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from sacnb.errors import InputError
@@ -11,6 +12,13 @@ from sacnb.workloads.safe_yaml import read_yaml
 from sacnb.workloads.workload import REWARD_SIGNALS, RewardSignal, Workload
 
 SAC_TRAINERS = ("sac", "sacnb")
+_OTHER_FILES = {
+    ".pt": "a checkpoint (give it as --checkpoint, or give its run's folder)",
+    ".onnx": "an exported model (give its run's folder)",
+    ".nn": "an exported model (give its run's folder)",
+    ".demo": "a recording (give it as --demo)",
+    ".hdf5": "a saved replay buffer",
+}
 
 
 def _ignored(names: str) -> dict[str, None]:
@@ -113,6 +121,10 @@ class Behavior:
     settings: dict[str, Any]  # arguments of Workload
     notes: tuple[str, ...]
 
+    def check(self) -> None:
+        """Raise what a workload with these settings would, whatever its shapes."""
+        Workload("", observations=((1,),), continuous=1, **self.settings)
+
     def summary(self) -> dict[str, Any]:
         shown = ("batch_size", "learning_rate", "hidden_units", "num_layers", "max_steps")
         values = {name: self.settings.get(name, getattr(Workload, name)) for name in shown}
@@ -189,6 +201,8 @@ def _explain_missing_behaviors(document: dict[Any, Any]) -> str:
 
 def read_config(path: PathLike) -> Config:
     with blaming(path):
+        if kind := _OTHER_FILES.get(Path(path).suffix.lower()):
+            raise InputError(f"this is {kind}, not a trainer config")
         notes: list[str] = []
         document = read_yaml(path, notes)
         if not isinstance(document, dict):

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from sacnb.errors import InputError
-from sacnb.files import PathLike, user_path
+from sacnb.files import PathLike, blaming, user_path
 from sacnb.workloads.config import read_config
 from sacnb.workloads.demo import read_demo
 from sacnb.workloads.timers import read_timers, timers_if_any
@@ -15,6 +15,9 @@ def _config_summary(path: Path) -> dict[str, Any]:
     behaviors = config.behaviors | (
         {"default_settings": config.default} if config.default and not config.behaviors else {}
     )
+    for name, behavior in behaviors.items():
+        with blaming(f"{path}: {name}"):
+            behavior.check()
     summary: dict[str, Any] = {"behaviors": {name: behavior.summary() for name, behavior in behaviors.items()}}
     notes = [*config.notes, *(note for behavior in behaviors.values() for note in behavior.notes)]
     return summary | ({"warnings": notes} if notes else {})
