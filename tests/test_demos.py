@@ -92,6 +92,16 @@ def test_a_recording_shorter_than_a_batch_fills_the_replay_buffer(write, memory)
     assert np.isfinite(sac.step()["Losses/Value Loss"])
 
 
+@pytest.mark.parametrize(("cut", "records"), [(0, 9), (3, 8)])
+def test_a_recording_that_a_crash_left_without_its_count_is_read_as_far_as_it_is_whole(tmp_path, cut, records):
+    header = demo_bytes([], 1)[:33]
+    body = demo_bytes(counting(9), 1)[33:]
+    body = body[: body.rindex(b"\x08\x01\x12\x04made") - 1 - cut]  # the copy of the header is written on closing
+    (path := tmp_path / "crash.demo").write_bytes(header + body)
+    with pytest.warns(sacnb.SacnbWarning, match=f"crash.demo has no count.*first {records} steps"):
+        assert sacnb.load_workload(demo=path).replay_rows == records - 1
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

@@ -17,6 +17,7 @@ from sacnb.workloads.workload import Columns, Shape
 
 MAX_MEGABYTES = 2048
 MAX_ACTIONS = 100_000
+UNFINISHED = "has no count of its steps, as after a crash of the Editor"
 HEADER_BYTES = 33  # Unity reserves this much and writes the header last
 
 
@@ -30,6 +31,7 @@ class Recording:
     records: int
     reward_sum: float
     episodes: tuple[Columns, ...]
+    notes: tuple[str, ...]
 
     def shapes(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("observations", "continuous", "branches", "goals")}
@@ -43,7 +45,7 @@ class Recording:
             "records": self.records,
             "reward_sum": round(self.reward_sum, 4),
             "transitions": sum(len(episode["dones"]) for episode in self.episodes),
-        }
+        } | ({"warnings": list(self.notes)} if self.notes else {})
 
 
 def _message_at(content: bytes, position: int, kind: Any, complaint: str) -> tuple[Any, int]:
@@ -60,7 +62,8 @@ def _message_at(content: bytes, position: int, kind: Any, complaint: str) -> tup
     raise InputError(complaint)
 
 
-def _read_messages(content: bytes) -> tuple[Any, list[Any]]:
+def _read_messages(content: bytes) -> tuple[Any, list[Any], bool]:
+    """The behaviour's parameters, the steps, and whether Unity got to write their count."""
     from mlagents_envs.communicator_objects.agent_info_action_pair_pb2 import AgentInfoActionPairProto
     from mlagents_envs.communicator_objects.brain_parameters_pb2 import BrainParametersProto
     from mlagents_envs.communicator_objects.demonstration_meta_pb2 import DemonstrationMetaProto
@@ -72,16 +75,21 @@ def _read_messages(content: bytes) -> tuple[Any, list[Any]]:
     if header.api_version not in (0, 1) or end > 2 * HEADER_BYTES:
         raise InputError(foreign)
     brain, position = _message_at(content, HEADER_BYTES, BrainParametersProto, foreign)
-    if header.number_steps <= 0:
-        raise InputError("the recording has no steps")
-    records = []
-    for index in range(header.number_steps):  # a stray copy of the header usually follows the last step
-        complaint = f"the recording is truncated or damaged at step {index + 1} of {header.number_steps}"
-        record, position = _message_at(content, position, AgentInfoActionPairProto, complaint)
-        if not record.agent_info.observations:
-            raise InputError(f"{complaint}: it has no observations")
+    is_finished, records = header.number_steps > 0, list[Any]()
+    while len(records) < header.number_steps or not is_finished:  # a stray copy of the header follows the last step
+        complaint = f"the recording is truncated or damaged at step {len(records) + 1} of {header.number_steps}"
+        try:
+            record, position = _message_at(content, position, AgentInfoActionPairProto, complaint)
+            if not record.agent_info.observations:
+                raise InputError(f"{complaint}: it has no observations")
+        except InputError:
+            if is_finished:
+                raise
+            break
         records.append(record)
-    return brain, records
+    if not records:
+        raise InputError("the recording has no steps")
+    return brain, records, is_finished
 
 
 def _action_sizes(brain: Any) -> tuple[int, Shape]:
@@ -132,7 +140,7 @@ def _episode(observations: list[np.ndarray], actions: list[Any], records: list[A
 
 
 def _read_file(path: Path, image_layout: str | None, spare_bytes: float) -> Recording:
-    brain, records = _read_messages(read_limited(path, MAX_MEGABYTES))
+    brain, records, is_finished = _read_messages(read_limited(path, MAX_MEGABYTES))
     continuous, branches = _action_sizes(brain)
     first = records[0].agent_info.observations
     readers = {index: ObservationReader(message, image_layout) for index, message in enumerate(first)}
@@ -168,6 +176,7 @@ def _read_file(path: Path, image_layout: str | None, spare_bytes: float) -> Reco
         records=len(records),
         reward_sum=sum(record.agent_info.reward for record in records),
         episodes=tuple(_episode(observations, actions, records, *span) for span in edges.reshape(-1, 2)),
+        notes=() if is_finished else (f"{path.name} {UNFINISHED}: its first {len(records):,} steps are whole",),
     )
 
 
@@ -189,4 +198,5 @@ def read_demo(path: PathLike, image_layout: str | None = None) -> Recording:
         records=sum(part.records for part in parts),
         reward_sum=sum(part.reward_sum for part in parts),
         episodes=tuple(episode for part in parts for episode in part.episodes),
+        notes=tuple(note for part in parts for note in part.notes),
     )

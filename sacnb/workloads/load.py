@@ -71,6 +71,7 @@ def load_workload(
     if run and not config:
         config = user_path(run) / "configuration.yaml"
     recording = read_demo(demo, image_layout) if demo else None
+    notes += recording.notes if recording else ()
     if config:
         parsed = read_config(config)
         with blaming(config):
