@@ -191,6 +191,8 @@ def _add_training_arguments(parser: argparse.ArgumentParser) -> None:
     unity.add_argument("--host", default="localhost", help="where to listen; the link has no authentication")
     unity.add_argument("--timeout", type=float, default=60, metavar="SECONDS")
     unity.add_argument("--time-scale", type=float, default=20, metavar="N")
+    for side in ("--width", "--height"):
+        unity.add_argument(side, type=int, default=84, metavar="PIXELS", help="of a build's window (84)")
     unity.add_argument("--no-graphics", action="store_true")
     unity.add_argument("--image-layout", choices=["chw", "hwc"], help="for raw images that could be either")
     parser.set_defaults(handle=_train)

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import struct
 import sys
 from contextlib import closing
 from unittest import mock
@@ -115,6 +116,14 @@ def test_a_missing_build_a_busy_port_and_a_silent_editor():
         sacnb.UnityLink(port=other.getsockname()[1])
     with pytest.raises(sacnb.InputError, match="press Play in the Editor"):
         sacnb.UnityLink(port=free_port(), timeout=0.3)
+
+
+def test_the_link_asks_for_the_small_window_of_mlagents(monkeypatch):
+    started = mock.Mock(return_value=None)
+    monkeypatch.setattr("mlagents_envs.environment.UnityEnvironment.__init__", started)
+    sacnb.UnityLink()
+    (engine,) = started.call_args.kwargs["side_channels"]
+    assert struct.pack("<iii", engine.ConfigurationType.SCREEN_RESOLUTION, 84, 84) in engine.message_queue
 
 
 def test_compiling_is_set_up_and_leaves_no_mark(catalogue, monkeypatch):

@@ -25,7 +25,7 @@ def _environment(arguments: argparse.Namespace, monitor: Monitor) -> BaseEnv:
 
     if arguments.env == "editor":
         print("Waiting for Play in the Unity Editor", flush=True)
-    names = ("port", "host", "timeout", "seed", "no_graphics", "time_scale", "image_layout")
+    names = ("port", "host", "timeout", "seed", "no_graphics", "time_scale", "image_layout", "width", "height")
     options = {name: getattr(arguments, name) for name in names}
     return UnityLink(None if arguments.env == "editor" else arguments.env, monitor=monitor, **options)
 

@@ -24,6 +24,7 @@ from sacnb.measure.turns import current_monitor
 from sacnb.workloads.observations import ObservationReader
 
 SECONDS_TO_QUIT, SECONDS_TO_QUIT_WHEN_STOPPED = 5, 0.5
+ENGINE_DEFAULTS = {"quality_level": 5, "target_frame_rate": -1, "capture_frame_rate": 60}  # as in mlagents-learn
 
 
 class _Communicator(RpcCommunicator):
@@ -74,15 +75,19 @@ class UnityLink(UnityEnvironment):
         time_scale: float = 20,
         image_layout: str | None = None,
         monitor: Monitor | None = None,
+        width: int = 84,
+        height: int = 84,
     ) -> None:
         if build and not validate_environment_path(str(build)):
             raise InputError(f"{build}: there is no Unity build here")
         if port is not None and not 0 < port < 2**16:
             raise InputError(f"a port is a number from 1 to 65535, not {port}")
+        if not (0 < width < 2**16 and 0 < height < 2**16):
+            raise InputError(f"a window's width and height are from 1 to 65535 pixels, not {width} and {height}")
         self._host, self._monitor, self._layout = host, monitor or current_monitor(), image_layout
         self._readers: dict[str, list[ObservationReader]] = {}
         engine = EngineConfigurationChannel()
-        engine.set_configuration_parameters(time_scale=time_scale, target_frame_rate=-1, capture_frame_rate=60)
+        engine.set_configuration_parameters(width, height, time_scale=time_scale, **ENGINE_DEFAULTS)
         options = {"base_port": port, "seed": seed, "no_graphics": no_graphics, "timeout_wait": timeout}
         self._monitor.report(0, f"Starting {build}" if build else "Waiting for the Unity Editor: press Play there")
         try:
