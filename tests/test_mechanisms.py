@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -241,3 +242,12 @@ def test_missing_tools_are_named(tiny, monkeypatch):
     assert "no TorchScript" in sacnb.why_not(tiny, "jit_trace")
     assert "CUDA" in sacnb.why_not(tiny, "device=cuda") and "CUDA" in sacnb.why_not(tiny, "cuda_graphs")
     assert sacnb.why_not(tiny, "fast") is None
+
+
+@pytest.mark.parametrize("broken", ["script", "trace", "fork", "wait"])
+def test_a_broken_torchscript_is_a_reason_and_no_raw_error(tiny, monkeypatch, broken):
+    monkeypatch.setattr(torch.jit, broken, mock.Mock(side_effect=RuntimeError("it was removed")))
+    for variant in ("jit_script", "jit_trace", "fork"):
+        with pytest.raises(sacnb.RefusedError, match="TorchScript does not work .*it was removed"):
+            sacnb.build(tiny, variant)
+    assert sacnb.verify(tiny, "fast")

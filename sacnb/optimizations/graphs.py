@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from sacnb.core.networks import Networks, QPasses
 from sacnb.core.plan import Caution, Plan
+from sacnb.errors import describe
 from sacnb.optimizations.base import FORKS, THREADS, Option, optimization
 from sacnb.workloads.workload import Workload
 
@@ -24,9 +25,29 @@ SERIAL_FORK = Caution(
 )
 
 
+def _negated(values: Tensor) -> Tensor:
+    return -values
+
+
+@cache
+def _failure_of(script: Any, trace: Any, fork: Any, wait: Any) -> str | None:
+    """It takes the entry points, so that it tries again if they are replaced."""
+    example = torch.ones(1, device="cpu")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            script(_negated)(trace(_negated, example)(wait(fork(_negated, example))))
+    except Exception as error:
+        return describe(error).partition("\n")[0]
+    return None
+
+
 def _no_torchscript() -> str | None:
-    present = all(hasattr(getattr(torch, "jit", None), name) for name in ("script", "trace", "fork", "wait"))
-    return None if present else f"torch {torch.__version__} has no TorchScript"
+    entry_points = [getattr(getattr(torch, "jit", None), name, None) for name in ("script", "trace", "fork", "wait")]
+    if None in entry_points:
+        return f"torch {torch.__version__} has no TorchScript"
+    failure = _failure_of(*entry_points)
+    return failure and f"TorchScript does not work in this torch {torch.__version__} ({failure})"
 
 
 Convert = Callable[[nn.Module, tuple], Any]  # takes a module and example inputs
