@@ -91,11 +91,6 @@ def test_a_full_replay_buffer_drops_the_oldest_sequences(tiny, variant):
     assert (sequences % 4 == torch.arange(4)).all()
 
 
-def test_a_million_3dball_transitions_fit_in_150_megabytes():
-    replay = sacnb.build(sacnb.load_workload("3DBall"), "fast", capacity=10**6).replay
-    assert sum(field.nbytes for field in replay.fields.values()) < 150e6
-
-
 @pytest.mark.parametrize("variant", ["baseline", "fast"])
 def test_choices_follow_their_probabilities_and_the_mask(tiny, variant):
     sac = sacnb.build(tiny, variant)

@@ -147,7 +147,7 @@ def test_images_are_bytes_only_while_that_is_lossless(tiny):
     pixels, floats = (synthetic_rows(workload, 4, np.random.default_rng(seed)) for seed in (0, 1))
     floats["obs/0"] += np.float32(1e-4)
     replay.add(pixels)
-    assert replay.fields["obs/0"].dtype == np.uint8
+    assert replay.fields["obs/0"][0].dtype == np.uint8
     assert (
         replay.to_batch(replay.sample(np.random.default_rng(0))).obs[0].is_contiguous(memory_format=torch.channels_last)
     )

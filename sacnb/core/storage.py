@@ -1,7 +1,7 @@
 """Replay buffers. All kinds draw the same rows from the same random numbers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any, Protocol
 
@@ -9,8 +9,12 @@ import numpy as np
 import torch
 
 from sacnb.core.batch import Batch, check_columns, column_shapes
+from sacnb.core.frames import FramePool, framed_columns
 from sacnb.errors import InputError
 from sacnb.workloads.workload import Columns, Workload
+
+CHUNK_BYTES = 2**21
+GROWTH = 1.125
 
 
 class Placement(Protocol):
@@ -27,7 +31,7 @@ class Placement(Protocol):
 
 
 class Replay(ABC):
-    """A ring of whole sequences: when it is full, the oldest go first."""
+    """A ring of whole sequences: when it is full, the oldest go first. Its memory grows as it fills."""
 
     def __init__(self, workload: Workload, capacity: int, plan: Placement) -> None:
         self.shapes = column_shapes(workload)
@@ -35,6 +39,8 @@ class Replay(ABC):
         self.sequences_per_batch = workload.rows // self.length
         self.capacity = capacity + -capacity % self.length
         self.device, self.dtype, self.lanes = plan.device, plan.dtype, plan.lanes
+        self.framed, self._frames = framed_columns(self.shapes), FramePool()
+        self.rows_per_chunk = self.length * max(1, CHUNK_BYTES // (self.length * workload.row_bytes))
         self._size = self._next = 0
 
     def __len__(self) -> int:
@@ -67,12 +73,16 @@ class Replay(ABC):
     def sample(self, random: np.random.Generator, batches: int = 1) -> Any:
         return self.read(self.draw(random, batches))
 
+    def chunks(self) -> Iterator[Columns]:
+        """Every row, the oldest first, a little at a time."""
+        for first in range(0, self._size, self.rows_per_chunk):
+            places = np.arange(first, min(first + self.rows_per_chunk, self._size), self.length)
+            batch = self.to_batch(self.read((places + self._next) % self._size))
+            yield {name: tensor.cpu().numpy().copy() for name, tensor in batch.columns().items()}
+
     def export(self) -> Columns:
-        """Every row, the oldest first."""
-        if not self._size:
-            return {name: np.empty((0, *shape), np.float32) for name, shape in self.shapes.items()}
-        starts = np.roll(np.arange(0, self._size, self.length), -(self._next // self.length))
-        return {name: tensor.cpu().numpy() for name, tensor in self.to_batch(self.read(starts)).columns().items()}
+        chunks = [*self.chunks()] or [{name: np.empty((0, *shape), np.float32) for name, shape in self.shapes.items()}]
+        return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in self.shapes}
 
     def _type_of(self, name: str) -> torch.dtype:
         return torch.int64 if name == "discrete_actions" else self.dtype
@@ -96,7 +106,8 @@ class RowReplay(Replay):
         self.fields: dict[str, list[np.ndarray]] = {name: [] for name in self.shapes}
 
     def _write(self, name: str, start: int, values: np.ndarray) -> None:
-        self.fields[name][start : start + len(values)] = list(values.copy())
+        rows = self._frames.copies(values) if name in self.framed else list(values.copy())
+        self.fields[name][start : start + len(values)] = rows
 
     def read(self, starts: np.ndarray) -> dict[str, list[np.ndarray]]:
         return {
@@ -114,25 +125,45 @@ class RowReplay(Replay):
 
 
 class TensorReplay(Replay):
-    """One array per field, in host memory. The system commits its pages only as they are filled."""
+    """One array per field, in host memory; for large observations, a list of frames.
+
+    `fields` is a new dictionary whenever an array has grown, and views from before then are void.
+    """
 
     def __init__(self, workload: Workload, capacity: int, plan: Placement) -> None:
         super().__init__(workload, capacity, plan)
-        self.fields = {name: self._allocate(name) for name in self.shapes}
+        self.fields = {name: self._empty(name) for name in self.shapes}
         self._offsets = np.arange(self.length)
 
-    def _allocate(self, name: str) -> np.ndarray:
-        return np.empty((self.capacity, *self.shapes[name]), np.int64 if name == "discrete_actions" else np.float32)
+    def _empty(self, name: str) -> Any:
+        kind = np.int64 if name == "discrete_actions" else np.float32
+        return [] if name in self.framed else np.empty((0, *self.shapes[name]), kind)
 
     def _write(self, name: str, start: int, values: np.ndarray) -> None:
-        self.fields[name][start : start + len(values)] = values
+        field, stop = self.fields[name], start + len(values)
+        if name in self.framed:
+            field[start:stop] = self._frames.copies(self._as_stored(values))
+            return
+        if stop > len(field):  # in place, so that the system can move pages instead of holding two copies
+            field.resize((min(self.capacity, int(GROWTH * stop)), *field.shape[1:]), refcheck=False)
+            self.fields = dict(self.fields)
+        field[start:stop] = values
+
+    def _as_stored(self, frames: np.ndarray) -> Iterable[np.ndarray]:
+        return np.asarray(frames, np.float32)
+
+    def _stacked(self, frames: list[np.ndarray]) -> np.ndarray:
+        return np.array(frames)
 
     def rows_of(self, starts: np.ndarray) -> np.ndarray:
         return starts if self.length == 1 else (starts[:, None] + self._offsets).ravel()
 
     def read(self, starts: np.ndarray) -> Columns:
         rows = self.rows_of(starts)
-        return {name: field.take(rows, axis=0) for name, field in self.fields.items()}
+        return {
+            name: self._stacked([field[row] for row in rows.tolist()]) if name in self.framed else field.take(rows, 0)
+            for name, field in self.fields.items()
+        }
 
     def to_batch(self, sample: Mapping[str, Any]) -> Batch:
         if self.device != "cpu" or self.dtype != torch.float32:

@@ -1,6 +1,6 @@
 """Optimizations for image observations."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from sacnb.core.storage import TensorReplay
 from sacnb.core.threads import run_on_threads
 from sacnb.optimizations.base import optimization
 from sacnb.optimizations.lean import tensor_replay
-from sacnb.workloads.workload import Columns, Workload
+from sacnb.workloads.workload import Workload
 
 FAMILY = "Images"
 
@@ -22,8 +22,14 @@ def _no_images(workload: Workload, chosen: Mapping[str, Any]) -> str | None:
     return None if workload.has_images else "this workload has no images"
 
 
+def _compacted(image: np.ndarray) -> np.ndarray:
+    levels = np.rint(image * 255).clip(0, 255)
+    is_exact = np.array_equal(levels / np.float32(255), image)
+    return (levels.astype(np.uint8) if is_exact else image).transpose(1, 2, 0)
+
+
 class CompactReplay(TensorReplay):
-    """Images are stored channels-last, and as bytes for as long as that loses nothing.
+    """Images are stored channels-last, each as bytes if that loses nothing.
 
     Each batch's images overwrite the last one's, since fresh megabytes cost page faults.
     """
@@ -35,23 +41,15 @@ class CompactReplay(TensorReplay):
     def _is_image(self, name: str) -> bool:
         return len(self.shapes[name]) == 3
 
-    def _allocate(self, name: str) -> np.ndarray:
-        if not self._is_image(name):
-            return super()._allocate(name)
-        channels, height, width = self.shapes[name]
-        return np.empty((self.capacity, height, width, channels), np.uint8)
+    def _as_stored(self, frames: np.ndarray) -> Iterable[np.ndarray]:
+        if frames.ndim < 4:
+            return super()._as_stored(frames)
+        return map(_compacted, np.asarray(frames, np.float32))
 
-    def _write(self, name: str, start: int, values: np.ndarray) -> None:
-        if self._is_image(name):
-            values, stored = values.transpose(0, 2, 3, 1), self.fields[name]
-            if stored.dtype == np.uint8:
-                levels = np.rint(values * 255).clip(0, 255)
-                if np.array_equal(levels / np.float32(255), values):
-                    values = levels
-                else:
-                    self.fields[name] = np.empty(stored.shape, np.float32)
-                    np.divide(stored[: len(self)], np.float32(255), out=self.fields[name][: len(self)])
-        super()._write(name, start, values)
+    def _stacked(self, frames: list[np.ndarray]) -> np.ndarray:
+        if len({frame.dtype for frame in frames}) > 1:
+            frames = [frame / np.float32(255) if frame.dtype == np.uint8 else frame for frame in frames]
+        return super()._stacked(frames)
 
     def _expanded(self, name: str, stored: np.ndarray) -> torch.Tensor:
         if stored.dtype == np.uint8 and self.device == "cpu":
@@ -60,10 +58,6 @@ class CompactReplay(TensorReplay):
             stored = np.divide(stored, np.float32(255), out=self._floats[name])
         images = torch.from_numpy(stored).to(self.device)
         return (images.float().div_(255) if images.dtype == torch.uint8 else images).permute(0, 3, 1, 2)
-
-    def export(self) -> Columns:
-        columns, self._floats = super().export(), {}  # the caller keeps those arrays
-        return columns
 
     def to_batch(self, sample: Mapping[str, Any]) -> Batch:
         jobs = {name: partial(self._expanded, name, stored) for name, stored in sample.items() if self._is_image(name)}

@@ -119,7 +119,7 @@ class NativeRunner(Runner):
         return results
 
     def learn_from(self, replay: Replay, starts: Array, noise: Array, learning_rate: float, updates: int) -> Statistics:
-        if type(replay) is not TensorReplay:  # a subclass may read in a way of its own
+        if type(replay) is not TensorReplay or replay.framed:  # a subclass may read in a way of its own
             return super().learn_from(replay, starts, noise, learning_rate, updates)
         size, rows, results = len(self._stored_rows), replay.rows_of(starts), []
         update = self._update_for(size, learning_rate)
