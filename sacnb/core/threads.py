@@ -1,8 +1,9 @@
 """Cores, torch's thread counts, and jobs side by side."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -37,6 +38,16 @@ def use_threads(count: int) -> None:
     """The count belongs to the process, and another learner in it may have changed it."""
     if torch.get_num_threads() != count:
         torch.set_num_threads(count)
+
+
+@contextmanager
+def threads_restored() -> Iterator[None]:
+    """For a learner that is a guest in another program's process."""
+    before = torch.get_num_threads()
+    try:
+        yield
+    finally:
+        use_threads(before)
 
 
 def use_interop_threads(count: int | None) -> None:

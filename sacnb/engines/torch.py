@@ -17,6 +17,7 @@ from sacnb.core.plan import DECIDES, Plan
 from sacnb.core.runner import Runner, Statistics
 from sacnb.core.state import LearnerState
 from sacnb.core.strategies import Objective, Rate, Task
+from sacnb.core.threads import use_threads
 from sacnb.nets.actor import Policy
 from sacnb.workloads.transitions import synthetic_rows
 
@@ -105,6 +106,7 @@ class TorchRunner(Runner):
         return self.run(batch, noise, rates).tolist()
 
     def learn(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> Statistics:
+        use_threads(self.plan.threads)
         _, *other_rates = self.state.rates.values()
         rates = [learning_rate, *other_rates]
         if updates == 1:
@@ -133,6 +135,7 @@ class TorchRunner(Runner):
     def act(
         self, obs: Sequence[np.ndarray], action_masks: np.ndarray, memories: np.ndarray, noise: np.ndarray
     ) -> Sequence[np.ndarray]:
+        use_threads(self.plan.threads)
         tensor = partial(torch.as_tensor, dtype=self.plan.dtype, device=self.plan.device)
         act = self._act_lean if self.plan.lean_acting else self._act_whole
         with torch.no_grad():
