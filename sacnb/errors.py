@@ -13,6 +13,10 @@ class RefusedError(SacnbError):
     """An optimization, or a combination of them, cannot run here."""
 
 
+class NotFiniteError(SacnbError):
+    """Training has met, or would meet, NaN or infinity."""
+
+
 class SacnbWarning(UserWarning):
     """Work goes on, but the user should know."""
 

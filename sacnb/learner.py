@@ -21,7 +21,7 @@ from sacnb.core.state import LearnerState
 from sacnb.core.strategies import Group
 from sacnb.core.threads import use_interop_threads, use_threads
 from sacnb.engines.torch import TorchEngine
-from sacnb.errors import InputError, RefusedError, SacnbError
+from sacnb.errors import InputError, NotFiniteError, RefusedError, SacnbError
 from sacnb.workloads.transitions import replay_chunks
 from sacnb.workloads.workload import Workload
 
@@ -123,7 +123,7 @@ class Learner:
     def _finite(self, results: Statistics) -> Statistics:
         last = results[-1]
         if not math.isfinite(sum([last[index] for index, _ in self._reported])):
-            raise SacnbError("the losses are not finite (NaN or infinity)")
+            raise NotFiniteError("the losses are not finite (NaN or infinity)")
         return results
 
     def _statistics(self, results: Statistics) -> dict[str, float]:
@@ -137,7 +137,6 @@ class Learner:
         """
         if updates < 1:
             raise SacnbError(f"updates must be at least 1, not {updates}")
-        use_threads(self.plan.threads)
         results: Statistics = []
         while count := min(updates - len(results), self._batches_per_draw):
             with self.clock("sampling"):
@@ -152,7 +151,6 @@ class Learner:
 
     def update(self, batch: Batch, noise: Tensor | None = None) -> dict[str, float]:
         """One update. `noise` is the standard normal draw behind the sampled continuous actions."""
-        use_threads(self.plan.threads)
         batch, rows = batch.checked(self.workload, self.plan.device, self.plan.dtype), len(batch.dones)
         drawn = self._noise(rows) if noise is None else noise.detach()
         check_columns({"noise": drawn}, {"noise": (self.workload.continuous,)}, rows)
@@ -168,7 +166,6 @@ class Learner:
         deterministic: bool = False,
     ) -> Action:
         """Actions for a batch of agents. Masks (1 = allowed) default to ones, memories to zeros."""
-        use_threads(self.plan.threads)
         workload, agents = self.workload, len(obs[0])
         if action_masks is None:
             action_masks = np.ones((agents, sum(workload.branches)), np.float32)

@@ -5,6 +5,7 @@ import os
 import shlex
 import socket
 import sys
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -14,6 +15,7 @@ from mlagents_envs.base_env import ActionTuple
 from mlagents_envs.communicator_objects.command_pb2 import RESET
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from mlagents_envs.communicator_objects.unity_to_external_pb2_grpc import UnityToExternalProtoStub
+from spoiled import SpoiledBall
 
 from sacnb.training.ball import NAME, BallBalance
 
@@ -48,7 +50,8 @@ def _add_agents(infos, env, image):
 
 
 def play(options):
-    envs = {f"{NAME}?team={team}": BallBalance(options.discrete, seed=team) for team in range(options.teams)}
+    make = partial(SpoiledBall, options.spoil[0], float(options.spoil[1])) if options.spoil else BallBalance
+    envs = {f"{NAME}?team={team}": make(discrete=options.discrete, seed=team) for team in range(options.teams)}
     channel = grpc.insecure_channel(f"127.0.0.1:{options.mlagents_port}", options=[("grpc.enable_http_proxy", 0)])
     grpc.channel_ready_future(channel).result(timeout=60)
     stub = UnityToExternalProtoStub(channel)
@@ -95,5 +98,6 @@ if __name__ == "__main__":
     parser.add_argument("--discrete", action="store_true")
     parser.add_argument("--image", choices=["chw", "hwc"])
     parser.add_argument("--teams", type=int, default=1)
+    parser.add_argument("--spoil", nargs=2)
     parser.add_argument("--die-after", type=int, default=100_000)
     play(parser.parse_known_args()[0])

@@ -1,5 +1,6 @@
 """The kit's own loop, on the ball task and through the Unity link."""
 
+import itertools
 import os
 import signal
 import socket
@@ -13,6 +14,7 @@ import psutil
 import pytest
 import torch
 from mlagents_envs.base_env import ActionTuple
+from spoiled import SpoiledBall
 from stand_in import PICTURE, as_build, free_port
 
 import sacnb
@@ -81,6 +83,35 @@ def test_an_interrupt_saves_and_a_resume_has_no_burst(tmp_path):
         sacnb.train(sacnb.BallBalance(), BALL, checkpoint=path)
     second = sacnb.train(sacnb.BallBalance(), BALL, "baseline", steps=first.steps + 900, checkpoint=path, resume=True)
     assert 0 < second.updates <= 91 and second.learner.groups[0].steps[0] == first.updates + second.updates
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "changes", "cause"),
+    [
+        ("reward", 1e30, {}, r"rewards of 1e\+30"),
+        ("reward", np.nan, {}, "rewards of nan"),
+        ("observation", 1e20, {}, r"observations of 1e\+20"),
+        ("observation", 9e17, {"normalize": False}, r"observations of 9e\+17"),  # it gets in, and ruins the state
+    ],
+)
+def test_a_huge_value_stops_the_run_and_leaves_a_good_checkpoint(tmp_path, kind, value, changes, cause):
+    path, workload = tmp_path / "checkpoint.pt", BALL.resized(**changes)
+    first = sacnb.train(sacnb.BallBalance(), workload, steps=600, checkpoint=path)
+    with pytest.raises(sacnb.SacnbError, match=f"training stopped at step .*{cause}.*is saved"):
+        sacnb.train(SpoiledBall(kind, value), workload, steps=5000, checkpoint=path, resume=True)
+    assert saved_step(path) >= first.steps
+    assert sacnb.train(sacnb.BallBalance(), workload, steps=2500, checkpoint=path, resume=True).updates
+
+
+def test_a_save_that_fails_meanwhile_does_not_end_the_run(tmp_path, monkeypatch):
+    from sacnb.training import guard, loop
+
+    write = mock.Mock(side_effect=itertools.chain([sacnb.InputError("it is open")], itertools.repeat(None)))
+    monkeypatch.setattr(loop, "write_checkpoint", write)
+    monkeypatch.setattr(guard, "SNAPSHOT_SECONDS", -1)
+    with pytest.warns(sacnb.SacnbWarning, match="not saved: it is open"):
+        assert sacnb.train(sacnb.BallBalance(), BALL, steps=100, checkpoint=tmp_path / "a.pt").steps >= 100
+    assert write.call_count > 2
 
 
 @needs_linux

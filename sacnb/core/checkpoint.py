@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from sacnb.core.networks import POLICY
 from sacnb.core.state import LearnerState
 from sacnb.core.strategies import ADAM_EPSILON, BETA1, BETA2, Group
-from sacnb.errors import InputError
+from sacnb.errors import InputError, NotFiniteError
 from sacnb.files import PathLike, blaming, read_limited, write_atomically
 from sacnb.nets.names import export_constants, named_tensors, second_name
 
@@ -142,6 +142,18 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
         if not isinstance(state, dict):
             raise InputError("not an ML-Agents checkpoint: it has no sections")
     return state
+
+
+def _is_finite(saved: Any) -> bool:
+    if isinstance(saved, Mapping):
+        return all(map(_is_finite, saved.values()))
+    return not isinstance(saved, Tensor) or bool(saved.isfinite().all())
+
+
+def require_finite(state: Mapping[str, Any]) -> None:
+    for section, saved in state.items():
+        if not _is_finite(saved):
+            raise NotFiniteError(f"{section} holds NaN or infinity")
 
 
 def write_checkpoint(path: PathLike, state: Mapping[str, Any]) -> None:

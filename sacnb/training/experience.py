@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from sacnb.learner import Learner
+from sacnb.training.guard import Guard
 from sacnb.workloads.transitions import padded
 from sacnb.workloads.workload import Columns
 
@@ -21,8 +22,8 @@ class Step(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, learner: Learner) -> None:
-        self.learner = learner
+    def __init__(self, learner: Learner, guard: Guard) -> None:
+        self.learner, self.guard = learner, guard
         self._critic_memories: dict[Hashable, torch.Tensor] = {}
 
     def columns(
@@ -30,9 +31,11 @@ class Recorder:
     ) -> Columns:
         """An interrupted episode is not done, and as in ML-Agents it bootstraps from its own last observation."""
         obs, continuous, discrete, allowed, memories, rewards = zip(*steps, strict=True)
+        self.guard.admit("reward", [np.array(rewards)])
         columns = {}
         for index, last in enumerate(steps[-1].obs if interrupted else final_obs):
             values = np.array([*(step[index] for step in obs), last], np.float32)
+            self.guard.admit("observation", [values])
             columns[f"obs/{index}"], columns[f"next_obs/{index}"] = values[:-1], values[1:]
         dones = np.zeros(len(steps), np.float32)
         dones[-1] = ended and not interrupted

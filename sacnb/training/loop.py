@@ -3,6 +3,7 @@
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -13,9 +14,10 @@ import numpy as np
 from mlagents_envs.base_env import ActionTuple, BaseEnv, DecisionSteps, TerminalSteps
 from mlagents_envs.exception import UnityException
 
+from sacnb.core.algorithm import Checkpoint
 from sacnb.core.batch import Batch
-from sacnb.core.checkpoint import read_checkpoint, write_checkpoint
-from sacnb.errors import InputError, SacnbError
+from sacnb.core.checkpoint import GLOBAL_STEP, read_checkpoint, write_checkpoint
+from sacnb.errors import InputError, NotFiniteError, SacnbError, SacnbWarning
 from sacnb.files import PathLike, blaming, check_writable, user_path
 from sacnb.learner import Learner
 from sacnb.measure.monitor import Monitor, StoppedError
@@ -24,13 +26,14 @@ from sacnb.measure.turns import stoppable, turn
 from sacnb.optimizations.variants import Variant, build, variant_name
 from sacnb.text import suggestion
 from sacnb.training.experience import Recorder, Step
+from sacnb.training.guard import Guard
 from sacnb.workloads.config import behavior_name
 from sacnb.workloads.load import shapes_of
 from sacnb.workloads.transitions import synthetic_rows
 from sacnb.workloads.workload import Workload
 
 SEGMENT_STEPS = 64  # an agent's steps reach the replay buffer at the latest after this many, as with time_horizon
-REPORT_SECONDS, SAVE_SECONDS = 0.5, 60.0
+REPORT_SECONDS = 0.5
 WARM_UP_CALLS = 3  # TorchScript rewrites its graphs over the first few
 
 
@@ -85,7 +88,8 @@ class _Agent:
 class _Loop:
     def __init__(self, env: BaseEnv, behavior: str, learner: Learner, training: Training) -> None:
         self.env, self.behavior, self.learner, self.training = env, behavior, learner, training
-        self.recorder, self.agents = Recorder(learner), dict[tuple[str, int], _Agent]()
+        self.guard = Guard(learner.state_dict)
+        self.recorder, self.agents = Recorder(learner, self.guard), dict[tuple[str, int], _Agent]()
         self.segment_steps = SEGMENT_STEPS + -SEGMENT_STEPS % learner.workload.steps_per_sequence
         self.owed = 0.0  # updates; only steps stored by this call earn them, so a resume brings no burst
 
@@ -117,6 +121,7 @@ class _Loop:
         empty = np.zeros(workload.memory_size, np.float32)
         agents = [self.agents.setdefault((team, number), _Agent(empty)) for number in steps.agent_id.tolist()]
         obs = [np.array(values, np.float32) for values in steps.obs]  # a copy: the environment may reuse its arrays
+        self.guard.admit("observation", obs)
         allowed = np.ones((len(agents), sum(workload.branches)), np.float32)
         if workload.branches and steps.action_mask is not None:
             allowed -= np.concatenate(steps.action_mask, axis=1)
@@ -150,29 +155,48 @@ class _Loop:
             self.owed -= count
             self.training.updates += count
 
-    def _save(self) -> None:
+    def _save(self, state: Checkpoint) -> None:
         if self.training.checkpoint:
-            write_checkpoint(self.training.checkpoint, self.learner.state_dict())
+            write_checkpoint(self.training.checkpoint, state)
+
+    def _save_meanwhile(self) -> None:
+        state = self.guard.snapshot()
+        try:
+            self._save(state)
+        except InputError as error:  # the next attempt may work, and stopping would lose more
+            warnings.warn(f"The checkpoint was not saved: {error}", SacnbWarning, stacklevel=1)
+
+    def _save_last_good(self) -> str:
+        """After a failure. It says what was kept."""
+        with suppress(NotFiniteError):
+            self.guard.snapshot()
+        self._save(self.guard.last_good)
+        step = int(self.guard.last_good["global_step"][GLOBAL_STEP])
+        return f" The checkpoint {self.training.checkpoint} is saved, at step {step:,}." * bool(
+            self.training.checkpoint
+        )
 
     def run(self, goal: int, monitor: Monitor) -> None:
-        training, reported, saved = self.training, time.monotonic(), time.monotonic()
+        training, reported = self.training, time.monotonic()
+        self.guard.snapshot()
         try:
             with suppress(StoppedError):
                 while training.steps < goal and not monitor.stopped:
                     wait_for_quiet()
                     self.advance()
                     self.learn(monitor)
-                    if time.monotonic() > saved + SAVE_SECONDS:
-                        self._save()
-                        saved = time.monotonic()
+                    if self.guard.snapshot_is_due:
+                        self._save_meanwhile()
                     if time.monotonic() > reported + REPORT_SECONDS:
                         monitor.report(training.steps / goal, str(training), training)
                         reported = time.monotonic()
+            self._save(self.guard.snapshot())
         except UnityException as error:
-            self._save()
-            kept = f"; the checkpoint {training.checkpoint} is saved" if training.checkpoint else ""
-            raise SacnbError(f"the environment ended at step {training.steps:,} ({error}){kept}") from None
-        self._save()
+            kept = self._save_last_good()
+            raise SacnbError(f"the environment ended at step {training.steps:,} ({error}).{kept}") from None
+        except NotFiniteError as error:
+            kept = self._save_last_good()
+            raise NotFiniteError(f"{self.guard.explained(error, training.steps)}{kept}") from None
 
 
 def choose_behavior(env: BaseEnv, wanted: str | None = None) -> tuple[str, Any]:

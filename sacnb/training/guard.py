@@ -1,0 +1,51 @@
+"""Keeps a run's last good state, and says what most likely made it go non-finite."""
+
+import time
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from sacnb.core.algorithm import Checkpoint
+from sacnb.core.checkpoint import require_finite
+from sacnb.errors import NotFiniteError
+
+LARGEST = 1e18  # losses and normalizers square a value, and float32 ends at 3e38
+SUSPICIOUS = 1e6
+SNAPSHOT_SECONDS = 60.0
+
+
+class Guard:
+    def __init__(self, read_state: Callable[[], Checkpoint]) -> None:
+        """`read_state` returns a copy."""
+        self._read_state = read_state
+        self._largest = {"reward": 0.0, "observation": 0.0}
+        self.last_good: Checkpoint = {}
+        self._kept_at = time.monotonic()
+
+    def admit(self, kind: str, arrays: Iterable[np.ndarray]) -> None:
+        """Rewards or observations, before the learner sees them."""
+        for values in arrays:
+            size = float(np.abs(values).max(initial=0))
+            if not size <= self._largest[kind]:
+                self._largest[kind] = size
+            if not size < LARGEST:
+                raise NotFiniteError("a value would turn the networks into NaN")
+
+    @property
+    def snapshot_is_due(self) -> bool:
+        return time.monotonic() > self._kept_at + SNAPSHOT_SECONDS
+
+    def snapshot(self) -> Checkpoint:
+        """The state now becomes the last good one, unless it is not finite."""
+        require_finite(state := self._read_state())
+        self.last_good, self._kept_at = state, time.monotonic()
+        return state
+
+    def explained(self, error: NotFiniteError, step: int) -> NotFiniteError:
+        large = [f"{kind}s of {size:.3g}" for kind, size in self._largest.items() if not size < SUSPICIOUS]
+        cause = (
+            f"The likely cause: the environment sent {' and '.join(large)}. Look for a division by zero in the agent"
+            if large
+            else "No reward or observation was large, so the likely cause is a learning rate that is too high"
+        )
+        return NotFiniteError(f"training stopped at step {step:,}, because {error}. {cause}.")
