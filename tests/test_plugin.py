@@ -1,6 +1,7 @@
 """The real `mlagents-learn`, in an environment of its own, against the stand-in player."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from demos import demo_bytes, raw, step
 from stand_in import as_build, free_port
 
 import sacnb
+from sacnb.core.checkpoint import require_finite
 from sacnb.training.ball import ball_workload
 
 ROOT = Path(__file__).parents[1]
@@ -46,9 +48,9 @@ print(json.dumps(found))
 OBS = np.random.default_rng(0).normal(size=(1, 8)).astype(np.float32)
 
 
-def run(*command, **options):
+def run(*command, status=0, **options):
     finished = subprocess.run(list(map(str, command)), capture_output=True, encoding="utf-8", timeout=900, **options)
-    assert finished.returncode == 0, finished.stdout + finished.stderr
+    assert finished.returncode == status, finished.stdout + finished.stderr
     return finished
 
 
@@ -61,7 +63,7 @@ def python():
 
 @pytest.fixture
 def learn(python, tmp_path):
-    def learn(trainer, steps, *flags, run_id="run", player=(), network=(), hyperparameters=(), **sections):
+    def learn(trainer, steps, *flags, run_id="run", player=(), network=(), hyperparameters=(), ends=0, **sections):
         behavior = {
             "trainer_type": trainer,
             "max_steps": steps,
@@ -84,9 +86,9 @@ def learn(python, tmp_path):
             "--seed",
             1,
         ]
-        finished = run(*program, *words, *flags, cwd=tmp_path)
+        finished = run(*program, *words, *flags, cwd=tmp_path, status=ends)
         log = finished.stdout + finished.stderr
-        assert "Failed to load" not in log and "Did not" not in log and "Traceback" not in log
+        assert "Failed to load" not in log and "Did not" not in log and ("Traceback" in log) == bool(ends)
         folder = tmp_path / "results" / run_id
         found = json.loads(run(python, "-c", INSPECT, folder, OBS.tolist()).stdout)
         return log, found, torch.load(folder / "Ball" / "checkpoint.pt", weights_only=True)
@@ -107,7 +109,7 @@ def test_importing_the_plugin_loads_no_notebook_library(python):
 def test_it_learns_exports_and_resumes_in_both_directions(learn, tmp_path):
     saving = {"save_replay_buffer": True, "learning_rate": 2e-3, "init_entcoef": 0.1, "tau": 0.02}
     log, found, state = learn("sacnb", 20_000, hyperparameters=saving)
-    assert "native, which matches the stock update" in log
+    assert log.index("sacnb checks fast") < log.index("native, which matches the stock update")
     assert found["Environment/Cumulative Reward"][0] < 5 and found["Environment/Cumulative Reward"][-1] > 17
     assert {
         "Losses/Q1 Loss",
@@ -123,7 +125,10 @@ def test_it_learns_exports_and_resumes_in_both_directions(learn, tmp_path):
         before, coefficient = adam_steps(state), state.get("sacnb:entropy_coefficients")
         log, _, state = learn(trainer, steps, "--resume", hyperparameters=saving)
         assert (
-            0 < adam_steps(state) - before < 280 and "unable to load" not in log and "with the stock update" not in log
+            0 < adam_steps(state) - before < 280
+            and "unable to load" not in log
+            and "starts empty" not in log
+            and "with the stock update" not in log
         )
         if steps == 22_000:
             assert (
@@ -203,3 +208,32 @@ torch.testing.assert_close(stock.read_state(optimizer)["Policy"], before["Policy
 assert not optimizer.value_optimizer.state
 """
     assert "differs from the stock update" in run(python, "-c", script, cwd=ROOT).stdout
+
+
+@pytest.mark.parametrize(
+    ("spoil", "settings", "cause"),
+    [
+        (["reward", "1e30"], {"threaded": True}, "rewards of 1e+30"),
+        (["observation", "9e17"], {"network": {"normalize": False}}, "observations of 9e+17"),
+    ],
+)
+def test_a_huge_value_ends_the_run_with_a_good_checkpoint_and_model(learn, spoil, settings, cause):
+    log, found, state = learn("sacnb", 9000, player=["--spoil", *spoil], checkpoint_interval=600, ends=1, **settings)
+    assert cause in log and np.isfinite(found["onnx"]).all()
+    require_finite(state)
+    assert 0 < int(*state["global_step"].values()) < 3000
+
+
+def test_the_plugin_is_a_good_guest(python):
+    run(
+        python,
+        "-m",
+        "pytest",
+        "-q",
+        "--noconftest",
+        "-c",
+        os.devnull,
+        "--rootdir",
+        ROOT,
+        ROOT / "tests" / "in_mlagents",
+    )

@@ -1,12 +1,25 @@
 """`trainer_type: sacnb` inside `mlagents-learn`. This is the only part of sacnb that imports `mlagents`."""
 
+import re
 from typing import Any
 
 TRAINER_TYPE = "sacnb"
+OLDEST_MLAGENTS = (1, 1)
 
 
 def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
     """The entry point `mlagents.trainer_type`."""
-    from sacnb.plugin.trainer import SacnbSettings, SacnbTrainer
+    from mlagents.trainers import __version__
+    from mlagents_envs.logging_util import get_logger
 
+    if tuple(map(int, re.findall(r"\d+", __version__)[:2])) < OLDEST_MLAGENTS:
+        get_logger(__name__).warning(
+            f"sacnb's trainers need mlagents 1.1.0, and this is {__version__}, so they are switched off. "
+            "ML-Agents' own trainers work as before. Upgrade mlagents to train with sacnb."
+        )
+        return {}, {}
+    from sacnb.plugin.sac import SacnbTrainer
+    from sacnb.plugin.settings import SacnbSettings, share_configs
+
+    share_configs()
     return {TRAINER_TYPE: SacnbTrainer}, {TRAINER_TYPE: SacnbSettings}

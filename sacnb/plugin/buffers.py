@@ -32,19 +32,23 @@ def _extrinsic_strength(workload: Workload) -> float:
     return sum(signal.strength for signal in workload.reward_signals if signal.name == "extrinsic")
 
 
-def to_buffer(columns: Mapping[str, Any], workload: Workload, scaled_rewards: bool = False) -> AgentBuffer:
+def stock_fields(columns: Mapping[str, Any], workload: Workload, scaled_rewards: bool = False) -> dict[Any, np.ndarray]:
     """ML-Agents stores the environment's rewards; `scaled_rewards` adds each signal's, which its update reads."""
-    buffer, nothing = AgentBuffer(), np.zeros(len(columns["dones"]), np.float32)
-    for name, values in columns.items():
-        if scaled_rewards or not name.startswith("rewards/"):
-            buffer[_key(name)] = AgentBufferField(np.asarray(values))
-    strength = _extrinsic_strength(workload)
+    kept = [name for name in columns if scaled_rewards or not name.startswith("rewards/")]
+    strength, nothing = _extrinsic_strength(workload), np.zeros(len(columns["masks"]), np.float32)
     rewards = np.asarray(columns["rewards/extrinsic"]) / strength if strength else nothing
-    buffer[BufferKey.ENVIRONMENT_REWARDS], buffer[BufferKey.GROUP_REWARD] = map(AgentBufferField, (rewards, nothing))
+    fields = {_key(name): np.asarray(columns[name]) for name in kept}
+    return fields | {BufferKey.ENVIRONMENT_REWARDS: rewards, BufferKey.GROUP_REWARD: nothing}
+
+
+def to_buffer(columns: Mapping[str, Any], workload: Workload, scaled_rewards: bool = False) -> AgentBuffer:
+    buffer = AgentBuffer()
+    for key, values in stock_fields(columns, workload, scaled_rewards).items():
+        buffer[key] = AgentBufferField(values)
     return buffer
 
 
-def to_columns(buffer: AgentBuffer, workload: Workload, start: int, stop: int) -> Columns:
+def to_columns(buffer: Mapping[Any, Any], workload: Workload, start: int, stop: int) -> Columns:
     def read(key: Any) -> np.ndarray:
         return np.array(buffer[key][start:stop], np.float32)
 

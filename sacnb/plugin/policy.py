@@ -1,6 +1,7 @@
 """Acting and exporting inside ML-Agents."""
 
 import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from mlagents_envs.base_env import ActionTuple, DecisionSteps
 from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.core.checkpoint import live_sections
+from sacnb.core.threads import threads_restored
 from sacnb.learner import Learner
 
 
@@ -21,11 +23,13 @@ class SacnbPolicy(TorchPolicy):
     """With a learner, that acts and holds the true weights. Self-play's opponents have none, and act as ever."""
 
     learner: Learner | None = None
+    before_acting: Callable[[Sequence[np.ndarray]], None]  # the trainer's; it gets the observations, and may raise
 
     def evaluate(self, decision_requests: DecisionSteps, global_agent_ids: list[str]) -> dict[str, Any]:
+        self.before_acting(decision_requests.obs)
         if self.learner is None:
             return super().evaluate(decision_requests, global_agent_ids)
-        with hierarchical_timer("SacnbPolicy.evaluate"):
+        with hierarchical_timer("SacnbPolicy.evaluate"), threads_restored():
             blocked = decision_requests.action_mask if self.learner.workload.branches else None
             allowed = None if blocked is None else 1 - np.concatenate(blocked, axis=1).astype(np.float32)
             memories = self.retrieve_memories(global_agent_ids) if self.use_recurrent else None

@@ -1,0 +1,72 @@
+"""The plugin beside other trainers, devices and versions. It runs where ML-Agents is installed."""
+
+import pytest
+
+pytest.importorskip("mlagents.trainers", reason="needs ML-Agents; test_plugin.py runs it in such an environment")
+
+import numpy as np
+import torch
+from trainers import behaviors_of, play, trainer_for
+
+import sacnb.plugin
+from sacnb.training.ball import NAME
+
+SMALL = {"trainer_type": "sacnb", "time_horizon": 8, "network_settings": {"hidden_units": 8}}
+
+
+@pytest.fixture
+def env():
+    return sacnb.BallBalance()
+
+
+def test_the_thread_count_is_as_before_after_every_call(env, tmp_path):
+    torch.set_num_threads(2)
+    hyperparameters = {"batch_size": 16, "steps_per_update": 50, "optimizations": "threads=1"}
+    trainer = trainer_for(env.behavior_specs[NAME], tmp_path, hyperparameters=hyperparameters, **SMALL)
+    assert trainer.learner.plan.threads == 1 and torch.get_num_threads() == 2
+    play(trainer, env, 20)
+    assert trainer.update_steps > 1 and torch.get_num_threads() == 2
+
+
+@pytest.mark.parametrize("defaults", [{}, {"hyperparameters": {"optimizations": ["native"], "tau": 0.1}}])
+def test_a_stock_behaviour_can_inherit_from_default_settings(defaults):
+    config = {"default_settings": {"trainer_type": "sacnb", **defaults}}
+    behaviors = behaviors_of(config | {"behaviors": {"A": {"trainer_type": "sac"}, "B": {}}})
+    assert [type(behaviors[name].hyperparameters).__name__ for name in "AB"] == ["SACSettings", "SacnbSettings"]
+    assert behaviors["A"].hyperparameters.tau == behaviors["B"].hyperparameters.tau
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"behaviors": {"A": {"trainer_type": "sacnb", "hyperparameters": {"beta": 0.01}}}},
+        {"default_settings": {"trainer_type": "ppo"}, "behaviors": {"A": {"trainer_type": "sacnb"}}},
+    ],
+)
+def test_a_ppo_config_is_told_what_to_change(config):
+    with pytest.raises(SystemExit, match="stands in for sac.*beta.*Change trainer_type"):
+        behaviors_of(config)
+
+
+def test_training_on_the_cpu_beside_a_gpu_is_said(env, tmp_path, monkeypatch, caplog):
+    behaviors_of({})
+    monkeypatch.setattr("sacnb.plugin.trainer.default_device", lambda: torch.device("cuda"))
+    trainer_for(env.behavior_specs[NAME], tmp_path, **SMALL)
+    assert "on the CPU, though the torch device is cuda" in caplog.text and "device=cuda" in caplog.text
+
+
+@pytest.mark.parametrize(("version", "works"), [("0.30.0", False), ("1.0.0", False), ("1.2.0.dev0", True)])
+def test_an_older_mlagents_is_left_alone(monkeypatch, caplog, version, works):
+    monkeypatch.setattr("mlagents.trainers.__version__", version)
+    assert bool(sacnb.plugin.trainer_types()[0]) == works == ("switched off" not in caplog.text)
+
+
+def test_a_saved_replay_buffer_comes_back_whole_and_a_model_is_exported(env, tmp_path, monkeypatch):
+    monkeypatch.setattr("sacnb.core.storage.CHUNK_BYTES", 2000)
+    behavior = SMALL | {"hyperparameters": {"batch_size": 16, "buffer_size": 150, "save_replay_buffer": True}}
+    first = trainer_for(env.behavior_specs[NAME], tmp_path / NAME, **behavior)
+    play(first, env, 20)
+    first.save_model()
+    second = trainer_for(env.behavior_specs[NAME], tmp_path / NAME, load=True, **behavior)
+    np.testing.assert_equal(second.learner.replay.export(), first.learner.replay.export())
+    assert len(second.learner.replay) == 150 and (tmp_path / f"{NAME}.onnx").stat().st_size > 1000

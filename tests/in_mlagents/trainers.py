@@ -1,0 +1,39 @@
+"""Real ML-Agents trainers, driven in this process."""
+
+from mlagents.plugins import all_trainer_settings, all_trainer_types
+from mlagents.plugins.trainer_type import get_default_trainer_types
+from mlagents.trainers.agent_processor import AgentManager
+from mlagents.trainers.behavior_id_utils import BehaviorIdentifiers
+from mlagents.trainers.settings import RunOptions, TrainerSettings
+
+import sacnb.plugin
+from sacnb.training.ball import NAME
+
+
+def behaviors_of(config):
+    get_default_trainer_types()
+    for registry, own in zip((all_trainer_types, all_trainer_settings), sacnb.plugin.trainer_types(), strict=True):
+        registry.update(own)
+    TrainerSettings.default_override = None
+    return RunOptions.from_dict(config).behaviors
+
+
+def trainer_for(spec, folder, load=False, **behavior):
+    settings = behaviors_of({"behaviors": {NAME: behavior}})[NAME]
+    trainer = all_trainer_types[settings.trainer_type](NAME, 1, settings, True, load, 0, str(folder))
+    identifiers = BehaviorIdentifiers.from_name_behavior_id(NAME)
+    trainer.add_policy(identifiers, trainer.create_policy(identifiers, spec))
+    return trainer
+
+
+def play(trainer, env, steps):
+    """As ML-Agents' controller does."""
+    manager = AgentManager(trainer.policy, NAME, trainer.stats_reporter, trainer.parameters.time_horizon, False)
+    trainer.subscribe_trajectory_queue(manager.trajectory_queue)
+    manager.add_experiences(*env.get_steps(NAME), 0, trainer.policy.get_action(env.get_steps(NAME)[0]).empty())
+    for _ in range(steps):
+        decided = trainer.policy.get_action(env.get_steps(NAME)[0])
+        env.set_actions(NAME, decided.env_action)
+        env.step()
+        manager.add_experiences(*env.get_steps(NAME), 0, decided)
+        trainer.advance()
