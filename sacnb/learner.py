@@ -33,6 +33,16 @@ def _synchronize(device: str) -> None:
         torch.cuda.synchronize(device)
 
 
+def _require_numpy_in_torch() -> None:
+    try:
+        torch.zeros(0, device="cpu").numpy()
+    except RuntimeError:
+        raise RefusedError(
+            f"torch {torch.__version__} cannot work with numpy {np.__version__}: install torch 2.4.1 or later, "
+            "or numpy 1.23.5"
+        ) from None
+
+
 def _new_state(workload: Workload, plan: Plan, seed: int) -> LearnerState:
     algorithm = ALGORITHMS["sac"]
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
@@ -54,6 +64,7 @@ class Learner:
         engine = plan.engine or TorchEngine()
         if ignored := [name for name, *_ in plan.differences() if name not in engine.honours]:
             raise RefusedError(f"{engine.name} would not run this plan's {' and '.join(ignored)}")
+        _require_numpy_in_torch()
         use_interop_threads(plan.interop_threads)
         use_threads(plan.threads)
         self.workload, self.plan = workload, plan

@@ -1,5 +1,7 @@
 """The learner's own interface: state, batches, replay and acting."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -129,3 +131,9 @@ def test_a_plan_changed_by_hand_is_built_and_checked(tiny):
 def test_a_step_is_an_update_on_a_sample(tiny):
     stepping, sampling = sacnb.build(tiny), sacnb.build(tiny)
     assert sampling.update(sampling.sample()) == stepping.step()
+
+
+def test_a_torch_that_cannot_use_this_numpy_is_named(tiny, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "numpy", mock.Mock(side_effect=RuntimeError("Numpy is not available")))
+    with pytest.raises(sacnb.RefusedError, match="cannot work with numpy .*install torch 2.4.1"):
+        sacnb.build(tiny)
