@@ -4,8 +4,12 @@ import csv
 import os
 import re
 
-import nbformat
 import pytest
+
+pytest.importorskip("nbformat", reason="Jupyter's libraries do not load here", exc_type=ImportError)
+pytest.importorskip("playwright")
+
+import nbformat
 from browser import CHROMIUM, browser_page, button, command, jupyter_lab, open_notebook, panels, plot, show_dashboard
 from demos import demo_bytes, raw, step
 from playwright.sync_api import expect

@@ -1,8 +1,13 @@
 """Each notebook runs from top to bottom in a fresh kernel, on a small budget, and its outcomes are checked there."""
 
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("nbformat", reason="Jupyter's libraries do not load here", exc_type=ImportError)
+
 import nbclient
 import nbformat
-import pytest
 
 from sacnb.files import shipped
 
@@ -92,3 +97,13 @@ def test_notebook(name, tmp_path):
             saved = cell.outputs[-1].data["text/html"]  # what a viewer without a kernel shows
             assert "graphs" in cell.source or ("data:image/png" in saved and "Nothing was measured" not in saved)
             assert "Panel(" in cell.source or "<table" in saved
+
+
+@pytest.mark.slow
+def test_notebook_05_of_the_first_release(tmp_path):
+    notebook = nbformat.read(Path(__file__).parent / "formats" / "notebook-05-of-0.1.0.ipynb", 4)
+    for cell in notebook.cells:
+        cell.source += SMALL_BUDGET if "parameters" in cell.metadata.get("tags", ()) else ""
+    notebook.cells.append(nbformat.v4.new_code_cell(EVERY_PANEL + CHECKS["05_shortcuts_and_your_own"]))
+    nbclient.NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    assert notebook.cells[-1].execution_count

@@ -1,14 +1,11 @@
-"""What release 0.1.0 wrote, and its notebook that reaches deepest into the learner."""
+"""What release 0.1.0 wrote, and the hooks that it offered."""
 
 import json
 import shutil
 from pathlib import Path
 
-import nbclient
-import nbformat
 import pytest
 import torch
-from test_notebooks import CHECKS, EVERY_PANEL, SMALL_BUDGET
 
 import sacnb
 from sacnb.measure import sweeps
@@ -67,13 +64,3 @@ def test_the_hooks_still_get_the_learner(tiny):
     assert learner.step() == sacnb.build(tiny).step()
     learner.act([torch.zeros(2, 5).numpy()])
     assert calls == ["tiny", "tiny"]
-
-
-@pytest.mark.slow
-def test_notebook_05(tmp_path):
-    notebook = nbformat.read(FORMATS / "notebook-05-of-0.1.0.ipynb", 4)
-    for cell in notebook.cells:
-        cell.source += SMALL_BUDGET if "parameters" in cell.metadata.get("tags", ()) else ""
-    notebook.cells.append(nbformat.v4.new_code_cell(EVERY_PANEL + CHECKS["05_shortcuts_and_your_own"]))
-    nbclient.NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
-    assert notebook.cells[-1].execution_count

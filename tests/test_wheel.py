@@ -9,6 +9,10 @@ import venv
 from pathlib import Path
 
 import pytest
+
+pytest.importorskip("nbformat", reason="Jupyter's libraries do not load here", exc_type=ImportError)
+pytest.importorskip("playwright")
+
 from browser import jupyter_lab
 
 pytestmark = pytest.mark.slow
