@@ -4,6 +4,7 @@ import cProfile
 import gc
 import marshal
 import pickle
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import profiler_legacy
 
 from sacnb.core.clock import Span
 from sacnb.learner import Learner
@@ -27,6 +29,13 @@ from sacnb.workloads.workload import Workload
 
 WARM_UP_CALLS = 6  # TorchScript profiles and rewrites its graphs over the first few
 FEWEST_SAMPLES, MOST_SAMPLES = 2, 2000
+
+
+def _operator_profiler() -> Any:
+    """In old Windows builds of torch, the current profiler crashes the process when it stops."""
+    if sys.platform == "win32" and torch.__version__ < "2.5":
+        return profiler_legacy.profile()
+    return torch.autograd.profiler.profile(use_kineto=True)
 
 
 class Subject:
@@ -74,10 +83,10 @@ class Subject:
 
     def _forked_spans(self) -> list[Span]:
         """Forks run on torch's own threads, which only its profiler can see."""
-        with torch.profiler.profile() as profiler, torch.profiler.record_function("sacnb call"):
+        with _operator_profiler() as profiler, torch.profiler.record_function("sacnb call"):
             start = time.perf_counter()
             self.call()
-        events: Any = profiler.events()
+        events = profiler.function_events
         call = next(event for event in events if event.name == "sacnb call")
         shift = start - call.time_range.start / 1e6
         return [
@@ -148,7 +157,7 @@ class Host:
         with cProfile.Profile() as python:
             calls = len(subject.time_for(seconds)) * subject.divisor
         python.create_stats()
-        with torch.profiler.profile() as profiler:
+        with _operator_profiler() as profiler:
             for _ in range(3):
                 subject.time_once()
         with tempfile.TemporaryDirectory() as folder:
