@@ -37,10 +37,10 @@ def describe_versions() -> dict[str, str]:
 
 def peak_memory_mb() -> float:
     """The most that this process has held in memory so far."""
+    if psutil.WINDOWS:  # first, since under Wine /proc/self is another process
+        return psutil.Process().memory_info().peak_wset / 2**20  # type: ignore[attr-defined]
     with suppress(OSError, IndexError):  # on Linux, getrusage would report the parent's peak if that was higher
         return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text(encoding="utf-8"))[0]) / 2**10
-    if psutil.WINDOWS:
-        return psutil.Process().memory_info().peak_wset / 2**20  # type: ignore[attr-defined]
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
