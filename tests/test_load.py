@@ -57,7 +57,7 @@ def test_a_machine_is_crowded_when_too_few_cores_are_left(monkeypatch, cores, co
 
 def test_a_disturbed_result_recommends_nothing(result, tmp_path):
     result.machine["cores"], result["fast"].competing_cores = 2, 0.9
-    assert "kept 0.9 of 2 cores busy during the rounds. That left enough" in str(result)
+    assert "kept 0.9 of 2 cores busy during the rounds." in str(result)
     result["fast"].disturbed = True
     loaded = sacnb.load_result(result.save(tmp_path / "r.json"))
     assert summary.conclusion(loaded).startswith("No verdict. Other programs kept 0.9 of 2 cores busy")

@@ -146,7 +146,7 @@ def _overlap_remark(variant: Measurement) -> str | None:
 def remarks(result: Timings) -> list[str]:
     lines = list(result.notes)
     if not result.disturbed and (result.competing_cores or 0) >= NOTICEABLE_CORES:
-        lines.append(f"{_competition(result)}. That left enough for these variants.")
+        lines.append(f"{_competition(result)}.")
     for variant in result.variants:
         if any(isinstance(CATALOGUE.get(name), Recipe) for name in variant.name.split("+")) and variant.parts:
             lines.append(f"{variant.label} is {'+'.join(variant.parts)}")
