@@ -3,9 +3,15 @@
 import threading
 import time
 
+import pytest
+
 import sacnb
 from sacnb.measure.runner import labelled, new_result
 from sacnb.measure.timings import Measurement
+from sacnb.optimizations.base import CATALOGUE
+
+_NO_FUSED_ADAM = CATALOGUE["fused_adam"].limitation()
+needs_fused_adam = pytest.mark.skipif(bool(_NO_FUSED_ADAM), reason=_NO_FUSED_ADAM or "")
 
 
 def measurement(name, seconds, label=None, setup=1.0, problem=None, rounds=4):

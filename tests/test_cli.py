@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import subprocess
 import sys
 from unittest import mock
@@ -22,6 +24,7 @@ def files(tmp_path, monkeypatch):
     (tmp_path / "a.demo").write_bytes(demo_bytes([step([raw([n, 1])], [0.5]) for n in range(30)], 1))
 
 
+@pytest.mark.windows
 def test_bench_writes_a_result_and_a_plot(tmp_path, capsys):
     words = "bench --config sac.yaml --demo a.demo --hidden-units 8 --with baseline --with jit_script+fork --rounds 3"
     assert main(f"{words} --seconds 0.01 --out r.json --plot r.png --timers timers.json".split()) == 0
@@ -29,6 +32,7 @@ def test_bench_writes_a_result_and_a_plot(tmp_path, capsys):
     assert [variant["name"] for variant in saved["variants"]] == ["baseline", "baseline", "jit_script+fork"]
     for variant in saved["variants"][1:]:
         assert variant["equivalent"] is True and variant["interval"][0] < variant["speedup"] < variant["interval"][1]
+    assert saved["variants"][0]["peak_memory_mb"] > 100
     assert any(thread.startswith("fork") for _, thread, *_ in saved["variants"][2]["timeline"])
     assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG") and "baseline (control)" in capsys.readouterr().out
 
@@ -61,7 +65,7 @@ def test_list_shows_the_whole_catalogue(capsys):
     ("words", "cause"),
     [
         ("bench 3DBal", "did you mean '3DBall'"),
-        ("bench --config missing.yaml", "missing.yaml: No such file"),
+        ("bench --config missing.yaml", "missing.yaml: " + os.strerror(errno.ENOENT)),
         ("bench --config sac.yaml", "sac.yaml: a config holds no shapes"),
         ("bench --demo sac.yaml", "sac.yaml: not a .demo"),
         ("bench --with jit_trace+jit_script", "cannot be combined"),

@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from made_up import needs_fused_adam
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import sacnb
@@ -18,6 +19,7 @@ from sacnb.workloads.transitions import synthetic_rows
 EVERYTHING = {"observations": [[5], [1, 20, 20], [3, 2]], "goals": [0], "memory_size": 4, "sequence_length": 4}
 
 
+@pytest.mark.skipif(torch.__version__ < "2.4", reason="this torch cannot make fake tensors on the meta device")
 @pytest.mark.parametrize("variant", ["fused_adam", "fast+threads=1"])
 def test_every_tensor_is_on_the_chosen_device(tiny, variant):
     """Fake tensors refuse to mix devices, as CUDA does. Autograd needs a real backend, so `meta` is the other one."""
@@ -51,6 +53,7 @@ def test_the_clock_waits_for_the_device(tiny, monkeypatch):
     assert events == ["wait", "clock", "call", "wait", "clock"]
 
 
+@needs_fused_adam
 def test_capturing_leaves_no_mark_and_replays_new_batches(tiny, monkeypatch):
     """The stand-in graph repeats the captured call on the captured tensors, which is what a real one promises."""
     sac = SAC(tiny, resolve(tiny, "fused_adam").replace(engine=GraphEngine()), 0, tiny.replay_rows)

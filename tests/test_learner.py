@@ -5,6 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from made_up import needs_fused_adam
 
 import sacnb
 from sacnb.core.plan import DECIDES
@@ -15,7 +16,8 @@ BIAS = "network_body._body_endoder.seq_layers.0.bias"
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize(
-    ("saver", "loader"), [("baseline", "fast"), ("fast", "jit_script"), ("jit_trace", "fused_adam")]
+    ("saver", "loader"),
+    [("baseline", "fast"), ("fast", "jit_script"), pytest.param("jit_trace", "fused_adam", marks=needs_fused_adam)],
 )
 def test_a_saved_state_goes_on_in_another_variant(tiny, tmp_path, saver, loader):
     first = sacnb.build(tiny, saver)

@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from made_up import needs_fused_adam
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import sacnb
@@ -100,7 +101,7 @@ def test_each_thread_has_its_own_grad_mode_and_errors_come_back():
 @pytest.mark.parametrize(
     ("variant", "operator"),
     [
-        ("fused_adam", "_fused_adam_"),
+        pytest.param("fused_adam", "_fused_adam_", marks=needs_fused_adam),
         ("foreach_adam", "_foreach_addcdiv_"),
         ("batched_soft_update", "_foreach_lerp_"),
         ("fused_activations", "silu"),
@@ -165,8 +166,8 @@ def test_fast_follows_shapes_and_cores(monkeypatch):
     assert "lanes" in parts("3DBall", 8, hidden_units=512, batch_size=256)
     assert "lanes" not in parts("Walker", 1)
     assert {"compact_images", "branch_threads"} <= parts("GridWorld", 2)
-    assert {"native", "fused_adam", "jit_script"} & parts("3DBall", 2, "fast+jit_script") == {
-        "fused_adam",
+    assert {"native", "fused_activations", "jit_script"} & parts("3DBall", 2, "fast+jit_script") == {
+        "fused_activations",
         "jit_script",
     }
 
@@ -182,7 +183,7 @@ def test_fast_says_when_it_has_no_fused_adam(tiny, monkeypatch):
     [
         ("jit_trace+jit_script", "only one of them"),
         ("native+fork", "would not run its choice of which Q passes run"),
-        ("fused_adam+foreach_adam", "both decide the optimizer's step"),
+        pytest.param("fused_adam+foreach_adam", "both decide the optimizer's step", marks=needs_fused_adam),
         ("forward_threads+branch_threads", "both decide how independent forward passes run"),
         ("lean_acting+jit_trace=q", "does not call the wrapped policy"),
         ("native+lean_acting", "native would not run"),

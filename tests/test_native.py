@@ -71,7 +71,7 @@ def test_a_damaged_cache_is_rebuilt_with_one_warning(start, tmp_path, suffix):
 @pytest.mark.parametrize("step", ["_CacheLocator.ensure_cache_path", "IndexDataCacheFile._open_for_write"])
 def test_an_unwritable_cache_is_skipped_with_one_warning(start, monkeypatch, step):
     def refuse(*arguments):
-        raise PermissionError(13, "Permission denied")
+        raise OSError(30, "Read-only file system")  # on Windows, Numba itself passes over a refused permission
 
     monkeypatch.setattr(f"numba.core.caching.{step}", refuse)
     assert start() == (4, 0, [sacnb.SacnbWarning])

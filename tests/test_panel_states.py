@@ -19,7 +19,7 @@ from sacnb.optimizations.variants import variant_name
 from sacnb.view import export
 from sacnb.view.panels import panel
 
-TOGGLES = ["tensor_replay", "fused_adam", "fork"]  # in the order of a variant's name
+TOGGLES = ["tensor_replay", "foreach_adam", "fork"]  # in the order of a variant's name
 
 
 def essence(result):

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
@@ -58,6 +59,7 @@ def test_figures_follow_from_the_samples(result):
     assert "optimizations: [fast]" in summary.plugin_lines(result)
 
 
+@pytest.mark.windows
 def test_a_result_comes_back_whole(result, tmp_path):
     assert sacnb.load_result(result.save(tmp_path / "new" / "é.json")).to_json() == result.to_json()
 
@@ -112,6 +114,16 @@ def test_a_folder_that_refuses_files_is_tried_once(tmp_path, monkeypatch):
     assert refuse.call_count == 1
 
 
+@pytest.mark.windows
+@pytest.mark.skipif(sys.platform != "win32", reason="only Windows keeps an open file from being replaced")
+def test_a_file_that_is_really_open_on_windows(tmp_path):
+    path = write_atomically(tmp_path / "r.json", "old")
+    with path.open("rb"), pytest.raises(sacnb.InputError, match="open in another program"):
+        write_atomically(path, "new")
+    assert (tmp_path / "r.new.json").read_text(encoding="utf-8") == "new"
+
+
+@pytest.mark.windows
 def test_exports_hold_users_text_as_text(result, tmp_path):
     result.workload["name"] = result.description = result.variants[2].label = result.variants[3].problem = HOSTILE
     folder = sacnb.export(result, tmp_path)

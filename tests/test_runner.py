@@ -58,6 +58,7 @@ def test_a_variant_that_goes_wrong_after_many_calls_is_never_ranked(tiny, catalo
     assert len(result["tiring"].rounds) == 20 and not result.ranking()
 
 
+@pytest.mark.windows
 @pytest.mark.parametrize("how", ["stop", "interrupt"])
 def test_stopping_keeps_what_there_is_and_leaves_no_worker(tiny, workers_alive, how):
     def on_progress(progress):
@@ -84,6 +85,7 @@ def test_a_death_at_start_up_fails_one_variant_and_a_late_one_keeps_the_rounds(t
     assert result.stopped and len(result["baseline"].rounds) == 2 and "the baseline cannot run" in result.notes[0]
 
 
+@pytest.mark.windows
 def test_a_busy_worker_does_not_outlive_a_killed_parent(workers_alive):
     script = (
         "import sacnb; report = lambda now: print(now.message, flush=True);"
@@ -132,11 +134,11 @@ def test_a_sweep_resumes_and_protects_another_sweeps_file(tiny, tmp_path):
 
 
 def test_an_ablation_changes_one_toggle_at_a_time(tiny):
-    assert neighbours(tiny, "fused_adam+fork", add=["native", "jit_trace"]) == {
-        "fused_adam+fork": "fused_adam+fork",
-        "without fused_adam": "fork",
-        "without fork": "fused_adam",
-        "with jit_trace": "fused_adam+jit_trace+fork",
+    assert neighbours(tiny, "foreach_adam+fork", add=["native", "jit_trace"]) == {
+        "foreach_adam+fork": "foreach_adam+fork",
+        "without foreach_adam": "fork",
+        "without fork": "foreach_adam",
+        "with jit_trace": "foreach_adam+jit_trace+fork",
     }
 
 
@@ -182,7 +184,7 @@ def test_profiles_open_with_the_standard_tools(tiny, tmp_path):
     (path := tmp_path / "update.prof").write_bytes(made.prof)
     assert pstats.Stats(str(path)).total_calls > 100
     assert any("sac_losses" in entry.name for entry in sacnb.read_prof(path))
-    assert "aten::addmm" in [entry.name for entry in made.operators] and json.loads(made.trace)["traceEvents"]
+    assert "aten::addmm" in [entry.name for entry in made.operators] and "aten::addmm" in str(json.loads(made.trace))
     path.write_bytes(made.prof[:200])
     with pytest.raises(sacnb.InputError, match="update.prof: not a cProfile file"):
         sacnb.read_prof(path)

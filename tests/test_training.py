@@ -38,6 +38,7 @@ def test_an_idle_platform_loses_its_ball():
     assert len(endings) > 50 and np.mean(endings) < 0.05
 
 
+@pytest.mark.windows
 @pytest.mark.parametrize("discrete", [False, True])
 def test_fast_learns_to_balance(discrete):
     training = sacnb.train(sacnb.BallBalance(discrete), BALL)
@@ -66,6 +67,7 @@ def test_an_interrupted_episode_is_not_done(monkeypatch):
     assert not rows["dones"].any() and np.array_equal(rows["next_obs/0"][2::3], rows["obs/0"][2::3])
 
 
+@pytest.mark.windows
 def test_an_interrupt_saves_and_a_resume_has_no_burst(tmp_path):
     class Interrupting(sacnb.BallBalance):
         calls = 0

@@ -11,6 +11,7 @@ from trainers import behaviors_of, play, trainer_for
 import sacnb.plugin
 from sacnb.training.ball import NAME
 
+pytestmark = pytest.mark.windows
 SMALL = {"trainer_type": "sacnb", "time_horizon": 8, "network_settings": {"hidden_units": 8}}
 
 
