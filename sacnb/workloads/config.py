@@ -9,9 +9,10 @@ from sacnb.errors import InputError
 from sacnb.files import PathLike, blaming
 from sacnb.text import suggestion
 from sacnb.workloads.safe_yaml import read_yaml
-from sacnb.workloads.workload import REWARD_SIGNALS, RewardSignal, Workload
+from sacnb.workloads.workload import PPO_DEFAULTS, REWARD_SIGNALS, RewardSignal, Workload
 
-SAC_TRAINERS = ("sac", "sacnb")
+PLUGIN_TRAINERS = {"sac": "sacnb", "ppo": "sacnb_ppo"}
+ALGORITHM_OF = {name: algorithm for algorithm, own in PLUGIN_TRAINERS.items() for name in (algorithm, own)}
 _OTHER_FILES = {
     ".pt": "a checkpoint (give it as --checkpoint, or give its run's folder)",
     ".onnx": "an exported model (give its run's folder)",
@@ -26,13 +27,19 @@ def _ignored(names: str) -> dict[str, None]:
 
 
 # A key maps to its type, to its own section, or to None where it is valid but has no bearing on the update.
-_HYPERPARAMETERS = {
-    **dict.fromkeys(["batch_size", "buffer_size", "buffer_init_steps"], int),
-    **dict.fromkeys(["learning_rate", "tau", "init_entcoef", "steps_per_update"], float),
-    "learning_rate_schedule": str,
+_COMMON = {"batch_size": int, "buffer_size": int, "learning_rate": float, "learning_rate_schedule": str}
+_OFF_POLICY = {
+    "buffer_init_steps": int,
+    **dict.fromkeys(["tau", "init_entcoef", "steps_per_update"], float),
     **_ignored("save_replay_buffer reward_signal_steps_per_update optimizations"),
 }
-_ON_POLICY = _ignored("beta epsilon lambd num_epoch shared_critic beta_schedule epsilon_schedule")
+_ON_POLICY = {
+    **dict.fromkeys(["beta", "epsilon", "lambd"], float),
+    **dict.fromkeys(["beta_schedule", "epsilon_schedule"], str),
+    "num_epoch": int,
+    "shared_critic": bool,
+    **_ignored("optimizations"),
+}
 _NETWORK = {
     **dict.fromkeys(["normalize", "deterministic"], bool),
     **dict.fromkeys(["hidden_units", "num_layers"], int),
@@ -47,12 +54,13 @@ _SIGNAL = {
 _BEHAVIOR = {
     "trainer_type": str,
     "max_steps": int,
-    "hyperparameters": _HYPERPARAMETERS,
+    "hyperparameters": _COMMON | _OFF_POLICY,
     "network_settings": _NETWORK,
     "reward_signals": dict.fromkeys(REWARD_SIGNALS, _SIGNAL),
     **_ignored("checkpoint_interval init_path keep_checkpoints even_checkpoints time_horizon summary_freq"),
     **_ignored("threaded self_play behavioral_cloning framework"),
 }
+_ON_POLICY_BEHAVIOR = _BEHAVIOR | {"hyperparameters": _COMMON | _ON_POLICY, "time_horizon": int}
 _TOP = _ignored(
     "behaviors default_settings env_settings engine_settings environment_parameters checkpoint_settings "
     "torch_settings debug"
@@ -91,12 +99,18 @@ def _section_holding(key: Any, schema: dict[str, Any], place: str) -> str:
     return next(filter(None, inner), "")
 
 
+def _home_of(key: Any) -> str:
+    return _section_holding(key, _BEHAVIOR, "a behaviour") or _section_holding(key, _ON_POLICY_BEHAVIOR, "a behaviour")
+
+
 def _read_section(section: Any, schema: dict[str, Any], place: str, notes: list[str]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in _mapping(section, place).items():
         if key not in schema:
-            home = _section_holding(key, _BEHAVIOR, "a behaviour")
+            home = _home_of(key)
             hint = f" (it belongs under {home}: check the indentation)" if home else suggestion(key, schema)
+            if home and place.endswith(f".{home}"):
+                hint = " (it is the other algorithm's: check trainer_type)"
             notes.append(f"the unknown key {key!r} in {place} is ignored{hint}")
         elif key == "memory" and value is None:
             values[key] = None
@@ -131,16 +145,21 @@ class Behavior:
         return {"trainer_type": self.trainer_type, **values}
 
 
+def _with_schedules(hyperparameters: dict[str, Any]) -> dict[str, Any]:
+    """Beta and epsilon follow the learning rate's schedule, unless they have their own."""
+    schedule = hyperparameters.get("learning_rate_schedule", PPO_DEFAULTS["learning_rate_schedule"])
+    return {"beta_schedule": schedule, "epsilon_schedule": schedule} | hyperparameters
+
+
 def _read_behavior(section: dict[str, Any], place: str) -> Behavior:
     notes: list[str] = []
     trainer = _typed(section.get("trainer_type", "ppo"), str, f"{place}.trainer_type")
-    is_sac = trainer in SAC_TRAINERS
+    is_sac = ALGORITHM_OF.get(trainer) == "sac"
     if "trainer_type" not in section:
         notes.append(f"{place} has no trainer_type, so ML-Agents takes ppo")
-    elif trainer not in (known := (*SAC_TRAINERS, "ppo", "poca")):
+    elif trainer not in (known := (*ALGORITHM_OF, "poca")):
         notes.append(f"{place} has the unknown trainer_type {trainer!r}{suggestion(trainer, known)}")
-    schema = _BEHAVIOR if is_sac else {**_BEHAVIOR, "hyperparameters": _HYPERPARAMETERS | _ON_POLICY}
-    values = _read_section(section, schema, place, notes)
+    values = _read_section(section, _BEHAVIOR if is_sac else _ON_POLICY_BEHAVIOR, place, notes)
     network = values.get("network_settings", {})
     if network.pop("deterministic", False):
         notes.append(f"{place} sets deterministic, which is meant for inference: sacnb's update samples its actions")
@@ -148,9 +167,9 @@ def _read_behavior(section: dict[str, Any], place: str) -> Behavior:
         network |= {"memory_size": 128} | memory
         if network["memory_size"] <= 0:
             raise InputError(f"{place}: memory_size must be above 0; leave `memory` out for no LSTM")
-    settings = ({} if is_sac else {"batch_size": 1024}) | values.get("hyperparameters", {}) | network
-    if "max_steps" in values:
-        settings["max_steps"] = values["max_steps"]
+    hyperparameters = values.get("hyperparameters", {})
+    settings = (hyperparameters if is_sac else PPO_DEFAULTS | _with_schedules(hyperparameters)) | network
+    settings |= {name: values[name] for name in ("max_steps", "time_horizon") if name in values}
     if "reward_signals" in values:
         settings["reward_signals"] = tuple(RewardSignal(name, **own) for name, own in values["reward_signals"].items())
     return Behavior(trainer, settings, tuple(notes))
@@ -163,7 +182,7 @@ class Config:
     notes: tuple[str, ...]
 
     def choose(self, wanted: str | None, recorded: str | None = None) -> tuple[str, Behavior]:
-        """The behaviour asked for, else the recording's, else the only one. It must train with SAC."""
+        """The behaviour asked for, else the recording's, else the only one. It must train with SAC or PPO."""
         names = list(self.behaviors)
         if wanted:
             name = behavior_name(wanted)
@@ -176,15 +195,23 @@ class Config:
         behavior = self.behaviors.get(name, self.default)
         if behavior is None:
             raise InputError(f"it has no behaviour {name!r}{suggestion(name, names)}; it has {', '.join(names)}")
-        if behavior.trainer_type not in SAC_TRAINERS:
-            known = behavior.trainer_type in ("ppo", "poca")
-            kind = f"a {behavior.trainer_type.upper()} config" if known else f"for trainer {behavior.trainer_type!r}"
+        if behavior.trainer_type not in ALGORITHM_OF:
+            kind = "a POCA config" if behavior.trainer_type == "poca" else f"for trainer {behavior.trainer_type!r}"
             warnings = "".join(f"; {note}" for note in self.notes + behavior.notes)
-            raise InputError(f"{name} is {kind}, and sacnb needs trainer_type: sac{warnings}")
+            raise InputError(f"{name} is {kind}, and sacnb needs trainer_type: sac or ppo{warnings}")
         if name not in names and names:
             note = f"{name!r} is not among its behaviours ({', '.join(names)}), so default_settings apply"
             behavior = Behavior(behavior.trainer_type, behavior.settings, (*behavior.notes, note))
         return name, behavior
+
+
+def _inheriting(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """ML-Agents settles the defaults' schedules before a behaviour can change the learning rate's."""
+    kinds = [section.get("trainer_type", defaults.get("trainer_type")) for section in (defaults, own)]
+    if defaults and all(ALGORITHM_OF.get(str(kind)) != "sac" for kind in kinds):
+        given = _mapping(defaults.get("hyperparameters"), "default_settings.hyperparameters")
+        defaults = defaults | {"hyperparameters": _with_schedules(given)}
+    return _merged(defaults, own)
 
 
 def _explain_missing_behaviors(document: dict[Any, Any]) -> str:
@@ -215,7 +242,7 @@ def read_config(path: PathLike) -> Config:
         if defaults:  # ML-Agents completes the defaults first, so their extrinsic signal survives a merge
             defaults = {"reward_signals": {"extrinsic": {}}} | defaults
         behaviors = {
-            behavior_name(str(name)): _read_behavior(_merged(defaults, _mapping(own, str(name))), str(name))
+            behavior_name(str(name)): _read_behavior(_inheriting(defaults, _mapping(own, str(name))), str(name))
             for name, own in sections.items()
         }
         return Config(behaviors, _read_behavior(defaults, "default_settings") if defaults else None, tuple(notes))

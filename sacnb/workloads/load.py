@@ -15,7 +15,7 @@ from sacnb.text import suggestion
 from sacnb.workloads.config import behavior_name, read_config
 from sacnb.workloads.demo import read_demo
 from sacnb.workloads.safe_yaml import read_yaml
-from sacnb.workloads.workload import NETWORK_SETTINGS, SETTINGS, UNFIT_CHECKPOINT, Workload
+from sacnb.workloads.workload import NETWORK_SETTINGS, PPO_DEFAULTS, UNFIT_CHECKPOINT, Workload, check_names
 
 SHAPES = ("observations", "continuous", "branches", "goals")
 
@@ -24,11 +24,12 @@ def preset_names() -> list[str]:
     return sorted(file.stem for file in (shipped("data") / "presets").glob("*.yaml"))
 
 
-def _read_preset(name: str) -> dict[str, Any]:
+def _read_preset(name: str, trainer_type: object) -> dict[str, Any]:
     names = preset_names()
     for known in names:
         if known.lower() == str(name).lower():
-            return {"name": known, **read_yaml(shipped("data") / "presets" / f"{known}.yaml")}
+            preset = read_yaml(shipped("data") / "presets" / f"{known}.yaml")
+            return {"name": known, **preset["shapes"], **preset["ppo" if trainer_type == "ppo" else "sac"]}
     hint = " (give a file as config or demo)" if Path(name).suffix else suggestion(name, names)
     raise InputError(f"there is no preset {str(name)!r}{hint}; the presets are {', '.join(names)}")
 
@@ -58,13 +59,13 @@ def load_workload(
     """Settings come from `config`, else the preset; shapes from `demo` or `spec`, else the preset.
 
     Any field of `Workload` can be given as a keyword and wins over both. `checkpoint` holds the starting weights.
+    `trainer_type="ppo"` takes a preset's PPO settings, or without a preset ML-Agents' defaults for PPO.
     `run` is a `results/<run-id>` folder, which gives the config and the checkpoint unless they are given.
     """
-    for name in settings:
-        if name not in SETTINGS:
-            raise InputError(f"a workload has no setting {name!r}{suggestion(name, SETTINGS)}")
     settings = (shapes_of(spec) if spec is not None else {}) | settings
-    values = _read_preset(preset) if preset else {"name": behavior_name(behavior or "Custom")}
+    trainer_type = settings.get("trainer_type")
+    values = _read_preset(preset, trainer_type) if preset else {"name": behavior_name(behavior or "Custom")}
+    values = (PPO_DEFAULTS if trainer_type == "ppo" else {}) | values
     notes: list[str] = []
     if run and not user_path(run).is_dir():
         raise InputError(f"{run}: not a folder{starting_point(run)}; a run is a results/<run-id> folder")
@@ -80,6 +81,7 @@ def load_workload(
         notes += [f"{config}: {note}" for note in parsed.notes + chosen.notes]
         if recording and recording.behavior != name:
             notes.append(f"The settings are those of {name!r}, but the recording is of {recording.behavior!r}.")
+    check_names(settings, trainer_type or values.get("trainer_type", "sac"))
     if run and not checkpoint and (saved := user_path(run) / values["name"] / "checkpoint.pt").exists():
         if any(
             values.get(name, getattr(Workload, name)) != settings[name] for name in NETWORK_SETTINGS & settings.keys()
@@ -112,5 +114,5 @@ def load_workload(
     given = {"preset": preset, "config": config, "demo": demo, "behavior": behavior}
     given |= {"checkpoint": checkpoint, "image_layout": image_layout}
     source = {name: os.fspath(value) for name, value in given.items() if value}
-    plain = workload.settings()
+    plain = workload.settings() | {"trainer_type": workload.trainer_type}
     return replace(workload, source=source | {name: plain[name] for name in settings}, notes=tuple(notes))

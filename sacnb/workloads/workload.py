@@ -1,4 +1,4 @@
-"""The sizes and settings of one behaviour's SAC update."""
+"""The sizes and settings of one behaviour's update."""
 
 import math
 from collections.abc import Iterable
@@ -23,7 +23,27 @@ REWARD_SIGNALS = ("extrinsic", "gail", "curiosity", "rnd")
 CHOICES = {
     "vis_encode_type": tuple(SMALLEST_IMAGE_SIDE),
     "goal_conditioning_type": ("hyper", "none"),
-    "learning_rate_schedule": ("constant", "linear"),
+    **dict.fromkeys(["learning_rate_schedule", "beta_schedule", "epsilon_schedule"], ("constant", "linear")),
+    "trainer_type": ("sac", "ppo"),
+}
+OWN_SETTINGS = {  # those that only one algorithm has
+    "sac": {"tau", "init_entcoef", "buffer_init_steps", "steps_per_update"},
+    "ppo": {
+        "beta",
+        "epsilon",
+        "lambd",
+        "num_epoch",
+        "shared_critic",
+        "beta_schedule",
+        "epsilon_schedule",
+        "time_horizon",
+    },
+}
+PPO_DEFAULTS: dict[str, Any] = {
+    "trainer_type": "ppo",
+    "batch_size": 1024,
+    "buffer_size": 10_240,
+    "learning_rate_schedule": "linear",
 }
 WHOLE_RANGES = {
     "continuous": (0, 10**5),
@@ -36,12 +56,17 @@ WHOLE_RANGES = {
     "buffer_init_steps": (0, 10**15),
     "max_steps": (1, 10**30),
     "replay_size": (0, 10**10),
+    "num_epoch": (1, 10**4),
+    "time_horizon": (1, 10**15),
 }
 REAL_RANGES = {
     "learning_rate": (0.0, 10.0),
     "tau": (0.0, 1.0),
     "init_entcoef": (1e-30, 1e6),
     "steps_per_update": (1e-6, 1e12),
+    "beta": (0.0, 1e6),
+    "epsilon": (0.0, 1e6),
+    "lambd": (0.0, 1.0),
 }
 NETWORK_SETTINGS = {
     "hidden_units",
@@ -50,10 +75,13 @@ NETWORK_SETTINGS = {
     "normalize",
     "vis_encode_type",
     "goal_conditioning_type",
+    "trainer_type",
+    "shared_critic",
 }
 UNFIT_CHECKPOINT = "The checkpoint is left out, because the network was changed."
 DEFAULT_REPLAY_ROWS = 10_000
 DEFAULT_REPLAY_BYTES = 128 * MEGABYTE
+DEFAULT_ROLLOUT_BYTES = 512 * MEGABYTE
 
 
 def _check(name: str, value: Any, low: float, high: float, kind: type = Integral) -> Any:
@@ -89,7 +117,7 @@ class RewardSignal:
 
 @dataclass(frozen=True)
 class Workload:
-    """Field names and defaults are ML-Agents' own wherever it has them."""
+    """Field names and defaults are ML-Agents' own wherever it has them; where SAC's and PPO's differ, SAC's."""
 
     name: str
     observations: tuple[Shape, ...]  # (size,), (entities, size) or (channels, height, width)
@@ -117,6 +145,15 @@ class Workload:
     episodes: tuple[Columns, ...] = field(default=(), repr=False, compare=False)
     source: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # load_workload's arguments
     notes: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    trainer_type: str = "sac"
+    beta: float = 5e-3
+    epsilon: float = 0.2
+    lambd: float = 0.95
+    num_epoch: int = 3
+    shared_critic: bool = False
+    beta_schedule: str = "linear"
+    epsilon_schedule: str = "linear"
+    time_horizon: int = 64
 
     def __post_init__(self) -> None:
         listed = self.observations if isinstance(self.observations, list | tuple) else [self.observations]
@@ -142,12 +179,13 @@ class Workload:
         for name, choices in CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-        if not isinstance(self.normalize, bool):
-            raise InputError(f"normalize must be true or false, not {self.normalize!r}")
+        for name in ("normalize", "shared_critic"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise InputError(f"{name} must be true or false, not {value!r}")
         if not self.continuous and not self.branches:
             raise InputError("there are no actions: give a continuous size or discrete branches")
         if not self.reward_signals:
-            raise InputError("reward_signals is empty: SAC needs at least one")
+            raise InputError("reward_signals is empty: training needs at least one")
         if self.memory_size % 2:
             raise InputError(f"memory_size must be even, not {self.memory_size}")
         if self.steps_per_sequence > self.batch_size:
@@ -167,6 +205,11 @@ class Workload:
                 )
         if any(index >= len(self.observations) or len(self.observations[index]) == 2 for index in self.goals):
             raise InputError(f"goals {self.goals} must be indices of vector or image observations")
+
+    @property
+    def is_on_policy(self) -> bool:
+        """It learns from each buffer of rollouts for a few epochs, and not from a replay buffer."""
+        return self.trainer_type == "ppo"
 
     @property
     def steps_per_sequence(self) -> int:
@@ -196,12 +239,15 @@ class Workload:
 
     @property
     def row_bytes(self) -> int:
-        sizes = 2 * sum(map(math.prod, self.observations)) + self.continuous + sum(self.branches)
+        observed = sum(map(math.prod, self.observations))
+        sizes = observed + self.continuous + sum(self.branches) + (self.continuous if self.is_on_policy else observed)
         return 4 * (sizes + 2 * self.memory_size + len(self.reward_signals) + 2)
 
     @property
     def replay_rows(self) -> int:
-        """How many rows the replay buffer holds while timing."""
+        """How many rows the replay buffer holds while timing. For an epoch of PPO, a recording is repeated."""
+        if self.is_on_policy:
+            return self.replay_size or max(self.rows, min(self.buffer_size, DEFAULT_ROLLOUT_BYTES // self.row_bytes))
         recorded = sum(len(episode["dones"]) for episode in self.episodes)
         synthetic = max(self.rows, min(DEFAULT_REPLAY_ROWS, self.buffer_size, DEFAULT_REPLAY_BYTES // self.row_bytes))
         return self.replay_size or recorded or synthetic
@@ -209,7 +255,9 @@ class Workload:
     @property
     def replay_capacity(self) -> int:
         """Room for those rows and for the padding after each recorded episode."""
-        return self.replay_rows + len(self.episodes) * (self.steps_per_sequence - 1)
+        recorded = sum(len(episode["dones"]) for episode in self.episodes)
+        repeats = math.ceil(self.replay_rows / recorded) if recorded else 0
+        return self.replay_rows + repeats * len(self.episodes) * (self.steps_per_sequence - 1)
 
     @property
     def estimated_bytes(self) -> int:
@@ -231,39 +279,54 @@ class Workload:
         if self.has_hypernetwork:
             generated = width * (width if self.num_layers > 1 else inputs)
             weights, activations = weights + generated * width, activations + generated
-        # Five networks, four of them with a gradient and two Adam moments; five passes keep activations.
-        return 4 * (17 * weights + 5 * self.rows * activations) + self.row_bytes * (self.replay_rows + self.rows)
+        # A trained network has a gradient and two Adam moments. PPO has two; SAC has four, and a target.
+        copies, passes = (8, 2) if self.is_on_policy else (17, 5)
+        return 4 * (copies * weights + passes * self.rows * activations) + self.row_bytes * (
+            self.replay_rows + self.rows
+        )
 
     def resized(self, **changes: Any) -> "Workload":
         """A copy with other sizes or settings, such as `batch_size=512`."""
-        for name in changes:
-            if name not in SETTINGS:
-                raise InputError(f"a workload has no setting {name!r}{suggestion(name, SETTINGS)}")
-        changed = replace(self, **changes)
-        differing = {name: value for name, value in changed.settings().items() if value != self.settings()[name]}
+        check_names(changes, changes.get("trainer_type", self.trainer_type))
+        changed, before = replace(self, **changes), self.settings()
+        differing = {name: value for name, value in changed.settings().items() if value != before.get(name)}
         if self.episodes and differing.keys() & {"observations", "continuous", "branches"}:
             raise InputError("the recording fixes the observations and actions: drop the demo to change them")
         source, notes = self.source | differing, self.notes
+        if changed.trainer_type != self.trainer_type:  # the files would give the other algorithm other settings
+            kept = {name: value for name, value in source.items() if name not in SETTINGS}
+            source = kept | changed.settings() | {"trainer_type": changed.trainer_type}
         if differing.keys() & NETWORK_SETTINGS and source.pop("checkpoint", None):
             notes += (UNFIT_CHECKPOINT,)
         return replace(changed, source=source, notes=notes)
 
     def settings(self) -> dict[str, Any]:
-        """Everything but the recorded data, as plain values."""
-        plain = {name: getattr(self, name) for name in SETTINGS}
+        """Everything but the recorded data and the other algorithm's settings, as plain values."""
+        unused = OWN_SETTINGS["sac"] if self.is_on_policy else {"trainer_type", *OWN_SETTINGS["ppo"]}
+        plain = {name: getattr(self, name) for name in SETTINGS if name not in unused}
         return {**plain, "reward_signals": [asdict(signal) for signal in self.reward_signals]}
 
     def __str__(self) -> str:
         actions = [f"{self.continuous} continuous"] * bool(self.continuous)
         actions += [f"branches {'+'.join(map(str, self.branches))}"] * bool(self.branches)
+        title = f"{self.name} with PPO" if self.is_on_policy else self.name
         memory = f", memory {self.memory_size}" if self.memory_size else ""
         return (
-            f"{self.name}: observations {format_shapes(self.observations)}; actions {' and '.join(actions)}; "
+            f"{title}: observations {format_shapes(self.observations)}; actions {' and '.join(actions)}; "
             f"batch {self.batch_size}; network {self.num_layers}x{self.hidden_units}{memory}"
         )
 
 
 SETTINGS = tuple(entry.name for entry in fields(Workload) if entry.compare)
+
+
+def check_names(settings: Iterable[str], trainer_type: object) -> None:
+    for name in settings:
+        if name not in SETTINGS:
+            raise InputError(f"a workload has no setting {name!r}{suggestion(name, SETTINGS)}")
+        for owner, own in OWN_SETTINGS.items():
+            if name in own and owner != trainer_type:
+                raise InputError(f"{name} is a setting of {owner.upper()}, and the trainer_type is {trainer_type}")
 
 
 def format_shapes(shapes: Iterable[Shape]) -> str:
