@@ -44,7 +44,7 @@ def _require_numpy_in_torch() -> None:
 
 
 def _new_state(workload: Workload, plan: Plan, seed: int) -> LearnerState:
-    algorithm = ALGORITHMS["sac"]
+    algorithm = ALGORITHMS[workload.trainer_type]
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.default_generator.manual_seed(seed)
         networks = algorithm.networks(workload, plan.shared_normalizer)
@@ -75,7 +75,8 @@ class Learner:
         self.updater = plan.update(self)
         self.acting = plan.acting(self)
         self.reseed(seed)
-        self._rows = workload.rows
+        self._rows, self._noise_size = workload.rows, state.noise_size
+        self._first_choices = np.cumsum([0, *workload.branches])[:-1]
         self._batches_per_draw = max(1, BYTES_PER_DRAW // (workload.rows * workload.row_bytes))
         names = state.algorithm.statistics(workload)
         self._reported = [(index, name) for index, name in enumerate(names) if names[name]]
@@ -104,7 +105,8 @@ class Learner:
 
     def reseed(self, seed: int) -> None:
         """Every variant draws the same batches and noise from the same seed."""
-        self.random, self._sampler = (np.random.default_rng([seed, stream]) for stream in range(2))
+        self.random = np.random.default_rng([seed, 0])
+        self._sampler = self.state.algorithm.sampler(np.random.default_rng([seed, 1]))
 
     def synchronize(self) -> None:
         """Wait until the device has done what it was given."""
@@ -123,8 +125,8 @@ class Learner:
             tensors = [torch.as_tensor(values, dtype=self.plan.dtype, device=self.plan.device) for values in obs]
             self.networks.normalizer.observe(tensors)
 
-    def _noise(self, rows: int) -> np.ndarray:
-        return self.random.standard_normal((rows, self.workload.continuous), dtype=np.float32)
+    def _noise(self, rows: int, size: int) -> np.ndarray:
+        return self.random.standard_normal((rows, size), dtype=np.float32)
 
     def _learn_from_replay(self, starts: np.ndarray, noise: np.ndarray, updates: int) -> Statistics:
         if self.plan.update is engines_update:
@@ -142,7 +144,7 @@ class Learner:
         return {name: means[index] for index, name in self._reported} | self.state.rates
 
     def step(self, updates: int = 1) -> dict[str, float]:
-        """Sample from the replay buffer and update, `updates` times. Returns the mean statistics.
+        """Update on the next batch from the buffer, `updates` times. Returns the mean statistics.
 
         The result is that of as many single calls; small batches are sampled together, which saves overhead.
         """
@@ -151,20 +153,21 @@ class Learner:
         results: Statistics = []
         while count := min(updates - len(results), self._batches_per_draw):
             with self.clock("sampling"):
-                starts, noise = self.replay.draw(self._sampler, count), self._noise(count * self._rows)
+                starts = self._sampler.draw(self.replay, count)
+                noise = self._noise(count * self._rows, self._noise_size)
             results += self._finite(self._learn_from_replay(starts, noise, count))
         with self.clock("statistics"):
             return self._statistics(results)
 
     def sample(self) -> Batch:
         """A batch from the replay buffer, as `step` would draw it. It is a copy, and stays as it is."""
-        return self.replay.to_batch(self.replay.sample(self._sampler)).map(torch.clone)
+        return self.replay.to_batch(self.replay.read(self._sampler.draw(self.replay, 1))).map(torch.clone)
 
     def update(self, batch: Batch, noise: Tensor | None = None) -> dict[str, float]:
-        """One update. `noise` is the standard normal draw behind the sampled continuous actions."""
-        batch, rows = batch.checked(self.workload, self.plan.device, self.plan.dtype), len(batch.dones)
-        drawn = self._noise(rows) if noise is None else noise.detach()
-        check_columns({"noise": drawn}, {"noise": (self.workload.continuous,)}, rows)
+        """One update. `noise` is the standard normal draw behind the continuous actions that SAC samples."""
+        batch, rows = batch.checked(self.workload, self.plan.device, self.plan.dtype), len(batch.masks)
+        drawn = self._noise(rows, self._noise_size) if noise is None else noise.detach()
+        check_columns({"noise": drawn}, {"noise": (self._noise_size,)}, rows)
         drawn = torch.as_tensor(drawn, dtype=self.plan.dtype, device=self.plan.device)
         return self._statistics(self._finite(self.updater(batch, drawn, self.learning_rate, 1)))
 
@@ -187,12 +190,15 @@ class Learner:
         ]
         if (given := [tuple(values.shape) for values in (*obs, action_masks, memories)]) != needed:
             raise SacnbError(f"observations, masks and memories have the shapes {given}; this workload needs {needed}")
-        noise = np.zeros((agents, workload.continuous), np.float32) if deterministic else self._noise(agents)
+        size = workload.continuous
+        noise = np.zeros((agents, size), np.float32) if deterministic else self._noise(agents, size)
         with self.clock("policy forward"):
-            continuous, memories, sigma, probabilities = self.acting(obs, action_masks, memories, noise)
+            sampled, memories, sigma, probabilities = self.acting(obs, action_masks, memories, noise)
         with self.clock("sampling"):
             discrete = self._choose(probabilities, deterministic)
-        return Action(continuous, discrete, memories, sigma, probabilities)
+        action = Action(self.state.algorithm.for_environment(sampled), discrete, memories, sigma, probabilities)
+        action.sampled, action.noise, action.first_choices = sampled, noise, self._first_choices
+        return action
 
     def _choose(self, probabilities: np.ndarray, deterministic: bool) -> np.ndarray:
         chosen = np.empty((len(probabilities), len(self.workload.branches)), np.int64)

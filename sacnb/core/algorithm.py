@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
 from torch import Tensor, nn
 
 from sacnb.core.batch import Batch
 from sacnb.core.networks import Networks, QPasses
+from sacnb.core.sampling import Sampler
 from sacnb.core.strategies import Rate
 from sacnb.workloads.workload import Columns, Workload
 
@@ -27,7 +29,8 @@ class Executor(Protocol):
     def wrap(self, name: str, module: Module, role: str, example: tuple) -> Module:
         """What to call in place of a module."""
 
-    def q_passes(self) -> QPasses: ...
+    def q_passes(self) -> QPasses:
+        """The passes that can be forked."""
 
     def later(self, phase: str, forward: Callable[[], Output], needs_grad: bool = True) -> Callable[[], Output]:
         """Queue a pass. Asking for the output of one runs all that are queued, perhaps side by side."""
@@ -48,6 +51,14 @@ class Update(Protocol):
 
 class Algorithm(Protocol):
     name: str  # ML-Agents' trainer_type
+
+    def sampler(self, random: np.random.Generator) -> Sampler: ...
+
+    def noise_size(self, workload: Workload) -> int:
+        """How many standard normal values an update needs for each row."""
+
+    def for_environment(self, sampled: np.ndarray) -> np.ndarray:
+        """The continuous actions that an environment gets."""
 
     def networks(self, workload: Workload, shared_normalizer: bool) -> Networks: ...
 

@@ -1,7 +1,7 @@
 """One batch of transitions."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -10,19 +10,25 @@ from torch import Tensor
 from sacnb.errors import InputError
 from sacnb.workloads.workload import Shape, Workload
 
-_PLAIN_FIELDS = ("continuous_actions", "discrete_actions", "action_masks", "dones", "masks")
+_PLAIN_FIELDS = ("continuous_actions", "discrete_actions", "action_masks", "dones", "masks", "log_probs", "advantages")
 _MEMORY_FIELDS = ("memories", "critic_memories")
 
 
 def column_shapes(workload: Workload) -> dict[str, Shape]:
     """The shape of one row of each column."""
+    signals = [signal.name for signal in workload.reward_signals]
+    if workload.is_on_policy:
+        outcome: dict[str, Shape] = {f"returns/{name}": () for name in signals}
+        outcome |= {"log_probs": (workload.continuous + len(workload.branches),), "advantages": ()}
+    else:
+        outcome = {f"next_obs/{index}": shape for index, shape in enumerate(workload.observations)}
+        outcome |= {f"rewards/{name}": () for name in signals} | {"dones": ()}
     return {
-        **{f"{when}/{i}": shape for when in ("obs", "next_obs") for i, shape in enumerate(workload.observations)},
+        **{f"obs/{index}": shape for index, shape in enumerate(workload.observations)},
         "continuous_actions": (workload.continuous,),
         "discrete_actions": (len(workload.branches),),
         "action_masks": (sum(workload.branches),),
-        **{f"rewards/{signal.name}": () for signal in workload.reward_signals},
-        "dones": (),
+        **outcome,
         "masks": (),
         **{name: (workload.memory_size,) for name in _MEMORY_FIELDS if workload.memory_size},
     }
@@ -34,6 +40,12 @@ def check_columns(columns: Mapping[str, Any], shapes: Mapping[str, Shape], rows:
             raise InputError(f"{name} is missing")
         if tuple(columns[name].shape) != (rows, *shape):
             raise InputError(f"{name} has the shape {tuple(columns[name].shape)}; this workload needs {(rows, *shape)}")
+
+
+def masked_weights(masks: Tensor) -> Tensor:
+    """What each row counts for in a mean that skips padding."""
+    real = (masks != 0).to(masks.dtype)
+    return real / real.sum().clamp(min=1)
 
 
 def equal_slices(rows: int, parts: int) -> list[slice]:
@@ -48,24 +60,29 @@ class Batch:
     """One row per step; a recurrent batch is whole sequences, one after the other."""
 
     obs: list[Tensor]
-    next_obs: list[Tensor]
-    continuous_actions: Tensor
+    continuous_actions: Tensor  # as sampled
     discrete_actions: Tensor
     action_masks: Tensor  # 1 = allowed
-    rewards: dict[str, Tensor]  # already scaled by each signal's strength
-    dones: Tensor
     masks: Tensor  # 0 = padding
     memories: Tensor | None = None
     critic_memories: Tensor | None = None
+    # SAC's:
+    next_obs: list[Tensor] = field(default_factory=list)
+    rewards: dict[str, Tensor] = field(default_factory=dict)  # already scaled by each signal's strength
+    dones: Tensor | None = None
+    # PPO's:
+    log_probs: Tensor | None = None  # a column per continuous action, then one per branch
+    advantages: Tensor | None = None  # already normalized
+    returns: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, Any]) -> "Batch":
         """From arrays or tensors named 'obs/0', 'rewards/extrinsic', 'dones' and so on."""
-        values: dict[str, Any] = {"obs": [], "next_obs": [], "rewards": {}}
+        values: dict[str, Any] = {"obs": [], "next_obs": [], "rewards": {}, "returns": {}}
         for name, column in columns.items():
             tensor = column if isinstance(column, Tensor) else torch.from_numpy(column)
             group, _, member = name.partition("/")
-            if group == "rewards":
+            if group in ("rewards", "returns"):
                 values[group][member] = tensor
             elif member:
                 values[group].append(tensor)
@@ -78,6 +95,7 @@ class Batch:
             **{f"obs/{index}": tensor for index, tensor in enumerate(self.obs)},
             **{f"next_obs/{index}": tensor for index, tensor in enumerate(self.next_obs)},
             **{f"rewards/{name}": tensor for name, tensor in self.rewards.items()},
+            **{f"returns/{name}": tensor for name, tensor in self.returns.items()},
             **{name: tensor for name in _PLAIN_FIELDS + _MEMORY_FIELDS if (tensor := getattr(self, name)) is not None},
         }
 
@@ -96,7 +114,7 @@ class Batch:
 
     def checked(self, workload: Workload, device: str, dtype: torch.dtype) -> "Batch":
         """This batch as the update needs it, or an error that names the field that does not fit."""
-        columns, shapes, rows = self.columns(), column_shapes(workload), len(self.dones)
+        columns, shapes, rows = self.columns(), column_shapes(workload), len(self.masks)
         if not rows or rows % workload.steps_per_sequence:
             raise InputError(f"a batch of {rows} rows is not whole sequences of {workload.steps_per_sequence}")
         check_columns(columns, shapes, rows)

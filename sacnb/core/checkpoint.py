@@ -64,7 +64,9 @@ def export_state(state: LearnerState) -> dict[str, Any]:
     for section, tensors in sections.items():
         copies = _copies(tensors)
         saved[section] = copies | {second_name(name): copy for name, copy in copies.items()}
-    saved[POLICY] = export_constants(state.workload) | saved[POLICY]
+    for section, members in state.networks.sections().items():
+        if state.networks.actor in members.values():
+            saved[section] = export_constants(state.workload) | saved[section]
     saved["global_step"] = step_section(state.global_step)
     settings = {"lr": state.learning_rate, "betas": (BETA1, BETA2), "eps": ADAM_EPSILON, "weight_decay": 0}
     for group in state.groups:
@@ -117,9 +119,9 @@ def _adam_pairs(section: str, slots: Mapping[int, dict[str, Tensor]], saved: Any
 def import_state(state: LearnerState, saved: Mapping[str, Any]) -> None:
     """The networks are required. Adam state that is absent starts afresh; the rest stays as it is."""
     sections = live_sections(state)
-    pairs = []
+    pairs: list[tuple[Tensor, Tensor]] = []
     for section, tensors in sections.items():
-        pairs += _network_pairs(section, tensors, saved.get(section))
+        pairs[:0] = _network_pairs(section, tensors, saved.get(section))  # of a shared critic, the policy's copy wins
     for group in state.groups:
         section = optimizer_section(group)
         pairs += _adam_pairs(section, adam_slots(state, group, sections), saved.get(section, {"state": {}}))

@@ -17,8 +17,8 @@ POLICY = "Policy"  # the actor's section of a checkpoint
 class QPasses(NamedTuple):
     """Passes that share their arguments and do not depend on each other, so that they can be forked.
 
-    Each has `needs_grad`, takes (inputs, sampled actions, stored actions, memories) and returns a list of tensors.
-    Its `inputs` are the outputs of the encoders, or the observations if there are no encoders.
+    They are SAC's Q passes, and PPO's actor and critic. Each has `needs_grad`, takes a list of inputs and three
+    tensors, and returns a list of tensors. The inputs are the outputs of the encoders, or else the observations.
     """
 
     passes: Sequence[nn.Module]

@@ -58,7 +58,7 @@ DECIDES = {
     "shared_normalizer": "whether the networks share one normalizer",
     "sync_normalizers": "how the critics get the normalizer",
     "edits": "changes to the new networks",
-    "q_passes": "which Q passes run",
+    "q_passes": "which Q passes run (for PPO, which of the actor and critic)",
     "wrap": "what runs in place of a network",
     "schedule": "how independent forward passes run",
     "descend": "how gradients are taken and applied",

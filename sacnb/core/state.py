@@ -21,6 +21,10 @@ class LearnerState:
     global_step: int = 0  # environment steps: training advances it, and the schedules follow it
 
     @property
+    def noise_size(self) -> int:
+        return self.algorithm.noise_size(self.workload)
+
+    @property
     def rates(self) -> dict[str, float]:
         return self.algorithm.rates(self.workload, self.global_step)
 

@@ -50,7 +50,7 @@ class Replay(ABC):
         self._size = self._next = 0
 
     def add(self, columns: Columns) -> None:
-        rows = len(columns["dones"])
+        rows = len(columns["masks"])
         if rows % self.length:
             raise InputError(f"{rows} rows are not whole sequences of {self.length}")
         check_columns(columns, self.shapes, rows)

@@ -73,7 +73,8 @@ class TorchExecutor:
         objectives = []
         for name, terms in losses.items():
             parameters, adam = self.adams[name]
-            objectives.append(Objective(f"{name} backward + step", terms, parameters, partial(adam, learning_rate)))
+            phase = f"{name} backward + step" if len(losses) > 1 else "backward + step"
+            objectives.append(Objective(phase, terms, parameters, partial(adam, learning_rate)))
         self.plan.descend(objectives, self.state.clock)
 
     def follow(self) -> None:
@@ -96,7 +97,8 @@ class TorchRunner(Runner):
         self.executor.queued.clear()  # an interrupt may have left some
         with self.clock("conversion"):
             self.plan.sync_normalizers(networks)
-            batch = replace(batch, obs=networks.shared(batch.obs), next_obs=networks.shared(batch.next_obs))
+            next_obs = batch.next_obs and networks.shared(batch.next_obs)
+            batch = replace(batch, obs=networks.shared(batch.obs), next_obs=next_obs)
         with torch.enable_grad():
             statistics = self.update(batch, noise, rates)
         with torch.no_grad(), self.clock("statistics"):
@@ -141,7 +143,7 @@ class TorchRunner(Runner):
         with torch.no_grad():
             normalized = self.state.networks.shared([tensor(values) for values in obs])
             outputs = act(normalized, tensor(action_masks), tensor(memories), tensor(noise))
-            return [output.cpu().numpy() for output in outputs]
+            return [output.cpu().contiguous().numpy() for output in outputs]
 
 
 class TorchEngine:

@@ -77,8 +77,7 @@ def _extreme_rows(start: Checkpoint, workload: Workload, seed: int) -> Columns:
     for name, mean in start["Policy"].items():
         if found := re.search(r"processors\.(\d+)\.normalizer\.running_mean", name):
             deviation = (start["Policy"][name.replace("_mean", "_variance")] / workload.rows).sqrt()
-            for moment in ("obs", "next_obs"):
-                values = columns[f"{moment}/{found[1]}"]
+            for values in (columns[column] for column in columns if column.endswith(f"obs/{found[1]}")):
                 values[:] = mean.numpy() + 6 * deviation.numpy() * values
     columns["masks"][2::3] = 0
     return columns
@@ -113,7 +112,7 @@ def _updated_once(learner: Learner, state: Checkpoint, rows: Columns, moments: s
 
 def _acted(learner: Learner, columns: Columns) -> Outcome:
     action = learner.act(observations_in(columns), columns["action_masks"], columns.get("memories"))
-    return {("actions", name): getattr(action, name) for name in ("continuous", "probabilities", "memories", "entropy")}
+    return {("actions", name): getattr(action, name) for name in ("sampled", "probabilities", "memories", "entropy")}
 
 
 def _ordinary(learner: Learner, start: Checkpoint, rows: Columns) -> Outcome:

@@ -1,11 +1,12 @@
 """The network that chooses actions."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
 from sacnb.nets.body import Body
-from sacnb.nets.heads import MaskedCategorical, SquashedGaussian
+from sacnb.nets.heads import MaskedCategorical
 from sacnb.workloads.workload import Workload
 
 
@@ -19,11 +20,11 @@ class Policy(NamedTuple):
 
 
 class Actor(nn.Module):
-    def __init__(self, workload: Workload, own_normalizer: bool) -> None:
+    def __init__(self, workload: Workload, own_normalizer: bool, gaussian: Callable[[int, int], nn.Module]) -> None:
         super().__init__()
         self.body = Body(workload, 0, own_normalizer)
         size = self.body.size
-        self.continuous = nn.ModuleList([SquashedGaussian(size, workload.continuous)] if workload.continuous else [])
+        self.continuous = nn.ModuleList([gaussian(size, workload.continuous)] if workload.continuous else [])
         self.discrete = nn.ModuleList([MaskedCategorical(size, workload.branches)] if workload.branches else [])
 
     def forward(

@@ -51,12 +51,15 @@ class Critic(nn.Module):
             self.heads[signal.name] = head = dense(self.body.size, outputs)
             nn.init.xavier_uniform_(head.weight)
 
-    def evaluate(self, features: Tensor, actions: Tensor, memories: Tensor) -> tuple[Tensor, Tensor]:
-        hidden, memories = self.body(features, actions, memories)
+    def values(self, hidden: Tensor) -> Tensor:
         values = []
         for head in self.heads.values():
             values.append(head(hidden))
-        return torch.stack(values), memories.detach()
+        return torch.stack(values)
+
+    def evaluate(self, features: Tensor, actions: Tensor, memories: Tensor) -> tuple[Tensor, Tensor]:
+        hidden, memories = self.body(features, actions, memories)
+        return self.values(hidden), memories.detach()
 
     def forward(self, observations: list[Tensor], actions: Tensor, memories: Tensor) -> tuple[Tensor, Tensor]:
         return self.evaluate(self.body.encode(observations), actions, memories)

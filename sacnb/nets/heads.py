@@ -10,6 +10,11 @@ from sacnb.nets.layers import dense
 EPSILON = 1e-7
 LOG_SIGMA_RANGE = (-20.0, 2.0)
 BLOCKED_LOGIT = -1e8
+LOG_ROOT_2_PI = 0.5 * math.log(2 * math.pi)
+
+
+def gaussian_log_density(offset: Tensor, sigma: Tensor, epsilon: float) -> Tensor:
+    return -(offset**2) / (2 * sigma**2 + epsilon) - torch.log(sigma + epsilon) - 0.5 * math.log(2 * math.pi)
 
 
 class SquashedGaussian(nn.Module):
@@ -34,9 +39,30 @@ class SquashedGaussian(nn.Module):
         """The action, its log-probability per row, and sigma."""
         mean, sigma = self.distribution(hidden)
         drawn = mean + noise * sigma
-        density = -((drawn - mean) ** 2) / (2 * sigma**2 + self.epsilon) - torch.log(sigma + self.epsilon)
+        density = gaussian_log_density(drawn - mean, sigma, self.epsilon)
         log_slope = 2.0 * (math.log(2.0) - drawn - nn.functional.softplus(-2.0 * drawn))  # of tanh
-        return torch.tanh(drawn), (density - 0.5 * math.log(2 * math.pi) - log_slope).sum(dim=1), sigma
+        return torch.tanh(drawn), (density - log_slope).sum(dim=1), sigma
+
+
+class PlainGaussian(nn.Module):
+    """Continuous actions: a normal draw whose sigma is a parameter, the same in every state."""
+
+    def __init__(self, inputs: int, actions: int) -> None:
+        super().__init__()
+        self.epsilon = EPSILON
+        self.log_sigma = nn.Parameter(torch.zeros(1, actions))
+        self.mean = dense(inputs, actions, gain=0.2)
+
+    def sample(self, hidden: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The action and sigma alone."""
+        mean = self.mean(hidden)
+        sigma = self.log_sigma.exp().expand_as(mean)
+        return torch.addcmul(mean, noise, sigma), sigma
+
+    def forward(self, hidden: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The action, its log-probability per row, and sigma."""
+        action, sigma = self.sample(hidden, noise)
+        return action, gaussian_log_density(noise * sigma, sigma, self.epsilon).sum(dim=1), sigma
 
 
 class MaskedCategorical(nn.Module):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from sacnb.nets.layers import Normalizer
 from sacnb.workloads.workload import Workload
 
+GAUSSIAN, CATEGORICAL = "action_model._continuous_distribution", "action_model._discrete_distribution"
 _ENCODER = "network_body.observation_encoder."
 _SENSOR = _ENCODER + r"processors.\1."
 
@@ -30,9 +31,9 @@ def _renamings(workload: Workload) -> list[tuple[str, str]]:
         (r"body.goal.0.generator.", goal + "hypernet."),
         (r"body.goal.0.", goal),
         (r"body.memory.0.", "network_body.lstm."),
-        (r"continuous.0.mean.", "action_model._continuous_distribution.mu."),
-        (r"continuous.0.", "action_model._continuous_distribution."),
-        (r"discrete.0.", "action_model._discrete_distribution."),
+        (r"continuous.0.mean.", f"{GAUSSIAN}.mu."),
+        (r"continuous.0.", f"{GAUSSIAN}."),
+        (r"discrete.0.", f"{CATEGORICAL}."),
         (r"heads.", "value_heads.value_heads."),
     ]
 

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 
 from sacnb.algorithms.sac.networks import COEFFICIENTS, SacNetworks
 from sacnb.algorithms.sac.update import SacUpdate
 from sacnb.core.algorithm import LEARNING_RATE, Checkpoint, Executor, learning_rate
 from sacnb.core.networks import POLICY
+from sacnb.core.sampling import WithReplacement
+from sacnb.nets.names import GAUSSIAN
 from sacnb.workloads.workload import Columns, Workload
 
 # Log-sigma and mean: past the lower clamp with tanh saturated, near each epsilon, and past the upper clamp.
@@ -17,6 +20,15 @@ EXTREME_HEADS = ((-25.0, 10.0), (-16.0, 0.0), (-8.0, 0.0), (4.0, 0.0))
 
 class Sac:
     name = "sac"
+
+    def sampler(self, random: np.random.Generator) -> WithReplacement:
+        return WithReplacement(random)
+
+    def noise_size(self, workload: Workload) -> int:
+        return workload.continuous
+
+    def for_environment(self, sampled: np.ndarray) -> np.ndarray:
+        return sampled
 
     def networks(self, workload: Workload, shared_normalizer: bool) -> SacNetworks:
         return SacNetworks(workload, shared_normalizer)
@@ -54,7 +66,7 @@ class Sac:
             if size:
                 heads = [EXTREME_HEADS[(turn * size + axis) % len(EXTREME_HEADS)] for axis in range(size)]
                 for head, biases in zip(("log_sigma", "mu"), zip(*heads, strict=True), strict=True):
-                    name = f"action_model._continuous_distribution.{head}"
+                    name = f"{GAUSSIAN}.{head}"
                     policy[f"{name}.bias"] = torch.tensor(biases, device="cpu")
                     policy[f"{name}.weight"] = 0.1 * policy[f"{name}.weight"]
             rows["dones"][::4] = 1

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sacnb.core.batch import Batch
+from sacnb.core.batch import Batch, masked_weights
 from sacnb.nets.actor import Policy
 from sacnb.workloads.workload import Workload
 
@@ -40,9 +40,7 @@ class RowWeights(NamedTuple):
 
     @classmethod
     def of(cls, masks: Tensor) -> "RowWeights":
-        real = (masks != 0).to(masks.dtype)
-        count = real.sum()
-        return cls(real / count.clamp(min=1), count.clamp(max=1) / len(masks))
+        return cls(masked_weights(masks), masks.any().to(masks.dtype) / len(masks))
 
 
 class Constants(NamedTuple):
@@ -81,6 +79,7 @@ def _half_squared_error(estimate: Tensor, backup: Tensor, weights: RowWeights) -
 
 
 def q_losses(values: Values, batch: Batch, weights: RowWeights, constants: Constants) -> list[Tensor]:
+    assert batch.dones is not None
     rewards = torch.stack([batch.rewards[name] for name in constants.signals])
     backup = rewards + (1 - constants.ends_with_episode * batch.dones) * constants.gammas * values.target[..., 0]
     estimates = [values.q1_replayed, values.q2_replayed]

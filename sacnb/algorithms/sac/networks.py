@@ -9,6 +9,7 @@ from sacnb.algorithms.sac.passes import EncodedQPass, OnlyQPass, QEncoder, QPass
 from sacnb.core.networks import POLICY, Networks, QPasses
 from sacnb.nets.actor import Actor
 from sacnb.nets.body import Critic
+from sacnb.nets.heads import SquashedGaussian
 from sacnb.workloads.workload import Workload
 
 COEFFICIENTS = "sacnb:entropy_coefficients"
@@ -19,7 +20,7 @@ class SacNetworks(Networks):
         super().__init__(workload, shared_normalizer)
         own = not shared_normalizer
         choices = max(sum(workload.branches), 1)
-        self.actor = Actor(workload, own)
+        self.actor = Actor(workload, own, SquashedGaussian)
         self.q1 = Critic(workload, workload.continuous, choices, own)
         self.q2 = Critic(workload, workload.continuous, choices, own)
         self.value = Critic(workload, 0, 1, own)

@@ -1,0 +1,63 @@
+"""PPO as the rest of sacnb sees it."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+
+from sacnb.algorithms.ppo.extremes import LOG_SIGMAS, extreme_state
+from sacnb.algorithms.ppo.networks import PpoNetworks
+from sacnb.algorithms.ppo.update import PpoUpdate
+from sacnb.core.algorithm import LEARNING_RATE, Checkpoint, Executor, learning_rate, scheduled
+from sacnb.core.networks import POLICY
+from sacnb.core.sampling import InEpochs
+from sacnb.nets.names import GAUSSIAN
+from sacnb.workloads.workload import Columns, Workload
+
+FINAL_EPSILON, FINAL_BETA = 0.1, 1e-5
+ACTION_LIMIT = 3
+
+
+class Ppo:
+    name = "ppo"
+
+    def sampler(self, random: np.random.Generator) -> InEpochs:
+        return InEpochs(random)
+
+    def noise_size(self, workload: Workload) -> int:
+        return 0
+
+    def for_environment(self, sampled: np.ndarray) -> np.ndarray:
+        return sampled.clip(-ACTION_LIMIT, ACTION_LIMIT) / ACTION_LIMIT
+
+    def networks(self, workload: Workload, shared_normalizer: bool) -> PpoNetworks:
+        return PpoNetworks(workload, shared_normalizer)
+
+    def update(self, workload: Workload, networks: PpoNetworks, executor: Executor) -> PpoUpdate:
+        return PpoUpdate(workload, networks, executor)
+
+    def statistics(self, workload: Workload) -> dict[str, bool]:
+        return {"Losses/Policy Loss": True, "Losses/Value Loss": True}
+
+    def rates(self, workload: Workload, step: int) -> dict[str, float]:
+        progress = step / workload.max_steps
+        return {
+            LEARNING_RATE: learning_rate(workload, step),
+            "Policy/Epsilon": scheduled(workload.epsilon_schedule, workload.epsilon, FINAL_EPSILON, progress),
+            "Policy/Beta": scheduled(workload.beta_schedule, workload.beta, FINAL_BETA, progress),
+        }
+
+    def ordinary_state(self, start: Checkpoint, workload: Workload) -> Checkpoint:
+        log_sigma = {f"{GAUSSIAN}.log_sigma": torch.linspace(-0.2, 0.1, workload.continuous, device="cpu")[None]}
+        return start | {POLICY: start[POLICY] | log_sigma} if workload.continuous else start
+
+    def extreme_states(
+        self, start: Checkpoint, workload: Workload, make_rows: Callable[[int], Columns]
+    ) -> Iterator[tuple[Checkpoint, Columns]]:
+        """The last has no advantages, which leaves the entropy's gradient alone in the actor."""
+        turns = math.ceil(len(LOG_SIGMAS) / workload.continuous) if workload.continuous else 1
+        for turn in range(turns):
+            yield extreme_state(start, workload, make_rows(turn), turn)
+        rows = make_rows(turns)
+        yield start, rows | {"advantages": np.zeros_like(rows["advantages"])}

@@ -1,0 +1,54 @@
+"""The losses, as pure functions of the networks' outputs. docs/method.md lists the oddities kept from ML-Agents."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sacnb.core.batch import Batch, masked_weights
+from sacnb.core.strategies import Rate
+from sacnb.nets.heads import EPSILON, gaussian_log_density
+
+VALUE_WEIGHT = 0.5
+
+
+class Distribution(NamedTuple):
+    means: Tensor  # (rows, continuous size)
+    sigma: Tensor  # (1, continuous size)
+    probabilities: Tensor  # (rows, choices)
+
+
+class Losses(NamedTuple):
+    policy: Tensor
+    entropy: Tensor
+    value: Tensor
+
+
+def log_probs_and_entropy(policy: Distribution, batch: Batch, first_choices: Tensor) -> tuple[Tensor, Tensor]:
+    """Of the stored actions, with a column per continuous action and per branch; and of each row's distribution."""
+    log_probs, entropies = [], []
+    if policy.means.shape[1]:
+        log_probs.append(gaussian_log_density(batch.continuous_actions - policy.means, policy.sigma, EPSILON))
+        entropies.append(0.5 * torch.log(2 * math.pi * math.e * policy.sigma**2 + EPSILON).mean(dim=1))
+    if len(first_choices):
+        choice_log_probs = torch.log(policy.probabilities + EPSILON)
+        log_probs.append(choice_log_probs.gather(1, batch.discrete_actions + first_choices))
+        entropies.append(-(policy.probabilities * choice_log_probs).sum(dim=1))
+    return torch.cat(log_probs, dim=1), sum(entropies[1:], entropies[0])
+
+
+def ppo_losses(
+    log_probs: Tensor, entropy: Tensor, values: Tensor, returns: Tensor, batch: Batch, epsilon: Rate
+) -> Losses:
+    """`values` and `returns` are shaped (signals, rows)."""
+    assert batch.log_probs is not None and batch.advantages is not None
+    weights, advantages = masked_weights(batch.masks), batch.advantages[:, None]
+    ratios = torch.exp(log_probs - batch.log_probs)  # each column is clipped on its own
+    clipped = ratios.clamp(1 - epsilon, 1 + epsilon)  # type: ignore[arg-type]
+    gains = torch.minimum(ratios * advantages, clipped * advantages)
+    return Losses(
+        policy=-(gains.mean(dim=1) * weights).sum(),
+        entropy=(entropy * weights).sum(),
+        value=((values - returns).square().mean(dim=0) * weights).sum(),
+    )
