@@ -43,7 +43,8 @@ class FlatState:
     def __init__(self, state: LearnerState) -> None:
         self.state = state
         networks = state.networks
-        self.parts = [_in_order(network) for network in (networks.actor, *networks.critics)]
+        critics = [critic for critic in networks.critics if critic.body is not networks.actor.body]
+        self.parts = [_in_order(network) for network in (networks.actor, *critics)]
         self.parts += [[tensor] for tensor in networks.parameters(recurse=False)]
         tensors = [tensor for part in self.parts for tensor in part]
         ends = np.cumsum([tensor.numel() for tensor in tensors]).tolist()

@@ -15,11 +15,12 @@ from sacnb.core.threads import run_on_threads
 from sacnb.engines.native.flat import FlatState
 from sacnb.engines.native.head import LossHead
 from sacnb.engines.native.lane import Array, Lane, Source, staging
+from sacnb.engines.native.ppo import PpoHead
 from sacnb.engines.native.products import blas_threads
 from sacnb.engines.native.sac import SacHead
 from sacnb.engines.native.tape import Tape
 
-HEADS: dict[str, Callable[[LearnerState], LossHead]] = {"sac": SacHead}
+HEADS: dict[str, Callable[[LearnerState], LossHead]] = {"sac": SacHead, "ppo": PpoHead}
 
 
 class _Update:
@@ -28,7 +29,7 @@ class _Update:
     def __init__(self, flat: FlatState, head: LossHead, rows: int, lanes: int) -> None:
         self.flat, self.head, self.clock = flat, head, flat.state.clock
         shares = equal_slices(rows, lanes)
-        self.noise = np.zeros((rows, flat.state.workload.continuous), np.float32)
+        self.noise = np.zeros((rows, flat.state.noise_size), np.float32)
         self.rates = np.zeros(len(flat.state.rates))
         gradients = np.zeros((len(shares), len(flat.weights)), np.float32)
         self.lanes = [Lane(flat, share, self.noise, self.rates, gradients[n]) for n, share in enumerate(shares)]

@@ -1,0 +1,91 @@
+"""PPO's losses with their derivatives. algorithms/ppo/losses.py is the reference.
+
+The actor's head holds the means, then the logits, then any shared critic's values. `by_x` is the loss's derivative
+by x. `rates` holds the learning rate, epsilon and beta, and `losses` the policy's and the value's.
+"""
+
+import math
+
+from sacnb.algorithms.ppo.losses import VALUE_WEIGHT
+from sacnb.engines.native.compiler import Choices, Indices, Kernel, Matrix, Totals, Vector, part
+from sacnb.nets.heads import EPSILON, LOG_ROOT_2_PI
+
+ENTROPY_SCALE = 2 * math.pi * math.e
+
+
+@part
+def clipped_gain(log_ratio: float, advantage: float, epsilon: float) -> tuple[float, float]:
+    """The gain, and its derivative by the log-probability."""
+    ratio = math.exp(log_ratio)
+    plain, clipped = ratio * advantage, min(max(ratio, 1 - epsilon), 1 + epsilon) * advantage
+    return (clipped, 0.0) if clipped < plain else (plain, plain)
+
+
+@Kernel
+def draw(head: Matrix, log_sigma: Vector, noise: Matrix, actions: Matrix, sigmas: Matrix) -> None:
+    for axis in range(len(log_sigma)):
+        sigma = math.exp(log_sigma[axis])
+        for row in range(head.shape[0]):
+            actions[row, axis], sigmas[row, axis] = head[row, axis] + noise[row, axis] * sigma, sigma
+
+
+@Kernel
+def value_loss(head: Matrix, returns: Matrix, masked: Vector, by_head: Matrix, losses: Totals) -> None:
+    """The values are the head's last columns. It comes first, and starts the policy loss at zero."""
+    signals, total = returns.shape[1], 0.0
+    first = head.shape[1] - signals
+    for row in range(head.shape[0]):
+        for signal in range(signals):
+            error = head[row, first + signal] - returns[row, signal]
+            by_head[row, first + signal] = 2 * VALUE_WEIGHT * masked[row] * error / signals
+            total += masked[row] * error * error / signals
+    losses[0], losses[1] = 0.0, total
+
+
+@Kernel
+def gaussian_loss(
+    head: Matrix, log_sigma: Vector, actions: Matrix, old_log_probs: Matrix, advantages: Vector, masked: Vector,
+    rates: Totals, by_head: Matrix, by_log_sigma: Vector, losses: Totals,
+) -> None:  # fmt: skip
+    size, columns, loss = len(log_sigma), old_log_probs.shape[1], 0.0
+    for axis in range(size):
+        sigma = math.exp(log_sigma[axis])
+        precision, log_scale = 1 / (2 * sigma * sigma + EPSILON), math.log(sigma + EPSILON) + LOG_ROOT_2_PI
+        entropy_slope = ENTROPY_SCALE * sigma * sigma / (ENTROPY_SCALE * sigma * sigma + EPSILON) / size
+        spread, scale_slope, total = 4 * (sigma * precision) ** 2, sigma / (sigma + EPSILON), 0.0
+        for row in range(head.shape[0]):
+            offset, weight = actions[row, axis] - head[row, axis], masked[row] / columns
+            log_ratio = -offset * offset * precision - log_scale - old_log_probs[row, axis]
+            gain, slope = clipped_gain(log_ratio, advantages[row], rates[1])
+            by_head[row, axis] = -weight * slope * 2 * offset * precision
+            total -= weight * slope * (offset * offset * spread - scale_slope) + masked[row] * rates[2] * entropy_slope
+            loss -= weight * gain
+        by_log_sigma[axis] = total
+    losses[0] += loss
+
+
+@Kernel
+def categorical_loss(
+    probabilities: Matrix, allowed: Matrix, bounds: Indices, taken: Choices, old_log_probs: Matrix, advantages: Vector,
+    masked: Vector, rates: Totals, by_head: Matrix, losses: Totals,
+) -> None:  # fmt: skip
+    branches, columns, loss = taken.shape[1], old_log_probs.shape[1], 0.0
+    first_logit = columns - branches
+    for row in range(probabilities.shape[0]):
+        for branch in range(branches):
+            first, last, expected = bounds[branch], bounds[branch + 1], 0.0
+            for choice in range(first, last):
+                share = probabilities[row, choice] + EPSILON
+                log_share = math.log(share)
+                by_share = masked[row] * rates[2] * (log_share + probabilities[row, choice] / share)
+                if choice - first == taken[row, branch]:
+                    log_ratio = log_share - old_log_probs[row, first_logit + branch]
+                    gain, slope = clipped_gain(log_ratio, advantages[row], rates[1])
+                    by_share -= masked[row] / columns * slope / share
+                    loss -= masked[row] / columns * gain
+                by_head[row, first_logit + choice] = by_share
+                expected += probabilities[row, choice] * by_share
+            for choice in range(first, last):  # back through the softmax and the mask
+                by_logit = probabilities[row, choice] * (by_head[row, first_logit + choice] - expected)
+                by_head[row, first_logit + choice] = by_logit * allowed[row, choice]
+    losses[0] += loss
