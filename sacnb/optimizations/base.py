@@ -44,7 +44,8 @@ class Entry:
     family: str = "Your own"
     option: Option | None = None
     typical_setup_seconds: float = 0  # if it is long, a search with little time skips it unseen
-    includes: tuple[str, ...] = ()  # switched on with it
+    includes: tuple[str, ...] = ()  # switched on with it, unless they are idle
+    idle: Callable[[Workload], str | None] = lambda workload: None  # why it would change nothing in this update
     unavailable: Callable[[], str | None] = lambda: None  # why it cannot run on this machine
     limitation: Callable[[], str | None] = lambda: None  # why only some of its uses can
 
@@ -95,6 +96,11 @@ def name_of(optimization: Transform | str) -> str:
     if isinstance(optimization, str):
         return optimization
     return next(name for name, entry in CATALOGUE.items() if getattr(entry, "apply", None) is optimization)
+
+
+def only_for_sac(reason: str) -> Callable[[Workload], str | None]:
+    """For `idle`."""
+    return lambda workload: reason if workload.is_on_policy else None
 
 
 def mechanisms(parts: Iterable[str]) -> set[str]:

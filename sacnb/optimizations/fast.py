@@ -3,6 +3,7 @@
 import psutil
 
 from sacnb.core.threads import available_cores
+from sacnb.engines.native import obstacle
 from sacnb.optimizations import engines, images, lean, settings, threads
 from sacnb.optimizations.base import CATALOGUE, Chosen, Recipe, Transform, name_of
 from sacnb.workloads.workload import Workload
@@ -42,6 +43,9 @@ def _candidates(workload: Workload, chosen: Chosen) -> Chosen:
         candidates[name_of(engines.lanes)] = lanes
     if cores > 1:
         candidates[name_of(threads.branch_threads)] = None
+    if workload.is_on_policy and obstacle(workload, is_float32=True, is_on_cpu=True):
+        per_network = cores if workload.shared_critic else cores // 2
+        candidates |= {name_of(settings.threads): min(per_network, 4)} if per_network > 1 else {}
     return candidates
 
 

@@ -15,13 +15,13 @@ from torch import Tensor, nn
 from sacnb.core.networks import Networks, QPasses
 from sacnb.core.plan import Caution, Plan
 from sacnb.errors import describe
-from sacnb.optimizations.base import FORKS, THREADS, Option, optimization
+from sacnb.optimizations.base import FORKS, THREADS, Chosen, Option, optimization
 from sacnb.workloads.workload import Workload
 
 FAMILY = "Graphs"
 SCOPE = Option.one_of("all", "policy", "q", default="all")
 SERIAL_FORK = Caution(
-    "fork runs serially here: it is parallel only where jit_script or jit_trace covers the Q networks."
+    "fork runs serially here: it is parallel only where jit_script or jit_trace covers the forked passes."
 )
 
 
@@ -48,6 +48,21 @@ def _no_torchscript() -> str | None:
         return f"torch {torch.__version__} has no TorchScript"
     failure = _failure_of(*entry_points)
     return failure and f"TorchScript does not work in this torch {torch.__version__} ({failure})"
+
+
+def _empty_scope(name: str, workload: Workload, chosen: Chosen) -> str | None:
+    if not workload.is_on_policy or chosen[name] == "all":
+        return None
+    if chosen[name] == "q":
+        return "PPO has no Q networks"
+    return "PPO's forks hold the critic too, so it has to cover all networks" if "fork" in chosen else None
+
+
+def one_pass_only(workload: Workload, chosen: Chosen) -> str | None:
+    """Why nothing could run side by side."""
+    if workload.is_on_policy and workload.shared_critic and "no_wasted_passes" in chosen:
+        return "with shared_critic and no_wasted_passes, PPO has only one pass"
+    return None
 
 
 Convert = Callable[[nn.Module, tuple], Any]  # takes a module and example inputs
@@ -93,32 +108,40 @@ def _trace(module: nn.Module, example: tuple) -> Any:
     option=SCOPE,
     replaces=("wrap",),
     unavailable=_no_torchscript,
+    unsuited=partial(_empty_scope, "jit_trace"),
 )
 def jit_trace(plan: Plan, scope: str) -> Plan:
     return plan.replace(wrap=Wrapping(_trace, scope))
 
 
 @optimization(
-    "Compile the networks to TorchScript.", family=FAMILY, option=SCOPE, replaces=("wrap",), unavailable=_no_torchscript
+    "Compile the networks to TorchScript.",
+    family=FAMILY,
+    option=SCOPE,
+    replaces=("wrap",),
+    unavailable=_no_torchscript,
+    unsuited=partial(_empty_scope, "jit_script"),
 )
 def jit_script(plan: Plan, scope: str) -> Plan:
     return plan.replace(wrap=Wrapping(_script, scope))
 
 
 class ForkedPasses(nn.Module):
+    role = "q"
+
     def __init__(self, passes: Sequence[nn.Module]) -> None:
         super().__init__()
         self.passes = nn.ModuleList(passes)
         self.needs_grad = True
 
-    def forward(self, inputs: list[Tensor], sampled: Tensor, replayed: Tensor, memories: Tensor) -> list[Tensor]:
+    def forward(self, inputs: list[Tensor], first: Tensor, second: Tensor, third: Tensor) -> list[Tensor]:
         futures: list[torch.jit.Future[list[Tensor]]] = []
-        for q in self.passes:
-            if q.needs_grad:
-                futures.append(torch.jit.fork(q, inputs, sampled, replayed, memories))
+        for each in self.passes:
+            if each.needs_grad:
+                futures.append(torch.jit.fork(each, inputs, first, second, third))
             else:
                 with torch.no_grad():
-                    futures.append(torch.jit.fork(q, inputs, sampled, replayed, memories))
+                    futures.append(torch.jit.fork(each, inputs, first, second, third))
         values: list[Tensor] = []
         for future in futures:
             values += torch.jit.wait(future)
@@ -131,9 +154,10 @@ def _forked(q_passes: Callable[[Networks, Workload], QPasses], networks: Network
 
 
 @optimization(
-    "Run the Q passes as TorchScript futures.",
+    "Run the Q passes, or PPO's actor and critic, as TorchScript futures.",
     family=FAMILY,
     uses=("q_passes", FORKS),
+    unsuited=one_pass_only,
     unavailable=_no_torchscript,
 )
 def fork(plan: Plan) -> Plan:
@@ -170,6 +194,7 @@ def _compile(module: nn.Module, example: tuple) -> Any:
     },
     typical_setup_seconds=30,
     unavailable=_no_compiler,
+    unsuited=partial(_empty_scope, "compile"),
 )
 def compile_networks(plan: Plan, scope: str) -> Plan:
     return plan.replace(wrap=Wrapping(_compile, scope), note="torch.compile leaves any LSTM to run eagerly.")

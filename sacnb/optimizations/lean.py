@@ -13,11 +13,12 @@ from sacnb.core.networks import Networks, QPasses
 from sacnb.core.plan import Plan
 from sacnb.core.storage import TensorReplay
 from sacnb.nets.layers import Swish
-from sacnb.optimizations.base import optimization
+from sacnb.optimizations.base import only_for_sac, optimization
 from sacnb.optimizations.settings import on_gpu
 from sacnb.workloads.workload import Workload
 
 FAMILY = "Less work"
+NO_TARGET = "PPO has no target network"
 
 
 @optimization("Keep the replay buffer in arrays, not lists.", family=FAMILY, replaces=("replay",))
@@ -40,7 +41,13 @@ def _fewest_passes(networks: Networks, workload: Workload) -> QPasses:
     return networks.fewest_passes(workload)
 
 
-@optimization("Skip the Q work that is a repeat.", family=FAMILY, replaces=("q_passes",))
+def _repeats_no_pass(workload: Workload) -> str | None:
+    return (
+        "without shared_critic, PPO repeats no pass" if workload.is_on_policy and not workload.shared_critic else None
+    )
+
+
+@optimization("Skip the forward work that is a repeat.", family=FAMILY, replaces=("q_passes",), idle=_repeats_no_pass)
 def no_wasted_passes(plan: Plan) -> Plan:
     return plan.replace(q_passes=_fewest_passes)
 
@@ -58,7 +65,12 @@ def _descend_into_own(objectives: Sequence[strategies.Objective], clock: PhaseCl
             objective.step()
 
 
-@optimization("Skip the gradients that are thrown away.", family=FAMILY, replaces=("descend",))
+@optimization(
+    "Skip the gradients that are thrown away.",
+    family=FAMILY,
+    replaces=("descend",),
+    idle=only_for_sac("PPO throws no gradient away"),
+)
 def no_wasted_gradients(plan: Plan) -> Plan:
     return plan.replace(descend=_descend_into_own)
 
@@ -130,7 +142,12 @@ def _blend_all_at_once(targets: list[Tensor], sources: list[Tensor], tau: float)
     torch._foreach_lerp_(targets, sources, tau)
 
 
-@optimization("Blend the whole target network in one call.", family=FAMILY, replaces=("soft_update",))
+@optimization(
+    "Blend the whole target network in one call.",
+    family=FAMILY,
+    replaces=("soft_update",),
+    idle=only_for_sac(NO_TARGET),
+)
 def batched_soft_update(plan: Plan) -> Plan:
     return plan.replace(soft_update=_blend_all_at_once)
 

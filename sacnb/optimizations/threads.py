@@ -7,7 +7,8 @@ from sacnb.core.clock import PhaseClock
 from sacnb.core.plan import Caution, Plan
 from sacnb.core.strategies import Objective
 from sacnb.core.threads import available_cores, run_on_threads
-from sacnb.optimizations.base import THREADS, optimization
+from sacnb.optimizations.base import THREADS, only_for_sac, optimization
+from sacnb.optimizations.graphs import one_pass_only
 from sacnb.optimizations.lean import backward_into_own, no_wasted_gradients
 from sacnb.optimizations.settings import unless_threads_are_chosen
 from sacnb.text import counted
@@ -24,7 +25,13 @@ def too_many_threads(plan: Plan) -> str:
     return Caution(f"It asks for {threads} threads with {counted(cores, 'usable core')}, so they wait for each other.")
 
 
-@optimization("Independent forward passes on threads.", family=FAMILY, replaces=("schedule",), uses=(THREADS,))
+@optimization(
+    "Independent forward passes on threads.",
+    family=FAMILY,
+    replaces=("schedule",),
+    uses=(THREADS,),
+    unsuited=one_pass_only,
+)
 def forward_threads(plan: Plan) -> Plan:
     return plan.replace(schedule=run_on_threads)
 
@@ -50,6 +57,7 @@ def _descend_on_threads(objectives: Sequence[Objective], clock: PhaseClock) -> N
     includes=(no_wasted_gradients,),
     replaces=("descend",),
     uses=(THREADS,),
+    idle=only_for_sac("PPO has one backward pass; branch_threads splits it by network"),
 )
 def backward_threads(plan: Plan) -> Plan:
     return plan.replace(descend=_descend_on_threads)
@@ -72,6 +80,7 @@ def _descend_by_branch(objectives: Sequence[Objective], clock: PhaseClock) -> No
     includes=(no_wasted_gradients,),
     replaces=("schedule", "descend"),
     uses=("lanes", THREADS),
+    unsuited=one_pass_only,
 )
 def branch_threads(plan: Plan) -> Plan:
     plan = plan.replace(schedule=run_on_threads, descend=_descend_by_branch, lanes=TRAINED_NETWORKS)

@@ -11,6 +11,7 @@ from sacnb.files import blaming
 from sacnb.learner import Learner
 from sacnb.optimizations.base import CATALOGUE, Chosen, Optimization, Recipe
 from sacnb.optimizations.conflicts import conflict
+from sacnb.optimizations.lean import NO_TARGET
 from sacnb.optimizations.threads import too_many_threads
 from sacnb.text import suggestion
 from sacnb.workloads.workload import Workload
@@ -51,9 +52,10 @@ def variant_name(variant: Variant) -> str:
     return "+".join(_spelled(parse(variant))) or "baseline"
 
 
-def _with_included(chosen: Chosen) -> Chosen:
+def _with_included(chosen: Chosen, workload: Workload | None = None) -> Chosen:
     included = parse([other for name in chosen for other in CATALOGUE[name].includes])
-    return _with_included(included) | chosen if included else chosen
+    needed = {name: value for name, value in included.items() if not (workload and CATALOGUE[name].idle(workload))}
+    return _with_included(needed, workload) | chosen if needed else chosen
 
 
 def _optimizations(chosen: Chosen) -> list[Optimization]:
@@ -61,11 +63,11 @@ def _optimizations(chosen: Chosen) -> list[Optimization]:
 
 
 def _refusal(workload: Workload, chosen: Chosen) -> str | None:
-    complete = _with_included(chosen)
+    complete = _with_included(chosen, workload)
     entries = _optimizations(complete)[::-1]  # the latest choice gets the blame
     for entry in entries:
         try:
-            reason = entry.unavailable() or entry.unsuited(workload, complete)
+            reason = entry.unavailable() or entry.idle(workload) or entry.unsuited(workload, complete)
         except Exception as error:  # these may be the user's functions
             reason = describe(error)
         if reason:
@@ -82,7 +84,7 @@ def _written_out(workload: Workload, variant: Variant) -> Chosen:
         for name, value in recipe.candidates(workload, chosen).items():
             if not _refusal(workload, extended := {name: value} | chosen):
                 chosen = extended
-    chosen = _with_included(chosen)
+    chosen = _with_included(chosen, workload)
     return {name: chosen[name] for name, entry in CATALOGUE.items() if name in chosen and not isinstance(entry, Recipe)}
 
 
@@ -101,6 +103,8 @@ def resolve(workload: Workload, variant: Variant) -> Plan:
     plan = Plan(parts=tuple(_spelled(chosen)))
     for entry in _optimizations(chosen):
         plan = entry.applied(plan, chosen[entry.name])
+    if workload.is_on_policy and plan.soft_update is not Plan.soft_update:
+        plan = plan.replace(Caution(f"{NO_TARGET}, so its soft_update is never called."))
     return plan.replace(too_many_threads(plan))
 
 
