@@ -1,4 +1,4 @@
-"""Verified timings of optimizations to Unity ML-Agents' SAC update.
+"""Verified timings of optimizations to Unity ML-Agents' SAC and PPO.
 
 Names load on first use, so that reading a file needs no torch and training needs no notebook libraries.
 """

@@ -50,6 +50,7 @@ def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 def _workload(arguments: argparse.Namespace) -> Workload:
     given = _given(arguments, "preset", "config", "demo", "run", "behavior", "checkpoint", "image_layout", *SIZES)
+    given |= _given(arguments, "trainer_type")
     if not given.keys() & {"preset", "config", "demo", "run"} and not arguments.observations:
         given["preset"] = "3DBall"
     for name, parse in (("observations", parse_shapes), ("branches", parse_sizes), ("goals", parse_sizes)):
@@ -203,6 +204,7 @@ def _add_measuring_arguments(parser: argparse.ArgumentParser) -> None:
     workload.add_argument(
         "preset", nargs="?", metavar="PRESET", help="a Unity example's sizes; 3DBall if nothing is given"
     )
+    workload.add_argument("--trainer-type", choices=["sac", "ppo"], help="whose settings a preset has (sac)")
     workload.add_argument("--config", metavar="F", help="a trainer YAML")
     workload.add_argument("--demo", metavar="F", help="a .demo recording, or a folder of them")
     workload.add_argument("--run", metavar="DIR", help="results/<run-id>: its config, checkpoint and timers")
@@ -227,7 +229,7 @@ def _add_measuring_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="sacnb", description="Verified timings of ML-Agents' SAC update.")
+    parser = argparse.ArgumentParser(prog="sacnb", description="Verified timings of ML-Agents' SAC and PPO.")
     parser.add_argument("--version", action="version", version=f"sacnb {sacnb.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("lab", help="open the playground; any flags go to JupyterLab")

@@ -91,7 +91,7 @@ class Subject:
         shift = start - call.time_range.start / 1e6
         return [
             Span(
-                "Q forward",
+                "policy and V forward" if self.learner.workload.is_on_policy else "Q forward",
                 f"fork {event.thread}",
                 shift + event.time_range.start / 1e6,
                 shift + event.time_range.end / 1e6,

@@ -11,6 +11,7 @@ from sacnb.measure.statistics import FEWEST_ROUNDS, Speedup, Withheld, overlap
 from sacnb.measure.timings import Measurement, Method, Timings
 from sacnb.optimizations.base import CATALOGUE, FORKS, Recipe, mechanisms
 from sacnb.text import counted, duration, plain_table, significant
+from sacnb.workloads.config import PLUGIN_TRAINERS
 from sacnb.workloads.timers import RunTimes
 
 CONFIG_ADVICE = "To train with it, put these lines in place of your behaviour's trainer_type and hyperparameters lines:"
@@ -131,10 +132,11 @@ def _overlap_remark(variant: Measurement) -> str | None:
     used = mechanisms(variant.parts)
     if FORKS in used and "schedule" not in used:
         threads = len({span[1] for span in forks})
+        passes = "the actor and the critic" if variant.phases.get("policy and V forward") else "the Q passes"
         if threads < 2:
             place = "one fork thread" if threads else "the calling thread"
-            return f"the Q passes did not overlap in the call traced: all ran on {place}"
-        return f"the Q passes overlapped for {overlap(forks):.0%} of their time in the call traced ({threads} threads)"
+            return f"{passes} did not overlap in the call traced: all ran on {place}"
+        return f"{passes} overlapped for {overlap(forks):.0%} of their time in the call traced ({threads} threads)"
     if (threads := len({span[1] for span in variant.timeline})) < 2:
         return None
     return (
@@ -206,7 +208,7 @@ def plugin_lines(result: Timings) -> str:
     if not all((entry := CATALOGUE.get(name.partition("=")[0])) and entry.is_built_in for name in names):
         return ""
     return (
-        "    trainer_type: sacnb\n"
+        f"    trainer_type: {PLUGIN_TRAINERS[result.workload.get('trainer_type', 'sac')]}\n"
         "    hyperparameters:  # your own stay under this line\n"
         f"      optimizations: [{', '.join(names)}]"
     )

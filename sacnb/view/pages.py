@@ -18,7 +18,7 @@ def report_page(result: Result) -> str:
     }
     facts = {"Workload": result.workload, "Method": vars(result.method), "Machine": result.machine | result.versions}
     body = styled(
-        f"<h1>SAC timings: {escape(str(result.workload.get('name')))}</h1>",
+        f"<h1>Timings: {escape(str(result.workload.get('name')))}</h1>",
         paragraph(f"Measured {result.created}.", "quiet"),
         summary.findings(result),
         bullets(summary.remarks(result)),
