@@ -9,7 +9,7 @@ import torch
 
 from sacnb.core.algorithm import Checkpoint
 from sacnb.core.batch import Batch
-from sacnb.core.checkpoint import adam_slots, live_sections, step_section
+from sacnb.core.checkpoint import live_sections, step_section
 from sacnb.learner import Learner
 from sacnb.workloads.transitions import synthetic_rows
 from sacnb.workloads.workload import Columns, Workload
@@ -91,6 +91,22 @@ def _flat(tensors: list[torch.Tensor]) -> np.ndarray:
     return torch.cat([tensor.flatten().cpu() for tensor in tensors]).numpy()
 
 
+def _moments_by_section(learner: Learner) -> dict[str, tuple[list[torch.Tensor], list[torch.Tensor]]]:
+    """One Adam may train several networks, and a large gradient in one would hide an error in another."""
+    moments = {
+        id(parameter): (mean, square)
+        for group in learner.groups
+        for parameter, mean, square in zip(group.parameters, group.means, group.squares, strict=True)
+    }
+    found = {
+        section: [moments[id(tensor)] for tensor in tensors.values() if id(tensor) in moments]
+        for section, tensors in (live_sections(learner.state) | learner.networks.own_sections()).items()
+    }
+    return {
+        section: ([mean for mean, _ in own], [square for _, square in own]) for section, own in found.items() if own
+    }
+
+
 def _updated(learner: Learner, before: Checkpoint, statistics: list[dict[str, float]], moments: str) -> Outcome:
     """`moments` is the kind that Adam's moments count as."""
     after = learner.state_dict()
@@ -98,10 +114,9 @@ def _updated(learner: Learner, before: Checkpoint, statistics: list[dict[str, fl
     for section in (*learner.networks.sections(), *learner.networks.own_sections()):
         names = [name for name in before[section] if "normalizer" not in name]
         outcome["weights", section] = _flat([after[section][name] - before[section][name].cpu() for name in names])
-    for group in learner.groups:
-        slots = adam_slots(learner.state, group, live_sections(learner.state)).values()
-        outcome[moments, f"{group.name} Adam's mean"] = _flat([slot["exp_avg"] for slot in slots])
-        outcome[moments, f"{group.name} Adam's spread"] = np.sqrt(_flat([slot["exp_avg_sq"] for slot in slots]))
+    for section, (means, squares) in _moments_by_section(learner).items():
+        outcome[moments, f"Adam's mean for {section}"] = _flat(means)
+        outcome[moments, f"Adam's spread for {section}"] = np.sqrt(_flat(squares))
     return outcome
 
 

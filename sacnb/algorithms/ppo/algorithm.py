@@ -59,5 +59,5 @@ class Ppo:
         turns = math.ceil(len(LOG_SIGMAS) / workload.continuous) if workload.continuous else 1
         for turn in range(turns):
             yield extreme_state(start, workload, make_rows(turn), turn)
-        rows = make_rows(turns)
-        yield start, rows | {"advantages": np.zeros_like(rows["advantages"])}
+        state, rows = extreme_state(start, workload, make_rows(turns), 0)
+        yield state, rows | {"advantages": np.zeros_like(rows["advantages"])}

@@ -84,7 +84,7 @@ def categorical_loss(
                     by_share -= masked[row] / columns * slope / share
                     loss -= masked[row] / columns * gain
                 by_head[row, first_logit + choice] = by_share
-                expected += probabilities[row, choice] * by_share
+                expected += probabilities[row, choice] * by_head[row, first_logit + choice]  # as it was rounded
             for choice in range(first, last):  # back through the softmax and the mask
                 by_logit = probabilities[row, choice] * (by_head[row, first_logit + choice] - expected)
                 by_head[row, first_logit + choice] = by_logit * allowed[row, choice]
