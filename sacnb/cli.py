@@ -180,9 +180,10 @@ def _add_training_arguments(parser: argparse.ArgumentParser) -> None:
         "env", nargs="?", default="ball", metavar="ENV", help="ball, ball-discrete, editor or a Unity build"
     )
     parser.add_argument("--config", metavar="F", help="a trainer YAML; else the ball task's own, or the defaults")
+    parser.add_argument("--trainer-type", choices=["sac", "ppo"], help="the algorithm (the config's, else sac)")
     parser.add_argument("--behavior", metavar="NAME", help="which one, if the environment has several")
     parser.add_argument("--with", dest="variant", default="fast", metavar="A+B", help="the variant (fast)")
-    parser.add_argument("--steps", type=int, metavar="N", help="the step count to reach (max_steps; 20,000 for ball)")
+    parser.add_argument("--steps", type=int, metavar="N", help="the step count to reach (max_steps)")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     parser.add_argument("--run-id", default="sacnb", metavar="ID", help="saves RESULTS/ID/<behaviour>/checkpoint.pt")
     parser.add_argument("--results-dir", default="results", metavar="RESULTS")

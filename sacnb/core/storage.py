@@ -63,6 +63,11 @@ class Replay(ABC):
             self._size = max(self._size, self._next + count)
             self._next = (self._next + count) % self.capacity
 
+    def overwrite(self, name: str, values: np.ndarray) -> None:
+        """One column of all rows, in a buffer that has dropped none."""
+        assert len(values) == self._size == self._next
+        self._write(name, 0, values)
+
     def draw(self, random: np.random.Generator, batches: int = 1) -> np.ndarray:
         """The first rows of whole sequences, drawn with replacement."""
         if not self._size:

@@ -41,10 +41,12 @@ def run_training(arguments: argparse.Namespace, monitor: Monitor) -> Training:
         except UnityException as error:
             raise InputError(f"{arguments.env}: the environment ended before its first step ({error})") from None
         name, spec = choose_behavior(env, arguments.behavior)
+        given = {"config": arguments.config, "spec": spec}
+        given |= {"trainer_type": arguments.trainer_type} if arguments.trainer_type else {}
         if arguments.env not in BALL_TASKS or name in configured:
-            workload = load_workload(config=arguments.config, spec=spec, behavior=name)
+            workload = load_workload(**given, behavior=name)
         else:  # a config with one behaviour may be tried on the ball task, whatever that behaviour's name
-            workload = load_workload(config=arguments.config, spec=spec) if arguments.config else ball_workload()
+            workload = load_workload(**given) if arguments.config else ball_workload(arguments.trainer_type)
         checkpoint = Path(arguments.results_dir, arguments.run_id, Path(name).name, "checkpoint.pt")
         options = {"steps": arguments.steps, "seed": arguments.seed, "behavior": name, "resume": arguments.resume}
         return train(env, workload, arguments.variant, checkpoint=checkpoint, monitor=monitor, **options)

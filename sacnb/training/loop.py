@@ -25,15 +25,17 @@ from sacnb.measure.quiet import wait_for_quiet
 from sacnb.measure.turns import stoppable, turn
 from sacnb.optimizations.variants import Variant, build, variant_name
 from sacnb.text import suggestion
-from sacnb.training.experience import Recorder, Step
+from sacnb.training.experience import Segment, Step
 from sacnb.training.guard import Guard
+from sacnb.training.rollouts import capacity_for, recorder_for
 from sacnb.workloads.config import behavior_name
 from sacnb.workloads.load import shapes_of
 from sacnb.workloads.transitions import synthetic_rows
 from sacnb.workloads.workload import Workload
 
-SEGMENT_STEPS = 64  # an agent's steps reach the replay buffer at the latest after this many, as with time_horizon
+SEGMENT_STEPS = 64  # an agent's steps reach SAC's replay buffer at the latest after this many
 REPORT_SECONDS = 0.5
+UPDATES_BETWEEN_STOPS = 8
 WARM_UP_CALLS = 3  # TorchScript rewrites its graphs over the first few
 
 
@@ -88,13 +90,14 @@ class _Agent:
 class _Loop:
     def __init__(self, env: BaseEnv, behavior: str, learner: Learner, training: Training) -> None:
         self.env, self.behavior, self.learner, self.training = env, behavior, learner, training
-        self.guard = Guard(learner.state_dict)
-        self.recorder, self.agents = Recorder(learner, self.guard), dict[tuple[str, int], _Agent]()
-        self.segment_steps = SEGMENT_STEPS + -SEGMENT_STEPS % learner.workload.steps_per_sequence
-        self.owed = 0.0  # updates; only steps stored by this call earn them, so a resume brings no burst
+        self.guard, self.agents = Guard(learner.state_dict), dict[tuple[str, int], _Agent]()
+        self.recorder, workload = recorder_for(learner, self.guard), learner.workload
+        self.recorder.needs_values = workload.is_on_policy
+        whole_sequences = SEGMENT_STEPS + -SEGMENT_STEPS % workload.steps_per_sequence
+        self.segment_steps = workload.time_horizon if workload.is_on_policy else whole_sequences
 
     def _collect(self, team: str, steps: DecisionSteps | TerminalSteps) -> None:
-        learner, workload, ended = self.learner, self.learner.workload, isinstance(steps, TerminalSteps)
+        learner, ended, finished = self.learner, isinstance(steps, TerminalSteps), []
         for row, number in enumerate(steps.agent_id.tolist()):
             agent = self.agents.pop((team, number), None) if ended else self.agents.get((team, number))
             if agent is None or agent.decided is None:
@@ -106,15 +109,11 @@ class _Loop:
             if ended:
                 self.training.episodes.append((learner.global_step, self.training.training_seconds, agent.total_reward))
             if ended or len(agent.segment) >= self.segment_steps:
-                interrupted = ended and bool(steps.interrupted[row])
-                columns = self.recorder.columns(agent.segment, [obs[row] for obs in steps.obs], ended, interrupted)
-                learner.update_normalizer(self.recorder.observations(columns))
-                if workload.memory_size:
-                    self.recorder.evaluate((team, number), columns, ended)
-                self.recorder.store(columns)
-                if len(learner.replay) >= min(max(workload.rows, workload.buffer_init_steps), learner.replay.capacity):
-                    self.owed += len(agent.segment) / workload.steps_per_update
+                final_obs, interrupted = [obs[row] for obs in steps.obs], ended and bool(steps.interrupted[row])
+                finished.append(Segment((team, number), agent.segment, final_obs, ended, interrupted))
                 agent.segment = []
+        if finished:
+            self.recorder.record(finished)
 
     def _decide(self, team: str, steps: DecisionSteps) -> None:
         workload = self.learner.workload
@@ -126,9 +125,10 @@ class _Loop:
         if workload.branches and steps.action_mask is not None:
             allowed -= np.concatenate(steps.action_mask, axis=1)
         action = self.learner.act(obs, allowed, np.array([agent.memory for agent in agents]))
+        log_probs = action.log_probs if workload.is_on_policy else allowed[:, :0]
         for row, agent in enumerate(agents):
-            seen = [values[row] for values in obs]
-            agent.decided = Step(seen, action.continuous[row], action.discrete[row], allowed[row], agent.memory)
+            seen, chosen = [values[row] for values in obs], (action.sampled[row], action.discrete[row])
+            agent.decided = Step(seen, *chosen, allowed[row], agent.memory, log_probs[row])
             agent.memory = action.memories[row]
         self.env.set_actions(team, ActionTuple(action.continuous, action.discrete))
 
@@ -148,11 +148,11 @@ class _Loop:
             self.env.step()
 
     def learn(self, monitor: Monitor) -> None:
-        while self.owed >= 1 and not monitor.stopped:
-            count = min(int(self.owed), 8)
+        owed = self.recorder.take_updates()
+        while (count := min(owed, UPDATES_BETWEEN_STOPS)) and not monitor.stopped:
             with self.training.timing("updating"):
                 self.learner.step(count)
-            self.owed -= count
+            owed -= count
             self.training.updates += count
 
     def _save(self, state: Checkpoint) -> None:
@@ -234,8 +234,7 @@ def _warm_up(learner: Learner, agents: int) -> None:
 
 
 def _learner(workload: Workload, variant: str, seed: int, goal: int, agents: int, resumed: Path | None) -> Learner:
-    capacity = max(workload.rows, min(workload.buffer_size, goal * workload.steps_per_sequence))
-    learner = build(workload, variant, seed, capacity=capacity)
+    learner = build(workload, variant, seed, capacity=capacity_for(workload, goal))
     learner.global_step = 0  # starting weights bring no steps with them
     _warm_up(learner, agents)
     if resumed:
@@ -264,7 +263,7 @@ def train(
     """
     monitor, goal = monitor or Monitor(), workload.max_steps if steps is None else steps
     if others := [signal.name for signal in workload.reward_signals if signal.name != "extrinsic"]:
-        raise InputError(f"the kit trains on extrinsic rewards only; for {others[0]}, use trainer_type: sacnb")
+        raise InputError(f"the kit trains on extrinsic rewards only; for {others[0]}, use the ML-Agents plugin")
     if checkpoint and not resume and user_path(checkpoint).exists():
         raise InputError(f"{checkpoint}: it exists already; resume from it (--resume) or choose another run id")
     if resume and not checkpoint:
