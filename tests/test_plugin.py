@@ -64,17 +64,18 @@ def python():
 @pytest.fixture
 def learn(python, tmp_path):
     def learn(trainer, steps, *flags, run_id="run", player=(), network=(), hyperparameters=(), ends=0, **sections):
+        own = {"buffer_size": 512} if "ppo" in trainer else {"steps_per_update": 10, "init_entcoef": 0.5}
         behavior = {
             "trainer_type": trainer,
             "max_steps": steps,
             "summary_freq": max(500, steps // 10),
-            "hyperparameters": {"batch_size": 64, "steps_per_update": 10, "init_entcoef": 0.5, **dict(hyperparameters)},
+            "hyperparameters": {"batch_size": 64, **own, **dict(hyperparameters)},
             "network_settings": {"hidden_units": 64, "normalize": True, **dict(network)},
         }
         (tmp_path / "config.yaml").write_text(
             yaml.safe_dump({"behaviors": {"Ball": behavior | sections}}), encoding="utf-8"
         )
-        program = [python.with_name("mlagents-learn")] if trainer == "sacnb" else [python, "-c", LEARN]
+        program = [python.with_name("mlagents-learn")] if trainer.startswith("sacnb") else [python, "-c", LEARN]
         words = [
             "config.yaml",
             "--run-id",
@@ -164,13 +165,14 @@ def test_memory_masks_threads_and_a_wrapped_float64_variant(learn, tmp_path):
     assert found["onnx"] == learner.act([OBS], deterministic=True).discrete.tolist()
 
 
-def test_self_play_curiosity_gail_and_cloning(learn, tmp_path):
+@pytest.mark.parametrize(("trainer", "hyperparameters"), [("sacnb", {"steps_per_update": 30}), ("sacnb_ppo", {})])
+def test_self_play_curiosity_gail_and_cloning(learn, tmp_path, trainer, hyperparameters):
     (tmp_path / "a.demo").write_bytes(demo_bytes([step([raw(OBS[0] * n)], [0.5, -0.5]) for n in range(70)], 2))
     log, found, state = learn(
-        "sacnb",
-        1500,
+        trainer,
+        2000,
         player=["--teams", "2"],
-        hyperparameters={"steps_per_update": 30},
+        hyperparameters=hyperparameters,
         reward_signals={
             "extrinsic": {},
             "curiosity": {"strength": 0.02},
@@ -182,6 +184,21 @@ def test_self_play_curiosity_gail_and_cloning(learn, tmp_path):
     assert "native, which matches" in log and "Module:Curiosity" in state and "onnx" in found
     assert {"Self-play/ELO", "Losses/Curiosity Forward Loss", "Losses/GAIL Loss", "Policy/Gail Reward"} <= found.keys()
     assert found["Losses/Pretraining Loss"][-1] < found["Losses/Pretraining Loss"][0]
+
+
+def test_ppo_with_memory_and_threads_resumes_in_both_directions(learn, tmp_path):
+    settings = {"player": ["--discrete"], "network": {"memory": {"memory_size": 8, "sequence_length": 8}}}
+    log, found, state = learn("sacnb_ppo", 1500, threaded=True, **settings)
+    assert "which matches the stock update" in log
+    assert {"Losses/Value Loss", "Policy/Beta", "Policy/Entropy", "Policy/Extrinsic Value Estimate"} <= found.keys()
+    learner = sacnb.build(sacnb.load_workload(run=tmp_path / "results" / "run", observations=[8], branches=[3, 3]))
+    assert found["onnx"] == learner.act([OBS], deterministic=True).discrete.tolist()
+    for trainer, steps in (("ppo", 3000), ("sacnb_ppo", 4500)):
+        before = adam_steps(state)
+        _, _, state = learn(trainer, steps, "--resume", **settings)
+        assert 24 <= adam_steps(state) - before < 120
+    _, _, state = learn("sacnb_ppo", 100, "--initialize-from", "run", run_id="next", **settings)
+    assert adam_steps(state) > before and int(*state["global_step"].values()) < 500
 
 
 def test_an_unsupported_variant_trains_with_the_stock_update(learn):
@@ -211,14 +228,14 @@ assert not optimizer.value_optimizer.state
 
 
 @pytest.mark.parametrize(
-    ("spoil", "settings", "cause"),
+    ("trainer", "spoil", "settings", "cause"),
     [
-        (["reward", "1e30"], {"threaded": True}, "rewards of 1e+30"),
-        (["observation", "9e17"], {"network": {"normalize": False}}, "observations of 9e+17"),
+        ("sacnb_ppo", ["reward", "1e30"], {"threaded": True}, "rewards of 1e+30"),
+        ("sacnb", ["observation", "9e17"], {"network": {"normalize": False}}, "observations of 9e+17"),
     ],
 )
-def test_a_huge_value_ends_the_run_with_a_good_checkpoint_and_model(learn, spoil, settings, cause):
-    log, found, state = learn("sacnb", 9000, player=["--spoil", *spoil], checkpoint_interval=600, ends=1, **settings)
+def test_a_huge_value_ends_the_run_with_a_good_checkpoint_and_model(learn, trainer, spoil, settings, cause):
+    log, found, state = learn(trainer, 9000, player=["--spoil", *spoil], checkpoint_interval=600, ends=1, **settings)
     assert cause in log and np.isfinite(found["onnx"]).all()
     require_finite(state)
     assert 0 < int(*state["global_step"].values()) < 3000

@@ -1,9 +1,8 @@
-"""`trainer_type: sacnb` inside `mlagents-learn`. This is the only part of sacnb that imports `mlagents`."""
+"""`trainer_type: sacnb` and `sacnb_ppo` inside `mlagents-learn`. Only this part of sacnb imports `mlagents`."""
 
 import re
 from typing import Any
 
-TRAINER_TYPE = "sacnb"
 OLDEST_MLAGENTS = (1, 1)
 
 
@@ -18,8 +17,10 @@ def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
             "ML-Agents' own trainers work as before. Upgrade mlagents to train with sacnb."
         )
         return {}, {}
+    from sacnb.plugin.ppo import SacnbPpoTrainer
     from sacnb.plugin.sac import SacnbTrainer
-    from sacnb.plugin.settings import SacnbSettings, share_configs
+    from sacnb.plugin.settings import SacnbPpoSettings, SacnbSettings, share_configs
 
     share_configs()
-    return {TRAINER_TYPE: SacnbTrainer}, {TRAINER_TYPE: SacnbSettings}
+    sac, ppo = SacnbTrainer.get_trainer_name(), SacnbPpoTrainer.get_trainer_name()
+    return {sac: SacnbTrainer, ppo: SacnbPpoTrainer}, {sac: SacnbSettings, ppo: SacnbPpoSettings}

@@ -14,6 +14,7 @@ _KEYS = {
     "continuous_actions": BufferKey.CONTINUOUS_ACTION,
     "discrete_actions": BufferKey.DISCRETE_ACTION,
     "action_masks": BufferKey.ACTION_MASK,
+    "advantages": BufferKey.ADVANTAGES,
     "dones": BufferKey.DONE,
     "masks": BufferKey.MASKS,
     "memories": BufferKey.MEMORY,
@@ -23,8 +24,8 @@ _KEYS = {
 
 def _key(name: str) -> Any:
     group, _, member = name.partition("/")
-    if group == "rewards":
-        return RewardSignalUtil.rewards_key(member)
+    if group in ("rewards", "returns"):
+        return (RewardSignalUtil.rewards_key if group == "rewards" else RewardSignalUtil.returns_key)(member)
     return (ObsUtil.get_name_at if group == "obs" else ObsUtil.get_name_at_next)(int(member)) if member else _KEYS[name]
 
 
@@ -34,10 +35,13 @@ def _extrinsic_strength(workload: Workload) -> float:
 
 def stock_fields(columns: Mapping[str, Any], workload: Workload, scaled_rewards: bool = False) -> dict[Any, np.ndarray]:
     """ML-Agents stores the environment's rewards; `scaled_rewards` adds each signal's, which its update reads."""
-    kept = [name for name in columns if scaled_rewards or not name.startswith("rewards/")]
+    kept = [name for name in columns if name != "log_probs" and (scaled_rewards or not name.startswith("rewards/"))]
+    fields = {_key(name): np.asarray(columns[name]) for name in kept}
+    if "advantages" in columns:
+        continuous, discrete = np.hsplit(np.asarray(columns["log_probs"]), [workload.continuous])
+        return fields | {BufferKey.CONTINUOUS_LOG_PROBS: continuous, BufferKey.DISCRETE_LOG_PROBS: discrete}
     strength, nothing = _extrinsic_strength(workload), np.zeros(len(columns["masks"]), np.float32)
     rewards = np.asarray(columns["rewards/extrinsic"]) / strength if strength else nothing
-    fields = {_key(name): np.asarray(columns[name]) for name in kept}
     return fields | {BufferKey.ENVIRONMENT_REWARDS: rewards, BufferKey.GROUP_REWARD: nothing}
 
 

@@ -34,9 +34,13 @@ class SacnbPolicy(TorchPolicy):
             allowed = None if blocked is None else 1 - np.concatenate(blocked, axis=1).astype(np.float32)
             memories = self.retrieve_memories(global_agent_ids) if self.use_recurrent else None
             decided = self.learner.act(decision_requests.obs, allowed, memories)
-            action = ActionTuple(decided.continuous, decided.discrete)
-            unread = LogProbsTuple(np.zeros_like(action.continuous))  # SAC stores these, and never reads them
-            outputs = {"action": action, "env_action": action, "log_probs": unread, "entropy": decided.entropy}
+            log_probs = decided.log_probs if self.learner.workload.is_on_policy else decided.sampled  # SAC reads none
+            outputs = {
+                "action": ActionTuple(decided.sampled, decided.discrete),
+                "env_action": ActionTuple(decided.continuous, decided.discrete),
+                "log_probs": LogProbsTuple(*np.hsplit(log_probs, [self.learner.workload.continuous])),
+                "entropy": decided.entropy,
+            }
             return outputs | ({"memory_out": decided.memories} if self.use_recurrent else {})
 
     def _twins(self) -> list[tuple[torch.Tensor, torch.Tensor]]:

@@ -5,29 +5,27 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from mlagents.trainers.sac.trainer import SACTrainer
-from mlagents.trainers.trainer.rl_trainer import RLTrainer
-from mlagents.trainers.trajectory import Trajectory
 from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.algorithms.sac.networks import COEFFICIENTS
 from sacnb.core.batch import Batch
 from sacnb.core.checkpoint import read_checkpoint
 from sacnb.errors import InputError, describe
-from sacnb.plugin import TRAINER_TYPE, replay_file, stock
-from sacnb.plugin.buffers import to_buffer
+from sacnb.plugin import replay_file, stock
+from sacnb.plugin.modules import columns_at
 from sacnb.plugin.policy import SacnbPolicy
 from sacnb.plugin.trainer import LearnerTrainer, logger
-from sacnb.training.experience import Step
-
-NO_VALUES = np.empty(0, np.float32)
+from sacnb.workloads.config import PLUGIN_TRAINERS
+from sacnb.workloads.workload import Columns
 
 
 class SacnbTrainer(LearnerTrainer, SACTrainer):
+    value_statistic = "Policy/{} Value"
+
     @staticmethod
     def get_trainer_name() -> str:
-        return TRAINER_TYPE
+        return PLUGIN_TRAINERS["sac"]
 
     def create_policy(self, parsed_behavior_id: Any, behavior_spec: Any) -> SacnbPolicy:
         return self._new_policy(behavior_spec, conditional_sigma=True, tanh_squash=True)
@@ -68,49 +66,9 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         except InputError as error:
             logger.warning(f"The replay buffer was not saved: {error}")
 
-    def _process_trajectory(self, trajectory: Trajectory) -> None:
-        if self.learner is None:
-            super()._process_trajectory(trajectory)
-            return
-        RLTrainer._process_trajectory(self, trajectory)  # summaries, checkpoints and the step count
-        workload, agent, ended = self.learner.workload, trajectory.agent_id, trajectory.done_reached
-        everything = np.ones(sum(workload.branches), np.float32)
-        steps = [
-            Step(
-                each.obs, each.action.continuous, each.action.discrete,
-                everything if each.action_mask is None else 1 - np.concatenate(each.action_mask),
-                NO_VALUES if each.memory is None else each.memory, each.reward + each.group_reward,
-            )
-            for each in trajectory.steps
-        ]  # fmt: skip
-        if not self._has_warned_group_rewards and any(each.group_reward for each in trajectory.steps):
-            self._warn_if_group_reward(trajectory.to_agentbuffer())
-        columns = self.recorder.columns(steps, trajectory.next_obs, ended, trajectory.interrupted)
-        if self.is_training:
-            self.learner.update_normalizer(self.recorder.observations(columns))
-        values = self.recorder.evaluate(agent, columns, ended)
-        rewards = self._rewards(columns)
-        self.collected_rewards["environment"][agent] += sum(each.reward for each in trajectory.steps)
-        for (name, signal), value in zip(self.optimizer.reward_signals.items(), values, strict=True):
-            self.collected_rewards[name][agent] += rewards[f"rewards/{name}"].sum()
-            self._stats_reporter.add_stat(f"Policy/{signal.name.capitalize()} Value", value)
-        if self.should_still_train:
-            self.recorder.store(columns)
-        if ended:
-            self._update_end_episode_stats(agent, self.optimizer)
-
-    def _rewards(self, columns: dict[str, Any]) -> dict[str, Any]:
-        """The columns with each intrinsic reward as its module judges it now."""
+    def _sample(self) -> Columns:
         assert self.learner
-        buffer = to_buffer(columns, self.learner.workload) if self.intrinsic else None
-        return columns | {
-            f"rewards/{name}": each.evaluate(buffer) * each.strength for name, each in self.intrinsic.items()
-        }
-
-    def _sample(self) -> dict[str, np.ndarray]:
-        assert self.learner
-        batch = self.learner.replay.to_batch(self.learner.replay.sample(self.learner.random))
-        return {name: tensor.cpu().numpy() for name, tensor in batch.columns().items()}
+        return columns_at(self.learner.replay, self.learner.replay.draw(self.learner.random))
 
     def _is_ready_update(self) -> bool:
         if self.learner is None:
@@ -127,19 +85,18 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         self.cumulative_returns_since_policy_update.clear()
         learner, due = self.learner, self._due(self.update_steps, self.steps_per_update)
         learner.global_step = self._step
-        one_by_one = self.intrinsic or self.optimizer.bc_module
-        for count in [1] * due if one_by_one else [due] * bool(due):
-            batch = Batch.from_columns(self._rewards(self._sample())) if self.intrinsic else None
+        intrinsic = self.modules.intrinsic
+        for count in [1] * due if intrinsic or self.optimizer.bc_module else [due] * bool(due):
+            batch = (
+                Batch.from_columns((columns := self._sample()) | self.modules.rewards(columns)) if intrinsic else None
+            )
             with hierarchical_timer("SacnbOptimizer.update") as timer:
                 self._report(learner.update(batch) if batch else learner.step(count))
                 timer.count += count - 1
-            if self.optimizer.bc_module:
-                self.policy.refresh_actor()
-                self._report(self.optimizer.bc_module.update())
-                self.policy.adopt_actor()
+            self._report(self.modules.clone())
         self.update_steps += due
         signals_due = self._due(self.reward_signal_update_steps, self.reward_signal_steps_per_update)
-        for _ in range(signals_due if self.intrinsic else 0):  # the extrinsic signal has nothing to learn
-            self._report(self.optimizer.update_reward_signals(to_buffer(self._sample(), learner.workload)))
+        for _ in range(signals_due if intrinsic else 0):  # the extrinsic signal has nothing to learn
+            self._report(self.modules.update(self._sample()))
         self.reward_signal_update_steps += signals_due
         return due > 0

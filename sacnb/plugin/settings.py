@@ -9,21 +9,30 @@ from mlagents.trainers import settings
 from mlagents.trainers.ppo.optimizer_torch import PPOSettings
 from mlagents.trainers.sac.optimizer_torch import SACSettings
 
+from sacnb.workloads.config import PLUGIN_TRAINERS
+
 
 @attr.s(auto_attribs=True)
 class SacnbSettings(SACSettings):
     optimizations: Any = "fast"  # a list of names, or names joined by +
 
 
+@attr.s(auto_attribs=True)
+class SacnbPpoSettings(PPOSettings):
+    optimizations: Any = "fast"
+
+
 def _fitted(given: Mapping[str, Any], kind: type) -> Mapping[str, Any]:
-    if "optimizations" not in attr.fields_dict(kind):  # it may have come from default_settings
+    if kind not in (SacnbSettings, SacnbPpoSettings):  # `optimizations` may have come from default_settings
         return {name: value for name, value in given.items() if name != "optimizations"}
-    if foreign := [name for name in given if name in attr.fields_dict(PPOSettings).keys() - attr.fields_dict(kind)]:
+    own, other = ("sac", "ppo") if kind is SacnbSettings else ("ppo", "sac")
+    others = attr.fields_dict(PPOSettings if other == "ppo" else SACSettings).keys() - attr.fields_dict(kind)
+    if foreign := [name for name in given if name in others]:
         raise SystemExit(
-            f"trainer_type: sacnb stands in for sac, but its hyperparameters (or default_settings) have PPO's "
-            f"{', '.join(foreign)}. Change trainer_type back to ppo, or give it SAC's hyperparameters."
+            f"trainer_type: {PLUGIN_TRAINERS[own]} stands in for {own}, but its hyperparameters (or default_settings) "
+            f"have {other.upper()}'s {', '.join(foreign)}. Change trainer_type to {PLUGIN_TRAINERS[other]}."
         )
-    return given
+    return settings.check_hyperparam_schedules(dict(given), own)  # ML-Agents knows only its own trainers' names
 
 
 @cache

@@ -4,7 +4,9 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
+import attr
 import torch
+from mlagents.trainers.optimizer.torch_optimizer import TorchOptimizer
 from mlagents.trainers.sac.optimizer_torch import TorchSACOptimizer
 from torch import Tensor
 
@@ -20,43 +22,29 @@ from sacnb.learner import Learner
 from sacnb.measure import equivalence
 from sacnb.optimizations.variants import Variant, resolve
 from sacnb.plugin.buffers import to_buffer
+from sacnb.training.rollouts import capacity_for
+from sacnb.workloads.config import ALGORITHM_OF
 from sacnb.workloads.load import shapes_of
-from sacnb.workloads.workload import RewardSignal, Workload
-
-_HYPERPARAMETERS = (
-    "batch_size",
-    "buffer_size",
-    "buffer_init_steps",
-    "learning_rate",
-    "tau",
-    "init_entcoef",
-    "steps_per_update",
-)
+from sacnb.workloads.workload import SETTINGS, RewardSignal, Workload
 
 
-def workload_of(optimizer: TorchSACOptimizer, name: str) -> Workload:
+def workload_of(optimizer: TorchOptimizer, name: str) -> Workload:
     settings = optimizer.trainer_settings
-    hyperparameters, network = settings.hyperparameters, settings.network_settings
-    if network.deterministic:
-        raise RefusedError("`deterministic` is set, and sacnb's update samples its actions")
-    memory = (
-        {"memory_size": network.memory.memory_size, "sequence_length": network.memory.sequence_length}
-        if network.memory
-        else {}
-    )
+    network = attr.asdict(settings.network_settings)
+    if network["deterministic"]:
+        raise RefusedError("`deterministic` is set, and sacnb samples its actions")
+    given = attr.asdict(settings.hyperparameters) | network | (network["memory"] or {})
+    length = given.get("sequence_length", 1)
     return Workload(
         name,
         **shapes_of(optimizer.policy.behavior_spec),
-        **{field: getattr(hyperparameters, field) for field in _HYPERPARAMETERS},
-        **{field: getattr(network, field) for field in ("hidden_units", "num_layers", "normalize")},
-        **{field: getattr(network, field).value for field in ("vis_encode_type", "goal_conditioning_type")},
-        **memory,
-        learning_rate_schedule=hyperparameters.learning_rate_schedule.value,
+        **{field: getattr(value, "value", value) for field, value in given.items() if field in SETTINGS},
+        trainer_type=ALGORITHM_OF[settings.trainer_type],
         max_steps=settings.max_steps,
         reward_signals=tuple(
             RewardSignal(kind.value, own.gamma, own.strength) for kind, own in settings.reward_signals.items()
         ),
-        replay_size=hyperparameters.batch_size,  # for the check at start-up
+        replay_size=given["batch_size"] // length * length,  # for the check at start-up
     )
 
 
@@ -75,16 +63,18 @@ class EntropyCoefficients:
             tensor.copy_(state[name])
 
 
-def _modules(optimizer: TorchSACOptimizer) -> dict[str, Any]:
+def _modules(optimizer: TorchOptimizer) -> dict[str, Any]:
     own = {name: module for name, module in optimizer.get_modules().items() if name.startswith("Optimizer:")}
-    return optimizer.policy.get_modules() | own | {COEFFICIENTS: EntropyCoefficients(optimizer)}
+    if isinstance(optimizer, TorchSACOptimizer):
+        own[COEFFICIENTS] = EntropyCoefficients(optimizer)
+    return optimizer.policy.get_modules() | own
 
 
-def read_state(optimizer: TorchSACOptimizer) -> dict[str, Any]:
+def read_state(optimizer: TorchOptimizer) -> dict[str, Any]:
     return {name: copy.deepcopy(module.state_dict()) for name, module in _modules(optimizer).items()}
 
 
-def write_state(optimizer: TorchSACOptimizer, state: dict[str, Any]) -> None:
+def write_state(optimizer: TorchOptimizer, state: dict[str, Any]) -> None:
     for name, module in _modules(optimizer).items():
         module.load_state_dict(state[name])
 
@@ -92,7 +82,7 @@ def write_state(optimizer: TorchSACOptimizer, state: dict[str, Any]) -> None:
 class _StockRunner(TorchRunner):
     """Lets ML-Agents make the updates, so that it can go through the equivalence trials."""
 
-    def __init__(self, optimizer: TorchSACOptimizer, state: LearnerState, plan: Plan) -> None:
+    def __init__(self, optimizer: TorchOptimizer, state: LearnerState, plan: Plan) -> None:
         super().__init__(state, plan)
         self.optimizer = optimizer
 
@@ -101,7 +91,9 @@ class _StockRunner(TorchRunner):
             gaussian.sample = lambda: gaussian.transform(gaussian.mean + noise.to(gaussian.mean) * gaussian.std)
 
         workload = self.state.workload
-        head = self.optimizer.policy.actor.action_model._continuous_distribution or torch.nn.Identity()
+        head = (
+            self.optimizer.policy.actor.action_model._continuous_distribution if noise.numel() else torch.nn.Identity()
+        )
         with head.register_forward_hook(use_noise):
             reported = self.optimizer.update(to_buffer(batch.columns(), workload, scaled_rewards=True), 0)
         return [reported[name] for name in self.state.algorithm.statistics(workload)]
@@ -117,22 +109,21 @@ class _StockEngine:
     name = "ML-Agents"
     honours = ("engine",)
 
-    def __init__(self, optimizer: TorchSACOptimizer) -> None:
+    def __init__(self, optimizer: TorchOptimizer) -> None:
         self.optimizer = optimizer
 
     def start(self, state: LearnerState, plan: Plan) -> Runner:
         return _StockRunner(self.optimizer, state, plan)
 
 
-def verified_learner(optimizer: TorchSACOptimizer, name: str, variant: Variant, seed: int) -> Learner:
+def verified_learner(optimizer: TorchOptimizer, name: str, variant: Variant, seed: int) -> Learner:
     """A learner with the optimizer's state, once it has matched the optimizer's own update. That stays as it was."""
     workload, state = workload_of(optimizer, name), read_state(optimizer)
-    most = min(workload.buffer_size, workload.max_steps * workload.steps_per_sequence)
-    learner = Learner(workload, resolve(workload, variant), seed, max(most, workload.replay_capacity))
+    learner = Learner(workload, resolve(workload, variant), seed, capacity_for(workload, workload.max_steps))
     stock = Learner(workload, Plan(engine=_StockEngine(optimizer)), seed, workload.replay_capacity)
     try:
-        for sac in (stock, learner):
-            sac.fill_replay(seed)
+        for each in (stock, learner):
+            each.fill_replay(seed)
         if problem := equivalence.check(learner, equivalence.record_reference(stock)).problem:
             raise RefusedError(f"it differs from the stock update: {problem}")
     finally:

@@ -13,6 +13,7 @@ import numpy as np
 from mlagents.torch_utils import default_device
 from mlagents.trainers.torch_entities.networks import SimpleActor
 from mlagents.trainers.trainer.rl_trainer import RLTrainer
+from mlagents.trainers.trajectory import Trajectory
 from mlagents_envs.logging_util import get_logger
 from mlagents_envs.timers import hierarchical_timer
 
@@ -21,13 +22,34 @@ from sacnb.core.threads import threads_restored
 from sacnb.errors import NotFiniteError, describe
 from sacnb.learner import Learner
 from sacnb.plugin import stock
+from sacnb.plugin.modules import Modules
 from sacnb.plugin.policy import SacnbPolicy, SacnbSaver
-from sacnb.training.experience import Recorder
+from sacnb.training.experience import Recorded, Segment, Step
 from sacnb.training.guard import Guard
+from sacnb.training.rollouts import recorder_for
 from sacnb.workloads.timers import START_UP_CHECK
+from sacnb.workloads.workload import Workload
 
 logger = get_logger(__name__)
+NO_VALUES = np.empty(0, np.float32)
+MOST_WAITING = 32  # trajectories, whose observations are copied when they are recorded
 CPU_ADVICE = "To use the GPU, put `optimizations: [fast, device=cuda]` among its hyperparameters."
+
+
+def _segment(trajectory: Trajectory, workload: Workload) -> Segment:
+    everything = np.ones(sum(workload.branches), np.float32)
+
+    def step(each: Any) -> Step:
+        allowed = everything if each.action_mask is None else 1 - np.concatenate(each.action_mask)
+        memory, log_probs = NO_VALUES if each.memory is None else each.memory, NO_VALUES
+        if workload.is_on_policy:
+            continuous, discrete = each.action_probs.continuous, each.action_probs.discrete
+            log_probs = np.concatenate([continuous, discrete]) if len(discrete) else continuous
+        action, reward = each.action, each.reward + each.group_reward
+        return Step(each.obs, action.continuous, action.discrete, allowed, memory, log_probs, reward)
+
+    steps = list(map(step, trajectory.steps))
+    return Segment(trajectory.agent_id, steps, trajectory.next_obs, trajectory.done_reached, trajectory.interrupted)
 
 
 class LearnerTrainer(RLTrainer):
@@ -35,10 +57,13 @@ class LearnerTrainer(RLTrainer):
 
     learner: Learner | None = None
     failure: NotFiniteError | None = None
+    recorder: Any
+    value_statistic: str  # with a place for the reward signal's name
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.guard = Guard(self._saved_state)
+        self._waiting: list[tuple[Segment, float]] = []  # each with its reward, less any group reward
 
     @staticmethod
     def create_model_saver(trainer_settings: Any, model_path: str, load: bool) -> SacnbSaver:
@@ -65,7 +90,9 @@ class LearnerTrainer(RLTrainer):
         elif self.learner:
             self.learner.load_state_dict(stock.read_state(self.optimizer))
         policy.learner = self.learner
-        self.intrinsic = {name: each for name, each in self.optimizer.reward_signals.items() if name != "extrinsic"}
+        if self.learner:
+            self.modules = Modules(self.optimizer, self.learner.workload)
+            self.recorder.intrinsic_rewards = self.modules.rewards if self.modules.intrinsic else None
         self.guard.snapshot()
 
     def _start_learner(self) -> None:
@@ -76,7 +103,7 @@ class LearnerTrainer(RLTrainer):
         except Exception as error:  # whatever went wrong, the user's run goes on
             logger.warning(f"sacnb trains {name} with the stock update, not {variant}: {describe(error)}")
             return
-        self.learner, self.recorder = learner, Recorder(learner, self.guard)
+        self.learner, self.recorder = learner, recorder_for(learner, self.guard)
         parts = "+".join(learner.parts) or "its baseline"
         logger.info(" ".join([f"sacnb trains {name} with {parts}, which matches the stock update.", *learner.notes]))
         if default_device().type != learner.plan.device == "cpu":
@@ -142,6 +169,43 @@ class LearnerTrainer(RLTrainer):
         super().end_episode()
         if self.learner:
             self.recorder.forget_agents()
+
+    def _process_trajectory(self, trajectory: Trajectory) -> None:
+        """Those that arrive together are recorded together."""
+        if self.learner is None:
+            super()._process_trajectory(trajectory)
+            return
+        if self._step <= self.get_max_steps < self._step + len(trajectory.steps):
+            self._record_waiting()  # while they may still be stored
+        RLTrainer._process_trajectory(self, trajectory)  # summaries, checkpoints and the step count
+        if not self._has_warned_group_rewards and any(each.group_reward for each in trajectory.steps):
+            self._warn_if_group_reward(trajectory.to_agentbuffer())
+        own_reward = sum(each.reward for each in trajectory.steps)
+        self._waiting.append((_segment(trajectory, self.learner.workload), own_reward))
+        if len(self._waiting) >= MOST_WAITING or all(queue.empty() for queue in self.trajectory_queues):
+            self._record_waiting()
+
+    def _write_summary(self, step: int) -> None:
+        self._record_waiting()
+        super()._write_summary(step)
+
+    def _record_waiting(self) -> None:
+        if not self._waiting:
+            return
+        (segments, rewards), self._waiting = zip(*self._waiting, strict=True), []
+        recorded = self.recorder.record(segments, self.is_training, self.should_still_train)
+        for each, reward in zip(recorded, rewards, strict=True):
+            self._account(each, reward)
+
+    def _account(self, recorded: Recorded, environment_reward: float) -> None:
+        agent = recorded.segment.agent
+        self.collected_rewards["environment"][agent] += environment_reward
+        for index, (name, signal) in enumerate(self.optimizer.reward_signals.items()):
+            self.collected_rewards[name][agent] += recorded.rewards[index].sum()
+            statistic = self.value_statistic.format(signal.name.capitalize())
+            self._stats_reporter.add_stat(statistic, recorded.values[index, :-1].mean())
+        if recorded.segment.ended:
+            self._update_end_episode_stats(agent, self.optimizer)
 
     def _report(self, statistics: dict[str, float]) -> None:
         for name, value in statistics.items():

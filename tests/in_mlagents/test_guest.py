@@ -45,8 +45,15 @@ def test_a_stock_behaviour_can_inherit_from_default_settings(defaults):
     ],
 )
 def test_a_ppo_config_is_told_what_to_change(config):
-    with pytest.raises(SystemExit, match="stands in for sac.*beta.*Change trainer_type"):
+    with pytest.raises(SystemExit, match="stands in for sac.*beta.*Change trainer_type to sacnb_ppo"):
         behaviors_of(config)
+
+
+def test_all_five_trainers_share_a_config_and_ppos_schedules_agree():
+    kinds = ["ppo", "sac", "poca", "sacnb", "sacnb_ppo"]
+    own = {kind: {"trainer_type": kind, "hyperparameters": {"learning_rate_schedule": "constant"}} for kind in kinds}
+    behaviors = behaviors_of({"behaviors": own})
+    assert behaviors["sacnb_ppo"].hyperparameters.beta_schedule == behaviors["ppo"].hyperparameters.beta_schedule
 
 
 def test_training_on_the_cpu_beside_a_gpu_is_said(env, tmp_path, monkeypatch, caplog):

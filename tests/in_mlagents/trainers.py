@@ -2,7 +2,7 @@
 
 from mlagents.plugins import all_trainer_settings, all_trainer_types
 from mlagents.plugins.trainer_type import get_default_trainer_types
-from mlagents.trainers.agent_processor import AgentManager
+from mlagents.trainers.agent_processor import AgentManager, AgentManagerQueue
 from mlagents.trainers.behavior_id_utils import BehaviorIdentifiers
 from mlagents.trainers.settings import RunOptions, TrainerSettings
 
@@ -26,14 +26,18 @@ def trainer_for(spec, folder, load=False, **behavior):
     return trainer
 
 
-def play(trainer, env, steps):
-    """As ML-Agents' controller does."""
+def play(trainer, env, steps, listener=None):
+    """As ML-Agents' controller does. A `listener` gets the same trajectories."""
     manager = AgentManager(trainer.policy, NAME, trainer.stats_reporter, trainer.parameters.time_horizon, False)
     trainer.subscribe_trajectory_queue(manager.trajectory_queue)
+    if listener:
+        manager.publish_trajectory_queue(queue := AgentManagerQueue(NAME, maxlen=0))
+        listener.subscribe_trajectory_queue(queue)
     manager.add_experiences(*env.get_steps(NAME), 0, trainer.policy.get_action(env.get_steps(NAME)[0]).empty())
     for _ in range(steps):
         decided = trainer.policy.get_action(env.get_steps(NAME)[0])
         env.set_actions(NAME, decided.env_action)
         env.step()
         manager.add_experiences(*env.get_steps(NAME), 0, decided)
-        trainer.advance()
+        for each in (trainer, listener) if listener else [trainer]:
+            each.advance()
