@@ -57,11 +57,11 @@ def test_a_ppo_behaviour_beside_sac_is_not_sped_up(read):
     assert run.project(4).after == 40 and run.breakdown()["other trainers' updates"] == 15
 
 
-def test_a_run_without_sac_says_so(read):
-    run = read(timer(10, _update_policy=timer(5, TorchPPOOptimizer__update=timer(4))))
-    assert run.summary()["updates"] == 0
-    with pytest.raises(sacnb.InputError, match="no SAC updates"):
-        run.project(2)
+def test_ppos_updates_count_where_there_are_no_others(read):
+    run = read(timer(10, _update_policy=timer(5, TorchPPOOptimizer__update=timer(4, 8))))
+    assert (run.summary()["updates"], run.summary()["update_ms"]) == (8, 500)
+    with pytest.raises(sacnb.InputError, match="no SAC or PPO updates"):
+        read(timer(10, _update_policy=timer(5, TorchPOCAOptimizer__update=timer(4)))).project(2)
 
 
 def test_other_json_is_named(read):

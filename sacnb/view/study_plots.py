@@ -120,7 +120,7 @@ def plot_run(run: RunTimes, speedup: float | None = None, caption: str = "", wid
     series = {"the run": (list(parts.values()), GREY)}
     if speedup:
         faster = [
-            seconds / speedup if name in ("SAC update", "sampling around it") else seconds
+            seconds / speedup if name in ("SAC update", "PPO update", "sampling around it") else seconds
             for name, seconds in parts.items()
         ]
         series[f"projected at {speedup:.3g}x"] = faster, BLUE

@@ -12,7 +12,10 @@ from sacnb.text import duration
 MAX_MEGABYTES = 64
 MAX_DEPTH = 100
 START_UP_CHECK = "sacnb start-up check"  # the plugin's timer; the updates under it are no training
-UPDATES = ("TorchSACOptimizer.update", "SACOptimizer.update", "SACPolicy.update", "SacnbOptimizer.update")
+UPDATES = {
+    "sac": ("SACOptimizer.update", "SACPolicy.update", "SacnbOptimizer.update"),
+    "ppo": ("PPOOptimizer.update", "PPOPolicy.update", "SacnbPpoOptimizer.update"),
+}
 
 
 class Timer(NamedTuple):
@@ -58,11 +61,12 @@ class RunTimes:
     threaded: bool
     others: dict[str, float]
     version: str
+    algorithm: str = "sac"  # whose updates are counted: SAC's if the run has any
 
     def breakdown(self) -> dict[str, float]:
         """Seconds by activity. In a threaded run they overlap, and may add up to more than the run."""
         around = self.sample_and_update_seconds - self.update_seconds
-        parts = {"SAC update": self.update_seconds, "sampling around it": around} | self.others
+        parts = {f"{self.algorithm.upper()} update": self.update_seconds, "sampling around it": around} | self.others
         parts["everything else"] = self.total_seconds - sum(parts.values())
         return {name: seconds for name, seconds in parts.items() if seconds > 0}
 
@@ -73,14 +77,14 @@ class RunTimes:
             figures["update_share"] = round(self.update_seconds / self.total_seconds, 4)
             figures["sample_and_update_share"] = round(self.sample_and_update_seconds / self.total_seconds, 4)
         else:
-            figures["note"] = "this run has no SAC updates"
+            figures["note"] = "this run has no SAC or PPO updates"
         seconds = {name: round(value, 1) for name, value in self.breakdown().items()}
         return figures | {"total_seconds": round(self.total_seconds, 1), "threaded": self.threaded, "seconds": seconds}
 
     def project(self, speedup: float) -> Projection:
         """The run's time if sampling and updating were `speedup` times as fast."""
         if not self.updates:
-            raise InputError("this run has no SAC updates, so a faster SAC update would not change it")
+            raise InputError("this run has no SAC or PPO updates, so a faster update would not change it")
         if not speedup > 0:
             raise InputError(f"a speed-up must be above 0, not {speedup!r}")
         after = self.total_seconds - min(self.sample_and_update_seconds, self.total_seconds) * (1 - 1 / speedup)
@@ -125,7 +129,8 @@ def read_timers(path: PathLike) -> RunTimes:
         return sum(timer.seconds for timer in _outermost(timers, *endings))
 
     timers = [timer for timer in timers if all(above.name != START_UP_CHECK for above in timer.ancestors)]
-    updates = _outermost(timers, *UPDATES)
+    algorithm = next((name for name, endings in UPDATES.items() if _outermost(timers, *endings)), "sac")
+    updates = _outermost(timers, *UPDATES[algorithm])
     # The innermost `_update_policy` belongs to the SAC trainer alone; the outer one is shared with PPO behaviours.
     loops = [([above for above in each.ancestors if "_update_policy" in above.name] or [each])[-1] for each in updates]
     threaded = any(above.name == "thread_root" for timer in timers for above in timer.ancestors)
@@ -134,11 +139,13 @@ def read_timers(path: PathLike) -> RunTimes:
     environment = seconds("UnityEnvironment.step") if threaded else seconds("env_step") - acting
     others = {
         "other trainers' updates": max(0, seconds("_update_policy") - in_loops)
-        * (seconds("Optimizer.update") > seconds(*UPDATES)),
+        * (seconds("Optimizer.update") > seconds(*UPDATES[algorithm])),
         "trajectories": seconds("process_trajectory"),
         "acting": acting,
         "environment": max(0, min(environment, seconds("env_step") - acting)),
     }
     version = content["metadata"].get("mlagents_version", "") if isinstance(content.get("metadata"), dict) else ""
     count = sum(each.calls for each in updates)
-    return RunTimes(timers[0].seconds, count, seconds(*UPDATES), in_loops, threaded, others, str(version))
+    return RunTimes(
+        timers[0].seconds, count, seconds(*UPDATES[algorithm]), in_loops, threaded, others, str(version), algorithm
+    )
