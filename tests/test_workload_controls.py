@@ -68,3 +68,14 @@ def test_an_upload_is_refused_with_its_reason_before_any_of_it_is_sent(files, re
     monkeypatch.setattr(controls.upload, "send", replies.append)
     controls.upload._handle_custom_msg({"step": "begin", "files": files}, [])
     assert replies == [{"accepted": False}] and reason in controls.upload_note.value
+
+
+def test_the_algorithm_is_picked_for_a_preset_and_follows_a_config():
+    controls = sacnb.WorkloadControls("3DBall")
+    controls.algorithm.value = "ppo"
+    assert controls.workload == sacnb.load_workload("3DBall", trainer_type="ppo")
+    controls.picker.value = "Hallway"
+    assert (controls.workload.trainer_type, controls.sizes["batch_size"].value) == ("ppo", 128)
+    controls.paths["config"].value = str(sacnb.example_folder() / "sac.yaml")
+    controls.picker.value = "your own files"
+    assert controls.algorithm.disabled and controls.algorithm.value == controls.workload.trainer_type == "sac"

@@ -64,6 +64,8 @@ def load_workload(
     """
     settings = (shapes_of(spec) if spec is not None else {}) | settings
     trainer_type = settings.get("trainer_type")
+    if trainer_type == "sac" and not (config or run):
+        del settings["trainer_type"]  # it is the default, and stays out of the source
     values = _read_preset(preset, trainer_type) if preset else {"name": behavior_name(behavior or "Custom")}
     values = (PPO_DEFAULTS if trainer_type == "ppo" else {}) | values
     notes: list[str] = []

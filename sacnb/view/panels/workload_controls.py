@@ -55,7 +55,7 @@ def _field_value(workload: Workload, name: str) -> Any:
 class WorkloadControls(Controls):
     """`workload` is what the controls show now, or raises the reason why they show none."""
 
-    def __init__(self, workload: Workload | str = "3DBall", **files: Any) -> None:
+    def __init__(self, workload: Workload | str = "3DBall", *, trainer_type: str = "sac", **files: Any) -> None:
         self._given = workload if isinstance(workload, Workload) else None
         self._loaded: Workload | None = None
         self._problem = ""
@@ -66,6 +66,8 @@ class WorkloadControls(Controls):
         first = OWN_FILES if files else GIVEN if isinstance(workload, Workload) else load_workload(workload).name
         choices = [GIVEN] * bool(self._given) + [*preset_names(), OWN_FILES]
         self.picker = field(widgets.Dropdown, "Workload", 215, options=choices, value=first)
+        algorithms = {"SAC": "sac", "PPO": "ppo"}
+        self.algorithm = field(widgets.Dropdown, "algorithm", 135, options=algorithms, value=trainer_type)
         self.sizes = {name: field(widgets.IntText, label, 120) for name, label in NUMBERS.items()}
         self.sizes |= {
             "observations": _text("observations", 270, "such as 3x64x84, 8"),
@@ -88,7 +90,7 @@ class WorkloadControls(Controls):
         self.show_more = field(widgets.ToggleButton, "More sizes", 100, tooltip="Shapes, memory and the replay buffer")
         self.more = row(*(size for name, size in self.sizes.items() if name not in NUMBERS))
         reveal(self.more, False)
-        main = row(self.picker, *(self.sizes[name] for name in NUMBERS), self.show_more)
+        main = row(self.picker, self.algorithm, *(self.sizes[name] for name in NUMBERS), self.show_more)
         super().__init__([main, self.own_files, self.more, self.summary])
         self._connect()
         self._load()
@@ -96,6 +98,7 @@ class WorkloadControls(Controls):
     def _connect(self) -> None:
         self.show_more.observe(lambda change: reveal(self.more, change.new), "value")
         self.picker.observe(lambda _: self._pick(), "value")
+        self.algorithm.observe(lambda _: self._load(), "value")
         for source in (self.behavior, self.image_layout, *self.paths.values()):
             source.observe(lambda _: self._load(), "value")
         for name, size in self.sizes.items():
@@ -165,10 +168,11 @@ class WorkloadControls(Controls):
             raise InputError("Give a trainer config, a recording or a run's folder, or upload them.")
         shapes = {} if files["demo"] else PLACEHOLDER_SHAPES
         self.show_more.value = self.show_more.value or bool(shapes)
+        algorithm = {} if files["config"] or files["run"] else {"trainer_type": self.algorithm.value}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SacnbWarning)  # they are shown as notes
             behavior = self.behavior.value.strip() or None
-            return load_workload(**files, behavior=behavior, image_layout=self.image_layout.value, **shapes)
+            return load_workload(**files, behavior=behavior, image_layout=self.image_layout.value, **shapes | algorithm)
 
     def _pick(self) -> None:
         self._edits, self._shapes_belong_to = {}, None
@@ -184,6 +188,8 @@ class WorkloadControls(Controls):
         if loaded.episodes or self._shapes_belong_to not in (None, source):
             self._edits = {name: edit for name, edit in self._edits.items() if name not in SHAPES}
         self._shapes_belong_to = source
+        self.algorithm.value = loaded.trainer_type
+        self.algorithm.disabled = loaded is self._given or "config" in loaded.source  # those say which it is
         for name, size in self.sizes.items():
             given, edit = _field_value(loaded, name), self._edits.pop(name, None)
             if edit and edit.overrides in (None, given):
@@ -200,8 +206,10 @@ class WorkloadControls(Controls):
             try:
                 if choice == OWN_FILES:
                     self._loaded = self._read_files()
+                elif self._given and choice == GIVEN:
+                    self._loaded = self._given
                 else:
-                    self._loaded = self._given if self._given and choice == GIVEN else load_workload(choice)
+                    self._loaded = load_workload(choice, trainer_type=self.algorithm.value)
                 self._fill(self._loaded)
             except Exception as error:
                 self._loaded, self._problem = None, describe(error)
