@@ -7,10 +7,10 @@ from mlagents.plugins.trainer_type import register_trainer_plugins
 from mlagents.trainers.action_info import ActionInfo  # noqa: F401  (ML-Agents' imports are circular without it)
 from mlagents.trainers.buffer import AgentBuffer, BufferKey
 from mlagents.trainers.policy.torch_policy import TorchPolicy
-from mlagents.trainers.sac.optimizer_torch import TorchSACOptimizer
+from mlagents.trainers.ppo.trainer import PPOTrainer
+from mlagents.trainers.sac.trainer import SACTrainer
 from mlagents.trainers.settings import RunOptions
 from mlagents.trainers.torch_entities.action_log_probs import LogProbsTuple
-from mlagents.trainers.torch_entities.networks import SimpleActor
 from mlagents.trainers.trajectory import AgentExperience, Trajectory
 from mlagents_envs.base_env import ActionSpec, BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
 
@@ -25,13 +25,12 @@ def behavior_spec(shapes: dict[str, Any]) -> BehaviorSpec:
     return BehaviorSpec(sensors, ActionSpec(shapes.get("continuous", 0), tuple(shapes.get("branches", ()))))
 
 
-def optimizer_for(shapes: dict[str, Any], behavior: dict[str, Any]) -> TorchSACOptimizer:
+def optimizer_for(shapes: dict[str, Any], behavior: dict[str, Any]) -> Any:
     register_trainer_plugins()
     settings = RunOptions.from_dict({"behaviors": {"Agent": {"trainer_type": "sac", **behavior}}}).behaviors["Agent"]
-    squashed = {"conditional_sigma": True, "tanh_squash": True}
-    return TorchSACOptimizer(
-        TorchPolicy(0, behavior_spec(shapes), settings.network_settings, SimpleActor, squashed), settings
-    )
+    trainer = {"sac": SACTrainer, "ppo": PPOTrainer}[settings.trainer_type]("Agent", 1, settings, True, False, 0, "")
+    trainer.policy = trainer.create_policy(None, behavior_spec(shapes))
+    return trainer.create_optimizer()
 
 
 def random_episode(policy: TorchPolicy, steps: int, random: np.random.Generator) -> AgentBuffer:
@@ -44,7 +43,7 @@ def random_episode(policy: TorchPolicy, steps: int, random: np.random.Generator)
     def experience(done: bool) -> AgentExperience:
         drawn = actions.random_action(1)
         action = type(drawn)(continuous=drawn.continuous[0], discrete=drawn.discrete[0])
-        log_probs = LogProbsTuple(continuous=action.continuous, discrete=action.discrete)
+        log_probs = LogProbsTuple(continuous=0 * action.continuous - 1, discrete=0 * action.discrete - 1)
         mask = [
             np.arange(size) == (chosen + 1) % size
             for size, chosen in zip(actions.discrete_branches, action.discrete, strict=True)

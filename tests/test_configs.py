@@ -88,6 +88,29 @@ def test_an_unknown_key_gets_a_warning(load, old, new, hint):
         assert load(CLEAN.replace(old, new)).batch_size == 128
 
 
+@pytest.mark.parametrize("trainer", ["ppo", "sacnb_ppo"])
+def test_ppo_has_its_own_defaults_and_schedules(load, trainer):
+    plain = load(f"behaviors: {{A: {{trainer_type: {trainer}, time_horizon: 9}}}}")
+    assert (plain.trainer_type, plain.batch_size, plain.buffer_size, plain.time_horizon) == ("ppo", 1024, 10_240, 9)
+    assert "tau" not in plain.settings() and sacnb.Workload(**plain.settings()) == plain
+    constant = f"behaviors: {{A: {{trainer_type: {trainer}, hyperparameters: {{learning_rate_schedule: constant}}}}}}"
+    assert (plain.beta_schedule, load(constant).beta_schedule) == ("linear", "constant")
+    assert load(f"default_settings: {{max_steps: 5}}\n{constant}").epsilon_schedule == "linear"  # as in ML-Agents
+
+
+def test_a_setting_of_the_other_algorithm_is_named(load):
+    with pytest.warns(sacnb.SacnbWarning, match="'beta'.*the other algorithm's"):
+        load(CLEAN.replace("batch_size: 64", "beta: 0.1"))
+    with pytest.raises(sacnb.InputError, match="tau is a setting of SAC"):
+        sacnb.load_workload("3DBall", trainer_type="ppo", tau=0.1)
+
+
+def test_a_workload_can_be_loaded_again_from_its_source():
+    ppo = sacnb.load_workload("Hallway", trainer_type="ppo")
+    for workload in (ppo, ppo.resized(beta=0.5), ppo.resized(trainer_type="sac")):
+        assert sacnb.load_workload(**workload.source).settings() == workload.settings()
+
+
 def test_a_repeated_section_gets_a_warning(load):
     with pytest.warns(sacnb.SacnbWarning, match="'hyperparameters' is given again at line 11"):
         assert load(CLEAN + "    hyperparameters: {tau: 0.1}\n").batch_size == 128
@@ -110,7 +133,7 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
     [
         ("", "is empty"),
         ("just words", "not a trainer config"),
-        (CLEAN.replace("sac", "ppo"), "a PPO config"),
+        (CLEAN.replace("sac", "ppo").replace("0.0003", "0.0003\n      lambd: 2"), "lambd must be a number from 0 to 1"),
         (CLEAN.replace("sac", "poca"), "a POCA config"),
         ("default:\n  trainer: sac\n  batch_size: 8\n", "old config format"),
         (CLEAN.replace("0.0003", "0,0003"), "learning_rate must be a number"),

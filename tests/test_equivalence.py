@@ -17,12 +17,13 @@ def problem(workload, variant):
 
 
 @pytest.mark.parametrize("preset", sacnb.preset_names())
-def test_fast_matches_the_baseline_at_full_size(preset):
-    workload = sacnb.load_workload(preset, replay_size=256)
+@pytest.mark.parametrize("algorithm", ["sac", "ppo"])
+def test_fast_matches_the_baseline_at_full_size(preset, algorithm):
+    workload = sacnb.load_workload(preset, trainer_type=algorithm, replay_size=256)
     assert problem(workload, "fast") is None
 
 
-@settings(max_examples=40)
+@settings(max_examples=60)
 @given(
     sizes=st.lists(st.integers(1, 20), min_size=1, max_size=3),
     actions=st.tuples(st.integers(0, 5), st.lists(st.integers(2, 5), max_size=3)).filter(any),
@@ -38,10 +39,11 @@ def test_fast_matches_the_baseline_at_full_size(preset):
         }
     ),
     lanes=st.integers(1, 3),
+    algorithm=st.sampled_from([{}, {"trainer_type": "ppo"}, {"trainer_type": "ppo", "shared_critic": True}]),
 )
-def test_native_matches_the_baseline_on_any_shape(sizes, actions, signals, network, lanes):
+def test_native_matches_the_baseline_on_any_shape(sizes, actions, signals, network, lanes, algorithm):
     streams = [sacnb.RewardSignal(name, 0.9 - index / 10) for index, name in enumerate(signals)]
-    workload = sacnb.Workload("any", sizes, *actions, reward_signals=streams, replay_size=64, **network)
+    workload = sacnb.Workload("any", sizes, *actions, reward_signals=streams, replay_size=64, **network, **algorithm)
     assert problem(workload, f"lanes={lanes}") is None
 
 

@@ -66,7 +66,9 @@ def replay(case, variant, folder):
     sac.global_step = cases.GLOBAL_STEP
     for update, expected in enumerate(recorded["statistics"]):
         columns, noise = cases.batch(case, update)
-        actual = sac.update(sacnb.Batch.from_columns(columns), noise=torch.from_numpy(noise))
+        actual = sac.update(
+            sacnb.Batch.from_columns(columns), None if workload.is_on_policy else torch.from_numpy(noise)
+        )
         assert actual["Policy/Learning Rate"] == pytest.approx(expected["Policy/Learning Rate"])
         assert actual == pytest.approx({name: expected[name] for name in actual}, rel=2e-4, abs=2e-5)
     after = sac.state_dict()
@@ -81,28 +83,32 @@ def replay(case, variant, folder):
 @pytest.mark.parametrize("variant", EVERYWHERE)
 @pytest.mark.parametrize("case", cases.CASES)
 def test_every_network_kind(case, variant, tmp_path):
+    variant = variant.removesuffix("+backward_threads") if case.startswith("ppo") else variant
     replay(case, variant, tmp_path)
 
 
 @pytest.mark.parametrize("variant", TOGGLES)
-@pytest.mark.parametrize("case", ["extremes", "discrete", "recurrent", "simple"])
+@pytest.mark.parametrize("case", ["extremes", "discrete", "recurrent", "simple", "ppo_shared_recurrent", "ppo_simple"])
 def test_every_toggle(case, variant, tmp_path):
     replay(case, variant, tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["recurrent"])
+@pytest.mark.parametrize("case", ["recurrent", "ppo_hybrid_streams"])
 def test_compile(case, tmp_path):
     from torch._dynamo.utils import counters
 
     before = counters["stats"]["unique_graphs"]
     replay(case, "compile", tmp_path)
-    assert counters["stats"]["unique_graphs"] >= before + 4
+    assert counters["stats"]["unique_graphs"] >= before + (2 if case.startswith("ppo") else 4)
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not SHARED_CHECK.exists(), reason="needs the reference recordings beside the checkout")
-def test_outside_recordings():
-    flags = [word for variant in EVERYWHERE for word in ("--with", variant)]
+@pytest.mark.parametrize("folder", ["reference", "reference/ppo"])
+def test_outside_recordings(folder):
+    variants = [variant.removesuffix("+backward_threads") if "ppo" in folder else variant for variant in EVERYWHERE]
+    flags = [word for variant in variants for word in ("--with", variant)]
+    flags += sorted((SHARED_CHECK.parent / folder).glob("*.npz"))
     finished = subprocess.run([sys.executable, SHARED_CHECK, *flags], capture_output=True, encoding="utf-8")
     assert finished.returncode == 0, finished.stdout

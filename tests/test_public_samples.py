@@ -9,6 +9,7 @@ import pytest
 import sacnb
 
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
+PPO_CONFIGS = sorted(SAMPLES.glob("configs/unity_ppo_*.yaml"))
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text(encoding="utf-8")) if SAMPLES.exists() else {}
 
 
@@ -23,3 +24,11 @@ def test_sample(name):
     for behavior, settings in expected.get("behaviors", {}).items():
         if settings["trainer_type"] == "sac":
             assert sacnb.load_workload("3DBall", config=path, behavior=behavior).batch_size == settings["batch_size"]
+
+
+@pytest.mark.parametrize(
+    "path", [path for path in PPO_CONFIGS if "Pyramids" not in path.name], ids=lambda path: path.name
+)
+def test_the_presets_have_unitys_ppo_settings(path):
+    name = path.stem.removeprefix("unity_ppo_")
+    assert sacnb.load_workload(name, trainer_type="ppo") == sacnb.load_workload(name, config=path)

@@ -26,14 +26,30 @@ CASES = {
     "entities_only": ({"observations": [[4, 3]], "branches": [2]}, {}),
     "goal": ({"observations": [[2], [4]], "continuous": 2, "goals": [0]}, {"num_layers": 1, **NORMALIZED}),
 }
+PPO_KINDS = [
+    "continuous",
+    "extremes",
+    "discrete",
+    "hybrid_streams",
+    "recurrent",
+    "simple",
+    "resnet",
+    "attention",
+    "goal",
+]
+CASES |= {f"ppo_{name}": CASES[name] for name in PPO_KINDS}
+CASES |= {"ppo_shared_streams": CASES["hybrid_streams"], "ppo_shared_recurrent": CASES["recurrent"]}
 
 
 def behavior(case):
     signals = {"extrinsic": {"gamma": 0.95}} | ({"curiosity": {"gamma": 0.8}} if "streams" in case else {})
+    own = {"tau": 0.1, "init_entcoef": 0.7}
+    if case.startswith("ppo"):
+        own, signals = {"beta": 0.1, "epsilon": 0.3, "shared_critic": "shared" in case}, dict(reversed(signals.items()))
     return {
-        "trainer_type": "sac",
+        "trainer_type": "ppo" if case.startswith("ppo") else "sac",
         "max_steps": 1000,
-        "hyperparameters": {"batch_size": ROWS, "tau": 0.1, "init_entcoef": 0.7, "learning_rate_schedule": "linear"},
+        "hyperparameters": {"batch_size": ROWS, "learning_rate_schedule": "linear", **own},
         "network_settings": {"hidden_units": 10} | CASES[case][1],
         "reward_signals": signals,
     }
@@ -45,6 +61,9 @@ def _random(*words):
 
 def weight(case, section, name, shape):
     """The starting value of one tensor, or None for one of the actor's constants."""
+    section = "Policy" if "shared" in case else section  # both hold the same network
+    if case.startswith("ppo") and "normalizer" in name:
+        section = "Policy"  # both have seen the same observations
     values = _random(case, section, name.replace("observation_encoder.", "")).standard_normal(shape)
     if "normalization_steps" in name:
         return np.array(10)
@@ -52,6 +71,8 @@ def weight(case, section, name, shape):
         return None
     if "running_variance" in name:
         values = 5 + 3 * np.abs(values)
+    elif case == "ppo_extremes" and name.endswith("log_sigma"):
+        values = np.array([[-17, -8, -2, 3]])
     elif case == "extremes" and name.endswith(("log_sigma.bias", "mu.bias")):
         values = np.array([-24, -16, -8, 4] if "sigma" in name else [11, 0, 0, 0])
     else:
@@ -66,7 +87,7 @@ def batch(case, update):
     columns = {}
     for moment in ("obs", "next_obs"):
         for index, shape in enumerate(shapes["observations"]):
-            values = random.standard_normal((ROWS, *shape)) * (8 if case == "extremes" else 1)
+            values = random.standard_normal((ROWS, *shape)) * (8 if "extremes" in case else 1)
             columns[f"{moment}/{index}"] = (
                 values * (random.rand(ROWS, shape[0], 1) < 0.6) if len(shape) == 2 else values
             )
@@ -76,6 +97,10 @@ def batch(case, update):
     columns |= {"dones": random.rand(ROWS) < 0.3, "masks": random.rand(ROWS) < 0.8}
     if "memory" in network:
         columns |= {name: random.standard_normal((ROWS, 8)) for name in ("memories", "critic_memories")}
+    if case.startswith("ppo"):
+        columns |= {f"returns/{name}": columns[f"rewards/{name}"] for name in behavior(case)["reward_signals"]}
+        columns["advantages"] = random.standard_normal(ROWS)
+        columns["log_probs"] = 0.3 * random.standard_normal((ROWS, continuous + len(branches))) - 1.1
     columns = {name: values.astype(np.float32) for name, values in columns.items()}
     columns["discrete_actions"] = (random.rand(ROWS, len(branches)) * branches).astype(np.int64)
     return columns, random.standard_normal((ROWS, continuous)).astype(np.float32)

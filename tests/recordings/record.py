@@ -24,6 +24,8 @@ KEYS = {
     "obs": lambda index: ObsUtil.get_name_at(int(index)),
     "next_obs": lambda index: ObsUtil.get_name_at_next(int(index)),
     "rewards": RewardSignalUtil.rewards_key,
+    "returns": RewardSignalUtil.returns_key,
+    "advantages": BufferKey.ADVANTAGES,
 }
 
 
@@ -35,7 +37,7 @@ def record(case):
     optimizer = stock.optimizer_for(cases.CASES[case][0], cases.behavior(case))
     optimizer.policy.set_step(cases.GLOBAL_STEP)
     modules = optimizer.policy.get_modules() | optimizer.get_modules()
-    networks = {name: module for name, module in modules.items() if name == "Policy" or name.endswith("_network")}
+    networks = {name: module for name, module in modules.items() if name.endswith(("Policy", "_network", "critic"))}
     before = {}
     for section, module in networks.items():
         for name, tensor in module.state_dict().items():
@@ -45,6 +47,9 @@ def record(case):
     statistics = []
     for update in range(cases.UPDATES):
         (columns, noise), buffer = cases.batch(case, update), AgentBuffer()
+        if (log_probs := columns.pop("log_probs", None)) is not None:
+            buffer[BufferKey.CONTINUOUS_LOG_PROBS].set(list(log_probs[:, : noise.shape[1]]))
+            buffer[BufferKey.DISCRETE_LOG_PROBS].set(list(log_probs[:, noise.shape[1] :]))
         for name, values in columns.items():
             group, _, member = name.partition("/")
             buffer[KEYS[group](member) if member else KEYS[group]].set(list(values))
@@ -69,5 +74,5 @@ def record(case):
 
 
 if __name__ == "__main__":
-    for name in cases.CASES:
+    for name in sys.argv[1:] or cases.CASES:
         Path(__file__).with_name(f"{name}.json").write_text(json.dumps(record(name)) + "\n", encoding="utf-8")
