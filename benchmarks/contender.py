@@ -16,31 +16,46 @@ Settings = dict[str, Any]
 Stepper = tuple[Callable[[], object], int, str]  # one call, the updates in it, and the library's version
 
 
+def is_ppo(settings: Settings) -> bool:
+    return settings.get("trainer_type") == "ppo"
+
+
+def minibatches(settings: Settings) -> int:
+    """PPO is timed in whole epochs, so that the shuffle counts."""
+    return settings["replay_size"] // settings["batch_size"]
+
+
 def sacnb_stepper(option: str, settings: Settings) -> Stepper:
     import sacnb
 
     variant, _, updates = option.partition("/")
-    sac, count = sacnb.build(sacnb.Workload(**settings), variant), int(updates or 1)
-    return lambda: sac.step(count), count, sacnb.__version__
+    learner, count = sacnb.build(sacnb.Workload(**settings), variant), int(updates or 1)
+    calls = minibatches(settings) if is_ppo(settings) else 1
+    return lambda: [learner.step(count) for _ in range(calls)], calls * count, sacnb.__version__
 
 
 def mlagents_stepper(threads: str, settings: Settings) -> Stepper:
     """The body of the loop in ML-Agents' `_update_policy`, without its statistics reporting."""
     import stock
     import torch
-    from mlagents.trainers.buffer import AgentBuffer, RewardSignalUtil
+    from mlagents.trainers.buffer import AgentBuffer, BufferKey, RewardSignalUtil
 
     if threads != "default":
         torch.set_num_threads(int(threads))
     network = {name: settings[name] for name in ("hidden_units", "num_layers", "normalize")}
     if settings["memory_size"]:
         network["memory"] = {name: settings[name] for name in ("memory_size", "sequence_length")}
-    hyperparameters = {name: settings[name] for name in ("batch_size", "init_entcoef")}
-    optimizer = stock.optimizer_for(settings, {"hyperparameters": hyperparameters, "network_settings": network})
+    hyperparameters = {name: settings[name] for name in ("batch_size", "beta" if is_ppo(settings) else "init_entcoef")}
+    behavior = {"hyperparameters": hyperparameters, "network_settings": network}
+    optimizer = stock.optimizer_for(settings, behavior | {"trainer_type": settings.get("trainer_type", "sac")})
     policy, buffer, random = optimizer.policy, AgentBuffer(), np.random.default_rng(0)
     while buffer.num_experiences < settings["replay_size"]:
         episode = stock.random_episode(policy, 64, random)
         policy.actor.update_normalization(episode)
+        if is_ppo(settings):
+            per_signal = (RewardSignalUtil.rewards_key, RewardSignalUtil.returns_key, RewardSignalUtil.advantage_key)
+            for key in (BufferKey.ADVANTAGES, BufferKey.DISCOUNTED_RETURNS, *(key("extrinsic") for key in per_signal)):
+                episode[key].set(random.standard_normal(64, dtype=np.float32))
         episode.resequence_and_append(buffer, training_length=policy.sequence_length)
 
     def step() -> None:
@@ -49,17 +64,50 @@ def mlagents_stepper(threads: str, settings: Settings) -> Stepper:
             batch[RewardSignalUtil.rewards_key(name)] = signal.evaluate(batch) * signal.strength
         optimizer.update(batch, settings["batch_size"] // policy.sequence_length)
 
-    return step, 1, f"1.1.0, {torch.get_num_threads()} threads"
+    def epoch() -> None:
+        buffer.shuffle(policy.sequence_length)
+        size = settings["batch_size"]
+        for first in range(0, minibatches(settings) * size, size):
+            batch = buffer.make_mini_batch(first, first + size)
+            optimizer.update(batch, size // policy.sequence_length)
+            optimizer.update_reward_signals(batch)
+
+    version = f"1.1.0, {torch.get_num_threads()} threads"
+    return (epoch, minibatches(settings), version) if is_ppo(settings) else (step, 1, version)
+
+
+def _spaces(settings: Settings) -> Any:
+    import gymnasium
+
+    spaces = gymnasium.Env()
+    spaces.observation_space = gymnasium.spaces.Box(-10, 10, (sum(shape[0] for shape in settings["observations"]),))
+    if settings["continuous"]:
+        spaces.action_space = gymnasium.spaces.Box(-1, 1, (settings["continuous"],))
+    else:
+        spaces.action_space = gymnasium.spaces.Discrete(*settings["branches"])
+    return spaces
+
+
+def _filled_ppo(algorithm: Any, settings: Settings) -> Any:
+    """One `train` is one epoch."""
+    from stable_baselines3.common.logger import Logger
+
+    sizes = {"batch_size": settings["batch_size"], "n_steps": minibatches(settings) * settings["batch_size"]}
+    layers = {"net_arch": [settings["hidden_units"]] * settings["num_layers"]}
+    model = algorithm("MlpPolicy", _spaces(settings), n_epochs=1, policy_kwargs=layers, **sizes)
+    model.set_logger(Logger(None, []))
+    buffer, random = model.rollout_buffer, np.random.default_rng(0)
+    for name in ("observations", "returns", "advantages", "values", *["actions"] * bool(settings["continuous"])):
+        getattr(buffer, name)[:] = random.standard_normal(getattr(buffer, name).shape)
+    buffer.log_probs[:], buffer.full = -1.4 * (settings["continuous"] or 1), True
+    return model
 
 
 def _filled_model(algorithm: Any, settings: Settings) -> Any:
-    import gymnasium
     from stable_baselines3.common.logger import Logger
 
-    size, actions = sum(shape[0] for shape in settings["observations"]), settings["continuous"]
-    spaces = gymnasium.Env()
-    spaces.observation_space = gymnasium.spaces.Box(-10, 10, (size,))
-    spaces.action_space = gymnasium.spaces.Box(-1, 1, (actions,))
+    spaces = _spaces(settings)
+    (size,), actions = spaces.observation_space.shape, settings["continuous"]
     layers = {"net_arch": [settings["hidden_units"]] * settings["num_layers"]}
     rows = settings["replay_size"]
     model = algorithm("MlpPolicy", spaces, batch_size=settings["batch_size"], buffer_size=rows, policy_kwargs=layers)
@@ -78,6 +126,8 @@ def sb3_stepper(threads: str, settings: Settings) -> Stepper:
     import torch
 
     torch.set_num_threads(int(threads))
+    if is_ppo(settings):
+        return _filled_ppo(stable_baselines3.PPO, settings).train, minibatches(settings), stable_baselines3.__version__
     model = _filled_model(stable_baselines3.SAC, settings)
     return lambda: model.train(1, settings["batch_size"]), 1, stable_baselines3.__version__
 
@@ -86,20 +136,21 @@ def sbx_stepper(updates: str, settings: Settings) -> Stepper:
     import jax
     import sbx
 
-    model = _filled_model(sbx.SAC, settings)
+    model = _filled_ppo(sbx.PPO, settings) if is_ppo(settings) else _filled_model(sbx.SAC, settings)
+    count = minibatches(settings) if is_ppo(settings) else int(updates)
 
     def step() -> None:
-        model.train(int(updates), settings["batch_size"])
+        model.train(*() if is_ppo(settings) else (count, settings["batch_size"]))
         jax.block_until_ready(model.policy.actor_state)
 
-    return step, int(updates), f"{sbx.__version__}, JAX {jax.__version__}"
+    return step, count, f"{sbx.__version__}, JAX {jax.__version__}"
 
 
 def main() -> None:
     kind, option, settings = sys.argv[1:]
     steppers = {"sacnb": sacnb_stepper, "mlagents": mlagents_stepper, "sb3": sb3_stepper, "sbx": sbx_stepper}
     step, updates, version = steppers[kind](option, json.loads(settings))
-    for _ in range(3):
+    for _ in range(1 if updates > 3 else 3):
         step()
     print(version, flush=True)
     for line in sys.stdin:

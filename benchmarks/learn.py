@@ -1,27 +1,47 @@
-"""`mlagents-learn` with the ball task in its own process in place of Unity. Takes mlagents-learn's arguments."""
+"""`mlagents-learn` with the ball task in place of Unity: `learn.py OBSERVATIONS DISCRETE ARGUMENTS...`.
 
+The task runs in a worker process of ML-Agents' own environment manager. Its state is repeated to fill observations
+of the given shape, such as 8 or 1x84x84.
+"""
+
+import math
 import sys
-from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from mlagents.trainers import learn
-from mlagents.trainers.simple_env_manager import SimpleEnvManager
-from mlagents_envs.base_env import BaseEnv
-from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
+from stock import behavior_spec
 
 from sacnb.training.ball import BallBalance
 
 
-def learn_on(make_environment: Callable[[int], BaseEnv], arguments: list[str]) -> None:
-    def manager(factory: object, options: learn.RunOptions, count: int) -> SimpleEnvManager:
-        return SimpleEnvManager(make_environment(options.env_settings.seed), EnvironmentParametersChannel())
+class Ball(BallBalance):
+    academy_capabilities = None
 
-    learn.SubprocessEnvManager = manager
+    def __init__(self, shape: tuple[int, ...], *arguments: Any, **options: Any) -> None:
+        self.shape = shape
+        super().__init__(*arguments, **options)
+        self._spec = self._spec._replace(observation_specs=behavior_spec({"observations": [shape]}).observation_specs)
+
+    def _observe(self, chosen: np.ndarray) -> list[np.ndarray]:
+        (state,), size = super()._observe(chosen), math.prod(self.shape)
+        return [state[:, np.arange(size) % 8].reshape(len(chosen), *self.shape)]
+
+
+def learn_on_ball(arguments: list[str], shape: tuple[int, ...] = (8,), **task: Any) -> None:
+    options = learn.parse_command_line(arguments)
+    seed = max(options.env_settings.seed, 0)
+    learn.create_environment_factory = lambda *_: lambda worker, channels: Ball(shape, seed=seed + worker, **task)
     if torch.__version__ >= "2.6":  # so that the stock trainer can export too, and both runs do the same work
         torch.onnx.export = partial(torch.onnx.export, dynamo=False)
-    learn.run_cli(learn.parse_command_line(arguments))
+    learn.run_cli(options)
+
+
+def parse_shape(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split("x")))
 
 
 if __name__ == "__main__":
-    learn_on(lambda seed: BallBalance(seed=seed), sys.argv[1:])
+    learn_on_ball(sys.argv[3:], parse_shape(sys.argv[1]), discrete=sys.argv[2] == "True")

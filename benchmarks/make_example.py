@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from mlagents_envs.base_env import ActionTuple
-from whole_run import HERE, install_plugin, learn
+from whole_run import CASES, HERE, install_plugin, learn
 
 import sacnb
 from sacnb.training.ball import NAME
@@ -39,7 +39,7 @@ def main() -> None:
     install_plugin()
     run = sacnb.example_folder() / "run"
     with tempfile.TemporaryDirectory() as folder:
-        learn(Path(folder), "sac", seed=0)
+        learn(Path(folder), CASES["sac"], with_plugin=False, seed=0)
         for name in KEPT:
             (run / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(Path(folder, "results", "ball", name), run / name)

@@ -26,33 +26,20 @@ def megabytes(kind: str) -> float:
     return int(re.findall(rf"{kind}:\s*(\d+)", Path("/proc/self/status").read_text(encoding="utf-8"))[0]) / 2**10
 
 
-def probe(shape: tuple[int, ...]) -> None:
-    import numpy as np
-    from learn_in_process import learn_on
-    from stock import behavior_spec
+def probe(shape: str) -> None:
+    from learn import learn_on_ball, parse_shape
+    from mlagents.trainers.policy.torch_policy import TorchPolicy
 
-    from sacnb.training.ball import BallBalance
+    at_start, get_action = [], TorchPolicy.get_action
 
-    at_start = []
+    def first_marks_the_start(*arguments: Any) -> Any:
+        if not at_start:
+            Path("/proc/self/clear_refs").write_text("5", encoding="ascii")  # forgets the peak so far
+            at_start.append(megabytes("VmRSS"))
+        return get_action(*arguments)
 
-    class Wide(BallBalance):
-        """The ball's state, spread over an observation of the given shape. Bytes cannot hold these values."""
-
-        def __init__(self) -> None:
-            super().__init__(agents=AGENTS)
-            self._spec = behavior_spec({"observations": [shape], "continuous": 2})
-
-        def _observe(self, chosen: np.ndarray) -> list[np.ndarray]:
-            (state,) = super()._observe(chosen)
-            return [np.tile(state, -(-np.prod(shape) // 8))[:, : np.prod(shape)].reshape(len(chosen), *shape).copy()]
-
-        def set_actions(self, *arguments: Any) -> None:
-            if not at_start:
-                Path("/proc/self/clear_refs").write_text("5", encoding="ascii")  # forgets the peak so far
-                at_start.append(megabytes("VmRSS"))
-            super().set_actions(*arguments)
-
-    learn_on(lambda seed: Wide(), ["config.yaml", "--force"])
+    TorchPolicy.get_action = first_marks_the_start
+    learn_on_ball(["config.yaml", "--force"], parse_shape(shape), agents=AGENTS)
     print(f"above start-up: {megabytes('VmHWM') - at_start[0]:.0f}")
 
 
@@ -77,4 +64,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    probe(tuple(map(int, sys.argv[1].split("x")))) if sys.argv[1:] else main()
+    probe(sys.argv[1]) if sys.argv[1:] else main()

@@ -1,8 +1,9 @@
 """sacnb beside ML-Agents, Stable-Baselines3 and SBX, in shuffled interleaved rounds.
 
-    python benchmarks/peers.py [PRESET ...] [--rounds 10] [--plot docs/images/peers.png]
+    python benchmarks/peers.py [PRESET ...] [--trainer-type ppo] [--rounds 10] [--plot docs/images/peers.png]
 
-Installs the peers on first use. SB3 and SBX run their own SAC, which has no V network, at the same sizes.
+Installs the peers on first use. SB3 and SBX run their own algorithms at the same sizes; their SAC has no V network.
+For PPO there is also `defaults`: ML-Agents' default settings, with 60 observations and 2 continuous actions.
 """
 
 import argparse
@@ -39,14 +40,12 @@ def contenders(workload: sacnb.Workload) -> dict[str, list[tuple[Path, str, str]
         "baseline": [(own, "sacnb", "baseline")],
         "fast": [(own, "sacnb", "fast")],
     }
-    if not workload.branches:  # SB3 and SBX have SAC for continuous actions only
-        peers = python_of("baselines")
-        entries |= {
-            "fast, 20 per call": [(own, "sacnb", "fast/20")],
-            "SB3, best threads": [(peers, "sb3", str(count)) for count in counts],
-            "SBX": [(peers, "sbx", "1")],
-            "SBX, 20 per call": [(peers, "sbx", "20")],
-        }
+    if workload.has_images or workload.memory_size or (workload.branches and not workload.is_on_policy):
+        return entries  # SB3 and SBX have other networks for these, or none
+    peers = python_of("baselines")
+    entries |= {"SB3, best threads": [(peers, "sb3", str(count)) for count in counts], "SBX": [(peers, "sbx", "1")]}
+    if not workload.is_on_policy:
+        entries |= {"fast, 20 per call": [(own, "sacnb", "fast/20")], "SBX, 20 per call": [(peers, "sbx", "20")]}
     return entries
 
 
@@ -91,9 +90,9 @@ def matrix_rate() -> float:
 
 def necessary_operations(workload: sacnb.Workload) -> int:
     """In the matrix products and convolutions of an update that wastes no pass and no gradient."""
-    sac = sacnb.build(workload, ["no_wasted_passes", "no_wasted_gradients"])
+    learner = sacnb.build(workload, [] if workload.is_on_policy else ["no_wasted_passes", "no_wasted_gradients"])
     with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:  # it hides the LSTM
-        sac.step()
+        learner.step()
     return counter.get_total_flops()
 
 
@@ -130,6 +129,7 @@ def plot(results: dict[str, dict[str, list[float]]], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("presets", nargs="*", default=sacnb.preset_names())
+    parser.add_argument("--trainer-type", choices=["sac", "ppo"], default="sac")
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
@@ -137,7 +137,8 @@ def main() -> None:
     report = partial(print, flush=True)
     report(f"Matrix products: {rate / 1e9:.0f} GFLOP/s on {available_cores()} cores")
     for name in arguments.presets:
-        workload = sacnb.load_workload(name)
+        given = {"name": name, "observations": [60], "continuous": 2} if name == "defaults" else {"preset": name}
+        workload = sacnb.load_workload(**given, trainer_type=arguments.trainer_type)
         results[name] = times = race(workload, arguments.rounds)
         floor = necessary_operations(workload) / rate
         report(f"\n{workload}")

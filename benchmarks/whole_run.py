@@ -1,58 +1,84 @@
-"""Whole `mlagents-learn` runs of 48,000 steps, start-up included: `trainer_type: sac` against `sacnb`, on 3 seeds."""
+"""Whole `mlagents-learn` runs on the ball task, start-up and export included: the stock trainer against sacnb's."""
 
+import argparse
 import re
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import yaml
 from environments import python_of
 
 import sacnb
+from sacnb.workloads.config import PLUGIN_TRAINERS
 
 HERE = Path(__file__).resolve().parent
+
+
+class Case(NamedTuple):
+    behavior: dict[str, Any]
+    observations: int = 8
+    discrete: bool = False
+
+
+SAC = yaml.safe_load((sacnb.example_folder() / "sac.yaml").read_text(encoding="utf-8"))["behaviors"]["Ball"]
+PPO = {
+    "trainer_type": "ppo",
+    "hyperparameters": {"batch_size": 64, "buffer_size": 12_000, "beta": 0.001, "lambd": 0.99},
+    "network_settings": {"normalize": True},
+    "time_horizon": 1000,
+    "summary_freq": 12_000,
+    "max_steps": 500_000,
+}
+CASES = {"sac": Case(SAC), "ppo": Case(PPO)}  # Unity's settings for 3DBall
 
 
 def install_plugin() -> None:
     subprocess.run([python_of("mlagents"), "-m", "pip", "install", "-q", "--no-deps", "-e", HERE.parent], check=True)
 
 
-def learn(folder: Path, trainer: str, seed: int, steps: int = 48_000) -> tuple[float, float]:
+def learn(folder: Path, case: Case, with_plugin: bool, seed: int, **changes: Any) -> tuple[float, float]:
     """The run's seconds and its last mean reward. Its files are left in `folder/results/ball`."""
-    config = (sacnb.example_folder() / "sac.yaml").read_text(encoding="utf-8")
-    config = config.replace("type: sac", f"type: {trainer}").replace("48000", str(steps))
-    (folder / "sac.yaml").write_text(config, encoding="utf-8")
-    command = [
-        python_of("mlagents"),
-        HERE / "learn_in_process.py",
-        "sac.yaml",
-        "--run-id=ball",
-        f"--seed={seed}",
-        "--force",
-    ]
+    stock = case.behavior["trainer_type"]
+    behavior = case.behavior | {"trainer_type": PLUGIN_TRAINERS[stock] if with_plugin else stock} | changes
+    (folder / "run.yaml").write_text(
+        yaml.safe_dump({"behaviors": {"Ball": behavior}}, sort_keys=False), encoding="utf-8"
+    )
+    command = [python_of("mlagents"), HERE / "learn.py", str(case.observations), str(case.discrete), "run.yaml"]
+    command += ["--run-id=ball", f"--seed={seed}", "--force"]
     start = time.perf_counter()
-    log = subprocess.run(command, cwd=folder, check=True, capture_output=True, encoding="utf-8").stdout
-    seconds = time.perf_counter() - start
-    if trainer == "sacnb" and "which matches the stock update" not in log:
-        sys.exit(f"The plugin fell back to the stock update:\n{log}")
+    finished = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
+    seconds, log = time.perf_counter() - start, finished.stdout
+    if finished.returncode or (with_plugin and "which matches the stock update" not in log):
+        sys.exit(f"The run failed, or the plugin fell back to the stock update:\n{log}{finished.stderr}")
     return seconds, float(["nan", *re.findall(r"Mean Reward: (-?\d+\.\d+)", log)][-1])
 
 
+def compare(folder: Path, name: str, seed: int) -> None:
+    totals = {}
+    for with_plugin in [False, True][:: -1 if seed % 2 else 1]:
+        totals[with_plugin], reward = learn(folder, CASES[name], with_plugin, seed)
+        run = sacnb.read_timers(folder / "results" / "ball")
+        parts = run.breakdown() | {"start-up": totals[with_plugin] - run.total_seconds}
+        split = ", ".join(f"{activity} {seconds:.1f}" for activity, seconds in parts.items())
+        print(f"  {'sacnb' if with_plugin else 'stock'} {totals[with_plugin]:5.1f} s, reward {reward:.2f} ({split})")
+    print(f"{name}, seed {seed}: {totals[False] / totals[True]:.2f}x", flush=True)
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--seeds", type=int, default=3)
+    arguments = parser.parse_args()
     install_plugin()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        learn(folder, "sacnb", 0, steps=500)  # fills the compile cache
-        for seed in range(3):
-            totals = {}
-            for trainer in ["sac", "sacnb"][:: -1 if seed % 2 else 1]:
-                totals[trainer], reward = learn(folder, trainer, seed)
-                run = sacnb.read_timers(folder / "results" / "ball")
-                parts = run.breakdown() | {"start-up": totals[trainer] - run.total_seconds}
-                split = ", ".join(f"{activity} {seconds:.1f}" for activity, seconds in parts.items())
-                print(f"seed {seed} {trainer:6} {totals[trainer]:5.1f} s, reward {reward:.2f} ({split})", flush=True)
-            print(f"seed {seed}: {totals['sac'] / totals['sacnb']:.2f}x")
+    with tempfile.TemporaryDirectory() as folder:
+        for name in arguments.cases:
+            learn(Path(folder), CASES[name], True, 0, max_steps=500)  # fills the compile cache
+            for seed in range(arguments.seeds):
+                compare(Path(folder), name, seed)
 
 
 if __name__ == "__main__":
