@@ -15,11 +15,11 @@ from sacnb.training.ball import NAME
 sys.path.insert(0, str(HERE.parent / "tests"))
 from demos import demo_bytes, raw, step  # noqa: E402
 
-KEPT = ["configuration.yaml", "run_logs/timers.json", f"{NAME}/checkpoint.pt"]
+KEPT = ["configuration.yaml", "run_logs/timers.json", f"{NAME}/checkpoint.pt", f"{NAME}.onnx"]
 
 
 def record(run: Path, count: int) -> bytes:
-    sac = sacnb.build(sacnb.load_workload(run=run, observations=[8], continuous=2))
+    sac = sacnb.build(sacnb.load_workload(run=run))
     env, steps = sacnb.BallBalance(agents=1), []
     while len(steps) < count:
         decision, ending = env.get_steps(NAME)

@@ -12,10 +12,9 @@ from sacnb.core.networks import POLICY
 from sacnb.core.state import LearnerState
 from sacnb.core.strategies import ADAM_EPSILON, BETA1, BETA2, Group
 from sacnb.errors import InputError, NotFiniteError
-from sacnb.files import PathLike, blaming, read_limited, write_atomically
+from sacnb.files import PathLike, write_atomically
 from sacnb.nets.names import export_constants, named_tensors, second_name
 
-MAX_MEGABYTES = 4096
 GLOBAL_STEP = "_GlobalSteps__global_step"
 Sections = dict[str, dict[str, Tensor]]
 
@@ -132,18 +131,6 @@ def import_state(state: LearnerState, saved: Mapping[str, Any]) -> None:
         for tensor, value in pairs:
             tensor.copy_(value)
     state.global_step = int(step[GLOBAL_STEP])
-
-
-def read_checkpoint(path: PathLike) -> dict[str, Any]:
-    with blaming(path):
-        content = read_limited(path, MAX_MEGABYTES)
-        try:
-            state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-        except Exception:  # torch raises a dozen kinds here, and its advice is to load unsafely
-            raise InputError("not a PyTorch checkpoint of plain tensors, or cut short") from None
-        if not isinstance(state, dict):
-            raise InputError("not an ML-Agents checkpoint: it has no sections")
-    return state
 
 
 def _is_finite(saved: Any) -> bool:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sacnb.core import checkpoint
 from sacnb.errors import InputError
 from sacnb.files import PathLike, blaming, read_json, read_limited, user_path, write_atomically
 from sacnb.measure import results
@@ -21,6 +20,7 @@ from sacnb.measure.turns import turn
 from sacnb.optimizations.base import CATALOGUE
 from sacnb.optimizations.fingerprint import fingerprint
 from sacnb.optimizations.variants import Variant, own_optimizations, parts_of, variant_name, why_not
+from sacnb.workloads import checkpoint_file
 from sacnb.workloads.workload import Workload
 
 Point = dict[str, int]
@@ -71,7 +71,7 @@ def load_sweep(path: PathLike) -> Sweep:
 
 def _source_by_content(workload: Workload) -> dict[str, Any]:
     """Files count for what they hold, wherever they lie. What a config holds is among the workload's settings."""
-    source = {name: value for name, value in workload.source.items() if name not in ("config", "demo")}
+    source = {name: value for name, value in workload.source.items() if name not in ("config", "demo", "run")}
     if workload.episodes:
         digest = hashlib.sha256()
         for column in (column for episode in workload.episodes for column in episode.values()):
@@ -79,7 +79,7 @@ def _source_by_content(workload: Workload) -> dict[str, Any]:
         source["demo"] = digest.hexdigest()
     if path := source.get("checkpoint"):
         with blaming(path):
-            source["checkpoint"] = hashlib.sha256(read_limited(path, checkpoint.MAX_MEGABYTES)).hexdigest()
+            source["checkpoint"] = hashlib.sha256(read_limited(path, checkpoint_file.MAX_MEGABYTES)).hexdigest()
     return source
 
 
@@ -122,7 +122,8 @@ def sweep(
     identity |= {"source": _source_by_content(workload), "variant list": names, "optimization of your own": own_code}
     sorted_axes = {name: sorted(set(map(int, values))) for name, values in axes.items()}
     state = Sweep(json.loads(json.dumps(identity)), sorted_axes, list(names))
-    file, saved = _saved(state, path, json.loads(json.dumps(workload.source))) if path else (None, [])
+    by_path = {name: value for name, value in workload.source.items() if name != "run"}
+    file, saved = _saved(state, path, json.loads(json.dumps(by_path))) if path else (None, [])
     grid = state.grid()
     sound = [(at, old) for at, old in saved if not any(each.failed or each.disturbed for each in old.variants)]
     state.points = [(at, old) for at, old in sound if resume and at in grid]

@@ -4,16 +4,16 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
-from sacnb.core.checkpoint import read_checkpoint
 from sacnb.core.plan import Caution, Plan
-from sacnb.errors import RefusedError, SacnbWarning, describe
-from sacnb.files import blaming
+from sacnb.errors import InputError, RefusedError, SacnbWarning, describe
+from sacnb.files import blaming, user_path
 from sacnb.learner import Learner
 from sacnb.optimizations.base import CATALOGUE, Chosen, Optimization, Recipe
 from sacnb.optimizations.conflicts import conflict
 from sacnb.optimizations.lean import NO_TARGET
 from sacnb.optimizations.threads import too_many_threads
 from sacnb.text import suggestion
+from sacnb.workloads.checkpoint_file import read_checkpoint
 from sacnb.workloads.workload import Workload
 
 Variant = str | Iterable[str]  # "jit_script+fork" or ["jit_script", "fork"]
@@ -116,6 +116,18 @@ def why_not(workload: Workload, variant: Variant) -> str | None:
         return str(error)
 
 
+def _load_starting_weights(learner: Learner, path: str) -> None:
+    """A checkpoint that merely lay in the run's folder is not worth the analysis."""
+    try:
+        state = read_checkpoint(path)
+        with blaming(path):
+            learner.load_state_dict(state)
+    except InputError as error:
+        if not (run := learner.workload.source.get("run")) or not user_path(path).is_relative_to(user_path(run)):
+            raise
+        learner.plan = learner.plan.replace(f"It starts from new weights, since the run's do not fit: {error}.")
+
+
 def build(
     workload: Workload,
     optimizations: Variant | Plan = (),
@@ -140,9 +152,7 @@ def build(
             warnings.warn(note, SacnbWarning, stacklevel=2)
     learner = Learner(workload, plan, seed, capacity or workload.replay_capacity)
     if path := workload.source.get("checkpoint"):
-        state = read_checkpoint(path)
-        with blaming(path):
-            learner.load_state_dict(state)
+        _load_starting_weights(learner, path)
     if capacity is None:
         learner.fill_replay(seed)
     return learner

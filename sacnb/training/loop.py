@@ -16,7 +16,7 @@ from mlagents_envs.exception import UnityException
 
 from sacnb.core.algorithm import Checkpoint
 from sacnb.core.batch import Batch
-from sacnb.core.checkpoint import GLOBAL_STEP, read_checkpoint, write_checkpoint
+from sacnb.core.checkpoint import GLOBAL_STEP, write_checkpoint
 from sacnb.errors import InputError, NotFiniteError, SacnbError, SacnbWarning
 from sacnb.files import PathLike, blaming, check_writable, user_path
 from sacnb.learner import Learner
@@ -28,6 +28,7 @@ from sacnb.text import suggestion
 from sacnb.training.experience import Segment, Step
 from sacnb.training.guard import Guard
 from sacnb.training.rollouts import capacity_for, recorder_for
+from sacnb.workloads.checkpoint_file import read_checkpoint
 from sacnb.workloads.config import behavior_name
 from sacnb.workloads.load import shapes_of
 from sacnb.workloads.transitions import synthetic_rows

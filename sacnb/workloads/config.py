@@ -1,16 +1,18 @@
 """Trainer configs, read with ML-Agents' own defaults and merging rules."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from sacnb.errors import InputError
-from sacnb.files import PathLike, blaming
+from sacnb.files import PathLike, blaming, user_path
 from sacnb.text import suggestion
+from sacnb.workloads.events import logged_settings
 from sacnb.workloads.safe_yaml import read_yaml
 from sacnb.workloads.workload import PPO_DEFAULTS, REWARD_SIGNALS, RewardSignal, Workload
 
+OLDEST_MLAGENTS = (1, 1)  # for the plugin
 PLUGIN_TRAINERS = {"sac": "sacnb", "ppo": "sacnb_ppo"}
 ALGORITHM_OF = {name: algorithm for algorithm, own in PLUGIN_TRAINERS.items() for name in (algorithm, own)}
 _OTHER_FILES = {
@@ -134,6 +136,7 @@ class Behavior:
     trainer_type: str
     settings: dict[str, Any]  # arguments of Workload
     notes: tuple[str, ...]
+    section: dict[str, Any]  # as it was written, after merging
 
     def check(self) -> None:
         """Raise what a workload with these settings would, whatever its shapes."""
@@ -172,7 +175,7 @@ def _read_behavior(section: dict[str, Any], place: str) -> Behavior:
     settings |= {name: values[name] for name in ("max_steps", "time_horizon") if name in values}
     if "reward_signals" in values:
         settings["reward_signals"] = tuple(RewardSignal(name, **own) for name, own in values["reward_signals"].items())
-    return Behavior(trainer, settings, tuple(notes))
+    return Behavior(trainer, settings, tuple(notes), section)
 
 
 @dataclass(frozen=True)
@@ -180,6 +183,11 @@ class Config:
     behaviors: dict[str, Behavior]
     default: Behavior | None
     notes: tuple[str, ...]
+    document: dict[str, Any]
+
+    def option(self, section: str, name: str) -> Any:
+        """Such as env_settings' num_envs. None if it is not there."""
+        return self.document[section].get(name) if isinstance(self.document.get(section), dict) else None
 
     def choose(self, wanted: str | None, recorded: str | None = None) -> tuple[str, Behavior]:
         """The behaviour asked for, else the recording's, else the only one. It must train with SAC or PPO."""
@@ -201,7 +209,7 @@ class Config:
             raise InputError(f"{name} is {kind}, and sacnb needs trainer_type: sac or ppo{warnings}")
         if name not in names and names:
             note = f"{name!r} is not among its behaviours ({', '.join(names)}), so default_settings apply"
-            behavior = Behavior(behavior.trainer_type, behavior.settings, (*behavior.notes, note))
+            behavior = replace(behavior, notes=(*behavior.notes, note))
         return name, behavior
 
 
@@ -226,12 +234,19 @@ def _explain_missing_behaviors(document: dict[Any, Any]) -> str:
     return f"not a trainer config: it has nothing under `behaviors:`{hint}"
 
 
+def _document(path: PathLike, notes: list[str]) -> Any:
+    if user_path(path).is_dir() and (logged := logged_settings(user_path(path))):
+        return {"behaviors": logged}
+    return read_yaml(path, notes)
+
+
 def read_config(path: PathLike) -> Config:
+    """From a YAML file, or from the folder of a run that has not written one."""
     with blaming(path):
         if kind := _OTHER_FILES.get(Path(path).suffix.lower()):
             raise InputError(f"this is {kind}, not a trainer config")
         notes: list[str] = []
-        document = read_yaml(path, notes)
+        document = _document(path, notes)
         if not isinstance(document, dict):
             raise InputError("not a trainer config: it has no `behaviors:` section")
         sections = _mapping(document.get("behaviors"), "behaviors")
@@ -245,4 +260,5 @@ def read_config(path: PathLike) -> Config:
             behavior_name(str(name)): _read_behavior(_inheriting(defaults, _mapping(own, str(name))), str(name))
             for name, own in sections.items()
         }
-        return Config(behaviors, _read_behavior(defaults, "default_settings") if defaults else None, tuple(notes))
+        default = _read_behavior(defaults, "default_settings") if defaults else None
+        return Config(behaviors, default, tuple(notes), document)

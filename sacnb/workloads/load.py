@@ -10,10 +10,12 @@ from typing import Any
 from mlagents_envs.base_env import BehaviorSpec, ObservationType
 
 from sacnb.errors import InputError, SacnbWarning
-from sacnb.files import PathLike, blaming, shipped, starting_point, user_path
+from sacnb.files import PathLike, blaming, shipped
 from sacnb.text import suggestion
-from sacnb.workloads.config import behavior_name, read_config
+from sacnb.workloads.config import ALGORITHM_OF, Config, behavior_name, read_config
 from sacnb.workloads.demo import read_demo
+from sacnb.workloads.models import shapes_in_run
+from sacnb.workloads.run_folder import CHECKPOINT, CONFIG, config_of, run_folder, was_trained
 from sacnb.workloads.safe_yaml import read_yaml
 from sacnb.workloads.workload import NETWORK_SETTINGS, PPO_DEFAULTS, UNFIT_CHECKPOINT, Workload, check_names
 
@@ -44,6 +46,25 @@ def shapes_of(spec: BehaviorSpec) -> dict[str, Any]:
     }
 
 
+class MissingShapesError(InputError):
+    """The files are fine, but do not tell the observations or the actions."""
+
+
+def _missing(values: dict[str, Any]) -> list[str]:
+    missing = [] if "observations" in values else ["the observations (such as --observations 3x64x84,8)"]
+    has_actions = values.get("continuous") or values.get("branches")
+    return missing if has_actions else [*missing, "the actions (--continuous N, --branches 3,2)"]
+
+
+def _trained_behavior(config: Config, run: Path, notes: list[str]) -> str | None:
+    """The first that the run trained with SAC or PPO."""
+    trained = [name for name in config.behaviors if was_trained(run, name)] or list(config.behaviors)
+    usable = [name for name in trained if config.behaviors[name].trainer_type in ALGORITHM_OF] or trained
+    if usable[1:]:
+        notes.append(f"This is {usable[0]}. The run also has {', '.join(usable[1:])}: choose with --behavior.")
+    return usable[0] if usable else None
+
+
 def load_workload(
     preset: str | None = None,
     *,
@@ -60,7 +81,7 @@ def load_workload(
 
     Any field of `Workload` can be given as a keyword and wins over both. `checkpoint` holds the starting weights.
     `trainer_type="ppo"` takes a preset's PPO settings, or without a preset ML-Agents' defaults for PPO.
-    `run` is a `results/<run-id>` folder, which gives the config and the checkpoint unless they are given.
+    `run` is a `results/<run-id>` folder, which gives the config, the shapes and the checkpoint unless they are given.
     """
     settings = (shapes_of(spec) if spec is not None else {}) | settings
     trainer_type = settings.get("trainer_type")
@@ -68,23 +89,24 @@ def load_workload(
         del settings["trainer_type"]  # it is the default, and stays out of the source
     values = _read_preset(preset, trainer_type) if preset else {"name": behavior_name(behavior or "Custom")}
     values = (PPO_DEFAULTS if trainer_type == "ppo" else {}) | values
-    notes: list[str] = []
-    if run and not user_path(run).is_dir():
-        raise InputError(f"{run}: not a folder{starting_point(run)}; a run is a results/<run-id> folder")
-    if run and not config:
-        config = user_path(run) / "configuration.yaml"
     recording = read_demo(demo, image_layout) if demo else None
-    notes += recording.notes if recording else ()
+    notes, recorded = (list(recording.notes), recording.behavior) if recording else ([], None)
+    folder = run_folder(run) if run else None
+    if folder and not (config := config or config_of(folder)):
+        raise InputError(f"{run}: it has no {CONFIG} yet: give the run's trainer config too (--config)")
     if config:
         parsed = read_config(config)
+        wanted = behavior or (
+            _trained_behavior(parsed, folder, notes) if folder and recorded not in parsed.behaviors else None
+        )
         with blaming(config):
-            name, chosen = parsed.choose(behavior, recording.behavior if recording else None)
+            name, chosen = parsed.choose(wanted, recorded)
         values = {key: values[key] for key in SHAPES if key in values} | {"name": name} | chosen.settings
         notes += [f"{config}: {note}" for note in parsed.notes + chosen.notes]
-        if recording and recording.behavior != name:
-            notes.append(f"The settings are those of {name!r}, but the recording is of {recording.behavior!r}.")
+        if recorded not in (None, name):
+            notes.append(f"The settings are those of {name!r}, but the recording is of {recorded!r}.")
     check_names(settings, trainer_type or values.get("trainer_type", "sac"))
-    if run and not checkpoint and (saved := user_path(run) / values["name"] / "checkpoint.pt").exists():
+    if folder and not checkpoint and (saved := folder / values["name"] / CHECKPOINT).exists():
         if any(
             values.get(name, getattr(Workload, name)) != settings[name] for name in NETWORK_SETTINGS & settings.keys()
         ):
@@ -95,8 +117,13 @@ def load_workload(
         if not recording.episodes:
             raise InputError(f"{demo}: the recording has no transition: no step with an action has a step after it")
         values |= recording.shapes() | ({} if config or behavior else {"name": recording.behavior})
+    elif folder and _missing(values | settings):
+        values = shapes_in_run(folder, values["name"], notes, image_layout) | values
+        if missing := _missing(values | settings):
+            lacking = f"{run}: no model or checkpoint of {values['name']} there tells {' or '.join(missing)}"
+            raise MissingShapesError("; ".join([f"{lacking}. Give them, or add a recording (--demo)", *notes]))
     elif "observations" not in values | settings:
-        raise InputError(
+        raise MissingShapesError(
             f"{f'{config}: a config holds no shapes' if config else 'no workload was given'}: name a preset, add a "
             "demo, or give the observations and actions (such as --observations 8 --continuous 2)"
         )
@@ -113,7 +140,7 @@ def load_workload(
             f"The value heads of {' and '.join(intrinsic)} are timed. "
             "Computing those rewards and training their modules lie outside the timed update."
         )
-    given = {"preset": preset, "config": config, "demo": demo, "behavior": behavior}
+    given = {"preset": preset, "config": config, "demo": demo, "run": folder, "behavior": behavior}
     given |= {"checkpoint": checkpoint, "image_layout": image_layout}
     source = {name: os.fspath(value) for name, value in given.items() if value}
     plain = workload.settings() | {"trainer_type": workload.trainer_type}
