@@ -15,6 +15,8 @@ STYLE = """<style>
 .sacnb td:first-child { min-width: 6em; overflow-wrap: break-word; }
 .sacnb .words th, .sacnb .words td { text-align: left; white-space: normal; }
 .sacnb th:first-child, .sacnb td:first-child { text-align: left; }
+.sacnb .bars td:last-child { width: 260px; }
+.sacnb .bar { height: 11px; min-width: 1px; background: #0072B2; }
 .sacnb .quiet { color: var(--jp-ui-font-color2, #666); }
 .sacnb .problem { border-left: 4px solid #D55E00; padding: 4px 10px; background: #D55E0020; white-space: pre-wrap; }
 .sacnb .notice { border-left: 4px solid #E69F00; padding: 4px 10px; background: #E69F0028; font-weight: 600; }
@@ -65,6 +67,16 @@ def table(rows: Sequence[Sequence[object]], kind: str = "") -> str:
 
     lines = line(rows[0], "th") + "".join(line(row, "td") for row in rows[1:])
     return f'<div style="overflow-x: auto"><table class="{kind}">{lines}</table></div>'
+
+
+def bars(rows: Iterable[tuple[str, float, str]]) -> str:
+    """Each row is a name, its share of the whole, and a figure."""
+
+    def line(name: str, share: float, figure: str) -> str:
+        bar = f'<div class="bar" style="width: {100 * min(share, 1):.1f}%"></div>'
+        return f"<tr><td>{escape(name)}</td><td>{escape(figure)}</td><td>{share:.0%}</td><td>{bar}</td></tr>"
+
+    return f'<table class="bars">{"".join(line(*row) for row in rows)}</table>'
 
 
 def data_uri(name: str, content: bytes) -> str:

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Iterable, Sequence
 
 
@@ -23,7 +24,14 @@ def counted(count: int, noun: str) -> str:
 
 
 def duration(seconds: float) -> str:
+    if seconds >= 3 * 3600:
+        return f"{significant(seconds / 3600, 2)} hours"
     return f"{significant(seconds / 60, 2)} minutes" if seconds >= 120 else f"{significant(seconds, 2)} seconds"
+
+
+def version_of(text: str) -> tuple[int, ...]:
+    """'1.1.0.dev0' is (1, 1)."""
+    return tuple(map(int, re.findall(r"\d{1,6}", text)[:2]))
 
 
 def plain_table(rows: Sequence[Sequence[str]]) -> str:

@@ -10,7 +10,14 @@ import sacnb
 
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 PPO_CONFIGS = sorted(SAMPLES.glob("configs/unity_ppo_*.yaml"))
-EXPECTED = json.loads((SAMPLES / "expected.json").read_text(encoding="utf-8")) if SAMPLES.exists() else {}
+EXPECTED = {
+    name: facts for file in SAMPLES.glob("expected*.json") for name, facts in json.loads(file.read_bytes()).items()
+}
+RACING = SAMPLES / "runs" / "racing_ppo"
+
+
+def within(found, expected):
+    return {key: within(found[key], own) for key, own in expected.items()} if isinstance(expected, dict) else found
 
 
 @pytest.mark.filterwarnings("error::sacnb.errors.SacnbWarning")
@@ -18,7 +25,7 @@ EXPECTED = json.loads((SAMPLES / "expected.json").read_text(encoding="utf-8")) i
 def test_sample(name):
     path, expected = SAMPLES / name, EXPECTED[name]
     found = sacnb.inspect_file(path)
-    assert {key: found[key] for key in expected} == expected
+    assert within(found, expected) == expected
     if name.endswith(".demo"):
         assert np.isfinite(sacnb.build(sacnb.load_workload(demo=path, batch_size=16), "fast").step()["Losses/Q1 Loss"])
     for behavior, settings in expected.get("behaviors", {}).items():
@@ -32,3 +39,19 @@ def test_sample(name):
 def test_the_presets_have_unitys_ppo_settings(path):
     name = path.stem.removeprefix("unity_ppo_")
     assert sacnb.load_workload(name, trainer_type="ppo") == sacnb.load_workload(name, config=path)
+
+
+@pytest.mark.skipif(not RACING.exists(), reason="needs the samples beside the checkout")
+def test_fast_acts_as_a_real_runs_model_does():
+    import onnxruntime
+
+    learner, random = sacnb.build(sacnb.load_workload(run=RACING), "fast"), np.random.default_rng(0)
+    assert learner.global_step > 10**6 and "native" in learner.parts
+    sensors = learner.networks.normalizer.sensors
+    obs = [np.float32(each.mean.numpy() + 0.2 * random.standard_normal((50, len(each.mean)))) for each in sensors]
+    given = {f"obs_{index}": values for index, values in enumerate(obs)} | {"action_masks": np.ones((50, 2), "f")}
+    model = onnxruntime.InferenceSession(RACING / "AI Driver.onnx", providers=["CPUExecutionProvider"])
+    continuous, discrete = model.run(["deterministic_continuous_actions", "deterministic_discrete_actions"], given)
+    action = learner.act(obs, deterministic=True)
+    np.testing.assert_allclose(action.continuous, continuous, atol=1e-5)
+    assert np.array_equal(action.discrete, discrete) and continuous.std() > 0.01

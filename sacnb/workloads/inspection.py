@@ -1,38 +1,72 @@
 """Says what a config, a recording, a timers file or a run's folder holds."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from sacnb.errors import InputError
 from sacnb.files import PathLike, blaming, user_path
-from sacnb.workloads.config import read_config
+from sacnb.workloads.config import Behavior, Config, read_config
 from sacnb.workloads.demo import read_demo
-from sacnb.workloads.timers import read_timers, timers_if_any
+from sacnb.workloads.diagnosis import diagnosis_of
+from sacnb.workloads.run import NO_TIMERS, Run, read_run
+from sacnb.workloads.run_folder import CHECKPOINT, runs_in
+from sacnb.workloads.timers import timers_if_any
+
+_SHAPE_KEYS = {"observations": "observation_shapes", "continuous": "continuous_size", "branches": "discrete_branches"}
 
 
-def _config_summary(path: Path) -> dict[str, Any]:
-    config = read_config(path)
-    behaviors = config.behaviors | (
-        {"default_settings": config.default} if config.default and not config.behaviors else {}
-    )
+def _config_summary(path: PathLike, config: Config, behaviors: dict[str, Behavior]) -> dict[str, Any]:
+    behaviors = behaviors or ({"default_settings": config.default} if config.default else {})
     for name, behavior in behaviors.items():
         with blaming(f"{path}: {name}"):
             behavior.check()
-    summary: dict[str, Any] = {"behaviors": {name: behavior.summary() for name, behavior in behaviors.items()}}
     notes = [*config.notes, *(note for behavior in behaviors.values() for note in behavior.notes)]
-    return summary | ({"warnings": notes} if notes else {})
+    return {"behaviors": {name: behavior.summary() for name, behavior in behaviors.items()}, "warnings": notes}
+
+
+def _timers_summary(run: Run) -> dict[str, Any]:
+    return run.times.summary() | {"steps": run.steps, "diagnosis": asdict(diagnosis_of(run))} if run.times else {}
+
+
+def _run_summary(folder: Path) -> dict[str, Any]:
+    run = read_run(folder)
+    summary = _config_summary(folder, run.config, run.behaviors)
+    for name, shapes in run.shapes.items():
+        listed = shapes | {"observations": list(map(list, shapes.get("observations", ())))}
+        summary["behaviors"][name] |= {key: listed[field] for field, key in _SHAPE_KEYS.items() if field in shapes}
+    summary["warnings"] += run.notes if run.times else [*run.notes, NO_TIMERS]
+    checkpoints = sorted(each.parent.name for each in folder.glob(f"*/{CHECKPOINT}"))
+    return summary | _timers_summary(run) | {"checkpoints": checkpoints}
+
+
+def _listed(folder: Path) -> dict[str, Any]:
+    """One run among many, which a damaged file must not hide."""
+    try:
+        times = timers_if_any(folder)
+    except InputError as error:
+        return {"note": str(error)}
+    return {"total_seconds": round(times.total_seconds, 1)} if times else {"note": NO_TIMERS}
+
+
+def _summary(file: Path, image_layout: str | None) -> dict[str, Any]:
+    if file.is_dir():
+        if len(runs := runs_in(file)) > 1:
+            return {"runs": {run.name: _listed(run) for run in runs}}
+        if runs:
+            return _run_summary(runs[0])
+        if (file / "timers.json").is_file():
+            return _timers_summary(read_run(file / "timers.json"))
+        if not any(file.glob("*.demo")):
+            raise InputError(f"{file}: the folder holds no run and no .demo file")
+    if file.is_dir() or file.suffix.lower() == ".demo":
+        return read_demo(file, image_layout).summary()
+    if file.suffix.lower() == ".json":
+        return _timers_summary(read_run(file))
+    config = read_config(file)
+    return _config_summary(file, config, config.behaviors)
 
 
 def inspect_file(path: PathLike, image_layout: str | None = None) -> dict[str, Any]:
-    file = user_path(path)
-    if file.is_dir():
-        summary = _config_summary(config) if (config := file / "configuration.yaml").exists() else {}
-        if times := timers_if_any(file):
-            summary |= times.summary()
-        if summary:
-            return summary | {"checkpoints": sorted(each.parent.name for each in file.glob("*/checkpoint.pt"))}
-        if not any(file.glob("*.demo")):
-            raise InputError(f"{path}: the folder holds no configuration.yaml, timers.json or .demo file")
-    if file.is_dir() or file.suffix.lower() == ".demo":
-        return read_demo(file, image_layout).summary()
-    return read_timers(file).summary() if file.suffix.lower() == ".json" else _config_summary(file)
+    summary = _summary(user_path(path), image_layout)
+    return {key: value for key, value in summary.items() if value or key != "warnings"}

@@ -1,7 +1,7 @@
-"""ML-Agents' `timers.json`: where a run's time went, and what a faster update would make of it."""
+"""ML-Agents' `timers.json`: where a run's time went, and what a faster update alone would make of it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +12,11 @@ from sacnb.text import duration
 MAX_MEGABYTES = 64
 MAX_DEPTH = 100
 START_UP_CHECK = "sacnb start-up check"  # the plugin's timer; the updates under it are no training
+MODULES = "sacnb reward modules"  # the plugin's timer; ML-Agents has none for them
 UPDATES = {
     "sac": ("SACOptimizer.update", "SACPolicy.update", "SacnbOptimizer.update"),
     "ppo": ("PPOOptimizer.update", "PPOPolicy.update", "SacnbPpoOptimizer.update"),
+    "poca": ("POCAOptimizer.update",),
 }
 
 
@@ -25,9 +27,13 @@ class Timer(NamedTuple):
     ancestors: tuple["Timer", ...]
 
 
+def _is_count_or_time(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < 1e15
+
+
 def _walk(name: str, node: Any, ancestors: tuple[Timer, ...]) -> Iterator[Timer]:
     numbers = [node.get("total"), node.get("count")] if isinstance(node, dict) else [None]
-    if not all(type(number) in (int, float) and 0 <= number < 1e15 for number in numbers):  # type: ignore[operator]
+    if not all(map(_is_count_or_time, numbers)):
         raise InputError(f"not ML-Agents' timers.json: the timer {name!r} has no valid total and count")
     if not isinstance(children := node.get("children", {}), dict) or len(ancestors) > MAX_DEPTH:
         raise InputError(f"the timer {name!r} has damaged children, or lies more than {MAX_DEPTH} levels deep")
@@ -40,6 +46,23 @@ def _outermost(timers: list[Timer], *endings: str) -> list[Timer]:
     """Timers nest under the same name, and the inner ones must not count again."""
     matching = (timer for timer in timers if timer.name.endswith(endings))
     return [timer for timer in matching if not any(above.name.endswith(endings) for above in timer.ancestors)]
+
+
+class Updates(NamedTuple):
+    """One algorithm's."""
+
+    calls: int
+    optimizer_seconds: float
+    loop_seconds: float  # with all the work around the optimizer
+    rounds: int  # how often the trainer stopped to update
+
+
+class Gauge(NamedTuple):
+    """A statistic, over all the summaries of a run."""
+
+    lowest: float
+    highest: float
+    summaries: int
 
 
 @dataclass(frozen=True)
@@ -62,11 +85,22 @@ class RunTimes:
     others: dict[str, float]
     version: str
     algorithm: str = "sac"  # whose updates are counted: SAC's if the run has any
+    by_algorithm: dict[str, Updates] = field(default_factory=dict)
+    acting_calls: int = 0
+    stepping_seconds: float = 0.0  # in Unity's step, summed over all environments
+    modules_seconds: float = 0.0
+    used_plugin: bool = False
+    torch_version: str = ""
+    gauges: dict[str, Gauge] = field(default_factory=dict)
+
+    def gauge(self, behavior: str, statistic: str) -> Gauge | None:
+        return self.gauges.get(f"{behavior}.{statistic}.mean".replace("/", ".").replace(" ", ""))
 
     def breakdown(self) -> dict[str, float]:
         """Seconds by activity. In a threaded run they overlap, and may add up to more than the run."""
-        around = self.sample_and_update_seconds - self.update_seconds
-        parts = {f"{self.algorithm.upper()} update": self.update_seconds, "sampling around it": around} | self.others
+        around = self.sample_and_update_seconds - self.update_seconds - self.modules_seconds
+        parts = {f"{self.algorithm.upper()} update": self.update_seconds, "sampling around it": around}
+        parts |= {"reward modules": self.modules_seconds} | self.others
         parts["everything else"] = self.total_seconds - sum(parts.values())
         return {name: seconds for name, seconds in parts.items() if seconds > 0}
 
@@ -117,6 +151,32 @@ def timers_if_any(path: PathLike | None) -> RunTimes | None:
     return None if not path or (user_path(path).is_dir() and not timers_file(path).exists()) else read_timers(path)
 
 
+def _updates(timers: list[Timer]) -> dict[str, Updates]:
+    """SAC's trainer has a timer of its own. The others share `_update_policy`, which is split by their optimizers."""
+    found = {name: own for name, endings in UPDATES.items() if (own := _outermost(timers, *endings))}
+    seconds = {name: sum(timer.seconds for timer in own) for name, own in found.items()}
+    inner, outer = _outermost(timers, "Trainer._update_policy"), _outermost(timers, "_update_policy")
+    loops = {"sac": sum(timer.seconds for timer in inner)} if inner else {}
+    shared = sum(timer.seconds for timer in outer) - sum(loops.values())
+    sharing = sum(own for name, own in seconds.items() if name not in loops)
+    updates = {}
+    for name, own in found.items():
+        if name in loops:
+            loop, rounds = loops[name], sum(timer.calls for timer in inner)
+        else:
+            loop = shared * seconds[name] / sharing if sharing else 0.0
+            rounds = sum(timer.calls for timer in outer) - sum(timer.calls for timer in inner)
+        updates[name] = Updates(sum(timer.calls for timer in own), seconds[name], max(loop, seconds[name]), rounds)
+    return {name: own for name, own in updates.items() if own.calls}
+
+
+def _gauges(content: dict[str, Any]) -> dict[str, Gauge]:
+    """They add detail, so a damaged one is left out."""
+    listed = content["gauges"].items() if isinstance(content.get("gauges"), dict) else ()
+    figures = {name: [own.get(key) for key in ("min", "max", "count")] for name, own in listed if isinstance(own, dict)}
+    return {name: Gauge(*own) for name, own in figures.items() if all(map(_is_count_or_time, own))}  # type: ignore[arg-type]
+
+
 def read_timers(path: PathLike) -> RunTimes:
     """From the file, or from a run's `results/<run-id>` folder."""
     with blaming(file := timers_file(path)):
@@ -124,28 +184,38 @@ def read_timers(path: PathLike) -> RunTimes:
         timers = list(_walk("root", content, ()))
         if timers[0].seconds <= 0:
             raise InputError("the run's total time is 0")
+    timers = [timer for timer in timers if all(above.name != START_UP_CHECK for above in timer.ancestors)]
 
     def seconds(*endings: str) -> float:
         return sum(timer.seconds for timer in _outermost(timers, *endings))
 
-    timers = [timer for timer in timers if all(above.name != START_UP_CHECK for above in timer.ancestors)]
-    algorithm = next((name for name, endings in UPDATES.items() if _outermost(timers, *endings)), "sac")
-    updates = _outermost(timers, *UPDATES[algorithm])
-    # The innermost `_update_policy` belongs to the SAC trainer alone; the outer one is shared with PPO behaviours.
-    loops = [([above for above in each.ancestors if "_update_policy" in above.name] or [each])[-1] for each in updates]
+    updates = _updates(timers)
+    algorithm = next(iter(updates), "sac")
+    counted = updates.get(algorithm, Updates(0, 0.0, 0.0, 0))
     threaded = any(above.name == "thread_root" for timer in timers for above in timer.ancestors)
-    acting, in_loops = seconds("Policy.evaluate"), sum({id(loop): loop.seconds for loop in loops}.values())
-    # In a threaded run, env_step also holds the waiting for the trainer.
-    environment = seconds("UnityEnvironment.step") if threaded else seconds("env_step") - acting
+    acting, stepping = seconds("Policy.evaluate"), seconds("UnityEnvironment.step")
+    waiting = max(0, seconds("env_step") - acting)
     others = {
-        "other trainers' updates": max(0, seconds("_update_policy") - in_loops)
-        * (seconds("Optimizer.update") > seconds(*UPDATES[algorithm])),
+        "other trainers' updates": sum(own.loop_seconds for name, own in updates.items() if name != algorithm),
         "trajectories": seconds("process_trajectory"),
         "acting": acting,
-        "environment": max(0, min(environment, seconds("env_step") - acting)),
+        "environment": min(waiting, stepping) if threaded else waiting,  # env_step then also waits for the trainer
     }
-    version = content["metadata"].get("mlagents_version", "") if isinstance(content.get("metadata"), dict) else ""
-    count = sum(each.calls for each in updates)
+    metadata = content["metadata"] if isinstance(content.get("metadata"), dict) else {}
     return RunTimes(
-        timers[0].seconds, count, seconds(*UPDATES[algorithm]), in_loops, threaded, others, str(version), algorithm
+        timers[0].seconds,
+        0 if algorithm == "poca" else counted.calls,
+        counted.optimizer_seconds,
+        counted.loop_seconds,
+        threaded,
+        others,
+        str(metadata.get("mlagents_version", "")),
+        algorithm,
+        updates,
+        acting_calls=sum(timer.calls for timer in _outermost(timers, "Policy.evaluate")),
+        stepping_seconds=stepping,
+        modules_seconds=seconds(MODULES),
+        used_plugin=any(timer.name.startswith("Sacnb") for timer in timers),
+        torch_version=str(metadata.get("pytorch_version", "")),
+        gauges=_gauges(content),
     )
