@@ -7,9 +7,12 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import yaml
 from tqdm import tqdm
 
@@ -18,9 +21,11 @@ from sacnb.errors import InputError, SacnbError, SacnbWarning, describe
 from sacnb.files import check_writable, write_atomically
 from sacnb.measure.monitor import Monitor, Progress, StoppedError
 from sacnb.text import plain_table
+from sacnb.workloads.diagnosis import Diagnosis, compare_runs
 from sacnb.workloads.inspection import inspect_file
 from sacnb.workloads.load import load_workload
-from sacnb.workloads.timers import RunTimes, read_timers, timers_if_any
+from sacnb.workloads.run import Run, read_run
+from sacnb.workloads.timers import read_timers
 from sacnb.workloads.workload import Workload, parse_shapes, parse_sizes
 
 if TYPE_CHECKING:
@@ -71,52 +76,47 @@ def _progress() -> Iterator[Monitor]:
         yield Monitor(show)
 
 
-def _compare(arguments: argparse.Namespace, workload: Workload, monitor: Monitor) -> "Result":
+def _compare(arguments: argparse.Namespace, workload: Workload, run: Run | None, monitor: Monitor) -> "Result":
     from sacnb.measure import runner, tuning
     from sacnb.optimizations.variants import variant_name
+    from sacnb.training.forecast import Forecast, default_variants
 
-    options = _given(arguments, "mode", *TIMING)
+    options, reference = _given(arguments, "mode", *TIMING), "baseline"
     if arguments.command == "tune":
-        return tuning.tune(workload, arguments.budget, monitor=monitor, **options)
-    names = list(runner.labelled(arguments.variants or ["fast"]).values())
-    reference = variant_name(arguments.reference)
-    if reference not in ("baseline", *names):
-        names.insert(0, reference)
-    result = runner.bench(workload, names, monitor=monitor, **options)
+        compare = partial(tuning.tune, workload, arguments.budget, **options)
+    else:
+        names = list(runner.labelled(arguments.variants or (default_variants() if run else ["fast"])).values())
+        if (reference := variant_name(arguments.reference)) not in ("baseline", *names):
+            names.insert(0, reference)
+        compare = partial(runner.bench, workload, names, **options)
+    result = Forecast(run, workload).measure(compare, monitor) if run else compare(monitor=monitor)
     return result.against(reference) if reference in result.possible_references else result
 
 
 def _measure(arguments: argparse.Namespace) -> int:
     """`bench` and `tune`. Whatever can be refused is refused before the timing starts."""
-    workload = _workload(arguments)
-    times = read_timers(arguments.timers) if arguments.timers else timers_if_any(arguments.run)
-    if arguments.run and not times:
-        warnings.warn(
-            f"{arguments.run}: it has no timers.json yet, so the run is not projected", SacnbWarning, stacklevel=1
-        )
+    workload, run = _workload(arguments), read_run(arguments.run) if arguments.run else None
+    if arguments.timers:
+        times = read_timers(arguments.timers)
+        run = replace(run, times=times) if run else Run(Path(arguments.timers).name, times)
     if arguments.plot and Path(arguments.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"{arguments.plot}: a plot is written as .png, .svg or .pdf")
     for path in _given(arguments, *OUTPUTS).values():
         check_writable(path)
 
     with _progress() as monitor:
-        result = _compare(arguments, workload, monitor)
+        result = _compare(arguments, workload, run, monitor)
     try:
-        _print_result(result, times)
+        _print_result(result)
     finally:  # a closed pipe must not cost the files either
         all_saved = _save(result, arguments)
     return INTERRUPTED if result.stopped else 0 if all_saved else BAD_INPUT
 
 
-def _print_result(result: "Result", times: RunTimes | None) -> None:
+def _print_result(result: "Result") -> None:
     from sacnb.measure import summary
 
     print(result, flush=True)
-    if times:
-        try:
-            print("\n" + "\n- ".join(summary.projection_lines(times, result)))
-        except InputError as error:
-            print(f"\nNo projection: {error}.")
     if lines := summary.plugin_lines(result):
         print(f"\n{summary.CONFIG_ADVICE}\n\n{lines}")
 
@@ -161,8 +161,18 @@ def _inspect(arguments: argparse.Namespace) -> int:
         for warning in facts.pop("warnings", ()):
             print(f"sacnb: warning: {arguments.file}: {warning}", file=sys.stderr)
         print(json.dumps(facts, indent=2))
-    else:
-        print(yaml.safe_dump(facts, sort_keys=False, allow_unicode=True, width=120), end="")
+        return 0
+    diagnosis = facts.pop("diagnosis", None)
+    shown = {key: value for key, value in facts.items() if key != "seconds"}  # the diagnosis shows those
+    print(yaml.safe_dump(shown, sort_keys=False, allow_unicode=True, width=120, default_flow_style=None), end="")
+    if diagnosis:
+        print(f"\n{msgspec.convert(diagnosis, Diagnosis)}")
+    return 0
+
+
+def _compare_runs(arguments: argparse.Namespace) -> int:
+    comparison = compare_runs(arguments.first, arguments.second)
+    print(json.dumps(asdict(comparison), indent=2) if arguments.json else comparison)
     return 0
 
 
@@ -208,7 +218,7 @@ def _add_measuring_arguments(parser: argparse.ArgumentParser) -> None:
     workload.add_argument("--trainer-type", choices=["sac", "ppo"], help="whose settings a preset has (sac)")
     workload.add_argument("--config", metavar="F", help="a trainer YAML")
     workload.add_argument("--demo", metavar="F", help="a .demo recording, or a folder of them")
-    workload.add_argument("--run", metavar="DIR", help="results/<run-id>: its config, checkpoint and timers")
+    workload.add_argument("--run", metavar="DIR", help="results/<run-id>: all that is needed to time and project it")
     workload.add_argument("--behavior", metavar="NAME", help="which one, if the config has several")
     workload.add_argument("--checkpoint", metavar="F", help="a checkpoint.pt with the starting weights")
     workload.add_argument("--image-layout", choices=["chw", "hwc"], help="for a recording whose images could be either")
@@ -244,11 +254,16 @@ def _parser() -> argparse.ArgumentParser:
     tune = commands.add_parser("tune", help="search for the fastest verified variant")
     tune.add_argument("--budget", type=float, default=60, metavar="SECONDS", help="how long to take (60)")
     _add_measuring_arguments(tune)
-    inspect = commands.add_parser("inspect", help="say what a config, .demo, timers.json or run folder holds")
+    inspect = commands.add_parser("inspect", help="diagnose a run folder, or say what a config or .demo holds")
     inspect.add_argument("file", metavar="FILE")
     inspect.add_argument("--json", action="store_true")
     inspect.add_argument("--image-layout", choices=["chw", "hwc"], help="for a recording whose images could be either")
     inspect.set_defaults(handle=_inspect)
+    compare = commands.add_parser("compare", help="set two run folders side by side, per environment step")
+    for name in ("first", "second"):
+        compare.add_argument(name, metavar=name.upper())
+    compare.add_argument("--json", action="store_true")
+    compare.set_defaults(handle=_compare_runs)
     _add_training_arguments(commands.add_parser("train", help="train on the ball task, a Unity build or the Editor"))
     return parser
 

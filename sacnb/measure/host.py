@@ -1,5 +1,6 @@
 """What a worker process does on request: build learners, check them, time them and profile them."""
 
+import copy
 import cProfile
 import gc
 import marshal
@@ -142,6 +143,14 @@ class Host:
         if min(subject.warmup) < seconds / 4:
             subject.call()  # another variant has just had the caches
         return subject.time_for(seconds)
+
+    def probe(self, variant: str, seconds: float, make_call: Callable[[Learner], Callable[[], object]]) -> float:
+        """The median time of another call on the variant's learner."""
+        other = copy.copy(self.subjects[variant])
+        other.call, other.divisor = make_call(other.learner), 1
+        for _ in range(WARM_UP_CALLS):
+            other.call()
+        return float(np.median(other.time_for(seconds)))
 
     def phases(self, variant: str, seconds: float) -> dict[str, Any]:
         subject = self.subjects[variant]

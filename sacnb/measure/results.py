@@ -1,7 +1,7 @@
 """The result of a comparison, and its JSON file."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,8 @@ class Result(Timings):
     def to_dict(self) -> dict[str, Any]:
         variants = [{"name": each.name} | self.figures(each) | vars(each) for each in self.variants]
         stored = {each.name: getattr(self, each.name) for each in fields(Result)}
-        return {"format_version": FORMAT_VERSION} | stored | {"method": asdict(self.method), "variants": variants}
+        plain = {name: asdict(value) for name, value in stored.items() if is_dataclass(value)}  # type: ignore[arg-type]
+        return {"format_version": FORMAT_VERSION} | stored | plain | {"variants": variants}
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), allow_nan=False)

@@ -1,7 +1,7 @@
 """Compares variants with the baseline: one worker each, one computing at a time, in shuffled interleaved rounds."""
 
 import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timezone
 from typing import Any
@@ -21,6 +21,7 @@ from sacnb.text import suggestion
 from sacnb.workloads.workload import Workload
 
 Variants = Iterable[Variant] | Mapping[str, Variant]  # a mapping gives each one a label
+Probes = Mapping[str, Callable[[Any], Callable[[], object]]]  # each makes a call from a learner
 WORKER_BYTES = 2**29  # torch and the interpreter
 
 
@@ -49,9 +50,16 @@ def new_result(workload: Workload, method: Method) -> Result:
 
 class Comparison:
     def __init__(
-        self, workload: Workload, variants: Variants, method: Method, workers: Workers, skip_refused: bool = False
+        self,
+        workload: Workload,
+        variants: Variants,
+        method: Method,
+        workers: Workers,
+        skip_refused: bool = False,
+        probes: Probes | None = None,
     ) -> None:
         self.workload, self.method, self.workers = workload, method, workers
+        self.probes = probes or {}
         self.result, names = new_result(workload, method), labelled(variants)
         self.result.skipped = {label: why for label, name in names.items() if (why := why_not(workload, name))}
         if self.result.skipped and not skip_refused:
@@ -71,8 +79,8 @@ class Comparison:
     def _ask(self, variant: Measurement, worker: Worker, request: str, *arguments: Any) -> Any:
         return worker.ask(request, variant.name, *arguments, timeout=self.method.timeout)
 
-    def _time(self, variant: Measurement, worker: Worker, request: str = "time") -> Any:
-        return undisturbed(lambda: self._ask(variant, worker, request, self.method.seconds))
+    def _time(self, variant: Measurement, worker: Worker, request: str = "time", *arguments: Any) -> Any:
+        return undisturbed(lambda: self._ask(variant, worker, request, self.method.seconds, *arguments))
 
     @contextmanager
     def _failing_alone(self, variant: Measurement) -> Iterator[None]:
@@ -157,6 +165,9 @@ class Comparison:
     def _release(self, keep: int) -> None:
         while len(self.active) > keep:
             variant, worker = self.active.pop()
+            with self._failing_alone(variant):  # last, since a probe may change the learner
+                for name, probe in self.probes.items() if not variant.failed else ():
+                    variant.probes[name] = self._time(variant, worker, "probe", probe)
             self.workers.release(worker, variant.name)
 
     def run(self) -> Result:
@@ -192,13 +203,15 @@ def bench(
     monitor: Monitor | None = None,
     skip_refused: bool = False,
     reuse_workers: bool = False,
+    probes: Probes | None = None,
     **options: Any,
 ) -> Result:
     """Check each variant against the baseline, then time it. `options` are the fields of `Method`.
 
     A refused variant is an error, or with `skip_refused` is listed as skipped. `reuse_workers` saves start-ups when
     there are many variants, at the price of the memory figure and of set-up times that leave out shared imports.
+    `probes` are further calls to time on each variant.
     After a stop or an interrupt it returns what it has, with `stopped` set.
     """
     with Workers(monitor or Monitor(), reuse_workers) as workers:
-        return Comparison(workload, variants, method_from(options), workers, skip_refused).run()
+        return Comparison(workload, variants, method_from(options), workers, skip_refused, probes).run()

@@ -5,14 +5,12 @@ import io
 from dataclasses import asdict
 
 from sacnb import markup
-from sacnb.errors import InputError
 from sacnb.measure.load import NOTICEABLE_CORES
 from sacnb.measure.statistics import FEWEST_ROUNDS, Speedup, Withheld, overlap
 from sacnb.measure.timings import Measurement, Method, Timings
 from sacnb.optimizations.base import CATALOGUE, FORKS, Recipe, mechanisms
-from sacnb.text import counted, duration, plain_table, significant
+from sacnb.text import counted, plain_table, significant
 from sacnb.workloads.config import PLUGIN_TRAINERS
-from sacnb.workloads.timers import RunTimes
 
 CONFIG_ADVICE = "To train with it, put these lines in place of your behaviour's trainer_type and hyperparameters lines:"
 HEADINGS = ["variant", "rounds", "median ms", "p95 ms", "speed-up", "95% interval", "verdict"]
@@ -165,6 +163,7 @@ def as_text(result: Timings) -> str:
         plain_table(table(result)),
         conclusion(result),
         "\n".join(problems(result) + remarks(result)),
+        *(str(part) for part in (result.diagnosis, result.projection) if part),
     ]
     return "\n\n".join(filter(None, blocks))
 
@@ -176,35 +175,32 @@ def findings(result: Timings) -> str:
 
 
 def as_html(result: Timings) -> str:
-    return markup.styled(findings(result), markup.bullets(remarks(result)))
+    of_the_run = (part.html() for part in (result.projection, result.diagnosis) if part)
+    return markup.styled(*of_the_run, findings(result), markup.bullets(remarks(result)))
 
 
-def fastest(result: Timings) -> tuple[Measurement, Speedup] | None:
-    """A tuning run's winner, else the top of the ranking; only if it updates faster than the baseline."""
-    if result.disturbed:
+def candidates(result: Timings) -> list[Measurement]:
+    """The verified variants that could be recommended, the fastest update first: a tuning run's winner, or any."""
+    ranked = (variant for variant, _ in result.against("baseline").ranking())
+    return [variant for variant in ranked if not variant.is_control and result.winner in (None, variant.name)]
+
+
+def fastest(result: Timings) -> Measurement | None:
+    """The one that would end the run soonest, or else the top candidate; only if it beats the baseline."""
+    if result.disturbed or result.method.mode != "update":
         return None
-    ranked = (pair for pair in result.against("baseline").ranking() if result.winner in (None, pair[0].name))
-    best = next((pair for pair in ranked if not pair[0].is_control), None)
-    return best if best and best[1].verdict == "faster" and result.method.mode == "update" else None
-
-
-def projection_lines(run: RunTimes, result: Timings) -> list[str]:
-    """The whole run's time with the fastest variant, then the assumptions behind it."""
-    if not (best := fastest(result)):
-        raise InputError(
-            "the machine was too busy" if result.disturbed else "no verified variant updates faster than the baseline"
-        )
-    projection = run.project(best[1].estimate)
-    span = " to ".join(duration(run.project(bound).after) for bound in (best[1].high, best[1].low))
-    variant = f"The variant is '{best[0].label}', and the interval of its speed-up gives {span}."
-    return [str(projection), variant, *projection.assumptions]
+    if projection := result.projection:
+        gains = projection.after_seconds < projection.before_seconds
+        return next((each for each in candidates(result) if gains and each.label == projection.variant), None)
+    best = next(iter(candidates(result)), None)
+    return best if best and result.against("baseline").verdict(best) == "faster" else None
 
 
 def plugin_lines(result: Timings) -> str:
     """What selects the fastest variant in `mlagents-learn`. A user's own optimization does not exist there."""
     if not (best := fastest(result)):
         return ""
-    names = best[0].name.split("+")
+    names = best.name.split("+")
     if not all((entry := CATALOGUE.get(name.partition("=")[0])) and entry.is_built_in for name in names):
         return ""
     return (
@@ -251,8 +247,11 @@ def repeat_code(result: Timings) -> str:
     changed = [f"{name}={value!r}" for name, value in asdict(result.method).items() if value != getattr(Method, name)]
     variants = repr([variant.name for variant in result.variants[1:]])
     against = "" if result.reference == "baseline" else f".against({result.reference_variant.name!r})"
+    call = f"bench({', '.join(['workload', variants, *changed])})"
+    if result.diagnosis and "run" in source:
+        call = f"project({', '.join([repr(source['run']), variants, 'workload=workload', *changed])})"
     return (
         f"import sacnb\n\nworkload = sacnb.load_workload({', '.join(arguments)})\n"
-        f"result = sacnb.bench({', '.join(['workload', variants, *changed])}){against}\n"
+        f"result = sacnb.{call}{against}\n"
         "print(result)\nsacnb.plot_overview(result).savefig('overview.png')\n"
     )

@@ -10,6 +10,8 @@ import numpy as np
 
 from sacnb.errors import InputError
 from sacnb.measure.statistics import Speedup, Withheld, chained_speedup, log_ratios, paired_speedup
+from sacnb.workloads.diagnosis import Diagnosis
+from sacnb.workloads.projection import RunProjection
 
 Number = Annotated[float, msgspec.Meta(gt=-1e30, lt=1e30)]  # in a file: no NaN, and nothing that would overflow
 Same = TypeVar("Same", bound="Timings")
@@ -69,6 +71,7 @@ class Measurement:
     threads: int = 1  # that compute at once
     competing_cores: Number | None = None  # kept busy by other programs during its rounds
     disturbed: bool = False  # they left too few cores for it, or for the baseline beside it
+    probes: dict[str, Number] = field(default_factory=dict)  # other calls, timed alone for a projection
 
     @property
     def failed(self) -> bool:
@@ -106,6 +109,8 @@ class Timings:
     stopped: bool = False
     winner: str | None = None  # of a tuning run
     reference: str = "baseline"  # the label of the variant that the others are compared with
+    diagnosis: Diagnosis | None = None  # of the run that the workload came from
+    projection: RunProjection | None = None
 
     def __getitem__(self, name: str) -> Measurement:
         """A variant by its label or name."""
@@ -155,6 +160,7 @@ class Timings:
             self,
             variants=variants,
             skipped={label: why for label, why in self.skipped.items() if label not in labels},
+            projection=None if self.projection and self.projection.variant in labels else self.projection,
             winner=None if self.winner in labels else self.winner,
             reference=self.reference if self.reference in [each.label for each in variants] else "baseline",
         )

@@ -14,7 +14,7 @@ from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.processes import WorkerError, Workers
 from sacnb.measure.quiet import undisturbed
 from sacnb.measure.results import Result
-from sacnb.measure.runner import Comparison, method_from, new_result
+from sacnb.measure.runner import Comparison, Probes, method_from, new_result
 from sacnb.measure.statistics import paired_speedup
 from sacnb.measure.timings import Method
 from sacnb.optimizations.base import CATALOGUE
@@ -136,6 +136,7 @@ def tune(
     *,
     beside: Sequence[str] = (),
     monitor: Monitor | None = None,
+    probes: Probes | None = None,
     **options: Any,
 ) -> Result:
     """The result names its `winner`. The baseline and `fast` are measured even if they alone overrun the budget.
@@ -154,7 +155,8 @@ def tune(
             if "seconds" not in options:
                 method = replace(method, seconds=min(method.seconds, 0.15 * budget / method.rounds / 3))
             workers.monitor = monitor.part(SEARCH_SHARE, 1, "Confirming: ", lambda result: result)
-            result = Comparison(workload, [*beside, "fast", search.best], method, workers, skip_refused=True).run()
+            finalists = [*beside, "fast", search.best]
+            result = Comparison(workload, finalists, method, workers, skip_refused=True, probes=probes).run()
     result.skipped, result.notes = search.skipped | result.skipped, result.notes + search.notes
     result.winner = None if result.stopped or result.disturbed else _winner(result, search.best)
     return result

@@ -1,5 +1,6 @@
 """A result as HTML, for notebooks and as a report."""
 
+from dataclasses import replace
 from html import escape
 from pathlib import Path
 
@@ -7,12 +8,26 @@ from sacnb.files import PathLike, write_atomically
 from sacnb.markup import bullets, code, paragraph, picture, styled, table
 from sacnb.measure import summary
 from sacnb.measure.results import Result
-from sacnb.view import plots
+from sacnb.view import plots, run_plots
+
+
+def _of_the_run(result: Result) -> list[str]:
+    if not result.diagnosis:
+        return []
+    parts = ["<h2>Where the time went</h2>", result.diagnosis.html()]
+    if result.projection:
+        drawn = picture("The run, and its projection", run_plots.plot_run(result).encoded())
+        parts += ["<h2>What sacnb would save</h2>", result.projection.html(), drawn]
+        if lines := summary.plugin_lines(result):
+            parts += [paragraph(summary.CONFIG_ADVICE), code(lines)]
+    return [*parts, "<h2>The timings behind it</h2>"]
 
 
 def report_page(result: Result) -> str:
     figures = {
-        "Speed-ups, samples and phases": plots.plot_overview,
+        "Speed-ups, samples and phases": lambda result: plots.plot_overview(
+            replace(result, diagnosis=None, projection=None)
+        ),
         "Warm-up": plots.plot_warmup,
         "Threads": plots.plot_timeline,
     }
@@ -20,6 +35,7 @@ def report_page(result: Result) -> str:
     body = styled(
         f"<h1>Timings: {escape(str(result.workload.get('name')))}</h1>",
         paragraph(f"Measured {result.created}.", "quiet"),
+        *_of_the_run(result),
         summary.findings(result),
         bullets(summary.remarks(result)),
         *(picture(name, draw(result).encoded()) for name, draw in figures.items()),

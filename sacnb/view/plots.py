@@ -12,6 +12,7 @@ from sacnb.measure.results import Result
 from sacnb.measure.summary import reference_name, standing, times
 from sacnb.measure.timings import Measurement
 from sacnb.text import significant
+from sacnb.view import run_plots
 from sacnb.view.figure import (
     BLUE,
     COMPACT_WIDTH,
@@ -214,9 +215,13 @@ def plot_live(result: Result) -> Plot:
 
 
 def plot_overview(result: Result) -> Plot:
-    """The speed-ups, the samples and the phases in one figure."""
-    plot, (phases,) = _stacked(result, [_phases_height(result)], WIDTH)
+    """The speed-ups, the samples, the phases and any projected run in one figure."""
+    series = run_plots.series_of(result)
+    heights = [_phases_height(result), *([run_plots.run_height(series)] if series else [])]
+    plot, (phases, *run) = _stacked(result, heights, WIDTH)
     _draw_phases(phases, result)
+    for axes in run:
+        run_plots.draw_run(axes, series)
     return plot
 
 

@@ -1,4 +1,4 @@
-"""Plots of sweeps, profiles and whole runs."""
+"""Plots of sweeps and profiles."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,6 @@ from sacnb.measure.sweeps import Point, Sweep
 from sacnb.view.figure import (
     BLUE,
     CHARACTER_WIDTH,
-    GREY,
     WIDTH,
     Plot,
     dress,
@@ -24,7 +23,6 @@ from sacnb.view.figure import (
     plain_log_ticks,
     series_style,
 )
-from sacnb.workloads.timers import RunTimes
 
 
 def _held(sweep: Sweep, varied: Sequence[str], at: Mapping[str, int] | None) -> tuple[Point, str]:
@@ -108,29 +106,4 @@ def plot_profile(
     axes.barh(range(len(top)), [1e3 * entry.own_seconds for entry in top], color=BLUE)
     label_rows(axes, [entry.name[:60] for entry in top], 80)
     dress(axes, literal(title, 80), "ms, under the profiler")
-    return plot
-
-
-def plot_run(run: RunTimes, speedup: float | None = None, caption: str = "", width: float = WIDTH) -> Plot:
-    """Where a run's time went; with a speed-up, also where it would go."""
-    parts = run.breakdown()
-    scale, unit = (60, "minutes") if run.total_seconds >= 600 else (1, "seconds")
-    plot = Plot(0.9 + 0.42 * len(parts), width, caption)
-    axes = plot.subplots()
-    series = {"the run": (list(parts.values()), GREY)}
-    if speedup:
-        faster = [
-            seconds / speedup if name in ("SAC update", "PPO update", "sampling around it") else seconds
-            for name, seconds in parts.items()
-        ]
-        series[f"projected at {speedup:.3g}x"] = faster, BLUE
-    handles = []
-    for index, (values, colour) in enumerate(series.values()):
-        places = np.arange(len(parts)) + 0.38 * (index - (len(series) - 1) / 2)
-        handles.append(axes.barh(places, np.array(values) / scale, 0.36, color=colour))
-        axes.bar_label(handles[-1], fmt="%.1f", padding=3, fontsize=8.5)
-    axes.margins(x=0.12)  # for the figure after the longest bar
-    label_rows(axes, list(parts))
-    dress(axes, "Where the run's time went" + " (threaded: the parts overlap)" * run.threaded, unit)
-    legend_beside(axes, handles, list(series))
     return plot

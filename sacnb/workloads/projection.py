@@ -1,0 +1,195 @@
+"""How long a run would take with the plugin: the run's own counts of calls, times what each call takes here."""
+
+import textwrap
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sacnb import markup
+from sacnb.errors import InputError
+from sacnb.text import counted, duration, plain_table, significant
+from sacnb.workloads.run import NO_TIMERS, Run
+from sacnb.workloads.timers import RunTimes, Updates
+from sacnb.workloads.workload import Workload
+
+# How many times as long as sacnb's baseline ML-Agents takes on the same machine: the least, usually, and the most.
+USUAL_RATIOS = {"update": (0.6, 1.4, 3.0), "acting": (0.7, 2.5, 8.0)}
+USUAL_AGENTS, MOST_AGENTS = 12, 4096
+CHECK_UPDATES = 12  # stock ones, in the plugin's start-up check
+HEADINGS = ("part", "calls", "the run's ms", "baseline's ms", "variant's ms", "before", "after")
+
+
+class Costs(NamedTuple):
+    """Seconds on this machine."""
+
+    update: float
+    acting: float  # a call for the run's number of agents
+    trajectory_step: float
+    list_slice: float  # what ML-Agents' buffer pays for each sequence of each field
+    setup: float
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    before_seconds: float
+    after_seconds: float
+    calls: int = 0  # 0: it was not measured here
+    baseline_ms: float | None = None
+    variant_ms: float | None = None
+
+    def row(self) -> tuple[str, ...]:
+        each = (1e3 * self.before_seconds / self.calls if self.calls else None, self.baseline_ms, self.variant_ms)
+        times = (duration(seconds) if seconds else "" for seconds in (self.before_seconds, self.after_seconds))
+        return (
+            self.name,
+            f"{self.calls:,}" if self.calls else "",
+            *(significant(ms) if ms else "" for ms in each),
+            *times,
+        )
+
+
+@dataclass(frozen=True)
+class RunProjection:
+    variant: str
+    before_seconds: float
+    after_seconds: float
+    range_seconds: tuple[float, float] | None  # where the run's machine or device was not like this one
+    parts: list[Part]
+    assumptions: list[str]
+
+    @property
+    def headline(self) -> str:
+        after = f"about {duration(self.after_seconds)} ({significant(self.before_seconds / self.after_seconds, 2)}x)"
+        if self.range_seconds and len(bounds := dict.fromkeys(map(duration, self.range_seconds))) > 1:
+            after += f", and between {' and '.join(bounds)} on the run's own machine"
+        return f"This run took {duration(self.before_seconds)}; with {self.variant} it would take {after}."
+
+    def _rows(self) -> list[tuple[str, ...]]:
+        return [HEADINGS, *(part.row() for part in self.parts)]
+
+    def __str__(self) -> str:
+        assumptions = (textwrap.fill(f"- {each}", 110, subsequent_indent="  ") for each in self.assumptions)
+        return "\n\n".join([self.headline, plain_table(self._rows()), "\n".join(assumptions)])
+
+    def html(self) -> str:
+        return markup.headline(self.headline) + markup.table(self._rows()) + markup.bullets(self.assumptions)
+
+    def _repr_html_(self) -> str:
+        return markup.styled(self.html())
+
+
+def stock_slices(workload: Workload) -> int:
+    """How many slices of lists ML-Agents takes for each update. SAC samples a second batch for the reward signals."""
+    fields = 18 + 4 * len(workload.observations) + 2 * bool(workload.memory_size)
+    fields = fields + 2 + 3 * len(workload.reward_signals) if workload.is_on_policy else 2 * fields
+    return fields * workload.rows // workload.steps_per_sequence
+
+
+def agents_to_time(run: Run) -> int:
+    return min(round(run.agents_per_call or USUAL_AGENTS), MOST_AGENTS)
+
+
+def updates_to_project(run: Run, workload: Workload) -> tuple[RunTimes, Updates]:
+    if not run.times:
+        raise InputError(NO_TIMERS)
+    if run.times.used_plugin:
+        raise InputError("this run used sacnb already; `sacnb compare` sets it beside another")
+    if workload.trainer_type not in run.times.by_algorithm:
+        raise InputError(f"this run has no {workload.trainer_type.upper()} updates")
+    return run.times, run.times.by_algorithm[workload.trainer_type]
+
+
+class _Projector:
+    def __init__(self, run: Run, workload: Workload, baseline: Costs, variant: Costs) -> None:
+        self.run, self.workload, self.baseline, self.variant = run, workload, baseline, variant
+        self.times, self.updates = updates_to_project(run, workload)
+        self.steps = run.steps_of(workload.name) or run.steps
+        self.share = self.steps / run.steps if run.steps else 1.0  # the timers do not tell behaviours apart
+        section = run.behaviors[workload.name].section if workload.name in run.behaviors else {}
+        self.modules = [signal.name for signal in workload.reward_signals if signal.name != "extrinsic"]
+        self.modules += ["cloning"] * bool(section.get("behavioral_cloning"))
+        # ML-Agents' time for a call, over the baseline's here. The baseline's update holds little around the optimizer.
+        self.ratios = {"update": self.updates.optimizer_seconds / self.updates.calls / baseline.update}
+        if self.times.acting_calls:
+            self.ratios["acting"] = self.times.others["acting"] / self.times.acting_calls / baseline.acting
+        self.unlike = [
+            name for name, ratio in self.ratios.items() if not USUAL_RATIOS[name][0] < ratio < USUAL_RATIOS[name][2]
+        ]
+
+    def _measured(self, name: str, before: float, calls: float, cost: str, scale: float) -> Part:
+        baseline, variant = (getattr(costs, cost) for costs in (self.baseline, self.variant))
+        return Part(name, before, calls * variant * scale, round(calls), 1e3 * baseline, 1e3 * variant)
+
+    def parts(self, scales: dict[str, float]) -> list[Part]:
+        """`scales` say how much longer acting and the other work take on the run's machine than here."""
+        times, updates, share, scale = self.times, self.updates, self.share, scales.get("update", 1)
+        own = share if len(times.by_algorithm) == 1 else 1.0
+        calls, updating = own * updates.calls, own * updates.loop_seconds
+        modules = 0.0
+        if self.modules:
+            lists = calls * stock_slices(self.workload) * self.baseline.list_slice * scale
+            modules = max(0.0, updating - own * updates.optimizer_seconds - lists)
+        parts = [self._measured("update, with the work around it", updating - modules, calls, "update", scale)]
+        parts += [Part(" and ".join(self.modules), modules, modules)] if modules else []
+        if times.acting_calls and not self.run.has_self_play:
+            before, acting_calls = share * times.others["acting"], share * times.acting_calls
+            parts.append(self._measured("acting", before, acting_calls, "acting", scales.get("acting", 1)))
+        if self.steps:
+            before = share * times.others["trajectories"]
+            parts.append(self._measured("trajectories, by step", before, self.steps, "trajectory_step", scale))
+        start_up = self.variant.setup * scale + CHECK_UPDATES * updates.optimizer_seconds / updates.calls
+        waiting = times.others["environment"]
+        parts += [Part("waiting for Unity", waiting, waiting), Part("sacnb's start-up", 0.0, start_up)]
+        rest = max(0.0, times.total_seconds - sum(part.before_seconds for part in parts))
+        return [*parts, Part("everything else", rest, rest)]
+
+    def total(self, parts: list[Part]) -> float:
+        """Overlap stays as it was: a threaded run shrinks like the sum of its parts, and Unity sets a floor."""
+        before, after = (sum(getattr(part, moment) for part in parts) for moment in ("before_seconds", "after_seconds"))
+        floor = min(self.times.stepping_seconds / self.run.environments, self.times.total_seconds)
+        return max(after * self.times.total_seconds / before, floor, self.times.others["environment"])
+
+    def assumptions(self, device: str) -> list[str]:
+        run, agents = self.run, counted(agents_to_time(self.run), "agent")
+        lines = [
+            "It assumes that Unity and all other parts take as long as they did, and that the run had this workload."
+        ]
+        if run.device != device:
+            lines.append(f"The run trained on {run.device}, and this variant computes on {device}.")
+        for name in self.unlike:
+            lines.append(
+                f"The run's {name} took {significant(self.ratios[name], 2)} times as long as the baseline's here. That "
+                "points to another machine or device. The range reaches from sacnb's times here to those times "
+                "scaled alike."
+            )
+        if not self.unlike:
+            lines.append("It assumes that you train on this machine, whose times are like the run's.")
+        if run.has_self_play:
+            lines.append("In self-play, acting is counted as unchanged.")
+        else:
+            lines.append(f"Acting was timed for {agents} a call" + (", as in the run." if run.agents_per_call else "."))
+        if self.modules:
+            lines.append(
+                f"The time of {' and '.join(self.modules)} is an estimate, since ML-Agents has no timer for it: the "
+                "work around the update, less what its lists take here. It is counted as unchanged."
+            )
+        if self.share < 1:
+            lines.append(
+                f"{self.workload.name} is assumed to take {self.share:.0%} of each part, as it did of the steps."
+            )
+        if self.times.threaded:
+            lines.append("The run was threaded. It assumes that its parts overlap as much as they did.")
+        return lines
+
+
+def projection_of(
+    run: Run, workload: Workload, label: str, device: str, baseline: Costs, variant: Costs
+) -> RunProjection:
+    projector = _Projector(run, workload, baseline, variant)
+    parts = projector.parts({})
+    after, bounds = projector.total(parts), None
+    if projector.unlike:
+        scales = {name: ratio / USUAL_RATIOS[name][1] for name, ratio in projector.ratios.items()}
+        scaled = projector.total(projector.parts(scales))
+        bounds = min(after, scaled), max(after, scaled)
+    return RunProjection(label, projector.times.total_seconds, after, bounds, parts, projector.assumptions(device))
