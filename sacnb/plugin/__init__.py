@@ -1,9 +1,9 @@
 """`trainer_type: sacnb` and `sacnb_ppo` inside `mlagents-learn`. Only this part of sacnb imports `mlagents`."""
 
-import re
 from typing import Any
 
-OLDEST_MLAGENTS = (1, 1)
+from sacnb.text import version_of
+from sacnb.workloads.config import OLDEST_MLAGENTS
 
 
 def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
@@ -11,7 +11,7 @@ def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
     from mlagents.trainers import __version__
     from mlagents_envs.logging_util import get_logger
 
-    if tuple(map(int, re.findall(r"\d+", __version__)[:2])) < OLDEST_MLAGENTS:
+    if version_of(__version__) < OLDEST_MLAGENTS:
         get_logger(__name__).warning(
             f"sacnb's trainers need mlagents 1.1.0, and this is {__version__}, so they are switched off. "
             "ML-Agents' own trainers work as before. Upgrade mlagents to train with sacnb."

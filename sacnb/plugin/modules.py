@@ -27,9 +27,6 @@ class Modules:
         return self.optimizer.update_reward_signals(to_buffer(columns, self.workload))
 
     def clone(self) -> dict[str, float]:
-        """Behavioural cloning, if it is configured."""
-        if not self.optimizer.bc_module:
-            return {}
         self.optimizer.policy.refresh_actor()
         statistics = self.optimizer.bc_module.update()
         self.optimizer.policy.adopt_actor()

@@ -17,19 +17,21 @@ from mlagents_envs.timers import hierarchical_timer
 from sacnb.core.checkpoint import live_sections
 from sacnb.core.threads import threads_restored
 from sacnb.learner import Learner
+from sacnb.plugin.account import Account
 
 
 class SacnbPolicy(TorchPolicy):
     """With a learner, that acts and holds the true weights. Self-play's opponents have none, and act as ever."""
 
     learner: Learner | None = None
+    account: Account
     before_acting: Callable[[Sequence[np.ndarray]], None]  # the trainer's; it gets the observations, and may raise
 
     def evaluate(self, decision_requests: DecisionSteps, global_agent_ids: list[str]) -> dict[str, Any]:
         self.before_acting(decision_requests.obs)
         if self.learner is None:
             return super().evaluate(decision_requests, global_agent_ids)
-        with hierarchical_timer("SacnbPolicy.evaluate"), threads_restored():
+        with hierarchical_timer("SacnbPolicy.evaluate"), threads_restored(), self.account.timing("acting"):
             blocked = decision_requests.action_mask if self.learner.workload.branches else None
             allowed = None if blocked is None else 1 - np.concatenate(blocked, axis=1).astype(np.float32)
             memories = self.retrieve_memories(global_agent_ids) if self.use_recurrent else None

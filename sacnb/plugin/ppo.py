@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from mlagents.trainers.ppo.trainer import PPOTrainer
 from mlagents.trainers.torch_entities.networks import SharedActorCritic
-from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.core.sampling import InEpochs
 from sacnb.plugin.modules import columns_at
@@ -46,10 +45,10 @@ class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):
         self.cumulative_returns_since_policy_update.clear()
         self.learner.global_step = self._step
         if updates := self.recorder.take_updates():
-            with hierarchical_timer("SacnbPpoOptimizer.update") as timer:
+            with self._updating("SacnbPpoOptimizer.update", updates):
                 self._report(self.learner.step(updates))
-                timer.count += updates - 1
         if self.modules.intrinsic:
-            self._update_modules(updates)
-        self._report(self.modules.clone())
+            with self._in_modules():
+                self._update_modules(updates)
+        self._clone()
         return True

@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from mlagents.trainers.sac.trainer import SACTrainer
-from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.algorithms.sac.networks import COEFFICIENTS
 from sacnb.core.batch import Batch
-from sacnb.core.checkpoint import read_checkpoint
 from sacnb.errors import InputError, describe
 from sacnb.plugin import replay_file, stock
 from sacnb.plugin.modules import columns_at
 from sacnb.plugin.policy import SacnbPolicy
 from sacnb.plugin.trainer import LearnerTrainer, logger
+from sacnb.workloads.checkpoint_file import read_checkpoint
 from sacnb.workloads.config import PLUGIN_TRAINERS
 from sacnb.workloads.workload import Columns
 
@@ -70,6 +69,11 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         assert self.learner
         return columns_at(self.learner.replay, self.learner.replay.draw(self.learner.random))
 
+    def _rewarded_batch(self) -> Batch:
+        with self._in_modules():
+            columns = self._sample()
+            return Batch.from_columns(columns | self.modules.rewards(columns))
+
     def _is_ready_update(self) -> bool:
         if self.learner is None:
             return super()._is_ready_update()
@@ -87,16 +91,14 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         learner.global_step = self._step
         intrinsic = self.modules.intrinsic
         for count in [1] * due if intrinsic or self.optimizer.bc_module else [due] * bool(due):
-            batch = (
-                Batch.from_columns((columns := self._sample()) | self.modules.rewards(columns)) if intrinsic else None
-            )
-            with hierarchical_timer("SacnbOptimizer.update") as timer:
+            batch = self._rewarded_batch() if intrinsic else None
+            with self._updating("SacnbOptimizer.update", count):
                 self._report(learner.update(batch) if batch else learner.step(count))
-                timer.count += count - 1
-            self._report(self.modules.clone())
+            self._clone()
         self.update_steps += due
         signals_due = self._due(self.reward_signal_update_steps, self.reward_signal_steps_per_update)
         for _ in range(signals_due if intrinsic else 0):  # the extrinsic signal has nothing to learn
-            self._report(self.modules.update(self._sample()))
+            with self._in_modules():
+                self._report(self.modules.update(self._sample()))
         self.reward_signal_update_steps += signals_due
         return due > 0

@@ -1,5 +1,9 @@
 """The plugin beside other trainers, devices and versions. It runs where ML-Agents is installed."""
 
+import re
+import sys
+from pathlib import Path
+
 import pytest
 
 pytest.importorskip("mlagents.trainers", reason="needs ML-Agents; test_plugin.py runs it in such an environment")
@@ -78,3 +82,28 @@ def test_a_saved_replay_buffer_comes_back_whole_and_a_model_is_exported(env, tmp
     second = trainer_for(env.behavior_specs[NAME], tmp_path / NAME, load=True, **behavior)
     np.testing.assert_equal(second.learner.replay.export(), first.learner.replay.export())
     assert len(second.learner.replay) == 150 and (tmp_path / f"{NAME}.onnx").stat().st_size > 1000
+
+
+def test_the_end_of_a_run_says_what_the_parts_took(env, tmp_path, caplog):
+    caplog.set_level("INFO", "sacnb.plugin.trainer")
+    trainer = trainer_for(env.behavior_specs[NAME], tmp_path / NAME, hyperparameters={"batch_size": 16}, **SMALL)
+    play(trainer, env, 20)
+    trainer.save_model()
+    assert trainer.account.calls["acting"] == 21 and trainer.account.calls["updates"] == trainer.update_steps - 1
+    assert re.search(r"acting 0\.\d+ seconds, trajectories .*would have taken about: acting .*, updates ", caplog.text)
+
+
+def test_a_killed_runs_folder_tells_its_settings_and_shapes(env, tmp_path):
+    from mlagents.trainers.stats import StatsPropertyType, TensorboardWriter
+
+    sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
+    from stock import behavior_spec
+
+    shapes = {"observations": ((3, 20, 24), (4, 2), (5,), (2,)), "continuous": 1, "branches": (2, 3), "goals": (3,)}
+    network = {"hidden_units": 4, "memory": {"memory_size": 4, "sequence_length": 4}}
+    behavior = {"trainer_type": "sacnb_ppo", "hyperparameters": {"batch_size": 8}, "network_settings": network}
+    trainer = trainer_for(behavior_spec(shapes), tmp_path / NAME, **behavior)
+    TensorboardWriter(str(tmp_path)).add_property(NAME, StatsPropertyType.HYPERPARAMETERS, trainer.parameters.as_dict())
+    trainer._checkpoint()
+    workload = sacnb.load_workload(run=tmp_path)
+    assert workload.resized(replay_size=8) == trainer.learner.workload and not sacnb.build(workload, capacity=8).notes
