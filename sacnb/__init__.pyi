@@ -20,6 +20,7 @@ from .measure.tuning import tune as tune
 from .optimizations.base import optimization as optimization
 from .optimizations.variants import build as build, why_not as why_not
 from .training.ball import BallBalance as BallBalance
+from .training.forecast import project as project
 from .training.loop import train as train
 from .training.unity import UnityLink as UnityLink
 from .view.export import export as export
@@ -32,7 +33,8 @@ from .view.panels.experiments import (
     TunePanel as TunePanel,
 )
 from .view.panels.inspectors import GraphPanel as GraphPanel, ProfilePanel as ProfilePanel, ProfViewer as ProfViewer
-from .view.panels.playground import Playground as Playground, ProjectPanel as ProjectPanel
+from .view.panels.playground import Playground as Playground
+from .view.panels.project import ProjectPanel as ProjectPanel
 from .view.panels.training import TrainingPanel as TrainingPanel
 from .view.panels.workload_controls import WorkloadControls as WorkloadControls
 from .view.plots import (
@@ -43,13 +45,14 @@ from .view.plots import (
     plot_timeline as plot_timeline,
     plot_warmup as plot_warmup,
 )
+from .view.run_plots import plot_run as plot_run
 from .view.study_plots import (
     plot_heatmap as plot_heatmap,
     plot_profile as plot_profile,
-    plot_run as plot_run,
     plot_sweep as plot_sweep,
 )
 from .view.training_plots import plot_training as plot_training
+from .workloads.diagnosis import compare_runs as compare_runs, diagnose as diagnose
 from .workloads.inspection import inspect_file as inspect_file
 from .workloads.load import load_workload as load_workload, preset_names as preset_names
 from .workloads.timers import read_timers as read_timers

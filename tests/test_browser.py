@@ -13,6 +13,7 @@ import nbformat
 from browser import CHROMIUM, browser_page, button, command, jupyter_lab, open_notebook, panels, plot, show_dashboard
 from demos import demo_bytes, raw, step
 from playwright.sync_api import expect
+from runs import make_run
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium")]
 expect.set_options(timeout=90_000)
@@ -123,6 +124,18 @@ def test_large_recordings_are_uploaded_together(lab, tmp_path):
         file.write_bytes(content)
     show_dashboard(page)
     page.get_by_label("Workload").select_option("your own files")
-    panels(page).locator("input[type=file]").set_input_files(files)
+    panels(page).locator("input[type=file][accept]").set_input_files(files)
     expect(page.get_by_text("1,998 recorded transitions")).to_be_visible()
     expect(button(page, "Upload")).to_be_enabled()
+
+
+def test_a_picked_folder_is_diagnosed(lab, tmp_path):
+    _, page = lab
+    run = make_run(tmp_path / "elsewhere" / "slow run")
+    (run / "My Agent" / "last_replay_buffer.hdf5").write_bytes(b"not needed")
+    open_notebook(page, "02_your_own_project.ipynb")
+    command(page, "notebook:run-all-cells")
+    button(page, "Stop").click()
+    panels(page).locator("input[webkitdirectory]").set_input_files(run)
+    expect(page.get_by_text("slow run took 17 minutes")).to_be_visible()
+    expect(page.get_by_text("Uploaded 3 files")).to_be_visible()

@@ -34,8 +34,9 @@ playground.display_and_run()
 assert verified(playground) == {"fast"}
 """,
     "02_your_own_project": """
+assert "waiting for Unity" in project.diagnosis.value
 assert "This run took" in project.reading.value and len(project.pictures.children) == 2
-assert project.outcome.source.keys() >= {"config", "demo", "checkpoint"} and verified(project) == {"fast"}
+assert project.outcome.source.keys() >= {"config", "run", "checkpoint"} and verified(project) == {"fast"}
 """,
     "03_trace_script_compile": """
 assert "aten::tanh" in graphs.outcome["policy"]

@@ -7,7 +7,7 @@ import pytest
 from demos import demo_bytes, raw, step
 
 import sacnb
-from sacnb.view.panels import upload
+from sacnb.view.panels import stored
 
 EXAMPLE = sacnb.example_folder()
 
@@ -47,11 +47,11 @@ def test_uploaded_recordings_are_joined_and_replace_the_example():
     controls.upload.value = (recording("..\\..\\first.demo"), recording("second.DEMO", 8))
     workload = controls.workload
     assert (workload.observations, workload.branches, workload.replay_rows) == (((3,),), (4,), 4 + 7)
-    assert controls.path("run") is None and Path(controls.path("demo")).parent == upload.FOLDER
+    assert controls.path("run") is None and Path(controls.path("demo")).parent == stored.FOLDER
 
 
 def test_the_same_upload_gets_the_same_path():
-    paths = [upload.store([recording("a.demo", steps)]) for steps in (5, 6, 5)]
+    paths = [stored.store([recording("a.demo", steps)]) for steps in (5, 6, 5)]
     assert paths[0] == paths[2] != paths[1]
 
 

@@ -1,7 +1,7 @@
-"""The dashboard, on a preset or on a user's files."""
+"""The dashboard."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,21 +10,19 @@ import ipywidgets as widgets
 from sacnb import markup
 from sacnb.errors import InputError, RefusedError
 from sacnb.files import PathLike
-from sacnb.measure import summary
 from sacnb.measure.monitor import Monitor
 from sacnb.measure.results import Result
 from sacnb.measure.runner import bench
 from sacnb.measure.tuning import tune
 from sacnb.optimizations.variants import why_not
-from sacnb.view import plots, study_plots
+from sacnb.view import plots
 from sacnb.view.figure import COMPACT_WIDTH, Plot
 from sacnb.view.panels.comparison import ResultPanel
 from sacnb.view.panels.controls import MethodControls, OptimizationControls, VariantList, variant_settings
 from sacnb.view.panels.fields import button, column, field, reveal, row, write
-from sacnb.view.panels.panel import Job, Panel
+from sacnb.view.panels.panel import Job
 from sacnb.view.panels.state import PanelState, Settings
-from sacnb.view.panels.workload_controls import WorkloadChoice, WorkloadControls, controls_for
-from sacnb.workloads.timers import RunTimes, timers_if_any
+from sacnb.view.panels.workload_controls import WorkloadChoice, controls_for
 
 FIRST_COMPARISON = ("fast", "jit_script+fork", "forward_threads")
 
@@ -122,7 +120,11 @@ class Playground(ResultPanel):
             self.variants.add("baseline")
         # All are timed again, since only interleaved rounds compare fairly. An earlier one may not suit this workload.
         workload, names, options = self.workload_controls.workload, self.variants.names, self.method.options
-        return lambda monitor: bench(workload, names, monitor=monitor, skip_refused=True, **options)
+        return self.measuring(partial(bench, workload, names, skip_refused=True, **options))
+
+    def measuring(self, compare: Callable[..., Result]) -> Job:
+        """The job that calls `compare` with a monitor."""
+        return lambda monitor: compare(monitor=monitor)
 
     def _tuning(self) -> Job:
         """The search's choice joins the comparison, and is confirmed beside what is there."""
@@ -138,62 +140,10 @@ class Playground(ResultPanel):
                 self.variants.add(name)
             return result
 
-        def search(monitor: Monitor) -> Result:
-            result = adopt(tune(workload, budget, beside=names, monitor=monitor.part(0, 1, whole=adopt), **options))
+        def search(monitor: Monitor, **more: Any) -> Result:
+            stage = monitor.part(0, 1, whole=adopt)
+            result = adopt(tune(workload, budget, beside=names, monitor=stage, **options | more))
             choice = [f"Tune's choice is {result.winner}."] if result.winner else []
             return replace(result, winner=None, notes=choice + result.notes)  # one of the user's may be faster
 
-        return search
-
-
-@dataclass
-class _ProjectResult(Result):
-    times: RunTimes | None = None  # of the run that was chosen when this was measured
-
-
-class ProjectPanel(Playground):
-    """The playground on a user's files, with the projection of their whole run."""
-
-    def __init__(self, variants: Sequence[str] = ("fast",), **arguments: Any) -> None:
-        files = {
-            name: arguments.pop(name)
-            for name in ("config", "demo", "run", "checkpoint", "behavior")
-            if name in arguments
-        }
-        super().__init__(WorkloadControls(**{"config": ""} | files), variants, **arguments)
-
-    @property
-    def times(self) -> RunTimes | None:
-        return getattr(self.outcome, "times", None)
-
-    def _with_times(self, make_job: Callable[[], Job]) -> Job:
-        times, job = timers_if_any(self.workload_controls.run_path), make_job()
-
-        def attach(result: Result) -> Result:
-            return _ProjectResult(**vars(result), times=times)
-
-        return lambda monitor: attach(job(monitor.part(0, 1, whole=attach)))
-
-    def start(self, make_job: Callable[[], Job]) -> Panel:
-        return super().start(partial(self._with_times, make_job))
-
-    def figures(self, outcome: Result) -> Mapping[str, Plot]:
-        figures = {"speedups": plots.plot_speedups(outcome, COMPACT_WIDTH)}
-        if times := getattr(outcome, "times", None):
-            best = summary.fastest(outcome)
-            figures["run"] = study_plots.plot_run(
-                times, best[1].estimate if best else None, outcome.caption, COMPACT_WIDTH
-            )
-        return figures
-
-    def _projection(self, outcome: Result) -> str:
-        if not (times := getattr(outcome, "times", None)):
-            return markup.paragraph("Give the run's folder or its timers.json to project the whole run.")
-        try:
-            sentence, *assumptions = summary.projection_lines(times, outcome)
-        except InputError as error:
-            return markup.paragraph(f"No projection: {error}.", "quiet")
-        return markup.headline(sentence) + markup.bullets(assumptions)
-
-    def read(self, outcome: Result) -> str:
-        return self._projection(outcome) + super().read(outcome)
+        return self.measuring(search)

@@ -1,26 +1,27 @@
 """An upload button for large files. ipywidgets' sends each as one message, which Jupyter drops above 10 MB."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
-from pathlib import Path, PureWindowsPath
+from collections.abc import Sequence
 from typing import Any
 
 import anywidget
 import traitlets
 
 from sacnb.errors import InputError
-from sacnb.files import MEGABYTE, write_atomically
+from sacnb.files import MEGABYTE
+from sacnb.view.panels.stored import KINDS, File, by_kind
+from sacnb.workloads.run_folder import READ_FILES
 
-KINDS = {".yaml": "config", ".yml": "config", ".demo": "demo", ".json": "run", ".pt": "checkpoint"}
 MAX_MEGABYTES = 1024  # of the files chosen at once
-FOLDER = Path("uploads")
 SCRIPT = """
 const PIECE = 4 * 2 ** 20;
 
 function render({ model, el }) {
+  const isFolder = model.get("takes_folder"), label = isFolder ? "Pick a run's folder" : "Upload";
   const input = Object.assign(document.createElement("input"), { type: "file", multiple: true, hidden: true });
-  const button = Object.assign(document.createElement("button"), { textContent: "Upload" });
-  input.accept = model.get("accept");
+  const button = Object.assign(document.createElement("button"), { textContent: label });
+  Object.assign(input, isFolder ? { webkitdirectory: true } : { accept: model.get("accept") });
+  const nameOf = (file) => (isFolder ? file.webkitRelativePath : file.name);
+  const isRead = (file) => !isFolder || new RegExp(model.get("read_files")).test(nameOf(file));
   button.className = "jupyter-widgets jupyter-button widget-button";
   button.onclick = () => input.click();
   el.append(button, input);
@@ -33,7 +34,7 @@ function render({ model, el }) {
   });
 
   async function send(files) {
-    const reply = await ask({ step: "begin", files: files.map(({ name, size }) => ({ name, size })) });
+    const reply = await ask({ step: "begin", files: files.map((file) => ({ name: nameOf(file), size: file.size })) });
     if (!reply.accepted) return;
     for (const [index, file] of files.entries()) {
       for (let start = 0; start < file.size; start += PIECE) {
@@ -46,46 +47,14 @@ function render({ model, el }) {
 
   input.onchange = async () => {
     button.disabled = true;
-    await send([...input.files]).catch((error) => ask({ step: "failed", reason: error.message }));
-    Object.assign(button, { disabled: false, textContent: "Upload" });
+    await send([...input.files].filter(isRead)).catch((error) => ask({ step: "failed", reason: error.message }));
+    Object.assign(button, { disabled: false, textContent: label });
     input.value = "";
   };
 }
 
 export default { render };
 """
-File = Mapping[str, Any]  # its name, and its size or content
-
-
-def _name(file: File) -> str:
-    return PureWindowsPath(file["name"]).name
-
-
-def by_kind(files: Sequence[File]) -> dict[str, list[File]]:
-    """The files by the path that they fill. Only recordings may come several at once."""
-    kinds: dict[str, list[File]] = {}
-    for file in files:
-        if not (kind := KINDS.get(Path(_name(file)).suffix.lower())):
-            raise InputError(f"{_name(file)}: upload a .yaml, .demo, .json or .pt file")
-        kinds.setdefault(kind, []).append(file)
-    for kind, own in kinds.items():
-        if len(own) > 1 and kind != "demo":
-            raise InputError(f"{' and '.join(map(_name, own))} would each be the {kind}: upload one of them")
-    return kinds
-
-
-def store(files: Sequence[File]) -> Path:
-    """The file, or for several their folder. It is named by their content, so exported code can find them again."""
-    digest = hashlib.sha256()
-    for file in sorted(files, key=_name):
-        digest.update(_name(file).encode() + hashlib.sha256(file["content"]).digest())
-    folder = FOLDER / digest.hexdigest()[:12]
-    names = [Path(_name(file)) for file in files]
-    paths = [
-        write_atomically(folder / name.with_suffix(name.suffix.lower()), bytes(file["content"]))
-        for name, file in zip(names, files, strict=True)
-    ]
-    return folder if len(paths) > 1 else paths[0]
 
 
 class Upload(anywidget.AnyWidget):
@@ -93,16 +62,21 @@ class Upload(anywidget.AnyWidget):
 
     _esm = SCRIPT
     accept = traitlets.Unicode(",".join(KINDS)).tag(sync=True)
+    takes_folder = traitlets.Bool().tag(sync=True)  # then names are paths within it, and only what is read is sent
+    read_files = traitlets.Unicode(READ_FILES).tag(sync=True)
     value = traitlets.Tuple()
     refusal = traitlets.Unicode()
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, takes_folder: bool = False) -> None:
+        super().__init__(takes_folder=takes_folder)
         self._arriving: list[dict[str, Any]] = []
         self.on_msg(self._receive)
 
     def _begin(self, files: Sequence[File]) -> None:
-        by_kind(files)
+        if not self.takes_folder:
+            by_kind(files)
+        elif not files:
+            raise InputError("that folder holds no file of a run")
         if (megabytes := sum(file["size"] for file in files) / MEGABYTE) > MAX_MEGABYTES:
             raise InputError(f"{megabytes:,.0f} MB is past the limit of {MAX_MEGABYTES:,} MB: type the path instead")
         self._arriving = [{"name": file["name"], "content": bytearray()} for file in files]

@@ -12,9 +12,12 @@ import ipywidgets as widgets
 from sacnb import markup
 from sacnb.errors import InputError, SacnbWarning, describe
 from sacnb.files import example_folder, user_path
-from sacnb.view.panels import upload
+from sacnb.text import counted
+from sacnb.view.panels import stored
 from sacnb.view.panels.fields import Controls, column, field, reveal, row, write
-from sacnb.workloads.load import load_workload, preset_names
+from sacnb.view.panels.upload import Upload
+from sacnb.workloads.load import MissingShapesError, load_workload, preset_names
+from sacnb.workloads.run_folder import runs_in
 from sacnb.workloads.workload import CHOICES, Workload, format_shapes, parse_shapes, parse_sizes
 
 OWN_FILES, GIVEN = "your own files", "given in the cell"
@@ -28,12 +31,12 @@ MORE_NUMBERS = {
 SHAPES = ("observations", "continuous", "branches")
 PLACEHOLDER_SHAPES: dict[str, Any] = {"observations": [8], "continuous": 2}  # until the user types theirs
 PATHS = {
+    "run": "results/<run-id> folder; it is enough on its own",
     "config": "trainer YAML",
     "demo": ".demo file, or a folder of them",
-    "run": "results/<run-id> folder, or timers.json",
     "checkpoint": "checkpoint.pt, for the starting weights",
 }
-READ_IN_A_FOLDER = ("*.demo", "configuration.yaml", "*/checkpoint.pt", "timers.json", "run_logs/timers.json")
+READ_IN_A_FOLDER = ("*.demo", "configuration.yaml", "*.onnx", "*/checkpoint.pt", "timers.json", "run_logs/timers.json")
 
 
 class _Edit(NamedTuple):
@@ -58,7 +61,7 @@ class WorkloadControls(Controls):
     def __init__(self, workload: Workload | str = "3DBall", *, trainer_type: str = "sac", **files: Any) -> None:
         self._given = workload if isinstance(workload, Workload) else None
         self._loaded: Workload | None = None
-        self._problem = ""
+        self._problem, self._lacks_shapes = "", False
         self._edits: dict[str, _Edit] = {}
         self._shapes_belong_to: object = None
         self._loaded_stamps: object = None
@@ -82,10 +85,14 @@ class WorkloadControls(Controls):
         self.behavior = _text("behaviour", 260, "if there are several", files.get("behavior"))
         layouts = {"detect": None, "channel-first": "chw", "channel-last": "hwc"}
         self.image_layout = field(widgets.Dropdown, "image layout", 220, options=layouts)
-        self.upload, self.upload_note, self.summary = upload.Upload(), widgets.HTML(), widgets.HTML()
+        self.upload, self.folder_upload = Upload(), Upload(takes_folder=True)
+        self.upload_note, self.summary = widgets.HTML(), widgets.HTML()
+        self.runs = field(widgets.Dropdown, "which run", 260)
         self._say_of_files(f"A relative path starts from {Path.cwd()}.")
         self.own_files = column(
-            row(*self.paths.values()), row(self.behavior, self.image_layout, self.upload), self.upload_note
+            row(*self.paths.values()),
+            row(self.folder_upload, self.upload, self.runs, self.behavior, self.image_layout),
+            self.upload_note,
         )
         self.show_more = field(widgets.ToggleButton, "More sizes", 100, tooltip="Shapes, memory and the replay buffer")
         self.more = row(*(size for name, size in self.sizes.items() if name not in NUMBERS))
@@ -99,12 +106,13 @@ class WorkloadControls(Controls):
         self.show_more.observe(lambda change: reveal(self.more, change.new), "value")
         self.picker.observe(lambda _: self._pick(), "value")
         self.algorithm.observe(lambda _: self._load(), "value")
-        for source in (self.behavior, self.image_layout, *self.paths.values()):
+        for source in (self.behavior, self.image_layout, self.runs, *self.paths.values()):
             source.observe(lambda _: self._load(), "value")
         for name, size in self.sizes.items():
             size.observe(partial(self._edit, name), "value")
-        self.upload.observe(lambda _: self._receive(), "value")
-        self.upload.observe(lambda change: self._say_of_files(change.new, "problem"), "refusal")
+        for upload in (self.upload, self.folder_upload):
+            upload.observe(self._receive, "value")
+            upload.observe(lambda change: self._say_of_files(change.new, "problem"), "refusal")
 
     def path(self, name: str) -> str | None:
         return self.paths[name].value.strip().strip('"') or None  # Explorer's "Copy as path" adds quotes
@@ -112,7 +120,7 @@ class WorkloadControls(Controls):
     @property
     def run_path(self) -> str | None:
         """The run that belongs to the workload shown: a preset has none."""
-        return self.path("run") if self.picker.value == OWN_FILES else None
+        return self.runs.value or self.path("run") if self.picker.value == OWN_FILES else None
 
     @contextmanager
     def _filling_fields(self) -> Iterator[None]:
@@ -126,29 +134,43 @@ class WorkloadControls(Controls):
     def _say_of_files(self, text: str, kind: str = "quiet") -> None:
         write(self.upload_note, text and markup.paragraph(text, kind))
 
-    def _receive(self) -> None:
-        if not self.upload.value:
+    def _receive(self, change: Any) -> None:
+        if not (files := change.new):
             return
         try:
-            stored = {kind: upload.store(files) for kind, files in upload.by_kind(self.upload.value).items()}
+            if change.owner is self.folder_upload:
+                paths, names = {"run": stored.store_tree(files)}, counted(len(files), "file")
+            else:
+                paths = {kind: stored.store(own) for kind, own in stored.by_kind(files).items()}
+                names = ", ".join(file["name"] for file in files)
         except InputError as error:
             self._say_of_files(f"Not uploaded: {error}", "problem")
             return
-        said = f"Uploaded {', '.join(file['name'] for file in self.upload.value)} into {upload.FOLDER.resolve()}."
-        if "demo" in stored and self.path("demo"):
+        said = f"Uploaded {names} into {stored.FOLDER.resolve()}."
+        if "demo" in paths and self.path("demo"):
             said += " This replaces the earlier recording; choose several at once to join them."
         self._say_of_files(said)
         with self._filling_fields():
-            for kind, path in stored.items():
+            for kind, path in paths.items():
                 self.paths[kind].value = str(path)
         self._load()
 
-    def _stamps(self) -> list[tuple[str, int, int]]:
+    def _offer_runs(self) -> None:
+        """A `results` folder holds many, and the latest comes first."""
+        runs: list[Path] = []
+        with suppress(InputError):  # loading says what is wrong with the path
+            runs = sorted(runs_in(path), key=lambda run: -run.stat().st_mtime) if (path := self.path("run")) else []
+        if (options := {run.name: str(run) for run in runs if runs[1:]}) != dict(self.runs.options):
+            self.runs.options = options
+            self.runs.value = next(iter(options.values()), None)
+        reveal(self.runs, bool(options))
+
+    def stamps(self) -> list[tuple[str, int, int]]:
         """The chosen files' sizes and times, which tell when one has been saved again."""
         stamps = []
         for name in PATHS if self.picker.value == OWN_FILES else ():
             with suppress(OSError, ValueError):  # loading says what is wrong with the path
-                if not (text := self.path(name)):
+                if not (text := self.run_path if name == "run" else self.path(name)):
                     continue
                 path = user_path(text)
                 inside = (file for pattern in READ_IN_A_FOLDER for file in sorted(path.glob(pattern)))
@@ -162,17 +184,21 @@ class WorkloadControls(Controls):
         if len(examples) < sum(map(bool, files.values())):  # the example's files must not mix with the user's
             for name in examples:
                 self.paths[name].value, files[name] = "", None
+        self._offer_runs()
+        files["run"] = self.run_path
         if files["run"] and user_path(files["run"]).is_file():
             files["run"] = None  # a timers.json alone says nothing about the workload
         if not any(files[name] for name in ("config", "demo", "run")):
-            raise InputError("Give a trainer config, a recording or a run's folder, or upload them.")
-        shapes = {} if files["demo"] else PLACEHOLDER_SHAPES
-        self.show_more.value = self.show_more.value or bool(shapes)
-        algorithm = {} if files["config"] or files["run"] else {"trainer_type": self.algorithm.value}
+            raise InputError("Give a run's folder, or a trainer config or a recording; or upload them.")
+        files |= {"behavior": self.behavior.value.strip() or None, "image_layout": self.image_layout.value}
+        files |= {} if files["config"] or files["run"] else {"trainer_type": self.algorithm.value}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SacnbWarning)  # they are shown as notes
-            behavior = self.behavior.value.strip() or None
-            return load_workload(**files, behavior=behavior, image_layout=self.image_layout.value, **shapes | algorithm)
+            self._lacks_shapes = False
+            with suppress(MissingShapesError):
+                return load_workload(**files)
+            self._lacks_shapes = self.show_more.value = True
+            return load_workload(**files, **PLACEHOLDER_SHAPES)
 
     def _pick(self) -> None:
         self._edits, self._shapes_belong_to = {}, None
@@ -213,12 +239,12 @@ class WorkloadControls(Controls):
                 self._fill(self._loaded)
             except Exception as error:
                 self._loaded, self._problem = None, describe(error)
-        self._loaded_stamps = self._stamps()
+        self._loaded_stamps = self.stamps()
         self._refresh()
 
     @property
     def workload(self) -> Workload:
-        if self._stamps() != self._loaded_stamps:
+        if self.stamps() != self._loaded_stamps:
             self._load()
         return self._as_edited()
 
@@ -239,8 +265,8 @@ class WorkloadControls(Controls):
             workload = self._as_edited()
             data = f"{workload.replay_rows:,} {'recorded' if workload.episodes else 'synthetic'} transitions"
             notes = list(workload.notes)
-            if self.picker.value == OWN_FILES and not workload.episodes:
-                notes.append("Without a demo the shapes are unknown: type your observations and actions above.")
+            if self.picker.value == OWN_FILES and self._lacks_shapes:
+                notes.append("These files do not tell the shapes: type your observations and actions above.")
             write(self.summary, markup.paragraph(f"{workload}; {data}", "quiet"), markup.bullets(notes))
         except InputError as error:
             write(self.summary, markup.paragraph(error, "problem"))

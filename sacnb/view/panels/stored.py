@@ -1,0 +1,86 @@
+"""Where uploads are kept: in a folder that is named by their content, so that exported code can find them again."""
+
+import hashlib
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from sacnb.errors import InputError
+from sacnb.files import MEGABYTE, write_atomically
+from sacnb.workloads.run_folder import READ_FILES
+
+KINDS = {".zip": "run", ".yaml": "config", ".yml": "config", ".demo": "demo", ".json": "run", ".pt": "checkpoint"}
+FOLDER = Path("uploads")
+MOST_ENTRIES, MOST_UNPACKED_MEGABYTES = 10_000, 2048
+File = Mapping[str, Any]  # its name, and its size or content
+
+
+def _name(file: File) -> str:
+    return PureWindowsPath(file["name"]).name
+
+
+def by_kind(files: Sequence[File]) -> dict[str, list[File]]:
+    """The files by the path that they fill. Only recordings may come several at once."""
+    kinds: dict[str, list[File]] = {}
+    for file in files:
+        if not (kind := KINDS.get(Path(_name(file)).suffix.lower())):
+            raise InputError(f"{_name(file)}: upload a .yaml, .demo, .json or .pt file, or a run as a .zip")
+        kinds.setdefault(kind, []).append(file)
+    for kind, own in kinds.items():
+        if len(own) > 1 and kind != "demo":
+            raise InputError(f"{' and '.join(map(_name, own))} would each be the {kind}: upload one of them")
+    return kinds
+
+
+def _written(contents: Mapping[Path, bytes]) -> Path:
+    digest = hashlib.sha256()
+    for name in sorted(contents):
+        digest.update(name.as_posix().encode() + hashlib.sha256(contents[name]).digest())
+    folder = FOLDER / digest.hexdigest()[:12]
+    for name, content in contents.items():
+        write_atomically(folder / name, content)
+    return folder
+
+
+def _inside(name: str) -> Path:
+    """Archives made on Windows may have backslashes."""
+    path = PureWindowsPath(name)
+    if path.anchor or any(not part.strip(". ") or ":" in part or "\0" in part for part in path.parts):
+        raise InputError(f"{name!r} would lie outside its own folder")
+    return Path(*path.parts)
+
+
+def store_tree(files: Sequence[File]) -> Path:
+    """Files whose names are paths. It returns the folder that holds them all."""
+    contents = {_inside(file["name"]): bytes(file["content"]) for file in files}
+    tops = {name.parts[0] if name.parts[1:] else "" for name in contents} - {"__MACOSX"}
+    return _written(contents) / (tops.pop() if len(tops) == 1 else "")
+
+
+def _unpacked(archive: File) -> list[File]:
+    """Only what is read of a run."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(archive["content"])) as packed:
+            if len(entries := packed.infolist()) > MOST_ENTRIES:
+                raise InputError(f"it has more than {MOST_ENTRIES:,} entries")
+            wanted = [entry for entry in entries if re.search(READ_FILES, _inside(entry.filename).as_posix())]
+            if sum(entry.file_size for entry in wanted) > MOST_UNPACKED_MEGABYTES * MEGABYTE:
+                raise InputError(f"it unpacks to more than {MOST_UNPACKED_MEGABYTES:,} MB")
+            if not wanted:
+                raise InputError("it holds no file of a run")
+            return [{"name": entry.filename, "content": packed.read(entry)} for entry in wanted]
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError) as error:
+        raise InputError(f"{_name(archive)}: {error}") from None
+
+
+def store(files: Sequence[File]) -> Path:
+    """The file, or the folder of several or of what a zip held."""
+    names = [(name := Path(_name(file))).with_suffix(name.suffix.lower()) for file in files]
+    if names[0].suffix == ".zip":
+        return store_tree(_unpacked(files[0]))
+    folder = _written({name: bytes(file["content"]) for name, file in zip(names, files, strict=True)})
+    return folder if names[1:] else folder / names[0]
