@@ -40,16 +40,29 @@ class Body(nn.Module):
         return hidden, memories
 
 
+class OrderedHeads(nn.ModuleDict):
+    """TorchScript would take two dictionaries with the same keys for one type, and give both the first one's order."""
+
+    __constants__ = ["order"]
+
+    def __init__(self, heads: dict[str, nn.Module]) -> None:
+        super().__init__(heads)
+        self.order = " ".join(heads)
+
+
+def _value_head(inputs: int, outputs: int) -> nn.Module:
+    head = dense(inputs, outputs)
+    nn.init.xavier_uniform_(head.weight)
+    return head
+
+
 class Critic(nn.Module):
     """Q or V, with one head per reward signal. Values are shaped (signals, rows, outputs)."""
 
     def __init__(self, workload: Workload, actions: int, outputs: int, own_normalizer: bool) -> None:
         super().__init__()
         self.body = Body(workload, actions, own_normalizer)
-        self.heads = nn.ModuleDict()
-        for signal in workload.reward_signals:
-            self.heads[signal.name] = head = dense(self.body.size, outputs)
-            nn.init.xavier_uniform_(head.weight)
+        self.heads = OrderedHeads({each.name: _value_head(self.body.size, outputs) for each in workload.reward_signals})
 
     def values(self, hidden: Tensor) -> Tensor:
         values = []
