@@ -22,6 +22,7 @@ class Case(NamedTuple):
     behavior: dict[str, Any]
     observations: int = 8
     discrete: bool = False
+    delay_ms: float = 0
 
 
 SAC = yaml.safe_load((sacnb.example_folder() / "sac.yaml").read_text(encoding="utf-8"))["behaviors"]["Ball"]
@@ -31,9 +32,12 @@ PPO = {
     "network_settings": {"normalize": True},
     "time_horizon": 1000,
     "summary_freq": 12_000,
-    "max_steps": 500_000,
+    "max_steps": 240_000,
 }
-CASES = {"sac": Case(SAC), "ppo": Case(PPO)}  # Unity's settings for 3DBall
+CURIOSITY = {
+    "reward_signals": {"extrinsic": {}, "curiosity": {"strength": 0.02, "network_settings": {"hidden_units": 256}}}
+}
+CASES = {"sac": Case(SAC), "ppo": Case(PPO)}  # Unity's settings for 3DBall, in shorter runs
 
 
 def install_plugin() -> None:
@@ -47,7 +51,7 @@ def learn(folder: Path, case: Case, with_plugin: bool, seed: int, **changes: Any
     (folder / "run.yaml").write_text(
         yaml.safe_dump({"behaviors": {"Ball": behavior}}, sort_keys=False), encoding="utf-8"
     )
-    command = [python_of("mlagents"), HERE / "learn.py", str(case.observations), str(case.discrete), "run.yaml"]
+    command = [python_of("mlagents"), HERE / "learn.py", *map(str, case[1:]), "run.yaml"]
     command += ["--run-id=ball", f"--seed={seed}", "--force"]
     start = time.perf_counter()
     finished = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
