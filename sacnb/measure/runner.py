@@ -59,7 +59,7 @@ class Comparison:
         probes: Probes | None = None,
     ) -> None:
         self.workload, self.method, self.workers = workload, method, workers
-        self.probes = probes or {}
+        self.probes, self.checked_again = probes or {}, set[str]()
         self.result, names = new_result(workload, method), labelled(variants)
         self.result.skipped = {label: why for label, name in names.items() if (why := why_not(workload, name))}
         if self.result.skipped and not skip_refused:
@@ -124,6 +124,7 @@ class Comparison:
                 self._report(f"Checking {variant.label} again")
                 with self._failing_alone(variant):
                     self._check(variant, worker, reference, "after its last round, ")
+                self.checked_again.add(variant.label)
         self._report("The heat is done", changed=any(variant.failed for variant, _ in self.active))
 
     def _admit(self, variant: Measurement, worker: Worker, reference: bytes) -> None:
@@ -190,7 +191,8 @@ class Comparison:
                 raise
             self.result.stopped = True  # keep the rounds that there are
             self.result.notes.append(f"It ended because {error}")
-        if unchecked := [each.label for each, _ in self.active[1:] if each.rounds and not each.failed]:
+        timed = (each.label for each, _ in self.active[1:] if each.rounds and not each.failed)
+        if unchecked := [label for label in timed if label not in self.checked_again]:
             self.result.notes.append(f"The stop came before the second check of {', '.join(unchecked)}.")
         self.result.skipped |= {variant.label: "the run was stopped first" for variant in self.waiting}
         return self.result

@@ -53,7 +53,7 @@ class Forecast:
         if result.disturbed or result.stopped:
             raise InputError("the machine was too busy" if result.disturbed else "the timing was stopped")
         if not (candidates := summary.candidates(result)):
-            raise InputError("no variant passed the check")
+            raise InputError("there is no verified variant to recommend")
         baseline = self._costs(result.variants[0])
         projections = (
             projection_of(self.run, self.workload, each.label, _device(each), baseline, self._costs(each))
