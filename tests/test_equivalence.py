@@ -47,6 +47,21 @@ def test_native_matches_the_baseline_on_any_shape(sizes, actions, signals, netwo
     assert problem(workload, f"lanes={lanes}") is None
 
 
+@settings(max_examples=25)
+@given(
+    actions=st.sampled_from([(2, []), (0, [3]), (1, [2, 2])]),
+    width=st.integers(1, 19),
+    length=st.integers(1, 7),
+    sequences=st.integers(1, 5),
+    lanes=st.integers(1, 3),
+    algorithm=st.sampled_from(["sac", "ppo"]),
+)
+def test_the_native_lstm_matches_the_baseline_on_any_shape(actions, width, length, sequences, lanes, algorithm):
+    sizes = {"memory_size": 2 * width, "sequence_length": length, "batch_size": length * sequences, "hidden_units": 9}
+    workload = sacnb.Workload("any", [4], *actions, normalize=True, replay_size=64, trainer_type=algorithm, **sizes)
+    assert problem(workload, f"tensor_replay+lanes={lanes}") is None
+
+
 def _head(**attributes):
     return {"edits": (lambda networks: vars(networks.actor.continuous[0]).update(attributes),)}
 

@@ -132,6 +132,8 @@ def test_acting_paths(tiny):
     assert operators(tiny, "baseline", act)["log"] > 0 == operators(tiny, "lean_acting", act)["log"]
     assert not operators(tiny, "native", act)
     assert "addmm" not in operators(tiny, "native")
+    recurrent = tiny.resized(memory_size=4, sequence_length=4)
+    assert not operators(recurrent, "fast", act) and not operators(recurrent, "fast")
 
 
 def test_settings_take_effect(tiny):
@@ -174,7 +176,7 @@ def test_fast_follows_shapes_and_cores(monkeypatch):
 
 def test_fast_says_when_it_has_no_fused_adam(tiny, monkeypatch):
     monkeypatch.setattr(lean, "_no_fused_adam_on_cpu", lambda: "no fused Adam here")
-    plan = resolve(tiny.resized(memory_size=4, sequence_length=4), "fast")
+    plan = resolve(tiny.resized(goals=[0]), "fast")
     assert "foreach_adam" in plan.parts and "no fused Adam here" in plan.notes[0]
 
 

@@ -39,7 +39,7 @@ def _candidates(workload: Workload, chosen: Chosen) -> Chosen:
     ]
     candidates: Chosen = dict.fromkeys(map(name_of, parts))
     cores = 1 if name_of(settings.threads) in chosen or settings.on_gpu(chosen) else _useful_cores(workload)
-    if (lanes := min(cores, workload.rows // FEWEST_ROWS_PER_LANE)) > 1:
+    if (lanes := min(cores, workload.rows // max(FEWEST_ROWS_PER_LANE, workload.steps_per_sequence))) > 1:
         candidates[name_of(engines.lanes)] = lanes
     if cores > 1:
         candidates[name_of(threads.branch_threads)] = None

@@ -17,12 +17,12 @@ def obstacle(workload: Workload, is_float32: bool, is_on_cpu: bool) -> str | Non
         "images": workload.has_images,
         "variable-length observations": workload.has_entities,
         "a hypernetwork": workload.has_hypernetwork,
-        "memory": workload.memory_size,
+        "a shared critic with memory": workload.memory_size and workload.is_on_policy and workload.shared_critic,
         "float64": not is_float32,
         "a GPU": not is_on_cpu,
     }
     found = [name for name, present in obstacles.items() if present]
-    return f"it covers plain vector networks in float32 on the CPU, not {found[0]}" if found else None
+    return f"it covers networks on vectors in float32 on the CPU, not {found[0]}" if found else None
 
 
 class NativeEngine:

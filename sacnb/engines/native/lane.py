@@ -34,8 +34,11 @@ def _as_floats(values: Array) -> Array:
 
 
 class Lane:
-    def __init__(self, flat: FlatState, rows: slice, noise: Array, rates: Array, gradients: Array) -> None:
-        """`noise` is the whole batch's, and `gradients` are the lane's own, laid out like the weights."""
+    def __init__(
+        self, flat: FlatState, rows: slice, noise: Array, rates: Array, gradients: Array, length: int = 1
+    ) -> None:
+        """`noise` is the whole batch's, and `gradients` are the lane's own. A sequence has `length` rows."""
+        self.length = length
         self.flat, self.workload = flat, flat.state.workload
         self.rows, self.size, self._batch_size = rows, rows.stop - rows.start, len(noise)
         self.noise, self.rates, self._gradients = noise[rows], rates, gradients
@@ -66,6 +69,19 @@ class Lane:
         """A column of the batch. It is there before the tape starts."""
         kind = np.int64 if name == "discrete_actions" else np.float32
         return self._fill(np.zeros((self.size, *column_shapes(self.workload)[name]), kind), name, self.rows)
+
+    def memories(self, name: str | None) -> Array:
+        """Those that the sequences start with: from a column of the batch, or zeros."""
+        buffer = np.zeros((self.size // self.length, self.workload.memory_size), np.float32)
+        return self._fill(buffer, name, slice(self.rows.start, self.rows.stop, self.length)) if name else buffer
+
+    def first_steps(self, values: Array) -> tuple["Lane", Array]:
+        """A lane on the same tape with only the first step of each sequence, and those rows of `values`."""
+        count = self.size // self.length
+        lane = Lane(self.flat, slice(0, count), self.noise[:count], self.rates, self._gradients)
+        lane.tape, taken = self.tape, lane.buffer("first steps", values.shape[1])
+        self.tape.add(kernels.gather, values, self.length * np.arange(count, dtype=np.int64), taken, 0)
+        return lane, taken
 
     def by_signal(self, group: str) -> Array:
         """The columns of all reward signals, side by side."""
@@ -111,7 +127,11 @@ class Lane:
         gathering = Tape()
         for column, rows, buffer, first_column in self.needs:
             values, order = sources[column]
-            gathering.add(kernels.gather, _as_floats(values), order[rows], _as_floats(buffer), first_column)
+            places = order[rows]
+            if not places.flags.c_contiguous:  # a kernel cannot skip, so the tape first picks the rows' numbers
+                places, picked = np.zeros(len(buffer), np.int64), np.arange(len(order), dtype=np.int64)[rows].copy()
+                gathering.add(kernels.gather, _as_floats(order), picked, _as_floats(places), 0)
+            gathering.add(kernels.gather, _as_floats(values), places, _as_floats(buffer), first_column)
         return Tape(gathering, self.tape)
 
 

@@ -6,12 +6,15 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+import numpy as np
 from torch import nn
 
-from sacnb.engines.native import kernels
+from sacnb.engines.native import kernels, lstm_kernels
 from sacnb.engines.native.flat import heads_of
 from sacnb.engines.native.lane import Array, Lane
 from sacnb.engines.native.products import multiply
+
+_KEPT_BY_LSTM = ("hidden states before", "cells before", "squashed cells")
 
 
 class Layer(Protocol):
@@ -64,6 +67,43 @@ class SwishLayer(Linear):
         super().backward(errors, learns, by_inputs)
 
 
+class Lstm:
+    """`memories` hold each sequence's at its start. `next_memories` get those after its end."""
+
+    def __init__(self, lane: Lane, name: str, lstm: Any, memories: Array) -> None:
+        self.lane, self.name, self.lstm, self.width = lane, name, lstm, lstm.hidden_size
+        self.memories, self.next_memories = memories, np.zeros_like(memories)
+        self.input_weight = lane.weights(lstm.weight_ih_l0).reshape(4 * self.width, -1)
+        self.hidden_weight = lane.weights(lstm.weight_hh_l0).reshape(4 * self.width, -1)
+        self.gates = lane.buffer(f"{name} gates", 4 * self.width)
+        self.hidden_before, *self.cells = (lane.buffer(f"{name} {each}", self.width) for each in _KEPT_BY_LSTM)
+
+    def forward(self, inputs: Array) -> Array:
+        lane, record = self.lane, self.lane.tape.add
+        self.inputs, outputs = inputs, lane.buffer(self.name, self.width)
+        prepared = np.zeros(self.hidden_weight.T.shape, np.float32), np.zeros(4 * self.width, np.float32)
+        biases = lane.weights(self.lstm.bias_ih_l0), lane.weights(self.lstm.bias_hh_l0)
+        record(lstm_kernels.prepare, self.hidden_weight, *biases, *prepared)
+        record(kernels.gather, self.memories, np.arange(len(self.memories), dtype=np.int64), self.next_memories, 0)
+        multiply(lane.tape, inputs, self.input_weight.T, self.gates)
+        record(
+            lstm_kernels.forward, self.gates, *prepared, self.next_memories, self.hidden_before, *self.cells, outputs
+        )
+        return outputs
+
+    def backward(self, errors: Array, learns: bool, by_inputs: Array | None) -> None:
+        lane, lstm, by_cells = self.lane, self.lstm, np.zeros((len(self.memories), self.width), np.float32)
+        lane.tape.add(lstm_kernels.backward, errors, self.gates, self.hidden_weight, *self.cells, by_cells)
+        if learns:
+            for weight, inputs in ((lstm.weight_ih_l0, self.inputs), (lstm.weight_hh_l0, self.hidden_before)):
+                multiply(lane.tape, self.gates.T, inputs, lane.gradients(weight).reshape(4 * self.width, -1))
+            by_bias, by_second_bias = (lane.gradients(bias)[None] for bias in (lstm.bias_ih_l0, lstm.bias_hh_l0))
+            multiply(lane.tape, lane.ones.T, self.gates, by_bias)
+            lane.tape.add(kernels.gather, by_bias, np.zeros(1, np.int64), by_second_bias, 0)
+        if by_inputs is not None:
+            multiply(lane.tape, self.gates, self.input_weight, by_inputs)
+
+
 class Network:
     """One pass through an actor or a critic. Its outputs are all its heads, side by side.
 
@@ -71,9 +111,13 @@ class Network:
     them can go backward.
     """
 
-    def __init__(self, lane: Lane, module: Any, name: str, scratch: str) -> None:
+    def __init__(self, lane: Lane, module: Any, name: str, scratch: str, memories: Array) -> None:
         hidden = [layer for layer in module.body.layers if isinstance(layer, nn.Linear)]
         self.layers: list[Layer] = [SwishLayer(lane, f"{scratch} {n}", [layer]) for n, layer in enumerate(hidden)]
+        self.next_memories = memories
+        for memory in module.body.memory:
+            self.layers.append(lstm := Lstm(lane, f"{scratch} LSTM", memory.lstm, memories))
+            self.next_memories = lstm.next_memories
         self.layers.append(Linear(lane, name, heads_of(module)))
 
     def forward(self, inputs: Array) -> Array:

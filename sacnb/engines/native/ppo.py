@@ -16,26 +16,30 @@ class PpoHead:
         self.workload, self.networks = state.workload, state.networks
         self.gaussians: Any = state.networks.actor.continuous
 
+    def _actor(self, lane: Lane) -> Network:
+        return Network(lane, self.networks.actor, "policy head", "hidden", lane.memories("memories"))
+
     def decide(self, lane: Lane) -> Decision:
         size = self.workload.continuous
-        head = Network(lane, self.networks.actor, "policy head", scratch="hidden").forward(lane.features("obs"))
+        actor = self._actor(lane)
+        head = actor.forward(lane.features("obs"))
         actions, sigmas = lane.buffer("actions", size), lane.buffer("sigmas", size)
         for gaussian in self.gaussians:
             lane.tape.add(kernels.draw, head, lane.weights(gaussian.log_sigma), lane.noise, actions, sigmas)
         probabilities = lane.probabilities(head, size, lane.column("action_masks"))
-        return Decision(actions, lane.buffer("memories", 0), sigmas, probabilities)
+        return Decision(actions, actor.next_memories, sigmas, probabilities)
 
     def differentiate(self, lane: Lane) -> Array:
         """The critic is done before the actor starts, so both use one scratch."""
         record, losses = lane.tape.add, np.zeros(2)
         features, returns, (masked, _) = lane.features("obs"), lane.by_signal("returns"), lane.row_weights()
         if not self.workload.shared_critic:
-            critic = Network(lane, self.networks.value, "V", scratch="hidden")
+            critic = Network(lane, self.networks.value, "V", "hidden", lane.memories("critic_memories"))
             values, by_value = critic.forward(features), lane.buffer("by V", returns.shape[1])
             record(kernels.value_loss, values, returns, masked, by_value, losses)
             critic.backward(by_value)
 
-        actor = Network(lane, self.networks.actor, "policy head", scratch="hidden")
+        actor = self._actor(lane)
         head = actor.forward(features)
         by_head = lane.buffer("by policy head", head.shape[1])
         if self.workload.shared_critic:

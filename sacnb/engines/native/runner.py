@@ -28,11 +28,12 @@ class _Update:
 
     def __init__(self, flat: FlatState, head: LossHead, rows: int, lanes: int) -> None:
         self.flat, self.head, self.clock = flat, head, flat.state.clock
-        shares = equal_slices(rows, lanes)
+        length = flat.state.workload.steps_per_sequence
+        shares = [slice(length * each.start, length * each.stop) for each in equal_slices(rows // length, lanes)]
         self.noise = np.zeros((rows, flat.state.noise_size), np.float32)
         self.rates = np.zeros(len(flat.state.rates))
         gradients = np.zeros((len(shares), len(flat.weights)), np.float32)
-        self.lanes = [Lane(flat, share, self.noise, self.rates, gradients[n]) for n, share in enumerate(shares)]
+        self.lanes = [Lane(flat, share, self.noise, self.rates, gradients[n], length) for n, share in enumerate(shares)]
         self.losses = [head.differentiate(lane) for lane in self.lanes]
         self.steps = [flat.steps_of(lane, gradients, self.rates) for lane in range(len(shares))]
         self.staged = staging(self.lanes, rows)

@@ -22,7 +22,7 @@ class _Passes:
         self.size, self.branches = lane.workload.continuous, len(lane.workload.branches)
         self.signals = len(lane.workload.reward_signals)
         self.features, self.allowed = lane.features("obs"), lane.column("action_masks")
-        self.actor = Network(lane, networks.actor, "policy head", scratch="actor")
+        self.actor = Network(lane, networks.actor, "policy head", "actor", lane.memories("memories"))
         self.head = self.actor.forward(self.features)
         self.actions, self.sigmas = lane.buffer("actions", self.size), lane.buffer("sigmas", self.size)
         self.log_probs = lane.buffer("log-probabilities")
@@ -30,8 +30,18 @@ class _Passes:
             self.record(kernels.sample, self.head, lane.noise, self.actions, self.sigmas, self.log_probs)
         self.probabilities = lane.probabilities(self.head, 2 * self.size, self.allowed)
 
-    def _critic(self, module: Critic, name: str) -> Network:
-        return Network(self.lane, module, name, scratch="critic")
+    def _critic(self, module: Critic, name: str, memories: str | None = None) -> Network:
+        """Q never sees a stored memory."""
+        return Network(self.lane, module, name, "critic", self.lane.memories(memories))
+
+    def _target_values(self) -> Array:
+        lane, memories = self.lane, self.lane.memories("critic_memories")
+        if memories.size:  # the next step's memory is not stored, so V takes one step to get it
+            first_steps, features = lane.first_steps(self.features)
+            value = Network(first_steps, self.networks.value, "V", "critic", memories)
+            value.forward(features)
+            memories = value.next_memories
+        return Network(lane, self.networks.target, "target V", "critic", memories).forward(lane.features("next_obs"))
 
     def _q_inputs(self, actions: Array) -> Array:
         return self.lane.joined("Q inputs", [self.features, actions]) if self.size else self.features
@@ -39,7 +49,7 @@ class _Passes:
     def _train_q(self, unmasked: Array, losses: Array) -> list[Array]:
         """Q1 and Q2 on the stored actions. It returns their values."""
         lane, values = self.lane, []
-        targets = self._critic(self.networks.target, "target V").forward(lane.features("next_obs"))
+        targets = self._target_values()
         signals = np.array([(each.gamma, each.ends_with_episode) for each in lane.workload.reward_signals], np.float32)
         stored = lane.by_signal("rewards"), lane.column("dones"), lane.column("discrete_actions")
         inputs = self._q_inputs(lane.column("continuous_actions"))
@@ -85,7 +95,7 @@ class _Passes:
             qs = self._judge_sampled_actions(masked, by_head)
         if self.branches:
             qs = self._judge_choices(qs, masked, bonuses, by_head)
-        value = self._critic(self.networks.value, "V")
+        value = self._critic(self.networks.value, "V", "critic_memories")
         values, by_value = value.forward(self.features), lane.buffer("by V", self.signals)
         entropy = self.log_probs, bonuses, lane.weights(log_coef), self.size, self.branches
         results = by_value, lane.gradients(log_coef), losses
@@ -103,7 +113,7 @@ class SacHead:
 
     def decide(self, lane: Lane) -> Decision:
         passes = _Passes(lane, self.networks)
-        return Decision(passes.actions, lane.buffer("memories", 0), passes.sigmas, passes.probabilities)
+        return Decision(passes.actions, passes.actor.next_memories, passes.sigmas, passes.probabilities)
 
     def differentiate(self, lane: Lane) -> Array:
         return _Passes(lane, self.networks).differentiate()
