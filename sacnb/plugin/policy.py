@@ -21,14 +21,18 @@ from sacnb.plugin.account import Account
 
 
 class SacnbPolicy(TorchPolicy):
-    """With a learner, that acts and holds the true weights. Self-play's opponents have none, and act as ever."""
+    """With a learner, that acts and holds the true weights. One that is not trained, as in self-play, gets its own."""
 
     learner: Learner | None = None
+    new_learner: Callable[[], Learner | None]
     account: Account
     before_acting: Callable[[Sequence[np.ndarray]], None]  # the trainer's; it gets the observations, and may raise
 
     def evaluate(self, decision_requests: DecisionSteps, global_agent_ids: list[str]) -> dict[str, Any]:
         self.before_acting(decision_requests.obs)
+        if self.learner is None:
+            self.learner = self.new_learner()
+            self.adopt_actor()
         if self.learner is None:
             return super().evaluate(decision_requests, global_agent_ids)
         with hierarchical_timer("SacnbPolicy.evaluate"), threads_restored(), self.account.timing("acting"):

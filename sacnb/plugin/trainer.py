@@ -5,6 +5,7 @@ a self-play snapshot or behavioural cloning. Without a learner, the stock traine
 """
 
 import copy
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -64,6 +65,7 @@ class LearnerTrainer(RLTrainer):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.guard, self.account = Guard(self._saved_state), Account()
+        self._acting_learners = itertools.count(1)
         self._waiting: list[tuple[Segment, float]] = []  # each with its reward, less any group reward
 
     @staticmethod
@@ -73,7 +75,15 @@ class LearnerTrainer(RLTrainer):
     def _new_policy(self, behavior_spec: Any, actor: type = SimpleActor, **options: Any) -> SacnbPolicy:
         policy = SacnbPolicy(self.seed, behavior_spec, self.trainer_settings.network_settings, actor, options)
         policy.before_acting, policy.account = self._before_acting, self.account
+        policy.new_learner = self._learner_for_acting
         return policy
+
+    def _learner_for_acting(self) -> Learner | None:
+        if self.learner is None:
+            return None
+        seed = self.seed + self._step + next(self._acting_learners)  # so that no two draw the same noise
+        with threads_restored():
+            return Learner(self.learner.workload, self.learner.plan, seed, capacity=1)
 
     def _add_stock_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
         super().add_policy(parsed_behavior_id, policy)

@@ -131,7 +131,7 @@ class _Projector:
             modules = max(0.0, updating - own * updates.optimizer_seconds - lists)
         parts = [self._measured("update, with the work around it", updating - modules, calls, "update", scale)]
         parts += [Part(" and ".join(self.modules), modules, modules)] if modules else []
-        if times.acting_calls and not self.run.has_self_play:
+        if times.acting_calls:
             before, acting_calls = share * times.others["acting"], share * times.acting_calls
             parts.append(self._measured("acting", before, acting_calls, "acting", scales.get("acting", 1)))
         if self.steps:
@@ -164,10 +164,7 @@ class _Projector:
             )
         if not self.unlike:
             lines.append("It assumes that you train on this machine, whose times are like the run's.")
-        if run.has_self_play:
-            lines.append("In self-play, acting is counted as unchanged.")
-        else:
-            lines.append(f"Acting was timed for {agents} a call" + (", as in the run." if run.agents_per_call else "."))
+        lines.append(f"Acting was timed for {agents} a call" + (", as in the run." if run.agents_per_call else "."))
         if self.modules:
             lines.append(
                 f"The time of {' and '.join(self.modules)} is an estimate, since ML-Agents has no timer for it: the "

@@ -107,3 +107,17 @@ def test_a_killed_runs_folder_tells_its_settings_and_shapes(env, tmp_path):
     trainer._checkpoint()
     workload = sacnb.load_workload(run=tmp_path)
     assert workload.resized(replay_size=8) == trainer.learner.workload and not sacnb.build(workload, capacity=8).notes
+
+
+def test_an_opponent_acts_on_the_tuned_path_with_its_own_snapshot(env, tmp_path):
+    spec, (decisions, _) = env.behavior_specs[NAME], env.get_steps(NAME)
+    trainer = trainer_for(spec, tmp_path, **SMALL)
+    opponent, snapshot = trainer.create_policy(None, spec), trainer.policy.get_weights()
+    for mean in (5, -5):  # before its first action, and after it
+        snapshot["action_model._continuous_distribution.mu.bias"].fill_(mean)
+        opponent.load_weights(snapshot)
+        assert np.median(opponent.evaluate(decisions, [])["action"].continuous) == pytest.approx(
+            np.sign(mean), abs=0.01
+        )
+    assert "native" in opponent.learner.parts and opponent.learner is not trainer.learner
+    assert not trainer.policy.get_weights()["action_model._continuous_distribution.mu.bias"].any()
