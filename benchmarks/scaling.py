@@ -73,7 +73,7 @@ def main() -> None:
             print(f"{preset:10} {label:11} time {ratio:5.2f}x {measure(preset, 1, **sizes)['mb']:7.1f} MB", flush=True)
     for preset, sizes in (
         ("3DBall", {}),
-        ("Hallway", {"batch_size": 8, "sequence_length": 4, "hidden_units": 16, "memory_size": 8}),
+        ("3DBall", {"batch_size": 8, "hidden_units": 8, "goals": [0]}),  # a hypernetwork takes the torch path
     ):
         print(
             f"{preset} {sizes}: memory grew by {measure(preset, 10_000, **sizes)['growth']:.1f} MB over 10,000 updates",
