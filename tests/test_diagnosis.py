@@ -48,7 +48,7 @@ def test_advice_needs_its_figures(advice, run, topic):
 
 @pytest.mark.parametrize("is_tuned", [False, True])
 def test_a_run_that_waits_for_unity_is_told_only_what_it_has_not_done(advice, is_tuned):
-    given = {"env_settings": {"env_path": "a.exe" * is_tuned or None, "num_envs": 1 + is_tuned}}
+    given = {"env_settings": {"env_path": "a.exe" * is_tuned or None, "num_envs": 2 if is_tuned else "1"}}
     given |= {"engine_settings": {"no_graphics": is_tuned}}
     found = advice(
         times=timers(unity=4400, steps=(10**4, 10**5 * (1 + 9 * is_tuned), 10), mlagents_version="0.28.0"), **given

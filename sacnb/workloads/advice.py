@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sacnb.text import duration, significant, version_of
 from sacnb.workloads.config import OLDEST_MLAGENTS, PLUGIN_TRAINERS
-from sacnb.workloads.run import Run
+from sacnb.workloads.run import Run, whole_number
 from sacnb.workloads.timers import RunTimes
 
 NOTICEABLE_SHARE = 0.05
@@ -77,7 +77,7 @@ def _ways_to_speed_unity(run: Run) -> list[str]:
     ways = {
         "train on a build (--env) instead of the Editor": "env_settings" in run.config.document
         and not option("env_settings", "env_path"),
-        "run several builds at once (--num-envs)": option("env_settings", "num_envs") == 1,
+        "run several builds at once (--num-envs)": whole_number(option("env_settings", "num_envs"), 0) == 1,
         "skip rendering (--no-graphics), since no agent has a camera": option("engine_settings", "no_graphics") is False
         and _sees_only(run, 1, 2),
         f"put more agents in the scene (about {agents or 0:.0f} acted at a time)": agents and agents < FEW_AGENTS,

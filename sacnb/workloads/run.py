@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,8 +21,8 @@ NO_CONFIG = Config({}, None, (), {})
 
 
 def whole_number(value: object, default: int) -> int:
-    """For settings that only add detail."""
-    return value if type(value) is int and 0 < value < 1e15 else default
+    """For settings that only add detail. ML-Agents also takes a number in quotes."""
+    return int(str(value)) if re.fullmatch(r"[1-9][0-9]{0,14}", str(value)) else default
 
 
 @dataclass
