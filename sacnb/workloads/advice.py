@@ -48,8 +48,8 @@ def _plugin(run: Run, times: RunTimes) -> Iterator[Advice]:
         if "poca" in times.by_algorithm:
             yield Advice(seconds, "trainer", f"{taken} sacnb has no trainer for POCA, so it cannot shorten that.")
         return
-    measure = "`sacnb bench --run` measures how much of it"
-    yield Advice(seconds, "trainer", f"{taken} {measure} trainer_type: {' or '.join(trainers)} would save.")
+    way = f"The trainer_type {' or '.join(trainers)} can shorten that, and a timing (sacnb bench --run) tells how far."
+    yield Advice(seconds, "trainer", f"{taken} {way}")
     if times.version and version_of(times.version) < OLDEST_MLAGENTS:
         text = f"This run used ML-Agents {times.version}. To train with sacnb, upgrade to 1.1.0 first."
         yield Advice(seconds, "version", text)
@@ -68,7 +68,7 @@ def _device(run: Run, times: RunTimes) -> Iterator[Advice]:
             "device",
             f"Acting took {significant(1e3 * acting / times.acting_calls, 2)} ms a call on {where}: "
             f"{_part(acting, times)}. For a small vector network, handing each call to a GPU usually costs more than "
-            "computing it. Try --torch-device cpu. Where there is a GPU, `sacnb bench --run` times both.",
+            "computing it. Try --torch-device cpu. Where there is a GPU, sacnb times both.",
         )
 
 

@@ -84,8 +84,9 @@ class WorkloadControls(Controls):
             path.style.description_width = "75px"
         self.behavior = _text("behaviour", 260, "if there are several", files.get("behavior"))
         layouts = {"detect": None, "channel-first": "chw", "channel-last": "hwc"}
-        self.image_layout = field(widgets.Dropdown, "image layout", 220, options=layouts)
+        self.image_layout = field(widgets.Dropdown, "image layout", 220, options=layouts, index=0)
         self.upload, self.folder_upload = Upload(), Upload(takes_folder=True)
+        self.upload.layout.margin = "0 12px 0 0"
         self.upload_note, self.summary = widgets.HTML(), widgets.HTML()
         self.runs = field(widgets.Dropdown, "which run", 260)
         self._say_of_files(f"A relative path starts from {Path.cwd()}.")
