@@ -1,8 +1,7 @@
-import errno
 import json
-import os
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -61,11 +60,18 @@ def test_list_shows_the_whole_catalogue(capsys):
     assert [line.split()[0].split("[")[0].split("=")[0] for line in lines] == list(CATALOGUE)
 
 
+def words_for_a_missing_file():
+    """Each system has its own."""
+    with pytest.raises(FileNotFoundError) as missing:
+        Path(__file__).with_name("missing").stat()
+    return missing.value.strerror
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
         ("bench 3DBal", "did you mean '3DBall'"),
-        ("bench --config missing.yaml", "missing.yaml: " + os.strerror(errno.ENOENT)),
+        ("bench --config missing.yaml", f"missing.yaml: {words_for_a_missing_file()}"),
         ("bench --config sac.yaml", "sac.yaml: a config holds no shapes"),
         ("bench --demo sac.yaml", "sac.yaml: not a .demo"),
         ("bench --with jit_trace+jit_script", "cannot be combined"),

@@ -111,6 +111,7 @@ def test_fast_lists_no_idle_part(ppo):
     assert sacnb.build(ppo, "fast").parts == ("tensor_replay", "shared_normalizer", "native")
 
 
+@pytest.mark.slow
 def test_a_users_optimization_runs_on_ppo_in_a_worker(ppo, catalogue):
     def descend(objectives, clock):
         for objective in objectives:

@@ -18,6 +18,7 @@ from sacnb.measure.sweeps import neighbours
 QUICK = {"rounds": 3, "seconds": 0.01}
 
 
+@pytest.mark.slow
 def test_failures_stay_alone_and_workers_are_bounded(tiny, catalogue, workers_alive, monkeypatch):
     sacnb.optimization("Crashes.", name="crash")(lambda plan: plan.replace(soft_update=lambda *_: os._exit(7)))
     sacnb.optimization("Hangs.", name="hang")(lambda plan: plan.replace(soft_update=lambda *_: time.sleep(999)))
@@ -118,6 +119,7 @@ time.sleep(30)
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode != 0
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_and_protects_another_sweeps_file(tiny, tmp_path):
     arguments, path = (tiny, ["tensor_replay", "compact_images"], {"batch_size": [8, 16]}), tmp_path / "sweep.json"
     monitor = sacnb.Monitor(lambda progress: progress.partial and monitor.stop())
@@ -142,6 +144,7 @@ def test_an_ablation_changes_one_toggle_at_a_time(tiny):
     }
 
 
+@pytest.mark.slow
 def test_tuning_lists_what_it_skipped_and_confirms_a_winner(tiny, catalogue):
     sacnb.optimization("Raises.", name="raises")(lambda plan: 1 / 0)
     result = sacnb.tune(tiny, budget=1, **QUICK)
@@ -176,6 +179,7 @@ def test_the_search_drops_losers_and_keeps_a_clear_winner(tiny, monkeypatch):
     assert not any(request == "time" and "jit_trace" in name for request, name in asked)
 
 
+@pytest.mark.slow
 def test_profiles_open_with_the_standard_tools(tiny, tmp_path):
     import json
     import pstats
@@ -190,6 +194,7 @@ def test_profiles_open_with_the_standard_tools(tiny, tmp_path):
         sacnb.read_prof(path)
 
 
+@pytest.mark.slow
 def test_an_optimization_that_raises_fails_its_own_row(tiny, catalogue):
     sacnb.optimization("Raises.", name="raises")(lambda plan: 1 / 0)
     sacnb.optimization("Forgets the plan.", name="forgets")(lambda plan: None)
