@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import h5py
-from mlagents.trainers.buffer import AgentBuffer
+from mlagents.trainers.buffer import AgentBuffer, BufferKey
 
 from sacnb.files import replacing
 from sacnb.learner import Learner
@@ -28,6 +28,7 @@ def load_replay(learner: Learner, path: Path) -> None:
     replay = learner.replay
     with h5py.File(path, "r") as file:
         fields = {AgentBuffer._decode_key(name): dataset for name, dataset in file.items()}
-        rows = min(map(len, fields.values()), default=0) // replay.length * replay.length
+        # After `sac` has resumed from sacnb's file, the fields that only it keeps are shorter than the others.
+        rows = len(fields.get(BufferKey.MASKS, ())) // replay.length * replay.length
         for start in range(0, rows, replay.rows_per_chunk):
             replay.add(to_columns(fields, learner.workload, start, min(start + replay.rows_per_chunk, rows)))
