@@ -165,8 +165,11 @@ def test_memory_masks_threads_and_a_wrapped_float64_variant(learn, tmp_path):
     assert found["onnx"] == learner.act([OBS], deterministic=True).discrete.tolist()
 
 
-@pytest.mark.parametrize(("trainer", "hyperparameters"), [("sacnb", {"steps_per_update": 30}), ("sacnb_ppo", {})])
-def test_self_play_curiosity_gail_and_cloning(learn, tmp_path, trainer, hyperparameters):
+@pytest.mark.parametrize(
+    ("trainer", "hyperparameters", "cloning"),
+    [("sacnb", {"steps_per_update": 30}, {"num_epoch": 1}), ("sacnb_ppo", {}, {"num_epoch": 30, "strength": 10})],
+)  # PPO clones only three times here, so each time has to outweigh the noise of its actions
+def test_self_play_curiosity_gail_and_cloning(learn, tmp_path, trainer, hyperparameters, cloning):
     (tmp_path / "a.demo").write_bytes(demo_bytes([step([raw(OBS[0] * n)], [0.5, -0.5]) for n in range(70)], 2))
     log, found, state = learn(
         trainer,
@@ -178,7 +181,7 @@ def test_self_play_curiosity_gail_and_cloning(learn, tmp_path, trainer, hyperpar
             "curiosity": {"strength": 0.02},
             "gail": {"strength": 0.01, "demo_path": "a.demo"},
         },
-        behavioral_cloning={"demo_path": "a.demo", "num_epoch": 1},
+        behavioral_cloning={"demo_path": "a.demo", **cloning},
         self_play={"save_steps": 300, "team_change": 600, "swap_steps": 200},
     )
     assert "native, which matches" in log and "Module:Curiosity" in state and "onnx" in found
