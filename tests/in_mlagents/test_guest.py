@@ -15,7 +15,6 @@ from trainers import behaviors_of, play, trainer_for
 import sacnb.plugin
 from sacnb.training.ball import NAME
 
-pytestmark = pytest.mark.windows
 SMALL = {"trainer_type": "sacnb", "time_horizon": 8, "network_settings": {"hidden_units": 8}}
 
 
@@ -73,6 +72,7 @@ def test_an_older_mlagents_is_left_alone(monkeypatch, caplog, version, works):
     assert bool(sacnb.plugin.trainer_types()[0]) == works == ("switched off" not in caplog.text)
 
 
+@pytest.mark.windows
 def test_a_saved_replay_buffer_comes_back_whole_and_a_model_is_exported(env, tmp_path, monkeypatch):
     monkeypatch.setattr("sacnb.core.storage.CHUNK_BYTES", 2000)
     behavior = SMALL | {"hyperparameters": {"batch_size": 16, "buffer_size": 150, "save_replay_buffer": True}}

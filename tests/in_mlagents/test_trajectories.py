@@ -15,7 +15,6 @@ from sacnb.plugin import stock
 from sacnb.plugin.buffers import stock_fields
 from sacnb.training import ball
 
-pytestmark = pytest.mark.windows
 STREAMS = {"curiosity": {"gamma": 0.8, "strength": 0.5}, "extrinsic": {"gamma": 0.9, "strength": 2}}
 MEMORY = {"memory": {"memory_size": 8, "sequence_length": 4}}
 
@@ -96,6 +95,7 @@ def test_ppo_acts_with_the_log_probabilities_and_entropy_of_mlagents(tmp_path, d
     np.testing.assert_allclose(outputs["env_action"].continuous, for_unity.continuous, atol=1e-6)
 
 
+@pytest.mark.windows
 @pytest.mark.parametrize("shared_critic", [False, True])
 def test_ppo_trains_exports_and_is_resumed_by_mlagents(tmp_path, shared_critic):
     env, folder = sacnb.BallBalance(), tmp_path / ball.NAME
