@@ -24,6 +24,7 @@ def files(tmp_path, monkeypatch):
 
 
 @pytest.mark.windows
+@pytest.mark.slow
 def test_bench_writes_a_result_and_a_plot(tmp_path, capsys):
     words = "bench --config sac.yaml --demo a.demo --hidden-units 8 --with baseline --with jit_script+fork --rounds 3"
     assert main(f"{words} --seconds 0.01 --out r.json --plot r.png --timers timers.json".split()) == 0

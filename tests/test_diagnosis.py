@@ -113,6 +113,7 @@ def test_other_behaviours_stay_as_they_were(tmp_path):
     assert [part.after_seconds for part in projection.parts] == pytest.approx([3, 5, 10, 400, 2.2, 40 + 560 / 2])
 
 
+@pytest.mark.slow
 def test_bench_needs_only_the_folder_and_every_output_has_the_projection(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     make_run(tmp_path / "a&b", **GPU)

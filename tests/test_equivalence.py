@@ -18,6 +18,7 @@ def problem(workload, variant):
 
 @pytest.mark.parametrize("preset", sacnb.preset_names())
 @pytest.mark.parametrize("algorithm", ["sac", "ppo"])
+@pytest.mark.slow
 def test_fast_matches_the_baseline_at_full_size(preset, algorithm):
     workload = sacnb.load_workload(preset, trainer_type=algorithm, replay_size=256)
     assert problem(workload, "fast") is None

@@ -89,6 +89,7 @@ def test_every_network_kind(case, variant, tmp_path):
 
 @pytest.mark.parametrize("variant", TOGGLES)
 @pytest.mark.parametrize("case", ["extremes", "discrete", "recurrent", "simple", "ppo_shared_recurrent", "ppo_simple"])
+@pytest.mark.slow
 def test_every_toggle(case, variant, tmp_path):
     replay(case, variant, tmp_path)
 

@@ -47,6 +47,7 @@ def test_failures_stay_alone_and_workers_are_bounded(tiny, catalogue, workers_al
     assert max(alive for *_, alive in requests) == 3 and not workers_alive()
 
 
+@pytest.mark.slow
 def test_a_variant_that_goes_wrong_after_many_calls_is_never_ranked(tiny, catalogue):
     @sacnb.optimization("Right at first.")
     def tiring(plan):
@@ -74,6 +75,7 @@ def test_stopping_keeps_what_there_is_and_leaves_no_worker(tiny, workers_alive, 
     assert not workers_alive()
 
 
+@pytest.mark.slow
 def test_a_death_at_start_up_fails_one_variant_and_a_late_one_keeps_the_rounds(tiny, workers_alive, monkeypatch):
     def on_progress(progress):
         if progress.message == "Starting workers":
@@ -87,6 +89,7 @@ def test_a_death_at_start_up_fails_one_variant_and_a_late_one_keeps_the_rounds(t
 
 
 @pytest.mark.windows
+@pytest.mark.slow
 def test_a_busy_worker_does_not_outlive_a_killed_parent(workers_alive):
     script = (
         "import sacnb; report = lambda now: print(now.message, flush=True);"
