@@ -40,12 +40,13 @@ def test_fast_matches_the_baseline_at_full_size(preset, algorithm):
         }
     ),
     lanes=st.integers(1, 3),
+    products=st.sampled_from(["tiles", "blas"]),
     algorithm=st.sampled_from([{}, {"trainer_type": "ppo"}, {"trainer_type": "ppo", "shared_critic": True}]),
 )
-def test_native_matches_the_baseline_on_any_shape(sizes, actions, signals, network, lanes, algorithm):
+def test_native_matches_the_baseline_on_any_shape(sizes, actions, signals, network, lanes, products, algorithm):
     streams = [sacnb.RewardSignal(name, 0.9 - index / 10) for index, name in enumerate(signals)]
     workload = sacnb.Workload("any", sizes, *actions, reward_signals=streams, replay_size=64, **network, **algorithm)
-    assert problem(workload, f"lanes={lanes}") is None
+    assert problem(workload, f"lanes={lanes}+products={products}") is None
 
 
 @settings(max_examples=25)
@@ -55,12 +56,15 @@ def test_native_matches_the_baseline_on_any_shape(sizes, actions, signals, netwo
     length=st.integers(1, 7),
     sequences=st.integers(1, 5),
     lanes=st.integers(1, 3),
+    products=st.sampled_from(["tiles", "blas"]),
     algorithm=st.sampled_from(["sac", "ppo"]),
 )
-def test_the_native_lstm_matches_the_baseline_on_any_shape(actions, width, length, sequences, lanes, algorithm):
+def test_the_native_lstm_matches_the_baseline_on_any_shape(
+    actions, width, length, sequences, lanes, products, algorithm
+):
     sizes = {"memory_size": 2 * width, "sequence_length": length, "batch_size": length * sequences, "hidden_units": 9}
     workload = sacnb.Workload("any", [4], *actions, normalize=True, replay_size=64, trainer_type=algorithm, **sizes)
-    assert problem(workload, f"tensor_replay+lanes={lanes}") is None
+    assert problem(workload, f"tensor_replay+lanes={lanes}+products={products}") is None
 
 
 def _head(**attributes):

@@ -174,6 +174,16 @@ def test_fast_follows_shapes_and_cores(monkeypatch):
     }
 
 
+@pytest.mark.parametrize(
+    ("processor", "variant", "tiles"),
+    [("AVX2", "fast", True), ("AVX512", "fast+threads=1", True), ("DEFAULT", "fast", False)]
+    + [("AVX2", "fast+threads=2", False), ("AVX2", "fast+products=blas", False), ("DEFAULT", "fast+products", True)],
+)
+def test_fast_takes_tiles_where_they_were_measured(tiny, monkeypatch, processor, variant, tiles):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: processor)
+    assert (plan := resolve(tiny, variant)).tiles == tiles and "native" in plan.parts
+
+
 def test_fast_says_when_it_has_no_fused_adam(tiny, monkeypatch):
     monkeypatch.setattr(lean, "_no_fused_adam_on_cpu", lambda: "no fused Adam here")
     plan = resolve(tiny.resized(goals=[0]), "fast")
@@ -189,6 +199,7 @@ def test_fast_says_when_it_has_no_fused_adam(tiny, monkeypatch):
         ("forward_threads+branch_threads", "both decide how independent forward passes run"),
         ("lean_acting+jit_trace=q", "does not call the wrapped policy"),
         ("native+lean_acting", "native would not run"),
+        ("products+threads=2", "a tile runs on one thread"),
         ("native+dtype=float64", "not float64"),
         ("compact_images", "no images"),
         ("jit_scirpt", "did you mean 'jit_script'"),

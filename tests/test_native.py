@@ -2,16 +2,20 @@
 
 import importlib.util
 import sys
+import threading
+import time
 import warnings
+from functools import cache
+from unittest import mock
 
 import numba
 import numpy as np
+import psutil
 import pytest
-from hypothesis import given, settings, strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 import sacnb
-from sacnb.engines.native import compiler, kernels
-from sacnb.engines.native.products import multiply
+from sacnb.engines.native import blas, compiler, kernels, tile_code, tiles
 from sacnb.engines.native.tape import Tape
 
 KERNEL = """
@@ -84,21 +88,59 @@ def test_a_tape_refuses_an_array_that_its_kernel_would_misread():
             Tape().add(kernels.scale, wrong, values)
 
 
-@settings(max_examples=150)
-@given(sizes=st.tuples(*[st.integers(1, 70)] * 3), flips=st.tuples(*[st.booleans()] * 3), margin=st.integers(0, 3))
-def test_products_on_any_shape_and_layout(sizes, flips, margin):
-    (rows, depth, columns), (flip_left, flip_right, add), random = sizes, flips, np.random.default_rng(0)
+@pytest.fixture(params=["blas", 4, 8, 16])
+def multiply(request, monkeypatch):
+    """The BLAS, or tiles as on a processor with vectors of so many floats. Small limits bring in every kind of pass."""
+    if request.param != "blas":
+        monkeypatch.setattr(tile_code, "vector_floats", lambda: request.param)
+        monkeypatch.setattr(tile_code, "product", cache(tile_code.product.__wrapped__))
+        monkeypatch.setattr(tiles, "MOST_DEPTH", 50)
+        monkeypatch.setattr(tiles, "NEAR_BYTES", 4000)
+    return blas.multiply if request.param == "blas" else lambda tape, *arrays: tiles.Tiles(tape).multiply(*arrays)
+
+
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    sizes=st.tuples(*[st.integers(1, 9) | st.integers(10, 140)] * 3),
+    flips=st.tuples(st.booleans(), st.booleans()),
+    begins_with=st.sampled_from(["nothing", "a row", "the result"]),
+    margin=st.integers(0, 3),
+)
+def test_products_on_any_shape_and_layout(multiply, sizes, flips, begins_with, margin):
+    (rows, depth, columns), random = sizes, np.random.default_rng(0)
 
     def matrix(rows, columns, flipped=False):
         whole = random.standard_normal((columns, rows + margin) if flipped else (rows, columns + margin), np.float32)
         return whole[:, margin:].T if flipped else whole[:, margin:]
 
-    left, right, result = matrix(rows, depth, flip_left), matrix(depth, columns, flip_right), matrix(rows, columns)
+    left, right, result = matrix(rows, depth, flips[0]), matrix(depth, columns, flips[1]), matrix(rows, columns)
+    start = {"nothing": None, "a row": matrix(1, columns)[0], "the result": result}[begins_with]
     expected = result.base.copy()
-    expected[:, margin:] = left.astype(float) @ right + add * result
-    multiply(tape := Tape(), left, right, result, add)
+    expected[:, margin:] = left.astype(float) @ right + (0 if start is None else start)
+    multiply(tape := Tape(), left, right, result, start)
     tape.play()
     np.testing.assert_allclose(result.base, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("variant", "uses_blas"), [("products", False), ("products=blas", True), ("native", True)])
+def test_products_come_from_where_the_variant_says(tiny, variant, uses_blas):
+    with mock.patch.object(blas, "multiply", wraps=blas.multiply) as recorded:
+        learner = sacnb.build(tiny, variant)
+        learner.step()
+        learner.act([np.zeros((2, 5))])
+    assert recorded.called == uses_blas
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="psutil does not know a thread by its id there")
+def test_idle_lanes_use_no_processor_time(tiny):
+    def used():
+        lanes = {thread.native_id for thread in threading.enumerate() if thread.name.startswith("sacnb-")}
+        return [thread.user_time + thread.system_time for thread in psutil.Process().threads() if thread.id in lanes]
+
+    sacnb.build(tiny, "products+lanes=3").step()
+    before = used()
+    time.sleep(0.3)
+    assert len(before) >= 2 and used() == pytest.approx(before, abs=0.02)
 
 
 def test_acting_for_a_changing_number_of_agents(tiny):

@@ -108,7 +108,7 @@ def test_a_toggle_with_nothing_to_do_says_so(ppo, variant, changes, reason):
 
 
 def test_fast_lists_no_idle_part(ppo):
-    assert sacnb.build(ppo, "fast").parts == ("tensor_replay", "shared_normalizer", "native")
+    assert sacnb.build(ppo, "fast+products").parts == ("tensor_replay", "shared_normalizer", "native", "products")
 
 
 @pytest.mark.slow

@@ -65,6 +65,7 @@ DECIDES = {
     "adam": "the optimizer's step",
     "soft_update": "how the target follows V",
     "lean_acting": "whether acting skips the log-probabilities",
+    "tiles": "whether native multiplies in its own tiles, not with a BLAS",
     "engine": "what computes the update and the actions",
     "update": "what is called for an update",
     "acting": "what is called for actions",
@@ -111,6 +112,7 @@ class Plan:
     lean_acting: bool = False
     engine: Engine | None = None  # none: torch's operators, one by one
     threads_are_chosen: bool = False  # by the user, so that no optimization picks another count
+    tiles: bool = False
 
     def replace(self, note: str = "", **changes: Any) -> "Plan":
         """A copy with other strategies, and perhaps something to tell the user."""

@@ -29,7 +29,7 @@ def _moves() -> list[str]:
     """What may be added to the best variant so far: the quickest to set up first."""
     counts = sorted({1, 2, 4, available_cores()} & set(range(available_cores() + 1)))
     moves = [f"{setting}={count}" for setting in ("lanes", "threads") for count in counts] + ["device=cuda"]
-    moves += ["forward_threads+backward_threads", "jit_script+fork", "jit_trace+fork"]
+    moves += ["products=blas", "forward_threads+backward_threads", "jit_script+fork", "jit_trace+fork"]
     entries = sorted(CATALOGUE.values(), key=lambda entry: entry.typical_setup_seconds)
     return moves + [entry.name for entry in entries if not entry.is_setting and entry.name != "fork"]
 

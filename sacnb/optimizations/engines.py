@@ -45,6 +45,23 @@ def lanes(plan: Plan, count: int) -> Plan:
     return unless_threads_are_chosen(plan.replace(lanes=count), 1)
 
 
+def _needs_blas(workload: Workload, chosen: Chosen) -> str | None:
+    is_threaded = chosen.get("products") == "tiles" and chosen.get("threads", 1) > 1
+    return "a tile runs on one thread, so use lanes, or products=blas" if is_threaded else None
+
+
+@optimization(
+    "native's matrix products, in tiles compiled for this processor or with SciPy's BLAS.",
+    family=FAMILY,
+    option=Option.one_of("tiles", "blas", default="tiles"),
+    includes=(native,),
+    replaces=("tiles",),
+    unsuited=_needs_blas,
+)
+def products(plan: Plan, source: str) -> Plan:
+    return plan.replace(tiles=True, threads=1) if source == "tiles" else plan
+
+
 @optimization(
     "Capture the update on a GPU, and replay it.",
     family=FAMILY,

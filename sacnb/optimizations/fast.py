@@ -1,6 +1,7 @@
 """The tuned recipe. It looks at shapes and cores, never at a workload's name."""
 
 import psutil
+import torch
 
 from sacnb.core.threads import available_cores
 from sacnb.engines.native import obstacle
@@ -9,6 +10,7 @@ from sacnb.optimizations.base import CATALOGUE, Chosen, Recipe, Transform, name_
 from sacnb.workloads.workload import Workload
 
 MOST_LANES = 8
+TILES_BEAT_BLAS = ("AVX2", "AVX512")  # where that was measured; `tune` tries both on any processor
 FEWEST_ROWS_PER_LANE = 32
 LEAST_WORK_PER_LANE = 1.5e6  # multiply-adds in one forward pass; below it, waking a thread costs more than it saves
 
@@ -38,6 +40,8 @@ def _candidates(workload: Workload, chosen: Chosen) -> Chosen:
         lean.lean_acting,
     ]
     candidates: Chosen = dict.fromkeys(map(name_of, parts))
+    if torch.backends.cpu.get_cpu_capability() in TILES_BEAT_BLAS:
+        candidates[name_of(engines.products)] = "tiles"
     cores = 1 if name_of(settings.threads) in chosen or settings.on_gpu(chosen) else _useful_cores(workload)
     if (lanes := min(cores, workload.rows // max(FEWEST_ROWS_PER_LANE, workload.steps_per_sequence))) > 1:
         candidates[name_of(engines.lanes)] = lanes

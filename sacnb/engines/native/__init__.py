@@ -28,7 +28,7 @@ def obstacle(workload: Workload, is_float32: bool, is_on_cpu: bool) -> str | Non
 class NativeEngine:
     name = "native"
     honours = (
-        *("threads", "interop_threads", "lanes", "dtype", "device"),
+        *("threads", "interop_threads", "lanes", "tiles", "dtype", "device"),
         *("replay", "shared_normalizer", "engine", "acting"),
     )
 

@@ -1,5 +1,6 @@
 """Moves a learner's weights and Adam state into flat buffers. Its torch tensors become views of them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +10,10 @@ from torch import Tensor, nn
 
 from sacnb.core.state import LearnerState
 from sacnb.engines.native import kernels
-from sacnb.engines.native.tape import Tape
+from sacnb.engines.native.tape import LINE_FLOATS, Tape, aligned_zeros
 from sacnb.nets.layers import RunningStatistics
+
+ADAM_BLOCK = 1024  # so that the lanes' sum is still in the cache when it is used
 
 
 def heads_of(network: Any) -> list[nn.Linear]:
@@ -33,12 +36,13 @@ def _statistics(sensor: nn.Module) -> tuple[np.ndarray, ...]:
 
 
 def _share(whole: slice, lane: int, lanes: int) -> slice:
-    size = whole.stop - whole.start
-    return slice(whole.start + size * lane // lanes, whole.start + size * (lane + 1) // lanes)
+    """No two lanes write to one cache line."""
+    size = LINE_FLOATS * math.ceil((whole.stop - whole.start) / lanes / LINE_FLOATS)
+    return slice(*(min(whole.start + size * edge, whole.stop) for edge in (lane, lane + 1)))
 
 
 class FlatState:
-    """`rows` has three: the weights, Adam's means and Adam's squares. Each network lies in one piece."""
+    """`rows` has three: the weights, Adam's means and Adam's squares. Each network starts a cache line."""
 
     def __init__(self, state: LearnerState) -> None:
         self.state = state
@@ -47,9 +51,13 @@ class FlatState:
         self.parts = [_in_order(network) for network in (networks.actor, *critics)]
         self.parts += [[tensor] for tensor in networks.parameters(recurse=False)]
         tensors = [tensor for part in self.parts for tensor in part]
-        ends = np.cumsum([tensor.numel() for tensor in tensors]).tolist()
-        self._places = {id(tensor): slice(end - tensor.numel(), end) for tensor, end in zip(tensors, ends, strict=True)}
-        self.rows = np.zeros((3, ends[-1]), np.float32)
+        self._places: dict[int, slice] = {}
+        end = 0
+        for part in self.parts:
+            for tensor in part:
+                self._places[id(tensor)] = slice(end, end := end + tensor.numel())
+            end += -end % LINE_FLOATS
+        self.rows = aligned_zeros(3, end)
         self.weights = self.rows[0]
         self.steps = np.zeros(len(state.groups), np.float32)
         self.normalizers = [_statistics(sensor) for sensor in networks.normalizer.sensors]
@@ -69,12 +77,12 @@ class FlatState:
 
     def steps_of(self, lane: int, gradients: np.ndarray, rates: np.ndarray) -> Tape:
         """Adam and the soft update on one lane's share of every network. `gradients` has a row per lane."""
-        tape, lanes = Tape(), len(gradients)
+        tape, lanes, total = Tape(), len(gradients), aligned_zeros(ADAM_BLOCK)
         for index, group in enumerate(self.state.groups):
             trained = set(map(id, group.parameters))
             for part in (part for part in self.parts if id(part[0]) in trained):
                 share = _share(self.place(part), lane, lanes)
-                tape.add(kernels.adam, self.rows, gradients, share.start, share.stop, self.steps[index:], rates)
+                tape.add(kernels.adam, self.rows, gradients, share.start, share.stop, self.steps[index:], rates, total)
         for networks in self.state.networks.followers():
             target, source = (self.weights[_share(self.place(_in_order(each)), lane, lanes)] for each in networks)
             tape.add(kernels.blend, target, source, self.state.workload.tau)

@@ -8,8 +8,6 @@ from sacnb.core.strategies import ADAM_EPSILON, BETA1, BETA2
 from sacnb.engines.native.compiler import Indices, Kernel, Matrix, Totals, Vector, f32, part
 from sacnb.nets.heads import BLOCKED_LOGIT
 
-ADAM_BLOCK = 2048  # so that the lanes' sum is still in the cache when it is used
-
 
 @part
 def sigmoid(x: f32) -> f32:
@@ -54,13 +52,11 @@ def weigh_rows(masks: Vector, first_row: int, masked: Vector, unmasked: Totals) 
 
 
 @Kernel
-def swish(values: Matrix, bias: Vector, slopes: Matrix) -> None:
-    for row in range(values.shape[0]):
-        for unit in range(values.shape[1]):
-            total = values[row, unit] + bias[unit]
-            gate = sigmoid(total)
-            values[row, unit] = total * gate
-            slopes[row, unit] = gate + total * gate * (f32(1) - gate)
+def swish(values: Vector, slopes: Vector) -> None:
+    for place in range(len(values)):
+        gate = sigmoid(values[place])
+        values[place] = output = values[place] * gate
+        slopes[place] = gate + output * (f32(1) - gate)
 
 
 @Kernel
@@ -87,16 +83,17 @@ def masked_softmax(head: Matrix, first_logit: int, allowed: Matrix, bounds: Indi
 
 
 @Kernel
-def adam(state: Matrix, gradients: Matrix, start: int, stop: int, step: Vector, rates: Totals) -> None:
-    """One step on a range of `state` (weights, means, squares), with the gradients of all lanes added up."""
+def adam(state: Matrix, gradients: Matrix, start: int, stop: int, step: Vector, rates: Totals, block: Vector) -> None:
+    """One step on a range of `state` (weights, means, squares). The lanes' gradients are added up in `block`."""
     count = np.float64(step[0])
     rate, correction = f32(rates[0] / (1 - BETA1**count)), f32(1 / math.sqrt(1 - BETA2**count))
-    for first in range(start, stop, ADAM_BLOCK):
-        total = gradients[0, first : min(first + ADAM_BLOCK, stop)]
+    for first in range(start, stop, len(block)):
+        total = gradients[0, first : min(first + len(block), stop)]
         for lane in range(1, gradients.shape[0]):
             other = gradients[lane, first:]
             for place in range(len(total)):
-                total[place] += other[place]
+                block[place] = total[place] + other[place]
+            total = block[: len(total)]
         weights, means, squares = state[0, first:], state[1, first:], state[2, first:]
         for place in range(len(total)):
             mean = means[place] + f32(1 - BETA1) * (total[place] - means[place])

@@ -7,9 +7,10 @@ import numpy as np
 from torch import Tensor
 
 from sacnb.core.batch import column_shapes
-from sacnb.engines.native import kernels
+from sacnb.engines.native import blas, kernels
 from sacnb.engines.native.flat import FlatState
-from sacnb.engines.native.tape import Tape
+from sacnb.engines.native.tape import Tape, aligned_zeros
+from sacnb.engines.native.tiles import Tiles, copy
 
 Array = np.ndarray
 
@@ -35,24 +36,35 @@ def _as_floats(values: Array) -> Array:
 
 class Lane:
     def __init__(
-        self, flat: FlatState, rows: slice, noise: Array, rates: Array, gradients: Array, length: int = 1
+        self, flat: FlatState, rows: slice, noise: Array, rates: Array, gradients: Array, tiled: bool, length: int = 1
     ) -> None:
         """`noise` is the whole batch's, and `gradients` are the lane's own. A sequence has `length` rows."""
-        self.length = length
+        self.length, self.tiled = length, tiled
         self.flat, self.workload = flat, flat.state.workload
         self.rows, self.size, self._batch_size = rows, rows.stop - rows.start, len(noise)
         self.noise, self.rates, self._gradients = noise[rows], rates, gradients
         self.bounds = np.cumsum([0, *self.workload.branches], dtype=np.int64)  # the edges of the branches
-        self.ones = np.ones((self.size, 1), np.float32)
         self.tape = Tape()
+        self.tiles = Tiles(self.tape)
         self.needs: list[_Need] = []
         self._buffers: dict[tuple[str, tuple[int, ...]], Array] = {}
 
     def buffer(self, name: str, *shape: int) -> Array:
         """One row per step. The same name and shape give the same memory."""
         if (name, shape) not in self._buffers:
-            self._buffers[name, shape] = np.zeros((self.size, *shape), np.float32)
+            self._buffers[name, shape] = aligned_zeros(self.size, *shape)
         return self._buffers[name, shape]
+
+    def multiply(self, left: Array, right: Array, result: Array, start: Array | None = None) -> None:
+        """Record `result = start + left @ right`. Views will do, and `start` may be one row, or the result."""
+        if self.tiled:
+            self.tiles.multiply(left, right, result, start)
+        else:
+            blas.multiply(self.tape, left, right, result, start)
+
+    def sum_rows(self, values: Array, sums: Array) -> None:
+        """Into each row of `sums`."""
+        self.multiply(np.ones((len(sums), len(values)), np.float32), values, sums)
 
     def weights(self, *tensors: Tensor) -> Array:
         return self.flat.weights[self.flat.place(tensors)]
@@ -78,10 +90,9 @@ class Lane:
     def first_steps(self, values: Array) -> tuple["Lane", Array]:
         """A lane on the same tape with only the first step of each sequence, and those rows of `values`."""
         count = self.size // self.length
-        lane = Lane(self.flat, slice(0, count), self.noise[:count], self.rates, self._gradients)
-        lane.tape, taken = self.tape, lane.buffer("first steps", values.shape[1])
-        self.tape.add(kernels.gather, values, self.length * np.arange(count, dtype=np.int64), taken, 0)
-        return lane, taken
+        lane = Lane(self.flat, slice(0, count), self.noise[:count], self.rates, self._gradients, self.tiled)
+        lane.tape, lane.tiles = self.tape, self.tiles
+        return lane, values[:: self.length]
 
     def by_signal(self, group: str) -> Array:
         """The columns of all reward signals, side by side."""
@@ -105,7 +116,7 @@ class Lane:
     def joined(self, name: str, parts: Sequence[Array]) -> Array:
         result, first = self.buffer(name, sum(part.shape[1] for part in parts)), 0
         for part in parts:
-            self.tape.add(kernels.gather, part, np.arange(self.size, dtype=np.int64), result, first)
+            copy(self.tape, part, result[:, first : first + part.shape[1]])
             first += part.shape[1]
         return result
 

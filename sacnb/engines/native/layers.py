@@ -12,7 +12,8 @@ from torch import nn
 from sacnb.engines.native import kernels, lstm_kernels
 from sacnb.engines.native.flat import heads_of
 from sacnb.engines.native.lane import Array, Lane
-from sacnb.engines.native.products import multiply
+from sacnb.engines.native.tape import aligned_zeros
+from sacnb.engines.native.tiles import copy
 
 _KEPT_BY_LSTM = ("hidden states before", "cells before", "squashed cells")
 
@@ -36,72 +37,75 @@ class Linear:
         self.bias = lane.weights(*self._biases)
         self.weight = lane.weights(*self._weights).reshape(len(self.bias), -1)
 
-    def _product(self, inputs: Array) -> Array:
-        self.inputs, outputs = inputs, self.lane.buffer(self.name, len(self.bias))
-        multiply(self.lane.tape, inputs, self.weight.T, outputs)
-        return outputs
-
     def forward(self, inputs: Array) -> Array:
-        outputs = self._product(inputs)
-        multiply(self.lane.tape, self.lane.ones, self.bias[None], outputs, add=True)
+        self.inputs, outputs = inputs, self.lane.buffer(self.name, len(self.bias))
+        self.lane.multiply(inputs, self.weight.T, outputs, start=self.bias)
         return outputs
 
     def backward(self, errors: Array, learns: bool, by_inputs: Array | None) -> None:
         lane = self.lane
         if learns:
-            multiply(lane.tape, errors.T, self.inputs, lane.gradients(*self._weights).reshape(self.weight.shape))
-            multiply(lane.tape, lane.ones.T, errors, lane.gradients(*self._biases)[None])
+            lane.multiply(errors.T, self.inputs, lane.gradients(*self._weights).reshape(self.weight.shape))
+            lane.sum_rows(errors, lane.gradients(*self._biases)[None])
         if by_inputs is not None:
-            multiply(lane.tape, errors, self.weight[:, -by_inputs.shape[1] :], by_inputs)
+            lane.multiply(errors, self.weight[:, -by_inputs.shape[1] :], by_inputs)
 
 
 class SwishLayer(Linear):
     def forward(self, inputs: Array) -> Array:
-        outputs = self._product(inputs)
-        self.slopes = self.lane.buffer(f"{self.name} slopes", len(self.bias))
-        self.lane.tape.add(kernels.swish, outputs, self.bias, self.slopes)
+        outputs = super().forward(inputs)
+        self.slopes = self.lane.buffer(f"{self.name} slopes", len(self.bias)).reshape(-1)
+        self.lane.tape.add(kernels.swish, outputs.reshape(-1), self.slopes)
         return outputs
 
     def backward(self, errors: Array, learns: bool, by_inputs: Array | None) -> None:
-        self.lane.tape.add(kernels.scale, errors.reshape(-1), self.slopes.reshape(-1))
+        self.lane.tape.add(kernels.scale, errors.reshape(-1), self.slopes)
         super().backward(errors, learns, by_inputs)
 
 
 class Lstm:
-    """`memories` hold each sequence's at its start. `next_memories` get those after its end."""
+    """`memories` hold each sequence's at its start. `next_memories` get those after its end.
+
+    A step's product has only a row per sequence, which is too small for a BLAS, so it is always made in tiles.
+    """
 
     def __init__(self, lane: Lane, name: str, lstm: Any, memories: Array) -> None:
         self.lane, self.name, self.lstm, self.width = lane, name, lstm, lstm.hidden_size
-        self.memories, self.next_memories = memories, np.zeros_like(memories)
+        self.memories, self.next_memories = memories, aligned_zeros(*memories.shape)
         self.input_weight = lane.weights(lstm.weight_ih_l0).reshape(4 * self.width, -1)
         self.hidden_weight = lane.weights(lstm.weight_hh_l0).reshape(4 * self.width, -1)
+        self._biases = lstm.bias_ih_l0, lstm.bias_hh_l0
         self.gates = lane.buffer(f"{name} gates", 4 * self.width)
         self.hidden_before, *self.cells = (lane.buffer(f"{name} {each}", self.width) for each in _KEPT_BY_LSTM)
 
     def forward(self, inputs: Array) -> Array:
-        lane, record = self.lane, self.lane.tape.add
+        lane, bias = self.lane, aligned_zeros(1, 4 * self.width)
         self.inputs, outputs = inputs, lane.buffer(self.name, self.width)
-        prepared = np.zeros(self.hidden_weight.T.shape, np.float32), np.zeros(4 * self.width, np.float32)
-        biases = lane.weights(self.lstm.bias_ih_l0), lane.weights(self.lstm.bias_hh_l0)
-        record(lstm_kernels.prepare, self.hidden_weight, *biases, *prepared)
-        record(kernels.gather, self.memories, np.arange(len(self.memories), dtype=np.int64), self.next_memories, 0)
-        multiply(lane.tape, inputs, self.input_weight.T, self.gates)
-        record(
-            lstm_kernels.forward, self.gates, *prepared, self.next_memories, self.hidden_before, *self.cells, outputs
-        )
+        lane.sum_rows(lane.weights(*self._biases).reshape(2, -1), bias)
+        lane.multiply(inputs, self.input_weight.T, self.gates, start=bias)
+        copy(lane.tape, self.memories, self.next_memories)
+        transposed = lane.tiles.packed("LSTM", self.hidden_weight.T)
+        kept = self.hidden_before, *self.cells
+        for step in range(lane.length):
+            gates = self.gates[step :: lane.length]
+            lane.tiles.multiply(self.next_memories[:, : self.width], transposed, gates, start=gates)
+            lane.tape.add(lstm_kernels.forward, step, self.gates, self.next_memories, *kept, outputs)
         return outputs
 
     def backward(self, errors: Array, learns: bool, by_inputs: Array | None) -> None:
-        lane, lstm, by_cells = self.lane, self.lstm, np.zeros((len(self.memories), self.width), np.float32)
-        lane.tape.add(lstm_kernels.backward, errors, self.gates, self.hidden_weight, *self.cells, by_cells)
+        lane, lstm, by_cells = self.lane, self.lstm, aligned_zeros(len(self.memories), self.width)
+        copy(lane.tape, np.zeros_like(by_cells), by_cells)
+        for step in reversed(range(lane.length)):
+            lane.tape.add(lstm_kernels.backward, step, errors, self.gates, *self.cells, by_cells)
+            if step:
+                earlier = errors[step - 1 :: lane.length]
+                lane.tiles.multiply(self.gates[step :: lane.length], self.hidden_weight, earlier, start=earlier)
         if learns:
             for weight, inputs in ((lstm.weight_ih_l0, self.inputs), (lstm.weight_hh_l0, self.hidden_before)):
-                multiply(lane.tape, self.gates.T, inputs, lane.gradients(weight).reshape(4 * self.width, -1))
-            by_bias, by_second_bias = (lane.gradients(bias)[None] for bias in (lstm.bias_ih_l0, lstm.bias_hh_l0))
-            multiply(lane.tape, lane.ones.T, self.gates, by_bias)
-            lane.tape.add(kernels.gather, by_bias, np.zeros(1, np.int64), by_second_bias, 0)
+                lane.multiply(self.gates.T, inputs, lane.gradients(weight).reshape(4 * self.width, -1))
+            lane.sum_rows(self.gates, lane.gradients(*self._biases).reshape(2, -1))
         if by_inputs is not None:
-            multiply(lane.tape, self.gates, self.input_weight, by_inputs)
+            lane.multiply(self.gates, self.input_weight, by_inputs)
 
 
 class Network:

@@ -1,6 +1,7 @@
 """Records a learner's tapes, hands batches to them, and plays them in lanes."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -12,13 +13,13 @@ from sacnb.core.runner import Runner, Statistics
 from sacnb.core.state import LearnerState
 from sacnb.core.storage import Replay, TensorReplay
 from sacnb.core.threads import run_on_threads
+from sacnb.engines.native.blas import blas_threads
 from sacnb.engines.native.flat import FlatState
 from sacnb.engines.native.head import LossHead
 from sacnb.engines.native.lane import Array, Lane, Source, staging
 from sacnb.engines.native.ppo import PpoHead
-from sacnb.engines.native.products import blas_threads
 from sacnb.engines.native.sac import SacHead
-from sacnb.engines.native.tape import Tape
+from sacnb.engines.native.tape import Tape, aligned_zeros
 
 HEADS: dict[str, Callable[[LearnerState], LossHead]] = {"sac": SacHead, "ppo": PpoHead}
 
@@ -26,14 +27,17 @@ HEADS: dict[str, Callable[[LearnerState], LossHead]] = {"sac": SacHead, "ppo": P
 class _Update:
     """The tapes of one update on a batch of this many rows."""
 
-    def __init__(self, flat: FlatState, head: LossHead, rows: int, lanes: int) -> None:
+    def __init__(self, flat: FlatState, head: LossHead, rows: int, plan: Plan) -> None:
         self.flat, self.head, self.clock = flat, head, flat.state.clock
         length = flat.state.workload.steps_per_sequence
-        shares = [slice(length * each.start, length * each.stop) for each in equal_slices(rows // length, lanes)]
+        shares = [slice(length * each.start, length * each.stop) for each in equal_slices(rows // length, plan.lanes)]
         self.noise = np.zeros((rows, flat.state.noise_size), np.float32)
         self.rates = np.zeros(len(flat.state.rates))
-        gradients = np.zeros((len(shares), len(flat.weights)), np.float32)
-        self.lanes = [Lane(flat, share, self.noise, self.rates, gradients[n], length) for n, share in enumerate(shares)]
+        gradients = aligned_zeros(len(shares), len(flat.weights))
+        self.lanes = [
+            Lane(flat, share, self.noise, self.rates, own, plan.tiles, length)
+            for share, own in zip(shares, gradients, strict=True)
+        ]
         self.losses = [head.differentiate(lane) for lane in self.lanes]
         self.steps = [flat.steps_of(lane, gradients, self.rates) for lane in range(len(shares))]
         self.staged = staging(self.lanes, rows)
@@ -64,9 +68,11 @@ class _Update:
 class _Acting:
     """The tape of acting for up to this many agents."""
 
-    def __init__(self, flat: FlatState, head: LossHead, agents: int) -> None:
+    def __init__(self, flat: FlatState, head: LossHead, agents: int, plan: Plan) -> None:
         noise = np.zeros((agents, flat.state.workload.continuous), np.float32)
-        lane = Lane(flat, slice(0, agents), noise, rates=np.zeros(0), gradients=np.zeros(0, np.float32))
+        lane = Lane(
+            flat, slice(0, agents), noise, rates=np.zeros(0), gradients=np.zeros(0, np.float32), tiled=plan.tiles
+        )
         self.decision = head.decide(lane)
         staged = staging([lane], agents)
         self.tape = lane.reading(staged)
@@ -93,6 +99,7 @@ class NativeRunner(Runner):
         self.state, self.plan, self.clock = state, plan, state.clock
         self.flat = FlatState(state)
         self.head = HEADS[state.algorithm.name](state)
+        self._threads = nullcontext if plan.tiles else partial(blas_threads, plan.threads)
         self._updates: dict[int, _Update] = {}  # by rows
         self._actings: dict[int, _Acting] = {}  # by agents
         self._stored_rows = np.zeros(state.workload.rows, np.int64)
@@ -103,7 +110,7 @@ class NativeRunner(Runner):
         if rows not in self._updates:
             # Those for the workload's own size stay, and those for the latest other one.
             self._updates = {size: kept for size, kept in self._updates.items() if size == len(self._stored_rows)}
-            self._updates[rows] = _Update(self.flat, self.head, rows, self.plan.lanes)
+            self._updates[rows] = _Update(self.flat, self.head, rows, self.plan)
         update = self._updates[rows]
         if len(update.rates) > 1:
             update.rates[:] = list(self.state.rates.values())
@@ -112,7 +119,7 @@ class NativeRunner(Runner):
 
     def learn(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> Statistics:
         update, columns, results = self._update_for(len(noise) // updates, learning_rate), batch.columns(), []
-        with blas_threads(self.plan.threads):
+        with self._threads():
             for rows in equal_slices(len(noise), updates):
                 with self.clock("conversion"):
                     for name, staged in update.staged.items():
@@ -129,7 +136,7 @@ class NativeRunner(Runner):
             self._stored = replay.fields
             sources = {name: Source(values, self._stored_rows) for name, values in replay.fields.items()}
             self._on_stored = update.reading(sources)
-        with blas_threads(self.plan.threads):
+        with self._threads():
             for first in range(0, len(rows), size):
                 self._stored_rows[:] = rows[first : first + size]
                 results.append(update(self._on_stored, noise[first : first + size]))
@@ -137,6 +144,6 @@ class NativeRunner(Runner):
 
     def act(self, obs: Sequence[Array], action_masks: Array, memories: Array, noise: Array) -> Sequence[Array]:
         if (agents := _rounded_up(len(noise))) not in self._actings:
-            self._actings[agents] = _Acting(self.flat, self.head, agents)
-        with blas_threads(self.plan.threads):
+            self._actings[agents] = _Acting(self.flat, self.head, agents, self.plan)
+        with self._threads():
             return self._actings[agents](*obs, action_masks, memories, noise)

@@ -1,67 +1,37 @@
 """A list of calls to compiled code with all their arguments, played in one go without the interpreter lock."""
 
 import ctypes
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from sacnb.engines.native.compiler import Kernel
+from sacnb.engines.native.machine_code import ENTRY, WORD, address_of, entry_to, loop, new_entry
 
-WORD = ir.IntType(64)
-ENTRY = ir.FunctionType(ir.VoidType(), [WORD.as_pointer()])  # every call on a tape: it takes its arguments' address
-_libraries: list[Any] = []  # machine code lives as long as these do
-
-
-def new_function(kind: ir.FunctionType) -> ir.IRBuilder:
-    module = cpu_target.target_context.create_module("sacnb")
-    function = ir.Function(module, kind, f"sacnb_{len(_libraries)}")
-    return ir.IRBuilder(function.append_basic_block())
+LINE_FLOATS = 16  # in a cache line
 
 
-def address_of(builder: ir.IRBuilder) -> int:
-    """Compile the function for this processor."""
-    library = cpu_target.target_context.codegen().create_library(builder.function.name)
-    library.add_ir_module(builder.module)
-    _libraries.append(library)
-    return library.get_pointer_to_function(builder.function.name)
-
-
-@global_compiler_lock
-def entry_to(address: int, types: Sequence[ir.Type]) -> int:
-    """A function that reads arguments of these types from memory, and calls the one at the address with them."""
-    builder = new_function(ENTRY)
-    packed = builder.load(builder.bitcast(builder.function.args[0], ir.LiteralStructType(types).as_pointer()))
-    callee = builder.inttoptr(WORD(address), ir.FunctionType(ir.VoidType(), types).as_pointer())
-    builder.call(callee, [builder.extract_value(packed, index) for index in range(len(types))])
-    builder.ret_void()
-    return address_of(builder)
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """They start with a cache line, so that no vector is read from two."""
+    size = math.prod(shape)
+    spare = np.zeros(size + LINE_FLOATS, np.float32)
+    first = -spare.ctypes.data // spare.itemsize % LINE_FLOATS
+    return spare[first : first + size].reshape(shape)
 
 
 @cache
-@global_compiler_lock
 def _player() -> Any:
-    """Takes the address of calls, each an entry and the address of its arguments, and makes them up to an entry 0."""
-    builder = new_function(ENTRY)
-    start, test, call, end = builder.block, *(builder.append_basic_block() for _ in range(3))
-    builder.branch(test)
-    with builder.goto_block(test):
-        place = builder.phi(WORD.as_pointer())
-        entry = builder.load(place)
-        builder.cbranch(builder.icmp_unsigned("==", entry, WORD(0)), end, call)
-    with builder.goto_block(call):
-        arguments = builder.inttoptr(builder.load(builder.gep(place, [WORD(1)])), WORD.as_pointer())
-        builder.call(builder.inttoptr(entry, ENTRY.as_pointer()), [arguments])
-        place.add_incoming(builder.function.args[0], start)
-        place.add_incoming(builder.gep(place, [WORD(2)]), call)
-        builder.branch(test)
-    with builder.goto_block(end):
-        builder.ret_void()
+    """Takes the address of a count and that many calls, each an entry and the address of its arguments."""
+    builder, (count,) = new_entry([WORD])
+    with builder.if_then(builder.icmp_signed(">", count, WORD(0))), loop(builder, count) as number:
+        call = builder.gep(builder.function.args[0], [builder.mul(number, WORD(2))])
+        entry, arguments = (builder.load(builder.gep(call, [WORD(place)])) for place in (1, 2))
+        builder.call(builder.inttoptr(entry, ENTRY.as_pointer()), [builder.inttoptr(arguments, WORD.as_pointer())])
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address_of(builder))
 
 
@@ -100,6 +70,6 @@ class Tape:
 
     def play(self) -> None:
         if not self._address:
-            self._program, self._play = np.array([*self._calls, 0], np.int64), _player()
+            self._program, self._play = np.array([len(self._calls) // 2, *self._calls], np.int64), _player()
             self._address = self._program.ctypes.data
         self._play(self._address)

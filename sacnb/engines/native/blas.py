@@ -11,7 +11,9 @@ import scipy.linalg.cython_blas  # noqa: F401  (loads the BLAS, so that threadpo
 from numba.extending import get_cython_function_address
 from threadpoolctl import ThreadpoolController
 
-from sacnb.engines.native.tape import WORD, Tape, entry_to
+from sacnb.engines.native.machine_code import WORD, entry_to
+from sacnb.engines.native.tape import Tape
+from sacnb.engines.native.tiles import Array, copy
 
 _BLAS_IS_SET = threading.Lock()
 
@@ -43,7 +45,7 @@ def _sgemm() -> int:
     return entry_to(get_cython_function_address("scipy.linalg.cython_blas", "sgemm"), [WORD] * 13)
 
 
-def _layout(matrix: np.ndarray) -> tuple[int, int]:
+def _layout(matrix: Array) -> tuple[int, int]:
     """BLAS's letter for a matrix that is stored as it is or transposed, and the distance between its lines."""
     rows, columns = matrix.shape
     row_step, column_step = (step // matrix.itemsize for step in matrix.strides)
@@ -53,13 +55,14 @@ def _layout(matrix: np.ndarray) -> tuple[int, int]:
     return ord("T"), column_step
 
 
-def multiply(tape: Tape, left: np.ndarray, right: np.ndarray, result: np.ndarray, add: bool = False) -> None:
-    """Record `result = left @ right`, or with `add`, `result += left @ right`. Views of columns will do."""
+def multiply(tape: Tape, left: Array, right: Array, result: Array, start: Array | None = None) -> None:
     (rows, depth), columns = left.shape, right.shape[1]
     assert right.shape == (depth, columns) and result.shape == (rows, columns) and _layout(result)[0] == ord("N")
+    if start is not None and start is not result:
+        copy(tape, np.broadcast_to(start, result.shape), result)
     # BLAS counts columns first, so it gets the transposed product. It takes every number by address.
     numbers = np.array([*_layout(right), *_layout(left), _layout(result)[1], rows, columns, depth, 0, 0], np.int32)
-    numbers[-2:].view(np.float32)[:] = 1, add
+    numbers[-2:].view(np.float32)[:] = 1, start is not None
     b_order, b_step, a_order, a_step, c_step, m, n, k, alpha, beta = range(
         numbers.ctypes.data, numbers.ctypes.data + numbers.nbytes, numbers.itemsize
     )
