@@ -3,11 +3,14 @@
 For each line of input, a number of seconds, it steps that long and prints the median seconds per update.
 """
 
+import itertools
 import json
+import os
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -146,13 +149,41 @@ def sbx_stepper(updates: str, settings: Settings) -> Stepper:
     return step, count, f"{sbx.__version__}, JAX {jax.__version__}"
 
 
+def rltools_stepper(option: str, settings: Settings) -> Stepper:
+    """It cannot update alone, so each step also acts once in an environment that does nothing."""
+    from importlib.metadata import version
+
+    from rltools import SAC
+
+    def environment() -> Any:
+        spaces = _spaces(settings)
+        obs = itertools.cycle(np.random.default_rng(0).standard_normal((1000, *spaces.observation_space.shape)))
+        spaces.spec = SimpleNamespace(max_episode_steps=1000)
+        spaces.reset = lambda seed=None: (next(obs), {})
+        spaces.step = lambda action: (next(obs), 0.1, False, False, {})
+        return spaces
+
+    network = {"BATCH_SIZE": settings["batch_size"], "HIDDEN_DIM": settings["hidden_units"]}
+    network["NUM_LAYERS"] = settings["num_layers"] + 1  # it counts the head
+    sizes = {f"{role}_{name}": value for role in ("ACTOR", "CRITIC") for name, value in network.items()}
+    sizes |= {"STEP_LIMIT": 10**9, "REPLAY_BUFFER_CAP": settings["replay_size"]}
+    name = "_".join(map(str, ["size", settings["continuous"], *network.values()]))  # of its compiled module
+    state = SAC(environment, enable_evaluation=False, interface_name=name, **sizes).State(0)
+    for _ in range(settings["batch_size"] + 1):  # it starts to update once it has a batch
+        state.step()
+    return state.step, 1, version("rltools")
+
+
 def main() -> None:
+    answers = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)  # RLtools prints from C++
     kind, option, settings = sys.argv[1:]
     steppers = {"sacnb": sacnb_stepper, "mlagents": mlagents_stepper, "sb3": sb3_stepper, "sbx": sbx_stepper}
+    steppers["rltools"] = rltools_stepper
     step, updates, version = steppers[kind](option, json.loads(settings))
     for _ in range(1 if updates > 3 else 3):
         step()
-    print(version, flush=True)
+    print(version, file=answers, flush=True)
     for line in sys.stdin:
         samples: list[float] = []
         end = time.perf_counter() + float(line)
@@ -160,7 +191,7 @@ def main() -> None:
             start = time.perf_counter()
             step()
             samples.append((time.perf_counter() - start) / updates)
-        print(statistics.median(samples), flush=True)
+        print(statistics.median(samples), file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ INSTALLS = {
         "--no-deps --ignore-requires-python mlagents==1.1.0 mlagents-envs==1.1.0",
     ],
     "baselines": [TORCH, "stable-baselines3 sbx-rl"],
+    "rltools": ["rltools[mkl]==2.2.1 gymnasium"],  # it compiles C++ at its first start
 }
 
 

@@ -1,14 +1,16 @@
-"""sacnb beside ML-Agents, Stable-Baselines3 and SBX, in shuffled interleaved rounds.
+"""sacnb beside ML-Agents, Stable-Baselines3, SBX and RLtools, in shuffled interleaved rounds.
 
     python benchmarks/peers.py [PRESET ...] [--trainer-type ppo] [--rounds 10] [--plot docs/images/peers.png]
 
-Installs the peers on first use. SB3 and SBX run their own algorithms at the same sizes; their SAC has no V network.
+Installs the peers on first use. The last three run their own algorithms at the same sizes; their SAC has no V network.
+RLtools takes part in SAC, on Linux with g++.
 For PPO there is also `defaults`: ML-Agents' default settings, with 60 observations and 2 continuous actions.
 """
 
 import argparse
 import json
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -40,12 +42,16 @@ def contenders(workload: sacnb.Workload) -> dict[str, list[tuple[Path, str, str]
         "baseline": [(own, "sacnb", "baseline")],
         "fast": [(own, "sacnb", "fast")],
     }
+    if not workload.has_images:
+        entries["fast, with the BLAS"] = [(own, "sacnb", "fast+products=blas")]
     if workload.has_images or workload.memory_size or (workload.branches and not workload.is_on_policy):
         return entries  # SB3 and SBX have other networks for these, or none
     peers = python_of("baselines")
     entries |= {"SB3, best threads": [(peers, "sb3", str(count)) for count in counts], "SBX": [(peers, "sbx", "1")]}
     if not workload.is_on_policy:
         entries |= {"fast, 20 per call": [(own, "sacnb", "fast/20")], "SBX, 20 per call": [(peers, "sbx", "20")]}
+        if shutil.which("g++") and sys.platform == "linux":
+            entries["RLtools"] = [(python_of("rltools"), "rltools", "1")]
     return entries
 
 
@@ -107,16 +113,17 @@ def plot(results: dict[str, dict[str, list[float]]], path: Path) -> None:
         "ML-Agents, best threads": "#999999",
         "SB3, best threads": "#56B4E9",
         "SBX": "#0072B2",
+        "RLtools": "#009E73",
         "fast": "#D55E00",
     }
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    figure = Figure(figsize=(11, 3.6), layout="constrained")
     axes = figure.subplots()
     for place, times in enumerate(results.values()):
         shown = [label for label in colours if label in times]
         for index, label in enumerate(shown):
             name = "sacnb fast" if label == "fast" else label
-            x = place + 0.21 * (index - (len(shown) - 1) / 2)
-            bar = axes.bar(x, speedup(times, label), 0.2, color=colours[label], label=None if place else name)
+            x = place + 0.18 * (index - (len(shown) - 1) / 2)
+            bar = axes.bar(x, speedup(times, label), 0.17, color=colours[label], label=None if place else name)
             axes.bar_label(bar, fmt="%.1f", fontsize=8)
     axes.axhline(1, color="black", linewidth=0.8)
     axes.set_xticks(range(len(results)), results)
