@@ -1,4 +1,4 @@
-"""Moves a learner's weights and Adam state into flat buffers. Its torch tensors become views of them."""
+"""Moves weights and Adam's state into flat buffers."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,9 @@ from sacnb.core.state import LearnerState
 from sacnb.engines.native import kernels
 from sacnb.engines.native.tape import LINE_FLOATS, Tape, aligned_zeros
 from sacnb.nets.layers import RunningStatistics
+from sacnb.workloads.workload import Workload
 
+Normalizer = tuple[np.ndarray, ...]  # live views of a mean, a spread and a count; none if there is nothing to do
 ADAM_BLOCK = 1024  # so that the lanes' sum is still in the cache when it is used
 
 
@@ -28,8 +30,7 @@ def _in_order(network: nn.Module) -> list[Tensor]:
     return [tensor for tensor in network.parameters() if not any(tensor is other for other in last)] + last
 
 
-def _statistics(sensor: nn.Module) -> tuple[np.ndarray, ...]:
-    """Live views of a normalizer's mean, spread and count; none if the observation is taken as it is."""
+def _statistics(sensor: nn.Module) -> Normalizer:
     if not isinstance(sensor, RunningStatistics):
         return ()
     return sensor.mean.numpy(), sensor.spread.numpy(), sensor.count.numpy().reshape(1)
@@ -41,32 +42,26 @@ def _share(whole: slice, lane: int, lanes: int) -> slice:
     return slice(*(min(whole.start + size * edge, whole.stop) for edge in (lane, lane + 1)))
 
 
-class FlatState:
-    """`rows` has three: the weights, Adam's means and Adam's squares. Each network starts a cache line."""
+class Flat:
+    """`rows` has three: the weights, Adam's means and Adam's squares. The weights' tensors become views of the first.
 
-    def __init__(self, state: LearnerState) -> None:
-        self.state = state
-        networks = state.networks
-        critics = [critic for critic in networks.critics if critic.body is not networks.actor.body]
-        self.parts = [_in_order(network) for network in (networks.actor, *critics)]
-        self.parts += [[tensor] for tensor in networks.parameters(recurse=False)]
-        tensors = [tensor for part in self.parts for tensor in part]
+    Each part lies in one piece, and starts a cache line. Each group of parts has its own count of Adam's steps.
+    """
+
+    def __init__(
+        self, workload: Workload, parts: list[list[Tensor]], normalizers: list[Normalizer], groups: int
+    ) -> None:
+        self.workload, self.parts, self.normalizers = workload, parts, normalizers
         self._places: dict[int, slice] = {}
         end = 0
-        for part in self.parts:
+        for part in parts:
             for tensor in part:
                 self._places[id(tensor)] = slice(end, end := end + tensor.numel())
             end += -end % LINE_FLOATS
-        self.rows = aligned_zeros(3, end)
+        self.rows, self.steps = aligned_zeros(3, end), np.zeros(groups, np.float32)
         self.weights = self.rows[0]
-        self.steps = np.zeros(len(state.groups), np.float32)
-        self.normalizers = [_statistics(sensor) for sensor in networks.normalizer.sensors]
-        for tensor in tensors:
+        for tensor in (tensor for part in parts for tensor in part):
             tensor.data = self._view(0, tensor).copy_(tensor.detach())
-        for group, step in zip(state.groups, torch.from_numpy(self.steps), strict=True):
-            group.steps[:] = [step] * len(group.parameters)
-            group.means[:] = [self._view(1, tensor) for tensor in group.parameters]
-            group.squares[:] = [self._view(2, tensor) for tensor in group.parameters]
 
     def _view(self, row: int, tensor: Tensor) -> Tensor:
         return torch.from_numpy(self.rows[row, self.place([tensor])]).view(tensor.shape)
@@ -75,15 +70,42 @@ class FlatState:
         """Where tensors lie that follow each other."""
         return slice(self._places[id(tensors[0])].start, self._places[id(tensors[-1])].stop)
 
+    def _trained(self, group: int) -> list[list[Tensor]]:
+        return self.parts
+
     def steps_of(self, lane: int, gradients: np.ndarray, rates: np.ndarray) -> Tape:
-        """Adam and the soft update on one lane's share of every network. `gradients` has a row per lane."""
-        tape, lanes, total = Tape(), len(gradients), aligned_zeros(ADAM_BLOCK)
-        for index, group in enumerate(self.state.groups):
-            trained = set(map(id, group.parameters))
-            for part in (part for part in self.parts if id(part[0]) in trained):
-                share = _share(self.place(part), lane, lanes)
-                tape.add(kernels.adam, self.rows, gradients, share.start, share.stop, self.steps[index:], rates, total)
+        """Adam on one lane's share of every part. `gradients` has a row per lane."""
+        tape, block = Tape(), aligned_zeros(ADAM_BLOCK)
+        for group in range(len(self.steps)):
+            for part in self._trained(group):
+                share = _share(self.place(part), lane, len(gradients))
+                tape.add(kernels.adam, self.rows, gradients, share.start, share.stop, self.steps[group:], rates, block)
+        return tape
+
+
+class FlatState(Flat):
+    """A learner's. Each network is a part, and the state of its optimizers becomes views too."""
+
+    def __init__(self, state: LearnerState) -> None:
+        self.state, networks = state, state.networks
+        critics = [critic for critic in networks.critics if critic.body is not networks.actor.body]
+        parts = [_in_order(network) for network in (networks.actor, *critics)]
+        parts += [[tensor] for tensor in networks.parameters(recurse=False)]
+        normalizers = [_statistics(sensor) for sensor in networks.normalizer.sensors]
+        super().__init__(state.workload, parts, normalizers, len(state.groups))
+        for group, step in zip(state.groups, torch.from_numpy(self.steps), strict=True):
+            group.steps[:] = [step] * len(group.parameters)
+            group.means[:] = [self._view(1, tensor) for tensor in group.parameters]
+            group.squares[:] = [self._view(2, tensor) for tensor in group.parameters]
+
+    def _trained(self, group: int) -> list[list[Tensor]]:
+        trained = set(map(id, self.state.groups[group].parameters))
+        return [part for part in self.parts if id(part[0]) in trained]
+
+    def steps_of(self, lane: int, gradients: np.ndarray, rates: np.ndarray) -> Tape:
+        """With the soft update."""
+        tape, lanes = super().steps_of(lane, gradients, rates), len(gradients)
         for networks in self.state.networks.followers():
             target, source = (self.weights[_share(self.place(_in_order(each)), lane, lanes)] for each in networks)
-            tape.add(kernels.blend, target, source, self.state.workload.tau)
+            tape.add(kernels.blend, target, source, self.workload.tau)
         return tape

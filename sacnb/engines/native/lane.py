@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sacnb.core.batch import column_shapes
 from sacnb.engines.native import blas, kernels
-from sacnb.engines.native.flat import FlatState
+from sacnb.engines.native.flat import Flat
 from sacnb.engines.native.tape import Tape, aligned_zeros
 from sacnb.engines.native.tiles import Tiles, copy
 
@@ -36,11 +36,11 @@ def _as_floats(values: Array) -> Array:
 
 class Lane:
     def __init__(
-        self, flat: FlatState, rows: slice, noise: Array, rates: Array, gradients: Array, tiled: bool, length: int = 1
+        self, flat: Flat, rows: slice, noise: Array, rates: Array, gradients: Array, tiled: bool, length: int = 1
     ) -> None:
         """`noise` is the whole batch's, and `gradients` are the lane's own. A sequence has `length` rows."""
         self.length, self.tiled = length, tiled
-        self.flat, self.workload = flat, flat.state.workload
+        self.flat, self.workload = flat, flat.workload
         self.rows, self.size, self._batch_size = rows, rows.stop - rows.start, len(noise)
         self.noise, self.rates, self._gradients = noise[rows], rates, gradients
         self.bounds = np.cumsum([0, *self.workload.branches], dtype=np.int64)  # the edges of the branches
@@ -87,12 +87,11 @@ class Lane:
         buffer = np.zeros((self.size // self.length, self.workload.memory_size), np.float32)
         return self._fill(buffer, name, slice(self.rows.start, self.rows.stop, self.length)) if name else buffer
 
-    def first_steps(self, values: Array) -> tuple["Lane", Array]:
-        """A lane on the same tape with only the first step of each sequence, and those rows of `values`."""
-        count = self.size // self.length
-        lane = Lane(self.flat, slice(0, count), self.noise[:count], self.rates, self._gradients, self.tiled)
+    def beside(self, rows: int) -> "Lane":
+        """A lane on the same tape, for layers on another number of rows. It has no sequences, and reads no columns."""
+        lane = Lane(self.flat, slice(0, rows), self.noise, self.rates, self._gradients, self.tiled)
         lane.tape, lane.tiles = self.tape, self.tiles
-        return lane, values[:: self.length]
+        return lane
 
     def by_signal(self, group: str) -> Array:
         """The columns of all reward signals, side by side."""

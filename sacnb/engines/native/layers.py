@@ -108,21 +108,11 @@ class Lstm:
             lane.multiply(self.gates, self.input_weight, by_inputs)
 
 
-class Network:
-    """One pass through an actor or a critic. Its outputs are all its heads, side by side.
+class Chain:
+    """Layers, one after the other."""
 
-    Passes with the same `scratch` share their hidden buffers, which keeps those in the cache. Only the latest of
-    them can go backward.
-    """
-
-    def __init__(self, lane: Lane, module: Any, name: str, scratch: str, memories: Array) -> None:
-        hidden = [layer for layer in module.body.layers if isinstance(layer, nn.Linear)]
-        self.layers: list[Layer] = [SwishLayer(lane, f"{scratch} {n}", [layer]) for n, layer in enumerate(hidden)]
-        self.next_memories = memories
-        for memory in module.body.memory:
-            self.layers.append(lstm := Lstm(lane, f"{scratch} LSTM", memory.lstm, memories))
-            self.next_memories = lstm.next_memories
-        self.layers.append(Linear(lane, name, heads_of(module)))
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self.layers = layers
 
     def forward(self, inputs: Array) -> Array:
         self._hidden = []
@@ -138,3 +128,24 @@ class Network:
             layer.backward(errors, learns, below)
             errors = below
         first.backward(errors, learns, by_inputs)
+
+
+def swish_layers(lane: Lane, name: str, layers: Sequence[nn.Linear]) -> list[Layer]:
+    return [SwishLayer(lane, f"{name} {number}", [layer]) for number, layer in enumerate(layers)]
+
+
+class Network(Chain):
+    """One pass through an actor or a critic. Its outputs are all its heads, side by side.
+
+    Passes with the same `scratch` share their hidden buffers, which keeps those in the cache. Only the latest of
+    them can go backward.
+    """
+
+    def __init__(self, lane: Lane, module: Any, name: str, scratch: str, memories: Array) -> None:
+        hidden = [layer for layer in module.body.layers if isinstance(layer, nn.Linear)]
+        layers = swish_layers(lane, scratch, hidden)
+        self.next_memories = memories
+        for memory in module.body.memory:
+            layers.append(lstm := Lstm(lane, f"{scratch} LSTM", memory.lstm, memories))
+            self.next_memories = lstm.next_memories
+        super().__init__([*layers, Linear(lane, name, heads_of(module))])

@@ -1,8 +1,6 @@
-"""Records a learner's tapes, hands batches to them, and plays them in lanes."""
+"""Hands a learner's batches and observations to its tapes."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
-from functools import partial
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from torch import Tensor
@@ -12,64 +10,22 @@ from sacnb.core.plan import Plan
 from sacnb.core.runner import Runner, Statistics
 from sacnb.core.state import LearnerState
 from sacnb.core.storage import Replay, TensorReplay
-from sacnb.core.threads import run_on_threads
-from sacnb.engines.native.blas import blas_threads
 from sacnb.engines.native.flat import FlatState
 from sacnb.engines.native.head import LossHead
 from sacnb.engines.native.lane import Array, Lane, Source, staging
 from sacnb.engines.native.ppo import PpoHead
 from sacnb.engines.native.sac import SacHead
-from sacnb.engines.native.tape import Tape, aligned_zeros
+from sacnb.engines.native.tape import Tape
+from sacnb.engines.native.update import Update, product_threads
 
 HEADS: dict[str, Callable[[LearnerState], LossHead]] = {"sac": SacHead, "ppo": PpoHead}
-
-
-class _Update:
-    """The tapes of one update on a batch of this many rows."""
-
-    def __init__(self, flat: FlatState, head: LossHead, rows: int, plan: Plan) -> None:
-        self.flat, self.head, self.clock = flat, head, flat.state.clock
-        length = flat.state.workload.steps_per_sequence
-        shares = [slice(length * each.start, length * each.stop) for each in equal_slices(rows // length, plan.lanes)]
-        self.noise = np.zeros((rows, flat.state.noise_size), np.float32)
-        self.rates = np.zeros(len(flat.state.rates))
-        gradients = aligned_zeros(len(shares), len(flat.weights))
-        self.lanes = [
-            Lane(flat, share, self.noise, self.rates, own, plan.tiles, length)
-            for share, own in zip(shares, gradients, strict=True)
-        ]
-        self.losses = [head.differentiate(lane) for lane in self.lanes]
-        self.steps = [flat.steps_of(lane, gradients, self.rates) for lane in range(len(shares))]
-        self.staged = staging(self.lanes, rows)
-        self.on_staged = self.reading(self.staged)
-
-    def reading(self, sources: Mapping[str, Source]) -> list[Tape]:
-        return [lane.reading(sources) for lane in self.lanes]
-
-    def _play(self, phase: str, tape: Tape) -> None:
-        with self.clock(phase):
-            tape.play()
-
-    def _play_all(self, phase: str, tapes: Sequence[Tape]) -> None:
-        if len(tapes) == 1:
-            self._play(phase, tapes[0])
-        else:
-            run_on_threads([partial(self._play, phase, tape) for tape in tapes])
-
-    def __call__(self, passes: Sequence[Tape], noise: Array) -> list[float]:
-        self.noise[:] = noise
-        self._play_all("fused passes", passes)
-        self.flat.steps += 1
-        self._play_all("fused steps", self.steps)
-        with self.clock("statistics"):
-            return self.head.statistics(sum(self.losses[1:], self.losses[0]).tolist())
 
 
 class _Acting:
     """The tape of acting for up to this many agents."""
 
     def __init__(self, flat: FlatState, head: LossHead, agents: int, plan: Plan) -> None:
-        noise = np.zeros((agents, flat.state.workload.continuous), np.float32)
+        noise = np.zeros((agents, flat.workload.continuous), np.float32)
         lane = Lane(
             flat, slice(0, agents), noise, rates=np.zeros(0), gradients=np.zeros(0, np.float32), tiled=plan.tiles
         )
@@ -99,32 +55,38 @@ class NativeRunner(Runner):
         self.state, self.plan, self.clock = state, plan, state.clock
         self.flat = FlatState(state)
         self.head = HEADS[state.algorithm.name](state)
-        self._threads = nullcontext if plan.tiles else partial(blas_threads, plan.threads)
-        self._updates: dict[int, _Update] = {}  # by rows
+        self._updates: dict[int, Update] = {}  # by rows
         self._actings: dict[int, _Acting] = {}  # by agents
         self._stored_rows = np.zeros(state.workload.rows, np.int64)
         self._stored: object = None  # the arrays that the next tapes read
         self._on_stored: list[Tape] = []
 
-    def _update_for(self, rows: int, learning_rate: float) -> _Update:
+    def _update_for(self, rows: int, learning_rate: float) -> Update:
         if rows not in self._updates:
             # Those for the workload's own size stay, and those for the latest other one.
             self._updates = {size: kept for size, kept in self._updates.items() if size == len(self._stored_rows)}
-            self._updates[rows] = _Update(self.flat, self.head, rows, self.plan)
+            noise, rates = np.zeros((rows, self.state.noise_size), np.float32), np.zeros(len(self.state.rates))
+            self._updates[rows] = Update(self.flat, self.head.differentiate, noise, rates, self.plan, self.clock)
         update = self._updates[rows]
         if len(update.rates) > 1:
             update.rates[:] = list(self.state.rates.values())
         update.rates[0] = learning_rate
         return update
 
+    def _one(self, update: Update, passes: Sequence[Tape], noise: Array) -> list[float]:
+        update.noise[:] = noise
+        losses = update(passes)
+        with self.clock("statistics"):
+            return self.head.statistics(losses)
+
     def learn(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> Statistics:
         update, columns, results = self._update_for(len(noise) // updates, learning_rate), batch.columns(), []
-        with self._threads():
+        with product_threads(self.plan):
             for rows in equal_slices(len(noise), updates):
                 with self.clock("conversion"):
                     for name, staged in update.staged.items():
                         staged.values[:] = columns[name].numpy()[rows]
-                results.append(update(update.on_staged, noise.numpy()[rows]))
+                results.append(self._one(update, update.on_staged, noise.numpy()[rows]))
         return results
 
     def learn_from(self, replay: Replay, starts: Array, noise: Array, learning_rate: float, updates: int) -> Statistics:
@@ -136,14 +98,14 @@ class NativeRunner(Runner):
             self._stored = replay.fields
             sources = {name: Source(values, self._stored_rows) for name, values in replay.fields.items()}
             self._on_stored = update.reading(sources)
-        with self._threads():
+        with product_threads(self.plan):
             for first in range(0, len(rows), size):
                 self._stored_rows[:] = rows[first : first + size]
-                results.append(update(self._on_stored, noise[first : first + size]))
+                results.append(self._one(update, self._on_stored, noise[first : first + size]))
         return results
 
     def act(self, obs: Sequence[Array], action_masks: Array, memories: Array, noise: Array) -> Sequence[Array]:
         if (agents := _rounded_up(len(noise))) not in self._actings:
             self._actings[agents] = _Acting(self.flat, self.head, agents, self.plan)
-        with self._threads():
+        with product_threads(self.plan):
             return self._actings[agents](*obs, action_masks, memories, noise)

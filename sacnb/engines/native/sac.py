@@ -37,9 +37,8 @@ class _Passes:
     def _target_values(self) -> Array:
         lane, memories = self.lane, self.lane.memories("critic_memories")
         if memories.size:  # the next step's memory is not stored, so V takes one step to get it
-            first_steps, features = lane.first_steps(self.features)
-            value = Network(first_steps, self.networks.value, "V", "critic", memories)
-            value.forward(features)
+            value = Network(lane.beside(len(memories)), self.networks.value, "V", "critic", memories)
+            value.forward(self.features[:: lane.length])
             memories = value.next_memories
         return Network(lane, self.networks.target, "target V", "critic", memories).forward(lane.features("next_obs"))
 

@@ -24,7 +24,7 @@ def _pieces(size: int, piece: int) -> Iterator[tuple[slice, int]]:
 
 
 def _lies_in_rows(matrix: Array) -> bool:
-    return matrix.shape[1] == 1 or matrix.strides[1] == matrix.itemsize
+    return matrix.shape[1] <= 1 or matrix.strides[1] == matrix.itemsize
 
 
 def _where(matrix: Array) -> tuple[int, int]:
@@ -33,7 +33,7 @@ def _where(matrix: Array) -> tuple[int, int]:
 
 def copy(tape: Tape, source: Array, target: Array) -> None:
     """Record `target[:] = source`. The source may be transposed."""
-    assert source.shape == target.shape and _lies_in_rows(target)
+    assert source.shape == target.shape and len(source) and _lies_in_rows(target)
     if _lies_in_rows(source):
         for first in range(0, source.shape[1], tile_code.tile_columns()):
             old, new = (matrix[:, first : first + tile_code.tile_columns()] for matrix in (source, target))
