@@ -185,7 +185,7 @@ def test_fast_takes_tiles_where_they_were_measured(tiny, monkeypatch, processor,
 
 
 def test_fast_says_when_it_has_no_fused_adam(tiny, monkeypatch):
-    monkeypatch.setattr(lean, "_no_fused_adam_on_cpu", lambda: "no fused Adam here")
+    monkeypatch.setattr(lean, "no_fused_adam_on_cpu", lambda: "no fused Adam here")
     plan = resolve(tiny.resized(goals=[0]), "fast")
     assert "foreach_adam" in plan.parts and "no fused Adam here" in plan.notes[0]
 

@@ -110,7 +110,7 @@ def _fused_adam(group: strategies.Group) -> strategies.AdamStep:
 
 
 @cache
-def _no_fused_adam_on_cpu() -> str | None:
+def no_fused_adam_on_cpu() -> str | None:
     weight = torch.zeros(1, device="cpu")
     weight.grad = torch.ones_like(weight)
     try:
@@ -124,8 +124,8 @@ def _no_fused_adam_on_cpu() -> str | None:
     "One kernel per Adam step.",
     family=FAMILY,
     replaces=("adam",),
-    limitation=_no_fused_adam_on_cpu,
-    unsuited=lambda workload, chosen: None if on_gpu(chosen) else _no_fused_adam_on_cpu(),
+    limitation=no_fused_adam_on_cpu,
+    unsuited=lambda workload, chosen: None if on_gpu(chosen) else no_fused_adam_on_cpu(),
 )
 def fused_adam(plan: Plan) -> Plan:
     return plan.replace(adam=_fused_adam)
@@ -133,7 +133,7 @@ def fused_adam(plan: Plan) -> Plan:
 
 @optimization("Adam's operators on all parameters at once.", family=FAMILY, replaces=("adam",))
 def foreach_adam(plan: Plan) -> Plan:
-    reason = _no_fused_adam_on_cpu()  # which is why a recipe would take this one
+    reason = no_fused_adam_on_cpu()  # which is why a recipe would take this one
     note = f"fused_adam cannot run here: {reason}." if reason else ""
     return plan.replace(note, adam=partial(strategies.torch_adam, foreach=True))
 

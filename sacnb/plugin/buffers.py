@@ -52,6 +52,47 @@ def to_buffer(columns: Mapping[str, Any], workload: Workload, scaled_rewards: bo
     return buffer
 
 
+class _Field(np.ndarray):
+    def to_ndarray(self) -> np.ndarray:
+        return np.asarray(self)
+
+
+class ArrayBuffer(dict[Any, np.ndarray]):
+    """What the reward modules and cloning ask of a batch in an `AgentBuffer`, without its lists."""
+
+    def __init__(self, fields: Mapping[Any, np.ndarray]) -> None:
+        super().__init__({key: values.view(_Field) for key, values in fields.items()})
+        self.num_experiences = len(next(iter(self.values())))
+
+
+class Demonstrations:
+    """Takes the place of a demonstration's `AgentBuffer`, and draws the same rows from the same random numbers."""
+
+    def __init__(self, buffer: AgentBuffer) -> None:
+        self._order = np.arange(buffer.num_experiences)
+        self._fields = {key: np.asarray(rows) for key, rows in buffer.items() if key != BufferKey.PREV_ACTION}
+
+    @property
+    def num_experiences(self) -> int:
+        return len(self._order)
+
+    def _rows_of(self, sequences: np.ndarray, length: int) -> np.ndarray:
+        return self._order[(length * sequences[:, None] + np.arange(length)).ravel()]
+
+    def _batch(self, rows: np.ndarray) -> ArrayBuffer:
+        return ArrayBuffer({key: values[rows] for key, values in self._fields.items()})
+
+    def shuffle(self, sequence_length: int) -> None:
+        self._order = self._rows_of(np.random.permutation(self.num_experiences // sequence_length), sequence_length)
+
+    def make_mini_batch(self, start: int, end: int) -> ArrayBuffer:
+        return self._batch(self._order[start:end])
+
+    def sample_mini_batch(self, batch_size: int, sequence_length: int) -> ArrayBuffer:
+        drawn = np.random.randint(self.num_experiences // sequence_length, size=batch_size // sequence_length)
+        return self._batch(self._rows_of(drawn, sequence_length))
+
+
 def to_columns(buffer: Mapping[Any, Any], workload: Workload, start: int, stop: int) -> Columns:
     def read(key: Any) -> np.ndarray:
         return np.array(buffer[key][start:stop], np.float32)

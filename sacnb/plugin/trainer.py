@@ -102,7 +102,8 @@ class LearnerTrainer(RLTrainer):
             self.learner.load_state_dict(stock.read_state(self.optimizer))
         policy.learner = self.learner
         if self.learner:
-            self.modules = Modules(self.optimizer, self.learner.workload)
+            with hierarchical_timer(START_UP_CHECK):
+                self.modules = Modules(self.optimizer, self.learner.workload, self.learner.plan)
             self.recorder.intrinsic_rewards = self.modules.rewards if self.modules.intrinsic else None
         self.guard.snapshot()
 

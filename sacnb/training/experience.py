@@ -52,7 +52,7 @@ class Recorder(ABC):
 
     def __init__(self, learner: Learner, guard: Guard) -> None:
         self.learner, self.workload, self.guard = learner, learner.workload, guard
-        self.intrinsic_rewards: Callable[[Columns], Columns] | None = None
+        self.intrinsic_rewards: Callable[[Columns, Sequence[slice]], Columns] | None = None  # gets each segment's rows
         self._critic_memories: dict[Hashable, Tensor] = {}
 
     @abstractmethod
@@ -93,7 +93,7 @@ class Recorder(ABC):
         for signal in self.workload.reward_signals:
             strength = signal.strength if signal.name == "extrinsic" else 0
             columns[f"rewards/{signal.name}"] = strength * np.array(rewards, np.float32)
-        return columns | self.intrinsic_rewards(columns) if self.intrinsic_rewards else columns
+        return columns
 
     def _normalized(self, visited: list[np.ndarray], spans: list[slice], observe: bool) -> list[Tensor]:
         """Each segment moves the normalizer, and is normalized before the next one does."""
@@ -140,6 +140,8 @@ class Recorder(ABC):
         spans = [slice(own.start + number, own.stop + number + 1) for number, own in enumerate(rows)]
         visited = self._visited(segments)
         columns, obs = self._columns(segments, visited, edges[1:]), self._normalized(visited, spans, observe)
+        if self.intrinsic_rewards:
+            columns |= self.intrinsic_rewards(columns, rows)
         rewards = np.array([columns[f"rewards/{signal.name}"] for signal in self.workload.reward_signals])
         values = rewards[:, :0]
         if self.needs_values or self.workload.memory_size:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from mlagents.trainers.buffer import BufferKey
 from mlagents.trainers.torch_entities.agent_action import AgentAction
-from trainers import play, trainer_for
+from trainers import copy_modules, play, trainer_for
 
 import sacnb
 from sacnb.plugin import stock
@@ -29,9 +29,10 @@ def twins(env, folder, network=(), hyperparameters=(), **behavior):
     spec = env.behavior_specs[ball.NAME]
     theirs, ours = (trainer_for(spec, folder, trainer_type=kind, **behavior) for kind in ("ppo", "sacnb_ppo"))
     ours.learner.load_state_dict(stock.read_state(theirs.optimizer))
-    for name, module in ours.modules.intrinsic.items():
-        module._network.load_state_dict(theirs.optimizer.reward_signals[name]._network.state_dict())
-        module._has_updated_once = theirs.optimizer.reward_signals[name]._has_updated_once = True
+    copy_modules(theirs, ours)
+    for trainer in (theirs, ours):
+        for module in trainer.optimizer.reward_signals.values():
+            module._has_updated_once = True
     return theirs, ours
 
 
@@ -40,10 +41,11 @@ def twins(env, folder, network=(), hyperparameters=(), **behavior):
     [
         ({}, {}),
         ({"discrete": True}, {"reward_signals": STREAMS}),
+        ({}, {"reward_signals": {"extrinsic": {}, "rnd": {"network_settings": {"normalize": True}}}}),
         ({}, {"hyperparameters": {"shared_critic": True, "optimizations": "baseline"}}),
         ({"agents": 1, "discrete": True}, {"network": MEMORY}),  # ML-Agents keeps one critic's memory for all agents
     ],
-    ids=["plain", "streams", "shared critic", "recurrent"],
+    ids=["plain", "streams", "normalized RND", "shared critic", "recurrent"],
 )
 def test_ppo_fills_its_buffer_as_mlagents_does(tmp_path, monkeypatch, task, settings):
     monkeypatch.setattr(ball, "EPISODE_STEPS", 23)

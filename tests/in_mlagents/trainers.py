@@ -41,3 +41,13 @@ def play(trainer, env, steps, listener=None):
         manager.add_experiences(*env.get_steps(NAME), 0, decided)
         for each in (trainer, listener) if listener else [trainer]:
             each.advance()
+
+
+def reward_networks(trainer):
+    signals = trainer.optimizer.reward_signals.values()
+    return {name: network for signal in signals for name, network in signal.get_modules().items()}
+
+
+def copy_modules(source, target):
+    for name, network in reward_networks(target).items():
+        network.load_state_dict(reward_networks(source)[name].state_dict())
