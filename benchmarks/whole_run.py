@@ -37,7 +37,20 @@ PPO = {
 CURIOSITY = {
     "reward_signals": {"extrinsic": {}, "curiosity": {"strength": 0.02, "network_settings": {"hidden_units": 256}}}
 }
-CASES = {"sac": Case(SAC), "ppo": Case(PPO)}  # Unity's settings for 3DBall, in shorter runs
+PYRAMIDS = {
+    "trainer_type": "ppo",
+    "hyperparameters": {"batch_size": 128, "buffer_size": 2048, "beta": 0.01},
+    "network_settings": {"hidden_units": 512},
+    "time_horizon": 128,
+    "summary_freq": 12_000,
+    "max_steps": 60_000,
+}
+CASES = {  # Unity's settings for 3DBall and Pyramids, in shorter runs
+    "sac": Case(SAC),
+    "ppo": Case(PPO),
+    "sac-curiosity": Case(SAC | CURIOSITY),
+    "ppo-pyramids": Case(PYRAMIDS | CURIOSITY, observations=172, discrete=True),
+}
 
 
 def install_plugin() -> None:
