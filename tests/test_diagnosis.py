@@ -80,9 +80,9 @@ def test_two_runs_are_compared_per_step_even_after_a_resume(tmp_path, capsys):
     assert main(["compare", str(slow), str(resumed)]) == 0 and "2.00x the speed of slow" in capsys.readouterr().out
 
 
-def projected(run, baseline=BASELINE):
+def projected(run, baseline=BASELINE, variant=FAST):
     return projection_of(
-        read_run(run), sacnb.load_workload(run=run, behavior="My Agent"), "fast", "cpu", baseline, FAST
+        read_run(run), sacnb.load_workload(run=run, behavior="My Agent"), "fast", "cpu", baseline, variant
     )
 
 
@@ -93,11 +93,22 @@ def test_each_part_is_its_calls_times_their_cost_here(tmp_path):
     assert "for 10 agents a call, as in the run" in str(projection)
 
 
-def test_reward_modules_stay_as_they_were(tmp_path):
-    run = make_run(tmp_path / "run", {"My Agent": {"reward_signals": {"extrinsic": {}, "curiosity": {}}}})
-    with_curiosity = {part.name: part for part in projected(run).parts}["curiosity"]
-    lists = 3000 * stock_slices(sacnb.load_workload(run=run)) * 1e-5
-    assert with_curiosity.before_seconds == with_curiosity.after_seconds == pytest.approx(150 - lists)
+@pytest.mark.parametrize(
+    ("names", "is_native", "left"),
+    [
+        (["curiosity"], True, 0.33),
+        (["curiosity"], False, 0.67),
+        (["rnd"], True, 0.88),
+        (["curiosity", "gail"], True, 0.54),
+    ],
+)
+def test_reward_modules_keep_their_usual_share(tmp_path, names, is_native, left):
+    run = make_run(tmp_path / "run", {"My Agent": {"reward_signals": {name: {} for name in ["extrinsic", *names]}}})
+    projection = projected(run, variant=FAST._replace(is_native=is_native))
+    modules = {part.name: part for part in projection.parts}[" and ".join(names)]
+    before = 150 - 3000 * stock_slices(sacnb.load_workload(run=run)) * 1e-5
+    assert (modules.before_seconds, modules.after_seconds) == pytest.approx((before, left * before))
+    assert f"assumed to need {left:.0%} of that" in " ".join(projection.assumptions)
 
 
 def test_another_machine_gets_a_range(tmp_path):

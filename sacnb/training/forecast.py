@@ -41,9 +41,8 @@ class Forecast:
 
     def _costs(self, variant: Measurement) -> Costs:
         acting, recording, slicing = (variant.probes[name] for name in ("acting", "recording", "slicing"))
-        return Costs(
-            variant.median or 0, acting, recording / self.steps, slicing / probes.SLICES, variant.setup_seconds or 0
-        )
+        calls = variant.median or 0, acting, recording / self.steps, slicing / probes.SLICES
+        return Costs(*calls, variant.setup_seconds or 0, is_native="native" in variant.parts)
 
     def _projection(self, result: Result) -> RunProjection:
         """For the variant that would end the run soonest."""

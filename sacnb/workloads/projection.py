@@ -1,5 +1,6 @@
 """How long a run would take with the plugin: the run's own counts of calls, times what each call takes here."""
 
+import statistics
 import textwrap
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +14,9 @@ from sacnb.workloads.workload import Workload
 
 # How many times as long as sacnb's baseline ML-Agents takes on the same machine: the least, usually, and the most.
 USUAL_RATIOS = {"update": (0.6, 1.4, 3.0), "acting": (0.7, 2.5, 8.0)}
+# What is left of a module's time in the plugin (benchmarks/modules.py). Curiosity gains more under `native`.
+USUAL_SHARES = {"curiosity": 0.67, "gail": 0.75, "rnd": 0.88, "cloning": 0.5}
+NATIVE_SHARES = USUAL_SHARES | {"curiosity": 0.33}
 USUAL_AGENTS, MOST_AGENTS = 12, 4096
 CHECK_UPDATES = 12  # stock ones, in the plugin's start-up check
 HEADINGS = ("part", "calls", "the run's ms", "baseline's ms", "variant's ms", "before", "after")
@@ -26,6 +30,7 @@ class Costs(NamedTuple):
     trajectory_step: float
     list_slice: float  # what ML-Agents' buffer pays for each sequence of each field
     setup: float
+    is_native: bool = False
 
 
 @dataclass(frozen=True)
@@ -108,6 +113,8 @@ class _Projector:
         section = run.behaviors[workload.name].section if workload.name in run.behaviors else {}
         self.modules = [signal.name for signal in workload.reward_signals if signal.name != "extrinsic"]
         self.modules += ["cloning"] * bool(section.get("behavioral_cloning"))
+        shares = NATIVE_SHARES if variant.is_native else USUAL_SHARES
+        self.modules_left = statistics.mean([shares.get(name, 1.0) for name in self.modules] or [1.0])
         # ML-Agents' time for a call, over the baseline's here. The baseline's update holds little around the optimizer.
         self.ratios = {"update": self.updates.optimizer_seconds / self.updates.calls / baseline.update}
         if self.times.acting_calls:
@@ -130,7 +137,7 @@ class _Projector:
             lists = calls * stock_slices(self.workload) * self.baseline.list_slice * scale
             modules = max(0.0, updating - own * updates.optimizer_seconds - lists)
         parts = [self._measured("update, with the work around it", updating - modules, calls, "update", scale)]
-        parts += [Part(" and ".join(self.modules), modules, modules)] if modules else []
+        parts += [Part(" and ".join(self.modules), modules, modules * self.modules_left)] if modules else []
         if times.acting_calls:
             before, acting_calls = share * times.others["acting"], share * times.acting_calls
             parts.append(self._measured("acting", before, acting_calls, "acting", scales.get("acting", 1)))
@@ -168,7 +175,8 @@ class _Projector:
         if self.modules:
             lines.append(
                 f"The time of {' and '.join(self.modules)} is an estimate, since ML-Agents has no timer for it: the "
-                "work around the update, less what its lists take here. It is counted as unchanged."
+                "work around the update, less what its lists take here. "
+                f"The plugin is assumed to need {self.modules_left:.0%} of that, as is usual."
             )
         if self.share < 1:
             lines.append(

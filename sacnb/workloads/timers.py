@@ -127,7 +127,7 @@ class RunTimes:
             "the environment, acting and everything else stay as they were.",
             "The speed-up measured here holds on the run's own machine and device, and the run had this workload.",
             "The speed-up is over sacnb's baseline, which is itself as fast as ML-Agents or faster.",
-            "Curiosity, GAIL, RND and cloning count as sampling here but do not get faster: with them, expect less.",
+            "Curiosity, GAIL, RND and cloning count as sampling here but gain less: with them, expect less.",
         ]
         if self.threaded:
             main_loop = self.others["acting"] + self.others["environment"]
