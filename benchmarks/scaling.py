@@ -53,19 +53,27 @@ def measure(preset: str, updates: int, **sizes: int) -> dict[str, float]:
     return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
-def seconds_until_ready(preset: str, cache: str) -> float:
+def seconds_until_ready(preset: str, variant: str, cache: str) -> float:
     """From starting Python to the end of the first update."""
-    script = f"import os, sacnb; sacnb.build(sacnb.load_workload({preset!r}), 'fast').step(); os._exit(0)"
+    script = f"import os, sacnb; sacnb.build(sacnb.load_workload({preset!r}), {variant!r}).step(); os._exit(0)"
     start = time.perf_counter()
     subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"NUMBA_CACHE_DIR": cache})
     return time.perf_counter() - start
 
 
+def report_starts(preset: str) -> None:
+    rounds = []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as cache:
+            rounds.append([seconds_until_ready(preset, variant, cache) for variant in ("baseline", "fast", "fast")])
+    baseline = statistics.median(times[0] for times in rounds)
+    cold, warm = (statistics.median(times[index] / times[0] for times in rounds) for index in (1, 2))
+    print(f"ready, {preset}: baseline {baseline:.1f} s, fast {cold:.2f}x that at first, then {warm:.2f}x", flush=True)
+
+
 def main() -> None:
-    with tempfile.TemporaryDirectory() as cache:
-        print(f"ready, cold: {seconds_until_ready('3DBall', cache):.1f} s")
-        for preset in ("3DBall", "Crawler", "GridWorld", "Hallway"):
-            print(f"ready, warm, {preset}: {seconds_until_ready(preset, cache):.1f} s", flush=True)
+    for preset in SIZES:
+        report_starts(preset)
     for preset, (batch, replay) in SIZES.items():
         factors = {"as is": (1, 1), "10x batch": (10, 1), "10x replay": (1, 10)}
         variations = [{"batch_size": rows * batch, "replay_size": stored * replay} for rows, stored in factors.values()]
