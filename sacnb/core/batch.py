@@ -119,7 +119,7 @@ class Batch:
             raise InputError(f"a batch of {rows} rows is not whole sequences of {workload.steps_per_sequence}")
         check_columns(columns, shapes, rows)
         chosen = self.discrete_actions.cpu()
-        if ((chosen < 0) | (chosen >= torch.tensor(workload.branches, device="cpu"))).any():
+        if workload.branches and ((chosen < 0) | (chosen >= torch.tensor(workload.branches, device="cpu"))).any():
             raise InputError(f"discrete_actions lie outside the branches {workload.branches}")
         types = {name: torch.int64 if name == "discrete_actions" else dtype for name in shapes}
         return Batch.from_columns({name: columns[name].detach().to(device, types[name]) for name in shapes})

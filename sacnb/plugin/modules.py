@@ -16,7 +16,7 @@ from mlagents_envs.logging_util import get_logger
 from torch import nn
 
 from sacnb.core.plan import Plan
-from sacnb.core.storage import Replay
+from sacnb.core.storage import Replay, TensorReplay
 from sacnb.errors import describe
 from sacnb.optimizations.lean import no_fused_adam_on_cpu
 from sacnb.plugin.buffers import ArrayBuffer, Demonstrations, stock_fields
@@ -27,6 +27,8 @@ logger = get_logger(__name__)
 
 
 def columns_at(replay: Replay, starts: np.ndarray) -> Columns:
+    if type(replay) is TensorReplay:  # it reads arrays as they are
+        return replay.read(starts)
     return {name: tensor.cpu().numpy() for name, tensor in replay.to_batch(replay.read(starts)).columns().items()}
 
 
