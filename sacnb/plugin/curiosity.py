@@ -4,11 +4,9 @@ import copy
 from typing import Any
 
 import numpy as np
-from mlagents.trainers.torch_entities.layers import LinearEncoder
 from torch import nn
 
 from sacnb.core.plan import Plan
-from sacnb.engines.native import NativeEngine
 from sacnb.engines.native.curiosity import Model, NativeCuriosity
 from sacnb.engines.native.flat import Normalizer
 from sacnb.errors import RefusedError
@@ -27,13 +25,6 @@ def _statistics(normalizer: Any) -> Normalizer:
     """Curiosity never moves them, but they still clip."""
     names = ("running_mean", "running_variance", "normalization_steps") if normalizer else ()
     return tuple(getattr(normalizer, name).numpy().reshape(-1) for name in names)
-
-
-def can_run_natively(module: Any, plan: Plan) -> bool:
-    """Where the learner does, unless the module has a hypernetwork of its own or lives on a GPU."""
-    encoder = module._network._state_encoder._body_endoder
-    is_plain = isinstance(encoder, LinearEncoder) and next(encoder.parameters()).is_cpu
-    return is_plain and isinstance(plan.engine, NativeEngine)
 
 
 class Curiosity:

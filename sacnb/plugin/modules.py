@@ -5,22 +5,22 @@ They get arrays in place of lists, one operator for each swish and a fused Adam.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from mlagents.trainers.torch_entities.components.reward_providers import CuriosityRewardProvider, GAILRewardProvider
-from mlagents.trainers.torch_entities.layers import Swish
+from mlagents.trainers.torch_entities.layers import LinearEncoder, Swish
 from mlagents.trainers.trajectory import ObsUtil
 from mlagents_envs.logging_util import get_logger
 from torch import nn
 
 from sacnb.core.plan import Plan
 from sacnb.core.storage import Replay, TensorReplay
+from sacnb.engines.native import NativeEngine
 from sacnb.errors import describe
 from sacnb.optimizations.lean import no_fused_adam_on_cpu
 from sacnb.plugin.buffers import ArrayBuffer, Demonstrations, stock_fields
-from sacnb.plugin.curiosity import Curiosity, can_run_natively, verified_curiosity
 from sacnb.workloads.workload import Columns, Workload
 
 logger = get_logger(__name__)
@@ -62,6 +62,16 @@ def _encoded_once(curiosity: Any, buffer: ArrayBuffer) -> Iterator[None]:
         del curiosity.get_current_state, curiosity.get_next_state
 
 
+class _Driver(Protocol):
+    """How a reward module is run."""
+
+    module: Any
+
+    def evaluate(self, columns: Columns) -> np.ndarray: ...
+
+    def update(self, columns: Columns) -> dict[str, float]: ...
+
+
 class _Lean:
     """A reward module on torch. It is changed in place."""
 
@@ -82,8 +92,17 @@ class _Lean:
             return module.update(buffer)
 
 
-def _driver(module: Any, workload: Workload, plan: Plan) -> Curiosity | _Lean:
-    if isinstance(module, CuriosityRewardProvider) and can_run_natively(module, plan):
+def _can_run_natively(curiosity: Any, plan: Plan) -> bool:
+    """Where the learner does, unless the module has a hypernetwork of its own or lives on a GPU."""
+    encoder = curiosity._network._state_encoder._body_endoder
+    is_plain = isinstance(encoder, LinearEncoder) and next(encoder.parameters()).is_cpu
+    return is_plain and isinstance(plan.engine, NativeEngine)
+
+
+def _driver(module: Any, workload: Workload, plan: Plan) -> _Driver:
+    if isinstance(module, CuriosityRewardProvider) and _can_run_natively(module, plan):
+        from sacnb.plugin.curiosity import verified_curiosity  # it loads Numba, which stock runs should not wait for
+
         try:
             return verified_curiosity(module, workload, plan)
         except Exception as error:  # whatever went wrong, the user's run goes on
