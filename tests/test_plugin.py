@@ -110,7 +110,7 @@ def test_importing_the_plugin_loads_no_notebook_library(python):
 def test_it_learns_exports_and_resumes_in_both_directions(learn, tmp_path):
     saving = {"save_replay_buffer": True, "learning_rate": 2e-3, "init_entcoef": 0.1, "tau": 0.02}
     log, found, state = learn("sacnb", 20_000, hyperparameters=saving)
-    assert log.index("sacnb checks fast") < log.index("native, which matches the stock update")
+    assert log.index("sacnb checks fast") < log.index("+native") < log.index("which matches the stock update")
     assert found["Environment/Cumulative Reward"][0] < 5 and found["Environment/Cumulative Reward"][-1] > 17
     assert {
         "Losses/Q1 Loss",
@@ -184,7 +184,8 @@ def test_self_play_curiosity_gail_and_cloning(learn, tmp_path, trainer, hyperpar
         behavioral_cloning={"demo_path": "a.demo", **cloning},
         self_play={"save_steps": 300, "team_change": 600, "swap_steps": 200},
     )
-    assert "native, which matches" in log and "Module:Curiosity" in state and "onnx" in found
+    assert "+native" in log and "which matches" in log and "curiosity to torch" not in log
+    assert "Module:Curiosity" in state and "onnx" in found
     assert {"Self-play/ELO", "Losses/Curiosity Forward Loss", "Losses/GAIL Loss", "Policy/Gail Reward"} <= found.keys()
     assert found["Losses/Pretraining Loss"][-1] < found["Losses/Pretraining Loss"][0]
 
