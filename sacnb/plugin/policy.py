@@ -17,7 +17,6 @@ from mlagents_envs.timers import hierarchical_timer
 from sacnb.core.checkpoint import live_sections
 from sacnb.core.threads import threads_restored
 from sacnb.learner import Learner
-from sacnb.plugin.account import Account
 
 
 class SacnbPolicy(TorchPolicy):
@@ -25,7 +24,6 @@ class SacnbPolicy(TorchPolicy):
 
     learner: Learner | None = None
     new_learner: Callable[[], Learner | None]
-    account: Account
     before_acting: Callable[[Sequence[np.ndarray]], None]  # the trainer's; it gets the observations, and may raise
 
     def evaluate(self, decision_requests: DecisionSteps, global_agent_ids: list[str]) -> dict[str, Any]:
@@ -35,7 +33,7 @@ class SacnbPolicy(TorchPolicy):
             self.adopt_actor()
         if self.learner is None:
             return super().evaluate(decision_requests, global_agent_ids)
-        with hierarchical_timer("SacnbPolicy.evaluate"), threads_restored(), self.account.timing("acting"):
+        with hierarchical_timer("SacnbPolicy.evaluate"), threads_restored():
             blocked = decision_requests.action_mask if self.learner.workload.branches else None
             allowed = None if blocked is None else 1 - np.concatenate(blocked, axis=1).astype(np.float32)
             memories = self.retrieve_memories(global_agent_ids) if self.use_recurrent else None

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from mlagents.trainers.ppo.trainer import PPOTrainer
 from mlagents.trainers.torch_entities.networks import SharedActorCritic
+from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.core.sampling import InEpochs
 from sacnb.plugin.modules import columns_at
 from sacnb.plugin.policy import SacnbPolicy
 from sacnb.plugin.trainer import LearnerTrainer
 from sacnb.workloads.config import PLUGIN_TRAINERS
+from sacnb.workloads.timers import MODULES
 
 
 class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):
@@ -48,7 +50,7 @@ class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):
             with self._updating("SacnbPpoOptimizer.update", updates):
                 self._report(self.learner.step(updates))
         if self.modules.intrinsic:
-            with self._in_modules():
+            with hierarchical_timer(MODULES):
                 self._update_modules(updates)
         self._clone()
         return True

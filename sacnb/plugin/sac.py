@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mlagents.trainers.sac.trainer import SACTrainer
+from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.algorithms.sac.networks import COEFFICIENTS
 from sacnb.core.batch import Batch
@@ -16,6 +17,7 @@ from sacnb.plugin.policy import SacnbPolicy
 from sacnb.plugin.trainer import LearnerTrainer, logger
 from sacnb.workloads.checkpoint_file import read_checkpoint
 from sacnb.workloads.config import PLUGIN_TRAINERS
+from sacnb.workloads.timers import MODULES
 from sacnb.workloads.workload import Columns
 
 
@@ -70,7 +72,7 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         return columns_at(self.learner.replay, self.learner.replay.draw(self.learner.random))
 
     def _rewarded_batch(self) -> Batch:
-        with self._in_modules():
+        with hierarchical_timer(MODULES):
             columns = self._sample()
             return Batch.from_columns(columns | self.modules.rewards(columns))
 
@@ -98,7 +100,7 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         self.update_steps += due
         signals_due = self._due(self.reward_signal_update_steps, self.reward_signal_steps_per_update)
         for _ in range(signals_due if intrinsic else 0):  # the extrinsic signal has nothing to learn
-            with self._in_modules():
+            with hierarchical_timer(MODULES):
                 self._report(self.modules.update(self._sample()))
         self.reward_signal_update_steps += signals_due
         return due > 0

@@ -1,10 +1,8 @@
 """ML-Agents' own networks and optimizer: their settings, their state, and their update as the reference."""
 
 import copy
-import math
-import time
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import attr
 import torch
@@ -86,7 +84,7 @@ class _StockRunner(TorchRunner):
 
     def __init__(self, optimizer: TorchOptimizer, state: LearnerState, plan: Plan) -> None:
         super().__init__(state, plan)
-        self.optimizer, self.quickest_update = optimizer, math.inf
+        self.optimizer = optimizer
 
     def one(self, batch: Batch, noise: Tensor, rates: Sequence[float]) -> list[float]:
         def use_noise(module: Any, inputs: Any, gaussian: Any) -> None:
@@ -97,9 +95,7 @@ class _StockRunner(TorchRunner):
             self.optimizer.policy.actor.action_model._continuous_distribution if noise.numel() else torch.nn.Identity()
         )
         with head.register_forward_hook(use_noise):
-            buffer, start = to_buffer(batch.columns(), workload, scaled_rewards=True), time.perf_counter()
-            reported = self.optimizer.update(buffer, 0)
-            self.quickest_update = min(self.quickest_update, time.perf_counter() - start)
+            reported = self.optimizer.update(to_buffer(batch.columns(), workload, scaled_rewards=True), 0)
         return [reported[name] for name in self.state.algorithm.statistics(workload)]
 
     def learn(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> Statistics:
@@ -120,11 +116,8 @@ class _StockEngine:
         return _StockRunner(self.optimizer, state, plan)
 
 
-def verified_learner(optimizer: TorchOptimizer, name: str, variant: Variant, seed: int) -> tuple[Learner, float]:
-    """A learner with the optimizer's state, once it has matched its update; and the seconds that one of those took.
-
-    The optimizer stays as it was.
-    """
+def verified_learner(optimizer: TorchOptimizer, name: str, variant: Variant, seed: int) -> Learner:
+    """A learner with the optimizer's state, once it has matched its update. The optimizer stays as it was."""
     workload, state = workload_of(optimizer, name), read_state(optimizer)
     learner = Learner(workload, resolve(workload, variant), seed, capacity_for(workload, workload.max_steps))
     stock = Learner(workload, Plan(engine=_StockEngine(optimizer)), seed, workload.replay_capacity)
@@ -138,4 +131,4 @@ def verified_learner(optimizer: TorchOptimizer, name: str, variant: Variant, see
     learner.replay.clear()
     learner.load_state_dict(state)
     learner.reseed(seed + learner.global_step)
-    return learner, cast(_StockRunner, stock.runner).quickest_update
+    return learner

@@ -23,7 +23,6 @@ from sacnb.core.threads import threads_restored
 from sacnb.errors import NotFiniteError, describe
 from sacnb.learner import Learner
 from sacnb.plugin import stock
-from sacnb.plugin.account import Account
 from sacnb.plugin.modules import Modules
 from sacnb.plugin.policy import SacnbPolicy, SacnbSaver
 from sacnb.training.experience import Recorded, Segment, Step
@@ -64,7 +63,7 @@ class LearnerTrainer(RLTrainer):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.guard, self.account = Guard(self._saved_state), Account()
+        self.guard = Guard(self._saved_state)
         self._acting_learners = itertools.count(1)
         self._waiting: list[tuple[Segment, float]] = []  # each with its reward, less any group reward
 
@@ -74,7 +73,7 @@ class LearnerTrainer(RLTrainer):
 
     def _new_policy(self, behavior_spec: Any, actor: type = SimpleActor, **options: Any) -> SacnbPolicy:
         policy = SacnbPolicy(self.seed, behavior_spec, self.trainer_settings.network_settings, actor, options)
-        policy.before_acting, policy.account = self._before_acting, self.account
+        policy.before_acting = self._before_acting
         policy.new_learner = self._learner_for_acting
         return policy
 
@@ -111,8 +110,7 @@ class LearnerTrainer(RLTrainer):
         name, variant = self.brain_name, self.hyperparameters.optimizations
         logger.info(f"sacnb checks {variant} against the stock update for {name}. The first start also compiles it.")
         try:
-            learner, stock_update = stock.verified_learner(self.optimizer, name, variant, self.seed)
-            self.account.time_stock(self.policy, learner, stock_update)
+            learner = stock.verified_learner(self.optimizer, name, variant, self.seed)
         except Exception as error:  # whatever went wrong, the user's run goes on
             logger.warning(f"sacnb trains {name} with the stock update, not {variant}: {describe(error)}")
             return
@@ -177,8 +175,6 @@ class LearnerTrainer(RLTrainer):
     def save_model(self) -> None:
         if self.guard.last_good:  # else it was started from a checkpoint that is not finite
             super().save_model()
-        if self.learner:
-            logger.info(f"sacnb's time for {self.brain_name}: {self.account}")
 
     def end_episode(self) -> None:
         super().end_episode()
@@ -196,8 +192,7 @@ class LearnerTrainer(RLTrainer):
         if not self._has_warned_group_rewards and any(each.group_reward for each in trajectory.steps):
             self._warn_if_group_reward(trajectory.to_agentbuffer())
         own_reward = sum(each.reward for each in trajectory.steps)
-        with self.account.timing("trajectories"):
-            self._waiting.append((_segment(trajectory, self.learner.workload), own_reward))
+        self._waiting.append((_segment(trajectory, self.learner.workload), own_reward))
         if len(self._waiting) >= MOST_WAITING or all(queue.empty() for queue in self.trajectory_queues):
             self._record_waiting()
 
@@ -209,10 +204,9 @@ class LearnerTrainer(RLTrainer):
         if not self._waiting:
             return
         (segments, rewards), self._waiting = zip(*self._waiting, strict=True), []
-        with self.account.timing("trajectories", calls=0):
-            recorded = self.recorder.record(segments, self.is_training, self.should_still_train)
-            for each, reward in zip(recorded, rewards, strict=True):
-                self._report_trajectory(each, reward)
+        recorded = self.recorder.record(segments, self.is_training, self.should_still_train)
+        for each, reward in zip(recorded, rewards, strict=True):
+            self._report_trajectory(each, reward)
 
     def _report_trajectory(self, recorded: Recorded, environment_reward: float) -> None:
         agent = recorded.segment.agent
@@ -226,18 +220,13 @@ class LearnerTrainer(RLTrainer):
 
     @contextmanager
     def _updating(self, timer_name: str, updates: int) -> Iterator[None]:
-        with hierarchical_timer(timer_name) as timer, self.account.timing("updates", updates):
+        with hierarchical_timer(timer_name) as timer:
             yield
             timer.count += updates - 1
 
-    @contextmanager
-    def _in_modules(self) -> Iterator[None]:
-        with hierarchical_timer(MODULES), self.account.timing("reward modules and cloning"):
-            yield
-
     def _clone(self) -> None:
         if self.optimizer.bc_module:
-            with self._in_modules():
+            with hierarchical_timer(MODULES):
                 self._report(self.modules.clone())
 
     def _report(self, statistics: dict[str, float]) -> None:

@@ -1,6 +1,5 @@
 """The plugin beside other trainers, devices and versions. It runs where ML-Agents is installed."""
 
-import re
 import sys
 from pathlib import Path
 
@@ -84,13 +83,14 @@ def test_a_saved_replay_buffer_comes_back_whole_and_a_model_is_exported(env, tmp
     assert len(second.learner.replay) == 150 and (tmp_path / f"{NAME}.onnx").stat().st_size > 1000
 
 
-def test_the_end_of_a_run_says_what_the_parts_took(env, tmp_path, caplog):
+def test_the_end_of_a_run_makes_no_claim_about_the_stock_trainer(env, tmp_path, caplog):
     caplog.set_level("INFO", "sacnb.plugin.trainer")
     trainer = trainer_for(env.behavior_specs[NAME], tmp_path / NAME, hyperparameters={"batch_size": 16}, **SMALL)
     play(trainer, env, 20)
+    assert "matches the stock update" in caplog.text
+    caplog.clear()
     trainer.save_model()
-    assert trainer.account.calls["acting"] == 21 and trainer.account.calls["updates"] == trainer.update_steps - 1
-    assert re.search(r"acting 0\.\d+ seconds, trajectories .*would have taken about: acting .*, updates ", caplog.text)
+    assert "stock" not in caplog.text
 
 
 def test_a_killed_runs_folder_tells_its_settings_and_shapes(env, tmp_path):
