@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -41,6 +42,16 @@ def _require_numpy_in_torch() -> None:
             f"torch {torch.__version__} cannot work with numpy {np.__version__}: install torch 2.4.1 or later, "
             "or numpy 1.23.5"
         ) from None
+
+
+def _as_rows(name: str, values: Any) -> np.ndarray:
+    """Arrays and tensors stay as they are."""
+    if getattr(values, "ndim", 0):
+        return values
+    with suppress(TypeError, ValueError):
+        if (rows := np.asarray(values, np.float32)).ndim:
+            return rows
+    raise InputError(f"{name} must be an array or a list of numbers with one row per agent, not {values!r:.60}")
 
 
 def _new_state(workload: Workload, plan: Plan, seed: int) -> LearnerState:
@@ -180,11 +191,13 @@ class Learner:
         deterministic: bool = False,
     ) -> Action:
         """Actions for a batch of agents. Masks (1 = allowed) default to ones, memories to zeros."""
-        workload, agents = self.workload, len(obs[0])
+        workload, obs = self.workload, [_as_rows("each observation", values) for values in obs]
+        agents = len(obs[0]) if obs else 0
         if action_masks is None:
             action_masks = np.ones((agents, sum(workload.branches)), np.float32)
         if memories is None:
             memories = np.zeros((agents, workload.memory_size), np.float32)
+        action_masks, memories = _as_rows("action_masks", action_masks), _as_rows("memories", memories)
         needed = [
             (agents, *shape) for shape in (*workload.observations, (sum(workload.branches),), (workload.memory_size,))
         ]

@@ -139,3 +139,18 @@ def test_a_torch_that_cannot_use_this_numpy_is_named(tiny, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "numpy", mock.Mock(side_effect=RuntimeError("Numpy is not available")))
     with pytest.raises(sacnb.RefusedError, match="cannot work with numpy .*install torch 2.4.1"):
         sacnb.build(tiny)
+
+
+@pytest.mark.parametrize("variant", ["baseline", "fast"])
+def test_acting_takes_plain_lists_and_names_what_does_not_fit(tiny, variant):
+    learner, obs, masks = sacnb.build(tiny, variant), [[0.5, 1, 2, 3, 4]], [[0, 1, 0]]
+    expected = learner.act([np.array(obs)], np.array(masks), deterministic=True)
+    np.testing.assert_equal(tuple(learner.act([obs], masks, [[]], deterministic=True)), tuple(expected))
+    for wrong, cause in [
+        (obs[0], "one row per agent, not 0.5"),
+        ([[[1, 2], [3]]], "one row per agent"),
+        (obs, "this workload needs"),
+        ([], "this workload needs"),
+    ]:
+        with pytest.raises(sacnb.SacnbError, match=cause):
+            learner.act(wrong)
