@@ -27,6 +27,7 @@ def test_the_parts_add_up_and_the_advice_is_ranked(tmp_path):
     assert list(diagnosis.seconds.values()) == [400, 300, 150, 60, 50, 40] and diagnosis.most_saved_seconds == 560
     ranked = [(each.topic, each.seconds) for each in diagnosis.advice]
     assert ranked == [("trainer", 560), ("Unity", 400), ("device", 300), ("freeze", 200)]
+    assert "CUDA_VISIBLE_DEVICES to -1" in diagnosis.advice[2].text and "--torch-device" not in str(diagnosis)
     assert "3.0 ms a call on a GPU" in str(diagnosis) and "2.0 seconds whenever PPO updates" in diagnosis.advice[3].text
 
 
@@ -57,6 +58,7 @@ def test_a_run_that_waits_for_unity_is_told_only_what_it_has_not_done(advice, is
         "mostly waits for Unity" in found["Unity"]
         and "at most 1.13x" in found["Unity"]
         and "0.28.0" in found["version"]
+        and "com.unity.ml-agents in Unity to 3.0 or later" in found["version"]
     )
     assert [way in found["Unity"] for way in ("Editor", "--num-envs", "--no-graphics", "more agents")] == [
         not is_tuned

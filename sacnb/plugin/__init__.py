@@ -3,7 +3,7 @@
 from typing import Any
 
 from sacnb.text import version_of
-from sacnb.workloads.config import OLDEST_MLAGENTS
+from sacnb.workloads.config import OLDEST_MLAGENTS, UPGRADE_ADVICE
 
 
 def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
@@ -14,7 +14,7 @@ def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
     if version_of(__version__) < OLDEST_MLAGENTS:
         get_logger(__name__).warning(
             f"sacnb's trainers need mlagents 1.1.0, and this is {__version__}, so they are switched off. "
-            "ML-Agents' own trainers work as before. Upgrade mlagents to train with sacnb."
+            f"ML-Agents' own trainers work as before. {UPGRADE_ADVICE}"
         )
         return {}, {}
     from sacnb.plugin.ppo import SacnbPpoTrainer

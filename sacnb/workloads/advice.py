@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sacnb.text import duration, significant, version_of
-from sacnb.workloads.config import OLDEST_MLAGENTS, PLUGIN_TRAINERS
+from sacnb.workloads.config import OLDEST_MLAGENTS, PLUGIN_TRAINERS, UPGRADE_ADVICE
 from sacnb.workloads.run import Run, whole_number
 from sacnb.workloads.timers import RunTimes
 
@@ -13,6 +13,11 @@ LARGE_SHARE = 0.25
 SLOW_ACTING_SECONDS = 0.001  # a CPU needs less for a small vector network, even in ML-Agents
 NOTICEABLE_FREEZE_SECONDS = 0.25
 SMALL_WIDTH, FEW_AGENTS = 512, 8
+# Not --torch-device cpu: importing ML-Agents 1.1.0 makes the GPU torch's default, and that flag does not take it back.
+HIDE_GPU = (
+    "To train on the CPU, set the environment variable CUDA_VISIBLE_DEVICES to -1 "
+    "(in PowerShell: $env:CUDA_VISIBLE_DEVICES=-1)."
+)
 
 
 @dataclass(frozen=True)
@@ -51,8 +56,7 @@ def _plugin(run: Run, times: RunTimes) -> Iterator[Advice]:
     way = f"The trainer_type {' or '.join(trainers)} can shorten that, and a timing (sacnb bench --run) tells how far."
     yield Advice(seconds, "trainer", f"{taken} {way}")
     if times.version and version_of(times.version) < OLDEST_MLAGENTS:
-        text = f"This run used ML-Agents {times.version}. To train with sacnb, upgrade to 1.1.0 first."
-        yield Advice(seconds, "version", text)
+        yield Advice(seconds, "version", f"This run used ML-Agents {times.version}. {UPGRADE_ADVICE}")
 
 
 def _device(run: Run, times: RunTimes) -> Iterator[Advice]:
@@ -68,7 +72,7 @@ def _device(run: Run, times: RunTimes) -> Iterator[Advice]:
             "device",
             f"Acting took {significant(1e3 * acting / times.acting_calls, 2)} ms a call on {where}: "
             f"{_part(acting, times)}. For a small vector network, handing each call to a GPU usually costs more than "
-            "computing it. Try --torch-device cpu. Where there is a GPU, sacnb times both.",
+            f"computing it. {HIDE_GPU} Where there is a GPU, sacnb times both.",
         )
 
 

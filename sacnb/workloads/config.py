@@ -13,6 +13,7 @@ from sacnb.workloads.safe_yaml import read_yaml
 from sacnb.workloads.workload import PPO_DEFAULTS, REWARD_SIGNALS, RewardSignal, Workload
 
 OLDEST_MLAGENTS = (1, 1)  # for the plugin
+UPGRADE_ADVICE = "To train with sacnb, upgrade mlagents to 1.1.0, and com.unity.ml-agents in Unity to 3.0 or later."
 PLUGIN_TRAINERS = {"sac": "sacnb", "ppo": "sacnb_ppo"}
 ALGORITHM_OF = {name: algorithm for algorithm, own in PLUGIN_TRAINERS.items() for name in (algorithm, own)}
 _OTHER_FILES = {

@@ -69,6 +69,7 @@ def test_training_on_the_cpu_beside_a_gpu_is_said(env, tmp_path, monkeypatch, ca
 def test_an_older_mlagents_is_left_alone(monkeypatch, caplog, version, works):
     monkeypatch.setattr("mlagents.trainers.__version__", version)
     assert bool(sacnb.plugin.trainer_types()[0]) == works == ("switched off" not in caplog.text)
+    assert works or "com.unity.ml-agents in Unity to 3.0" in caplog.text
 
 
 @pytest.mark.windows
