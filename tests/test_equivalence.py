@@ -27,7 +27,7 @@ def test_fast_matches_the_baseline_at_full_size(preset, algorithm):
 @settings(max_examples=60)
 @given(
     sizes=st.lists(st.integers(1, 20), min_size=1, max_size=3),
-    actions=st.tuples(st.integers(0, 5), st.lists(st.integers(2, 5), max_size=3)).filter(any),
+    actions=st.tuples(st.integers(0, 5), st.lists(st.integers(1, 5), max_size=3)).filter(any),
     signals=st.permutations(["extrinsic", "curiosity", "gail"]).flatmap(
         lambda names: st.sampled_from([names[:1], names])
     ),
@@ -47,6 +47,11 @@ def test_native_matches_the_baseline_on_any_shape(sizes, actions, signals, netwo
     streams = [sacnb.RewardSignal(name, 0.9 - index / 10) for index, name in enumerate(signals)]
     workload = sacnb.Workload("any", sizes, *actions, reward_signals=streams, replay_size=64, **network, **algorithm)
     assert problem(workload, f"lanes={lanes}+products={products}") is None
+
+
+@pytest.mark.parametrize("actions", [{"branches": [1]}, {"branches": [1, 1]}, {"branches": [1], "continuous": 0}])
+def test_native_matches_the_baseline_on_branches_with_one_choice(tiny, actions):
+    assert problem(tiny.resized(**actions), "native") is None
 
 
 @settings(max_examples=25)

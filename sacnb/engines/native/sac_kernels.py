@@ -7,7 +7,7 @@ in turn; without discrete actions there is one choice. `by_x` is a loss's deriva
 import math
 
 from sacnb.algorithms.sac.losses import DISCRETE_ENTROPY_SHARE
-from sacnb.engines.native.compiler import Choices, Indices, Kernel, Matrix, Totals, Vector
+from sacnb.engines.native.compiler import Choices, Indices, Kernel, Matrix, Totals, Vector, f32
 from sacnb.nets.heads import EPSILON, LOG_SIGMA_RANGE
 
 LOWEST, HIGHEST = LOG_SIGMA_RANGE
@@ -101,10 +101,12 @@ def categorical_errors(
             negative_entropy = expected = 0.0
             for choice in range(first, last):
                 share, mean_q = probabilities[row, choice], 0.0
-                log_share = math.log(share + EPSILON)
+                # Rounded as torch rounds it: in a branch with one choice, that rounding is the whole entropy.
+                raised_share = f32(share + EPSILON)
+                log_share = math.log(raised_share)
                 for signal in range(signals):
                     mean_q += q1[row, signal * choices + choice] / signals
-                negative_entropy += (share + EPSILON) * log_share
+                negative_entropy += raised_share * log_share
                 by_head[row, first_logit + choice] = masked[row] * (coef * (log_share + 1) - q_count * mean_q)
                 expected += share * by_head[row, first_logit + choice]
             for choice in range(first, last):  # back through the softmax and the mask
