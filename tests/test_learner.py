@@ -154,3 +154,12 @@ def test_acting_takes_plain_lists_and_names_what_does_not_fit(tiny, variant):
     ]:
         with pytest.raises(sacnb.SacnbError, match=cause):
             learner.act(wrong)
+
+
+@pytest.mark.parametrize("variant", ["baseline", "fast"])
+def test_an_entropy_coefficient_of_zero_stays_zero_and_can_be_saved(tiny, variant):
+    learner = sacnb.build(tiny.resized(init_entcoef=0), variant)
+    learner.step(3)
+    learner.load_state_dict(learner.state_dict())
+    statistics = learner.step()
+    assert statistics["Policy/Continuous Entropy Coeff"] == statistics["Policy/Discrete Entropy Coeff"] == 0

@@ -10,7 +10,7 @@ from mlagents.trainers.optimizer.torch_optimizer import TorchOptimizer
 from mlagents.trainers.sac.optimizer_torch import TorchSACOptimizer
 from torch import Tensor
 
-from sacnb.algorithms.sac.networks import COEFFICIENTS
+from sacnb.algorithms.sac.networks import COEFFICIENTS, LOG_OF_ZERO
 from sacnb.core.batch import Batch
 from sacnb.core.checkpoint import export_state, import_state
 from sacnb.core.plan import Plan
@@ -54,6 +54,8 @@ class EntropyCoefficients:
     def __init__(self, optimizer: TorchSACOptimizer) -> None:
         coefficients = optimizer._log_ent_coef
         self.tensors = {"log_discrete": coefficients.discrete.data, "log_continuous": coefficients.continuous.data}
+        for tensor in self.tensors.values():
+            tensor.clamp_(min=LOG_OF_ZERO)
 
     def state_dict(self) -> dict[str, Tensor]:
         return self.tensors

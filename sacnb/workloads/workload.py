@@ -62,7 +62,7 @@ WHOLE_RANGES = {
 REAL_RANGES = {
     "learning_rate": (0.0, 10.0),
     "tau": (0.0, 1.0),
-    "init_entcoef": (1e-30, 1e6),
+    "init_entcoef": (0.0, 1e6),
     "steps_per_update": (1e-6, 1e12),
     "beta": (0.0, 1e6),
     "epsilon": (0.0, 1e6),

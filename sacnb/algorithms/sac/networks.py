@@ -13,6 +13,7 @@ from sacnb.nets.heads import SquashedGaussian
 from sacnb.workloads.workload import Workload
 
 COEFFICIENTS = "sacnb:entropy_coefficients"
+LOG_OF_ZERO = -1e30  # for init_entcoef: 0. It acts as ML-Agents' -inf does, and keeps the state finite.
 
 
 class SacNetworks(Networks):
@@ -25,8 +26,9 @@ class SacNetworks(Networks):
         self.q2 = Critic(workload, workload.continuous, choices, own)
         self.value = Critic(workload, 0, 1, own)
         self.target = copy.deepcopy(self.value).requires_grad_(False)
-        self.log_discrete_coefs = nn.Parameter(torch.full((len(workload.branches),), workload.init_entcoef).log())
-        self.log_continuous_coef = nn.Parameter(torch.full((1,), workload.init_entcoef).log())
+        log_coef = torch.tensor(workload.init_entcoef).log().clamp(min=LOG_OF_ZERO)
+        self.log_discrete_coefs = nn.Parameter(log_coef.repeat(len(workload.branches)))
+        self.log_continuous_coef = nn.Parameter(log_coef.repeat(1))
 
     def trained(self) -> dict[str, list[Tensor]]:
         return {
