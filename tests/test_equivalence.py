@@ -41,7 +41,10 @@ def test_fast_matches_the_baseline_at_full_size(preset, algorithm):
     ),
     lanes=st.integers(1, 3),
     products=st.sampled_from(["tiles", "blas"]),
-    algorithm=st.sampled_from([{}, {"trainer_type": "ppo"}, {"trainer_type": "ppo", "shared_critic": True}]),
+    algorithm=st.just({})
+    | st.fixed_dictionaries(
+        {"trainer_type": st.just("ppo"), "shared_critic": st.booleans(), "value_clip": st.booleans()}
+    ),
 )
 def test_native_matches_the_baseline_on_any_shape(sizes, actions, signals, network, lanes, products, algorithm):
     streams = [sacnb.RewardSignal(name, 0.9 - index / 10) for index, name in enumerate(signals)]

@@ -12,6 +12,7 @@ from sacnb.workloads.workload import Shape, Workload
 
 _PLAIN_FIELDS = ("continuous_actions", "discrete_actions", "action_masks", "dones", "masks", "log_probs", "advantages")
 _MEMORY_FIELDS = ("memories", "critic_memories")
+_BY_SIGNAL = ("rewards", "returns", "old_values")
 
 
 def column_shapes(workload: Workload) -> dict[str, Shape]:
@@ -20,6 +21,8 @@ def column_shapes(workload: Workload) -> dict[str, Shape]:
     if workload.is_on_policy:
         outcome: dict[str, Shape] = {f"returns/{name}": () for name in signals}
         outcome |= {"log_probs": (workload.continuous + len(workload.branches),), "advantages": ()}
+        if workload.value_clip:
+            outcome |= {f"old_values/{name}": () for name in signals}
     else:
         outcome = {f"next_obs/{index}": shape for index, shape in enumerate(workload.observations)}
         outcome |= {f"rewards/{name}": () for name in signals} | {"dones": ()}
@@ -74,15 +77,16 @@ class Batch:
     log_probs: Tensor | None = None  # a column per continuous action, then one per branch
     advantages: Tensor | None = None  # already normalized
     returns: dict[str, Tensor] = field(default_factory=dict)
+    old_values: dict[str, Tensor] = field(default_factory=dict)  # V when the rows were stored; only for value_clip
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, Any]) -> "Batch":
         """From arrays or tensors named 'obs/0', 'rewards/extrinsic', 'dones' and so on."""
-        values: dict[str, Any] = {"obs": [], "next_obs": [], "rewards": {}, "returns": {}}
+        values: dict[str, Any] = {"obs": [], "next_obs": [], **{group: {} for group in _BY_SIGNAL}}
         for name, column in columns.items():
             tensor = column if isinstance(column, Tensor) else torch.from_numpy(column)
             group, _, member = name.partition("/")
-            if group in ("rewards", "returns"):
+            if group in _BY_SIGNAL:
                 values[group][member] = tensor
             elif member:
                 values[group].append(tensor)
@@ -94,8 +98,7 @@ class Batch:
         return {
             **{f"obs/{index}": tensor for index, tensor in enumerate(self.obs)},
             **{f"next_obs/{index}": tensor for index, tensor in enumerate(self.next_obs)},
-            **{f"rewards/{name}": tensor for name, tensor in self.rewards.items()},
-            **{f"returns/{name}": tensor for name, tensor in self.returns.items()},
+            **{f"{group}/{name}": tensor for group in _BY_SIGNAL for name, tensor in getattr(self, group).items()},
             **{name: tensor for name in _PLAIN_FIELDS + _MEMORY_FIELDS if (tensor := getattr(self, name)) is not None},
         }
 

@@ -20,12 +20,18 @@ _KEYS = {
     "memories": BufferKey.MEMORY,
     "critic_memories": BufferKey.CRITIC_MEMORY,
 }
+_SIGNAL_KEYS = {"rewards": "rewards_key", "returns": "returns_key", "old_values": "value_estimates_key"}
+
+
+def value_clip_acts() -> bool:
+    """ML-Agents 1.1.0 keeps PPO's old values under the key of the returns, which then overwrite them."""
+    return RewardSignalUtil.value_estimates_key("extrinsic") != RewardSignalUtil.returns_key("extrinsic")
 
 
 def _key(name: str) -> Any:
     group, _, member = name.partition("/")
-    if group in ("rewards", "returns"):
-        return (RewardSignalUtil.rewards_key if group == "rewards" else RewardSignalUtil.returns_key)(member)
+    if group in _SIGNAL_KEYS:
+        return getattr(RewardSignalUtil, _SIGNAL_KEYS[group])(member)
     return (ObsUtil.get_name_at if group == "obs" else ObsUtil.get_name_at_next)(int(member)) if member else _KEYS[name]
 
 

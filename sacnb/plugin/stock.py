@@ -7,6 +7,7 @@ from typing import Any
 import attr
 import torch
 from mlagents.trainers.optimizer.torch_optimizer import TorchOptimizer
+from mlagents.trainers.ppo.optimizer_torch import TorchPPOOptimizer
 from mlagents.trainers.sac.optimizer_torch import TorchSACOptimizer
 from torch import Tensor
 
@@ -21,7 +22,7 @@ from sacnb.errors import RefusedError
 from sacnb.learner import Learner
 from sacnb.measure import equivalence
 from sacnb.optimizations.variants import Variant, resolve
-from sacnb.plugin.buffers import to_buffer
+from sacnb.plugin.buffers import to_buffer, value_clip_acts
 from sacnb.training.rollouts import capacity_for
 from sacnb.workloads.config import ALGORITHM_OF
 from sacnb.workloads.load import shapes_of
@@ -41,6 +42,7 @@ def workload_of(optimizer: TorchOptimizer, name: str) -> Workload:
         **{field: getattr(value, "value", value) for field, value in given.items() if field in SETTINGS},
         trainer_type=ALGORITHM_OF[settings.trainer_type],
         max_steps=settings.max_steps,
+        value_clip=isinstance(optimizer, TorchPPOOptimizer) and value_clip_acts(),
         reward_signals=tuple(
             RewardSignal(kind.value, own.gamma, own.strength) for kind, own in settings.reward_signals.items()
         ),

@@ -37,14 +37,16 @@ class RolloutRecorder(Recorder):
             self.learner.replay.clear()
             self.transitions.clear()
         signals = self.workload.reward_signals
-        advantages, returns = np.empty((2, len(signals), len(columns["masks"])), np.float32)
+        advantages, old_values = np.empty((2, len(signals), len(columns["masks"])), np.float32)
         for segment, rows, rewards, values in recorded:
             for index, signal in enumerate(signals):
                 if segment.ended and not segment.interrupted and signal.ends_with_episode:
                     values[index, -1] = 0
                 own = estimated_advantages(rewards[index], values[index], signal.gamma, self.workload.lambd)
-                advantages[index, rows], returns[index, rows] = own, own + values[index, :-1]
-        columns |= {f"returns/{signal.name}": own for signal, own in zip(signals, returns, strict=True)}
+                advantages[index, rows], old_values[index, rows] = own, values[index, :-1]
+        for index, signal in enumerate(signals):
+            columns[f"old_values/{signal.name}"] = old_values[index]
+            columns[f"returns/{signal.name}"] = advantages[index] + old_values[index]
         for sequences in self._padded(columns | {"advantages": advantages.mean(axis=0)}, recorded):
             self.learner.replay.add(sequences)
             self._advantages.append(sequences["advantages"])

@@ -143,5 +143,5 @@ def load_workload(
     given = {"preset": preset, "config": config, "demo": demo, "run": folder, "behavior": behavior}
     given |= {"checkpoint": checkpoint, "image_layout": image_layout}
     source = {name: os.fspath(value) for name, value in given.items() if value}
-    plain = workload.settings() | {"trainer_type": workload.trainer_type}
+    plain = workload.settings() | {"trainer_type": workload.trainer_type, "value_clip": workload.value_clip}
     return replace(workload, source=source | {name: plain[name] for name in settings}, notes=tuple(notes))

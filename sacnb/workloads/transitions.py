@@ -27,6 +27,9 @@ def _rollout_columns(workload: Workload, columns: Columns, random: np.random.Gen
     choices = [columns["action_masks"][:, first:last].sum(axis=1).clip(min=1) for first, last in pairwise(edges)]
     names = ["advantages", *(f"returns/{signal.name}" for signal in workload.reward_signals)]
     drawn = {name: random.standard_normal(rows, dtype=np.float32) for name in names}
+    if workload.value_clip:  # on both sides of the clip
+        for signal in workload.reward_signals:
+            drawn[f"old_values/{signal.name}"] = 0.5 * random.standard_normal(rows, dtype=np.float32)
     return drawn | {"log_probs": np.column_stack([gaussian, *(-np.log(count) for count in choices)])}
 
 

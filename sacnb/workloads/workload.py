@@ -37,6 +37,7 @@ OWN_SETTINGS = {  # those that only one algorithm has
         "beta_schedule",
         "epsilon_schedule",
         "time_horizon",
+        "value_clip",
     },
 }
 PPO_DEFAULTS: dict[str, Any] = {
@@ -154,6 +155,7 @@ class Workload:
     beta_schedule: str = "linear"
     epsilon_schedule: str = "linear"
     time_horizon: int = 64
+    value_clip: bool = False  # whether PPO's acts: not in ML-Agents 1.1.0, but on its develop branch
 
     def __post_init__(self) -> None:
         listed = self.observations if isinstance(self.observations, list | tuple) else [self.observations]
@@ -179,7 +181,7 @@ class Workload:
         for name, choices in CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-        for name in ("normalize", "shared_critic"):
+        for name in ("normalize", "shared_critic", "value_clip"):
             if not isinstance(value := getattr(self, name), bool):
                 raise InputError(f"{name} must be true or false, not {value!r}")
         if not self.continuous and not self.branches:
@@ -290,6 +292,8 @@ class Workload:
         check_names(changes, changes.get("trainer_type", self.trainer_type))
         changed, before = replace(self, **changes), self.settings()
         differing = {name: value for name, value in changed.settings().items() if value != before.get(name)}
+        if self.value_clip and changes.get("value_clip") is False:
+            differing["value_clip"] = False
         if self.episodes and differing.keys() & {"observations", "continuous", "branches"}:
             raise InputError("the recording fixes the observations and actions: drop the demo to change them")
         source, notes = self.source | differing, self.notes
@@ -304,6 +308,8 @@ class Workload:
         """Everything but the recorded data and the other algorithm's settings, as plain values."""
         unused = OWN_SETTINGS["sac"] if self.is_on_policy else {"trainer_type", *OWN_SETTINGS["ppo"]}
         plain = {name: getattr(self, name) for name in SETTINGS if name not in unused}
+        if not self.value_clip:  # saved sweeps are known by their settings, and the earliest lack this one
+            plain.pop("value_clip", None)
         return {**plain, "reward_signals": [asdict(signal) for signal in self.reward_signals]}
 
     def __str__(self) -> str:

@@ -6,7 +6,7 @@ pytest.importorskip("mlagents.trainers", reason="needs ML-Agents; test_plugin.py
 
 import numpy as np
 import torch
-from mlagents.trainers.buffer import BufferKey
+from mlagents.trainers.buffer import BufferKey, RewardSignalKeyPrefix, RewardSignalUtil
 from mlagents.trainers.torch_entities.agent_action import AgentAction
 from trainers import copy_modules, play, trainer_for
 
@@ -44,13 +44,19 @@ def twins(env, folder, network=(), hyperparameters=(), **behavior):
         ({}, {"reward_signals": {"extrinsic": {}, "rnd": {"network_settings": {"normalize": True}}}}),
         ({}, {"hyperparameters": {"shared_critic": True, "optimizations": "baseline"}}),
         ({"agents": 1, "discrete": True}, {"network": MEMORY}),  # ML-Agents keeps one critic's memory for all agents
+        ({}, {"reward_signals": STREAMS, "on_develop": True}),
     ],
-    ids=["plain", "streams", "normalized RND", "shared critic", "recurrent"],
+    ids=["plain", "streams", "normalized RND", "shared critic", "recurrent", "value clip"],
 )
 def test_ppo_fills_its_buffer_as_mlagents_does(tmp_path, monkeypatch, task, settings):
     monkeypatch.setattr(ball, "EPISODE_STEPS", 23)
     env, endings = sacnb.BallBalance(**task), set()
+    if on_develop := (settings := dict(settings)).pop("on_develop", False):
+        own_key = staticmethod(lambda name: (RewardSignalKeyPrefix.VALUE_ESTIMATES, name))
+        monkeypatch.setattr(RewardSignalUtil, "value_estimates_key", own_key)
     theirs, ours = twins(env, tmp_path, **settings)
+    assert ("old_values/extrinsic" in ours.learner.replay.shapes) == on_develop
+    assert ("native" in ours.learner.parts) == ("hyperparameters" not in settings)
     process = theirs._process_trajectory
 
     def watched(trajectory):

@@ -38,6 +38,16 @@ def log_probs_and_entropy(policy: Distribution, batch: Batch, first_choices: Ten
     return torch.cat(log_probs, dim=1), sum(entropies[1:], entropies[0])
 
 
+def value_errors(values: Tensor, returns: Tensor, batch: Batch, epsilon: Rate) -> Tensor:
+    """With old values in the batch, a value gains nothing by moving further from them than epsilon."""
+    errors = (values - returns).square()
+    if not batch.old_values:
+        return errors
+    old_values = torch.stack(list(batch.old_values.values()))
+    clipped = old_values + (values - old_values).clamp(-epsilon, epsilon)  # type: ignore[arg-type]
+    return torch.maximum(errors, (clipped - returns).square())
+
+
 def ppo_losses(
     log_probs: Tensor, entropy: Tensor, values: Tensor, returns: Tensor, batch: Batch, epsilon: Rate
 ) -> Losses:
@@ -50,5 +60,5 @@ def ppo_losses(
     return Losses(
         policy=-(gains.mean(dim=1) * weights).sum(),
         entropy=(entropy * weights).sum(),
-        value=((values - returns).square().mean(dim=0) * weights).sum(),
+        value=(value_errors(values, returns, batch, epsilon).mean(dim=0) * weights).sum(),
     )

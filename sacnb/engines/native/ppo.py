@@ -33,17 +33,19 @@ class PpoHead:
         """The critic is done before the actor starts, so both use one scratch."""
         record, losses = lane.tape.add, np.zeros(2)
         features, returns, (masked, _) = lane.features("obs"), lane.by_signal("returns"), lane.row_weights()
+        old_values = lane.by_signal("old_values") if self.workload.value_clip else lane.buffer("old_values", 0)
+        value_targets = returns, old_values, masked, lane.rates
         if not self.workload.shared_critic:
             critic = Network(lane, self.networks.value, "V", "hidden", lane.memories("critic_memories"))
             values, by_value = critic.forward(features), lane.buffer("by V", returns.shape[1])
-            record(kernels.value_loss, values, returns, masked, by_value, losses)
+            record(kernels.value_loss, values, *value_targets, by_value, losses)
             critic.backward(by_value)
 
         actor = self._actor(lane)
         head = actor.forward(features)
         by_head = lane.buffer("by policy head", head.shape[1])
         if self.workload.shared_critic:
-            record(kernels.value_loss, head, returns, masked, by_head, losses)
+            record(kernels.value_loss, head, *value_targets, by_head, losses)
         judging = lane.column("log_probs"), lane.column("advantages"), masked, lane.rates, by_head
         for gaussian in self.gaussians:
             log_sigma, by_log_sigma = lane.weights(gaussian.log_sigma), lane.gradients(gaussian.log_sigma)

@@ -30,15 +30,26 @@ def draw(head: Matrix, log_sigma: Vector, noise: Matrix, actions: Matrix, sigmas
 
 
 @Kernel
-def value_loss(head: Matrix, returns: Matrix, masked: Vector, by_head: Matrix, losses: Totals) -> None:
-    """The values are the head's last columns. It comes first, and starts the policy loss at zero."""
-    signals, total = returns.shape[1], 0.0
+def value_loss(
+    head: Matrix, returns: Matrix, old_values: Matrix, masked: Vector, rates: Totals, by_head: Matrix, losses: Totals
+) -> None:
+    """The values are the head's last columns. It comes first, and starts the policy loss at zero.
+
+    `old_values` has no columns unless the value clip acts.
+    """
+    signals, epsilon, total = returns.shape[1], rates[1], 0.0
     first = head.shape[1] - signals
     for row in range(head.shape[0]):
         for signal in range(signals):
             error = head[row, first + signal] - returns[row, signal]
-            by_head[row, first + signal] = 2 * VALUE_WEIGHT * masked[row] * error / signals
-            total += masked[row] * error * error / signals
+            squared, slope = error * error, 2 * error
+            moved = head[row, first + signal] - old_values[row, signal] if old_values.shape[1] else 0.0
+            if abs(moved) > epsilon:
+                clipped_error = old_values[row, signal] + math.copysign(epsilon, moved) - returns[row, signal]
+                if clipped_error * clipped_error > squared:
+                    squared, slope = clipped_error * clipped_error, 0.0
+            by_head[row, first + signal] = VALUE_WEIGHT * masked[row] * slope / signals
+            total += masked[row] * squared / signals
     losses[0], losses[1] = 0.0, total
 
 
