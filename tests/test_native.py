@@ -88,11 +88,22 @@ def test_a_tape_refuses_an_array_that_its_kernel_would_misread():
             Tape().add(kernels.scale, wrong, values)
 
 
-@pytest.fixture(params=["blas", 4, 8, 16])
+PROCESSORS = {  # the system, the features, and the floats in a vector and in a tile's row
+    "SSE": ("x86_64", "+sse2", 4, 8),
+    "AVX2": ("x86_64", "+avx,+avx2", 8, 16),
+    "AVX-512": ("x86_64", "+avx,+avx512f", 16, 64),
+    "ARM": ("arm64-apple-darwin", "+neon", 4, 16),
+}
+
+
+@pytest.fixture(params=["blas", *PROCESSORS])
 def multiply(request, monkeypatch):
-    """The BLAS, or tiles as on a processor with vectors of so many floats. Small limits bring in every kind of pass."""
+    """The BLAS, or another processor's tiles compiled for this one. Small limits bring in every kind of pass."""
     if request.param != "blas":
-        monkeypatch.setattr(tile_code, "vector_floats", lambda: request.param)
+        system, features, *sizes = PROCESSORS[request.param]
+        monkeypatch.setattr(tile_code, "processor", lambda: (system, "generic", features))
+        monkeypatch.setattr(tile_code, "vector_floats", tile_code.vector_floats.__wrapped__)
+        assert [tile_code.vector_floats(), tile_code.tile_columns()] == sizes
         monkeypatch.setattr(tile_code, "product", cache(tile_code.product.__wrapped__))
         monkeypatch.setattr(tiles, "MOST_DEPTH", 50)
         monkeypatch.setattr(tiles, "NEAR_BYTES", 4000)
