@@ -40,7 +40,7 @@ def _require_numpy_in_torch() -> None:
     except RuntimeError:
         raise RefusedError(
             f"torch {torch.__version__} cannot work with numpy {np.__version__}: install torch 2.4.1 or later, "
-            "or numpy 1.23.5"
+            "or a numpy before 2"
         ) from None
 
 

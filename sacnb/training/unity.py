@@ -26,6 +26,8 @@ from sacnb.workloads.observations import ObservationReader
 SECONDS_TO_QUIT, SECONDS_TO_QUIT_WHEN_STOPPED = 5, 0.5
 ENGINE_DEFAULTS = {"quality_level": 5, "target_frame_rate": -1, "capture_frame_rate": 60}  # as in mlagents-learn
 
+vars(np).setdefault("bool", np.bool_)  # mlagents-envs 0.28 uses this name, which numpy 1.24 to 1.26 lack
+
 
 class _Communicator(RpcCommunicator):
     """mlagents-envs would listen on every interface, with no authentication."""
