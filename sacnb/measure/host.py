@@ -17,6 +17,8 @@ import torch
 from torch.autograd import profiler_legacy
 
 from sacnb.core.clock import Span
+from sacnb.core.plan import Plan
+from sacnb.errors import RefusedError
 from sacnb.learner import Learner
 from sacnb.measure import equivalence
 from sacnb.measure.machine import peak_memory_mb
@@ -24,7 +26,7 @@ from sacnb.measure.statistics import phase_seconds
 from sacnb.measure.timings import Method
 from sacnb.measure.trials import observations_in
 from sacnb.optimizations.base import CATALOGUE, FORKS, Optimization, mechanisms
-from sacnb.optimizations.variants import build
+from sacnb.optimizations.variants import build, own_optimizations, resolve
 from sacnb.workloads.transitions import synthetic_rows
 from sacnb.workloads.workload import Workload
 
@@ -42,7 +44,7 @@ def _operator_profiler() -> Any:
 class Subject:
     """One variant, ready to be called."""
 
-    def __init__(self, workload: Workload, variant: str, method: Method) -> None:
+    def __init__(self, workload: Workload, variant: str | Plan, method: Method) -> None:
         start = time.perf_counter()
         self.learner: Learner = build(workload, variant, method.seed, capacity=workload.replay_capacity)
         built = time.perf_counter() - start
@@ -118,7 +120,21 @@ class Host:
 
     def prepare(self, workload: Workload, variant: str, method: Method, own: list[Optimization]) -> dict[str, Any]:
         CATALOGUE.update({entry.name: entry for entry in own})
-        self.subjects[variant] = subject = Subject(workload, variant, method)
+        return self._prepared(variant, Subject(workload, variant, method))
+
+    def replace_engine(self, variant: str, problem: str, method: Method) -> dict[str, Any] | None:
+        """As `prepare`, on torch's operators, after a failed check. None unless a recipe chose the engine."""
+        learner = self.subjects[variant].learner
+        if not learner.plan.engine or own_optimizations(variant):  # the user's own code is the likelier cause
+            return None
+        try:
+            plan = resolve(learner.workload, variant, {learner.plan.engine.name: f"it failed the check {problem}"})
+        except RefusedError:
+            return None
+        return self._prepared(variant, Subject(learner.workload, plan, method))
+
+    def _prepared(self, variant: str, subject: Subject) -> dict[str, Any]:
+        self.subjects[variant] = subject
         preloading, self._preloading_seconds = self._preloading_seconds, 0.0
         return {
             "parts": list(subject.learner.parts),

@@ -133,6 +133,11 @@ class Comparison:
             self._prepare(variant, worker)
             self._report(f"Checking {variant.label} against the baseline")
             self._check(variant, worker, reference)
+            if variant.problem and (
+                other := self._ask(variant, worker, "replace_engine", variant.problem, self.method)
+            ):
+                vars(variant).update(other)
+                self._check(variant, worker, reference)
             if variant.equivalent or self.method.time_failed:
                 self._preview(variant, worker)
                 timed = True

@@ -1,8 +1,8 @@
 """From the names of a variant to its plan and its learner, or to the reason why it cannot run."""
 
 import warnings
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from sacnb.core.plan import Caution, Plan
 from sacnb.errors import InputError, RefusedError, SacnbWarning, describe
@@ -11,12 +11,15 @@ from sacnb.learner import Learner
 from sacnb.optimizations.base import CATALOGUE, Chosen, Optimization, Recipe
 from sacnb.optimizations.conflicts import conflict
 from sacnb.optimizations.lean import NO_TARGET
+from sacnb.optimizations.self_test import run_self_test
 from sacnb.optimizations.threads import too_many_threads
 from sacnb.text import suggestion
 from sacnb.workloads.checkpoint_file import read_checkpoint
 from sacnb.workloads.workload import Workload
 
 Variant = str | Iterable[str]  # "jit_script+fork" or ["jit_script", "fork"]
+Failures = Mapping[str, str]  # optimizations that were tried and do not work here, and why
+Started = TypeVar("Started")
 
 
 def parse(variant: Variant) -> Chosen:
@@ -62,12 +65,13 @@ def _optimizations(chosen: Chosen) -> list[Optimization]:
     return [entry for name in chosen if isinstance(entry := CATALOGUE[name], Optimization)]
 
 
-def _refusal(workload: Workload, chosen: Chosen) -> str | None:
+def _refusal(workload: Workload, chosen: Chosen, failures: Failures) -> str | None:
     complete = _with_included(chosen, workload)
     entries = _optimizations(complete)[::-1]  # the latest choice gets the blame
     for entry in entries:
         try:
-            reason = entry.unavailable() or entry.idle(workload) or entry.unsuited(workload, complete)
+            reason = failures.get(entry.name) or entry.unavailable()
+            reason = reason or entry.idle(workload) or entry.unsuited(workload, complete)
         except Exception as error:  # these may be the user's functions
             reason = describe(error)
         if reason:
@@ -75,14 +79,14 @@ def _refusal(workload: Workload, chosen: Chosen) -> str | None:
     return conflict(entries)
 
 
-def _written_out(workload: Workload, variant: Variant) -> Chosen:
+def _written_out(workload: Workload, variant: Variant, failures: Failures) -> Chosen:
     """In the order of the catalogue. A recipe adds each of its parts that suits the workload and the other choices."""
     chosen = parse(variant)
-    if reason := _refusal(workload, chosen):
+    if reason := _refusal(workload, chosen, failures):
         raise RefusedError(reason)
     for recipe in (entry for name in _with_included(chosen) if isinstance(entry := CATALOGUE[name], Recipe)):
         for name, value in recipe.candidates(workload, chosen).items():
-            if not _refusal(workload, extended := {name: value} | chosen):
+            if not _refusal(workload, extended := {name: value} | chosen, failures):
                 chosen = extended
     chosen = _with_included(chosen, workload)
     return {name: chosen[name] for name, entry in CATALOGUE.items() if name in chosen and not isinstance(entry, Recipe)}
@@ -90,7 +94,7 @@ def _written_out(workload: Workload, variant: Variant) -> Chosen:
 
 def parts_of(workload: Workload, variant: Variant) -> tuple[str, ...]:
     """The parts that the variant's plan would have. No error in a user's optimization comes out of here."""
-    return tuple(_spelled(_written_out(workload, variant)))
+    return tuple(_spelled(_written_out(workload, variant, {})))
 
 
 def own_optimizations(variant: Variant) -> list[Optimization]:
@@ -98,9 +102,12 @@ def own_optimizations(variant: Variant) -> list[Optimization]:
     return [entry for entry in _optimizations(_with_included(parse(variant))) if not entry.is_built_in]
 
 
-def resolve(workload: Workload, variant: Variant) -> Plan:
-    chosen = _written_out(workload, variant)
+def resolve(workload: Workload, variant: Variant, failures: Failures | None = None) -> Plan:
+    """A recipe goes on without an optimization that has failed. A variant that names one is refused."""
+    chosen = _written_out(workload, variant, failures or {})
     plan = Plan(parts=tuple(_spelled(chosen)))
+    for name, reason in (failures or {}).items():
+        plan = plan.replace(Caution(f"{name} cannot run here, so the best other parts stand in: {reason}."))
     for entry in _optimizations(chosen):
         plan = entry.applied(plan, chosen[entry.name])
     if workload.is_on_policy and plan.soft_update is not Plan.soft_update:
@@ -108,10 +115,23 @@ def resolve(workload: Workload, variant: Variant) -> Plan:
     return plan.replace(too_many_threads(plan))
 
 
+def started(workload: Workload, variant: Variant, start: Callable[[Plan], Started]) -> Started:
+    """`start` with the variant's plan. If that fails under an engine, it is tried again on torch's operators."""
+    plan = resolve(workload, variant)
+    try:
+        run_self_test(workload, plan)
+        return start(plan)
+    except Exception as error:
+        if plan.engine is None or plan.engine.name not in CATALOGUE or isinstance(error, InputError):
+            raise
+        failures = {plan.engine.name: describe(error)}
+    return start(resolve(workload, variant, failures))
+
+
 def why_not(workload: Workload, variant: Variant) -> str | None:
     """The reason why a variant is refused, if it is."""
     try:
-        return _refusal(workload, parse(variant))
+        return _refusal(workload, parse(variant), {})
     except RefusedError as error:
         return str(error)
 
@@ -141,16 +161,19 @@ def build(
     Settings such as `threads=2` or `device="cuda"` may be keywords or part of the variant. A plan is used as it is.
     """
     keywords = [f"{name}={value}" for name, value in settings.items()]
+
+    def start(plan: Plan) -> Learner:
+        return Learner(workload, plan, seed, capacity or workload.replay_capacity)
+
     if not isinstance(optimizations, Plan):
-        plan = resolve(workload, [variant_name(optimizations), *keywords])
+        learner = started(workload, [variant_name(optimizations), *keywords], start)
     elif settings:
         raise RefusedError(f"a plan holds its own settings: use plan.replace({', '.join(keywords)})")
     else:
-        plan = optimizations
-    for note in plan.notes:
+        learner = start(optimizations)
+    for note in learner.notes:
         if isinstance(note, Caution):
             warnings.warn(note, SacnbWarning, stacklevel=2)
-    learner = Learner(workload, plan, seed, capacity or workload.replay_capacity)
     if path := workload.source.get("checkpoint"):
         _load_starting_weights(learner, path)
     if capacity is None:

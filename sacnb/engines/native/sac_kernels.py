@@ -102,7 +102,7 @@ def categorical_errors(
             for choice in range(first, last):
                 share, mean_q = probabilities[row, choice], 0.0
                 # Rounded as torch rounds it: in a branch with one choice, that rounding is the whole entropy.
-                raised_share = f32(share + EPSILON)
+                raised_share = float(f32(share + EPSILON))
                 log_share = math.log(raised_share)
                 for signal in range(signals):
                     mean_q += q1[row, signal * choices + choice] / signals
