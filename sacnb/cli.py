@@ -244,7 +244,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"sacnb {sacnb.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("lab", help="open the playground; any flags go to JupyterLab")
-    commands.add_parser("list", help="every optimization, and whether it is available here").set_defaults(handle=_list)
+    listing = commands.add_parser("list", help="every optimization, and whether it is available here")
+    listing.set_defaults(handle=_list)
     bench = commands.add_parser("bench", help="check variants against the baseline, and time them")
     bench.add_argument(
         "--with", dest="variants", action="append", metavar="A+B", help="a variant; repeat for more (fast)"
@@ -264,7 +265,11 @@ def _parser() -> argparse.ArgumentParser:
         compare.add_argument(name, metavar=name.upper())
     compare.add_argument("--json", action="store_true")
     compare.set_defaults(handle=_compare_runs)
-    _add_training_arguments(commands.add_parser("train", help="train on the ball task, a Unity build or the Editor"))
+    train = commands.add_parser("train", help="train on the ball task, a Unity build or the Editor")
+    _add_training_arguments(train)
+    for command in (listing, bench, tune, train):
+        text = "a file with optimizations of your own; repeat for more"
+        command.add_argument("--import", dest="imports", action="append", metavar="F.py", help=text)
     return parser
 
 
@@ -285,6 +290,10 @@ def main(words: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("always", SacnbWarning)
             warnings.showwarning = _show_warning
+            if getattr(arguments, "imports", None):
+                from sacnb.optimizations.imports import run_imports
+
+                run_imports(arguments.imports)
             return arguments.handle(arguments)
     except SacnbError as error:
         print(f"sacnb: {error}", file=sys.stderr)

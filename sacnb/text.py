@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterable, Sequence
 
 
-def suggestion(word: object, known: Iterable[str]) -> str:
+def suggestion(word: object, known: Iterable[str], most: int = 1) -> str:
     """' (did you mean ...?)' for a near miss, else nothing."""
     by_lower = {name.lower(): name for name in known}
-    nearest = difflib.get_close_matches(str(word).lower(), by_lower, n=1, cutoff=0.5)
-    return f" (did you mean '{by_lower[nearest[0]]}'?)" if nearest else ""
+    nearest = difflib.get_close_matches(str(word).lower(), by_lower, n=most, cutoff=0.5)
+    names = " or ".join(f"'{by_lower[name]}'" for name in nearest)
+    return f" (did you mean {names}?)" if nearest else ""
 
 
 def significant(value: float, digits: int = 3) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from dataclasses import asdict
 
 from sacnb import markup
@@ -9,6 +10,7 @@ from sacnb.measure.load import NOTICEABLE_CORES
 from sacnb.measure.statistics import FEWEST_ROUNDS, Speedup, Withheld, overlap
 from sacnb.measure.timings import Measurement, Method, Timings
 from sacnb.optimizations.base import CATALOGUE, FORKS, Recipe, mechanisms
+from sacnb.optimizations.imports import imported_file
 from sacnb.text import counted, plain_table, significant
 from sacnb.workloads.config import PLUGIN_TRAINERS
 
@@ -196,18 +198,29 @@ def fastest(result: Timings) -> Measurement | None:
     return best if best and result.against("baseline").verdict(best) == "faster" else None
 
 
+def _imports_line(names: list[str]) -> str | None:
+    entries = {name: CATALOGUE.get(name.partition("=")[0]) for name in names}
+    own = {name: entry for name, entry in entries.items() if not (entry and entry.is_built_in)}
+    if not own:
+        return None
+    files = [imported_file(getattr(entry, "apply", None)) for entry in own.values()]
+    if all(files):
+        return f"      imports: {json.dumps(list(dict.fromkeys(files)), ensure_ascii=False)}"
+    return f"      imports: [my_optimizations.py]  # save the code of {' and '.join(own)} there, with its imports"
+
+
 def plugin_lines(result: Timings) -> str:
-    """What selects the fastest variant in `mlagents-learn`. A user's own optimization does not exist there."""
+    """What selects the fastest variant in `mlagents-learn`."""
     if not (best := fastest(result)):
         return ""
     names = best.name.split("+")
-    if not all((entry := CATALOGUE.get(name.partition("=")[0])) and entry.is_built_in for name in names):
-        return ""
-    return (
-        f"    trainer_type: {PLUGIN_TRAINERS[result.workload.get('trainer_type', 'sac')]}\n"
-        "    hyperparameters:  # your own stay under this line\n"
-        f"      optimizations: [{', '.join(names)}]"
-    )
+    lines = [
+        f"    trainer_type: {PLUGIN_TRAINERS[result.workload.get('trainer_type', 'sac')]}",
+        "    hyperparameters:  # your own stay under this line",
+        f"      optimizations: [{', '.join(names)}]",
+        _imports_line(names),
+    ]
+    return "\n".join(filter(None, lines))
 
 
 def _inert(value: object) -> object:

@@ -29,7 +29,8 @@ def parse(variant: Variant) -> Chosen:
         if name in ("", "baseline") and not text:
             continue
         if name not in CATALOGUE:
-            raise RefusedError(f"there is no optimization {name!r}{suggestion(name, CATALOGUE)}; see `sacnb list`")
+            nearest = suggestion(name, CATALOGUE, most=3)
+            raise RefusedError(f"there is no optimization {name!r}{nearest}; see `sacnb list`")
         option, value = CATALOGUE[name].option, None
         if option:
             try:
@@ -126,6 +127,12 @@ def started(workload: Workload, variant: Variant, start: Callable[[Plan], Starte
             raise
         failures = {plan.engine.name: describe(error)}
     return start(resolve(workload, variant, failures))
+
+
+def check_names(variant: Variant) -> None:
+    """Raise what is wrong with a variant on any workload and any machine."""
+    if reason := conflict(_optimizations(parse(variant))[::-1]):
+        raise RefusedError(reason)
 
 
 def why_not(workload: Workload, variant: Variant) -> str | None:

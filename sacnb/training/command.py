@@ -8,11 +8,13 @@ from mlagents_envs.base_env import BaseEnv
 from mlagents_envs.exception import UnityException
 
 from sacnb.errors import InputError
+from sacnb.files import user_path
 from sacnb.measure.monitor import Monitor
-from sacnb.optimizations.variants import parse
+from sacnb.optimizations.imports import run_imports
+from sacnb.optimizations.variants import check_names
 from sacnb.training.ball import BallBalance, ball_workload
 from sacnb.training.loop import Training, choose_behavior, train
-from sacnb.workloads.config import read_config
+from sacnb.workloads.config import files_to_import, read_config
 from sacnb.workloads.load import load_workload
 
 BALL_TASKS = ("ball", "ball-discrete")
@@ -31,8 +33,13 @@ def _environment(arguments: argparse.Namespace, monitor: Monitor) -> BaseEnv:
 
 
 def run_training(arguments: argparse.Namespace, monitor: Monitor) -> Training:
-    parse(arguments.variant)  # a typing error should not cost a launch of Unity
-    configured = read_config(arguments.config).behaviors if arguments.config else {}
+    config = read_config(arguments.config) if arguments.config else None
+    configured = config.behaviors if config else {}
+    if config and user_path(arguments.config).is_file():  # a run's folder is only read
+        for behavior in filter(None, [*configured.values(), config.default]):
+            imports = (behavior.section.get("hyperparameters") or {}).get("imports", [])
+            run_imports(files_to_import(imports, arguments.config))
+    check_names(arguments.variant)  # a typing error should not cost a launch of Unity
     if not 0 <= arguments.seed < 2**31 or (arguments.steps is not None and arguments.steps < 1):
         raise InputError("--steps must be at least 1, and --seed from 0 to 2,147,483,647")
     with closing(_environment(arguments, monitor)) as env:

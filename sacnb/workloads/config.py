@@ -34,14 +34,14 @@ _COMMON = {"batch_size": int, "buffer_size": int, "learning_rate": float, "learn
 _OFF_POLICY = {
     "buffer_init_steps": int,
     **dict.fromkeys(["tau", "init_entcoef", "steps_per_update"], float),
-    **_ignored("save_replay_buffer reward_signal_steps_per_update optimizations"),
+    **_ignored("save_replay_buffer reward_signal_steps_per_update optimizations imports"),
 }
 _ON_POLICY = {
     **dict.fromkeys(["beta", "epsilon", "lambd"], float),
     **dict.fromkeys(["beta_schedule", "epsilon_schedule"], str),
     "num_epoch": int,
     "shared_critic": bool,
-    **_ignored("optimizations"),
+    **_ignored("optimizations imports"),
 }
 _NETWORK = {
     **dict.fromkeys(["normalize", "deterministic"], bool),
@@ -73,6 +73,25 @@ _TOP = _ignored(
 def behavior_name(name: str) -> str:
     """'Striker?team=0' is the behaviour 'Striker'."""
     return name.partition("?team=")[0]
+
+
+def listed_names(value: Any, key: str) -> list[str]:
+    """One of the plugin's hyperparameters that takes a name or a list of them."""
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise InputError(
+            f"{key} must be a name or a list of names, not {'empty' if value is None else repr(value)[:60]}"
+        )
+    return list(names)
+
+
+def files_to_import(imports: Any, config: PathLike | None) -> list[Path]:
+    """A relative path starts from the working folder, as ML-Agents' demo_path does, or else from the config's."""
+    files = []
+    for path in map(user_path, listed_names(imports, "imports")):
+        beside = user_path(config).parent / path if config else path
+        files.append(beside if beside.exists() and not path.exists() else path)
+    return files
 
 
 def _typed(value: Any, kind: type, place: str) -> Any:

@@ -51,6 +51,32 @@ def test_a_ppo_config_is_told_what_to_change(config):
         behaviors_of(config)
 
 
+@pytest.mark.parametrize(
+    ("hyperparameters", "cause"),
+    [
+        (
+            {"optimizations": ["fast", "jit_scrpt"]},
+            "no optimization 'jit_scrpt' .did you mean 'jit_script' or 'jit_trace'",
+        ),
+        ({"optimizations": "threads=many"}, "write threads=1..256"),
+        ({"optimizations": "jit_script+jit_trace"}, "cannot be combined"),
+        ({"optimizations": [{"threads": 2}]}, "a name or a list of names"),
+        ({"imports": "absent.py"}, "absent.py: .*a relative path starts from"),
+    ],
+)
+def test_a_mistake_in_the_config_ends_the_run_as_it_is_read(hyperparameters, cause):
+    with pytest.raises(SystemExit, match=cause):
+        behaviors_of({"behaviors": {"A": {"trainer_type": "sacnb_ppo", "hyperparameters": hyperparameters}}})
+
+
+def test_an_imported_optimization_trains(env, tmp_path):
+    source = "import sacnb\n@sacnb.optimization('Mine.')\ndef at_home(plan):\n    return plan.replace(lean_acting=True)"
+    (tmp_path / "mine.py").write_text(source, encoding="utf-8")
+    hyperparameters = {"optimizations": ["at_home"], "imports": [str(tmp_path / "mine.py")]}
+    trainer = trainer_for(env.behavior_specs[NAME], tmp_path, hyperparameters=hyperparameters, **SMALL)
+    assert trainer.learner.parts == ("at_home",) and trainer.learner.plan.lean_acting
+
+
 def test_all_five_trainers_share_a_config_and_ppos_schedules_agree():
     kinds = ["ppo", "sac", "poca", "sacnb", "sacnb_ppo"]
     own = {kind: {"trainer_type": kind, "hyperparameters": {"learning_rate_schedule": "constant"}} for kind in kinds}
