@@ -187,3 +187,8 @@ def test_compiling_is_set_up_and_leaves_no_mark(catalogue, monkeypatch):
     cold = sacnb.train(sacnb.BallBalance(), BALL, "baseline", steps=600)
     assert warmed.episodes == cold.episodes
     torch.testing.assert_close(*(run.learner.state_dict()["Policy"] for run in (warmed, cold)), rtol=0, atol=0)
+
+
+def test_the_learners_noise_is_not_the_environments(tiny):
+    learner = sacnb.train(sacnb.BallBalance(seed=5), tiny, steps=0, seed=5).learner
+    assert learner.random.random() != np.random.default_rng(5).random()

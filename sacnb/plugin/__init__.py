@@ -3,7 +3,7 @@
 from typing import Any
 
 from sacnb.text import version_of
-from sacnb.workloads.config import OLDEST_MLAGENTS, UPGRADE_ADVICE
+from sacnb.workloads.config import OLDEST_MLAGENTS, PLUGIN_TRAINERS, UPGRADE_ADVICE
 
 
 def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
@@ -24,3 +24,13 @@ def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
     share_configs()
     sac, ppo = SacnbTrainer.get_trainer_name(), SacnbPpoTrainer.get_trainer_name()
     return {sac: SacnbTrainer, ppo: SacnbPpoTrainer}, {sac: SacnbSettings, ppo: SacnbPpoSettings}
+
+
+def before_run(options: Any) -> list[Any]:
+    """The entry point `mlagents.stats_writer`: the only one that gets a run's options. It adds no writer."""
+    behaviors = [*options.behaviors.values(), options.default_settings]
+    if any(each and each.trainer_type in PLUGIN_TRAINERS.values() for each in behaviors):
+        from sacnb.plugin.controller import start_behaviors_in_order
+
+        start_behaviors_in_order()
+    return []

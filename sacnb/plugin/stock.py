@@ -134,5 +134,5 @@ def verified_learner(optimizer: TorchOptimizer, name: str, variant: Variant, see
         write_state(optimizer, state)
     learner.replay.clear()
     learner.load_state_dict(state)
-    learner.reseed(seed + learner.global_step)
+    learner.reseed(seed)
     return learner

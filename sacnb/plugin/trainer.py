@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
+import torch
 from mlagents.torch_utils import default_device
 from mlagents.trainers.torch_entities.networks import SimpleActor
 from mlagents.trainers.trainer.rl_trainer import RLTrainer
@@ -19,6 +20,7 @@ from mlagents_envs.logging_util import get_logger
 from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.core.algorithm import Checkpoint
+from sacnb.core.seeds import stream_seed
 from sacnb.core.threads import threads_restored
 from sacnb.errors import NotFiniteError, describe
 from sacnb.learner import Learner
@@ -77,10 +79,14 @@ class LearnerTrainer(RLTrainer):
         policy.new_learner = self._learner_for_acting
         return policy
 
+    def _seed_for(self, *purpose: str | int) -> int:
+        """ML-Agents gives every behaviour the run's seed, and gives it again on a resume."""
+        return stream_seed(self.seed, self.brain_name, self._step, *purpose)
+
     def _learner_for_acting(self) -> Learner | None:
         if self.learner is None:
             return None
-        seed = self.seed + self._step + next(self._acting_learners)  # so that no two draw the same noise
+        seed = self._seed_for("acting", next(self._acting_learners))
         with threads_restored():
             return Learner(self.learner.workload, self.learner.plan, seed, capacity=1)
 
@@ -94,6 +100,9 @@ class LearnerTrainer(RLTrainer):
             self._refresh_stock()
             self.policy.learner = None
         self._add_stock_policy(parsed_behavior_id, policy)
+        if is_first and self._step:  # or the modules and self-play would repeat their draws from before the resume
+            np.random.seed(self._seed_for("numpy") % 2**32)
+            torch.manual_seed(self._seed_for("torch"))
         if is_first:
             with threads_restored(), hierarchical_timer(START_UP_CHECK):
                 self._start_learner()
@@ -110,7 +119,7 @@ class LearnerTrainer(RLTrainer):
         name, variant = self.brain_name, self.hyperparameters.optimizations
         logger.info(f"sacnb checks {variant} against the stock update for {name}. The first start also compiles it.")
         try:
-            learner = stock.verified_learner(self.optimizer, name, variant, self.seed)
+            learner = stock.verified_learner(self.optimizer, name, variant, self._seed_for("learning"))
         except Exception as error:  # whatever went wrong, the user's run goes on
             logger.warning(f"sacnb trains {name} with the stock update, not {variant}: {describe(error)}")
             return

@@ -17,6 +17,7 @@ from mlagents_envs.exception import UnityException
 from sacnb.core.algorithm import Checkpoint
 from sacnb.core.batch import Batch
 from sacnb.core.checkpoint import GLOBAL_STEP, write_checkpoint
+from sacnb.core.seeds import stream_seed
 from sacnb.errors import InputError, NotFiniteError, SacnbError, SacnbWarning
 from sacnb.files import PathLike, blaming, check_writable, user_path
 from sacnb.learner import Learner
@@ -242,7 +243,7 @@ def _learner(workload: Workload, variant: str, seed: int, goal: int, agents: int
         state = read_checkpoint(resumed)
         with blaming(resumed):
             learner.load_state_dict(state)
-    learner.reseed(seed + learner.global_step)
+    learner.reseed(stream_seed(seed, "training", learner.global_step))  # the environment may have this seed too
     return learner
 
 

@@ -148,3 +148,21 @@ def test_an_opponent_acts_on_the_tuned_path_with_its_own_snapshot(env, tmp_path)
         )
     assert "native" in opponent.learner.parts and opponent.learner is not trainer.learner
     assert not trainer.policy.get_weights()["action_model._continuous_distribution.mu.bias"].any()
+
+
+def test_every_random_stream_is_its_own_and_the_same_for_the_same_seed(env, tmp_path):
+    spec = env.behavior_specs[NAME]
+
+    def streams(**given):
+        trainer = trainer_for(spec, tmp_path / NAME, **SMALL, **given)
+        learners = [trainer.learner, *(trainer._learner_for_acting() for _ in range(2))]
+        return trainer, [each.random.random() for each in learners] + [trainer.learner._sampler.random.random()]
+
+    first, drawn = streams()
+    assert streams()[1] == drawn
+    play(first, env, 8)
+    first.save_model()
+    for given in ({"name": "Other"}, {"seed": 1}, {"seed": first.get_step}, {"load": True}):
+        np.random.seed(0), torch.manual_seed(0)
+        drawn += streams(**given)[1]
+    assert len(set(drawn)) == len(drawn) and np.random.random() != np.random.RandomState(0).random()

@@ -18,10 +18,10 @@ def behaviors_of(config):
     return RunOptions.from_dict(config).behaviors
 
 
-def trainer_for(spec, folder, load=False, **behavior):
-    settings = behaviors_of({"behaviors": {NAME: behavior}})[NAME]
-    trainer = all_trainer_types[settings.trainer_type](NAME, 1, settings, True, load, 0, str(folder))
-    identifiers = BehaviorIdentifiers.from_name_behavior_id(NAME)
+def trainer_for(spec, folder, load=False, name=NAME, seed=0, **behavior):
+    settings = behaviors_of({"behaviors": {name: behavior}})[name]
+    trainer = all_trainer_types[settings.trainer_type](name, 1, settings, True, load, seed, str(folder))
+    identifiers = BehaviorIdentifiers.from_name_behavior_id(name)
     trainer.add_policy(identifiers, trainer.create_policy(identifiers, spec))
     return trainer
 
