@@ -1,6 +1,7 @@
 """The native engine's plumbing: its tape, its products and its cache."""
 
 import importlib.util
+import signal
 import sys
 import threading
 import time
@@ -161,3 +162,17 @@ def test_acting_for_a_changing_number_of_agents(tiny):
         for expected, actual in zip(baseline.act(obs), native.act(obs), strict=True):
             np.testing.assert_allclose(actual, expected, atol=1e-5)
     assert len(native.runner._actings) == 2
+
+
+def test_an_interrupt_waits_until_a_kernel_is_compiled(start, monkeypatch):
+    compile_function, compiled = numba.cfunc, []
+
+    def interrupted(*arguments, **options):
+        signal.raise_signal(signal.SIGINT)
+        compiled.append(True)
+        return compile_function(*arguments, **options)
+
+    monkeypatch.setattr(numba, "cfunc", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        start()
+    assert compiled

@@ -1,7 +1,5 @@
 """One compact training loop."""
 
-import signal
-import threading
 import time
 import warnings
 from collections.abc import Iterator
@@ -20,6 +18,7 @@ from sacnb.core.checkpoint import GLOBAL_STEP, write_checkpoint
 from sacnb.core.seeds import stream_seed
 from sacnb.errors import InputError, NotFiniteError, SacnbError, SacnbWarning
 from sacnb.files import PathLike, blaming, check_writable, user_path
+from sacnb.interrupts import interrupts_kept, on_interrupt
 from sacnb.learner import Learner
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.quiet import wait_for_quiet
@@ -211,19 +210,6 @@ def choose_behavior(env: BaseEnv, wanted: str | None = None) -> tuple[str, Any]:
     return name, specs[name]
 
 
-@contextmanager
-def interrupt_as_stop(monitor: Monitor) -> Iterator[None]:
-    """An interrupt in the middle of an update would leave half of it in the checkpoint."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGINT, lambda number, frame: monitor.stop())
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
-
-
 def _warm_up(learner: Learner, agents: int) -> None:
     """Get all compiling done before the clock of the training starts. It leaves no mark on the learner."""
     workload, state = learner.workload, learner.state_dict()
@@ -274,7 +260,7 @@ def train(
         check_writable(checkpoint)
     training = Training(variant_name(optimizations), seed, checkpoint=user_path(checkpoint) if checkpoint else None)
     with suppress(StoppedError), turn("a training run", monitor):
-        with training.timing("set-up"):
+        with training.timing("set-up"), interrupts_kept():
             env.reset()
             name, spec = choose_behavior(env, behavior)
             workload = workload.resized(**shapes_of(spec))
@@ -283,7 +269,7 @@ def train(
             resumed = training.checkpoint if resume else None
             learner = stoppable(lambda: _learner(workload, training.variant, seed, goal, agents, resumed))
         training.learner, training.steps, training.description = learner, learner.global_step, str(workload)
-        with interrupt_as_stop(monitor):
+        with on_interrupt(monitor.stop):  # in the middle of an update it would leave half of that in the checkpoint
             _Loop(env, name, learner, training).run(goal, monitor)
     training.stopped = monitor.stopped
     return training

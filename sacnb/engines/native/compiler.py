@@ -14,6 +14,7 @@ import numpy as np
 from numba.core.caching import FunctionCache
 
 from sacnb.errors import SacnbWarning, describe
+from sacnb.interrupts import interrupts_deferred
 
 # A kernel's annotations are its signature. Arrays are contiguous, which lets loops over them vectorize.
 Vector = Annotated[np.ndarray, numba.float32[::1]]
@@ -64,6 +65,7 @@ class Kernel:
         hints = get_type_hints(function, include_extras=True)
         self.types = [SCALARS.get(hint) or get_args(hint)[1] for name, hint in hints.items() if name != "return"]
 
+    @interrupts_deferred()  # LLVM's callbacks would swallow one
     def _compile(self, function: FunctionType, cached: bool) -> Any:
         return numba.cfunc(numba.void(*self.types), cache=cached, **OPTIONS)(function)
 

@@ -10,6 +10,8 @@ from llvmlite import binding, ir
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
+from sacnb.interrupts import interrupts_deferred
+
 WORD = ir.IntType(64)
 ENTRY = ir.FunctionType(ir.VoidType(), [WORD.as_pointer()])  # every call on a tape: it takes its arguments' address
 _numbers = count()
@@ -40,6 +42,7 @@ def new_entry(types: Sequence[ir.Type]) -> tuple[ir.IRBuilder, list[Any]]:
     return builder, [builder.load(builder.gep(packed, place)) for place in places]
 
 
+@interrupts_deferred()
 @global_compiler_lock
 def address_of(builder: ir.IRBuilder) -> int:
     """End the function, and compile it."""
