@@ -75,6 +75,13 @@ def _beside(target: Path) -> Path:
     return target.parent / f".{uuid.uuid4().hex}.partial"
 
 
+def remove_partial_files(folder: PathLike) -> None:
+    """Those that a killed process was writing. No other process may be writing to the folder."""
+    for partial in user_path(folder).glob(f".{'[0-9a-f]' * 32}.partial"):
+        with suppress(OSError):
+            partial.unlink()
+
+
 def check_writable(path: PathLike) -> None:
     """Find out before the work, not after it."""
     target = user_path(path)

@@ -1,16 +1,12 @@
 """Acting and exporting inside ML-Agents."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from mlagents.trainers.model_saver.torch_model_saver import TorchModelSaver
 from mlagents.trainers.policy.torch_policy import TorchPolicy
-from mlagents.trainers.settings import SerializationSettings
 from mlagents.trainers.torch_entities.action_log_probs import LogProbsTuple
-from mlagents.trainers.torch_entities.model_serialization import exporting_to_onnx
 from mlagents_envs.base_env import ActionTuple, DecisionSteps
 from mlagents_envs.timers import hierarchical_timer
 
@@ -68,17 +64,3 @@ class SacnbPolicy(TorchPolicy):
     def load_weights(self, values: Any) -> None:
         super().load_weights(values)
         self.adopt_actor()
-
-
-class SacnbSaver(TorchModelSaver):
-    def export(self, output_filepath: str, behavior_name: str) -> None:
-        """Recent torch defaults to an exporter that ML-Agents' networks and opset do not suit."""
-        if "dynamo" not in inspect.signature(torch.onnx.export).parameters:
-            super().export(output_filepath, behavior_name)
-            return
-        names = {name: getattr(self.exporter, name) for name in ("input_names", "output_names", "dynamic_axes")}
-        with exporting_to_onnx():
-            opset, path = SerializationSettings.onnx_opset, f"{output_filepath}.onnx"
-            torch.onnx.export(
-                self.policy.actor, self.exporter.dummy_input, path, opset_version=opset, dynamo=False, **names
-            )

@@ -58,12 +58,13 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         """In ML-Agents' format, so that `sac` can resume from it."""
         if self.failure:  # its rows may be the cause, and a resume would meet them again
             return
-        if self.learner is None:
-            super().save_replay_buffer()
-            return
         logger.info(f"Saving the replay buffer to {(path := Path(self.artifact_path, replay_file.NAME))}.")
         try:
-            replay_file.save_replay(self.learner, path)
+            if self.learner:
+                replay_file.save_replay(self.learner, path)
+            else:
+                with replay_file.hdf5_stream(path) as stream:
+                    self.update_buffer.save_to_file(stream)
         except InputError as error:
             logger.warning(f"The replay buffer was not saved: {error}")
 

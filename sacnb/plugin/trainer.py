@@ -22,11 +22,14 @@ from mlagents_envs.timers import hierarchical_timer
 from sacnb.core.algorithm import Checkpoint
 from sacnb.core.seeds import stream_seed
 from sacnb.core.threads import threads_restored
-from sacnb.errors import NotFiniteError, describe
+from sacnb.errors import InputError, NotFiniteError, describe
+from sacnb.files import remove_partial_files
+from sacnb.interrupts import interrupts_kept
 from sacnb.learner import Learner
 from sacnb.plugin import stock
 from sacnb.plugin.modules import Modules
-from sacnb.plugin.policy import SacnbPolicy, SacnbSaver
+from sacnb.plugin.policy import SacnbPolicy
+from sacnb.plugin.saver import SacnbSaver
 from sacnb.training.experience import Recorded, Segment, Step
 from sacnb.training.guard import Guard
 from sacnb.training.rollouts import recorder_for
@@ -66,6 +69,7 @@ class LearnerTrainer(RLTrainer):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.guard = Guard(self._saved_state)
+        remove_partial_files(self.artifact_path)
         self._acting_learners = itertools.count(1)
         self._waiting: list[tuple[Segment, float]] = []  # each with its reward, less any group reward
 
@@ -104,7 +108,7 @@ class LearnerTrainer(RLTrainer):
             np.random.seed(self._seed_for("numpy") % 2**32)
             torch.manual_seed(self._seed_for("torch"))
         if is_first:
-            with threads_restored(), hierarchical_timer(START_UP_CHECK):
+            with threads_restored(), interrupts_kept(), hierarchical_timer(START_UP_CHECK):
                 self._start_learner()
         elif self.learner:
             self.learner.load_state_dict(stock.read_state(self.optimizer))
@@ -181,8 +185,14 @@ class LearnerTrainer(RLTrainer):
                 self.learner.load_state_dict(self.guard.last_good)
         return super()._checkpoint()
 
+    def _maybe_save_model(self, step_after_process: int) -> None:
+        try:
+            super()._maybe_save_model(step_after_process)
+        except InputError as error:  # the next attempt may work, and stopping would lose more
+            logger.warning(f"The checkpoint of {self.brain_name} was not saved, and training goes on: {error}")
+
     def save_model(self) -> None:
-        if self.guard.last_good:  # else it was started from a checkpoint that is not finite
+        if self.guard.last_good:  # else its start-up was interrupted, or its checkpoint was not finite
             super().save_model()
 
     def end_episode(self) -> None:
