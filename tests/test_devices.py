@@ -66,10 +66,18 @@ def test_capturing_leaves_no_mark_and_replays_new_batches(tiny, monkeypatch):
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: mock.Mock(replay=replay))
     for name in ("Stream", "current_stream"):
         monkeypatch.setattr(torch.cuda, name, mock.Mock())
-    for name in ("stream", "graph"):
-        monkeypatch.setattr(torch.cuda, name, nullcontext)
+    captures = []
+
+    def capture(graph, capture_error_mode):
+        captures.append((capture_error_mode, torch.backends.cudnn.allow_tf32))
+        return nullcontext()
+
+    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
+    monkeypatch.setattr(torch.cuda, "graph", capture)
+    sac.step()  # with torch's own TF32, before the check and after it
     assert equivalence.check(sac, equivalence.record_reference(sacnb.build(tiny))).problem is None
-    assert list(sac.runner.captured) == [(16, False, False)]
+    sac.step()
+    assert captures == [("thread_local", False)] and torch.backends.cudnn.allow_tf32
 
 
 def test_the_check_runs_without_tf32_on_both_sides_and_restores_it(tiny, request):

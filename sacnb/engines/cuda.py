@@ -7,6 +7,7 @@ from torch import Tensor
 
 from sacnb.core.batch import Batch
 from sacnb.core.plan import Plan
+from sacnb.core.precision import full_float32
 from sacnb.core.runner import Runner
 from sacnb.core.state import LearnerState
 from sacnb.engines.torch import TorchEngine, TorchRunner
@@ -31,7 +32,8 @@ class CapturedUpdate:
                 runner.run(self.batch, self.noise, self.rates)
         torch.cuda.current_stream().wait_stream(side)
         self.graph = torch.cuda.CUDAGraph()
-        with runner.clock.paused(), torch.cuda.graph(self.graph):
+        # In the default mode, another thread that allocates on the GPU meanwhile would fail.
+        with runner.clock.paused(), torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
             self.statistics = runner.run(self.batch, self.noise, self.rates)
         for tensor, before in zip(state, saved, strict=True):
             tensor.detach().copy_(before)
@@ -50,15 +52,14 @@ class CapturedUpdate:
 class GraphRunner(TorchRunner):
     def __init__(self, state: LearnerState, plan: Plan) -> None:
         super().__init__(state, plan)
-        self.captured: dict[tuple[int, bool, bool], CapturedUpdate] = {}
+        self.captured: dict[int, CapturedUpdate] = {}  # by rows
 
     def one(self, batch: Batch, noise: Tensor, rates: Sequence[float]) -> list[float]:
-        # A graph keeps the precision that it was captured with, and the check asks for another one.
-        key = len(noise), torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
-        if key not in self.captured:
-            self.captured[key] = CapturedUpdate(self, batch, noise)
+        if (rows := len(noise)) not in self.captured:
+            with full_float32():  # a graph keeps its precision, so this way the one that is checked also trains
+                self.captured[rows] = CapturedUpdate(self, batch, noise)
         with self.clock("fused update"):
-            return self.captured[key](batch, noise, rates)
+            return self.captured[rows](batch, noise, rates)
 
 
 class GraphEngine(TorchEngine):

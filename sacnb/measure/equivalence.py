@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from sacnb.core.algorithm import Checkpoint
 from sacnb.core.plan import Plan
+from sacnb.core.precision import full_float32
 from sacnb.learner import Learner
 from sacnb.measure.timings import Method
 from sacnb.measure.trials import Outcome, starting_state, trials
@@ -55,16 +55,11 @@ def _error(kind: str, actual: np.ndarray, expected: np.ndarray) -> float:
 @contextmanager
 def _on_trial(learner: Learner) -> Iterator[None]:
     """The learner's state is as before afterwards. Meanwhile a GPU computes in full float32, as the CPU does."""
-    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn]
     own = learner.state_dict()
-    with_tf32 = [backend for backend in backends if backend.allow_tf32]
-    for backend in with_tf32:
-        backend.allow_tf32 = False
     try:
-        yield
+        with full_float32():
+            yield
     finally:
-        for backend in with_tf32:
-            backend.allow_tf32 = True
         learner.load_state_dict(own)
 
 
