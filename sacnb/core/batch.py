@@ -15,17 +15,7 @@ _MEMORY_FIELDS = ("memories", "critic_memories")
 _BY_SIGNAL = ("rewards", "returns", "old_values")
 
 
-def column_shapes(workload: Workload) -> dict[str, Shape]:
-    """The shape of one row of each column."""
-    signals = [signal.name for signal in workload.reward_signals]
-    if workload.is_on_policy:
-        outcome: dict[str, Shape] = {f"returns/{name}": () for name in signals}
-        outcome |= {"log_probs": (workload.continuous + len(workload.branches),), "advantages": ()}
-        if workload.value_clip:
-            outcome |= {f"old_values/{name}": () for name in signals}
-    else:
-        outcome = {f"next_obs/{index}": shape for index, shape in enumerate(workload.observations)}
-        outcome |= {f"rewards/{name}": () for name in signals} | {"dones": ()}
+def _with_common_shapes(workload: Workload, outcome: dict[str, Shape]) -> dict[str, Shape]:
     return {
         **{f"obs/{index}": shape for index, shape in enumerate(workload.observations)},
         "continuous_actions": (workload.continuous,),
@@ -35,6 +25,25 @@ def column_shapes(workload: Workload) -> dict[str, Shape]:
         "masks": (),
         **{name: (workload.memory_size,) for name in _MEMORY_FIELDS if workload.memory_size},
     }
+
+
+def transition_shapes(workload: Workload) -> dict[str, Shape]:
+    """The columns that SAC and the reward modules learn from."""
+    outcome = {f"next_obs/{index}": shape for index, shape in enumerate(workload.observations)}
+    outcome |= {f"rewards/{signal.name}": () for signal in workload.reward_signals}
+    return _with_common_shapes(workload, outcome | {"dones": ()})
+
+
+def column_shapes(workload: Workload) -> dict[str, Shape]:
+    """The shape of one row of each column."""
+    if not workload.is_on_policy:
+        return transition_shapes(workload)
+    signals = [signal.name for signal in workload.reward_signals]
+    outcome: dict[str, Shape] = {f"returns/{name}": () for name in signals}
+    outcome |= {"log_probs": (workload.continuous + len(workload.branches),), "advantages": ()}
+    if workload.value_clip:
+        outcome |= {f"old_values/{name}": () for name in signals}
+    return _with_common_shapes(workload, outcome)
 
 
 def check_columns(columns: Mapping[str, Any], shapes: Mapping[str, Shape], rows: int) -> None:

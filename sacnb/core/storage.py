@@ -11,7 +11,7 @@ import torch
 from sacnb.core.batch import Batch, check_columns, column_shapes
 from sacnb.core.frames import FramePool, framed_columns
 from sacnb.errors import InputError
-from sacnb.workloads.workload import Columns, Workload
+from sacnb.workloads.workload import Columns, Shapes, Workload
 
 CHUNK_BYTES = 2**21
 GROWTH = 1.125
@@ -33,8 +33,9 @@ class Placement(Protocol):
 class Replay(ABC):
     """A ring of whole sequences: when it is full, the oldest go first. Its memory grows as it fills."""
 
-    def __init__(self, workload: Workload, capacity: int, plan: Placement) -> None:
-        self.shapes = column_shapes(workload)
+    def __init__(self, workload: Workload, capacity: int, plan: Placement, shapes: Shapes | None = None) -> None:
+        """`shapes` are those of other columns than the workload's own."""
+        self.shapes = shapes or column_shapes(workload)
         self.length = workload.steps_per_sequence
         self.sequences_per_batch = workload.rows // self.length
         self.capacity = capacity + -capacity % self.length
@@ -135,8 +136,8 @@ class TensorReplay(Replay):
     `fields` is a new dictionary whenever an array has grown, and views from before then are void.
     """
 
-    def __init__(self, workload: Workload, capacity: int, plan: Placement) -> None:
-        super().__init__(workload, capacity, plan)
+    def __init__(self, workload: Workload, capacity: int, plan: Placement, shapes: Shapes | None = None) -> None:
+        super().__init__(workload, capacity, plan, shapes)
         self.fields = {name: self._empty(name) for name in self.shapes}
         self._offsets = np.arange(self.length)
 

@@ -13,7 +13,7 @@ from sacnb.core.storage import TensorReplay
 from sacnb.core.threads import run_on_threads
 from sacnb.optimizations.base import optimization
 from sacnb.optimizations.lean import tensor_replay
-from sacnb.workloads.workload import Workload
+from sacnb.workloads.workload import Shapes, Workload
 
 FAMILY = "Images"
 
@@ -34,8 +34,8 @@ class CompactReplay(TensorReplay):
     Each batch's images overwrite the last one's, since fresh megabytes cost page faults.
     """
 
-    def __init__(self, workload: Workload, capacity: int, plan: Plan) -> None:
-        super().__init__(workload, capacity, plan)
+    def __init__(self, workload: Workload, capacity: int, plan: Plan, shapes: Shapes | None = None) -> None:
+        super().__init__(workload, capacity, plan, shapes)
         self._floats: dict[str, np.ndarray] = {}
 
     def _is_image(self, name: str) -> bool:

@@ -11,7 +11,7 @@ from sacnb.engines.native.curiosity import Model, NativeCuriosity
 from sacnb.engines.native.flat import Normalizer
 from sacnb.errors import RefusedError
 from sacnb.plugin.buffers import to_buffer
-from sacnb.workloads.transitions import synthetic_rows
+from sacnb.workloads.transitions import synthetic_transitions
 from sacnb.workloads.workload import Columns, Workload
 
 TOLERANCE = 1e-3
@@ -55,7 +55,7 @@ class Curiosity:
 def verified_curiosity(module: Any, workload: Workload, plan: Plan) -> Curiosity:
     """Once copies of the module have learned alike in both ways."""
     theirs, ours = copy.deepcopy(module), Curiosity(copy.deepcopy(module), workload, plan)
-    rows = synthetic_rows(workload.resized(trainer_type="sac"), workload.rows, np.random.default_rng(0))
+    rows = synthetic_transitions(workload, workload.rows, np.random.default_rng(0))
     buffer = to_buffer(rows, workload)
     for _ in range(2):  # the second losses show the first step
         expected, actual = [*theirs.update(buffer).values()], [*ours.update(rows).values()]

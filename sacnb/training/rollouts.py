@@ -5,8 +5,11 @@ from itertools import accumulate
 
 import numpy as np
 
-from sacnb.core.storage import Replay
+from sacnb.core.batch import transition_shapes
+from sacnb.core.plan import Plan
+from sacnb.core.storage import TensorReplay
 from sacnb.learner import Learner
+from sacnb.optimizations.images import CompactReplay
 from sacnb.training.experience import Recorded, Recorder, ReplayRecorder, Segment
 from sacnb.training.guard import Guard
 from sacnb.workloads.workload import Columns, Workload
@@ -25,9 +28,8 @@ class RolloutRecorder(Recorder):
         super().__init__(learner, guard)
         self.observations_per_step = 2 if self.workload.shared_critic else 1  # as the actor's, and as the critic's
         self._advantages: list[np.ndarray] = []
-        # Reward modules learn from the columns that SAC stores.
-        off_policy = self.workload.resized(trainer_type="sac", replay_size=self.workload.rows)
-        self.transitions: Replay = learner.plan.replay(off_policy, UNBOUNDED, learner.plan)
+        storage = CompactReplay if self.workload.has_images else TensorReplay
+        self.transitions = storage(self.workload, UNBOUNDED, Plan(), transition_shapes(self.workload))  # for modules
 
     def _ending(self, segment: Segment) -> tuple[Sequence[np.ndarray], bool]:
         return segment.final_obs, segment.ended

@@ -34,9 +34,18 @@ def _rollout_columns(workload: Workload, columns: Columns, random: np.random.Gen
 
 
 def synthetic_rows(workload: Workload, rows: int, random: np.random.Generator) -> Columns:
+    return _synthetic(workload, rows, random, workload.is_on_policy)
+
+
+def synthetic_transitions(workload: Workload, rows: int, random: np.random.Generator) -> Columns:
+    """What the reward modules learn from, under any algorithm."""
+    return _synthetic(workload, rows, random, is_rollout=False)
+
+
+def _synthetic(workload: Workload, rows: int, random: np.random.Generator, is_rollout: bool) -> Columns:
     columns = {
         f"{moment}/{index}": _synthetic_observations(shape, rows, random)
-        for moment in (["obs"] if workload.is_on_policy else ["obs", "next_obs"])
+        for moment in (["obs"] if is_rollout else ["obs", "next_obs"])
         for index, shape in enumerate(workload.observations)
     }
     branches = np.array(workload.branches, dtype=np.int64)
@@ -45,12 +54,12 @@ def synthetic_rows(workload: Workload, rows: int, random: np.random.Generator) -
     np.put_along_axis(allowed, chosen + branches.cumsum() - branches, 1, axis=1)
     drawn = random.standard_normal((rows, workload.continuous), dtype=np.float32)
     columns |= {
-        "continuous_actions": drawn if workload.is_on_policy else np.tanh(drawn),
+        "continuous_actions": drawn if is_rollout else np.tanh(drawn),
         "discrete_actions": chosen,
         "action_masks": allowed,
         "masks": np.ones(rows, np.float32),
     }
-    if workload.is_on_policy:
+    if is_rollout:
         columns |= _rollout_columns(workload, columns, random)
     else:
         columns["dones"] = (random.random(rows) < 0.05).astype(np.float32)

@@ -14,6 +14,7 @@ from sacnb.files import MEGABYTE
 from sacnb.text import suggestion
 
 Shape = tuple[int, ...]
+Shapes = dict[str, Shape]  # of one row of each column
 Columns = dict[str, np.ndarray]  # one array per field of a batch, one row per step
 
 SMALLEST_IMAGE_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}

@@ -20,7 +20,7 @@ from sacnb.optimizations.lean import no_fused_adam_on_cpu
 from sacnb.plugin import stock
 from sacnb.plugin.buffers import to_buffer
 from sacnb.plugin.curiosity import Curiosity
-from sacnb.workloads.transitions import synthetic_rows
+from sacnb.workloads.transitions import synthetic_transitions
 
 HYBRID = {"observations": [[5], [3]], "continuous": 2, "branches": [3, 2]}
 MEMORY = {"memory": {"memory_size": 8, "sequence_length": 4}}
@@ -69,11 +69,11 @@ def assert_moved_alike(before, theirs, ours):
 
 def assert_like_stock(theirs, ours, name):
     """Four updates, with the rewards before each. Some rows are padding, and some observations are clipped."""
-    workload, module = ours.learner.workload.resized(trainer_type="sac"), theirs.optimizer.reward_signals[name]
+    workload, module = ours.learner.workload, theirs.optimizer.reward_signals[name]
     (trained, network), *_ = reward_networks(theirs).items()
     before = copy.deepcopy(network.state_dict())
     for seed in range(4):
-        judged, batch = (synthetic_rows(workload, rows, np.random.default_rng(seed)) for rows in (148, 20))
+        judged, batch = (synthetic_transitions(workload, rows, np.random.default_rng(seed)) for rows in (148, 20))
         batch["masks"][3::4], batch["obs/0"][0] = 0, 7
         expected = module.strength * seeded(seed, module.evaluate, to_buffer(judged, workload))
         actual = seeded(seed, ours.modules.rewards, judged)[f"rewards/{name}"]

@@ -1,10 +1,12 @@
 """The curiosity module's reward and update, on the tensors of layers that belong to someone else."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from torch import nn
 
+from sacnb.core.batch import transition_shapes
 from sacnb.core.clock import PhaseClock
 from sacnb.core.plan import Plan
 from sacnb.engines.native import curiosity_kernels as kernels
@@ -68,8 +70,8 @@ class NativeCuriosity:
         self.plan = plan
         layers = [*([layer] for layer in (*model.encoder, *model.forward, *model.inverse)), model.heads]
         parts = [[getattr(layer, name) for name in ("weight", "bias") for layer in each] for each in layers]
-        transitions = workload.resized(trainer_type="sac", memory_size=0, replay_size=workload.rows)
-        self.flat = flat = Flat(transitions, parts, model.normalizers, groups=1)
+        without_memory = replace(workload, memory_size=0)
+        self.flat = flat = Flat(without_memory, transition_shapes(without_memory), parts, model.normalizers, groups=1)
         no_noise, rates = np.zeros((workload.rows, 0), np.float32), np.array([model.learning_rate])
         clock = PhaseClock(lambda: None)
         self._update = Update(flat, lambda lane: _Passes(lane, model).differentiate(), no_noise, rates, plan, clock)

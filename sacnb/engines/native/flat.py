@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sacnb.core.batch import column_shapes
 from sacnb.core.state import LearnerState
 from sacnb.engines.native import kernels
 from sacnb.engines.native.tape import LINE_FLOATS, Tape, aligned_zeros
 from sacnb.nets.layers import RunningStatistics
-from sacnb.workloads.workload import Workload
+from sacnb.workloads.workload import Shapes, Workload
 
 Normalizer = tuple[np.ndarray, ...]  # live views of a mean, a spread and a count; none if there is nothing to do
 ADAM_BLOCK = 1024  # so that the lanes' sum is still in the cache when it is used
@@ -49,9 +50,10 @@ class Flat:
     """
 
     def __init__(
-        self, workload: Workload, parts: list[list[Tensor]], normalizers: list[Normalizer], groups: int
+        self, workload: Workload, shapes: Shapes, parts: list[list[Tensor]], normalizers: list[Normalizer], groups: int
     ) -> None:
-        self.workload, self.parts, self.normalizers = workload, parts, normalizers
+        """`shapes` are those of the columns that the weights learn from."""
+        self.workload, self.shapes, self.parts, self.normalizers = workload, shapes, parts, normalizers
         self._places: dict[int, slice] = {}
         end = 0
         for part in parts:
@@ -92,7 +94,7 @@ class FlatState(Flat):
         parts = [_in_order(network) for network in (networks.actor, *critics)]
         parts += [[tensor] for tensor in networks.parameters(recurse=False)]
         normalizers = [_statistics(sensor) for sensor in networks.normalizer.sensors]
-        super().__init__(state.workload, parts, normalizers, len(state.groups))
+        super().__init__(state.workload, column_shapes(state.workload), parts, normalizers, len(state.groups))
         for group, step in zip(state.groups, torch.from_numpy(self.steps), strict=True):
             group.steps[:] = [step] * len(group.parameters)
             group.means[:] = [self._view(1, tensor) for tensor in group.parameters]

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from sacnb.core.batch import column_shapes
 from sacnb.engines.native import blas, kernels
 from sacnb.engines.native.flat import Flat
 from sacnb.engines.native.tape import Tape, aligned_zeros
@@ -80,7 +79,7 @@ class Lane:
     def column(self, name: str) -> Array:
         """A column of the batch. It is there before the tape starts."""
         kind = np.int64 if name == "discrete_actions" else np.float32
-        return self._fill(np.zeros((self.size, *column_shapes(self.workload)[name]), kind), name, self.rows)
+        return self._fill(np.zeros((self.size, *self.flat.shapes[name]), kind), name, self.rows)
 
     def memories(self, name: str | None) -> Array:
         """Those that the sequences start with: from a column of the batch, or zeros."""
@@ -147,6 +146,6 @@ class Lane:
 
 def staging(lanes: Sequence[Lane], rows: int) -> dict[str, Source]:
     """Fixed arrays to copy a batch into, for each column that the lanes need."""
-    shapes, order = column_shapes(lanes[0].workload), np.arange(rows, dtype=np.int64)
+    shapes, order = lanes[0].flat.shapes, np.arange(rows, dtype=np.int64)
     needs = (need for lane in lanes for need in lane.needs)
     return {need.column: Source(np.zeros((rows, *shapes[need.column]), need.buffer.dtype), order) for need in needs}
