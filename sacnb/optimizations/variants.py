@@ -116,16 +116,18 @@ def resolve(workload: Workload, variant: Variant, failures: Failures | None = No
     return plan.replace(too_many_threads(plan))
 
 
-def started(workload: Workload, variant: Variant, start: Callable[[Plan], Started]) -> Started:
+def started(
+    workload: Workload, variant: Variant, start: Callable[[Plan], Started], failures: Failures | None = None
+) -> Started:
     """`start` with the variant's plan. If that fails under an engine, it is tried again on torch's operators."""
-    plan = resolve(workload, variant)
+    plan = resolve(workload, variant, failures)
     try:
         run_self_test(workload, plan)
         return start(plan)
     except Exception as error:
         if plan.engine is None or plan.engine.name not in CATALOGUE or isinstance(error, InputError):
             raise
-        failures = {plan.engine.name: describe(error)}
+        failures = {**(failures or {}), plan.engine.name: describe(error)}
     return start(resolve(workload, variant, failures))
 
 

@@ -40,8 +40,7 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
             with suppress(RuntimeError):  # the actions have changed, and ML-Agents has said so
                 coefficients.load_state_dict(saved[COEFFICIENTS])
 
-    def _start_learner(self) -> None:
-        super()._start_learner()
+    def _load_saved_rows(self) -> None:
         self.maybe_load_replay_buffer()
 
     def load_replay_buffer(self) -> None:
@@ -50,7 +49,7 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
             return
         try:
             replay_file.load_replay(self.learner, Path(self.artifact_path, replay_file.NAME))
-        except (OSError, KeyError, ValueError) as error:
+        except (OSError, KeyError, ValueError, MemoryError) as error:
             self.learner.replay.clear()
             logger.warning(f"The saved replay buffer cannot be used, so it starts empty: {describe(error)}")
 

@@ -1,7 +1,8 @@
 """ML-Agents' own networks and optimizer: their settings, their state, and their update as the reference."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import attr
@@ -18,12 +19,8 @@ from sacnb.core.plan import Plan
 from sacnb.core.runner import Runner, Statistics
 from sacnb.core.state import LearnerState
 from sacnb.engines.torch import TorchRunner
-from sacnb.errors import RefusedError
 from sacnb.learner import Learner
-from sacnb.measure import equivalence
-from sacnb.optimizations.variants import Variant, resolve
 from sacnb.plugin.buffers import to_buffer, value_clip_acts
-from sacnb.training.rollouts import capacity_for
 from sacnb.workloads.config import ALGORITHM_OF
 from sacnb.workloads.load import shapes_of
 from sacnb.workloads.workload import SETTINGS, RewardSignal, Workload
@@ -32,8 +29,6 @@ from sacnb.workloads.workload import SETTINGS, RewardSignal, Workload
 def workload_of(optimizer: TorchOptimizer, name: str) -> Workload:
     settings = optimizer.trainer_settings
     network = attr.asdict(settings.network_settings)
-    if network["deterministic"]:
-        raise RefusedError("`deterministic` is set, and sacnb samples its actions")
     given = attr.asdict(settings.hyperparameters) | network | (network["memory"] or {})
     length = given.get("sequence_length", 1)
     return Workload(
@@ -120,19 +115,21 @@ class _StockEngine:
         return _StockRunner(self.optimizer, state, plan)
 
 
-def verified_learner(optimizer: TorchOptimizer, name: str, variant: Variant, seed: int) -> Learner:
-    """A learner with the optimizer's state, once it has matched its update. The optimizer stays as it was."""
-    workload, state = workload_of(optimizer, name), read_state(optimizer)
-    learner = Learner(workload, resolve(workload, variant), seed, capacity_for(workload, workload.max_steps))
-    stock = Learner(workload, Plan(engine=_StockEngine(optimizer)), seed, workload.replay_capacity)
+def update_cannot_run(workload: Workload) -> bool:
+    """ML-Agents' SAC raises an IndexError where the only branch has one choice, as a new behaviour's has in Unity."""
+    return workload.trainer_type == "sac" and workload.branches == (1,)
+
+
+@contextmanager
+def as_learner(optimizer: TorchOptimizer, workload: Workload, seed: int) -> Iterator[Learner]:
+    """A learner whose updates the optimizer makes. Afterwards the optimizer is as it was."""
+    state, action_model = read_state(optimizer), optimizer.policy.actor.action_model
+    was_deterministic, action_model._deterministic = action_model._deterministic, False
     try:
-        for each in (stock, learner):
-            each.fill_replay(seed)
-        if problem := equivalence.check(learner, equivalence.record_reference(stock)).problem:
-            raise RefusedError(f"it differs from the stock update: {problem}")
+        yield Learner(workload, Plan(engine=_StockEngine(optimizer)), seed, workload.replay_capacity)
     finally:
+        action_model._deterministic = was_deterministic
         write_state(optimizer, state)
-    learner.replay.clear()
-    learner.load_state_dict(state)
-    learner.reseed(seed)
-    return learner
+        for module in _modules(optimizer).values():
+            if isinstance(module, torch.nn.Module):
+                module.zero_grad(set_to_none=True)

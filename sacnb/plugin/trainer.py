@@ -20,16 +20,18 @@ from mlagents_envs.logging_util import get_logger
 from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.core.algorithm import Checkpoint
+from sacnb.core.plan import Caution
 from sacnb.core.seeds import stream_seed
-from sacnb.core.threads import threads_restored
 from sacnb.errors import InputError, NotFiniteError, describe
 from sacnb.files import remove_partial_files
 from sacnb.interrupts import interrupts_kept
 from sacnb.learner import Learner
 from sacnb.plugin import stock
+from sacnb.plugin.guest import as_guest
 from sacnb.plugin.modules import Modules
 from sacnb.plugin.policy import SacnbPolicy
 from sacnb.plugin.saver import SacnbSaver
+from sacnb.plugin.start_up import give_back_memory, verified_learner
 from sacnb.training.experience import Recorded, Segment, Step
 from sacnb.training.guard import Guard
 from sacnb.training.rollouts import recorder_for
@@ -77,6 +79,7 @@ class LearnerTrainer(RLTrainer):
     def create_model_saver(trainer_settings: Any, model_path: str, load: bool) -> SacnbSaver:
         return SacnbSaver(trainer_settings, model_path, load)
 
+    @as_guest()
     def _new_policy(self, behavior_spec: Any, actor: type = SimpleActor, **options: Any) -> SacnbPolicy:
         policy = SacnbPolicy(self.seed, behavior_spec, self.trainer_settings.network_settings, actor, options)
         policy.before_acting = self._before_acting
@@ -87,16 +90,21 @@ class LearnerTrainer(RLTrainer):
         """ML-Agents gives every behaviour the run's seed, and gives it again on a resume."""
         return stream_seed(self.seed, self.brain_name, self._step, *purpose)
 
+    @as_guest()
     def _learner_for_acting(self) -> Learner | None:
         if self.learner is None:
             return None
         seed = self._seed_for("acting", next(self._acting_learners))
-        with threads_restored():
+        try:
             return Learner(self.learner.workload, self.learner.plan, seed, capacity=1)
+        except Exception as error:  # such as too little memory for a second one
+            logger.warning(f"A team of {self.brain_name} acts with the stock policy: {describe(error)}")
+            return None
 
     def _add_stock_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
         super().add_policy(parsed_behavior_id, policy)
 
+    @as_guest()
     def add_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
         """ML-Agents calls this again for each further team, and then trains only the last one's policy."""
         is_first = self.policy is None
@@ -107,33 +115,53 @@ class LearnerTrainer(RLTrainer):
         if is_first and self._step:  # or the modules and self-play would repeat their draws from before the resume
             np.random.seed(self._seed_for("numpy") % 2**32)
             torch.manual_seed(self._seed_for("torch"))
-        if is_first:
-            with threads_restored(), interrupts_kept(), hierarchical_timer(START_UP_CHECK):
-                self._start_learner()
-        elif self.learner:
-            self.learner.load_state_dict(stock.read_state(self.optimizer))
+        if is_first or self.learner:
+            with interrupts_kept(), hierarchical_timer(START_UP_CHECK):
+                self._take_over_optimizer()
+                give_back_memory()
         policy.learner = self.learner
-        if self.learner:
-            with hierarchical_timer(START_UP_CHECK):
-                self.modules = Modules(self.optimizer, self.learner.workload, self.learner.plan)
-            self.recorder.intrinsic_rewards = self.modules.rewards if self.modules.intrinsic else None
+        if is_first:
+            self._load_saved_rows()
         self.guard.snapshot()
 
-    def _start_learner(self) -> None:
+    def _load_saved_rows(self) -> None:
+        """On a resume, where the algorithm saves any."""
+
+    def _take_over_optimizer(self) -> None:
         name, variant = self.brain_name, self.hyperparameters.optimizations
-        logger.info(f"sacnb checks {variant} against the stock update for {name}. The first start also compiles it.")
         try:
-            learner = stock.verified_learner(self.optimizer, name, variant, self._seed_for("learning"))
+            if learner := self.learner:
+                learner.load_state_dict(stock.read_state(self.optimizer))
+            else:
+                logger.info(
+                    f"sacnb checks {variant} against the stock update for {name}. The first start also compiles."
+                )
+                learner = verified_learner(self.optimizer, name, variant, self._seed_for("learning"))
+                self.recorder = recorder_for(learner, self.guard)
+            self.modules = Modules(self.optimizer, learner.workload, learner.plan)
         except Exception as error:  # whatever went wrong, the user's run goes on
             logger.warning(f"sacnb trains {name} with the stock update, not {variant}: {describe(error)}")
+            self.learner = None
             return
-        self.learner, self.recorder = learner, recorder_for(learner, self.guard)
-        parts = "+".join(learner.parts) or "its baseline"
-        logger.info(" ".join([f"sacnb trains {name} with {parts}, which matches the stock update.", *learner.notes]))
-        if default_device().type != learner.plan.device == "cpu":
-            logger.warning(
-                f"sacnb trains {name} on the CPU, though the torch device is {default_device()}. {CPU_ADVICE}"
+        self.recorder.intrinsic_rewards = self.modules.rewards if self.modules.intrinsic else None
+        if self.learner is None:
+            self.learner = learner
+            self._announce(learner)
+
+    def _announce(self, learner: Learner) -> None:
+        name, parts = self.brain_name, "+".join(learner.parts) or "its baseline"
+        reference = "the stock update"
+        if stock.update_cannot_run(learner.workload):
+            reference = "sacnb's baseline. The stock update fails where the only branch has one choice"
+        cautions = [note for note in learner.notes if isinstance(note, Caution)]
+        remarks = [note for note in learner.notes if note not in cautions]
+        logger.info(" ".join([f"sacnb trains {name} with {parts}, which matches {reference}.", *remarks]))
+        if learner.plan.device == "cpu" and default_device().type != "cpu":
+            cautions.append(
+                Caution(f"It trains on the CPU, though the torch device is {default_device()}. {CPU_ADVICE}")
             )
+        for caution in cautions:
+            logger.warning(f"sacnb, for {name}: {caution}")
 
     def _refresh_stock(self) -> None:
         if self.learner:
@@ -167,7 +195,7 @@ class LearnerTrainer(RLTrainer):
                     queue.get_nowait()
             return
         try:
-            with threads_restored():
+            with as_guest():
                 super().advance()
             if self.guard.snapshot_is_due:
                 self.guard.snapshot()
@@ -191,6 +219,7 @@ class LearnerTrainer(RLTrainer):
         except InputError as error:  # the next attempt may work, and stopping would lose more
             logger.warning(f"The checkpoint of {self.brain_name} was not saved, and training goes on: {error}")
 
+    @as_guest()
     def save_model(self) -> None:
         if self.guard.last_good:  # else its start-up was interrupted, or its checkpoint was not finite
             super().save_model()

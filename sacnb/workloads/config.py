@@ -185,7 +185,7 @@ def _read_behavior(section: dict[str, Any], place: str) -> Behavior:
     values = _read_section(section, _BEHAVIOR if is_sac else _ON_POLICY_BEHAVIOR, place, notes)
     network = values.get("network_settings", {})
     if network.pop("deterministic", False):
-        notes.append(f"{place} sets deterministic, which is meant for inference: sacnb's update samples its actions")
+        notes.append(f"{place} sets deterministic: the plugin then acts without noise, but the kit samples its actions")
     if (memory := network.pop("memory", None)) is not None:
         network |= {"memory_size": 128} | memory
         if network["memory_size"] <= 0:
