@@ -2,36 +2,21 @@
 
 import json
 import os
+import signal
 import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-import yaml
 from demos import demo_bytes, raw, step
-from stand_in import as_build, free_port
+from made_up import until
+from mlagents_learn import MARKS, ROOT, command, mlagents_python, run
 
 import sacnb
 from sacnb.core.checkpoint import require_finite
 from sacnb.training.ball import ball_workload
 
-ROOT = Path(__file__).parents[1]
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(
-        sys.platform != "linux" or sys.version_info >= (3, 12), reason="needs Linux, and Python 3.10 or 3.11"
-    ),
-]
-# Stock ML-Agents cannot export on this torch, so its runs skip the export.
-LEARN = """
-import sys
-from mlagents.trainers import learn
-from mlagents.trainers.model_saver.torch_model_saver import TorchModelSaver
-TorchModelSaver.export = lambda *arguments: None
-learn.main()
-"""
+pytestmark = MARKS
 INSPECT = """
 import glob, json, sys, numpy, onnxruntime
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -48,17 +33,9 @@ print(json.dumps(found))
 OBS = np.random.default_rng(0).normal(size=(1, 8)).astype(np.float32)
 
 
-def run(*command, status=0, **options):
-    finished = subprocess.run(list(map(str, command)), capture_output=True, encoding="utf-8", timeout=900, **options)
-    assert finished.returncode == status, finished.stdout + finished.stderr
-    return finished
-
-
-@pytest.fixture(scope="module")
+@pytest.fixture
 def python():
-    path = run(sys.executable, ROOT / "benchmarks" / "environments.py", "mlagents").stdout.strip()
-    run(path, "-m", "pip", "install", "--no-deps", "-e", ROOT)
-    return Path(path)
+    return mlagents_python()
 
 
 @pytest.fixture
@@ -72,22 +49,10 @@ def learn(python, tmp_path):
             "hyperparameters": {"batch_size": 64, **own, **dict(hyperparameters)},
             "network_settings": {"hidden_units": 64, "normalize": True, **dict(network)},
         }
-        (tmp_path / "config.yaml").write_text(
-            yaml.safe_dump({"behaviors": {"Ball": behavior | sections}}), encoding="utf-8"
+        words = command(
+            tmp_path, {"behaviors": {"Ball": behavior | sections}}, "--run-id", run_id, *flags, player=player
         )
-        program = [python.with_name("mlagents-learn")] if trainer.startswith("sacnb") else [python, "-c", LEARN]
-        words = [
-            "config.yaml",
-            "--run-id",
-            run_id,
-            "--env",
-            as_build(tmp_path, *player),
-            "--base-port",
-            free_port(),
-            "--seed",
-            1,
-        ]
-        finished = run(*program, *words, *flags, cwd=tmp_path, status=ends)
+        finished = run(*words, cwd=tmp_path, status=ends)
         log = finished.stdout + finished.stderr
         assert "Failed to load" not in log and "Did not" not in log and ("Traceback" in log) == bool(ends)
         folder = tmp_path / "results" / run_id
@@ -258,3 +223,19 @@ def test_the_plugin_is_a_good_guest(python):
         ROOT,
         ROOT / "tests" / "in_mlagents",
     )
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+def test_an_interrupt_during_the_first_compile_ends_the_run_cleanly(tmp_path, monkeypatch, threaded):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(cache := tmp_path / "cache"))
+    words = command(tmp_path, {"behaviors": {"Ball": {"trainer_type": "sacnb", "threaded": threaded}}})
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8", "start_new_session": True}
+    with subprocess.Popen(words, cwd=tmp_path, **options) as process:
+        try:
+            until(lambda: any(cache.rglob("*.nbi")), 120)
+            os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+            log = process.communicate(timeout=60)[0]
+        finally:
+            process.kill()
+    assert process.returncode == 0 and "Learning was interrupted" in log and "which matches" not in log
+    assert "Traceback" not in log
