@@ -19,8 +19,12 @@ from .measure.timings import Method as Method
 from .measure.tuning import tune as tune
 from .optimizations.base import optimization as optimization
 from .optimizations.variants import build as build, why_not as why_not
+from .runs.comparison import compare_runs as compare_runs
+from .runs.diagnosis import diagnose as diagnose
+from .runs.forecast import project as project
+from .runs.inspection import inspect_file as inspect_file
+from .runs.timers import read_timers as read_timers
 from .training.ball import BallBalance as BallBalance
-from .training.forecast import project as project
 from .training.loop import train as train
 from .training.unity import UnityLink as UnityLink
 from .view.export import export as export
@@ -52,10 +56,7 @@ from .view.study_plots import (
     plot_sweep as plot_sweep,
 )
 from .view.training_plots import plot_training as plot_training
-from .workloads.diagnosis import compare_runs as compare_runs, diagnose as diagnose
-from .workloads.inspection import inspect_file as inspect_file
 from .workloads.load import load_workload as load_workload, preset_names as preset_names
-from .workloads.timers import read_timers as read_timers
 from .workloads.workload import RewardSignal as RewardSignal, Workload as Workload
 
 __version__: str

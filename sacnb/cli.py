@@ -20,12 +20,13 @@ import sacnb
 from sacnb.errors import InputError, SacnbError, SacnbWarning, describe
 from sacnb.files import check_writable, write_atomically
 from sacnb.measure.monitor import Monitor, Progress, StoppedError
+from sacnb.measure.run_figures import Diagnosis
+from sacnb.runs.comparison import compare_runs
+from sacnb.runs.inspection import inspect_file
+from sacnb.runs.run import Run, read_run
+from sacnb.runs.timers import read_timers
 from sacnb.text import plain_table
-from sacnb.workloads.diagnosis import Diagnosis, compare_runs
-from sacnb.workloads.inspection import inspect_file
 from sacnb.workloads.load import load_workload
-from sacnb.workloads.run import Run, read_run
-from sacnb.workloads.timers import read_timers
 from sacnb.workloads.workload import Workload, parse_shapes, parse_sizes
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def _progress() -> Iterator[Monitor]:
 def _compare(arguments: argparse.Namespace, workload: Workload, run: Run | None, monitor: Monitor) -> "Result":
     from sacnb.measure import runner, tuning
     from sacnb.optimizations.variants import variant_name
-    from sacnb.training.forecast import Forecast, default_variants
+    from sacnb.runs.forecast import Forecast, default_variants
 
     options, reference = _given(arguments, "mode", *TIMING), "baseline"
     if arguments.command == "tune":

@@ -8,8 +8,8 @@ from runs import make_run, timers
 
 import sacnb
 from sacnb.cli import main
-from sacnb.workloads.projection import Costs, projection_of, stock_slices
-from sacnb.workloads.run import read_run
+from sacnb.runs.projection import Costs, projection_of, stock_slices
+from sacnb.runs.run import read_run
 
 GPU = {"torch_settings": {"device": "cuda"}}
 CAMERA = {"observations": [[1, 20, 20]], "continuous": 1}

@@ -9,9 +9,8 @@ import msgspec
 import numpy as np
 
 from sacnb.errors import InputError
+from sacnb.measure.run_figures import Diagnosis, RunProjection
 from sacnb.measure.statistics import Speedup, Withheld, chained_speedup, log_ratios, paired_speedup
-from sacnb.workloads.diagnosis import Diagnosis
-from sacnb.workloads.projection import RunProjection
 
 Number = Annotated[float, msgspec.Meta(gt=-1e30, lt=1e30)]  # in a file: no NaN, and nothing that would overflow
 Same = TypeVar("Same", bound="Timings")

@@ -12,8 +12,8 @@ from sacnb.core.sampling import InEpochs
 from sacnb.plugin.modules import columns_at
 from sacnb.plugin.policy import SacnbPolicy
 from sacnb.plugin.trainer import LearnerTrainer
+from sacnb.runs.timers import MODULES
 from sacnb.workloads.config import PLUGIN_TRAINERS
-from sacnb.workloads.timers import MODULES
 
 
 class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):

@@ -15,9 +15,9 @@ from sacnb.plugin import replay_file, stock
 from sacnb.plugin.modules import columns_at
 from sacnb.plugin.policy import SacnbPolicy
 from sacnb.plugin.trainer import LearnerTrainer, logger
+from sacnb.runs.timers import MODULES
 from sacnb.workloads.checkpoint_file import read_checkpoint
 from sacnb.workloads.config import PLUGIN_TRAINERS
-from sacnb.workloads.timers import MODULES
 from sacnb.workloads.workload import Columns
 
 

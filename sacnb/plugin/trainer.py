@@ -32,10 +32,10 @@ from sacnb.plugin.modules import Modules
 from sacnb.plugin.policy import SacnbPolicy
 from sacnb.plugin.saver import SacnbSaver
 from sacnb.plugin.start_up import give_back_memory, verified_learner
+from sacnb.runs.timers import MODULES, START_UP_CHECK
 from sacnb.training.experience import Recorded, Segment, Step
 from sacnb.training.guard import Guard
 from sacnb.training.rollouts import recorder_for
-from sacnb.workloads.timers import MODULES, START_UP_CHECK
 from sacnb.workloads.workload import Workload
 
 logger = get_logger(__name__)

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 
 from sacnb.errors import InputError
 from sacnb.measure.results import Result
+from sacnb.measure.run_figures import Diagnosis, label_of
+from sacnb.runs.timers import RunTimes
 from sacnb.view.figure import BLUE, GREY, WIDTH, Plot, dress, label_rows, legend_beside
-from sacnb.workloads.diagnosis import Diagnosis, label_of
-from sacnb.workloads.timers import RunTimes
 
 Series = Mapping[str, Mapping[str, float]]  # seconds by part, as they were and perhaps as they would be
 UPDATING = ("SAC update", "PPO update", "sampling around it")

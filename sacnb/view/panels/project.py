@@ -10,16 +10,16 @@ from sacnb import markup
 from sacnb.errors import InputError
 from sacnb.measure.monitor import Monitor
 from sacnb.measure.results import Result
-from sacnb.training.forecast import Forecast, default_variants
+from sacnb.runs.diagnosis import diagnose
+from sacnb.runs.forecast import Forecast, default_variants
+from sacnb.runs.run import read_run
+from sacnb.runs.timers import RunTimes
 from sacnb.view import plots, run_plots
 from sacnb.view.figure import COMPACT_WIDTH, Plot
 from sacnb.view.panels.fields import write
 from sacnb.view.panels.panel import Job
 from sacnb.view.panels.playground import Playground
 from sacnb.view.panels.workload_controls import WorkloadControls
-from sacnb.workloads.diagnosis import diagnose
-from sacnb.workloads.run import read_run
-from sacnb.workloads.timers import RunTimes
 
 FILES = ("config", "demo", "run", "checkpoint", "behavior")
 

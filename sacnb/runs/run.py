@@ -10,10 +10,10 @@ from pathlib import Path
 
 from sacnb.errors import InputError
 from sacnb.files import PathLike, read_json, user_path
+from sacnb.runs.timers import MAX_MEGABYTES, RunTimes, read_timers, timers_if_any
 from sacnb.workloads.config import ALGORITHM_OF, Behavior, Config, read_config
 from sacnb.workloads.models import Shapes, shapes_in_run
 from sacnb.workloads.run_folder import config_of, run_folder, was_trained
-from sacnb.workloads.timers import MAX_MEGABYTES, RunTimes, read_timers, timers_if_any
 from sacnb.workloads.workload import Workload
 
 NO_TIMERS = "it has no timers.json, which ML-Agents writes when a run ends or is stopped with Ctrl+C"
@@ -32,6 +32,11 @@ class Run:
     config: Config = NO_CONFIG
     folder: Path | None = None
     notes: list[str] = field(default_factory=list)
+
+    def require_times(self) -> RunTimes:
+        if not self.times:
+            raise InputError(f"{self.name}: {NO_TIMERS}")
+        return self.times
 
     @cached_property
     def behaviors(self) -> dict[str, Behavior]:

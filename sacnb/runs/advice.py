@@ -1,12 +1,12 @@
 """What to change in a run. Each rule quotes the run's own figures, and is silent unless they support it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from sacnb.measure.run_figures import Advice
+from sacnb.runs.run import Run, whole_number
+from sacnb.runs.timers import RunTimes
 from sacnb.text import duration, significant, version_of
 from sacnb.workloads.config import OLDEST_MLAGENTS, PLUGIN_TRAINERS, UPGRADE_ADVICE
-from sacnb.workloads.run import Run, whole_number
-from sacnb.workloads.timers import RunTimes
 
 NOTICEABLE_SHARE = 0.05
 LARGE_SHARE = 0.25
@@ -18,13 +18,6 @@ HIDE_GPU = (
     "To train on the CPU, set the environment variable CUDA_VISIBLE_DEVICES to -1 "
     "(in PowerShell: $env:CUDA_VISIBLE_DEVICES=-1)."
 )
-
-
-@dataclass(frozen=True)
-class Advice:
-    seconds: float  # at stake
-    topic: str
-    text: str
 
 
 def trainer_seconds(times: RunTimes) -> float:

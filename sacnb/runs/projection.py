@@ -1,15 +1,13 @@
 """How long a run would take with the plugin: the run's own counts of calls, times what each call takes here."""
 
 import statistics
-import textwrap
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from sacnb import markup
 from sacnb.errors import InputError
-from sacnb.text import counted, duration, plain_table, significant
-from sacnb.workloads.run import NO_TIMERS, Run
-from sacnb.workloads.timers import RunTimes, Updates
+from sacnb.measure.run_figures import Part, RunProjection
+from sacnb.runs.run import NO_TIMERS, Run
+from sacnb.runs.timers import RunTimes, Updates
+from sacnb.text import counted, significant
 from sacnb.workloads.workload import Workload
 
 # How many times as long as sacnb's baseline ML-Agents takes on the same machine: the least, usually, and the most.
@@ -19,7 +17,6 @@ USUAL_SHARES = {"curiosity": 0.67, "gail": 0.75, "rnd": 0.88, "cloning": 0.5}
 NATIVE_SHARES = USUAL_SHARES | {"curiosity": 0.33}
 USUAL_AGENTS, MOST_AGENTS = 12, 4096
 CHECK_UPDATES = 12  # stock ones, in the plugin's start-up check
-HEADINGS = ("part", "calls", "the run's ms", "baseline's ms", "variant's ms", "before", "after")
 
 
 class Costs(NamedTuple):
@@ -31,56 +28,6 @@ class Costs(NamedTuple):
     list_slice: float  # what ML-Agents' buffer pays for each sequence of each field
     setup: float
     is_native: bool = False
-
-
-@dataclass(frozen=True)
-class Part:
-    name: str
-    before_seconds: float
-    after_seconds: float
-    calls: int = 0  # 0: it was not measured here
-    baseline_ms: float | None = None
-    variant_ms: float | None = None
-
-    def row(self) -> tuple[str, ...]:
-        each = (1e3 * self.before_seconds / self.calls if self.calls else None, self.baseline_ms, self.variant_ms)
-        times = (duration(seconds) if seconds else "" for seconds in (self.before_seconds, self.after_seconds))
-        return (
-            self.name,
-            f"{self.calls:,}" if self.calls else "",
-            *(significant(ms) if ms else "" for ms in each),
-            *times,
-        )
-
-
-@dataclass(frozen=True)
-class RunProjection:
-    variant: str
-    before_seconds: float
-    after_seconds: float
-    range_seconds: tuple[float, float] | None  # where the run's machine or device was not like this one
-    parts: list[Part]
-    assumptions: list[str]
-
-    @property
-    def headline(self) -> str:
-        after = f"about {duration(self.after_seconds)} ({significant(self.before_seconds / self.after_seconds, 2)}x)"
-        if self.range_seconds and len(bounds := dict.fromkeys(map(duration, self.range_seconds))) > 1:
-            after += f", and between {' and '.join(bounds)} on the run's own machine"
-        return f"This run took {duration(self.before_seconds)}; with {self.variant} it would take {after}."
-
-    def _rows(self) -> list[tuple[str, ...]]:
-        return [HEADINGS, *(part.row() for part in self.parts)]
-
-    def __str__(self) -> str:
-        assumptions = (textwrap.fill(f"- {each}", 110, subsequent_indent="  ") for each in self.assumptions)
-        return "\n\n".join([self.headline, plain_table(self._rows()), "\n".join(assumptions)])
-
-    def html(self) -> str:
-        return markup.headline(self.headline) + markup.table(self._rows()) + markup.bullets(self.assumptions)
-
-    def _repr_html_(self) -> str:
-        return markup.styled(self.html())
 
 
 def stock_slices(workload: Workload) -> int:

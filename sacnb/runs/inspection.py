@@ -6,12 +6,12 @@ from typing import Any
 
 from sacnb.errors import InputError
 from sacnb.files import PathLike, blaming, user_path
+from sacnb.runs.diagnosis import diagnosis_of
+from sacnb.runs.run import NO_TIMERS, Run, read_run
+from sacnb.runs.timers import timers_if_any
 from sacnb.workloads.config import Behavior, Config, read_config
 from sacnb.workloads.demo import read_demo
-from sacnb.workloads.diagnosis import diagnosis_of
-from sacnb.workloads.run import NO_TIMERS, Run, read_run
 from sacnb.workloads.run_folder import CHECKPOINT, runs_in
-from sacnb.workloads.timers import timers_if_any
 
 _SHAPE_KEYS = {"observations": "observation_shapes", "continuous": "continuous_size", "branches": "discrete_branches"}
 

@@ -10,15 +10,15 @@ from sacnb.files import PathLike
 from sacnb.measure import summary
 from sacnb.measure.monitor import Monitor
 from sacnb.measure.results import Result
+from sacnb.measure.run_figures import Advice, RunProjection
 from sacnb.measure.runner import Variants, bench
 from sacnb.measure.timings import Measurement
 from sacnb.optimizations.settings import no_gpu
-from sacnb.training import probes
-from sacnb.workloads.advice import Advice
-from sacnb.workloads.diagnosis import diagnosis_of
+from sacnb.runs import probes
+from sacnb.runs.diagnosis import diagnosis_of
+from sacnb.runs.projection import Costs, agents_to_time, projection_of, updates_to_project
+from sacnb.runs.run import Run, read_run
 from sacnb.workloads.load import load_workload
-from sacnb.workloads.projection import Costs, RunProjection, agents_to_time, projection_of, updates_to_project
-from sacnb.workloads.run import Run, read_run
 from sacnb.workloads.workload import Workload
 
 MOST_STEPS = 256  # in the trajectory that is timed
