@@ -10,7 +10,7 @@ from contextlib import contextmanager
 def on_interrupt(handle: Callable[[], object]) -> Iterator[None]:
     """Call `handle` in place of the usual reaction. Only the main thread ever sees an interrupt."""
     before = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(before):
+    if threading.current_thread() is not threading.main_thread() or before is None:  # None: set from C
         yield
         return
     signal.signal(signal.SIGINT, lambda number, frame: handle())

@@ -1,3 +1,5 @@
+import signal
+
 import psutil
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,6 +13,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it in a job that runs in the background
 
 
 @pytest.fixture
