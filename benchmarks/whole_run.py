@@ -13,7 +13,7 @@ import yaml
 from environments import python_of
 
 import sacnb
-from sacnb.workloads.config import PLUGIN_TRAINERS
+from sacnb.workloads.description import plugin_trainers
 
 HERE = Path(__file__).resolve().parent
 
@@ -60,7 +60,7 @@ def install_plugin() -> None:
 def learn(folder: Path, case: Case, with_plugin: bool, seed: int, **changes: Any) -> tuple[float, float]:
     """The run's seconds and its last mean reward. Its files are left in `folder/results/ball`."""
     stock = case.behavior["trainer_type"]
-    behavior = case.behavior | {"trainer_type": PLUGIN_TRAINERS[stock] if with_plugin else stock} | changes
+    behavior = case.behavior | {"trainer_type": plugin_trainers()[stock] if with_plugin else stock} | changes
     (folder / "run.yaml").write_text(
         yaml.safe_dump({"behaviors": {"Ball": behavior}}, sort_keys=False), encoding="utf-8"
     )

@@ -5,6 +5,8 @@ Names load on first use, so that reading a file needs no torch and training need
 
 import lazy_loader
 
+from sacnb import algorithms  # noqa: F401  (it registers them)
+
 __version__ = "0.1.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)  # the names are in __init__.pyi

@@ -26,6 +26,7 @@ from sacnb.runs.inspection import inspect_file
 from sacnb.runs.run import Run, read_run
 from sacnb.runs.timers import read_timers
 from sacnb.text import plain_table
+from sacnb.workloads.description import DESCRIPTIONS
 from sacnb.workloads.load import load_workload
 from sacnb.workloads.workload import Workload, parse_shapes, parse_sizes
 
@@ -134,7 +135,9 @@ def _write(result: "Result", kind: str, path: str) -> None:
 def _save(result: "Result", arguments: argparse.Namespace) -> bool:
     """Each file is tried on its own. Returns whether all were written."""
     all_saved = True
-    for kind, path in _given(arguments, *OUTPUTS).items() if result.variants else ():
+    if not result.variants:
+        return True
+    for kind, path in _given(arguments, *OUTPUTS).items():
         try:
             _write(result, kind, path)
         except Exception as error:
@@ -191,7 +194,7 @@ def _add_training_arguments(parser: argparse.ArgumentParser) -> None:
         "env", nargs="?", default="ball", metavar="ENV", help="ball, ball-discrete, editor or a Unity build"
     )
     parser.add_argument("--config", metavar="F", help="a trainer YAML; else the ball task's own, or the defaults")
-    parser.add_argument("--trainer-type", choices=["sac", "ppo"], help="the algorithm (the config's, else sac)")
+    parser.add_argument("--trainer-type", choices=list(DESCRIPTIONS), help="the algorithm (the config's, else sac)")
     parser.add_argument("--behavior", metavar="NAME", help="which one, if the environment has several")
     parser.add_argument("--with", dest="variant", default="fast", metavar="A+B", help="the variant (fast)")
     parser.add_argument("--steps", type=int, metavar="N", help="the step count to reach (max_steps)")
@@ -216,7 +219,7 @@ def _add_measuring_arguments(parser: argparse.ArgumentParser) -> None:
     workload.add_argument(
         "preset", nargs="?", metavar="PRESET", help="a Unity example's sizes; 3DBall if nothing is given"
     )
-    workload.add_argument("--trainer-type", choices=["sac", "ppo"], help="whose settings a preset has (sac)")
+    workload.add_argument("--trainer-type", choices=list(DESCRIPTIONS), help="whose settings a preset has (sac)")
     workload.add_argument("--config", metavar="F", help="a trainer YAML")
     workload.add_argument("--demo", metavar="F", help="a .demo recording, or a folder of them")
     workload.add_argument("--run", metavar="DIR", help="results/<run-id>: all that is needed to time and project it")

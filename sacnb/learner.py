@@ -11,18 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sacnb.algorithms import ALGORITHMS
 from sacnb.core import checkpoint
 from sacnb.core.action import Action
+from sacnb.core.algorithm import Algorithm
 from sacnb.core.batch import Batch, check_columns
 from sacnb.core.clock import PhaseClock
+from sacnb.core.guard import Guard
 from sacnb.core.plan import Plan, engines_update
+from sacnb.core.recorder import Recorder
 from sacnb.core.runner import Statistics, collated
 from sacnb.core.state import LearnerState
 from sacnb.core.strategies import Group
 from sacnb.core.threads import use_interop_threads, use_threads
 from sacnb.engines.torch import TorchEngine
 from sacnb.errors import InputError, NotFiniteError, RefusedError, SacnbError
+from sacnb.workloads.columns import observations_in
 from sacnb.workloads.transitions import replay_chunks
 from sacnb.workloads.workload import Workload
 
@@ -55,7 +58,7 @@ def _as_rows(name: str, values: Any) -> np.ndarray:
 
 
 def _new_state(workload: Workload, plan: Plan, seed: int) -> LearnerState:
-    algorithm = ALGORITHMS[workload.trainer_type]
+    algorithm: Algorithm = workload.algorithm.load()
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.default_generator.manual_seed(seed)
         networks = algorithm.networks(workload, plan.shared_normalizer)
@@ -89,7 +92,7 @@ class Learner:
         self._rows, self._noise_size = workload.rows, state.noise_size
         self._first_choices = np.cumsum([0, *workload.branches])[:-1]
         self._batches_per_draw = max(1, BYTES_PER_DRAW // (workload.rows * workload.row_bytes))
-        names = state.algorithm.statistics(workload)
+        names = workload.algorithm.statistics(workload)
         self._reported = [(index, name) for index, name in enumerate(names) if names[name]]
 
     @property
@@ -129,7 +132,11 @@ class Learner:
             self.replay.add(chunk)
             if self.workload.normalize and "checkpoint" not in self.workload.source:
                 real = chunk["masks"] != 0
-                self.update_normalizer([values[real] for name, values in chunk.items() if name.startswith("obs/")])
+                self.update_normalizer([values[real] for values in observations_in(chunk)])
+
+    def recorder(self, guard: Guard) -> Recorder:
+        """For training: it fills this learner's buffer from trajectories."""
+        return self.state.algorithm.recorder(self.state, self.replay, guard)
 
     def update_normalizer(self, obs: Sequence[np.ndarray | Tensor]) -> None:
         if self.workload.normalize:
@@ -175,7 +182,7 @@ class Learner:
         return self.replay.to_batch(self.replay.read(self._sampler.draw(self.replay, 1))).map(torch.clone)
 
     def update(self, batch: Batch, noise: Tensor | None = None) -> dict[str, float]:
-        """One update. `noise` is the standard normal draw behind the continuous actions that SAC samples."""
+        """One update. `noise` is the standard normal draw behind the continuous actions that it may sample."""
         batch, rows = batch.checked(self.workload, self.plan.device, self.plan.dtype), len(batch.masks)
         drawn = self._noise(rows, self._noise_size) if noise is None else noise.detach()
         check_columns({"noise": drawn}, {"noise": (self._noise_size,)}, rows)

@@ -48,7 +48,8 @@ def test_fast_matches_the_baseline_at_full_size(preset, algorithm):
 )
 def test_native_matches_the_baseline_on_any_shape(sizes, actions, signals, network, lanes, products, algorithm):
     streams = [sacnb.RewardSignal(name, 0.9 - index / 10) for index, name in enumerate(signals)]
-    workload = sacnb.Workload("any", sizes, *actions, reward_signals=streams, replay_size=64, **network, **algorithm)
+    workload = sacnb.Workload("any", sizes, *actions, reward_signals=streams, replay_size=64, **network)
+    workload = workload.resized(**algorithm)
     assert problem(workload, f"lanes={lanes}+products={products}") is None
 
 

@@ -19,7 +19,7 @@ def crowded(result):
     """Long names in two heats, every phase, and a stop in the second heat."""
     result["baseline"].rounds |= {4: [0.01], 5: [0.01]}
     result["baseline"].preview = [0.009]
-    result["baseline"].phases = dict.fromkeys(plots.PHASE_COLOURS, 0.001)
+    result["baseline"].phases = dict.fromkeys(plots.phase_colours(), 0.001)
     for number in range(3):
         name = f"{LONG}{number}"
         result.variants.append(replace(result["fast"], name=name, label=name, rounds={4: [3e-4], 5: [2e-4]}))

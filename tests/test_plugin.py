@@ -180,17 +180,18 @@ def test_a_variant_that_differs_is_refused_and_the_stock_state_is_kept(python):
 import sys, torch, sacnb
 sys.path.insert(0, "benchmarks")
 import stock as real
-from sacnb.plugin import start_up, stock
+from sacnb.plugin import sac, start_up
 sacnb.optimization("Wrong.", name="wrong")(lambda plan: plan.replace(soft_update=lambda *arguments: None))
 shapes = {"observations": [[4], [1, 20, 20], [3, 2]], "continuous": 1, "branches": [2], "goals": [0]}
 optimizer = real.optimizer_for(shapes, {"hyperparameters": {"batch_size": 8}, "network_settings": {"hidden_units": 8}})
-before = stock.read_state(optimizer)
-start_up.verified_learner(optimizer, "Agent", "fast", 0)
+stock = sac.StockSac(optimizer, sac.SacnbTrainer.algorithm)
+before = stock.read_state()
+start_up.verified_learner(stock, "Agent", "fast", 0)
 try:
-    start_up.verified_learner(optimizer, "Agent", "wrong", 0)
+    start_up.verified_learner(stock, "Agent", "wrong", 0)
 except sacnb.RefusedError as error:
     print(error)
-torch.testing.assert_close(stock.read_state(optimizer)["Policy"], before["Policy"], rtol=0, atol=0)
+torch.testing.assert_close(stock.read_state()["Policy"], before["Policy"], rtol=0, atol=0)
 assert not optimizer.value_optimizer.state
 """
     assert "differs from the stock update" in run(python, "-c", script, cwd=ROOT).stdout

@@ -81,7 +81,7 @@ def test_the_check_sees_a_wrong_loss(ppo, monkeypatch, module, name, value, acti
 def test_the_value_clip_holds_a_value_that_has_moved_far_enough(ppo, variant):
     learner = sacnb.build(ppo.resized(value_clip=True), variant)
     batch, before = learner.sample(), learner.state_dict()["Optimizer:critic"]
-    batch.old_values["extrinsic"][:], batch.returns["extrinsic"][:] = -10, 10
+    batch.others["old_values/extrinsic"][:], batch.returns["extrinsic"][:] = -10, 10
     assert learner.update(batch)["Losses/Value Loss"] == pytest.approx((20 - 0.2) ** 2)
     torch.testing.assert_close(learner.state_dict()["Optimizer:critic"], before, rtol=0, atol=0)
     assert learner.workload.settings().keys() - ppo.settings().keys() == {"value_clip"}

@@ -7,7 +7,7 @@ import pytest
 import tasks
 from mlagents_learn import MARKS, command, mlagents_python, run
 
-from sacnb.workloads.config import PLUGIN_TRAINERS
+from sacnb.workloads.description import plugin_trainers
 
 pytestmark = MARKS
 HYPERPARAMETERS = {
@@ -38,7 +38,7 @@ def stock_and_ours(folder, task, algorithm, steps, **settings):
     with ThreadPoolExecutor() as pool:
         runs = [
             pool.submit(scores_of, folder / trainer, task, trainer, steps, **settings)
-            for trainer in (algorithm, PLUGIN_TRAINERS[algorithm])
+            for trainer in (algorithm, plugin_trainers()[algorithm])
         ]
     return [each.result() for each in runs]
 

@@ -106,7 +106,8 @@ def test_a_huge_value_stops_the_run_and_leaves_a_good_checkpoint(tmp_path, kind,
 
 
 def test_a_save_that_fails_meanwhile_does_not_end_the_run(tmp_path, monkeypatch):
-    from sacnb.training import guard, loop
+    from sacnb.core import guard
+    from sacnb.training import loop
 
     write = mock.Mock(side_effect=itertools.chain([sacnb.InputError("it is open")], itertools.repeat(None)))
     monkeypatch.setattr(loop, "write_checkpoint", write)

@@ -1,7 +1,8 @@
-"""What an update computes: one folder per algorithm."""
+"""What an update computes: one folder per algorithm. Importing this loads their descriptions, and no torch."""
 
-from sacnb.algorithms.ppo.algorithm import Ppo
-from sacnb.algorithms.sac.algorithm import Sac
-from sacnb.core.algorithm import Algorithm
+from sacnb.algorithms.ppo.description import PpoDescription
+from sacnb.algorithms.sac.description import SacDescription
+from sacnb.workloads.description import register_algorithm
 
-ALGORITHMS: dict[str, Algorithm] = {"sac": Sac(), "ppo": Ppo()}
+register_algorithm(SacDescription())
+register_algorithm(PpoDescription())

@@ -2,16 +2,22 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 from torch import Tensor, nn
 
 from sacnb.core.batch import Batch
-from sacnb.core.networks import Networks, QPasses
+from sacnb.core.networks import Networks, Passes
 from sacnb.core.sampling import Sampler
+from sacnb.core.storage import Replay
 from sacnb.core.strategies import Rate
 from sacnb.workloads.workload import Columns, Workload
+
+if TYPE_CHECKING:
+    from sacnb.core.guard import Guard
+    from sacnb.core.recorder import Recorder
+    from sacnb.core.state import LearnerState
 
 Checkpoint = dict[str, Any]  # by section
 Module = TypeVar("Module", bound=nn.Module)
@@ -29,7 +35,7 @@ class Executor(Protocol):
     def wrap(self, name: str, module: Module, role: str, example: tuple) -> Module:
         """What to call in place of a module."""
 
-    def q_passes(self) -> QPasses:
+    def q_passes(self) -> Passes:
         """The passes that can be forked."""
 
     def later(self, phase: str, forward: Callable[[], Output], needs_grad: bool = True) -> Callable[[], Output]:
@@ -50,7 +56,10 @@ class Update(Protocol):
 
 
 class Algorithm(Protocol):
-    name: str  # ML-Agents' trainer_type
+    """The part of an algorithm that needs torch. Its `Description` loads it."""
+
+    def recorder(self, state: "LearnerState", replay: Replay, guard: "Guard") -> "Recorder":
+        """How steps become its rows, and when they earn updates."""
 
     def sampler(self, random: np.random.Generator) -> Sampler: ...
 
@@ -64,9 +73,6 @@ class Algorithm(Protocol):
 
     def update(self, workload: Workload, networks: Any, executor: Executor) -> Update:
         """`networks` are this algorithm's own."""
-
-    def statistics(self, workload: Workload) -> dict[str, bool]:
-        """The name of each value that an update returns, and whether it means anything for this workload."""
 
     def rates(self, workload: Workload, step: int) -> dict[str, float]:
         """The scheduled values by the names of their statistics, the learning rate first."""

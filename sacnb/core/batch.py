@@ -8,42 +8,14 @@ import torch
 from torch import Tensor
 
 from sacnb.errors import InputError
+from sacnb.workloads.columns import MEMORIES, column_shapes
 from sacnb.workloads.workload import Shape, Workload
 
-_PLAIN_FIELDS = ("continuous_actions", "discrete_actions", "action_masks", "dones", "masks", "log_probs", "advantages")
-_MEMORY_FIELDS = ("memories", "critic_memories")
-_BY_SIGNAL = ("rewards", "returns", "old_values")
-
-
-def _with_common_shapes(workload: Workload, outcome: dict[str, Shape]) -> dict[str, Shape]:
-    return {
-        **{f"obs/{index}": shape for index, shape in enumerate(workload.observations)},
-        "continuous_actions": (workload.continuous,),
-        "discrete_actions": (len(workload.branches),),
-        "action_masks": (sum(workload.branches),),
-        **outcome,
-        "masks": (),
-        **{name: (workload.memory_size,) for name in _MEMORY_FIELDS if workload.memory_size},
-    }
-
-
-def transition_shapes(workload: Workload) -> dict[str, Shape]:
-    """The columns that SAC and the reward modules learn from."""
-    outcome = {f"next_obs/{index}": shape for index, shape in enumerate(workload.observations)}
-    outcome |= {f"rewards/{signal.name}": () for signal in workload.reward_signals}
-    return _with_common_shapes(workload, outcome | {"dones": ()})
-
-
-def column_shapes(workload: Workload) -> dict[str, Shape]:
-    """The shape of one row of each column."""
-    if not workload.is_on_policy:
-        return transition_shapes(workload)
-    signals = [signal.name for signal in workload.reward_signals]
-    outcome: dict[str, Shape] = {f"returns/{name}": () for name in signals}
-    outcome |= {"log_probs": (workload.continuous + len(workload.branches),), "advantages": ()}
-    if workload.value_clip:
-        outcome |= {f"old_values/{name}": () for name in signals}
-    return _with_common_shapes(workload, outcome)
+_PLAIN_FIELDS = (
+    *("continuous_actions", "discrete_actions", "action_masks", "dones", "masks", "log_probs", "advantages"),
+    *MEMORIES,
+)
+_BY_SENSOR, _BY_SIGNAL = ("obs", "next_obs"), ("rewards", "returns")
 
 
 def check_columns(columns: Mapping[str, Any], shapes: Mapping[str, Shape], rows: int) -> None:
@@ -78,37 +50,38 @@ class Batch:
     masks: Tensor  # 0 = padding
     memories: Tensor | None = None
     critic_memories: Tensor | None = None
-    # SAC's:
+    # Each algorithm has only those of the following that its description names.
     next_obs: list[Tensor] = field(default_factory=list)
     rewards: dict[str, Tensor] = field(default_factory=dict)  # already scaled by each signal's strength
     dones: Tensor | None = None
-    # PPO's:
     log_probs: Tensor | None = None  # a column per continuous action, then one per branch
     advantages: Tensor | None = None  # already normalized
     returns: dict[str, Tensor] = field(default_factory=dict)
-    old_values: dict[str, Tensor] = field(default_factory=dict)  # V when the rows were stored; only for value_clip
+    others: dict[str, Tensor] = field(default_factory=dict)  # any further columns, by name
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, Any]) -> "Batch":
         """From arrays or tensors named 'obs/0', 'rewards/extrinsic', 'dones' and so on."""
-        values: dict[str, Any] = {"obs": [], "next_obs": [], **{group: {} for group in _BY_SIGNAL}}
+        values: dict[str, Any] = {"obs": [], "next_obs": [], "rewards": {}, "returns": {}, "others": {}}
         for name, column in columns.items():
             tensor = column if isinstance(column, Tensor) else torch.from_numpy(column)
             group, _, member = name.partition("/")
-            if group in _BY_SIGNAL:
-                values[group][member] = tensor
-            elif member:
-                values[group].append(tensor)
-            else:
+            if name in _PLAIN_FIELDS:
                 values[name] = tensor
+            elif group in _BY_SENSOR:
+                values[group].append(tensor)
+            elif group in _BY_SIGNAL:
+                values[group][member] = tensor
+            else:
+                values["others"][name] = tensor
         return cls(**values)
 
     def columns(self) -> dict[str, Tensor]:
         return {
-            **{f"obs/{index}": tensor for index, tensor in enumerate(self.obs)},
-            **{f"next_obs/{index}": tensor for index, tensor in enumerate(self.next_obs)},
-            **{f"{group}/{name}": tensor for group in _BY_SIGNAL for name, tensor in getattr(self, group).items()},
-            **{name: tensor for name in _PLAIN_FIELDS + _MEMORY_FIELDS if (tensor := getattr(self, name)) is not None},
+            **{f"{group}/{index}": own for group in _BY_SENSOR for index, own in enumerate(getattr(self, group))},
+            **{f"{group}/{name}": own for group in _BY_SIGNAL for name, own in getattr(self, group).items()},
+            **{name: tensor for name in _PLAIN_FIELDS if (tensor := getattr(self, name)) is not None},
+            **self.others,
         }
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":

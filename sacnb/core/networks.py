@@ -14,7 +14,7 @@ from sacnb.workloads.workload import Workload
 POLICY = "Policy"  # the actor's section of a checkpoint
 
 
-class QPasses(NamedTuple):
+class Passes(NamedTuple):
     """Passes that share their arguments and do not depend on each other, so that they can be forked.
 
     They are SAC's Q passes, and PPO's actor and critic. Each has `needs_grad`, takes a list of inputs and three
@@ -62,9 +62,9 @@ class Networks(nn.Module, ABC):
         return {}
 
     @abstractmethod
-    def stock_passes(self, workload: Workload) -> QPasses:
+    def stock_passes(self, workload: Workload) -> Passes:
         """As ML-Agents runs them."""
 
     @abstractmethod
-    def fewest_passes(self, workload: Workload) -> QPasses:
+    def fewest_passes(self, workload: Workload) -> Passes:
         """The same outputs, with no work done twice."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from sacnb import markup
 from sacnb.core import strategies
 from sacnb.core.clock import PhaseClock
-from sacnb.core.networks import Networks, QPasses
+from sacnb.core.networks import Networks, Passes
 from sacnb.core.runner import Act, Learn, Runner
 from sacnb.core.state import LearnerState
 from sacnb.core.storage import Replay, RowReplay
@@ -97,7 +97,7 @@ class Plan:
     sync_normalizers: Callable[[Networks], None] = strategies.copy_normalizer
     # Each edit may swap modules inside the new networks, before anything is wrapped.
     edits: tuple[Callable[[Networks], None], ...] = ()
-    q_passes: Callable[[Networks, Workload], QPasses] = strategies.stock_passes
+    q_passes: Callable[[Networks, Workload], Passes] = strategies.stock_passes
     # Gets a module, its role ("policy", "q" or "value") and example inputs; returns what to call instead.
     wrap: Callable[[nn.Module, str, tuple], nn.Module] = strategies.leave_unwrapped
     schedule: Callable[[Sequence[strategies.Task]], list[Any]] = strategies.run_in_order

@@ -12,7 +12,7 @@ from sacnb.core.batch import Batch
 from sacnb.core.clock import PhaseClock
 from sacnb.core.storage import Replay
 
-Statistics = list[list[float]]  # for each update, the values that `Algorithm.statistics` names
+Statistics = list[list[float]]  # for each update, the values that `Description.statistics` names
 
 
 class Learn(Protocol):

@@ -8,9 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from sacnb.core.batch import Batch, check_columns, column_shapes
+from sacnb.core.batch import Batch, check_columns
 from sacnb.core.frames import FramePool, framed_columns
 from sacnb.errors import InputError
+from sacnb.workloads.columns import column_shapes
 from sacnb.workloads.workload import Columns, Shapes, Workload
 
 CHUNK_BYTES = 2**21
@@ -83,8 +84,14 @@ class Replay(ABC):
         """Every row, the oldest first, a little at a time."""
         for first in range(0, self._size, self.rows_per_chunk):
             places = np.arange(first, min(first + self.rows_per_chunk, self._size), self.length)
-            batch = self.to_batch(self.read((places + self._next) % self._size))
-            yield {name: tensor.cpu().numpy().copy() for name, tensor in batch.columns().items()}
+            yield self.columns_at((places + self._next) % self._size)
+
+    def columns_at(self, starts: np.ndarray) -> Columns:
+        """A copy of the sequences that start at these rows."""
+        if type(self) is TensorReplay:  # it reads arrays as they are
+            return self.read(starts)
+        batch = self.to_batch(self.read(starts))
+        return {name: tensor.cpu().numpy().copy() for name, tensor in batch.columns().items()}
 
     def export(self) -> Columns:
         chunks = [*self.chunks()] or [{name: np.empty((0, *shape), np.float32) for name, shape in self.shapes.items()}]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sacnb.core.clock import PhaseClock
-from sacnb.core.networks import Networks, QPasses
+from sacnb.core.networks import Networks, Passes
 from sacnb.workloads.workload import Workload
 
 BETA1, BETA2, ADAM_EPSILON = 0.9, 0.999, 1e-8
@@ -31,7 +31,7 @@ def run_in_order(tasks: Sequence[Task]) -> list[Any]:
     return [task() for task in tasks]
 
 
-def stock_passes(networks: Networks, workload: Workload) -> QPasses:
+def stock_passes(networks: Networks, workload: Workload) -> Passes:
     return networks.stock_passes(workload)
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from sacnb.core.algorithm import Module, Output
 from sacnb.core.batch import Batch, equal_slices
-from sacnb.core.networks import QPasses
+from sacnb.core.networks import Passes
 from sacnb.core.plan import DECIDES, Plan
 from sacnb.core.runner import Runner, Statistics
 from sacnb.core.state import LearnerState
@@ -43,7 +43,7 @@ class TorchExecutor:
         self.wrapped[name] = self.plan.wrap(module, role, example)
         return cast(Module, self.wrapped[name])
 
-    def q_passes(self) -> QPasses:
+    def q_passes(self) -> Passes:
         return self.plan.q_passes(self.state.networks, self.state.workload)
 
     def later(self, phase: str, forward: Callable[[], Output], needs_grad: bool = True) -> Callable[[], Output]:

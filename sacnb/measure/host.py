@@ -24,9 +24,10 @@ from sacnb.measure import equivalence
 from sacnb.measure.machine import peak_memory_mb
 from sacnb.measure.statistics import phase_seconds
 from sacnb.measure.timings import Method
-from sacnb.measure.trials import observations_in
 from sacnb.optimizations.base import CATALOGUE, FORKS, Optimization, mechanisms
 from sacnb.optimizations.variants import build, own_optimizations, resolve
+from sacnb.workloads.columns import observations_in
+from sacnb.workloads.description import register_algorithm
 from sacnb.workloads.transitions import synthetic_rows
 from sacnb.workloads.workload import Workload
 
@@ -94,7 +95,7 @@ class Subject:
         shift = start - call.time_range.start / 1e6
         return [
             Span(
-                "policy and V forward" if self.learner.workload.is_on_policy else "Q forward",
+                self.learner.workload.algorithm.forked_phase,
                 f"fork {event.thread}",
                 shift + event.time_range.start / 1e6,
                 shift + event.time_range.end / 1e6,
@@ -119,6 +120,7 @@ class Host:
         self._preloading_seconds = time.perf_counter() - start
 
     def prepare(self, workload: Workload, variant: str, method: Method, own: list[Optimization]) -> dict[str, Any]:
+        register_algorithm(workload.algorithm)  # it may be the user's own
         CATALOGUE.update({entry.name: entry for entry in own})
         return self._prepared(variant, Subject(workload, variant, method))
 

@@ -12,7 +12,8 @@ from sacnb.measure.timings import Measurement, Method, Timings
 from sacnb.optimizations.base import CATALOGUE, FORKS, Recipe, mechanisms
 from sacnb.optimizations.imports import imported_file
 from sacnb.text import counted, plain_table, significant
-from sacnb.workloads.config import PLUGIN_TRAINERS
+from sacnb.workloads.description import DESCRIPTIONS, Description
+from sacnb.workloads.workload import Workload
 
 CONFIG_ADVICE = "To train with it, put these lines in place of your behaviour's trainer_type and hyperparameters lines:"
 HEADINGS = ["variant", "rounds", "median ms", "p95 ms", "speed-up", "95% interval", "verdict"]
@@ -126,13 +127,18 @@ def problems(result: Timings) -> list[str]:
     return [*lines, f"The run was stopped {_rounds_made(result)}."] if result.stopped else lines
 
 
-def _overlap_remark(variant: Measurement) -> str | None:
+def _algorithm(result: Timings) -> Description | None:
+    """None for a saved result whose algorithm is not registered here."""
+    return DESCRIPTIONS.get(result.workload.get("trainer_type", Workload.trainer_type))
+
+
+def _overlap_remark(variant: Measurement, algorithm: Description | None) -> str | None:
     """From the very call that the timeline draws."""
     forks = [span for span in variant.timeline if span[1].startswith("fork")]
     used = mechanisms(variant.parts)
     if FORKS in used and "schedule" not in used:
         threads = len({span[1] for span in forks})
-        passes = "the actor and the critic" if variant.phases.get("policy and V forward") else "the Q passes"
+        passes = (algorithm or Description).forked_passes
         if threads < 2:
             place = "one fork thread" if threads else "the calling thread"
             return f"{passes} did not overlap in the call traced: all ran on {place}"
@@ -152,7 +158,7 @@ def remarks(result: Timings) -> list[str]:
     for variant in result.variants:
         if any(isinstance(CATALOGUE.get(name), Recipe) for name in variant.name.split("+")) and variant.parts:
             lines.append(f"{variant.label} is {'+'.join(variant.parts)}")
-        if variant.timeline and (remark := _overlap_remark(variant)):
+        if variant.timeline and (remark := _overlap_remark(variant, _algorithm(result))):
             lines.append(f"{variant.label}: {remark}.")
     for note in dict.fromkeys(note for variant in result.variants for note in variant.notes):
         lines.append(f"{', '.join(each.label for each in result.variants if note in each.notes)}: {note}")
@@ -211,11 +217,12 @@ def _imports_line(names: list[str]) -> str | None:
 
 def plugin_lines(result: Timings) -> str:
     """What selects the fastest variant in `mlagents-learn`."""
-    if not (best := fastest(result)):
+    best, algorithm = fastest(result), _algorithm(result)
+    if not (best and algorithm and algorithm.plugin_trainer):
         return ""
     names = best.name.split("+")
     lines = [
-        f"    trainer_type: {PLUGIN_TRAINERS[result.workload.get('trainer_type', 'sac')]}",
+        f"    trainer_type: {algorithm.plugin_trainer}",
         "    hyperparameters:  # your own stay under this line",
         f"      optimizations: [{', '.join(names)}]",
         _imports_line(names),

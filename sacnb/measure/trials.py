@@ -11,6 +11,7 @@ from sacnb.core.algorithm import Checkpoint
 from sacnb.core.batch import Batch
 from sacnb.core.checkpoint import live_sections, step_section
 from sacnb.learner import Learner
+from sacnb.workloads.columns import observations_in
 from sacnb.workloads.transitions import synthetic_rows
 from sacnb.workloads.workload import Columns, Workload
 
@@ -81,10 +82,6 @@ def _extreme_rows(start: Checkpoint, workload: Workload, seed: int) -> Columns:
                 values[:] = mean.numpy() + 6 * deviation.numpy() * values
     columns["masks"][2::3] = 0
     return columns
-
-
-def observations_in(columns: Columns) -> list[np.ndarray]:
-    return [values for name, values in columns.items() if name.startswith("obs/")]
 
 
 def _flat(tensors: list[torch.Tensor]) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from sacnb.core.plan import Engine, Plan
 from sacnb.core.threads import available_cores
 from sacnb.errors import RefusedError
+from sacnb.workloads.description import Work
 from sacnb.workloads.workload import Workload
 
 Transform = Callable[[Plan], Plan] | Callable[[Plan, Any], Plan]
@@ -98,9 +99,13 @@ def name_of(optimization: Transform | str) -> str:
     return next(name for name, entry in CATALOGUE.items() if getattr(entry, "apply", None) is optimization)
 
 
-def only_for_sac(reason: str) -> Callable[[Workload], str | None]:
-    """For `idle`."""
-    return lambda workload: reason if workload.is_on_policy else None
+def unless(needed: Callable[[Work], bool], lack: str) -> Callable[[Workload], str | None]:
+    """For `idle`. `lack` is what to say of an algorithm whose update has nothing of what is needed."""
+
+    def reason(workload: Workload) -> str | None:
+        return None if needed(workload.algorithm.work(workload)) else f"{workload.algorithm.title} {lack}"
+
+    return reason
 
 
 def mechanisms(parts: Iterable[str]) -> set[str]:

@@ -1,5 +1,7 @@
 """The tuned recipe. It looks at shapes and cores, never at a workload's name."""
 
+import math
+
 import psutil
 import torch
 
@@ -13,13 +15,19 @@ MOST_LANES = 8
 TILES_BEAT_BLAS = ("AVX2", "AVX512")  # where that was measured; `tune` tries both on any processor
 FEWEST_ROWS_PER_LANE = 32
 LEAST_WORK_PER_LANE = 1.5e6  # multiply-adds in one forward pass; below it, waking a thread costs more than it saves
+WORK_PER_ENTITY, WORK_PER_PIXEL = 80_000, 64
 
 
 def _useful_cores(workload: Workload) -> int:
     width = workload.hidden_units
     per_row = width * ((workload.num_layers - 1) * width + 2 * workload.memory_size)
     for shape in workload.observations:
-        per_row += shape[0] * (width if len(shape) == 1 else 80_000 if len(shape) == 2 else 64 * shape[1] * shape[2])
+        if len(shape) == 1:
+            per_row += shape[0] * width
+        elif len(shape) == 2:
+            per_row += shape[0] * WORK_PER_ENTITY
+        else:
+            per_row += math.prod(shape) * WORK_PER_PIXEL
     cores = min(available_cores(), psutil.cpu_count(logical=False) or MOST_LANES, MOST_LANES)
     return min(cores, int(per_row * workload.rows / LEAST_WORK_PER_LANE))
 
@@ -47,9 +55,10 @@ def _candidates(workload: Workload, chosen: Chosen) -> Chosen:
         candidates[name_of(engines.lanes)] = lanes
     if cores > 1:
         candidates[name_of(threads.branch_threads)] = None
-    if workload.is_on_policy and obstacle(workload, is_float32=True, is_on_cpu=True):
-        per_network = cores if workload.shared_critic else cores // 2
-        candidates |= {name_of(settings.threads): min(per_network, 4)} if per_network > 1 else {}
+    networks = workload.algorithm.work(workload).networks
+    has_spare_cores = networks < threads.TRAINED_NETWORKS and cores // networks > 1
+    if has_spare_cores and obstacle(workload, is_float32=True, is_on_cpu=True):
+        candidates[name_of(settings.threads)] = min(cores // networks, 4)
     return candidates
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sacnb.core.networks import Networks, QPasses
+from sacnb.core.networks import Networks, Passes
 from sacnb.core.plan import Caution, Plan
 from sacnb.errors import describe
 from sacnb.optimizations.base import FORKS, THREADS, Chosen, Option, optimization
@@ -51,17 +51,21 @@ def _no_torchscript() -> str | None:
 
 
 def _empty_scope(name: str, workload: Workload, chosen: Chosen) -> str | None:
-    if not workload.is_on_policy or chosen[name] == "all":
+    algorithm = workload.algorithm
+    if algorithm.work(workload).has_q or chosen[name] == "all":
         return None
     if chosen[name] == "q":
-        return "PPO has no Q networks"
-    return "PPO's forks hold the critic too, so it has to cover all networks" if "fork" in chosen else None
+        return f"{algorithm.title} has no Q networks"
+    if "fork" in chosen:
+        return f"{algorithm.title}'s forks hold {algorithm.forked_passes}, so it has to cover all networks"
+    return None
 
 
 def one_pass_only(workload: Workload, chosen: Chosen) -> str | None:
     """Why nothing could run side by side."""
-    if workload.is_on_policy and workload.shared_critic and "no_wasted_passes" in chosen:
-        return "with shared_critic and no_wasted_passes, PPO has only one pass"
+    work = workload.algorithm.work(workload)
+    if work.networks == 1 and (not work.repeats_passes or "no_wasted_passes" in chosen):
+        return f"with one network and no repeats, {workload.algorithm.title} has only one pass"
     return None
 
 
@@ -148,9 +152,9 @@ class ForkedPasses(nn.Module):
         return values
 
 
-def _forked(q_passes: Callable[[Networks, Workload], QPasses], networks: Networks, workload: Workload) -> QPasses:
+def _forked(q_passes: Callable[[Networks, Workload], Passes], networks: Networks, workload: Workload) -> Passes:
     passes, encoders = q_passes(networks, workload)
-    return QPasses([ForkedPasses(passes)], encoders)
+    return Passes([ForkedPasses(passes)], encoders)
 
 
 @optimization(

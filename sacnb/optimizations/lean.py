@@ -9,16 +9,16 @@ from torch import Tensor, nn
 
 from sacnb.core import strategies
 from sacnb.core.clock import PhaseClock
-from sacnb.core.networks import Networks, QPasses
+from sacnb.core.networks import Networks, Passes
 from sacnb.core.plan import Plan
 from sacnb.core.storage import TensorReplay
 from sacnb.nets.layers import Swish
-from sacnb.optimizations.base import only_for_sac, optimization
+from sacnb.optimizations.base import optimization, unless
 from sacnb.optimizations.settings import on_gpu
 from sacnb.workloads.workload import Workload
 
 FAMILY = "Less work"
-NO_TARGET = "PPO has no target network"
+no_target = unless(lambda work: work.has_target, "has no target network")
 
 
 @optimization("Keep the replay buffer in arrays, not lists.", family=FAMILY, replaces=("replay",))
@@ -37,17 +37,16 @@ def shared_normalizer(plan: Plan) -> Plan:
     return plan.replace(shared_normalizer=True, sync_normalizers=_nothing_to_copy)
 
 
-def _fewest_passes(networks: Networks, workload: Workload) -> QPasses:
+def _fewest_passes(networks: Networks, workload: Workload) -> Passes:
     return networks.fewest_passes(workload)
 
 
-def _repeats_no_pass(workload: Workload) -> str | None:
-    return (
-        "without shared_critic, PPO repeats no pass" if workload.is_on_policy and not workload.shared_critic else None
-    )
-
-
-@optimization("Skip the forward work that is a repeat.", family=FAMILY, replaces=("q_passes",), idle=_repeats_no_pass)
+@optimization(
+    "Skip the forward work that is a repeat.",
+    family=FAMILY,
+    replaces=("q_passes",),
+    idle=unless(lambda work: work.repeats_passes, "repeats no pass with these settings"),
+)
 def no_wasted_passes(plan: Plan) -> Plan:
     return plan.replace(q_passes=_fewest_passes)
 
@@ -69,7 +68,7 @@ def _descend_into_own(objectives: Sequence[strategies.Objective], clock: PhaseCl
     "Skip the gradients that are thrown away.",
     family=FAMILY,
     replaces=("descend",),
-    idle=only_for_sac("PPO throws no gradient away"),
+    idle=unless(lambda work: work.wastes_gradients, "throws no gradient away"),
 )
 def no_wasted_gradients(plan: Plan) -> Plan:
     return plan.replace(descend=_descend_into_own)
@@ -146,7 +145,7 @@ def _blend_all_at_once(targets: list[Tensor], sources: list[Tensor], tau: float)
     "Blend the whole target network in one call.",
     family=FAMILY,
     replaces=("soft_update",),
-    idle=only_for_sac(NO_TARGET),
+    idle=no_target,
 )
 def batched_soft_update(plan: Plan) -> Plan:
     return plan.replace(soft_update=_blend_all_at_once)

@@ -7,7 +7,7 @@ from sacnb.core.clock import PhaseClock
 from sacnb.core.plan import Caution, Plan
 from sacnb.core.strategies import Objective
 from sacnb.core.threads import available_cores, run_on_threads
-from sacnb.optimizations.base import THREADS, only_for_sac, optimization
+from sacnb.optimizations.base import THREADS, optimization, unless
 from sacnb.optimizations.graphs import one_pass_only
 from sacnb.optimizations.lean import backward_into_own, no_wasted_gradients
 from sacnb.optimizations.settings import unless_threads_are_chosen
@@ -57,7 +57,7 @@ def _descend_on_threads(objectives: Sequence[Objective], clock: PhaseClock) -> N
     includes=(no_wasted_gradients,),
     replaces=("descend",),
     uses=(THREADS,),
-    idle=only_for_sac("PPO has one backward pass; branch_threads splits it by network"),
+    idle=unless(lambda work: work.backward_passes > 1, "has one backward pass; branch_threads splits it by network"),
 )
 def backward_threads(plan: Plan) -> Plan:
     return plan.replace(descend=_descend_on_threads)

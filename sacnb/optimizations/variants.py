@@ -10,7 +10,7 @@ from sacnb.files import blaming, user_path
 from sacnb.learner import Learner
 from sacnb.optimizations.base import CATALOGUE, Chosen, Optimization, Recipe
 from sacnb.optimizations.conflicts import conflict
-from sacnb.optimizations.lean import NO_TARGET
+from sacnb.optimizations.lean import no_target
 from sacnb.optimizations.self_test import run_self_test
 from sacnb.optimizations.threads import too_many_threads
 from sacnb.text import suggestion
@@ -111,8 +111,8 @@ def resolve(workload: Workload, variant: Variant, failures: Failures | None = No
         plan = plan.replace(Caution(f"{name} cannot run here, so the best other parts stand in: {reason}."))
     for entry in _optimizations(chosen):
         plan = entry.applied(plan, chosen[entry.name])
-    if workload.is_on_policy and plan.soft_update is not Plan.soft_update:
-        plan = plan.replace(Caution(f"{NO_TARGET}, so its soft_update is never called."))
+    if (lack := no_target(workload)) and plan.soft_update is not Plan.soft_update:
+        plan = plan.replace(Caution(f"{lack}, so its soft_update is never called."))
     return plan.replace(too_many_threads(plan))
 
 

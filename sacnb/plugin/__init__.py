@@ -3,7 +3,8 @@
 from typing import Any
 
 from sacnb.text import version_of
-from sacnb.workloads.config import OLDEST_MLAGENTS, PLUGIN_TRAINERS, UPGRADE_ADVICE
+from sacnb.workloads.config import OLDEST_MLAGENTS, UPGRADE_ADVICE
+from sacnb.workloads.description import plugin_trainers
 
 
 def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
@@ -19,17 +20,17 @@ def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
         return {}, {}
     from sacnb.plugin.ppo import SacnbPpoTrainer
     from sacnb.plugin.sac import SacnbTrainer
-    from sacnb.plugin.settings import SacnbPpoSettings, SacnbSettings, share_configs
+    from sacnb.plugin.settings import share_configs
 
-    share_configs()
-    sac, ppo = SacnbTrainer.get_trainer_name(), SacnbPpoTrainer.get_trainer_name()
-    return {sac: SacnbTrainer, ppo: SacnbPpoTrainer}, {sac: SacnbSettings, ppo: SacnbPpoSettings}
+    trainers = {str(each.get_trainer_name()): each for each in (SacnbTrainer, SacnbPpoTrainer)}
+    share_configs(*trainers.values())
+    return trainers, {name: trainer.settings_type for name, trainer in trainers.items()}
 
 
 def before_run(options: Any) -> list[Any]:
     """The entry point `mlagents.stats_writer`: the only one that gets a run's options. It adds no writer."""
     behaviors = [*options.behaviors.values(), options.default_settings]
-    if any(each and each.trainer_type in PLUGIN_TRAINERS.values() for each in behaviors):
+    if any(each and each.trainer_type in plugin_trainers().values() for each in behaviors):
         from sacnb.plugin.controller import start_behaviors_in_order
 
         start_behaviors_in_order()

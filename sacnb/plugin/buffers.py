@@ -7,7 +7,7 @@ import numpy as np
 from mlagents.trainers.buffer import AgentBuffer, AgentBufferField, BufferKey, RewardSignalUtil
 from mlagents.trainers.trajectory import ObsUtil
 
-from sacnb.core.batch import column_shapes
+from sacnb.workloads.columns import column_shapes
 from sacnb.workloads.workload import Columns, Workload
 
 _KEYS = {
@@ -43,12 +43,14 @@ def stock_fields(columns: Mapping[str, Any], workload: Workload, scaled_rewards:
     """ML-Agents stores the environment's rewards; `scaled_rewards` adds each signal's, which its update reads."""
     kept = [name for name in columns if name != "log_probs" and (scaled_rewards or not name.startswith("rewards/"))]
     fields = {_key(name): np.asarray(columns[name]) for name in kept}
-    if "advantages" in columns:
+    if "log_probs" in columns:
         continuous, discrete = np.hsplit(np.asarray(columns["log_probs"]), [workload.continuous])
-        return fields | {BufferKey.CONTINUOUS_LOG_PROBS: continuous, BufferKey.DISCRETE_LOG_PROBS: discrete}
-    strength, nothing = _extrinsic_strength(workload), np.zeros(len(columns["masks"]), np.float32)
-    rewards = np.asarray(columns["rewards/extrinsic"]) / strength if strength else nothing
-    return fields | {BufferKey.ENVIRONMENT_REWARDS: rewards, BufferKey.GROUP_REWARD: nothing}
+        fields |= {BufferKey.CONTINUOUS_LOG_PROBS: continuous, BufferKey.DISCRETE_LOG_PROBS: discrete}
+    if "dones" in columns:
+        strength, nothing = _extrinsic_strength(workload), np.zeros(len(columns["masks"]), np.float32)
+        rewards = np.asarray(columns["rewards/extrinsic"]) / strength if strength else nothing
+        fields |= {BufferKey.ENVIRONMENT_REWARDS: rewards, BufferKey.GROUP_REWARD: nothing}
+    return fields
 
 
 def to_buffer(columns: Mapping[str, Any], workload: Workload, scaled_rewards: bool = False) -> AgentBuffer:

@@ -16,7 +16,6 @@ from mlagents_envs.logging_util import get_logger
 from torch import nn
 
 from sacnb.core.plan import Plan
-from sacnb.core.storage import Replay, TensorReplay
 from sacnb.engines.native import NativeEngine
 from sacnb.errors import describe
 from sacnb.optimizations.lean import no_fused_adam_on_cpu
@@ -24,12 +23,6 @@ from sacnb.plugin.buffers import ArrayBuffer, Demonstrations, stock_fields
 from sacnb.workloads.workload import Columns, Workload
 
 logger = get_logger(__name__)
-
-
-def columns_at(replay: Replay, starts: np.ndarray) -> Columns:
-    if type(replay) is TensorReplay:  # it reads arrays as they are
-        return replay.read(starts)
-    return {name: tensor.cpu().numpy() for name, tensor in replay.to_batch(replay.read(starts)).columns().items()}
 
 
 def _fuse_adam(module: Any) -> None:

@@ -10,12 +10,12 @@ from mlagents.trainers.torch_entities.action_log_probs import LogProbsTuple
 from mlagents_envs.base_env import ActionTuple, DecisionSteps
 from mlagents_envs.timers import hierarchical_timer
 
+from sacnb.core.action import Action
 from sacnb.core.checkpoint import live_sections
 from sacnb.core.threads import threads_restored
 from sacnb.learner import Learner
 from sacnb.plugin.guest import as_guest
-
-BELOW_ONE = np.nextafter(np.float32(1), np.float32(0))
+from sacnb.training.decisions import allowed_choices, stores_log_probs
 
 
 class SacnbPolicy(TorchPolicy):
@@ -35,22 +35,29 @@ class SacnbPolicy(TorchPolicy):
             with as_guest():
                 return super().evaluate(decision_requests, global_agent_ids)
         with hierarchical_timer("SacnbPolicy.evaluate"), threads_restored():
-            blocked = decision_requests.action_mask if self.learner.workload.branches else None
-            allowed = None if blocked is None else 1 - np.concatenate(blocked, axis=1).astype(np.float32)
+            learner, allowed = self.learner, allowed_choices(self.learner.workload, decision_requests)
             memories = self.retrieve_memories(global_agent_ids) if self.use_recurrent else None
-            deterministic = self.network_settings.deterministic
-            decided = self.learner.act(decision_requests.obs, allowed, memories, deterministic=deterministic)
-            for_unity = decided.continuous
-            if deterministic and not self.learner.workload.is_on_policy:  # ML-Agents then leaves out SAC's tanh
-                for_unity = decided.sampled = np.arctanh(decided.sampled.clip(-BELOW_ONE, BELOW_ONE))
-            log_probs = decided.log_probs if self.learner.workload.is_on_policy else decided.sampled  # SAC reads none
+            action = self.decide(decision_requests.obs, allowed, memories)
+            log_probs = action.log_probs if stores_log_probs(learner) else action.sampled  # else nothing reads them
             outputs = {
-                "action": ActionTuple(decided.sampled, decided.discrete),
-                "env_action": ActionTuple(for_unity, decided.discrete),
-                "log_probs": LogProbsTuple(*np.hsplit(log_probs, [self.learner.workload.continuous])),
-                "entropy": decided.entropy,
+                "action": ActionTuple(action.sampled, action.discrete),
+                "env_action": ActionTuple(action.continuous, action.discrete),
+                "log_probs": LogProbsTuple(*np.hsplit(log_probs, [learner.workload.continuous])),
+                "entropy": action.entropy,
             }
-            return outputs | ({"memory_out": decided.memories} if self.use_recurrent else {})
+            if self.use_recurrent:
+                outputs["memory_out"] = action.memories
+            return outputs
+
+    def decide(self, obs: Sequence[np.ndarray], allowed: np.ndarray, memories: np.ndarray | None) -> Action:
+        assert self.learner
+        if self.network_settings.deterministic:
+            return self._as_deterministic(self.learner.act(obs, allowed, memories, deterministic=True))
+        return self.learner.act(obs, allowed, memories)
+
+    def _as_deterministic(self, action: Action) -> Action:
+        """What ML-Agents' `--deterministic` makes of the most likely action."""
+        return action
 
     def _twins(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """Each of ML-Agents' actor tensors beside the learner's."""

@@ -5,28 +5,73 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import attr
+import numpy as np
+from mlagents.trainers.sac.optimizer_torch import SACSettings, TorchSACOptimizer
 from mlagents.trainers.sac.trainer import SACTrainer
 from mlagents_envs.timers import hierarchical_timer
+from torch import Tensor
 
-from sacnb.algorithms.sac.networks import COEFFICIENTS
+from sacnb.algorithms.sac.description import SacDescription
+from sacnb.algorithms.sac.networks import COEFFICIENTS, LOG_OF_ZERO
+from sacnb.core.action import Action
 from sacnb.core.batch import Batch
 from sacnb.errors import InputError, describe
-from sacnb.plugin import replay_file, stock
-from sacnb.plugin.modules import columns_at
+from sacnb.learner import Learner
+from sacnb.plugin import replay_file
 from sacnb.plugin.policy import SacnbPolicy
+from sacnb.plugin.settings import PluginSettings
+from sacnb.plugin.stock import Stock
 from sacnb.plugin.trainer import LearnerTrainer, logger
 from sacnb.runs.timers import MODULES
 from sacnb.workloads.checkpoint_file import read_checkpoint
-from sacnb.workloads.config import PLUGIN_TRAINERS
-from sacnb.workloads.workload import Columns
+from sacnb.workloads.workload import Columns, Workload
+
+BELOW_ONE = np.nextafter(np.float32(1), np.float32(0))
+
+
+@attr.s(auto_attribs=True)
+class SacnbSettings(PluginSettings, SACSettings):
+    pass
+
+
+class EntropyCoefficients:
+    """Lets ML-Agents' saver keep the coefficients, which it would leave out, under sacnb's key."""
+
+    def __init__(self, optimizer: TorchSACOptimizer) -> None:
+        coefficients = optimizer._log_ent_coef
+        self.tensors = {"log_discrete": coefficients.discrete.data, "log_continuous": coefficients.continuous.data}
+        for tensor in self.tensors.values():
+            tensor.clamp_(min=LOG_OF_ZERO)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self.tensors
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        for name, tensor in self.tensors.items():
+            tensor.copy_(state[name])
+
+
+class StockSac(Stock):
+    def modules(self) -> dict[str, Any]:
+        return super().modules() | {COEFFICIENTS: EntropyCoefficients(self.optimizer)}
+
+    def why_it_cannot_update(self, workload: Workload) -> str | None:
+        """It raises an IndexError. A new behaviour in Unity has such a branch."""
+        return "where the only branch has one choice" if workload.branches == (1,) else None
+
+
+class SacPolicy(SacnbPolicy):
+    def _as_deterministic(self, action: Action) -> Action:
+        """ML-Agents then leaves out the tanh."""
+        action.sampled = action.continuous[:] = np.arctanh(action.sampled.clip(-BELOW_ONE, BELOW_ONE))
+        return action
 
 
 class SacnbTrainer(LearnerTrainer, SACTrainer):
+    algorithm = SacDescription()
+    settings_type, policy_type, stock_type = SacnbSettings, SacPolicy, StockSac
     value_statistic = "Policy/{} Value"
-
-    @staticmethod
-    def get_trainer_name() -> str:
-        return PLUGIN_TRAINERS["sac"]
 
     def create_policy(self, parsed_behavior_id: Any, behavior_spec: Any) -> SacnbPolicy:
         return self._new_policy(behavior_spec, conditional_sigma=True, tanh_squash=True)
@@ -34,7 +79,7 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
     def _add_stock_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
         self.model_saver.modules.pop(COEFFICIENTS, None)  # a checkpoint from `sac` lacks it, and that is no failure
         super()._add_stock_policy(parsed_behavior_id, policy)
-        self.model_saver.modules[COEFFICIENTS] = coefficients = stock.EntropyCoefficients(self.optimizer)
+        self.model_saver.modules[COEFFICIENTS] = coefficients = EntropyCoefficients(self.optimizer)
         resumed = self.load and not self.trainer_settings.init_path  # a new run starts from init_entcoef
         if resumed and COEFFICIENTS in (saved := read_checkpoint(Path(self.artifact_path, "checkpoint.pt"))):
             with suppress(RuntimeError):  # the actions have changed, and ML-Agents has said so
@@ -69,7 +114,7 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
 
     def _sample(self) -> Columns:
         assert self.learner
-        return columns_at(self.learner.replay, self.learner.replay.draw(self.learner.random))
+        return self.learner.replay.columns_at(self.learner.replay.draw(self.learner.random))
 
     def _rewarded_batch(self) -> Batch:
         with hierarchical_timer(MODULES):
@@ -85,18 +130,24 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
     def _due(self, done: int, steps_per_update: float) -> int:
         return max(0, math.ceil((self._step - self.hyperparameters.buffer_init_steps) / steps_per_update) - done)
 
+    def _update_with_modules(self, learner: Learner) -> None:
+        batch = self._rewarded_batch() if self.modules.intrinsic else None
+        with self._updating(1):
+            self._report(learner.update(batch) if batch else learner.step())
+        self._clone()
+
     def _update_policy(self) -> bool:
         if self.learner is None:
             return super()._update_policy()
         self.cumulative_returns_since_policy_update.clear()
-        learner, due = self.learner, self._due(self.update_steps, self.steps_per_update)
-        learner.global_step = self._step
-        intrinsic = self.modules.intrinsic
-        for count in [1] * due if intrinsic or self.optimizer.bc_module else [due] * bool(due):
-            batch = self._rewarded_batch() if intrinsic else None
-            with self._updating("SacnbOptimizer.update", count):
-                self._report(learner.update(batch) if batch else learner.step(count))
-            self._clone()
+        self.learner.global_step = self._step
+        due, intrinsic = self._due(self.update_steps, self.steps_per_update), self.modules.intrinsic
+        if intrinsic or self.optimizer.bc_module:
+            for _ in range(due):
+                self._update_with_modules(self.learner)
+        elif due:
+            with self._updating(due):
+                self._report(self.learner.step(due))
         self.update_steps += due
         signals_due = self._due(self.reward_signal_update_steps, self.reward_signal_steps_per_update)
         for _ in range(signals_due if intrinsic else 0):  # the extrinsic signal has nothing to learn

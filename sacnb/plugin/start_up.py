@@ -8,15 +8,13 @@ from dataclasses import replace
 
 import psutil
 import torch
-from mlagents.trainers.optimizer.torch_optimizer import TorchOptimizer
 
 from sacnb.core.plan import Plan
 from sacnb.errors import RefusedError
 from sacnb.learner import Learner
 from sacnb.measure import equivalence
 from sacnb.optimizations.variants import Failures, Variant, resolve, started
-from sacnb.plugin import stock
-from sacnb.training.rollouts import capacity_for
+from sacnb.plugin.stock import Stock
 from sacnb.workloads.workload import Workload
 
 BATCHES_IN_THE_CHECK = 8  # copies of a batch's rows that it holds at once
@@ -43,22 +41,22 @@ def _why_no_graph(checked: Workload, workload: Workload) -> str | None:
     return None
 
 
-def _reference(optimizer: TorchOptimizer, workload: Workload, seed: int) -> equivalence.Reference:
-    with stock.as_learner(optimizer, workload, seed) as learner:
-        if stock.update_cannot_run(workload):
+def _reference(stock: Stock, workload: Workload, seed: int) -> equivalence.Reference:
+    with stock.as_learner(workload, seed) as learner:
+        if stock.why_it_cannot_update(workload):
             learner = Learner(workload, Plan(), seed, workload.replay_capacity)
         learner.fill_replay(seed)
         return equivalence.record_reference(learner)
 
 
-def verified_learner(optimizer: TorchOptimizer, name: str, variant: Variant, seed: int) -> Learner:
+def verified_learner(stock: Stock, name: str, variant: Variant, seed: int) -> Learner:
     """It has the optimizer's state, and the optimizer stays as it was."""
-    workload = stock.workload_of(optimizer, name)
-    checked, capacity = _affordable(workload), capacity_for(workload, workload.max_steps)
+    workload = stock.workload(name)
+    checked, capacity = _affordable(workload), workload.algorithm.capacity(workload, workload.max_steps)
     failures: Failures = {}
     if "cuda_graphs" in resolve(workload, variant).parts and (reason := _why_no_graph(checked, workload)):
         failures = {"cuda_graphs": reason}
-    reference = _reference(optimizer, checked, seed)
+    reference = _reference(stock, checked, seed)
 
     def start(plan: Plan) -> Learner:
         learner = Learner(checked, plan, seed, capacity)
@@ -72,7 +70,7 @@ def verified_learner(optimizer: TorchOptimizer, name: str, variant: Variant, see
         return Learner(workload, plan.replace(note), seed, capacity)
 
     learner = started(workload, variant, start, failures)
-    learner.load_state_dict(stock.read_state(optimizer))
+    learner.load_state_dict(stock.read_state())
     learner.reseed(seed)
     return learner
 

@@ -6,7 +6,8 @@ from sacnb.measure.run_figures import Advice
 from sacnb.runs.run import Run, whole_number
 from sacnb.runs.timers import RunTimes
 from sacnb.text import duration, significant, version_of
-from sacnb.workloads.config import OLDEST_MLAGENTS, PLUGIN_TRAINERS, UPGRADE_ADVICE
+from sacnb.workloads.config import OLDEST_MLAGENTS, UPGRADE_ADVICE
+from sacnb.workloads.description import plugin_trainers
 
 NOTICEABLE_SHARE = 0.05
 LARGE_SHARE = 0.25
@@ -42,7 +43,7 @@ def _plugin(run: Run, times: RunTimes) -> Iterator[Advice]:
     if times.used_plugin or seconds < NOTICEABLE_SHARE * times.total_seconds:
         return
     taken = f"The Python trainer took {_part(seconds, times)}."
-    if not (trainers := [PLUGIN_TRAINERS[name] for name in times.by_algorithm if name in PLUGIN_TRAINERS]):
+    if not (trainers := [own for name, own in plugin_trainers().items() if name in times.by_algorithm]):
         if "poca" in times.by_algorithm:
             yield Advice(seconds, "trainer", f"{taken} sacnb has no trainer for POCA, so it cannot shorten that.")
         return
@@ -96,7 +97,9 @@ def _unity(run: Run, times: RunTimes) -> Iterator[Advice]:
 
 
 def _freeze(run: Run, times: RunTimes) -> Iterator[Advice]:
-    for name, updates in times.by_algorithm.items() if not times.threaded else ():
+    if times.threaded:
+        return
+    for name, updates in times.by_algorithm.items():
         if updates.rounds and (each := updates.loop_seconds / updates.rounds) >= NOTICEABLE_FREEZE_SECONDS:
             yield Advice(
                 updates.loop_seconds,

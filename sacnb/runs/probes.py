@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from sacnb.core.guard import Guard
+from sacnb.core.recorder import Trajectory
 from sacnb.learner import Learner
-from sacnb.measure.trials import observations_in
-from sacnb.training.experience import Segment, Step
-from sacnb.training.guard import Guard
-from sacnb.training.rollouts import recorder_for
+from sacnb.training.decisions import stores_log_probs
+from sacnb.workloads.columns import observations_in
 from sacnb.workloads.transitions import synthetic_rows
 
 Call = Callable[[], object]
@@ -24,21 +24,21 @@ def acting(agents: int, learner: Learner) -> Call:
     def call() -> object:
         guard.admit("observation", obs)
         action = learner.act(obs, rows["action_masks"], rows.get("memories"))
-        return action.entropy, action.log_probs if learner.workload.is_on_policy else None
+        return action.entropy, action.log_probs if stores_log_probs(learner) else None
 
     return call
 
 
 def recording(steps: int, learner: Learner) -> Call:
     """One trajectory. It changes the learner's buffer and normalizer."""
-    rows, recorder = (
-        synthetic_rows(learner.workload, steps, np.random.default_rng(0)),
-        recorder_for(learner, Guard(dict)),
-    )
-    obs, nothing = list(zip(*observations_in(rows), strict=True)), np.empty((steps, 0), np.float32)
-    names = ("continuous_actions", "discrete_actions", "action_masks", "memories", "log_probs")
-    columns = [rows.get(name, nothing) for name in names]
-    return lambda: recorder.record([Segment(0, list(map(Step, obs, *columns)), obs[0], ended=True, interrupted=False)])
+    rows = synthetic_rows(learner.workload, steps, np.random.default_rng(0))
+    decided = ("obs/", "continuous_actions", "discrete_actions", "action_masks", "memories", "log_probs")
+    columns = {name: values for name, values in rows.items() if name.startswith(decided)}
+    columns["reward"] = columns["group_reward"] = np.zeros(steps, np.float32)
+    trajectory = Trajectory(0, columns, [values[0] for values in observations_in(rows)], ended=True, interrupted=False)
+    recorder = learner.recorder(Guard(dict))
+    recorder.needs_values = True  # for the statistics
+    return lambda: recorder.record([trajectory])
 
 
 class _Field(list):

@@ -8,6 +8,7 @@ from sacnb.measure.run_figures import Part, RunProjection
 from sacnb.runs.run import NO_TIMERS, Run
 from sacnb.runs.timers import RunTimes, Updates
 from sacnb.text import counted, significant
+from sacnb.workloads.columns import MEMORIES
 from sacnb.workloads.workload import Workload
 
 # How many times as long as sacnb's baseline ML-Agents takes on the same machine: the least, usually, and the most.
@@ -16,6 +17,8 @@ USUAL_RATIOS = {"update": (0.6, 1.4, 3.0), "acting": (0.7, 2.5, 8.0)}
 USUAL_SHARES = {"curiosity": 0.67, "gail": 0.75, "rnd": 0.88, "cloning": 0.5}
 NATIVE_SHARES = USUAL_SHARES | {"curiosity": 0.33}
 USUAL_AGENTS, MOST_AGENTS = 12, 4096
+# In ML-Agents' buffer. A sensor has its observation and the next one, for the agent and for its group.
+FIELDS_OF_ANY_TRAJECTORY, FIELDS_PER_SENSOR = 18, 4
 CHECK_UPDATES = 12  # stock ones, in the plugin's start-up check
 
 
@@ -31,10 +34,12 @@ class Costs(NamedTuple):
 
 
 def stock_slices(workload: Workload) -> int:
-    """How many slices of lists ML-Agents takes for each update. SAC samples a second batch for the reward signals."""
-    fields = 18 + 4 * len(workload.observations) + 2 * bool(workload.memory_size)
-    fields = fields + 2 + 3 * len(workload.reward_signals) if workload.is_on_policy else 2 * fields
-    return fields * workload.rows // workload.steps_per_sequence
+    """How many slices of lists ML-Agents takes for each update."""
+    fields = FIELDS_OF_ANY_TRAJECTORY + FIELDS_PER_SENSOR * len(workload.observations)
+    if workload.memory_size:
+        fields += len(MEMORIES)
+    sequences = workload.rows // workload.steps_per_sequence
+    return workload.algorithm.stock_fields_per_update(workload, fields) * sequences
 
 
 def agents_to_time(run: Run) -> int:
@@ -47,7 +52,7 @@ def updates_to_project(run: Run, workload: Workload) -> tuple[RunTimes, Updates]
     if run.times.used_plugin:
         raise InputError("this run used sacnb already; `sacnb compare` sets it beside another")
     if workload.trainer_type not in run.times.by_algorithm:
-        raise InputError(f"this run has no {workload.trainer_type.upper()} updates")
+        raise InputError(f"this run has no {workload.algorithm.title} updates")
     return run.times, run.times.by_algorithm[workload.trainer_type]
 
 
@@ -59,7 +64,8 @@ class _Projector:
         self.share = self.steps / run.steps if run.steps else 1.0  # the timers do not tell behaviours apart
         section = run.behaviors[workload.name].section if workload.name in run.behaviors else {}
         self.modules = [signal.name for signal in workload.reward_signals if signal.name != "extrinsic"]
-        self.modules += ["cloning"] * bool(section.get("behavioral_cloning"))
+        if section.get("behavioral_cloning"):
+            self.modules.append("cloning")
         shares = NATIVE_SHARES if variant.is_native else USUAL_SHARES
         self.modules_left = statistics.mean([shares.get(name, 1.0) for name in self.modules] or [1.0])
         # ML-Agents' time for a call, over the baseline's here. The baseline's update holds little around the optimizer.
@@ -84,7 +90,8 @@ class _Projector:
             lists = calls * stock_slices(self.workload) * self.baseline.list_slice * scale
             modules = max(0.0, updating - own * updates.optimizer_seconds - lists)
         parts = [self._measured("update, with the work around it", updating - modules, calls, "update", scale)]
-        parts += [Part(" and ".join(self.modules), modules, modules * self.modules_left)] if modules else []
+        if modules:
+            parts.append(Part(" and ".join(self.modules), modules, modules * self.modules_left))
         if times.acting_calls:
             before, acting_calls = share * times.others["acting"], share * times.acting_calls
             parts.append(self._measured("acting", before, acting_calls, "acting", scales.get("acting", 1)))

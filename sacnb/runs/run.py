@@ -11,10 +11,11 @@ from pathlib import Path
 from sacnb.errors import InputError
 from sacnb.files import PathLike, read_json, user_path
 from sacnb.runs.timers import MAX_MEGABYTES, RunTimes, read_timers, timers_if_any
-from sacnb.workloads.config import ALGORITHM_OF, Behavior, Config, read_config
+from sacnb.workloads.config import Behavior, Config, algorithm_for, read_config
+from sacnb.workloads.description import trained_by
 from sacnb.workloads.models import Shapes, shapes_in_run
 from sacnb.workloads.run_folder import config_of, run_folder, was_trained
-from sacnb.workloads.workload import Workload
+from sacnb.workloads.workload import DEFAULTS, Workload
 
 NO_TIMERS = "it has no timers.json, which ML-Agents writes when a run ends or is stopped with Ctrl+C"
 NO_CONFIG = Config({}, None, (), {})
@@ -68,12 +69,9 @@ class Run:
         return 0
 
     def _steps_by_updates(self, behavior: Behavior) -> float:
-        updates = self.times and self.times.by_algorithm.get(ALGORITHM_OF.get(behavior.trainer_type, "poca"))
-        batch_size, epochs, ratio = (
-            behavior.settings.get(name, getattr(Workload, name))
-            for name in ("batch_size", "num_epoch", "steps_per_update")
-        )
-        per_update = ratio if ALGORITHM_OF.get(behavior.trainer_type) == "sac" else batch_size / max(epochs, 1)
+        algorithm = trained_by(behavior.trainer_type)
+        updates = self.times and self.times.by_algorithm.get(algorithm.name if algorithm else "poca")
+        per_update = algorithm_for(behavior.trainer_type).steps_per_update(DEFAULTS | behavior.settings)
         return updates.calls * per_update / len(self.behaviors) if updates else 0
 
     def steps_of(self, behavior: str) -> int:

@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 from sacnb.errors import InputError
 from sacnb.files import PathLike, blaming, read_json, user_path
 from sacnb.text import duration
+from sacnb.workloads.description import DESCRIPTIONS, all_titles
+from sacnb.workloads.workload import Workload
 
 MAX_MEGABYTES = 64
 MAX_DEPTH = 100
 START_UP_CHECK = "sacnb start-up check"  # the plugin's timer; the updates under it are no training
 MODULES = "sacnb reward modules"  # the plugin's timer; ML-Agents has none for them
-UPDATES = {
-    "sac": ("SACOptimizer.update", "SACPolicy.update", "SacnbOptimizer.update"),
-    "ppo": ("PPOOptimizer.update", "PPOPolicy.update", "SacnbPpoOptimizer.update"),
-    "poca": ("POCAOptimizer.update",),
-}
+OTHER_UPDATE_TIMERS = {"poca": ("POCAOptimizer.update",)}  # of algorithms that sacnb lacks
 
 
 class Timer(NamedTuple):
@@ -84,7 +82,7 @@ class RunTimes:
     threaded: bool
     others: dict[str, float]
     version: str
-    algorithm: str = "sac"  # whose updates are counted: SAC's if the run has any
+    algorithm: str = Workload.trainer_type  # whose updates are counted: the first of sacnb's that the run has
     by_algorithm: dict[str, Updates] = field(default_factory=dict)
     acting_calls: int = 0
     stepping_seconds: float = 0.0  # in Unity's step, summed over all environments
@@ -111,14 +109,14 @@ class RunTimes:
             figures["update_share"] = round(self.update_seconds / self.total_seconds, 4)
             figures["sample_and_update_share"] = round(self.sample_and_update_seconds / self.total_seconds, 4)
         else:
-            figures["note"] = "this run has no SAC or PPO updates"
+            figures["note"] = f"this run has no {all_titles()} updates"
         seconds = {name: round(value, 1) for name, value in self.breakdown().items()}
         return figures | {"total_seconds": round(self.total_seconds, 1), "threaded": self.threaded, "seconds": seconds}
 
     def project(self, speedup: float) -> Projection:
         """The run's time if sampling and updating were `speedup` times as fast."""
         if not self.updates:
-            raise InputError("this run has no SAC or PPO updates, so a faster update would not change it")
+            raise InputError(f"this run has no {all_titles()} updates, so a faster update would not change it")
         if not speedup > 0:
             raise InputError(f"a speed-up must be above 0, not {speedup!r}")
         after = self.total_seconds - min(self.sample_and_update_seconds, self.total_seconds) * (1 - 1 / speedup)
@@ -151,22 +149,33 @@ def timers_if_any(path: PathLike | None) -> RunTimes | None:
     return None if not path or (user_path(path).is_dir() and not timers_file(path).exists()) else read_timers(path)
 
 
+def _seconds(timers: list[Timer]) -> float:
+    return sum(timer.seconds for timer in timers)
+
+
+def _calls(timers: list[Timer]) -> int:
+    return sum(timer.calls for timer in timers)
+
+
 def _updates(timers: list[Timer]) -> dict[str, Updates]:
-    """SAC's trainer has a timer of its own. The others share `_update_policy`, which is split by their optimizers."""
-    found = {name: own for name, endings in UPDATES.items() if (own := _outermost(timers, *endings))}
-    seconds = {name: sum(timer.seconds for timer in own) for name, own in found.items()}
-    inner, outer = _outermost(timers, "Trainer._update_policy"), _outermost(timers, "_update_policy")
-    loops = {"sac": sum(timer.seconds for timer in inner)} if inner else {}
-    shared = sum(timer.seconds for timer in outer) - sum(loops.values())
-    sharing = sum(own for name, own in seconds.items() if name not in loops)
+    """Trainers with no timer of their own share `_update_policy`, which is split by the time of their optimizers."""
+    endings = {
+        name: (*each.update_timers, each.plugin_timer) for name, each in DESCRIPTIONS.items() if each.plugin_timer
+    }
+    optimizers = {name: _outermost(timers, *own) for name, own in (endings | OTHER_UPDATE_TIMERS).items()}
+    own_loops = {name: _outermost(timers, each.loop_timer) for name, each in DESCRIPTIONS.items() if each.loop_timer}
+    all_loops = _outermost(timers, "_update_policy")
+    shared_seconds = _seconds(all_loops) - sum(map(_seconds, own_loops.values()))
+    shared_rounds = _calls(all_loops) - sum(map(_calls, own_loops.values()))
+    sharing_seconds = sum(_seconds(own) for name, own in optimizers.items() if not own_loops.get(name))
     updates = {}
-    for name, own in found.items():
-        if name in loops:
-            loop, rounds = loops[name], sum(timer.calls for timer in inner)
+    for name, optimizer in optimizers.items():
+        if loop := own_loops.get(name):
+            loop_seconds, rounds = _seconds(loop), _calls(loop)
         else:
-            loop = shared * seconds[name] / sharing if sharing else 0.0
-            rounds = sum(timer.calls for timer in outer) - sum(timer.calls for timer in inner)
-        updates[name] = Updates(sum(timer.calls for timer in own), seconds[name], max(loop, seconds[name]), rounds)
+            loop_seconds = shared_seconds * _seconds(optimizer) / sharing_seconds if sharing_seconds else 0.0
+            rounds = shared_rounds
+        updates[name] = Updates(_calls(optimizer), _seconds(optimizer), max(loop_seconds, _seconds(optimizer)), rounds)
     return {name: own for name, own in updates.items() if own.calls}
 
 
@@ -187,10 +196,10 @@ def read_timers(path: PathLike) -> RunTimes:
     timers = [timer for timer in timers if all(above.name != START_UP_CHECK for above in timer.ancestors)]
 
     def seconds(*endings: str) -> float:
-        return sum(timer.seconds for timer in _outermost(timers, *endings))
+        return _seconds(_outermost(timers, *endings))
 
     updates = _updates(timers)
-    algorithm = next(iter(updates), "sac")
+    algorithm = next(iter(updates), Workload.trainer_type)
     counted = updates.get(algorithm, Updates(0, 0.0, 0.0, 0))
     threaded = any(above.name == "thread_root" for timer in timers for above in timer.ancestors)
     acting, stepping = seconds("Policy.evaluate"), seconds("UnityEnvironment.step")
@@ -204,7 +213,7 @@ def read_timers(path: PathLike) -> RunTimes:
     metadata = content["metadata"] if isinstance(content.get("metadata"), dict) else {}
     return RunTimes(
         timers[0].seconds,
-        0 if algorithm == "poca" else counted.calls,
+        counted.calls if algorithm in DESCRIPTIONS else 0,
         counted.optimizer_seconds,
         counted.loop_seconds,
         threaded,
@@ -212,7 +221,7 @@ def read_timers(path: PathLike) -> RunTimes:
         str(metadata.get("mlagents_version", "")),
         algorithm,
         updates,
-        acting_calls=sum(timer.calls for timer in _outermost(timers, "Policy.evaluate")),
+        acting_calls=_calls(_outermost(timers, "Policy.evaluate")),
         stepping_seconds=stepping,
         modules_seconds=seconds(MODULES),
         used_plugin=any(timer.name.startswith("Sacnb") for timer in timers),

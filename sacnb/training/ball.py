@@ -4,6 +4,7 @@ import numpy as np
 from mlagents_envs import base_env as api
 
 from sacnb.errors import InputError
+from sacnb.workloads.description import description_of
 from sacnb.workloads.load import load_workload
 from sacnb.workloads.workload import Workload
 
@@ -17,13 +18,9 @@ BEST_RETURN = STEP_REWARD * EPISODE_STEPS
 SOLVED_RETURN = 0.95 * BEST_RETURN
 
 
-def ball_workload(trainer_type: str = "sac") -> Workload:
+def ball_workload(trainer_type: str = Workload.trainer_type) -> Workload:
     """3DBall's sizes, with settings that learn this task in a short run."""
-    if trainer_type == "ppo":
-        return load_workload(
-            "3DBall", trainer_type="ppo", name=NAME, learning_rate=1e-3, buffer_size=2048, max_steps=80_000
-        )
-    return load_workload("3DBall", name=NAME, learning_rate=2e-3, init_entcoef=0.1, tau=0.02, max_steps=20_000)
+    return load_workload("3DBall", trainer_type=trainer_type, name=NAME, **description_of(trainer_type).ball_settings)
 
 
 class BallBalance(api.BaseEnv):

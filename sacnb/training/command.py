@@ -16,6 +16,7 @@ from sacnb.training.ball import BallBalance, ball_workload
 from sacnb.training.loop import Training, choose_behavior, train
 from sacnb.workloads.config import files_to_import, read_config
 from sacnb.workloads.load import load_workload
+from sacnb.workloads.workload import Workload
 
 BALL_TASKS = ("ball", "ball-discrete")
 
@@ -49,11 +50,14 @@ def run_training(arguments: argparse.Namespace, monitor: Monitor) -> Training:
             raise InputError(f"{arguments.env}: the environment ended before its first step ({error})") from None
         name, spec = choose_behavior(env, arguments.behavior)
         given = {"config": arguments.config, "spec": spec}
-        given |= {"trainer_type": arguments.trainer_type} if arguments.trainer_type else {}
+        if arguments.trainer_type:
+            given["trainer_type"] = arguments.trainer_type
         if arguments.env not in BALL_TASKS or name in configured:
             workload = load_workload(**given, behavior=name)
-        else:  # a config with one behaviour may be tried on the ball task, whatever that behaviour's name
-            workload = load_workload(**given) if arguments.config else ball_workload(arguments.trainer_type)
+        elif arguments.config:  # one with a single behaviour may be tried on the ball task, whatever its name
+            workload = load_workload(**given)
+        else:
+            workload = ball_workload(arguments.trainer_type or Workload.trainer_type)
         checkpoint = Path(arguments.results_dir, arguments.run_id, Path(name).name, "checkpoint.pt")
         options = {"steps": arguments.steps, "seed": arguments.seed, "behavior": name, "resume": arguments.resume}
         return train(env, workload, arguments.variant, checkpoint=checkpoint, monitor=monitor, **options)

@@ -2,9 +2,11 @@
 
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ from mlagents_envs.exception import UnityException
 from sacnb.core.algorithm import Checkpoint
 from sacnb.core.batch import Batch
 from sacnb.core.checkpoint import GLOBAL_STEP, write_checkpoint
+from sacnb.core.guard import Guard
+from sacnb.core.recorder import Trajectory
 from sacnb.core.seeds import stream_seed
 from sacnb.errors import InputError, NotFiniteError, SacnbError, SacnbWarning
 from sacnb.files import PathLike, blaming, check_writable, user_path
@@ -25,16 +29,14 @@ from sacnb.measure.quiet import wait_for_quiet
 from sacnb.measure.turns import stoppable, turn
 from sacnb.optimizations.variants import Variant, build, variant_name
 from sacnb.text import suggestion
-from sacnb.training.experience import Segment, Step
-from sacnb.training.guard import Guard
-from sacnb.training.rollouts import capacity_for, recorder_for
+from sacnb.training.collector import Collector
+from sacnb.training.decisions import allowed_choices, decision_columns
 from sacnb.workloads.checkpoint_file import read_checkpoint
 from sacnb.workloads.config import behavior_name
 from sacnb.workloads.load import shapes_of
 from sacnb.workloads.transitions import synthetic_rows
 from sacnb.workloads.workload import Workload
 
-SEGMENT_STEPS = 64  # an agent's steps reach SAC's replay buffer at the latest after this many
 REPORT_SECONDS = 0.5
 UPDATES_BETWEEN_STOPS = 8
 WARM_UP_CALLS = 3  # TorchScript rewrites its graphs over the first few
@@ -80,57 +82,35 @@ class Training:
         return f"{self.variant}: step {self.steps:,}, {self.updates:,} updates, {recent} ({split})"
 
 
-@dataclass
-class _Agent:
-    memory: np.ndarray
-    decided: Step | None = None  # waits for its reward
-    segment: list[Step] = field(default_factory=list)
-    total_reward: float = 0.0
-
-
 class _Loop:
     def __init__(self, env: BaseEnv, behavior: str, learner: Learner, training: Training) -> None:
         self.env, self.behavior, self.learner, self.training = env, behavior, learner, training
-        self.guard, self.agents = Guard(learner.state_dict), dict[tuple[str, int], _Agent]()
-        self.recorder, workload = recorder_for(learner, self.guard), learner.workload
-        self.recorder.needs_values = workload.is_on_policy
-        whole_sequences = SEGMENT_STEPS + -SEGMENT_STEPS % workload.steps_per_sequence
-        self.segment_steps = workload.time_horizon if workload.is_on_policy else whole_sequences
+        self.guard, workload = Guard(learner.state_dict), learner.workload
+        self.recorder = learner.recorder(self.guard)
+        new_collector = partial(Collector, workload.algorithm.horizon(workload), workload.memory_size)
+        self.collectors: dict[str, Collector] = defaultdict(new_collector)  # by team
 
-    def _collect(self, team: str, steps: DecisionSteps | TerminalSteps) -> None:
-        learner, ended, finished = self.learner, isinstance(steps, TerminalSteps), []
-        for row, number in enumerate(steps.agent_id.tolist()):
-            agent = self.agents.pop((team, number), None) if ended else self.agents.get((team, number))
-            if agent is None or agent.decided is None:
-                continue
-            reward = float(steps.reward[row] + steps.group_reward[row])
-            agent.segment.append(agent.decided._replace(reward=reward))
-            agent.total_reward += reward
+    def _record(self, team: str, trajectories: list[Trajectory]) -> None:
+        if trajectories:
+            self.recorder.record([each._replace(agent=(team, each.agent)) for each in trajectories])
+
+    def _collect(self, team: str, decisions: DecisionSteps, terminals: TerminalSteps) -> None:
+        collector, learner = self.collectors[team], self.learner
+        endings = collector.end(terminals)
+        for _, episode in endings:
             learner.global_step += 1
-            if ended:
-                self.training.episodes.append((learner.global_step, self.training.training_seconds, agent.total_reward))
-            if ended or len(agent.segment) >= self.segment_steps:
-                final_obs, interrupted = [obs[row] for obs in steps.obs], ended and bool(steps.interrupted[row])
-                finished.append(Segment((team, number), agent.segment, final_obs, ended, interrupted))
-                agent.segment = []
-        if finished:
-            self.recorder.record(finished)
+            self.training.episodes.append((learner.global_step, self.training.training_seconds, episode.total_reward))
+        self._record(team, [trajectory for trajectory, _ in endings])
+        steps_before = collector.steps
+        self._record(team, collector.finish(decisions))
+        learner.global_step += collector.steps - steps_before
 
     def _decide(self, team: str, steps: DecisionSteps) -> None:
-        workload = self.learner.workload
-        empty = np.zeros(workload.memory_size, np.float32)
-        agents = [self.agents.setdefault((team, number), _Agent(empty)) for number in steps.agent_id.tolist()]
-        obs = [np.array(values, np.float32) for values in steps.obs]  # a copy: the environment may reuse its arrays
-        self.guard.admit("observation", obs)
-        allowed = np.ones((len(agents), sum(workload.branches)), np.float32)
-        if workload.branches and steps.action_mask is not None:
-            allowed -= np.concatenate(steps.action_mask, axis=1)
-        action = self.learner.act(obs, allowed, np.array([agent.memory for agent in agents]))
-        log_probs = action.log_probs if workload.is_on_policy else allowed[:, :0]
-        for row, agent in enumerate(agents):
-            seen, chosen = [values[row] for values in obs], (action.sampled[row], action.discrete[row])
-            agent.decided = Step(seen, *chosen, allowed[row], agent.memory, log_probs[row])
-            agent.memory = action.memories[row]
+        collector, learner = self.collectors[team], self.learner
+        self.guard.admit("observation", steps.obs)
+        seen = steps.obs, allowed_choices(learner.workload, steps), collector.memories(steps.agent_id)
+        action = learner.act(*seen)
+        collector.begin(steps.agent_id, decision_columns(learner, *seen, action), action.memories)
         self.env.set_actions(team, ActionTuple(action.continuous, action.discrete))
 
     def advance(self) -> None:
@@ -139,8 +119,7 @@ class _Loop:
             if behavior_name(team) == self.behavior:  # its teams share the policy; other behaviours stand still
                 decisions, terminals = self.env.get_steps(team)
                 with training.timing("storing"):
-                    self._collect(team, terminals)  # first: an agent may end and start again in one step
-                    self._collect(team, decisions)
+                    self._collect(team, decisions, terminals)
                 if len(decisions):
                     with training.timing("acting"):
                         self._decide(team, decisions)
@@ -172,10 +151,10 @@ class _Loop:
         with suppress(NotFiniteError):
             self.guard.snapshot()
         self._save(self.guard.last_good)
+        if not self.training.checkpoint:
+            return ""
         step = int(self.guard.last_good["global_step"][GLOBAL_STEP])
-        return f" The checkpoint {self.training.checkpoint} is saved, at step {step:,}." * bool(
-            self.training.checkpoint
-        )
+        return f" The checkpoint {self.training.checkpoint} is saved, at step {step:,}."
 
     def run(self, goal: int, monitor: Monitor) -> None:
         training, reported = self.training, time.monotonic()
@@ -203,7 +182,9 @@ class _Loop:
 def choose_behavior(env: BaseEnv, wanted: str | None = None) -> tuple[str, Any]:
     """The behaviour's name without its team, and its spec. The environment must have been reset."""
     specs = {behavior_name(name): spec for name, spec in env.behavior_specs.items()}
-    name = behavior_name(wanted) if wanted else next(iter(specs), "") if len(specs) == 1 else ""
+    name = behavior_name(wanted or "")
+    if not wanted and len(specs) == 1:
+        (name,) = specs
     if name not in specs:
         problem = f"has no behaviour {name!r}{suggestion(name, specs)}" if wanted else "needs a choice of behaviour"
         raise InputError(f"the environment {problem}; it has {', '.join(specs) or 'none with an active agent'}")
@@ -222,7 +203,7 @@ def _warm_up(learner: Learner, agents: int) -> None:
 
 
 def _learner(workload: Workload, variant: str, seed: int, goal: int, agents: int, resumed: Path | None) -> Learner:
-    learner = build(workload, variant, seed, capacity=capacity_for(workload, goal))
+    learner = build(workload, variant, seed, capacity=workload.algorithm.capacity(workload, goal))
     learner.global_step = 0  # starting weights bring no steps with them
     _warm_up(learner, agents)
     if resumed:

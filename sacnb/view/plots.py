@@ -1,7 +1,7 @@
 """Plots of one comparison, or of several side by side."""
 
 from collections.abc import Mapping, Sequence
-from itertools import groupby
+from itertools import cycle, groupby
 from typing import Any
 
 import numpy as np
@@ -29,39 +29,35 @@ from sacnb.view.figure import (
     rows_height,
     series_style,
 )
+from sacnb.workloads.description import DESCRIPTIONS
 
 # Paul Tol's colour-blind-safe colours: blues for forward passes, reds for backward passes.
-PHASE_COLOURS = {
-    "sampling": "#DDCC77",
-    "conversion": "#999933",
-    "policy forward": "#88CCEE",
-    "Q forward": "#332288",
-    "V forward": "#4477AA",
-    "policy and V forward": "#332288",
-    "target": "#44AA99",
-    "losses": "#117733",
-    "backward + step": "#CC6677",
-    "policy backward + step": "#CC6677",
-    "value backward + step": "#882255",
-    "entropy backward + step": "#AA4499",
-    "soft update": "#EE8866",
-    "statistics": "#555555",
-    "fused passes": "#BBCCEE",
-    "fused steps": "#FFCCCC",
-    "fused update": "#BBCCEE",
-    "other": "#DDDDDD",
-}
+FORWARD_COLOURS = ("#88CCEE", "#332288", "#4477AA", "#44AA99")
+BACKWARD_COLOURS = ("#CC6677", "#882255", "#AA4499", "#EE8866")
 VERDICT_STYLES = {"faster": (BLUE, ">"), "slower": (VERMILION, "<"), "unclear": (GREY, "o")}
 POINTS_PER_BLOCK = 30
 
 
+def phase_colours() -> dict[str, str]:
+    """In the order of an update."""
+    forward: dict[str, str] = {}
+    backward: dict[str, str] = {}
+    for algorithm in DESCRIPTIONS.values():
+        forward |= zip(algorithm.forward_phases, cycle(FORWARD_COLOURS))
+        backward |= zip(algorithm.backward_phases, cycle(BACKWARD_COLOURS))
+    before = {"sampling": "#DDCC77", "conversion": "#999933"}
+    fused = {"fused passes": "#BBCCEE", "fused steps": "#FFCCCC", "fused update": "#BBCCEE"}
+    return {**before, **forward, "losses": "#117733", **backward, "statistics": "#555555", **fused, "other": "#DDDDDD"}
+
+
 def _phase_style(phase: str) -> dict:
     hatch = "///" if phase.startswith("fused") else None
-    return {"facecolor": PHASE_COLOURS.get(phase, "#BBBBBB"), "hatch": hatch, "edgecolor": "#555555", "linewidth": 0}
+    return {"facecolor": phase_colours().get(phase, "#BBBBBB"), "hatch": hatch, "edgecolor": "#555555", "linewidth": 0}
 
 
 def _in_order(phases: set[str]) -> list[str]:
-    return [phase for phase in PHASE_COLOURS if phase in phases] + sorted(phases - PHASE_COLOURS.keys())
+    known = phase_colours()
+    return [phase for phase in known if phase in phases] + sorted(phases - known.keys())
 
 
 def _labels(variants: Sequence[Measurement]) -> list[str]:

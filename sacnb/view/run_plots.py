@@ -10,9 +10,9 @@ from sacnb.measure.results import Result
 from sacnb.measure.run_figures import Diagnosis, label_of
 from sacnb.runs.timers import RunTimes
 from sacnb.view.figure import BLUE, GREY, WIDTH, Plot, dress, label_rows, legend_beside
+from sacnb.workloads.description import DESCRIPTIONS
 
 Series = Mapping[str, Mapping[str, float]]  # seconds by part, as they were and perhaps as they would be
-UPDATING = ("SAC update", "PPO update", "sampling around it")
 
 
 def series_of(run: RunTimes | Diagnosis | Result, speedup: float | None = None) -> Series:
@@ -27,7 +27,8 @@ def series_of(run: RunTimes | Diagnosis | Result, speedup: float | None = None) 
     seconds = run.seconds if isinstance(run, Diagnosis) else run.breakdown()
     if not speedup:
         return {"the run": seconds}
-    faster = {name: own / speedup if name in UPDATING else own for name, own in seconds.items()}
+    updating = ["sampling around it", *(f"{each.title} update" for each in DESCRIPTIONS.values())]
+    faster = {name: own / speedup if name in updating else own for name, own in seconds.items()}
     return {"the run": seconds, f"projected at {speedup:.3g}x": faster}
 
 

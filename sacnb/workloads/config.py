@@ -8,14 +8,15 @@ from typing import Any
 from sacnb.errors import InputError
 from sacnb.files import PathLike, blaming, user_path
 from sacnb.text import suggestion
+from sacnb.workloads.description import DESCRIPTIONS, Description, plugin_trainers, trained_by
 from sacnb.workloads.events import logged_settings
 from sacnb.workloads.safe_yaml import read_yaml
-from sacnb.workloads.workload import PPO_DEFAULTS, REWARD_SIGNALS, RewardSignal, Workload
+from sacnb.workloads.workload import DEFAULTS, REWARD_SIGNALS, RewardSignal, Workload, default_settings
 
 OLDEST_MLAGENTS = (1, 1)  # for the plugin
 UPGRADE_ADVICE = "To train with sacnb, upgrade mlagents to 1.1.0, and com.unity.ml-agents in Unity to 3.0 or later."
-PLUGIN_TRAINERS = {"sac": "sacnb", "ppo": "sacnb_ppo"}
-ALGORITHM_OF = {name: algorithm for algorithm, own in PLUGIN_TRAINERS.items() for name in (algorithm, own)}
+PLUGIN_KEYS = ("optimizations", "imports")  # among the hyperparameters
+MLAGENTS_DEFAULT_TRAINER = "ppo"
 _OTHER_FILES = {
     ".pt": "a checkpoint (give it as --checkpoint, or give its run's folder)",
     ".onnx": "an exported model (give its run's folder)",
@@ -31,18 +32,6 @@ def _ignored(names: str) -> dict[str, None]:
 
 # A key maps to its type, to its own section, or to None where it is valid but has no bearing on the update.
 _COMMON = {"batch_size": int, "buffer_size": int, "learning_rate": float, "learning_rate_schedule": str}
-_OFF_POLICY = {
-    "buffer_init_steps": int,
-    **dict.fromkeys(["tau", "init_entcoef", "steps_per_update"], float),
-    **_ignored("save_replay_buffer reward_signal_steps_per_update optimizations imports"),
-}
-_ON_POLICY = {
-    **dict.fromkeys(["beta", "epsilon", "lambd"], float),
-    **dict.fromkeys(["beta_schedule", "epsilon_schedule"], str),
-    "num_epoch": int,
-    "shared_critic": bool,
-    **_ignored("optimizations imports"),
-}
 _NETWORK = {
     **dict.fromkeys(["normalize", "deterministic"], bool),
     **dict.fromkeys(["hidden_units", "num_layers"], int),
@@ -57,17 +46,28 @@ _SIGNAL = {
 _BEHAVIOR = {
     "trainer_type": str,
     "max_steps": int,
-    "hyperparameters": _COMMON | _OFF_POLICY,
     "network_settings": _NETWORK,
     "reward_signals": dict.fromkeys(REWARD_SIGNALS, _SIGNAL),
     **_ignored("checkpoint_interval init_path keep_checkpoints even_checkpoints time_horizon summary_freq"),
     **_ignored("threaded self_play behavioral_cloning framework"),
 }
-_ON_POLICY_BEHAVIOR = _BEHAVIOR | {"hyperparameters": _COMMON | _ON_POLICY, "time_horizon": int}
 _TOP = _ignored(
     "behaviors default_settings env_settings engine_settings environment_parameters checkpoint_settings "
     "torch_settings debug"
 )
+
+
+def algorithm_for(trainer_type: object) -> Description:
+    """A trainer that sacnb lacks, such as POCA, has its keys read like those of ML-Agents' default."""
+    return trained_by(trainer_type) or DESCRIPTIONS[MLAGENTS_DEFAULT_TRAINER]
+
+
+def _schema_of(algorithm: Description) -> dict[str, Any]:
+    def own(section: str) -> dict[str, type]:
+        return {name: setting.kind for name, setting in algorithm.settings.items() if setting.section == section}
+
+    unread = dict.fromkeys([*algorithm.unread_hyperparameters, *PLUGIN_KEYS])
+    return {"hyperparameters": _COMMON | own("hyperparameters") | unread, **_BEHAVIOR, **own("behavior")}
 
 
 def behavior_name(name: str) -> str:
@@ -122,7 +122,8 @@ def _section_holding(key: Any, schema: dict[str, Any], place: str) -> str:
 
 
 def _home_of(key: Any) -> str:
-    return _section_holding(key, _BEHAVIOR, "a behaviour") or _section_holding(key, _ON_POLICY_BEHAVIOR, "a behaviour")
+    homes = (_section_holding(key, _schema_of(algorithm), "a behaviour") for algorithm in DESCRIPTIONS.values())
+    return next(filter(None, homes), "")
 
 
 def _read_section(section: Any, schema: dict[str, Any], place: str, notes: list[str]) -> dict[str, Any]:
@@ -160,29 +161,24 @@ class Behavior:
 
     def check(self) -> None:
         """Raise what a workload with these settings would, whatever its shapes."""
-        Workload("", observations=((1,),), continuous=1, **self.settings)
+        Workload.of(name="", observations=((1,),), continuous=1, **self.settings)
 
     def summary(self) -> dict[str, Any]:
         shown = ("batch_size", "learning_rate", "hidden_units", "num_layers", "max_steps")
-        values = {name: self.settings.get(name, getattr(Workload, name)) for name in shown}
+        values = {name: self.settings.get(name, DEFAULTS[name]) for name in shown}
         return {"trainer_type": self.trainer_type, **values}
-
-
-def _with_schedules(hyperparameters: dict[str, Any]) -> dict[str, Any]:
-    """Beta and epsilon follow the learning rate's schedule, unless they have their own."""
-    schedule = hyperparameters.get("learning_rate_schedule", PPO_DEFAULTS["learning_rate_schedule"])
-    return {"beta_schedule": schedule, "epsilon_schedule": schedule} | hyperparameters
 
 
 def _read_behavior(section: dict[str, Any], place: str) -> Behavior:
     notes: list[str] = []
-    trainer = _typed(section.get("trainer_type", "ppo"), str, f"{place}.trainer_type")
-    is_sac = ALGORITHM_OF.get(trainer) == "sac"
+    trainer = _typed(section.get("trainer_type", MLAGENTS_DEFAULT_TRAINER), str, f"{place}.trainer_type")
     if "trainer_type" not in section:
-        notes.append(f"{place} has no trainer_type, so ML-Agents takes ppo")
-    elif trainer not in (known := (*ALGORITHM_OF, "poca")):
+        notes.append(f"{place} has no trainer_type, so ML-Agents takes {trainer}")
+    elif not trained_by(trainer) and trainer != "poca":
+        known = [*DESCRIPTIONS, *plugin_trainers().values(), "poca"]
         notes.append(f"{place} has the unknown trainer_type {trainer!r}{suggestion(trainer, known)}")
-    values = _read_section(section, _BEHAVIOR if is_sac else _ON_POLICY_BEHAVIOR, place, notes)
+    algorithm = algorithm_for(trainer)
+    values = _read_section(section, _schema_of(algorithm), place, notes)
     network = values.get("network_settings", {})
     if network.pop("deterministic", False):
         notes.append(f"{place} sets deterministic: the plugin then acts without noise, but the kit samples its actions")
@@ -190,9 +186,8 @@ def _read_behavior(section: dict[str, Any], place: str) -> Behavior:
         network |= {"memory_size": 128} | memory
         if network["memory_size"] <= 0:
             raise InputError(f"{place}: memory_size must be above 0; leave `memory` out for no LSTM")
-    hyperparameters = values.get("hyperparameters", {})
-    settings = (hyperparameters if is_sac else PPO_DEFAULTS | _with_schedules(hyperparameters)) | network
-    settings |= {name: values[name] for name in ("max_steps", "time_horizon") if name in values}
+    settings = default_settings(algorithm) | algorithm.completed(values.get("hyperparameters", {})) | network
+    settings |= {name: values[name] for name in ("max_steps", *algorithm.settings) if name in values}
     if "reward_signals" in values:
         settings["reward_signals"] = tuple(RewardSignal(name, **own) for name, own in values["reward_signals"].items())
     return Behavior(trainer, settings, tuple(notes), section)
@@ -210,7 +205,7 @@ class Config:
         return self.document[section].get(name) if isinstance(self.document.get(section), dict) else None
 
     def choose(self, wanted: str | None, recorded: str | None = None) -> tuple[str, Behavior]:
-        """The behaviour asked for, else the recording's, else the only one. It must train with SAC or PPO."""
+        """The behaviour asked for, else the recording's, else the only one. sacnb must have its algorithm."""
         names = list(self.behaviors)
         if wanted:
             name = behavior_name(wanted)
@@ -223,10 +218,10 @@ class Config:
         behavior = self.behaviors.get(name, self.default)
         if behavior is None:
             raise InputError(f"it has no behaviour {name!r}{suggestion(name, names)}; it has {', '.join(names)}")
-        if behavior.trainer_type not in ALGORITHM_OF:
+        if not trained_by(behavior.trainer_type):
             kind = "a POCA config" if behavior.trainer_type == "poca" else f"for trainer {behavior.trainer_type!r}"
             warnings = "".join(f"; {note}" for note in self.notes + behavior.notes)
-            raise InputError(f"{name} is {kind}, and sacnb needs trainer_type: sac or ppo{warnings}")
+            raise InputError(f"{name} is {kind}, and sacnb needs trainer_type: {' or '.join(DESCRIPTIONS)}{warnings}")
         if name not in names and names:
             note = f"{name!r} is not among its behaviours ({', '.join(names)}), so default_settings apply"
             behavior = replace(behavior, notes=(*behavior.notes, note))
@@ -235,10 +230,10 @@ class Config:
 
 def _inheriting(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     """ML-Agents settles the defaults' schedules before a behaviour can change the learning rate's."""
-    kinds = [section.get("trainer_type", defaults.get("trainer_type")) for section in (defaults, own)]
-    if defaults and all(ALGORITHM_OF.get(str(kind)) != "sac" for kind in kinds):
+    algorithm = algorithm_for(defaults.get("trainer_type"))
+    if defaults and algorithm_for(own.get("trainer_type", defaults.get("trainer_type"))) is algorithm:
         given = _mapping(defaults.get("hyperparameters"), "default_settings.hyperparameters")
-        defaults = defaults | {"hyperparameters": _with_schedules(given)}
+        defaults = defaults | {"hyperparameters": algorithm.completed(given)}
     return _merged(defaults, own)
 
 

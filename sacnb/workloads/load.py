@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +13,20 @@ from mlagents_envs.base_env import BehaviorSpec, ObservationType
 from sacnb.errors import InputError, SacnbWarning
 from sacnb.files import PathLike, blaming, shipped
 from sacnb.text import suggestion
-from sacnb.workloads.config import ALGORITHM_OF, Config, behavior_name, read_config
-from sacnb.workloads.demo import read_demo
+from sacnb.workloads.config import Config, behavior_name, read_config
+from sacnb.workloads.demo import Recording, read_demo
+from sacnb.workloads.description import description_of, trained_by
 from sacnb.workloads.models import shapes_in_run
 from sacnb.workloads.run_folder import CHECKPOINT, CONFIG, config_of, run_folder, was_trained
 from sacnb.workloads.safe_yaml import read_yaml
-from sacnb.workloads.workload import NETWORK_SETTINGS, PPO_DEFAULTS, UNFIT_CHECKPOINT, Workload, check_names
+from sacnb.workloads.workload import (
+    DEFAULTS,
+    UNFIT_CHECKPOINT,
+    Workload,
+    check_names,
+    default_settings,
+    network_settings,
+)
 
 SHAPES = ("observations", "continuous", "branches", "goals")
 
@@ -26,12 +35,12 @@ def preset_names() -> list[str]:
     return sorted(file.stem for file in (shipped("data") / "presets").glob("*.yaml"))
 
 
-def _read_preset(name: str, trainer_type: object) -> dict[str, Any]:
+def _read_preset(name: str, trainer_type: str) -> dict[str, Any]:
     names = preset_names()
     for known in names:
         if known.lower() == str(name).lower():
             preset = read_yaml(shipped("data") / "presets" / f"{known}.yaml")
-            return {"name": known, **preset["shapes"], **preset["ppo" if trainer_type == "ppo" else "sac"]}
+            return {"name": known, **preset["shapes"], **preset.get(trainer_type, {})}
     hint = " (give a file as config or demo)" if Path(name).suffix else suggestion(name, names)
     raise InputError(f"there is no preset {str(name)!r}{hint}; the presets are {', '.join(names)}")
 
@@ -57,12 +66,58 @@ def _missing(values: dict[str, Any]) -> list[str]:
 
 
 def _trained_behavior(config: Config, run: Path, notes: list[str]) -> str | None:
-    """The first that the run trained with SAC or PPO."""
+    """The first that the run trained with an algorithm that sacnb has."""
     trained = [name for name in config.behaviors if was_trained(run, name)] or list(config.behaviors)
-    usable = [name for name in trained if config.behaviors[name].trainer_type in ALGORITHM_OF] or trained
+    usable = [name for name in trained if trained_by(config.behaviors[name].trainer_type)] or trained
     if usable[1:]:
         notes.append(f"This is {usable[0]}. The run also has {', '.join(usable[1:])}: choose with --behavior.")
     return usable[0] if usable else None
+
+
+def _read_behavior(
+    config: PathLike, wanted: str | None, recorded: str | None, folder: Path | None, notes: list[str]
+) -> dict[str, Any]:
+    """The name and the settings of the behaviour that is asked for, or recorded, or trained in the run."""
+    parsed = read_config(config)
+    if not wanted and folder and recorded not in parsed.behaviors:
+        wanted = _trained_behavior(parsed, folder, notes)
+    with blaming(config):
+        name, chosen = parsed.choose(wanted, recorded)
+    notes += [f"{config}: {note}" for note in parsed.notes + chosen.notes]
+    if recorded not in (None, name):
+        notes.append(f"The settings are those of {name!r}, but the recording is of {recorded!r}.")
+    return {"name": name} | chosen.settings
+
+
+def _checkpoint_in(folder: Path, values: dict[str, Any], settings: dict[str, Any], notes: list[str]) -> Path | None:
+    """The run's, unless `settings` change the network that it had."""
+    saved, had = folder / values["name"] / CHECKPOINT, DEFAULTS | values
+    if not saved.exists():
+        return None
+    if any(had.get(name) != settings[name] for name in network_settings() & settings.keys()):
+        notes.append(UNFIT_CHECKPOINT)
+        return None
+    return saved
+
+
+def _with_recording(workload: Workload, recording: Recording, demo: PathLike | None) -> Workload:
+    if any(getattr(workload, name) != value for name, value in recording.shapes().items() if name != "goals"):
+        raise InputError(f"{demo}: its observations or actions differ from the ones given")
+    return replace(workload, episodes=recording.episodes)
+
+
+def _with_origin(workload: Workload, files: dict[str, Any], settings: Iterable[str], notes: list[str]) -> Workload:
+    """With the arguments that would load it again, and with what the user should know about it."""
+    for note in notes:
+        warnings.warn(note, SacnbWarning, stacklevel=3)
+    if intrinsic := [signal.name for signal in workload.reward_signals if signal.name != "extrinsic"]:
+        notes.append(
+            f"The value heads of {' and '.join(intrinsic)} are timed. "
+            "Computing those rewards and training their modules lie outside the timed update."
+        )
+    plain = workload.settings() | {"trainer_type": workload.trainer_type}
+    source = {name: os.fspath(value) for name, value in files.items() if value}
+    return replace(workload, source=source | {name: plain[name] for name in settings}, notes=tuple(notes))
 
 
 def load_workload(
@@ -84,39 +139,28 @@ def load_workload(
     `run` is a `results/<run-id>` folder, which gives the config, the shapes and the checkpoint unless they are given.
     """
     settings = (shapes_of(spec) if spec is not None else {}) | settings
-    trainer_type = settings.get("trainer_type")
-    if trainer_type == "sac" and not (config or run):
+    if settings.get("trainer_type") == Workload.trainer_type and not (config or run):
         del settings["trainer_type"]  # it is the default, and stays out of the source
-    values = _read_preset(preset, trainer_type) if preset else {"name": behavior_name(behavior or "Custom")}
-    values = (PPO_DEFAULTS if trainer_type == "ppo" else {}) | values
+    algorithm = description_of(settings.get("trainer_type", Workload.trainer_type))
+    values = default_settings(algorithm)
+    values |= _read_preset(preset, algorithm.name) if preset else {"name": behavior_name(behavior or "Custom")}
     recording = read_demo(demo, image_layout) if demo else None
     notes, recorded = (list(recording.notes), recording.behavior) if recording else ([], None)
     folder = run_folder(run) if run else None
     if folder and not (config := config or config_of(folder)):
         raise InputError(f"{run}: it has no {CONFIG} yet: give the run's trainer config too (--config)")
     if config:
-        parsed = read_config(config)
-        wanted = behavior or (
-            _trained_behavior(parsed, folder, notes) if folder and recorded not in parsed.behaviors else None
-        )
-        with blaming(config):
-            name, chosen = parsed.choose(wanted, recorded)
-        values = {key: values[key] for key in SHAPES if key in values} | {"name": name} | chosen.settings
-        notes += [f"{config}: {note}" for note in parsed.notes + chosen.notes]
-        if recorded not in (None, name):
-            notes.append(f"The settings are those of {name!r}, but the recording is of {recorded!r}.")
-    check_names(settings, trainer_type or values.get("trainer_type", "sac"))
-    if folder and not checkpoint and (saved := folder / values["name"] / CHECKPOINT).exists():
-        if any(
-            values.get(name, getattr(Workload, name)) != settings[name] for name in NETWORK_SETTINGS & settings.keys()
-        ):
-            notes.append(UNFIT_CHECKPOINT)
-        else:
-            checkpoint = saved
+        shapes = {name: values[name] for name in SHAPES if name in values}
+        values = shapes | _read_behavior(config, behavior, recorded, folder, notes)
+    check_names(settings, (DEFAULTS | values | settings)["trainer_type"])
+    if folder and not checkpoint:
+        checkpoint = _checkpoint_in(folder, values, settings, notes)
     if recording:
         if not recording.episodes:
             raise InputError(f"{demo}: the recording has no transition: no step with an action has a step after it")
-        values |= recording.shapes() | ({} if config or behavior else {"name": recording.behavior})
+        values |= recording.shapes()
+        if not (config or behavior):
+            values["name"] = recording.behavior
     elif folder and _missing(values | settings):
         values = shapes_in_run(folder, values["name"], notes, image_layout) | values
         if missing := _missing(values | settings):
@@ -128,20 +172,8 @@ def load_workload(
             "demo, or give the observations and actions (such as --observations 8 --continuous 2)"
         )
     with blaming(config or demo or "") if config or demo else nullcontext():
-        workload = Workload(**values | settings)
+        workload = Workload.of(**values | settings)
     if recording:
-        if any(getattr(workload, name) != value for name, value in recording.shapes().items() if name != "goals"):
-            raise InputError(f"{demo}: its observations or actions differ from the ones given")
-        workload = replace(workload, episodes=recording.episodes)
-    for note in notes:
-        warnings.warn(note, SacnbWarning, stacklevel=2)
-    if intrinsic := [signal.name for signal in workload.reward_signals if signal.name != "extrinsic"]:
-        notes.append(
-            f"The value heads of {' and '.join(intrinsic)} are timed. "
-            "Computing those rewards and training their modules lie outside the timed update."
-        )
-    given = {"preset": preset, "config": config, "demo": demo, "run": folder, "behavior": behavior}
-    given |= {"checkpoint": checkpoint, "image_layout": image_layout}
-    source = {name: os.fspath(value) for name, value in given.items() if value}
-    plain = workload.settings() | {"trainer_type": workload.trainer_type, "value_clip": workload.value_clip}
-    return replace(workload, source=source | {name: plain[name] for name in settings}, notes=tuple(notes))
+        workload = _with_recording(workload, recording, demo)
+    files = {"preset": preset, "config": config, "demo": demo, "run": folder, "behavior": behavior}
+    return _with_origin(workload, files | {"checkpoint": checkpoint, "image_layout": image_layout}, settings, notes)

@@ -1,14 +1,14 @@
 """The rows that fill a replay buffer: recorded episodes, or seeded synthetic ones."""
 
-import math
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from sacnb.workloads.workload import Columns, Shape, Workload
+from sacnb.workloads.columns import MEMORIES, column_shapes, transition_shapes
+from sacnb.workloads.workload import Columns, Shape, Shapes, Workload
 
 CHUNK_BYTES = 2**22
+Complete = Callable[[Workload, Columns, np.random.Generator], Columns]  # makes the columns that rows still lack
 
 
 def _synthetic_observations(shape: Shape, rows: int, random: np.random.Generator) -> np.ndarray:
@@ -20,55 +20,47 @@ def _synthetic_observations(shape: Shape, rows: int, random: np.random.Generator
     return values
 
 
-def _rollout_columns(workload: Workload, columns: Columns, random: np.random.Generator) -> Columns:
-    """What PPO reads beside the actions. Their log-probabilities are those of a policy that has learnt nothing."""
-    rows, edges = len(columns["masks"]), np.cumsum([0, *workload.branches])
-    gaussian = -0.5 * (columns["continuous_actions"] ** 2 + math.log(2 * math.pi))
-    choices = [columns["action_masks"][:, first:last].sum(axis=1).clip(min=1) for first, last in pairwise(edges)]
-    names = ["advantages", *(f"returns/{signal.name}" for signal in workload.reward_signals)]
-    drawn = {name: random.standard_normal(rows, dtype=np.float32) for name in names}
-    if workload.value_clip:  # on both sides of the clip
-        for signal in workload.reward_signals:
-            drawn[f"old_values/{signal.name}"] = 0.5 * random.standard_normal(rows, dtype=np.float32)
-    return drawn | {"log_probs": np.column_stack([gaussian, *(-np.log(count) for count in choices)])}
-
-
-def synthetic_rows(workload: Workload, rows: int, random: np.random.Generator) -> Columns:
-    return _synthetic(workload, rows, random, workload.is_on_policy)
-
-
-def synthetic_transitions(workload: Workload, rows: int, random: np.random.Generator) -> Columns:
-    """What the reward modules learn from, under any algorithm."""
-    return _synthetic(workload, rows, random, is_rollout=False)
-
-
-def _synthetic(workload: Workload, rows: int, random: np.random.Generator, is_rollout: bool) -> Columns:
-    columns = {
-        f"{moment}/{index}": _synthetic_observations(shape, rows, random)
-        for moment in (["obs"] if is_rollout else ["obs", "next_obs"])
-        for index, shape in enumerate(workload.observations)
-    }
+def _synthetic(
+    workload: Workload, shapes: Shapes, rows: int, random: np.random.Generator, complete: Complete
+) -> Columns:
+    observed = {name: shape for name, shape in shapes.items() if name.startswith(("obs/", "next_obs/"))}
+    columns = {name: _synthetic_observations(shape, rows, random) for name, shape in observed.items()}
     branches = np.array(workload.branches, dtype=np.int64)
     chosen = (random.random((rows, len(branches))) * branches).astype(np.int64)
     allowed = (random.random((rows, branches.sum())) < 0.8).astype(np.float32)
     np.put_along_axis(allowed, chosen + branches.cumsum() - branches, 1, axis=1)
-    drawn = random.standard_normal((rows, workload.continuous), dtype=np.float32)
     columns |= {
-        "continuous_actions": drawn if is_rollout else np.tanh(drawn),
+        "continuous_actions": random.standard_normal((rows, workload.continuous), dtype=np.float32),
         "discrete_actions": chosen,
         "action_masks": allowed,
         "masks": np.ones(rows, np.float32),
     }
-    if is_rollout:
-        columns |= _rollout_columns(workload, columns, random)
-    else:
-        columns["dones"] = (random.random(rows) < 0.05).astype(np.float32)
-        for signal in workload.reward_signals:
-            columns[f"rewards/{signal.name}"] = signal.strength * random.standard_normal(rows, dtype=np.float32)
+    columns |= complete(workload, columns, random)
     if workload.memory_size:
-        for name in ("memories", "critic_memories"):
+        for name in MEMORIES:
             columns[name] = 0.1 * random.standard_normal((rows, workload.memory_size), dtype=np.float32)
     return columns
+
+
+def made_up_outcomes(workload: Workload, rows: Columns, random: np.random.Generator) -> Columns:
+    """Endings and rewards for synthetic rows, and their actions within ±1. A recording has its own."""
+    if "dones" in rows:
+        return {}
+    count = len(rows["masks"])
+    columns = {"continuous_actions": np.tanh(rows["continuous_actions"])}
+    columns["dones"] = (random.random(count) < 0.05).astype(np.float32)
+    for signal in workload.reward_signals:
+        columns[f"rewards/{signal.name}"] = signal.strength * random.standard_normal(count, dtype=np.float32)
+    return columns
+
+
+def synthetic_rows(workload: Workload, rows: int, random: np.random.Generator) -> Columns:
+    return _synthetic(workload, column_shapes(workload), rows, random, workload.algorithm.made_up_columns)
+
+
+def synthetic_transitions(workload: Workload, rows: int, random: np.random.Generator) -> Columns:
+    """What the reward modules learn from, under any algorithm."""
+    return _synthetic(workload, transition_shapes(workload), rows, random, made_up_outcomes)
 
 
 def padded(columns: Columns, sequence_length: int) -> Columns:
@@ -76,10 +68,11 @@ def padded(columns: Columns, sequence_length: int) -> Columns:
     missing = -len(columns["masks"]) % sequence_length
     if not missing:
         return columns
-    return {
-        name: np.concatenate([column, np.repeat(column[-1:] * (name == "action_masks"), missing, axis=0)])
-        for name, column in columns.items()
-    }
+    filled = {}
+    for name, column in columns.items():
+        last = column[-1:] if name == "action_masks" else np.zeros_like(column[-1:])
+        filled[name] = np.concatenate([column, np.repeat(last, missing, axis=0)])
+    return filled
 
 
 def _recorded_rows(workload: Workload, episode: Columns, random: np.random.Generator) -> Columns:
@@ -90,8 +83,7 @@ def _recorded_rows(workload: Workload, episode: Columns, random: np.random.Gener
     for signal in workload.reward_signals:
         reward = episode["reward"] if signal.name == "extrinsic" else random.random(rows, dtype=np.float32)
         columns[f"rewards/{signal.name}"] = signal.strength * reward
-    if workload.is_on_policy:
-        columns |= _rollout_columns(workload, columns, random)
+    columns |= workload.algorithm.made_up_columns(workload, columns, random)
     if workload.memory_size:
         columns["memories"] = columns["critic_memories"] = np.zeros((rows, workload.memory_size), np.float32)
     return padded(columns, workload.steps_per_sequence)

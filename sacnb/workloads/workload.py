@@ -3,15 +3,16 @@
 import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields, replace
-from numbers import Integral, Real
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import psutil
 
 from sacnb.errors import InputError
-from sacnb.files import MEGABYTE
 from sacnb.text import suggestion
+from sacnb.workloads.description import DESCRIPTIONS, Description, description_of
+from sacnb.workloads.setting import SCHEDULE, Setting
 
 Shape = tuple[int, ...]
 Shapes = dict[str, Shape]  # of one row of each column
@@ -21,82 +22,38 @@ SMALLEST_IMAGE_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5
 LARGEST_IMAGE_SIDE = 4096
 ATTENTION_WIDTH = 128
 REWARD_SIGNALS = ("extrinsic", "gail", "curiosity", "rnd")
-CHOICES = {
-    "vis_encode_type": tuple(SMALLEST_IMAGE_SIDE),
-    "goal_conditioning_type": ("hyper", "none"),
-    **dict.fromkeys(["learning_rate_schedule", "beta_schedule", "epsilon_schedule"], ("constant", "linear")),
-    "trainer_type": ("sac", "ppo"),
-}
-OWN_SETTINGS = {  # those that only one algorithm has
-    "sac": {"tau", "init_entcoef", "buffer_init_steps", "steps_per_update"},
-    "ppo": {
-        "beta",
-        "epsilon",
-        "lambd",
-        "num_epoch",
-        "shared_critic",
-        "beta_schedule",
-        "epsilon_schedule",
-        "time_horizon",
-        "value_clip",
-    },
-}
-PPO_DEFAULTS: dict[str, Any] = {
-    "trainer_type": "ppo",
-    "batch_size": 1024,
-    "buffer_size": 10_240,
-    "learning_rate_schedule": "linear",
-}
-WHOLE_RANGES = {
-    "continuous": (0, 10**5),
-    "batch_size": (1, 10**7),
-    "hidden_units": (1, 10**5),
-    "num_layers": (1, 100),
-    "memory_size": (0, 10**5),
-    "sequence_length": (1, 10**5),
-    "buffer_size": (1, 10**12),
-    "buffer_init_steps": (0, 10**15),
-    "max_steps": (1, 10**30),
-    "replay_size": (0, 10**10),
-    "num_epoch": (1, 10**4),
-    "time_horizon": (1, 10**15),
-}
-REAL_RANGES = {
-    "learning_rate": (0.0, 10.0),
-    "tau": (0.0, 1.0),
-    "init_entcoef": (0.0, 1e6),
-    "steps_per_update": (1e-6, 1e12),
-    "beta": (0.0, 1e6),
-    "epsilon": (0.0, 1e6),
-    "lambd": (0.0, 1.0),
-}
-NETWORK_SETTINGS = {
-    "hidden_units",
-    "num_layers",
-    "memory_size",
-    "normalize",
-    "vis_encode_type",
-    "goal_conditioning_type",
-    "trainer_type",
-    "shared_critic",
+COMMON_SETTINGS = {
+    "continuous": Setting(int, 0, 10**5),
+    "batch_size": Setting(int, 1, 10**7),
+    "hidden_units": Setting(int, 1, 10**5, changes_network=True),
+    "num_layers": Setting(int, 1, 100, changes_network=True),
+    "normalize": Setting(bool, changes_network=True),
+    "vis_encode_type": Setting(str, choices=tuple(SMALLEST_IMAGE_SIDE), changes_network=True),
+    "goal_conditioning_type": Setting(str, choices=("hyper", "none"), changes_network=True),
+    "memory_size": Setting(int, 0, 10**5, changes_network=True),
+    "sequence_length": Setting(int, 1, 10**5),
+    "learning_rate": Setting(float, 0, 10),
+    "learning_rate_schedule": SCHEDULE,
+    "buffer_size": Setting(int, 1, 10**12),
+    "max_steps": Setting(int, 1, 10**30),
+    "replay_size": Setting(int, 0, 10**10),
 }
 UNFIT_CHECKPOINT = "The checkpoint is left out, because the network was changed."
-DEFAULT_REPLAY_ROWS = 10_000
-DEFAULT_REPLAY_BYTES = 128 * MEGABYTE
-DEFAULT_ROLLOUT_BYTES = 512 * MEGABYTE
 
 
-def _check(name: str, value: Any, low: float, high: float, kind: type = Integral) -> Any:
-    """The value as a plain int or float, if it lies in the range."""
-    if isinstance(value, bool) or not isinstance(value, kind) or not low <= value <= high:  # type: ignore[operator]
-        number = "a whole number" if kind is Integral else "a number"
-        raise InputError(f"{name} must be {number} from {low:g} to {high:g}, not {value!r}")
-    return int(value) if kind is Integral else float(value)  # type: ignore[call-overload, arg-type]
+def known_settings() -> dict[str, Setting]:
+    """Those of every algorithm."""
+    return COMMON_SETTINGS | {name: own for each in DESCRIPTIONS.values() for name, own in each.settings.items()}
+
+
+def network_settings() -> set[str]:
+    """A checkpoint fits only a workload that has the same of these."""
+    return {"trainer_type", *(name for name, setting in known_settings().items() if setting.changes_network)}
 
 
 def _sizes(name: str, values: Any, low: int) -> Shape:
     listed = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    return tuple(_check(name, size, low, 10**8) for size in listed)
+    return tuple(Setting(int, low, 10**8).checked(name, size) for size in listed)
 
 
 @dataclass(frozen=True)
@@ -108,8 +65,8 @@ class RewardSignal:
     def __post_init__(self) -> None:
         if self.name not in REWARD_SIGNALS:
             raise InputError(f"unknown reward signal {self.name!r}{suggestion(self.name, REWARD_SIGNALS)}")
-        _check(f"gamma of {self.name}", self.gamma, 0, 1, Real)
-        _check(f"strength of {self.name}", self.strength, -1e9, 1e9, Real)
+        Setting(float, 0, 1).checked(f"gamma of {self.name}", self.gamma)
+        Setting(float, -1e9, 1e9).checked(f"strength of {self.name}", self.strength)
 
     @property
     def ends_with_episode(self) -> bool:
@@ -119,7 +76,10 @@ class RewardSignal:
 
 @dataclass(frozen=True)
 class Workload:
-    """Field names and defaults are ML-Agents' own wherever it has them; where SAC's and PPO's differ, SAC's."""
+    """Field names and defaults are ML-Agents' own wherever it has them; where SAC's and PPO's differ, SAC's.
+
+    Each algorithm's description says which settings are its own.
+    """
 
     name: str
     observations: tuple[Shape, ...]  # (size,), (entities, size) or (channels, height, width)
@@ -156,7 +116,22 @@ class Workload:
     beta_schedule: str = "linear"
     epsilon_schedule: str = "linear"
     time_horizon: int = 64
-    value_clip: bool = False  # whether PPO's acts: not in ML-Agents 1.1.0, but on its develop branch
+    more_settings: dict[str, Any] = field(default_factory=dict, hash=False)  # the algorithm's, that have no field
+
+    @classmethod
+    def of(cls, **values: Any) -> "Workload":
+        """As the constructor, which takes only fields, but for any setting."""
+        more = {name: values.pop(name) for name in known_settings() if name in values and name not in SETTINGS}
+        return cls(**values, more_settings=more)
+
+    def setting(self, name: str) -> Any:
+        """A field, or one of the algorithm's settings that has none."""
+        return getattr(self, name) if name in SETTINGS else self.more_settings.get(name, self.algorithm.defaults[name])
+
+    @cached_property
+    def algorithm(self) -> Description:
+        """It travels to a worker with the workload."""
+        return description_of(self.trainer_type)
 
     def __post_init__(self) -> None:
         listed = self.observations if isinstance(self.observations, list | tuple) else [self.observations]
@@ -165,9 +140,15 @@ class Workload:
             "branches": _sizes("a branch's size", self.branches, 1),
             "goals": _sizes("a goal's index", self.goals, 0),
             "reward_signals": tuple(RewardSignal(**s) if isinstance(s, dict) else s for s in self.reward_signals),
-            **{name: _check(name, getattr(self, name), *span) for name, span in WHOLE_RANGES.items()},
-            **{name: _check(name, getattr(self, name), *span, Real) for name, span in REAL_RANGES.items()},
+            "more_settings": {
+                name: self.algorithm.settings[name].checked(name, value)
+                for name, value in self.more_settings.items()
+                if name in self.algorithm.settings
+            },
         }
+        for name, setting in known_settings().items():
+            if name in SETTINGS:
+                checked[name] = setting.checked(name, getattr(self, name))
         for name, value in checked.items():
             object.__setattr__(self, name, value)
         self._check_settings()
@@ -179,12 +160,6 @@ class Workload:
             )
 
     def _check_settings(self) -> None:
-        for name, choices in CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-        for name in ("normalize", "shared_critic", "value_clip"):
-            if not isinstance(value := getattr(self, name), bool):
-                raise InputError(f"{name} must be true or false, not {value!r}")
         if not self.continuous and not self.branches:
             raise InputError("there are no actions: give a continuous size or discrete branches")
         if not self.reward_signals:
@@ -212,7 +187,7 @@ class Workload:
     @property
     def is_on_policy(self) -> bool:
         """It learns from each buffer of rollouts for a few epochs, and not from a replay buffer."""
-        return self.trainer_type == "ppo"
+        return self.algorithm.is_on_policy
 
     @property
     def steps_per_sequence(self) -> int:
@@ -242,24 +217,23 @@ class Workload:
 
     @property
     def row_bytes(self) -> int:
-        observed = sum(map(math.prod, self.observations))
-        sizes = observed + self.continuous + sum(self.branches) + (self.continuous if self.is_on_policy else observed)
-        return 4 * (sizes + 2 * self.memory_size + len(self.reward_signals) + 2)
+        observed, mask = sum(map(math.prod, self.observations)), 1
+        common = observed + self.continuous + sum(self.branches) + 2 * self.memory_size + mask
+        return 4 * (common + self.algorithm.values_per_row(self))
+
+    @property
+    def recorded_rows(self) -> int:
+        return sum(len(episode["dones"]) for episode in self.episodes)
 
     @property
     def replay_rows(self) -> int:
-        """How many rows the replay buffer holds while timing. For an epoch of PPO, a recording is repeated."""
-        if self.is_on_policy:
-            return self.replay_size or max(self.rows, min(self.buffer_size, DEFAULT_ROLLOUT_BYTES // self.row_bytes))
-        recorded = sum(len(episode["dones"]) for episode in self.episodes)
-        synthetic = max(self.rows, min(DEFAULT_REPLAY_ROWS, self.buffer_size, DEFAULT_REPLAY_BYTES // self.row_bytes))
-        return self.replay_size or recorded or synthetic
+        """How many rows the replay buffer holds while timing."""
+        return self.replay_size or self.algorithm.rows_while_timing(self)
 
     @property
     def replay_capacity(self) -> int:
         """Room for those rows and for the padding after each recorded episode."""
-        recorded = sum(len(episode["dones"]) for episode in self.episodes)
-        repeats = math.ceil(self.replay_rows / recorded) if recorded else 0
+        repeats = math.ceil(self.replay_rows / self.recorded_rows) if self.recorded_rows else 0
         return self.replay_rows + repeats * len(self.episodes) * (self.steps_per_sequence - 1)
 
     @property
@@ -282,41 +256,48 @@ class Workload:
         if self.has_hypernetwork:
             generated = width * (width if self.num_layers > 1 else inputs)
             weights, activations = weights + generated * width, activations + generated
-        # A trained network has a gradient and two Adam moments. PPO has two; SAC has four, and a target.
-        copies, passes = (8, 2) if self.is_on_policy else (17, 5)
-        return 4 * (copies * weights + passes * self.rows * activations) + self.row_bytes * (
-            self.replay_rows + self.rows
-        )
+        work = self.algorithm.work(self)
+        copies = 4 * work.networks + work.has_target  # a trained network has a gradient and two Adam moments
+        passes = work.networks + work.has_target + work.shares_body
+        learner_values = copies * weights + passes * self.rows * activations
+        return 4 * learner_values + self.row_bytes * (self.replay_rows + self.rows)
 
     def resized(self, **changes: Any) -> "Workload":
         """A copy with other sizes or settings, such as `batch_size=512`."""
         check_names(changes, changes.get("trainer_type", self.trainer_type))
-        changed, before = replace(self, **changes), self.settings()
+        more = {name: changes.pop(name) for name in list(changes) if name not in SETTINGS}
+        changed, before = replace(self, **changes, more_settings=self.more_settings | more), self.settings()
         differing = {name: value for name, value in changed.settings().items() if value != before.get(name)}
-        if self.value_clip and changes.get("value_clip") is False:
-            differing["value_clip"] = False
         if self.episodes and differing.keys() & {"observations", "continuous", "branches"}:
             raise InputError("the recording fixes the observations and actions: drop the demo to change them")
         source, notes = self.source | differing, self.notes
         if changed.trainer_type != self.trainer_type:  # the files would give the other algorithm other settings
-            kept = {name: value for name, value in source.items() if name not in SETTINGS}
+            kept = {name: value for name, value in source.items() if name not in (*SETTINGS, *known_settings())}
             source = kept | changed.settings() | {"trainer_type": changed.trainer_type}
-        if differing.keys() & NETWORK_SETTINGS and source.pop("checkpoint", None):
+        if differing.keys() & network_settings() and source.pop("checkpoint", None):
             notes += (UNFIT_CHECKPOINT,)
         return replace(changed, source=source, notes=notes)
 
+    @property
+    def _has_default_algorithm(self) -> bool:
+        """The earliest results knew no other, and did not name it."""
+        return self.trainer_type == Workload.trainer_type
+
     def settings(self) -> dict[str, Any]:
-        """Everything but the recorded data and the other algorithm's settings, as plain values."""
-        unused = OWN_SETTINGS["sac"] if self.is_on_policy else {"trainer_type", *OWN_SETTINGS["ppo"]}
+        """Everything but the recorded data and the other algorithms' settings, as plain values."""
+        unused = known_settings().keys() - COMMON_SETTINGS.keys() - self.algorithm.settings.keys()
+        if self._has_default_algorithm:
+            unused.add("trainer_type")
         plain = {name: getattr(self, name) for name in SETTINGS if name not in unused}
-        if not self.value_clip:  # saved sweeps are known by their settings, and the earliest lack this one
-            plain.pop("value_clip", None)
-        return {**plain, "reward_signals": [asdict(signal) for signal in self.reward_signals]}
+        return {**plain, **self.more_settings, "reward_signals": [asdict(signal) for signal in self.reward_signals]}
 
     def __str__(self) -> str:
-        actions = [f"{self.continuous} continuous"] * bool(self.continuous)
-        actions += [f"branches {'+'.join(map(str, self.branches))}"] * bool(self.branches)
-        title = f"{self.name} with PPO" if self.is_on_policy else self.name
+        actions = []
+        if self.continuous:
+            actions.append(f"{self.continuous} continuous")
+        if self.branches:
+            actions.append(f"branches {'+'.join(map(str, self.branches))}")
+        title = self.name if self._has_default_algorithm else f"{self.name} with {self.algorithm.title}"
         memory = f", memory {self.memory_size}" if self.memory_size else ""
         return (
             f"{title}: observations {format_shapes(self.observations)}; actions {' and '.join(actions)}; "
@@ -324,16 +305,24 @@ class Workload:
         )
 
 
-SETTINGS = tuple(entry.name for entry in fields(Workload) if entry.compare)
+SETTINGS = tuple(entry.name for entry in fields(Workload) if entry.compare and entry.name != "more_settings")
+DEFAULTS = {name: getattr(Workload, name) for name in SETTINGS if hasattr(Workload, name)}
+
+
+def default_settings(algorithm: Description) -> dict[str, Any]:
+    """The fields in which a new workload for it differs from `Workload`'s defaults."""
+    own = {"trainer_type": algorithm.name, **algorithm.defaults}
+    return {name: value for name, value in own.items() if name in DEFAULTS and value != DEFAULTS[name]}
 
 
 def check_names(settings: Iterable[str], trainer_type: object) -> None:
+    own, known = description_of(trainer_type).settings, [*SETTINGS, *known_settings()]
     for name in settings:
-        if name not in SETTINGS:
-            raise InputError(f"a workload has no setting {name!r}{suggestion(name, SETTINGS)}")
-        for owner, own in OWN_SETTINGS.items():
-            if name in own and owner != trainer_type:
-                raise InputError(f"{name} is a setting of {owner.upper()}, and the trainer_type is {trainer_type}")
+        if name not in known:
+            raise InputError(f"a workload has no setting {name!r}{suggestion(name, known)}")
+        for owner in DESCRIPTIONS.values():
+            if name in owner.settings and name not in own:
+                raise InputError(f"{name} is a setting of {owner.title}, and the trainer_type is {trainer_type}")
 
 
 def format_shapes(shapes: Iterable[Shape]) -> str:

@@ -14,10 +14,9 @@ import torch
 from demos import demo_bytes, raw, step
 from mlagents.trainers.torch_entities.components.reward_providers.curiosity_reward_provider import CuriosityNetwork
 from stock import behavior_spec
-from trainers import copy_modules, reward_networks, trainer_for
+from trainers import copy_modules, reward_networks, stock_state, trainer_for
 
 from sacnb.optimizations.lean import no_fused_adam_on_cpu
-from sacnb.plugin import stock
 from sacnb.plugin.buffers import to_buffer
 from sacnb.plugin.curiosity import Curiosity
 from sacnb.workloads.transitions import synthetic_transitions
@@ -37,7 +36,7 @@ def twins(folder, shapes, algorithm="sac", variant="fast", network=(), **behavio
         )
         for kind, own in kinds.items()
     )
-    ours.learner.load_state_dict(stock.read_state(theirs.optimizer))
+    ours.learner.load_state_dict(stock_state(theirs))
     copy_modules(theirs, ours)
     return theirs, ours
 

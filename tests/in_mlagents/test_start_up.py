@@ -15,10 +15,10 @@ import psutil
 import torch
 from mlagents_envs.base_env import ActionSpec
 from stock import behavior_spec
-from trainers import play, trainer_for
+from trainers import play, stock_state, trainer_for
 
 import sacnb
-from sacnb.plugin import start_up, stock
+from sacnb.plugin import start_up
 from sacnb.training.ball import NAME
 
 SIGNALS = {"extrinsic": {}, "curiosity": {"strength": 0.01}, "rnd": {"strength": 0.01}}
@@ -67,7 +67,7 @@ def test_deterministic_acts_as_the_stock_policy_does(tmp_path, kind, discrete):
     ours, theirs = (small(env, tmp_path, each, network={"deterministic": True}) for each in (kind, ALGORITHMS[kind]))
     for weight in theirs.policy.actor.action_model.parameters():
         weight.detach().mul_(10)  # to means beyond 1
-    ours.learner.load_state_dict(stock.read_state(theirs.optimizer))
+    ours.learner.load_state_dict(stock_state(theirs))
     actual, expected = (each.policy.evaluate(env.get_steps(NAME)[0], []) for each in (ours, theirs))
     for name in ("action", "env_action"):
         np.testing.assert_allclose(actual[name].continuous, expected[name].continuous, atol=1e-4)
@@ -77,7 +77,7 @@ def test_deterministic_acts_as_the_stock_policy_does(tmp_path, kind, discrete):
 
 
 @both_trainers
-@pytest.mark.parametrize("broken", ["Modules", "recorder_for"])
+@pytest.mark.parametrize("broken", ["Modules", "Learner.recorder"])
 def test_a_failure_after_the_check_leaves_the_stock_trainer(tmp_path, monkeypatch, caplog, kind, broken):
     monkeypatch.setattr(f"sacnb.plugin.trainer.{broken}", mock.Mock(side_effect=MemoryError("none left")))
     trainer = small(env := sacnb.BallBalance(), tmp_path, kind, reward_signals=SIGNALS)

@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from mlagents.trainers.buffer import BufferKey, RewardSignalKeyPrefix, RewardSignalUtil
 from mlagents.trainers.torch_entities.agent_action import AgentAction
-from trainers import copy_modules, play, trainer_for
+from trainers import copy_modules, play, stock_state, trainer_for
 
 import sacnb
-from sacnb.plugin import stock
 from sacnb.plugin.buffers import stock_fields
 from sacnb.training import ball
 
@@ -28,7 +27,7 @@ def twins(env, folder, network=(), hyperparameters=(), **behavior):
     }
     spec = env.behavior_specs[ball.NAME]
     theirs, ours = (trainer_for(spec, folder, trainer_type=kind, **behavior) for kind in ("ppo", "sacnb_ppo"))
-    ours.learner.load_state_dict(stock.read_state(theirs.optimizer))
+    ours.learner.load_state_dict(stock_state(theirs))
     copy_modules(theirs, ours)
     for trainer in (theirs, ours):
         for module in trainer.optimizer.reward_signals.values():
@@ -75,7 +74,7 @@ def test_ppo_fills_its_buffer_as_mlagents_does(tmp_path, monkeypatch, task, sett
             )
     torch.testing.assert_close(ours.policy.get_weights(), theirs.policy.get_weights(), rtol=1e-5, atol=1e-5)
     for name, totals in theirs.collected_rewards.items():
-        assert dict(ours.collected_rewards[name]) == pytest.approx(dict(totals), abs=1e-4)
+        assert {agent: ours.collected_rewards[name][agent] for agent in totals} == pytest.approx(dict(totals), abs=1e-4)
 
     advantages = np.array(theirs.update_buffer[BufferKey.ADVANTAGES], np.float32)
     ours.recorder.workload = ours.learner.workload.resized(buffer_size=len(advantages) - 1)
@@ -114,7 +113,7 @@ def test_ppo_trains_exports_and_is_resumed_by_mlagents(tmp_path, shared_critic):
     ours.save_model()
     assert ours.learner.groups[0].steps[0] >= 24 and (tmp_path / f"{ball.NAME}.onnx").stat().st_size > 1000
     theirs = trainer_for(env.behavior_specs[ball.NAME], folder, load=True, trainer_type="ppo", **behavior)
-    resumed, saved = stock.read_state(theirs.optimizer), ours.learner.state_dict()
+    resumed, saved = stock_state(theirs), ours.learner.state_dict()
     for state in (resumed, saved):
         state["Optimizer:value_optimizer"].pop("param_groups")
     torch.testing.assert_close(resumed, saved, rtol=0, atol=0, check_dtype=False)

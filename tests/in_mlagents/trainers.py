@@ -8,6 +8,7 @@ from mlagents.trainers.settings import RunOptions, TrainerSettings
 
 import sacnb.plugin
 from sacnb.training.ball import NAME
+from sacnb.workloads.description import plugin_trainers
 
 
 def behaviors_of(config):
@@ -51,3 +52,9 @@ def reward_networks(trainer):
 def copy_modules(source, target):
     for name, network in reward_networks(target).items():
         network.load_state_dict(reward_networks(source)[name].state_dict())
+
+
+def stock_state(trainer):
+    """That of a stock trainer, as a learner loads it."""
+    ours = all_trainer_types[plugin_trainers()[trainer.get_trainer_name()]]
+    return ours.stock_type(trainer.optimizer, ours.algorithm).read_state()

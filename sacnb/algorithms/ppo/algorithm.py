@@ -8,6 +8,7 @@ import torch
 
 from sacnb.algorithms.ppo.extremes import LOG_SIGMAS, extreme_state
 from sacnb.algorithms.ppo.networks import PpoNetworks
+from sacnb.algorithms.ppo.recorder import PpoRecorder
 from sacnb.algorithms.ppo.update import PpoUpdate
 from sacnb.core.algorithm import LEARNING_RATE, Checkpoint, Executor, learning_rate, scheduled
 from sacnb.core.networks import POLICY
@@ -20,7 +21,7 @@ ACTION_LIMIT = 3
 
 
 class Ppo:
-    name = "ppo"
+    recorder = PpoRecorder
 
     def sampler(self, random: np.random.Generator) -> InEpochs:
         return InEpochs(random)
@@ -36,9 +37,6 @@ class Ppo:
 
     def update(self, workload: Workload, networks: PpoNetworks, executor: Executor) -> PpoUpdate:
         return PpoUpdate(workload, networks, executor)
-
-    def statistics(self, workload: Workload) -> dict[str, bool]:
-        return {"Losses/Policy Loss": True, "Losses/Value Loss": True}
 
     def rates(self, workload: Workload, step: int) -> dict[str, float]:
         progress = step / workload.max_steps

@@ -41,9 +41,9 @@ def log_probs_and_entropy(policy: Distribution, batch: Batch, first_choices: Ten
 def value_errors(values: Tensor, returns: Tensor, batch: Batch, epsilon: Rate) -> Tensor:
     """With old values in the batch, a value gains nothing by moving further from them than epsilon."""
     errors = (values - returns).square()
-    if not batch.old_values:
+    if not (stored := [column for name, column in batch.others.items() if name.startswith("old_values/")]):
         return errors
-    old_values = torch.stack(list(batch.old_values.values()))
+    old_values = torch.stack(stored)
     clipped = old_values + (values - old_values).clamp(-epsilon, epsilon)  # type: ignore[arg-type]
     return torch.maximum(errors, (clipped - returns).square())
 

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from sacnb.algorithms.ppo.passes import PolicyPass, SharedPass, ValuePass
-from sacnb.core.networks import POLICY, Networks, QPasses
+from sacnb.core.networks import POLICY, Networks, Passes
 from sacnb.nets.actor import Actor
 from sacnb.nets.body import Critic
 from sacnb.nets.heads import PlainGaussian
@@ -25,8 +25,8 @@ class PpoNetworks(Networks):
     def sections(self) -> dict[str, dict[str, nn.Module]]:
         return {POLICY: {"": self.actor}, "Optimizer:critic": {"": self.actor if self.shares_body else self.value}}
 
-    def stock_passes(self, workload: Workload) -> QPasses:
-        return QPasses([PolicyPass(self.actor), ValuePass(self.value)])
+    def stock_passes(self, workload: Workload) -> Passes:
+        return Passes([PolicyPass(self.actor), ValuePass(self.value)])
 
-    def fewest_passes(self, workload: Workload) -> QPasses:
-        return QPasses([SharedPass(self.actor, self.value)]) if self.shares_body else self.stock_passes(workload)
+    def fewest_passes(self, workload: Workload) -> Passes:
+        return Passes([SharedPass(self.actor, self.value)]) if self.shares_body else self.stock_passes(workload)

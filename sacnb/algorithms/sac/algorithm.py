@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from sacnb.algorithms.sac.networks import COEFFICIENTS, SacNetworks
+from sacnb.algorithms.sac.recorder import SacRecorder
 from sacnb.algorithms.sac.update import SacUpdate
 from sacnb.core.algorithm import LEARNING_RATE, Checkpoint, Executor, learning_rate
 from sacnb.core.networks import POLICY
@@ -19,7 +20,7 @@ EXTREME_HEADS = ((-25.0, 10.0), (-16.0, 0.0), (-8.0, 0.0), (4.0, 0.0))
 
 
 class Sac:
-    name = "sac"
+    recorder = SacRecorder
 
     def sampler(self, random: np.random.Generator) -> WithReplacement:
         return WithReplacement(random)
@@ -35,16 +36,6 @@ class Sac:
 
     def update(self, workload: Workload, networks: SacNetworks, executor: Executor) -> SacUpdate:
         return SacUpdate(workload, networks, executor)
-
-    def statistics(self, workload: Workload) -> dict[str, bool]:
-        return {
-            "Losses/Policy Loss": True,
-            "Losses/Value Loss": True,
-            "Losses/Q1 Loss": True,
-            "Losses/Q2 Loss": True,
-            "Policy/Discrete Entropy Coeff": bool(workload.branches),
-            "Policy/Continuous Entropy Coeff": bool(workload.continuous),
-        }
 
     def rates(self, workload: Workload, step: int) -> dict[str, float]:
         return {LEARNING_RATE: learning_rate(workload, step)}

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from sacnb.algorithms.sac.passes import EncodedQPass, OnlyQPass, QEncoder, QPass
-from sacnb.core.networks import POLICY, Networks, QPasses
+from sacnb.core.networks import POLICY, Networks, Passes
 from sacnb.nets.actor import Actor
 from sacnb.nets.body import Critic
 from sacnb.nets.heads import SquashedGaussian
@@ -59,12 +59,12 @@ class SacNetworks(Networks):
             QPass(self.q2, on_sampled=False, needs_grad=True),
         ]
 
-    def stock_passes(self, workload: Workload) -> QPasses:
-        return QPasses(self._four_passes())
+    def stock_passes(self, workload: Workload) -> Passes:
+        return Passes(self._four_passes())
 
-    def fewest_passes(self, workload: Workload) -> QPasses:
+    def fewest_passes(self, workload: Workload) -> Passes:
         if not workload.continuous:
-            return QPasses([OnlyQPass(self.q1), OnlyQPass(self.q2)])
+            return Passes([OnlyQPass(self.q1), OnlyQPass(self.q2)])
         critics = [self.q1, self.q2]
         passes = [EncodedQPass(each, critics.index(each.critic)) for each in self._four_passes()]
-        return QPasses(passes, [QEncoder(critic) for critic in critics])
+        return Passes(passes, [QEncoder(critic) for critic in critics])

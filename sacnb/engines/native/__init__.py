@@ -3,6 +3,8 @@
 Layers record their kernels on a tape once, and each update plays that tape without the interpreter.
 """
 
+import pkgutil
+
 import torch
 
 from sacnb.core.plan import Plan
@@ -11,13 +13,18 @@ from sacnb.core.state import LearnerState
 from sacnb.errors import RefusedError
 from sacnb.workloads.workload import Workload
 
+# Each algorithm's `LossHead`. They are named and not imported, since they load Numba.
+HEADS = {"sac": "sacnb.engines.native.sac:SacHead", "ppo": "sacnb.engines.native.ppo:PpoHead"}
+
 
 def obstacle(workload: Workload, is_float32: bool, is_on_cpu: bool) -> str | None:
+    if workload.trainer_type not in HEADS:
+        return f"it has no kernels for {workload.algorithm.title}"
     obstacles = {
         "images": workload.has_images,
         "variable-length observations": workload.has_entities,
         "a hypernetwork": workload.has_hypernetwork,
-        "a shared critic with memory": workload.memory_size and workload.is_on_policy and workload.shared_critic,
+        "a shared critic with memory": workload.memory_size and workload.algorithm.work(workload).shares_body,
         "float64": not is_float32,
         "a GPU": not is_on_cpu,
     }
@@ -37,4 +44,4 @@ class NativeEngine:
 
         if reason := obstacle(state.workload, plan.dtype == torch.float32, plan.device == "cpu"):
             raise RefusedError(f"native cannot run: {reason}")
-        return NativeRunner(state, plan)
+        return NativeRunner(state, plan, pkgutil.resolve_name(HEADS[state.workload.trainer_type]))

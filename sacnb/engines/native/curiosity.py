@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from torch import nn
 
-from sacnb.core.batch import transition_shapes
 from sacnb.core.clock import PhaseClock
 from sacnb.core.plan import Plan
 from sacnb.engines.native import curiosity_kernels as kernels
@@ -14,6 +13,7 @@ from sacnb.engines.native.flat import Flat, Normalizer
 from sacnb.engines.native.lane import Array, Lane, staging
 from sacnb.engines.native.layers import Chain, Linear, swish_layers
 from sacnb.engines.native.update import Update, product_threads
+from sacnb.workloads.columns import transition_shapes
 from sacnb.workloads.workload import Columns, Workload
 
 REWARD_ROWS = 64  # in one pass: trajectories come in any length

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sacnb.core.batch import column_shapes
 from sacnb.core.state import LearnerState
 from sacnb.engines.native import kernels
 from sacnb.engines.native.tape import LINE_FLOATS, Tape, aligned_zeros
 from sacnb.nets.layers import RunningStatistics
+from sacnb.workloads.columns import column_shapes
 from sacnb.workloads.workload import Shapes, Workload
 
 Normalizer = tuple[np.ndarray, ...]  # live views of a mean, a spread and a count; none if there is nothing to do

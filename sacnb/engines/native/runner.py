@@ -13,12 +13,8 @@ from sacnb.core.storage import Replay, TensorReplay
 from sacnb.engines.native.flat import FlatState
 from sacnb.engines.native.head import LossHead
 from sacnb.engines.native.lane import Array, Lane, Source, staging
-from sacnb.engines.native.ppo import PpoHead
-from sacnb.engines.native.sac import SacHead
 from sacnb.engines.native.tape import Tape
 from sacnb.engines.native.update import Update, product_threads
-
-HEADS: dict[str, Callable[[LearnerState], LossHead]] = {"sac": SacHead, "ppo": PpoHead}
 
 
 class _Acting:
@@ -51,10 +47,10 @@ def _rounded_up(agents: int) -> int:
 
 
 class NativeRunner(Runner):
-    def __init__(self, state: LearnerState, plan: Plan) -> None:
+    def __init__(self, state: LearnerState, plan: Plan, make_head: Callable[[LearnerState], LossHead]) -> None:
         self.state, self.plan, self.clock = state, plan, state.clock
         self.flat = FlatState(state)
-        self.head = HEADS[state.algorithm.name](state)
+        self.head = make_head(state)
         self._updates: dict[int, Update] = {}  # by rows
         self._actings: dict[int, _Acting] = {}  # by agents
         self._stored_rows = np.zeros(state.workload.rows, np.int64)

@@ -16,9 +16,10 @@ from sacnb.text import counted
 from sacnb.view.panels import stored
 from sacnb.view.panels.fields import Controls, column, field, reveal, row, write
 from sacnb.view.panels.upload import Upload
+from sacnb.workloads.description import DESCRIPTIONS
 from sacnb.workloads.load import MissingShapesError, load_workload, preset_names
 from sacnb.workloads.run_folder import runs_in
-from sacnb.workloads.workload import CHOICES, Workload, format_shapes, parse_shapes, parse_sizes
+from sacnb.workloads.workload import SMALLEST_IMAGE_SIDE, Workload, format_shapes, parse_shapes, parse_sizes
 
 OWN_FILES, GIVEN = "your own files", "given in the cell"
 NUMBERS = {"batch_size": "batch", "hidden_units": "width", "num_layers": "layers"}
@@ -67,16 +68,18 @@ class WorkloadControls(Controls):
         self._loaded_stamps: object = None
         self._filling = False
         first = OWN_FILES if files else GIVEN if isinstance(workload, Workload) else load_workload(workload).name
-        choices = [GIVEN] * bool(self._given) + [*preset_names(), OWN_FILES]
+        choices = [*preset_names(), OWN_FILES]
+        if self._given:
+            choices.insert(0, GIVEN)
         self.picker = field(widgets.Dropdown, "Workload", 215, options=choices, value=first)
-        algorithms = {"SAC": "sac", "PPO": "ppo"}
+        algorithms = {each.title: each.name for each in DESCRIPTIONS.values()}
         self.algorithm = field(widgets.Dropdown, "algorithm", 135, options=algorithms, value=trainer_type)
         self.sizes = {name: field(widgets.IntText, label, 120) for name, label in NUMBERS.items()}
         self.sizes |= {
             "observations": _text("observations", 270, "such as 3x64x84, 8"),
             "branches": _text("branches", 180, "such as 3, 2"),
             **{name: field(widgets.IntText, label) for name, label in MORE_NUMBERS.items()},
-            "vis_encode_type": field(widgets.Dropdown, "image encoder", 250, options=CHOICES["vis_encode_type"]),
+            "vis_encode_type": field(widgets.Dropdown, "image encoder", 250, options=list(SMALLEST_IMAGE_SIDE)),
             "normalize": field(widgets.Checkbox, "normalize", 110, indent=False),
         }
         self.paths = {name: _text(name, 430, hint, files.get(name)) for name, hint in PATHS.items()}
@@ -192,7 +195,8 @@ class WorkloadControls(Controls):
         if not any(files[name] for name in ("config", "demo", "run")):
             raise InputError("Give a run's folder, or a trainer config or a recording; or upload them.")
         files |= {"behavior": self.behavior.value.strip() or None, "image_layout": self.image_layout.value}
-        files |= {} if files["config"] or files["run"] else {"trainer_type": self.algorithm.value}
+        if not (files["config"] or files["run"]):
+            files["trainer_type"] = self.algorithm.value
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SacnbWarning)  # they are shown as notes
             self._lacks_shapes = False
