@@ -116,7 +116,9 @@ class Plan:
 
     def replace(self, note: str = "", **changes: Any) -> "Plan":
         """A copy with other strategies, and perhaps something to tell the user."""
-        return dataclasses.replace(self, **{"notes": self.notes + ((note,) if note else ()), **changes})
+        if note:
+            changes.setdefault("notes", (*self.notes, note))
+        return dataclasses.replace(self, **changes)
 
     def differences(self) -> list[tuple[str, str, str, str]]:
         """For each strategy that is not the baseline's: its name, what it decides, the baseline's and this one."""

@@ -62,8 +62,9 @@ def read_prof(path: PathLike) -> list[Entry]:
 def profile(workload: Workload, variant: Variant, *, monitor: Monitor | None = None, **options: Any) -> Profile | None:
     """None if it was stopped first."""
     name, monitor, method = variant_name(variant), monitor or Monitor(), method_from(options)
+    others = [] if name == "baseline" else [name]
     with Workers(monitor, reuse=True) as workers:
-        result = Comparison(workload, [name] * (name != "baseline"), method, workers).run()
+        result = Comparison(workload, others, method, workers).run()
         if result.stopped:
             return None
         (worker,) = workers.take(1)

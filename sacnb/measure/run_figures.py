@@ -33,10 +33,11 @@ class Diagnosis:
     @property
     def headline(self) -> str:
         fastest = self.total_seconds - self.most_saved_seconds
-        return (
-            f"{self.run} took {duration(self.total_seconds)}. With a trainer that cost nothing, it would have taken "
-            f"{duration(fastest)}." + " It was threaded, so the parts overlap." * self.threaded
-        )
+        headline = f"{self.run} took {duration(self.total_seconds)}."
+        headline += f" With a trainer that cost nothing, it would have taken {duration(fastest)}."
+        if self.threaded:
+            headline += " It was threaded, so the parts overlap."
+        return headline
 
     def _rows(self) -> list[tuple[str, float, str]]:
         return [(label_of(part), own / self.total_seconds, duration(own)) for part, own in self.seconds.items()]

@@ -171,9 +171,10 @@ class Comparison:
     def _release(self, keep: int) -> None:
         while len(self.active) > keep:
             variant, worker = self.active.pop()
-            with self._failing_alone(variant):  # last, since a probe may change the learner
-                for name, probe in self.probes.items() if not variant.failed else ():
-                    variant.probes[name] = self._time(variant, worker, "probe", probe)
+            if not variant.failed:
+                with self._failing_alone(variant):  # last, since a probe may change the learner
+                    for name, probe in self.probes.items():
+                        variant.probes[name] = self._time(variant, worker, "probe", probe)
             self.workers.release(worker, variant.name)
 
     def run(self) -> Result:

@@ -238,7 +238,8 @@ def _inert(value: object) -> object:
 def csv_text(rows: list[dict[str, object]]) -> str:
     text = io.StringIO()
     columns = list(dict.fromkeys(name for row in rows for name in row))
-    csv.writer(text).writerows(map(_inert, line) for line in [columns, *(map(row.get, columns) for row in rows)])
+    lines = [[row.get(name) for name in columns] for row in rows]
+    csv.writer(text).writerows(map(_inert, line) for line in [columns, *lines])
     return text.getvalue()
 
 

@@ -36,7 +36,9 @@ def _moves() -> list[str]:
 
 def _moved(variant: str, move: str) -> str:
     """A count in the move replaces the one that the variant has."""
-    return "+".join([*(part for part in variant.split("+") if part.partition("=")[0] not in parse(move)), move])
+    replaced = parse(move)
+    kept = [part for part in variant.split("+") if part.partition("=")[0] not in replaced]
+    return "+".join([*kept, move])
 
 
 class Search:

@@ -19,8 +19,11 @@ TRAINED_NETWORKS = 4
 
 def too_many_threads(plan: Plan) -> str:
     """A thread per network is not too many: those take turns without harm, as threads inside an operator do not."""
-    in_step = plan.threads * (plan.lanes if plan.engine or plan.threads > 1 else 1)
-    if (threads := max(in_step, plan.interop_threads or 0)) <= (cores := available_cores()):
+    in_step = plan.threads
+    if plan.engine or plan.threads > 1:
+        in_step *= plan.lanes
+    threads, cores = max(in_step, plan.interop_threads or 0), available_cores()
+    if threads <= cores:
         return ""
     return Caution(f"It asks for {threads} threads with {counted(cores, 'usable core')}, so they wait for each other.")
 

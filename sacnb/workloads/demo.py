@@ -113,7 +113,9 @@ def _read_action(record: Any, continuous: int, branches: Shape) -> dict[str, np.
         raise InputError(f"the action {values[:8]} does not fit {continuous} continuous and branches {list(branches)}")
     if not all(0 <= choice < size for choice, size in zip(chosen, branches, strict=True)):
         raise InputError(f"the discrete action {chosen} lies outside the branches {list(branches)}")
-    blocked = (branches and list(record.agent_info.action_mask)) or [False] * sum(branches)
+    blocked = list(record.agent_info.action_mask)
+    if not branches or not blocked:
+        blocked = [False] * sum(branches)
     if len(blocked) != sum(branches):
         raise InputError(f"an action mask has {len(blocked)} entries for {sum(branches)} choices")
     return {
@@ -162,7 +164,8 @@ def _read_file(path: Path, image_layout: str | None, spare_bytes: float) -> Reco
         except InputError as error:
             raise InputError(f"at step {step + 1}, {error}") from None
     # An episode is a run of records that have an action and a successor.
-    edges = np.flatnonzero(np.diff([0, *(action is not None for action in actions[:-1]), 0]))
+    is_usable = [action is not None for action in actions[:-1]]
+    edges = np.flatnonzero(np.diff([0, *is_usable, 0]))
     return Recording(
         behavior=behavior_name(str(brain.brain_name)),
         observations=tuple(reader.shape for reader in readers.values()),

@@ -66,10 +66,11 @@ def shapes_in_model(path: Path, image_layout: str | None = None) -> Shapes:
 def shapes_in_checkpoint(path: Path) -> Shapes:
     """It knows the sizes of vectors, though without a normalizer only their sum. It cannot tell those of images."""
     policy = read_checkpoint(path).get("Policy")
+    tensors = policy if isinstance(policy, dict) else {}
 
     def sizes(pattern: str, axis: int = -1) -> list[int]:
-        tensors = policy.items() if isinstance(policy, dict) else ()
-        return [tensor.shape[axis] for name, tensor in tensors if re.search(pattern, str(name)) and np.ndim(tensor)]
+        matching = [tensor for name, tensor in tensors.items() if re.search(pattern, str(name))]
+        return [tensor.shape[axis] for tensor in matching if np.ndim(tensor)]
 
     shapes: Shapes = {"continuous": sum(sizes(r"\.mu\.bias$")), "branches": sizes(r"\.branches\.\d+\.bias$")}
     if not any(shapes.values()):

@@ -40,7 +40,8 @@ def _statistics(sensor: nn.Module) -> Normalizer:
 def _share(whole: slice, lane: int, lanes: int) -> slice:
     """No two lanes write to one cache line."""
     size = LINE_FLOATS * math.ceil((whole.stop - whole.start) / lanes / LINE_FLOATS)
-    return slice(*(min(whole.start + size * edge, whole.stop) for edge in (lane, lane + 1)))
+    start = min(whole.start + size * lane, whole.stop)
+    return slice(start, min(start + size, whole.stop))
 
 
 class Flat:

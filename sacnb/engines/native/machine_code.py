@@ -66,11 +66,14 @@ def loop(builder: ir.IRBuilder, turns: Any, carried: list[Any] | None = None) ->
     builder.branch(body)
     builder.position_at_end(body)
     first = [WORD(0), *carried]
-    turn, *carried[:] = current = [builder.phi(value.type) for value in first]
+    current = [builder.phi(value.type) for value in first]
+    turn = current[0]
+    carried[:] = current[1:]
     yield turn
     following = [builder.add(turn, WORD(1)), *carried]
     for value, at_first, later in zip(current, first, following, strict=True):
         value.add_incoming(at_first, before)
         value.add_incoming(later, builder.block)
-    builder.cbranch(builder.icmp_signed("<", following[0], turns), body, after := builder.append_basic_block())
+    after = builder.append_basic_block()
+    builder.cbranch(builder.icmp_signed("<", following[0], turns), body, after)
     builder.position_at_end(after)

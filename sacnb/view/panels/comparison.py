@@ -63,7 +63,8 @@ class ResultPanel(TimingPanel):
 
     def draw(self, state: PanelState) -> None:
         super().draw(state)
-        choices = tuple(state.sheet.outcome.possible_references if state.sheet else ()) or ("baseline",)
+        possible = state.sheet.outcome.possible_references if state.sheet else []
+        choices = tuple(possible or ["baseline"])
         self._offering = True
         self.reference.options = choices
         self.reference.value = self._wanted_reference if self._wanted_reference in choices else "baseline"

@@ -59,7 +59,9 @@ def _field_value(workload: Workload, name: str) -> Any:
 class WorkloadControls(Controls):
     """`workload` is what the controls show now, or raises the reason why they show none."""
 
-    def __init__(self, workload: Workload | str = "3DBall", *, trainer_type: str = "sac", **files: Any) -> None:
+    def __init__(
+        self, workload: Workload | str = "3DBall", *, trainer_type: str = Workload.trainer_type, **files: Any
+    ) -> None:
         self._given = workload if isinstance(workload, Workload) else None
         self._loaded: Workload | None = None
         self._problem, self._lacks_shapes = "", False
@@ -171,8 +173,10 @@ class WorkloadControls(Controls):
 
     def stamps(self) -> list[tuple[str, int, int]]:
         """The chosen files' sizes and times, which tell when one has been saved again."""
+        if self.picker.value != OWN_FILES:
+            return []
         stamps = []
-        for name in PATHS if self.picker.value == OWN_FILES else ():
+        for name in PATHS:
             with suppress(OSError, ValueError):  # loading says what is wrong with the path
                 if not (text := self.run_path if name == "run" else self.path(name)):
                     continue
