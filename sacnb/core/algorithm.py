@@ -1,5 +1,6 @@
 """An algorithm says what one update computes. It hands the work to an executor, which decides how."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -10,14 +11,11 @@ from torch import Tensor, nn
 from sacnb.core.batch import Batch
 from sacnb.core.networks import Networks, Passes
 from sacnb.core.sampling import Sampler
-from sacnb.core.storage import Replay
 from sacnb.core.strategies import Rate
 from sacnb.workloads.workload import Columns, Workload
 
 if TYPE_CHECKING:
-    from sacnb.core.guard import Guard
     from sacnb.core.recorder import Recorder
-    from sacnb.core.state import LearnerState
 
 Checkpoint = dict[str, Any]  # by section
 Module = TypeVar("Module", bound=nn.Module)
@@ -55,41 +53,43 @@ class Update(Protocol):
         """One update at the scheduled rates. It returns the statistics, and never waits for the device."""
 
 
-class Algorithm(Protocol):
+class Algorithm(ABC):
     """The part of an algorithm that needs torch. Its `Description` loads it."""
 
-    def recorder(self, state: "LearnerState", replay: Replay, guard: "Guard") -> "Recorder":
-        """How steps become its rows, and when they earn updates."""
+    recorder: "type[Recorder]"  # how steps become its rows, and when they earn updates
+    sampler: Callable[[np.random.Generator], Sampler]  # the order of its batches
 
-    def sampler(self, random: np.random.Generator) -> Sampler: ...
-
-    def noise_size(self, workload: Workload) -> int:
-        """How many standard normal values an update needs for each row."""
-
-    def for_environment(self, sampled: np.ndarray) -> np.ndarray:
-        """The continuous actions that an environment gets."""
-
+    @abstractmethod
     def networks(self, workload: Workload, shared_normalizer: bool) -> Networks: ...
 
+    @abstractmethod
     def update(self, workload: Workload, networks: Any, executor: Executor) -> Update:
         """`networks` are this algorithm's own."""
 
+    def noise_size(self, workload: Workload) -> int:
+        """How many standard normal values an update needs for each row."""
+        return 0
+
+    def for_environment(self, sampled: np.ndarray) -> np.ndarray:
+        """The continuous actions that an environment gets."""
+        return sampled
+
     def rates(self, workload: Workload, step: int) -> dict[str, float]:
         """The scheduled values by the names of their statistics, the learning rate first."""
+        progress = step / workload.max_steps
+        rate = scheduled(workload.learning_rate_schedule, workload.learning_rate, FINAL_LEARNING_RATE, progress)
+        return {LEARNING_RATE: rate}
 
     def ordinary_state(self, start: Checkpoint, workload: Workload) -> Checkpoint:
         """For the check: `start` with the algorithm's own tensors set so that a mix-up among them shows."""
+        return start
 
     def extreme_states(
         self, start: Checkpoint, workload: Workload, make_rows: Callable[[int], Columns]
     ) -> Iterator[tuple[Checkpoint, Columns]]:
         """For the check: states and rows that reach every clamp and epsilon of the losses."""
+        yield start, make_rows(0)
 
 
 def scheduled(schedule: str, initial: float, final: float, progress: float) -> float:
     return initial if schedule == "constant" else (initial - final) * (1 - min(progress, 1)) + final
-
-
-def learning_rate(workload: Workload, step: int) -> float:
-    progress = step / workload.max_steps
-    return scheduled(workload.learning_rate_schedule, workload.learning_rate, FINAL_LEARNING_RATE, progress)

@@ -61,10 +61,10 @@ class Networks(nn.Module, ABC):
         """Trained tensors that ML-Agents does not save."""
         return {}
 
-    @abstractmethod
     def stock_passes(self, workload: Workload) -> Passes:
         """As ML-Agents runs them."""
+        return Passes([])
 
-    @abstractmethod
     def fewest_passes(self, workload: Workload) -> Passes:
         """The same outputs, with no work done twice."""
+        return self.stock_passes(workload)

@@ -10,7 +10,7 @@ from sacnb.algorithms.ppo.extremes import LOG_SIGMAS, extreme_state
 from sacnb.algorithms.ppo.networks import PpoNetworks
 from sacnb.algorithms.ppo.recorder import PpoRecorder
 from sacnb.algorithms.ppo.update import PpoUpdate
-from sacnb.core.algorithm import LEARNING_RATE, Checkpoint, Executor, learning_rate, scheduled
+from sacnb.core.algorithm import Algorithm, Checkpoint, Executor, scheduled
 from sacnb.core.networks import POLICY
 from sacnb.core.sampling import InEpochs
 from sacnb.nets.names import GAUSSIAN
@@ -20,14 +20,8 @@ FINAL_EPSILON, FINAL_BETA = 0.1, 1e-5
 ACTION_LIMIT = 3
 
 
-class Ppo:
-    recorder = PpoRecorder
-
-    def sampler(self, random: np.random.Generator) -> InEpochs:
-        return InEpochs(random)
-
-    def noise_size(self, workload: Workload) -> int:
-        return 0
+class Ppo(Algorithm):
+    recorder, sampler = PpoRecorder, InEpochs
 
     def for_environment(self, sampled: np.ndarray) -> np.ndarray:
         return sampled.clip(-ACTION_LIMIT, ACTION_LIMIT) / ACTION_LIMIT
@@ -40,8 +34,7 @@ class Ppo:
 
     def rates(self, workload: Workload, step: int) -> dict[str, float]:
         progress = step / workload.max_steps
-        return {
-            LEARNING_RATE: learning_rate(workload, step),
+        return super().rates(workload, step) | {
             "Policy/Epsilon": scheduled(workload.epsilon_schedule, workload.epsilon, FINAL_EPSILON, progress),
             "Policy/Beta": scheduled(workload.beta_schedule, workload.beta, FINAL_BETA, progress),
         }

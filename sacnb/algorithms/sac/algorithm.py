@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable, Iterator
 
-import numpy as np
 import torch
 
 from sacnb.algorithms.sac.networks import COEFFICIENTS, SacNetworks
 from sacnb.algorithms.sac.recorder import SacRecorder
 from sacnb.algorithms.sac.update import SacUpdate
-from sacnb.core.algorithm import LEARNING_RATE, Checkpoint, Executor, learning_rate
+from sacnb.core.algorithm import Algorithm, Checkpoint, Executor
 from sacnb.core.networks import POLICY
 from sacnb.core.sampling import WithReplacement
 from sacnb.nets.names import GAUSSIAN
@@ -19,26 +18,17 @@ from sacnb.workloads.workload import Columns, Workload
 EXTREME_HEADS = ((-25.0, 10.0), (-16.0, 0.0), (-8.0, 0.0), (4.0, 0.0))
 
 
-class Sac:
-    recorder = SacRecorder
-
-    def sampler(self, random: np.random.Generator) -> WithReplacement:
-        return WithReplacement(random)
+class Sac(Algorithm):
+    recorder, sampler = SacRecorder, WithReplacement
 
     def noise_size(self, workload: Workload) -> int:
         return workload.continuous
-
-    def for_environment(self, sampled: np.ndarray) -> np.ndarray:
-        return sampled
 
     def networks(self, workload: Workload, shared_normalizer: bool) -> SacNetworks:
         return SacNetworks(workload, shared_normalizer)
 
     def update(self, workload: Workload, networks: SacNetworks, executor: Executor) -> SacUpdate:
         return SacUpdate(workload, networks, executor)
-
-    def rates(self, workload: Workload, step: int) -> dict[str, float]:
-        return {LEARNING_RATE: learning_rate(workload, step)}
 
     def ordinary_state(self, start: Checkpoint, workload: Workload) -> Checkpoint:
         coefficients = {
