@@ -238,8 +238,9 @@ def _inert(value: object) -> object:
 def csv_text(rows: list[dict[str, object]]) -> str:
     text = io.StringIO()
     columns = list(dict.fromkeys(name for row in rows for name in row))
-    lines = [[row.get(name) for name in columns] for row in rows]
-    csv.writer(text).writerows(map(_inert, line) for line in [columns, *lines])
+    writer = csv.writer(text)
+    writer.writerow(map(_inert, columns))
+    writer.writerows([_inert(row.get(name)) for name in columns] for row in rows)
     return text.getvalue()
 
 
