@@ -39,13 +39,14 @@ def test_a_sweep_opens_and_resumes(tiny, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("variant", ["baseline", "fast"])
-def test_a_checkpoint_opens_whole_and_goes_on_as_it_would_have(tiny, variant):
-    saved = torch.load(FORMATS / "checkpoint-1.pt", weights_only=True)
-    learner = sacnb.build(tiny, variant)
+@pytest.mark.parametrize(("trainer_type", "name"), [("sac", "checkpoint-1"), ("ppo", "ppo-checkpoint-1")])
+def test_a_checkpoint_opens_whole_and_goes_on_as_it_would_have(tiny, variant, trainer_type, name):
+    saved = torch.load(FORMATS / f"{name}.pt", weights_only=True)
+    learner = sacnb.build(tiny.resized(trainer_type=trainer_type), variant)
     learner.load_state_dict(saved)
     torch.testing.assert_close(learner.state_dict(), saved, rtol=0, atol=0)
     learner.reseed(3)
-    assert learner.step(3) == pytest.approx(read("checkpoint-1-next-step.json"), rel=1e-5)
+    assert learner.step(3) == pytest.approx(read(f"{name}-next-step.json"), rel=1e-5)
 
 
 def test_the_hooks_still_get_the_learner(tiny):
@@ -64,3 +65,11 @@ def test_the_hooks_still_get_the_learner(tiny):
     assert learner.step() == sacnb.build(tiny).step()
     learner.act([torch.zeros(2, 5).numpy()])
     assert calls == ["tiny", "tiny"]
+
+
+def test_a_result_with_a_diagnosis_and_a_projection_opens_whole():
+    saved, loaded = read("result-1-projected.json"), sacnb.load_result(FORMATS / "result-1-projected.json")
+    again = json.loads(loaded.to_json())
+    for part in ("diagnosis", "projection"):
+        assert {key: again[part][key] for key in saved[part]} == saved[part]
+    assert "with fast it would take about 15 seconds (7.4x)" in str(loaded)
