@@ -62,6 +62,7 @@ def _new_state(workload: Workload, plan: Plan, seed: int) -> LearnerState:
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.default_generator.manual_seed(seed)
         networks = algorithm.networks(workload, plan.shared_normalizer)
+        networks.require_whole_sections()
         for edit in plan.edits:
             edit(networks)
     networks.to(device=plan.device, dtype=plan.dtype)

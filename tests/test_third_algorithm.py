@@ -37,3 +37,11 @@ def test_it_learns_the_ball_task(workload):
     training = sacnb.train(sacnb.BallBalance(), workload, steps=80_000)
     at_first = np.mean([total for *_, total in training.episodes[:24]])
     assert at_first < 3 and training.recent_return() > BEST_RETURN / 2
+
+
+def test_a_newcomers_mistakes_are_named(workload, monkeypatch):
+    with pytest.raises(sacnb.InputError, match="takes an instance"):
+        sacnb.register_algorithm(ReinforceDescription)
+    monkeypatch.setattr("reinforce.OnlyAnActor.sections", lambda networks: {})
+    with pytest.raises(sacnb.InputError, match="actor is in none of the sections"):
+        sacnb.build(workload)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from sacnb.errors import InputError
 from sacnb.nets.actor import Actor
 from sacnb.nets.body import Critic
 from sacnb.nets.layers import Normalizer
@@ -56,6 +57,14 @@ class Networks(nn.Module, ABC):
     @abstractmethod
     def sections(self) -> dict[str, dict[str, nn.Module]]:
         """The networks in each section of ML-Agents' checkpoint, by the prefix of their names."""
+
+    def require_whole_sections(self) -> None:
+        """A network that no section holds would be lost in a checkpoint, and fail the check for no visible reason."""
+        saved = [network for section in self.sections().values() for network in section.values()]
+        weights = set(nn.ModuleList(saved).parameters())
+        for name, network in self.named_children():
+            if not weights.issuperset(network.parameters()):
+                raise InputError(f"the network {name} is in none of the sections() of {type(self).__name__}")
 
     def own_sections(self) -> dict[str, dict[str, Tensor]]:
         """Trained tensors that ML-Agents does not save."""

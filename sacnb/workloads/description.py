@@ -107,6 +107,8 @@ DESCRIPTIONS: dict[str, Description] = {}
 
 
 def register_algorithm(description: Description) -> None:
+    if not isinstance(description, Description):
+        raise InputError(f"register_algorithm takes an instance of a Description, not {description!r}")
     DESCRIPTIONS[description.name] = description
 
 
