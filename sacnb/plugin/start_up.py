@@ -64,7 +64,7 @@ def verified_learner(stock: Stock, name: str, variant: Variant, seed: int) -> Le
         if problem := equivalence.check(learner, reference).problem:
             raise RefusedError(f"it differs from the stock update: {problem}")
         if checked is workload:
-            learner.replay.clear()
+            learner.replay = plan.replay(workload, capacity, plan)  # an emptied one would keep its memory
             return learner
         note = f"Memory is short, so the check had a batch of {checked.rows}."
         return Learner(workload, plan.replace(note), seed, capacity)
