@@ -26,6 +26,7 @@ from sacnb.runs.inspection import inspect_file
 from sacnb.runs.run import Run, read_run
 from sacnb.runs.timers import read_timers
 from sacnb.text import plain_table
+from sacnb.workloads.config import OWN_LOOPS
 from sacnb.workloads.description import DESCRIPTIONS
 from sacnb.workloads.load import load_workload
 from sacnb.workloads.workload import Workload, parse_shapes, parse_sizes
@@ -203,6 +204,8 @@ def _add_training_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--results-dir", default="results", metavar="RESULTS")
     parser.add_argument("--resume", action="store_true", help="go on from that checkpoint")
     unity = parser.add_argument_group("Unity")
+    unity.add_argument("--num-envs", type=int, default=1, metavar="N", help="copies of the build or the task (1)")
+    unity.add_argument("--loop", choices=OWN_LOOPS, default="fast", help="fast learns while Unity works (fast)")
     unity.add_argument("--port", type=int, metavar="N", help="5004 for the Editor, 5005 for a build")
     unity.add_argument("--host", default="localhost", help="where to listen; the link has no authentication")
     unity.add_argument("--timeout", type=float, default=60, metavar="SECONDS")

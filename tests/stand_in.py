@@ -1,13 +1,23 @@
-"""A stand-in for a Unity player: the ball task behind Unity's gRPC protocol, on loopback."""
+"""A stand-in for a Unity player: a small task behind Unity's gRPC protocol, on loopback.
+
+It behaves as Unity's `RpcCommunicator` does. It calls only when an agent has something to say, and lists every
+behaviour in each message. It describes a behaviour once, with its first agents. Each episode has a new id.
+It quits on any status but 200 and on a failed call, and says goodbye when it is stopped.
+"""
 
 import argparse
 import atexit
+import itertools
+import json
 import logging
 import os
 import shlex
 import signal
 import socket
 import sys
+import time
+from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -19,20 +29,38 @@ from mlagents_envs.base_env import ActionTuple
 from mlagents_envs.communicator_objects.command_pb2 import RESET
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from mlagents_envs.communicator_objects.unity_to_external_pb2_grpc import UnityToExternalProtoStub
-from mlagents_envs.side_channel import SideChannel
+from mlagents_envs.side_channel import OutgoingMessage, SideChannel
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 from mlagents_envs.side_channel.side_channel_manager import SideChannelManager
+from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 from spoiled import SpoiledBall
 
 from sacnb.training.ball import NAME, BallBalance
 
 PICTURE = np.arange(3 * 20 * 24, dtype=np.uint8).reshape(3, 20, 24)
+CAMERAS = {
+    "chw": lambda: png(PICTURE, PICTURE.shape),
+    "hwc": lambda: png(PICTURE, (20, 24, 3)),
+    "stacked-grey": lambda: png(
+        np.vstack([PICTURE, PICTURE[:, ::-1]]), (2, 20, 24), compressed_channel_mapping=[0, 0, 0, 1, 1, 1]
+    ),
+}
+HELLO = {
+    "name": "stand-in",
+    "communication_version": "1.5.0",
+    "package_version": "3.0.0",
+    "capabilities": {"baseRLCapabilities": True, "trainingAnalytics": True},
+}
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+def free_port(count=1):
+    """The first of that many free ports in a row."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe, suppress(OSError, OverflowError):
+            first = probe.getsockname()[1]
+            for port in range(first + 1, first + count):
+                socket.create_server(("127.0.0.1", port)).close()
+            return first
 
 
 def as_build(folder, *flags):
@@ -43,17 +71,18 @@ def as_build(folder, *flags):
     return path
 
 
-def _add_agents(infos, both_steps, image):
-    for steps, done in zip(both_steps[::-1], (True, False), strict=True):
-        for row, number in enumerate(steps.agent_id):
-            pictures = [png(PICTURE, PICTURE.shape if image == "chw" else (20, 24, 3))] if image else []
-            info = infos.add(
-                id=number, reward=steps.reward[row], done=done, observations=[raw(steps.obs[0][row]), *pictures]
-            )
-            if done:
-                info.max_step_reached = bool(steps.interrupted[row])
-            elif steps.action_mask:
-                info.action_mask.extend(bool(blocked) for branch in steps.action_mask for blocked in branch[row])
+def add_agents(infos, spec, steps, id_of=int):
+    """Decisions or endings, as Unity's records."""
+    done = hasattr(steps, "interrupted")
+    for row, number in enumerate(steps.agent_id):
+        info = infos.add(id=id_of(number), reward=steps.reward[row], done=done)
+        info.group_id, info.group_reward = steps.group_id[row], steps.group_reward[row]
+        for sensor, values in zip(spec.observation_specs, steps.obs, strict=True):
+            info.observations.append(raw(values[row], name=sensor.name, dimension_properties=sensor.dimension_property))
+        if done:
+            info.max_step_reached = bool(steps.interrupted[row])
+        elif steps.action_mask and any(branch[row].any() for branch in steps.action_mask):
+            info.action_mask.extend(bool(blocked) for branch in steps.action_mask for blocked in branch[row])
 
 
 class _Parameters(SideChannel):
@@ -70,66 +99,142 @@ class _Parameters(SideChannel):
         self.values[name] = message.read_float32()
 
 
-def _behaviors(options):
+def _behaviors(options, seed):
     """By the name that Python sees: an environment, and the behaviour's name in there."""
     if options.task:
-        task = getattr(tasks, options.task)()
-        atexit.register(lambda: np.save(options.scores, task.scores))
+        task = getattr(tasks, options.task)(seed)
+        if options.scores:
+            atexit.register(lambda: np.save(options.scores, task.scores))
         return {name: (task, name) for name in task.names}
     make = partial(SpoiledBall, options.spoil[0], float(options.spoil[1])) if options.spoil else BallBalance
-    return {f"{NAME}?team={team}": (make(discrete=options.discrete, seed=team), NAME) for team in range(options.teams)}
+    teams = range(options.teams)
+    return {f"{NAME}?team={team}": (make(discrete=options.discrete, seed=seed + team), NAME) for team in teams}
 
 
-def play(options):
-    behaviors = _behaviors(options)
-    envs = list(dict.fromkeys(env for env, _ in behaviors.values()))
-    side_channels = SideChannelManager([_Parameters(getattr(envs[0], "parameters", {}))])
-    channel = grpc.insecure_channel(f"127.0.0.1:{options.mlagents_port}", options=[("grpc.enable_http_proxy", 0)])
-    grpc.channel_ready_future(channel).result(timeout=60)
-    stub = UnityToExternalProtoStub(channel)
-    hello = {
-        "name": "stand-in",
-        "communication_version": "1.5.0",
-        "package_version": "3.0.0",
-        "capabilities": {"baseRLCapabilities": True},
-    }
-    stub.Exchange(UnityMessageProto(header={"status": 200}, unity_output={"rl_initialization_output": hello}))
-    reply = stub.Exchange(UnityMessageProto(header={"status": 200}))
-    for count in range(options.die_after):
-        if reply.header.status != 200:
-            return
-        command, message = reply.unity_input.rl_input, UnityMessageProto(header={"status": 200})
-        side_channels.process_side_channel_message(command.side_channel)
-        for name, (env, own_name) in behaviors.items():
-            actions = command.agent_actions[name].value
-            kinds = ("continuous_actions", "discrete_actions")
-            if actions:
+class Scene:
+    def __init__(self, options, seed):
+        self.options, self.behaviors = options, _behaviors(options, seed)
+        self.envs = list(dict.fromkeys(env for env, _ in self.behaviors.values()))
+        self.statistics = StatsSideChannel()
+        self.channels = SideChannelManager([_Parameters(getattr(self.envs[0], "parameters", {})), self.statistics])
+        self.episode_ids = defaultdict(itertools.count(1).__next__)
+        self.described = set()
+
+    def obey(self, command):
+        self.channels.process_side_channel_message(command.side_channel)
+        for name, (env, own_name) in self.behaviors.items():
+            if actions := command.agent_actions[name].value:
+                assert len(actions) == len(env.get_steps(own_name)[0])
+                kinds = ("continuous_actions", "discrete_actions")
                 both = [np.array([list(getattr(each, kind)) for each in actions]) for kind in kinds]
                 env.set_actions(own_name, ActionTuple(*both))
-        for env in envs:
+        for env in self.envs:
             env.reset() if command.command == RESET else env.step()
-        for name, (env, own_name) in behaviors.items():
-            _add_agents(message.unity_output.rl_output.agentInfos[name].value, env.get_steps(own_name), options.image)
-            if not count:
-                size, branches = env.behavior_specs[own_name].action_spec
-                sizes = {"num_discrete_actions": len(branches), "discrete_branch_sizes": branches}
-                message.unity_output.rl_initialization_output.brain_parameters.add(
-                    brain_name=name, is_training=True, action_spec=sizes | {"num_continuous_actions": size}
-                )
-        reply = stub.Exchange(message)
+        while not any(len(steps) for env, name in self.behaviors.values() for steps in env.get_steps(name)):
+            for env in self.envs:
+                env.step()
+
+    def _record_statistics(self, step):
+        for kind, name in enumerate(["Scene/Mean", "Scene/Latest", "Scene/Sum", "Scene/Spread"]):
+            message = OutgoingMessage()
+            message.write_string(name), message.write_float32(step), message.write_int32(kind)
+            self.statistics.queue_message_to_send(message)
+
+    def _describe(self, output, name, spec):
+        size, branches = spec.action_spec
+        sizes = {
+            "num_continuous_actions": size,
+            "num_discrete_actions": len(branches),
+            "discrete_branch_sizes": branches,
+        }
+        output.rl_initialization_output.brain_parameters.add(brain_name=name, is_training=True, action_spec=sizes)
+        self.described.add(name)
+
+    def message(self, step):
+        message = UnityMessageProto(header={"status": 200})
+        output = message.unity_output
+        for name, (env, own_name) in self.behaviors.items():
+            infos, spec = output.rl_output.agentInfos[name].value, env.behavior_specs[own_name]
+            decisions, endings = env.get_steps(own_name)
+            add_agents(infos, spec, endings, lambda number, name=name: self.episode_ids[name, number])
+            for number in endings.agent_id:
+                self.episode_ids.pop((name, number), None)
+            add_agents(infos, spec, decisions, lambda number, name=name: self.episode_ids[name, number])
+            if self.options.image:
+                for info in infos:
+                    info.observations.append(CAMERAS[self.options.image]())
+            if step == self.options.wrong_shape_at:
+                infos[-1].observations[0].CopyFrom(raw([1, 2, 3]))
+            if infos and name not in self.described:
+                self._describe(output, name, spec)
+        if self.options.statistics and step % 3 == 0:
+            self._record_statistics(step)
+        output.rl_output.side_channel = bytes(self.channels.generate_side_channel_messages())
+        return message
+
+
+def _misbehave(options, step, exchange):
+    if step not in (options.die_after, options.hang_after, options.stop_after):
+        return
+    if options.once:
+        try:
+            Path(options.once).touch(exist_ok=False)
+        except FileExistsError:
+            return
+    if step == options.stop_after:
+        exchange(UnityMessageProto(header={"status": 400}))
+        sys.exit()
+    if step == options.hang_after:
+        time.sleep(600)
     os._exit(3)
 
 
-if __name__ == "__main__":
+def play(options, transcript):
+    """The transcript gets every reply."""
+    channel = grpc.insecure_channel(
+        f"127.0.0.1:{options.mlagents_port}",
+        options=[("grpc.enable_http_proxy", 0), ("grpc.initial_reconnect_backoff_ms", 100)],
+    )
+    grpc.channel_ready_future(channel).result(timeout=60)
+    exchange = UnityToExternalProtoStub(channel).Exchange
+    greeting = exchange(UnityMessageProto(header={"status": 200}, unity_output={"rl_initialization_output": HELLO}))
+    transcript.append(greeting)
+    scene = Scene(options, greeting.unity_input.rl_initialization_input.seed)
+    reply = exchange(UnityMessageProto(header={"status": 200}))
+    for step in range(10**5):
+        transcript.append(UnityMessageProto.FromString(reply.SerializeToString()))
+        if reply.header.status != 200:
+            return
+        _misbehave(options, step, exchange)
+        scene.obey(reply.unity_input.rl_input)
+        reply = exchange(scene.message(step))
+
+
+def main():
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--mlagents-port", type=int)
-    parser.add_argument("--discrete", action="store_true")
-    parser.add_argument("--image", choices=["chw", "hwc"])
+    for flag in ("--discrete", "--statistics"):
+        parser.add_argument(flag, action="store_true")
+    parser.add_argument("--image", choices=CAMERAS)
     parser.add_argument("--teams", type=int, default=1)
-    parser.add_argument("--task")
-    parser.add_argument("--scores")
+    for flag in ("--task", "--scores", "--transcripts"):
+        parser.add_argument(flag)
     parser.add_argument("--spoil", nargs=2)
-    parser.add_argument("--die-after", type=int, default=100_000)
+    for flag in ("--die-after", "--hang-after", "--stop-after", "--wrong-shape-at"):
+        parser.add_argument(flag, type=int, default=-1)
+    parser.add_argument("--once", help="a file that marks that one player has died, hung or stopped")
     logging.disable(logging.WARNING)  # about the side channels that it does not know
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Unity prints no traceback
-    play(parser.parse_known_args()[0])
+    (options, others), transcript = parser.parse_known_args(), []
+    with suppress(grpc.RpcError):
+        play(options, transcript)
+    if options.transcripts:
+        heard = {
+            "arguments": others,
+            "replies": [each.SerializeToString(deterministic=True).hex() for each in transcript],
+        }
+        Path(options.transcripts, f"{options.mlagents_port}.json").write_text(json.dumps(heard), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

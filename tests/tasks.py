@@ -2,6 +2,9 @@
 
 import numpy as np
 from mlagents_envs import base_env as api
+from schedules import SPEC, random_schedule
+
+import sacnb.link  # noqa: F401  (it lets mlagents-envs 0.28 work with any numpy)
 
 AGENTS = 16
 
@@ -117,3 +120,41 @@ class Masks(Task):
         chosen, best = self.chosen[self.names[0]], (np.arange(4) * ~self.blocked).max(axis=1)
         self.scores.append([(chosen == best).mean(), self.blocked[np.arange(AGENTS), chosen].sum()])
         return [chosen / 3]
+
+
+class Crowd(Task):
+    """Agents in groups come, go and decide at random, whatever they do. The last behaviour appears late."""
+
+    names = ("A?team=0", "B?team=0", "Late?team=0")
+    late_from = 25
+
+    def __init__(self, seed=0):
+        self.schedules = [random_schedule([seed, number], 10**6) for number in range(len(self.names))]
+        self.nobody, self.age = (api.DecisionSteps.empty(SPEC), api.TerminalSteps.empty(SPEC)), 0
+        self.steps = dict.fromkeys(self.names, self.nobody)
+
+    @property
+    def behavior_specs(self):
+        return api.BehaviorMapping(dict.fromkeys(self.names, SPEC))
+
+    def step(self):
+        self.age += 1
+        for name, schedule in zip(self.names, self.schedules, strict=True):
+            if self.age > self.late_from or not name.startswith("Late"):
+                self.steps[name] = next(schedule)
+
+    reset = step
+
+    def get_steps(self, name):
+        return self.steps[name]
+
+    def set_actions(self, name, action):
+        pass
+
+
+class Match(Crowd):
+    names = ("A?team=0", "A?team=1")
+
+
+class Solo(Crowd):
+    names = ("A?team=0",)

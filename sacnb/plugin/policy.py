@@ -15,7 +15,9 @@ from sacnb.core.checkpoint import live_sections
 from sacnb.core.threads import threads_restored
 from sacnb.learner import Learner
 from sacnb.plugin.guest import as_guest
-from sacnb.training.decisions import allowed_choices, stores_log_probs
+from sacnb.training.team import allowed_choices, stores_log_probs
+
+ACTING = "SacnbPolicy.evaluate"  # its timer
 
 
 class SacnbPolicy(TorchPolicy):
@@ -26,18 +28,21 @@ class SacnbPolicy(TorchPolicy):
     new_learner: Callable[[], Learner | None]
     before_acting: Callable[[Sequence[np.ndarray]], None]  # the trainer's; it gets the observations, and may raise
 
-    def evaluate(self, decision_requests: DecisionSteps, global_agent_ids: list[str]) -> dict[str, Any]:
-        self.before_acting(decision_requests.obs)
+    def find_learner(self) -> Learner | None:
         if self.learner is None and not self._has_asked_for_learner:
             self.learner, self._has_asked_for_learner = self.new_learner(), True
             self.adopt_actor()
-        if self.learner is None:
+        return self.learner
+
+    def evaluate(self, decision_requests: DecisionSteps, global_agent_ids: list[str]) -> dict[str, Any]:
+        """For ML-Agents' own loop."""
+        if (learner := self.find_learner()) is None:
+            self.before_acting(decision_requests.obs)
             with as_guest():
                 return super().evaluate(decision_requests, global_agent_ids)
-        with hierarchical_timer("SacnbPolicy.evaluate"), threads_restored():
-            learner, allowed = self.learner, allowed_choices(self.learner.workload, decision_requests)
+        with hierarchical_timer(ACTING):
             memories = self.retrieve_memories(global_agent_ids) if self.use_recurrent else None
-            action = self.decide(decision_requests.obs, allowed, memories)
+            action = self._act(decision_requests.obs, allowed_choices(learner.workload, decision_requests), memories)
             log_probs = action.log_probs if stores_log_probs(learner) else action.sampled  # else nothing reads them
             outputs = {
                 "action": ActionTuple(action.sampled, action.discrete),
@@ -49,11 +54,20 @@ class SacnbPolicy(TorchPolicy):
                 outputs["memory_out"] = action.memories
             return outputs
 
-    def decide(self, obs: Sequence[np.ndarray], allowed: np.ndarray, memories: np.ndarray | None) -> Action:
+    def decide(self, obs: Sequence[np.ndarray], allowed: np.ndarray, memories: np.ndarray) -> Action:
+        """For sacnb's loop."""
+        with hierarchical_timer(ACTING):
+            action = self._act(obs, allowed, memories)
+            self.check_nan_action(action)
+            return action
+
+    def _act(self, obs: Sequence[np.ndarray], allowed: np.ndarray, memories: np.ndarray | None) -> Action:
         assert self.learner
-        if self.network_settings.deterministic:
-            return self._as_deterministic(self.learner.act(obs, allowed, memories, deterministic=True))
-        return self.learner.act(obs, allowed, memories)
+        self.before_acting(obs)
+        with threads_restored():
+            if self.network_settings.deterministic:
+                return self._as_deterministic(self.learner.act(obs, allowed, memories, deterministic=True))
+            return self.learner.act(obs, allowed, memories)
 
     def _as_deterministic(self, action: Action) -> Action:
         """What ML-Agents' `--deterministic` makes of the most likely action."""

@@ -1,6 +1,6 @@
 """The part of a trainer that takes trajectories. Those that arrive together are recorded together."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from mlagents.trainers import trajectory as stock
@@ -9,9 +9,34 @@ from mlagents.trainers.trainer.rl_trainer import RLTrainer
 
 from sacnb.core.recorder import Recorded, Trajectory
 from sacnb.learner import Learner
-from sacnb.training.decisions import stores_log_probs
+from sacnb.training.collector import Episode
+from sacnb.training.team import stores_log_probs
 
 MOST_WAITING = 32  # trajectories, whose observations are copied when they are recorded
+
+
+class _Rewards(NamedTuple):
+    reward: float
+    group_reward: float
+
+
+class Collected:
+    """A trajectory from sacnb's collector, with what ML-Agents' trainers and its self-play read of their own."""
+
+    def __init__(self, trajectory: Trajectory, behavior_id: str, episode: Episode | None) -> None:
+        self.trajectory, self.behavior_id = trajectory, behavior_id
+        self.done_reached, self.interrupted = trajectory.ended, trajectory.interrupted
+        self.all_group_dones_reached = episode is not None and episode.ended_with_group
+
+    @property
+    def steps(self) -> "Collected":
+        return self
+
+    def __len__(self) -> int:
+        return self.trajectory.length
+
+    def __getitem__(self, step: int) -> _Rewards:
+        return _Rewards(*(self.trajectory.columns[name][step] for name in _Rewards._fields))
 
 
 def as_columns(given: stock.Trajectory, learner: Learner) -> Trajectory:
@@ -49,11 +74,12 @@ class RecordingTrainer(RLTrainer):
         if self.learner:
             self.recorder.forget_agents()
 
-    def _process_trajectory(self, given: stock.Trajectory) -> None:
+    def _process_trajectory(self, given: stock.Trajectory | Collected) -> None:
         if self.learner is None:
-            super()._process_trajectory(given)
+            if not isinstance(given, Collected):  # else a further team has just cost this trainer its learner
+                super()._process_trajectory(given)
             return
-        trajectory = as_columns(given, self.learner)
+        trajectory = given.trajectory if isinstance(given, Collected) else as_columns(given, self.learner)
         if self._step <= self.get_max_steps < self._step + trajectory.length:
             self._record_waiting()  # while they may still be stored
         RLTrainer._process_trajectory(self, given)  # summaries, checkpoints and the step count

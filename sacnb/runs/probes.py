@@ -8,7 +8,7 @@ import numpy as np
 from sacnb.core.guard import Guard
 from sacnb.core.recorder import Trajectory
 from sacnb.learner import Learner
-from sacnb.training.decisions import stores_log_probs
+from sacnb.training.team import stores_log_probs
 from sacnb.workloads.columns import observations_in
 from sacnb.workloads.transitions import synthetic_rows
 

@@ -1,7 +1,8 @@
 """`sacnb train`."""
 
 import argparse
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from mlagents_envs.base_env import BaseEnv
@@ -9,28 +10,43 @@ from mlagents_envs.exception import UnityException
 
 from sacnb.errors import InputError
 from sacnb.files import user_path
+from sacnb.link.players import close_all, launch_all
 from sacnb.measure.monitor import Monitor
 from sacnb.optimizations.imports import run_imports
 from sacnb.optimizations.variants import check_names
 from sacnb.training.ball import BallBalance, ball_workload
 from sacnb.training.loop import Training, choose_behavior, train
+from sacnb.training.unity import UnityLink
 from sacnb.workloads.config import files_to_import, read_config
 from sacnb.workloads.load import load_workload
 from sacnb.workloads.workload import Workload
 
 BALL_TASKS = ("ball", "ball-discrete")
+MOST_ENVIRONMENTS = 1024
 
 
-def _environment(arguments: argparse.Namespace, monitor: Monitor) -> BaseEnv:
+@contextmanager
+def _environments(arguments: argparse.Namespace, monitor: Monitor) -> Iterator[Sequence[BaseEnv]]:
+    seeds = range(arguments.seed, arguments.seed + arguments.num_envs)
     if arguments.env in BALL_TASKS:
-        return BallBalance(discrete=arguments.env != "ball", seed=arguments.seed)
-    from sacnb.training.unity import UnityLink
-
-    if arguments.env == "editor":
+        yield [BallBalance(discrete=arguments.env != "ball", seed=seed) for seed in seeds]
+        return
+    build = None if arguments.env == "editor" else arguments.env
+    if build is None:
+        if arguments.num_envs > 1:
+            raise InputError("the Editor is one environment: --num-envs needs a build")
         print("Waiting for Play in the Unity Editor", flush=True)
-    names = ("port", "host", "timeout", "seed", "no_graphics", "time_scale", "image_layout", "width", "height")
+    names = ("port", "host", "timeout", "no_graphics", "time_scale", "image_layout", "width", "height")
     options = {name: getattr(arguments, name) for name in names}
-    return UnityLink(None if arguments.env == "editor" else arguments.env, monitor=monitor, **options)
+
+    def launch(number: int) -> UnityLink:
+        return UnityLink(build, monitor=monitor, seed=seeds[number], worker_id=number, **options)
+
+    players = launch_all(launch, arguments.num_envs, monitor.stop)
+    try:
+        yield players
+    finally:
+        close_all(players)
 
 
 def run_training(arguments: argparse.Namespace, monitor: Monitor) -> Training:
@@ -43,12 +59,14 @@ def run_training(arguments: argparse.Namespace, monitor: Monitor) -> Training:
     check_names(arguments.variant)  # a typing error should not cost a launch of Unity
     if not 0 <= arguments.seed < 2**31 or (arguments.steps is not None and arguments.steps < 1):
         raise InputError("--steps must be at least 1, and --seed from 0 to 2,147,483,647")
-    with closing(_environment(arguments, monitor)) as env:
+    if not 1 <= arguments.num_envs <= MOST_ENVIRONMENTS:
+        raise InputError(f"--num-envs must be from 1 to {MOST_ENVIRONMENTS}, not {arguments.num_envs}")
+    with _environments(arguments, monitor) as envs:
         try:
-            env.reset()
+            envs[0].reset()
         except UnityException as error:
             raise InputError(f"{arguments.env}: the environment ended before its first step ({error})") from None
-        name, spec = choose_behavior(env, arguments.behavior)
+        name, spec = choose_behavior(envs[0], arguments.behavior)
         given = {"config": arguments.config, "spec": spec}
         if arguments.trainer_type:
             given["trainer_type"] = arguments.trainer_type
@@ -60,4 +78,6 @@ def run_training(arguments: argparse.Namespace, monitor: Monitor) -> Training:
             workload = ball_workload(arguments.trainer_type or Workload.trainer_type)
         checkpoint = Path(arguments.results_dir, arguments.run_id, Path(name).name, "checkpoint.pt")
         options = {"steps": arguments.steps, "seed": arguments.seed, "behavior": name, "resume": arguments.resume}
-        return train(env, workload, arguments.variant, checkpoint=checkpoint, monitor=monitor, **options)
+        return train(
+            envs, workload, arguments.variant, loop=arguments.loop, checkpoint=checkpoint, monitor=monitor, **options
+        )

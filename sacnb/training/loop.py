@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,28 +11,30 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mlagents_envs.base_env import ActionTuple, BaseEnv, DecisionSteps, TerminalSteps
+from mlagents_envs.base_env import ActionTuple, BaseEnv
 from mlagents_envs.exception import UnityException
 
+from sacnb.core.action import Action
 from sacnb.core.algorithm import Checkpoint
 from sacnb.core.batch import Batch
 from sacnb.core.checkpoint import GLOBAL_STEP, write_checkpoint
 from sacnb.core.guard import Guard
-from sacnb.core.recorder import Trajectory
 from sacnb.core.seeds import stream_seed
 from sacnb.errors import InputError, NotFiniteError, SacnbError, SacnbWarning
 from sacnb.files import PathLike, blaming, check_writable, user_path
 from sacnb.interrupts import interrupts_kept, on_interrupt
 from sacnb.learner import Learner
+from sacnb.link.player import Player
+from sacnb.link.players import Players, by_behavior
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.quiet import wait_for_quiet
 from sacnb.measure.turns import stoppable, turn
 from sacnb.optimizations.variants import Variant, build, variant_name
 from sacnb.text import suggestion
-from sacnb.training.collector import Collector
-from sacnb.training.decisions import allowed_choices, decision_columns
+from sacnb.training.local import LocalPlayers, messages_of
+from sacnb.training.team import Team
 from sacnb.workloads.checkpoint_file import read_checkpoint
-from sacnb.workloads.config import behavior_name
+from sacnb.workloads.config import OWN_LOOPS, behavior_name
 from sacnb.workloads.load import shapes_of
 from sacnb.workloads.transitions import synthetic_rows
 from sacnb.workloads.workload import Workload
@@ -83,49 +85,60 @@ class Training:
 
 
 class _Loop:
-    def __init__(self, env: BaseEnv, behavior: str, learner: Learner, training: Training) -> None:
-        self.env, self.behavior, self.learner, self.training = env, behavior, learner, training
+    def __init__(self, envs: Sequence[BaseEnv], behavior: str, learner: Learner, training: Training, loop: str) -> None:
+        self.behavior, self.learner, self.training, self.answers_first = behavior, learner, training, loop == "fast"
+        self.players = Players(envs) if all(isinstance(env, Player) for env in envs) else LocalPlayers(envs)
+        self.messages = messages_of(envs)
         self.guard, workload = Guard(learner.state_dict), learner.workload
         self.recorder = learner.recorder(self.guard)
-        new_collector = partial(Collector, workload.algorithm.horizon(workload), workload.memory_size)
-        self.collectors: dict[str, Collector] = defaultdict(new_collector)  # by team
+        new_team = partial(Team, workload.algorithm.horizon(workload), workload.memory_size)
+        self.teams: dict[str, Team] = defaultdict(new_team)
 
-    def _record(self, team: str, trajectories: list[Trajectory]) -> None:
-        if trajectories:
-            self.recorder.record([each._replace(agent=(team, each.agent)) for each in trajectories])
+    def _act(self, obs: list[np.ndarray], allowed: np.ndarray, memories: np.ndarray) -> Action:
+        self.guard.admit("observation", obs)
+        return self.learner.act(obs, allowed, memories)
 
-    def _collect(self, team: str, decisions: DecisionSteps, terminals: TerminalSteps) -> None:
-        collector, learner = self.collectors[team], self.learner
-        endings = collector.end(terminals)
-        for _, episode in endings:
-            learner.global_step += 1
-            self.training.episodes.append((learner.global_step, self.training.training_seconds, episode.total_reward))
-        self._record(team, [trajectory for trajectory, _ in endings])
-        steps_before = collector.steps
-        self._record(team, collector.finish(decisions))
-        learner.global_step += collector.steps - steps_before
+    def _answer(self, names: list[str]) -> None:
+        answers: dict[int, dict[str, ActionTuple]] = {player: {} for player in self.messages}
+        with self.training.timing("acting"):
+            for name in names:
+                for player, actions in self.teams[name].decide(self.learner, self._act).items():
+                    answers[player][name] = actions
+        with self.training.timing("environment"):
+            self.players.answer(answers)
 
-    def _decide(self, team: str, steps: DecisionSteps) -> None:
-        collector, learner = self.collectors[team], self.learner
-        self.guard.admit("observation", steps.obs)
-        seen = steps.obs, allowed_choices(learner.workload, steps), collector.memories(steps.agent_id)
-        action = learner.act(*seen)
-        collector.begin(steps.agent_id, decision_columns(learner, *seen, action), action.memories)
-        self.env.set_actions(team, ActionTuple(action.continuous, action.discrete))
+    def _store(self, name: str) -> None:
+        team, training = self.teams[name], self.training
+        steps_before = team.collector.steps
+        finished = team.finish()
+        episodes = [episode for _, episode in finished if episode]
+        for step, episode in enumerate(episodes, start=training.steps + 1):
+            training.episodes.append((step, training.training_seconds, episode.total_reward))
+        training.steps += team.collector.steps - steps_before
+        self.learner.global_step = training.steps
+        if finished:
+            self.recorder.record([each._replace(agent=(name, each.agent)) for each, _ in finished])
 
-    def advance(self) -> None:
-        training = self.training
-        for team in self.env.behavior_specs:
-            if behavior_name(team) == self.behavior:  # its teams share the policy; other behaviours stand still
-                decisions, terminals = self.env.get_steps(team)
-                with training.timing("storing"):
-                    self._collect(team, decisions, terminals)
-                if len(decisions):
-                    with training.timing("acting"):
-                        self._decide(team, decisions)
-        training.steps = self.learner.global_step
-        with training.timing("environment"):
-            self.env.step()
+    def advance(self, monitor: Monitor) -> None:
+        """The behaviour's teams share the policy. Other behaviours stand still."""
+        names = []
+        for name, steps in by_behavior(self.messages).items():
+            if behavior_name(name) == self.behavior:
+                self.teams[name].receive(steps)
+                names.append(name)
+        if self.answers_first:
+            self._answer(names)
+        with self.training.timing("storing"):
+            for name in names:
+                self._store(name)
+        self.learn(monitor)
+        if not self.answers_first:
+            self._answer(names)
+        with self.training.timing("storing"):
+            for name in names:
+                self.teams[name].begin()
+        with self.training.timing("environment"):
+            self.messages = self.players.listen(self.players.wait())
 
     def learn(self, monitor: Monitor) -> None:
         owed = self.recorder.take_updates()
@@ -163,8 +176,7 @@ class _Loop:
             with suppress(StoppedError):
                 while training.steps < goal and not monitor.stopped:
                     wait_for_quiet()
-                    self.advance()
-                    self.learn(monitor)
+                    self.advance(monitor)
                     if self.guard.snapshot_is_due:
                         self._save_meanwhile()
                     if time.monotonic() > reported + REPORT_SECONDS:
@@ -215,7 +227,7 @@ def _learner(workload: Workload, variant: str, seed: int, goal: int, agents: int
 
 
 def train(
-    env: BaseEnv,
+    env: BaseEnv | Sequence[BaseEnv],
     workload: Workload,
     optimizations: Variant = ("fast",),
     *,
@@ -225,11 +237,18 @@ def train(
     checkpoint: PathLike | None = None,
     resume: bool = False,
     monitor: Monitor | None = None,
+    loop: str = "fast",
 ) -> Training:
     """Train until the step count reaches `steps` (by default `max_steps`), with the environment's own shapes.
 
     `checkpoint` is written every minute and at the end, also after a stop, an interrupt or a lost connection.
+    `env` may be a list of copies. With `loop="in_order"`, they wait for their actions until the learning is done.
     """
+    envs: list[BaseEnv] = list(env) if isinstance(env, list | tuple) else [env]
+    if not envs:
+        raise InputError("there is no environment to train in")
+    if loop not in OWN_LOOPS:
+        raise InputError(f"loop must be {' or '.join(OWN_LOOPS)}, not {loop!r}")
     monitor, goal = monitor or Monitor(), workload.max_steps if steps is None else steps
     if others := [signal.name for signal in workload.reward_signals if signal.name != "extrinsic"]:
         raise InputError(f"the kit trains on extrinsic rewards only; for {others[0]}, use the ML-Agents plugin")
@@ -242,15 +261,16 @@ def train(
     training = Training(variant_name(optimizations), seed, checkpoint=user_path(checkpoint) if checkpoint else None)
     with suppress(StoppedError), turn("a training run", monitor):
         with training.timing("set-up"), interrupts_kept():
-            env.reset()
-            name, spec = choose_behavior(env, behavior)
+            for each in envs:
+                each.reset()
+            name, spec = choose_behavior(envs[0], behavior)
             workload = workload.resized(**shapes_of(spec))
-            teams = [team for team in env.behavior_specs if behavior_name(team) == name]
-            agents = max(1, *(len(env.get_steps(team)[0]) for team in teams))
+            teams = [steps for team, steps in messages_of(envs)[0].items() if behavior_name(team) == name]
+            agents = max(1, *(len(decisions) for decisions, _ in teams))
             resumed = training.checkpoint if resume else None
             learner = stoppable(lambda: _learner(workload, training.variant, seed, goal, agents, resumed))
         training.learner, training.steps, training.description = learner, learner.global_step, str(workload)
         with on_interrupt(monitor.stop):  # in the middle of an update it would leave half of that in the checkpoint
-            _Loop(env, name, learner, training).run(goal, monitor)
+            _Loop(envs, name, learner, training, loop).run(goal, monitor)
     training.stopped = monitor.stopped
     return training

@@ -15,7 +15,9 @@ from sacnb.workloads.workload import DEFAULTS, REWARD_SIGNALS, RewardSignal, Wor
 
 OLDEST_MLAGENTS = (1, 1)  # for the plugin
 UPGRADE_ADVICE = "To train with sacnb, upgrade mlagents to 1.1.0, and com.unity.ml-agents in Unity to 3.0 or later."
-PLUGIN_KEYS = ("optimizations", "imports")  # among the hyperparameters
+PLUGIN_KEYS = ("optimizations", "imports", "loop")  # among the hyperparameters
+OWN_LOOPS = ("fast", "in_order")
+LOOPS = (*OWN_LOOPS, "stock")  # where behaviours disagree, the last one is taken
 MLAGENTS_DEFAULT_TRAINER = "ppo"
 _OTHER_FILES = {
     ".pt": "a checkpoint (give it as --checkpoint, or give its run's folder)",

@@ -93,4 +93,6 @@ class ObservationReader:
         targets = np.array(mapping or ([0] * 3 if channels == 1 else range(len(planes))))
         if len(targets) != len(planes) or not set(range(channels)) <= set(targets):
             raise InputError(f"an observation's PNGs do not hold its {channels} channels")
+        if targets.tolist() == list(range(channels)):
+            return planes
         return np.stack([planes[targets == channel].mean(axis=0) for channel in range(channels)])

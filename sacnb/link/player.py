@@ -1,0 +1,217 @@
+"""One Unity player. mlagents-envs launches and greets it; its steps are read and answered here."""
+
+import atexit
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from threading import Event
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from mlagents_envs import exception as unity
+from mlagents_envs.base_env import ActionTuple
+from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
+from mlagents_envs.environment import UnityEnvironment
+from mlagents_envs.logging_util import get_logger
+from mlagents_envs.rpc_utils import steps_from_proto
+
+from sacnb.errors import describe
+from sacnb.link.port import OK, Port, wrapped
+from sacnb.link.reader import StepReader, difference
+from sacnb.link.records import Steps
+from sacnb.link.replies import ActionWriter, step_reply
+from sacnb.link.wire import Outline, UnusualError, outline
+
+logger = get_logger(__name__)
+CHECKED_MESSAGES = 3  # with decisions, with endings, and with actions, for each behaviour
+SECONDS_TO_QUIT = 10
+LOST = (
+    unity.UnityCommunicationException,
+    unity.UnityCommunicatorStoppedException,
+    unity.UnityEnvironmentException,
+    unity.UnityTimeOutException,
+)
+
+
+class Player(UnityEnvironment):
+    """`answer` lets it work, and `listen` takes what it says next. `step` does both.
+
+    The first messages and replies of each behaviour are compared with those of mlagents-envs.
+    After a difference, its functions take over.
+    """
+
+    image_layout: str | None = "chw"  # ML-Agents takes a shape as it comes
+    seconds_to_quit: float = SECONDS_TO_QUIT
+
+    def __init__(self, host: str, check: Callable[[], None], **options: Any) -> None:
+        """`check` is called during a wait, and may raise to end it. The options are those of `UnityEnvironment`."""
+        self._host, self._check = host, check
+        self._readers: dict[str, StepReader] = {}
+        self._writers: dict[str, ActionWriter] = {}
+        self._checked: Counter[tuple[str, str]] = Counter()
+        self.is_trusted, self.is_working = True, False
+        self.loss: Exception | None = None  # why it will never answer again
+        self.working_seconds, self.steps = 0.0, 0
+        try:
+            super().__init__(**options)
+        except BaseException:
+            self._close(0)
+            raise
+
+    def _get_communicator(self, worker_id: int, base_port: int, timeout_wait: float) -> Port:
+        self.port = Port(self._host, worker_id, base_port, timeout_wait, self._check)
+        return self.port
+
+    def _close(self, timeout: float | None = None) -> None:
+        atexit.unregister(self._close)
+        if not hasattr(self, "port"):
+            return
+        if timeout is None:
+            timeout = 0 if isinstance(self.loss, unity.UnityTimeOutException) else self.seconds_to_quit
+        process = self._process
+        self.port.close(0 if self.loss else min(timeout, 1))
+        super()._close(timeout)
+        if process:
+            process.wait()  # it may just have been killed
+
+    @property
+    def steps_by_behavior(self) -> dict[str, Steps]:
+        return self._env_state
+
+    def _distrust(self, problem: str) -> None:
+        self.is_trusted = False
+        logger.warning(f"sacnb's link {problem}. It goes on with ML-Agents' own functions, which are slower.")
+
+    def _is_due_a_check(self, name: str, kind: str) -> bool:
+        self._checked[name, kind] += 1
+        return self._checked[name, kind] <= CHECKED_MESSAGES
+
+    def _update_behavior_specs(self, output: Any) -> None:
+        super()._update_behavior_specs(output)
+        for brain in output.rl_initialization_output.brain_parameters:
+            if agents := output.rl_output.agentInfos[brain.brain_name].value:
+                self._meet(brain.brain_name, agents[0])
+
+    def _meet(self, name: str, first_agent: Any) -> None:
+        self._writers[name] = ActionWriter(name, self._env_specs[name].action_spec)
+        try:
+            self._readers[name] = StepReader(name, self._env_specs[name], first_agent, self.image_layout)
+        except Exception as error:
+            self._distrust(f"cannot read {name}: {describe(error)}")
+
+    def _stock_steps(self, name: str, agents: Any) -> Steps:
+        try:
+            return steps_from_proto(agents, self._env_specs[name])
+        except Exception:
+            if name in self._readers:
+                self._readers[name].read_parsed(agents)  # its error names the sensor
+            raise
+
+    def _read_with_protobuf(self, data: bytes) -> bytes:
+        """It returns what the side channels got."""
+        message = UnityMessageProto.FromString(data)
+        if message.header.status != OK:
+            raise unity.UnityCommunicatorStoppedException("Communicator has exited.")
+        self._update_behavior_specs(message.unity_output)
+        output = message.unity_output.rl_output
+        self._env_state = {name: self._stock_steps(name, output.agentInfos[name].value) for name in self._env_specs}
+        return output.side_channel
+
+    def _read_outlined(self, data: bytes, parts: Outline) -> bytes:
+        ours = {
+            name: reader.read(data, *parts.agents[name]) if name in parts.agents else reader.nobody
+            for name, reader in self._readers.items()
+        }
+        due = [
+            self._is_due_a_check(name, kind)
+            for name, (decisions, terminals) in ours.items()
+            for kind, steps in (("decisions", decisions), ("endings", terminals))
+            if len(steps)
+        ]
+        if not any(due):
+            self._env_state = ours
+            return parts.side_channel
+        side_channel = self._read_with_protobuf(data)
+        for name, steps in ours.items():
+            if field := difference(steps, self._env_state[name]):
+                self._distrust(f"read a message of {name} otherwise than ML-Agents, in its {field}")
+        if side_channel != parts.side_channel:
+            self._distrust("read the side channels otherwise than ML-Agents")
+        return side_channel
+
+    def _read(self, data: bytes) -> bytes:
+        if self.is_trusted:
+            # If ML-Agents refuses these observations too, the error comes again.
+            with suppress(UnusualError, unity.UnityObservationException):
+                return self._read_outlined(data, outline(data))
+        return self._read_with_protobuf(data)
+
+    @contextmanager
+    def _noting_loss(self) -> Iterator[None]:
+        try:
+            yield
+        except LOST as error:
+            self.loss = error
+            raise
+
+    def require_life(self) -> None:
+        with self._noting_loss():
+            self.port.require_life(self._poll_process)
+
+    def listen(self) -> None:
+        with self._noting_loss():
+            data = self.port.wait(self._poll_process)
+            self.is_working = False
+            self.working_seconds += self.port.called_at - self.port.replied_at
+            self.steps += 1
+            try:
+                side_channel = self._read(data)
+            except DecodeError as error:
+                raise unity.UnityCommunicationException(f"Unity's message is damaged: {error}") from None
+            self._side_channel_manager.process_side_channel_message(side_channel)
+
+    def _step_reply(self, actions: dict[str, ActionTuple]) -> bytes:
+        if not (self.is_trusted and all(self._writers[name].is_able for name in actions)):
+            return wrapped(self._generate_step_input(actions))
+        entries = [self._writers[name].write(own) for name, own in actions.items()]
+        due = [self._is_due_a_check(name, "actions") for name in actions]
+        if not any(due):
+            return step_reply(entries, bytes(self._side_channel_manager.generate_side_channel_messages()))
+        unity_input = self._generate_step_input(actions)
+        ours, theirs = step_reply(entries, unity_input.rl_input.side_channel), wrapped(unity_input)
+        with suppress(DecodeError):
+            if UnityMessageProto.FromString(ours) == UnityMessageProto.FromString(theirs):
+                return theirs
+        self._distrust("wrote a reply otherwise than ML-Agents")
+        return theirs
+
+    def _send(self, message: bytes) -> Event:
+        if not self._loaded:
+            raise unity.UnityEnvironmentException("No Unity environment is loaded.")
+        self.is_working, self._is_first_message = True, False
+        self._env_actions.clear()
+        return self.port.reply(message)
+
+    def answer(self, given: Mapping[str, ActionTuple]) -> Event:
+        """A behaviour that is given no actions gets zeros. The event is set once the reply is out."""
+        actions = {}
+        for name, (decisions, _) in self._env_state.items():
+            if len(decisions):
+                actions[name] = given.get(name) or self._env_specs[name].action_spec.empty_action(len(decisions))
+        return self._send(self._step_reply(actions))
+
+    def ask_for_reset(self) -> None:
+        self._send(wrapped(self._generate_reset_input()))
+
+    def reset(self) -> None:
+        if self.is_working:
+            self.listen()
+        self.ask_for_reset()
+        self.listen()
+
+    def step(self) -> None:
+        if self._is_first_message:
+            self.ask_for_reset()
+        elif not self.is_working:
+            self.answer(self._env_actions)
+        self.listen()

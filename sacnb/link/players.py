@@ -1,0 +1,86 @@
+"""Several players, each of which works at its own pace."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from mlagents_envs.base_env import ActionTuple
+
+from sacnb.link.player import Player
+from sacnb.link.port import CHECK_SECONDS, SENDING_SECONDS
+from sacnb.link.records import Steps
+
+Messages = dict[int, dict[str, Steps]]  # by player and behaviour
+Answers = Mapping[int, Mapping[str, ActionTuple]]
+Launched = TypeVar("Launched", bound=Player)
+
+
+def close_all(players: Sequence[Player]) -> None:
+    with ThreadPoolExecutor(len(players) or 1) as pool:
+        list(pool.map(lambda player: player._close(), players))
+
+
+def launch_all(launch: Callable[[int], Launched], count: int, give_up: Callable[[], object]) -> list[Launched]:
+    """Side by side, and all or none. `give_up` must end the waits of those that are still starting."""
+    with ThreadPoolExecutor(count) as pool:
+        launches = [pool.submit(launch, number) for number in range(count)]
+        try:
+            while True:
+                done, starting = wait(launches, CHECK_SECONDS, "FIRST_EXCEPTION")
+                for each in done:
+                    each.result()
+                if not starting:
+                    return [each.result() for each in launches]
+        except BaseException:
+            give_up()
+            close_all([each.result() for each in launches if not each.exception()])
+            raise
+
+
+class Players:
+    def __init__(self, players: Sequence[Player]) -> None:
+        self.all = list(players)
+        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._checked_at = time.monotonic()
+        for number, player in enumerate(players):
+            self.put(number, player)
+
+    def put(self, number: int, player: Player) -> None:
+        self.all[number], player.port.bell = player, self._bell
+
+    def answer(self, answers: Answers) -> None:
+        """It returns once the replies are out, since gRPC's threads could not send them while this one computes."""
+        for is_out in [self.all[number].answer(actions) for number, actions in answers.items()]:
+            is_out.wait(SENDING_SECONDS)
+
+    def _calling(self) -> list[int]:
+        while not self._bell.empty():
+            self._bell.get()
+        if time.monotonic() > self._checked_at + CHECK_SECONDS:
+            self._checked_at = time.monotonic()
+            for player in self.all:
+                player.require_life()
+        return [number for number, each in enumerate(self.all) if each.is_working and each.port.request is not None]
+
+    def wait(self) -> list[int]:
+        """For the first to finish its step. It returns all that have."""
+        while not (calling := self._calling()):
+            with suppress(Empty):
+                self._bell.get(timeout=CHECK_SECONDS)
+        return calling
+
+    def listen(self, numbers: Sequence[int]) -> Messages:
+        for number in numbers:
+            self.all[number].listen()
+        return {number: self.all[number].steps_by_behavior for number in numbers}
+
+
+def by_behavior(messages: Messages) -> dict[str, dict[int, Steps]]:
+    sorted_out: dict[str, dict[int, Steps]] = {}
+    for player, message in messages.items():
+        for name, steps in message.items():
+            sorted_out.setdefault(name, {})[player] = steps
+    return sorted_out

@@ -1,0 +1,92 @@
+"""The outline of a message in protobuf's wire format. It reads only the usual one, and leaves the rest to protobuf."""
+
+from typing import NamedTuple
+
+Span = tuple[int, int]
+OK_HEADER = b"\x0a\x03\x08\xc8\x01"  # status 200
+LONGEST_SIZE = 4  # bytes; it allows 256 MB
+
+
+class UnusualError(Exception):
+    """The bytes may well be valid, but they are not laid out as Unity usually does it."""
+
+
+class Outline(NamedTuple):
+    agents: dict[str, Span]  # by behaviour: where its list of agents is, unless that is empty
+    side_channel: bytes
+
+
+def varint(value: int) -> bytes:
+    digits = bytearray()
+    while value > 0x7F:
+        digits.append(value & 0x7F | 0x80)
+        value >>= 7
+    digits.append(value)
+    return bytes(digits)
+
+
+def field_start(number: int, size: int) -> bytes:
+    """Of a field that holds bytes, a string, a message or packed numbers."""
+    return bytes([number << 3 | 2]) + varint(size)
+
+
+def field(number: int, content: bytes) -> bytes:
+    return field_start(number, len(content)) + content
+
+
+def fields(data: bytes, start: int, end: int) -> list[tuple[int, int, int]]:
+    """The number, the start and the end of each such field in a message that has no others."""
+    found = []
+    while start < end:
+        tag, size = data[start], 0
+        if tag & 0x87 != 2:
+            raise UnusualError
+        for place, digit in enumerate(data[start + 1 : start + 1 + LONGEST_SIZE]):
+            size |= (digit & 0x7F) << 7 * place
+            if digit < 0x80:
+                break
+        else:
+            raise UnusualError
+        first = start + place + 2
+        start = first + size
+        found.append((tag >> 3, first, start))
+    if start > end:
+        raise UnusualError
+    return found
+
+
+def _inside(data: bytes, start: int, end: int, number: int) -> Span:
+    """The message's only field."""
+    found = fields(data, start, end)
+    if len(found) != 1 or found[0][0] != number:
+        raise UnusualError
+    return found[0][1:]
+
+
+def _behavior(data: bytes, start: int, end: int) -> tuple[str, Span]:
+    match fields(data, start, end):
+        case [(1, name_start, name_end), (2, first, last)]:
+            try:
+                return data[name_start:name_end].decode(), (first, last)
+            except UnicodeDecodeError:
+                pass
+    raise UnusualError
+
+
+def outline(data: bytes) -> Outline:
+    """Of a `UnityMessageProto` that holds one step, and announces no new behaviour."""
+    if not data.startswith(OK_HEADER):
+        raise UnusualError
+    unity_output = _inside(data, len(OK_HEADER), len(data), 2)
+    agents, side_channel = {}, b""
+    for number, start, end in fields(data, *_inside(data, *unity_output, 1)):
+        if number == 3:
+            side_channel = data[start:end]
+        elif number == 2:
+            name, span = _behavior(data, start, end)
+            if name in agents:
+                raise UnusualError
+            agents[name] = span
+        else:
+            raise UnusualError
+    return Outline({name: (start, end) for name, (start, end) in agents.items() if start < end}, side_channel)
