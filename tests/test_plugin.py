@@ -2,10 +2,13 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
+from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from demos import demo_bytes, raw, step
@@ -75,7 +78,12 @@ def test_importing_the_plugin_loads_no_notebook_library(python):
 def test_it_learns_exports_and_resumes_in_both_directions(learn, tmp_path):
     saving = {"save_replay_buffer": True, "learning_rate": 2e-3, "init_entcoef": 0.1, "tau": 0.02}
     log, found, state = learn("sacnb", 20_000, hyperparameters=saving)
-    assert log.index("sacnb checks fast") < log.index("+native") < log.index("which matches the stock update")
+    assert (
+        log.index("sacnb runs the loop fast")
+        < log.index("sacnb checks fast")
+        < log.index("+native")
+        < log.index("which matches the stock update")
+    )
     assert found["Environment/Cumulative Reward"][0] < 5 and found["Environment/Cumulative Reward"][-1] > 17
     assert {
         "Losses/Q1 Loss",
@@ -122,6 +130,7 @@ def test_memory_masks_threads_and_a_wrapped_float64_variant(learn, tmp_path):
             "optimizations": ["jit_script", "fork", "dtype=float64"],
             "steps_per_update": 40,
             "save_replay_buffer": True,
+            "loop": "stock",
         },
         threaded=True,
     )
@@ -200,7 +209,7 @@ assert not optimizer.value_optimizer.state
 @pytest.mark.parametrize(
     ("trainer", "spoil", "settings", "cause"),
     [
-        ("sacnb_ppo", ["reward", "1e30"], {"threaded": True}, "rewards of 1e+30"),
+        ("sacnb_ppo", ["reward", "1e30"], {"threaded": True, "hyperparameters": {"loop": "stock"}}, "rewards of 1e+30"),
         ("sacnb", ["observation", "9e17"], {"network": {"normalize": False}}, "observations of 9e+17"),
     ],
 )
@@ -211,25 +220,23 @@ def test_a_huge_value_ends_the_run_with_a_good_checkpoint_and_model(learn, train
     assert 0 < int(*state["global_step"].values()) < 3000
 
 
-def test_the_plugin_is_a_good_guest(python):
-    run(
-        python,
-        "-m",
-        "pytest",
-        "-q",
-        "--noconftest",
-        "-c",
-        os.devnull,
-        "--rootdir",
-        ROOT,
-        ROOT / "tests" / "in_mlagents",
-    )
+@pytest.mark.parametrize(
+    "file", sorted(Path(__file__).parent.glob("in_mlagents/test_*.py")), ids=lambda file: file.stem
+)
+def test_inside_mlagents(python, file):
+    unconfigured = ["--noconftest", "-c", os.devnull, "--rootdir", ROOT]
+    run(python, "-m", "pytest", "-q", *unconfigured, "-o", f"pythonpath={shlex.quote(str(ROOT / 'tests'))}", file)
 
 
 @pytest.mark.parametrize("threaded", [False, True])
 def test_an_interrupt_during_the_first_compile_ends_the_run_cleanly(tmp_path, monkeypatch, threaded):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(cache := tmp_path / "cache"))
-    words = command(tmp_path, {"behaviors": {"Ball": {"trainer_type": "sacnb", "threaded": threaded}}})
+    behavior = {
+        "trainer_type": "sacnb",
+        "threaded": threaded,
+        "hyperparameters": {"loop": "stock" if threaded else "fast"},
+    }
+    words = command(tmp_path, {"behaviors": {"Ball": behavior}})
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8", "start_new_session": True}
     with subprocess.Popen(words, cwd=tmp_path, **options) as process:
         try:
@@ -240,3 +247,20 @@ def test_an_interrupt_during_the_first_compile_ends_the_run_cleanly(tmp_path, mo
             process.kill()
     assert process.returncode == 0 and "Learning was interrupted" in log and "which matches" not in log
     assert "Traceback" not in log
+
+
+def test_an_interrupt_saves_the_model_and_leaves_no_player(tmp_path, python):
+    behavior = {"trainer_type": "sacnb_ppo", "checkpoint_interval": 2000}
+    _, *words = command(tmp_path, {"behaviors": {"Ball": behavior}}, "--num-envs", 2)
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8", "start_new_session": True}
+    with subprocess.Popen([python, "-m", "mlagents.trainers.learn", *words], cwd=tmp_path, **options) as process:
+        try:
+            until(lambda: any(tmp_path.rglob("checkpoint.pt")), 120)
+            players = psutil.Process(process.pid).children(recursive=True)
+            os.killpg(process.pid, signal.SIGINT)
+            log = process.communicate(timeout=60)[0]
+        finally:
+            process.kill()
+    assert process.returncode == 0 and "sacnb runs the loop fast" in log and "Traceback" not in log
+    assert len(players) == 2 and not any(player.is_running() for player in players)
+    assert (tmp_path / "results" / "ppo" / "Ball.onnx").exists()

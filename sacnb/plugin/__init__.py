@@ -29,9 +29,14 @@ def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
 
 def before_run(options: Any) -> list[Any]:
     """The entry point `mlagents.stats_writer`: the only one that gets a run's options. It adds no writer."""
-    behaviors = [*options.behaviors.values(), options.default_settings]
-    if any(each and each.trainer_type in plugin_trainers().values() for each in behaviors):
+    from mlagents.trainers.settings import TrainerSettings
+
+    # A behaviour that the config does not name gets a copy of the override.
+    configured = [*options.behaviors.values(), options.default_settings, TrainerSettings.default_override]
+    if behaviors := [each for each in configured if each and each.trainer_type in plugin_trainers().values()]:
         from sacnb.plugin.controller import start_behaviors_in_order
+        from sacnb.plugin.loops import use_loop
 
         start_behaviors_in_order()
+        use_loop(behaviors)
     return []

@@ -11,8 +11,9 @@ from mlagents.trainers.cli_utils import StoreConfigFile
 from sacnb.errors import SacnbError
 from sacnb.optimizations.imports import run_imports
 from sacnb.optimizations.variants import check_names
-from sacnb.workloads.config import PLUGIN_KEYS, files_to_import, listed_names
+from sacnb.workloads.config import LOOPS, PLUGIN_KEYS, files_to_import, listed_names
 from sacnb.workloads.description import Description
+from sacnb.workloads.setting import Setting
 
 
 @attr.s(auto_attribs=True)
@@ -21,13 +22,15 @@ class PluginSettings:
 
     optimizations: Any = "fast"  # a list of names, or names joined by +
     imports: Any = attr.Factory(list)  # files with optimizations of the user's own
+    loop: str = "fast"
 
 
-def _check_optimizations(given: Mapping[str, Any]) -> None:
+def _check_own_keys(given: Mapping[str, Any]) -> None:
     """While the config is read, so that a mistake ends the run before Unity starts."""
     try:
         run_imports(files_to_import(given.get("imports", []), getattr(StoreConfigFile, "trainer_config_path", None)))
         check_names(listed_names(given.get("optimizations", []), "optimizations"))
+        Setting(str, choices=LOOPS).checked("loop", given.get("loop", "fast"))
     except SacnbError as error:
         raise SystemExit(f"sacnb cannot use this config: {error}") from None
 
@@ -44,7 +47,7 @@ def _fitted(given: Mapping[str, Any], kind: type, algorithms: Mapping[type, Desc
                 f"default_settings) have {other.title}'s {', '.join(foreign)}. "
                 f"Change trainer_type to {other.plugin_trainer}."
             )
-    _check_optimizations(given)
+    _check_own_keys(given)
     return settings.check_hyperparam_schedules(dict(given), own.name)  # ML-Agents knows only its own trainers' names
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from sacnb.measure.run_figures import Advice
-from sacnb.runs.run import Run, whole_number
-from sacnb.runs.timers import RunTimes
+from sacnb.runs.run import Run
+from sacnb.runs.timers import RunTimes, whole_number
 from sacnb.text import duration, significant, version_of
 from sacnb.workloads.config import OLDEST_MLAGENTS, UPGRADE_ADVICE
 from sacnb.workloads.description import plugin_trainers
@@ -22,9 +22,10 @@ HIDE_GPU = (
 
 
 def trainer_seconds(times: RunTimes) -> float:
-    """The most that any trainer could save: all but the waiting for Unity and the rest of ML-Agents."""
+    """The most that any trainer could save: its own work, unless Unity was working meanwhile."""
     parts = times.breakdown()
     own = sum(seconds for name, seconds in parts.items() if name not in ("environment", "everything else"))
+    own = max(0, own - times.overlapped_seconds)
     return min(own, times.total_seconds - parts.get("environment", 0))
 
 
@@ -89,9 +90,9 @@ def _unity(run: Run, times: RunTimes) -> Iterator[Advice]:
     text = f"Waiting for Unity took {_part(waiting, times)}."
     if waiting > times.total_seconds / 2:
         most = times.total_seconds / (times.total_seconds - trainer_seconds(times))
-        text = (
-            f"This run mostly waits for Unity: {_part(waiting, times)}. sacnb will gain it little, at most {most:.2f}x."
-        )
+        text = f"This run mostly waits for Unity: {_part(waiting, times)}."
+        if times.loop == "stock":
+            text += f" sacnb will gain it little, at most {most:.2f}x."
     ways = _ways_to_speed_unity(run)
     yield Advice(waiting, "Unity", text + (f" What helps there: {'; '.join(ways)}." if ways else ""))
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from sacnb.errors import InputError
 from sacnb.files import PathLike, read_json, user_path
-from sacnb.runs.timers import MAX_MEGABYTES, RunTimes, read_timers, timers_if_any
+from sacnb.runs.timers import MAX_MEGABYTES, RunTimes, read_timers, timers_if_any, whole_number
 from sacnb.workloads.config import Behavior, Config, algorithm_for, read_config
 from sacnb.workloads.description import trained_by
 from sacnb.workloads.models import Shapes, shapes_in_run
@@ -19,11 +18,6 @@ from sacnb.workloads.workload import DEFAULTS, Workload
 
 NO_TIMERS = "it has no timers.json, which ML-Agents writes when a run ends or is stopped with Ctrl+C"
 NO_CONFIG = Config({}, None, (), {})
-
-
-def whole_number(value: object, default: int) -> int:
-    """For settings that only add detail. ML-Agents also takes a number in quotes."""
-    return int(str(value)) if re.fullmatch(r"[1-9][0-9]{0,14}", str(value)) else default
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """ML-Agents' `timers.json`: where a run's time went, and what a faster update alone would make of it."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,9 @@ MAX_MEGABYTES = 64
 MAX_DEPTH = 100
 START_UP_CHECK = "sacnb start-up check"  # the plugin's timer; the updates under it are no training
 MODULES = "sacnb reward modules"  # the plugin's timer; ML-Agents has none for them
+WAITING = "sacnb waits for Unity"  # a timer of sacnb's loop
+LOOP, PLAYERS = "sacnb_loop", "sacnb_players"  # its metadata
+UNITY_STEP = "UnityEnvironment.step"
 OTHER_UPDATE_TIMERS = {"poca": ("POCAOptimizer.update",)}  # of algorithms that sacnb lacks
 
 
@@ -23,6 +27,11 @@ class Timer(NamedTuple):
     seconds: float
     calls: int
     ancestors: tuple["Timer", ...]
+
+
+def whole_number(value: object, default: int) -> int:
+    """For settings that only add detail. ML-Agents also takes a number in quotes."""
+    return int(str(value)) if re.fullmatch(r"[1-9][0-9]{0,14}", str(value)) else default
 
 
 def _is_count_or_time(value: Any) -> bool:
@@ -90,6 +99,8 @@ class RunTimes:
     used_plugin: bool = False
     torch_version: str = ""
     gauges: dict[str, Gauge] = field(default_factory=dict)
+    loop: str = "stock"
+    overlapped_seconds: float = 0.0  # of the trainer's work, done while a player was working too
 
     def gauge(self, behavior: str, statistic: str) -> Gauge | None:
         return self.gauges.get(f"{behavior}.{statistic}.mean".replace("/", ".").replace(" ", ""))
@@ -202,7 +213,7 @@ def read_timers(path: PathLike) -> RunTimes:
     algorithm = next(iter(updates), Workload.trainer_type)
     counted = updates.get(algorithm, Updates(0, 0.0, 0.0, 0))
     threaded = any(above.name == "thread_root" for timer in timers for above in timer.ancestors)
-    acting, stepping = seconds("Policy.evaluate"), seconds("UnityEnvironment.step")
+    acting, stepping = seconds("Policy.evaluate"), seconds(UNITY_STEP)
     waiting = max(0, seconds("env_step") - acting)
     others = {
         "other trainers' updates": sum(own.loop_seconds for name, own in updates.items() if name != algorithm),
@@ -211,6 +222,11 @@ def read_timers(path: PathLike) -> RunTimes:
         "environment": min(waiting, stepping) if threaded else waiting,  # env_step then also waits for the trainer
     }
     metadata = content["metadata"] if isinstance(content.get("metadata"), dict) else {}
+    overlapped = 0.0
+    if loop := str(metadata.get(LOOP, "")):
+        others["environment"] = seconds(WAITING)
+        others["messages and collecting"] = max(0, waiting - seconds(WAITING))
+        overlapped = max(0, stepping / whole_number(metadata.get(PLAYERS), 1) - seconds(WAITING))
     return RunTimes(
         timers[0].seconds,
         counted.calls if algorithm in DESCRIPTIONS else 0,
@@ -224,7 +240,9 @@ def read_timers(path: PathLike) -> RunTimes:
         acting_calls=_calls(_outermost(timers, "Policy.evaluate")),
         stepping_seconds=stepping,
         modules_seconds=seconds(MODULES),
-        used_plugin=any(timer.name.startswith("Sacnb") for timer in timers),
+        used_plugin=bool(loop) or any(timer.name.startswith("Sacnb") for timer in timers),
         torch_version=str(metadata.get("pytorch_version", "")),
         gauges=_gauges(content),
+        loop=loop or "stock",
+        overlapped_seconds=overlapped,
     )

@@ -4,21 +4,16 @@ import pytest
 
 pytest.importorskip("mlagents.trainers", reason="needs ML-Agents; test_plugin.py runs it in such an environment")
 
-import sys
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 from mlagents.trainers.action_info import ActionInfo
 from mlagents.trainers.agent_processor import AgentManager
+from schedules import SPEC, random_schedule
 from trainers import trainer_for
 
 from sacnb.plugin.recording import as_columns
-from sacnb.training.collector import Collector
-from sacnb.training.decisions import allowed_choices, decision_columns
-
-sys.path.append(str(Path(__file__).parents[1]))
-from schedules import SPEC, random_schedule  # noqa: E402
+from sacnb.training.team import Team
 
 
 @pytest.fixture(scope="module", params=[None, {"memory_size": 4, "sequence_length": 2}], ids=["plain", "memory"])
@@ -31,23 +26,24 @@ def trainer(request, tmp_path_factory):
 def test_the_collector_cuts_the_trajectories_of_mlagents(trainer, seed):
     policy, learner, horizon, reporter = trainer.policy, trainer.learner, [1, 2, 5, 1000][seed % 4], mock.Mock()
     policy.memory_dict.clear(), policy.previous_memory_dict.clear()
-    stock, collector = AgentManager(policy, "A", reporter, horizon, False), Collector(horizon, policy.m_size)
-    decided, ours, episodes = ActionInfo.empty(), [], []
+    stock, team = AgentManager(policy, "A", reporter, horizon, False), Team(horizon, policy.m_size)
+    decided, finished, answers_first = ActionInfo.empty(), [], seed % 3 == 0
     for step, (decisions, terminals) in enumerate(random_schedule(seed, 60)):
         stock.add_experiences(decisions, terminals, 0, decided)
-        for trajectory, episode in collector.end(terminals):
-            ours.append(trajectory), episodes.append(episode)
-        ours += collector.finish(decisions)
-        assert len(ours) == stock.trajectory_queue.qsize()
-
         learner.reseed(step)
         decided = policy.get_action(decisions)
-        learner.reseed(step)
-        if len(decisions):
-            seen = decisions.obs, allowed_choices(learner.workload, decisions), collector.memories(decisions.agent_id)
-            action = learner.act(*seen)
-            collector.begin(decisions.agent_id, decision_columns(learner, *seen, action), action.memories)
 
+        learner.reseed(step)
+        team.receive({0: (decisions, terminals)})
+        if answers_first:
+            team.decide(learner, learner.act)
+        finished += team.finish()
+        if not answers_first:
+            team.decide(learner, learner.act)
+        team.begin()
+        assert len(finished) == stock.trajectory_queue.qsize()
+
+    ours, episodes = [trajectory for trajectory, _ in finished], [episode for _, episode in finished if episode]
     theirs = [stock.trajectory_queue.get_nowait() for _ in ours]
     assert episodes
     for own, expected in zip(ours, theirs, strict=True):

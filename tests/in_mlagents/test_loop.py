@@ -1,0 +1,290 @@
+"""sacnb's loops inside `mlagents-learn`, beside ML-Agents' own."""
+
+import pytest
+
+pytest.importorskip("mlagents.trainers", reason="needs ML-Agents; test_plugin.py runs it in such an environment")
+
+import subprocess
+import sys
+from functools import partial
+from unittest import mock
+
+import numpy as np
+import psutil
+import stand_in
+import torch
+from mlagents.trainers import learn
+from mlagents_envs import exception as unity
+from mlagents_envs.side_channel.default_training_analytics_side_channel import DefaultTrainingAnalyticsSideChannel
+from whole_runs import Run, behavior
+
+import sacnb
+from sacnb.learner import Learner
+from sacnb.link.players import Players
+from sacnb.plugin import manager
+
+ANALYTICS = DefaultTrainingAnalyticsSideChannel.CHANNEL_ID
+MEMORY = {"memory_size": 4, "sequence_length": 4}
+LEARNT = {"measure": "progress", "behavior": "Agent", "threshold": 0.3, "require_reset": True}
+CURRICULUM = {
+    "target": {"curriculum": [{"name": "a", "value": 0.5, "completion_criteria": LEARNT}, {"name": "b", "value": -0.5}]}
+}
+SELF_PLAY = {"save_steps": 100, "team_change": 300, "swap_steps": 50, "window": 2}
+
+
+def crowd(loop):
+    """Staggered groups, masks, entities and memories, a late behaviour, and POCA beside sacnb's trainers."""
+    ours = partial(behavior, steps=150, loop=loop)
+    behaviors = {"A": ours(memory=MEMORY), "B": behavior("poca", 150, MEMORY), "Late": ours("sacnb")}
+    return {"behaviors": behaviors}, ["--task", "Crowd", "--statistics"]
+
+
+def curriculum(loop):
+    return {"behaviors": {"Agent": behavior(loop=loop)}, "environment_parameters": CURRICULUM}, ["--task", "Lessons"]
+
+
+def self_play(loop):
+    return {"behaviors": {"Agent": behavior(loop=loop, steps=900, self_play=SELF_PLAY)}}, ["--task", "Teams"]
+
+
+def self_play_in_groups(loop):
+    own = behavior(loop=loop, steps=250, self_play=SELF_PLAY)
+    return {"behaviors": {"A": own}}, ["--task", "Match"]
+
+
+def camera(loop):
+    return ball(loop=loop, steps=150), ["--image", "stacked-grey", "--discrete"]
+
+
+def ball(**settings):
+    return {"behaviors": {"Ball": behavior(**settings)}}
+
+
+def run_of(scene, loop, folder):
+    config, player = scene(loop)
+    return Run(folder / loop).learn(config, player=player)
+
+
+def rows_of(trajectories, *names):
+    return [
+        [each.ended, each.interrupted, each.final_obs, *(each.columns[name] for name in names or sorted(each.columns))]
+        for each in trajectories
+    ]
+
+
+def saved_step(run, name="Ball"):
+    return int(*torch.load(run.results / name / "checkpoint.pt", weights_only=True)["global_step"].values())
+
+
+def listening_on(port):
+    return {
+        each.laddr.ip
+        for each in psutil.Process().net_connections()
+        if each.status == "LISTEN" and each.laddr.port == port
+    }
+
+
+@pytest.fixture(autouse=True)
+def no_player_is_left(caplog):
+    caplog.set_level("INFO")
+    yield
+    children = psutil.Process().children(recursive=True)
+    assert not [child for child in children if child.status() != "zombie" and "stand_in" in " ".join(child.cmdline())]
+
+
+@pytest.mark.parametrize("scene", [crowd, curriculum, self_play, self_play_in_groups, camera])
+def test_in_order_is_mlagents_loop_row_for_row(tmp_path, caplog, scene):
+    theirs, ours = (run_of(scene, loop, tmp_path) for loop in ("stock", "in_order"))
+    assert caplog.text.count("sacnb runs the loop in_order") == 1 and "ML-Agents' own functions" not in caplog.text
+    assert ours.trajectories and ours.trajectories.keys() == theirs.trajectories.keys()
+    for name, trajectories in theirs.trajectories.items():
+        np.testing.assert_equal(rows_of(ours.trajectories[name]), rows_of(trajectories))
+    assert ours.summaries and ours.summaries == theirs.summaries
+    for our_reply, their_reply in zip(ours.heard_by()[1], theirs.heard_by()[1], strict=True):
+        for command in (our_reply.unity_input.rl_input, their_reply.unity_input.rl_input):
+            if ANALYTICS.bytes_le in command.side_channel:  # it gets the config, which names the loop
+                command.side_channel = command.side_channel.partition(ANALYTICS.bytes_le)[0] + b"analytics"
+        assert our_reply == their_reply
+
+
+@pytest.mark.parametrize(
+    ("scene", "statistic"),
+    [(crowd, "Scene/Sum"), (curriculum, "Environment/Lesson Number/target"), (self_play, "Self-play/ELO")],
+)
+def test_fast_serves_them_too(tmp_path, scene, statistic):
+    run = run_of(scene, "fast", tmp_path)
+    assert len(set(run.values(statistic))) > 1 and run.values("Losses/Policy Loss")
+    if scene is crowd:
+        assert {name for name, *_ in run.summaries} == {"A", "B", "Late"} and run.values("Losses/Baseline Loss")
+    else:
+        assert sum(reply.unity_input.rl_input.command for reply in run.heard_by()[1]) > 1  # resets
+
+
+@pytest.mark.parametrize("trainer", ["sacnb_ppo", "sacnb"])
+def test_fast_is_one_step_behind_and_loses_nothing(tmp_path, monkeypatch, trainer):
+    act, step, answer, seen = Learner.act, Learner.step, Players.answer, {}
+
+    def acting(learner, *arguments):
+        action = act(learner, *arguments)
+        seen["log_probs"].update(map(bytes, np.float32(action.log_probs)))
+        return action
+
+    def answering(players, answers):
+        seen["player"] = players.all[0]
+        seen["updates_at_answer"].append(len(seen["unity_works"]))
+        answer(players, answers)
+
+    def updating(learner, updates=1):
+        if "player" in seen:
+            seen["unity_works"] += [seen["player"].is_working] * updates
+        return step(learner, updates)
+
+    for owner, name, spy in ((Learner, "act", acting), (Learner, "step", updating), (Players, "answer", answering)):
+        monkeypatch.setattr(owner, name, spy)
+    runs = []
+    for loop in ("in_order", "fast"):
+        seen = {"log_probs": set(), "updates_at_answer": [], "unity_works": []}
+        config = {"behaviors": {"A": behavior(trainer, 300, loop=loop)}}
+        runs.append((Run(tmp_path / loop).learn(config, player=["--task", "Solo"]).trajectories["A"], seen))
+    (in_order_rows, in_order), (fast_rows, fast) = runs
+    np.testing.assert_equal(
+        *(rows_of(rows, "obs/0", "obs/1", "reward", "action_masks") for rows in (fast_rows, in_order_rows))
+    )
+    assert fast["updates_at_answer"] == [0, *in_order["updates_at_answer"]]
+    assert fast["unity_works"] == [True] * len(in_order["unity_works"]) and in_order["unity_works"][:3] == [False] * 3
+    if trainer == "sacnb_ppo":
+        assert {bytes(row) for each in fast_rows for row in each.columns["log_probs"]} <= fast["log_probs"]
+
+
+def test_several_builds_get_what_mlagents_would_give_them(tmp_path, monkeypatch):
+    flags = ["--num-envs", 3, "--num-areas", 4, "--width", 99, "--time-scale", 7, "--no-graphics", "--env-args", "-x"]
+    theirs = Run(tmp_path / "stock").learn(ball(loop="stock"), *flags)
+    ours, hosts, close = Run(tmp_path / "fast"), set(), manager.Fleet.close
+    monkeypatch.setattr(manager.Fleet, "close", lambda fleet: (hosts.update(listening_on(ours.port + 2)), close(fleet)))
+    ours.learn(ball(steps=3000), *flags)
+    for player in range(3):
+        (our_words, our_replies), (their_words, their_replies) = ours.heard_by(player), theirs.heard_by(player)
+        assert [word.replace(str(ours.folder), str(theirs.folder)) for word in our_words] == their_words
+        assert our_replies[0] == their_replies[0] and our_replies[0].unity_input.rl_initialization_input.num_areas == 4
+        assert player == 0 or our_replies[1] == their_replies[1]  # the engine's settings
+        assert len(our_replies) > 10 and our_replies[-1].header.status == 400
+    assert hosts and hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    for trajectory in ours.trajectories["Ball"]:  # each is one ball's way, though the players use the same ids
+        positions = trajectory.columns["obs/0"][:, 2:4]
+        velocities = trajectory.columns["obs/0"][1:, 5:7]
+        np.testing.assert_allclose(np.diff(positions, axis=0), 0.1 * velocities, atol=1e-5)
+
+
+def with_editor(run, config, *flags, player=(), **options):
+    words = [sys.executable, stand_in.__file__, "--mlagents-port", run.port, *player]
+    with subprocess.Popen(list(map(str, words))) as editor:
+        try:
+            return run.learn(config, *flags, player=None, **options)
+        finally:
+            editor.wait(20)
+
+
+@pytest.mark.windows
+def test_the_editor_trains_resumes_and_infers(tmp_path, monkeypatch, caplog):
+    hosts, close = [], manager.Fleet.close
+    monkeypatch.setattr(
+        manager.Fleet, "close", lambda fleet: (hosts.append(fleet.players.all[0].port.host), close(fleet))
+    )
+    first = with_editor(Run(tmp_path), ball(threaded=True), exports=True)
+    assert hosts == ["[::]"] and "get no thread of their own" in caplog.text and (first.results / "Ball.onnx").exists()
+    times, steps = sacnb.read_timers(first.results), saved_step(first)
+    assert (times.loop, times.threaded, times.used_plugin) == ("fast", False, True) and times.updates > 20
+    assert sum(times.breakdown().values()) == pytest.approx(times.total_seconds) and times.stepping_seconds > 0
+    assert sacnb.diagnose(first.results) and sacnb.compare_runs(first.results, first.results).steps[0] == pytest.approx(
+        steps, abs=100
+    )
+
+    resumed = with_editor(Run(tmp_path), ball(steps=900), "--resume")
+    assert min(step for _, step, _ in resumed.summaries) > steps and saved_step(resumed) > 900
+    steps = saved_step(resumed)
+    watched = with_editor(
+        Run(tmp_path), ball(), "--resume", "--inference", "--max-lifetime-restarts", 0, player=["--stop-after", 40]
+    )
+    assert (
+        saved_step(watched) == steps and watched.values("Policy/Entropy") and not watched.values("Losses/Policy Loss")
+    )
+
+
+@pytest.mark.windows
+def test_stop_in_the_editor_saves_the_model(tmp_path):
+    run = with_editor(
+        Run(tmp_path), ball(steps=10**5), "--max-lifetime-restarts", 0, player=["--stop-after", 30], exports=True
+    )
+    assert saved_step(run) > 200 and (run.results / "Ball.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("fault", "loop"), [("--die-after", "fast"), ("--hang-after", "in_order"), ("--stop-after", "fast")]
+)
+def test_a_lost_player_is_restarted(tmp_path, caplog, fault, loop):
+    flags = ["--num-envs", 2] if fault == "--stop-after" else ["--timeout-wait", 4]
+    run = Run(tmp_path).learn(ball(steps=1000, loop=loop), *flags, player=[fault, 10, "--once", tmp_path / "once"])
+    assert caplog.text.count("Restarting worker") == 1 and saved_step(run) > 1000
+
+
+@pytest.mark.parametrize(
+    ("flags", "restarts"), [([], 1), (["--restarts-rate-limit-n", -1, "--max-lifetime-restarts", 2], 2)]
+)
+def test_too_many_restarts_end_the_run_with_its_model(tmp_path, caplog, flags, restarts):
+    with pytest.raises(unity.UnityEnvironmentException, match="return code 3"):
+        (run := Run(tmp_path)).learn(ball(steps=10**5), *flags, player=["--die-after", 20])
+    assert caplog.text.count("Restarting worker") == restarts and saved_step(run) > 150 * (restarts + 1)
+
+
+def test_a_build_that_never_calls_and_a_busy_port(tmp_path):
+    with pytest.raises(unity.UnityEnvironmentException, match="return code 2"):
+        Run(tmp_path / "a").learn(ball(), "--num-envs", 2, player=["--teams", "many"])
+    run = Run(tmp_path / "b")
+    with stand_in.socket.create_server(("127.0.0.1", run.port + 1)), pytest.raises(unity.UnityWorkerInUseException):
+        run.learn(ball(), "--num-envs", 2)
+    assert not listening_on(run.port)
+
+
+@pytest.mark.parametrize(
+    ("player", "problem"),
+    [
+        (["--wrong-shape-at", 50], r"in the sensor ball, an observation changes its shape from \(8,\) to \(3,\)"),
+        (["--spoil", "observation", "nan"], "in the sensor ball, an observation holds NaN"),
+        (["--spoil", "reward", "inf"], "its reward is NaN or infinite"),
+    ],
+)
+def test_a_bad_message_is_named_and_the_model_is_saved(tmp_path, player, problem):
+    with pytest.raises(unity.UnityObservationException, match=rf"behaviour Ball\?team=0, agent \d+: {problem}"):
+        (run := Run(tmp_path)).learn(ball(steps=10**5), player=player)
+    assert saved_step(run) > 400
+
+
+@pytest.mark.parametrize(
+    ("config", "replaced", "said"),
+    [
+        (ball(trainer="ppo", steps=50), {}, None),
+        (ball(steps=50), {"mlagents.trainers.__version__": "1.7.0"}, "does not know the loop of ML-Agents 1.7.0"),
+        (
+            ball(steps=50),
+            {"mlagents.trainers.learn.UnityEnvironment": type("Own", (learn.UnityEnvironment,), {})},
+            "factory was replaced",
+        ),
+        (
+            {"behaviors": {"Ball": behavior(steps=50), "Other": behavior(loop="stock")}},
+            {},
+            "fast and stock. A run has one, so it gets stock",
+        ),
+    ],
+    ids=["no sacnb trainer", "unknown version", "own factory", "disagreement"],
+)
+def test_where_mlagents_own_loop_runs(tmp_path, monkeypatch, caplog, config, replaced, said):
+    monkeypatch.setattr(manager, "Fleet", mock.Mock(side_effect=AssertionError))
+    for name, value in replaced.items():
+        monkeypatch.setattr(name, value)
+    assert saved_step(Run(tmp_path).learn(config)) > 50
+    assert said in caplog.text if said else "sacnb" not in "".join(caplog.messages).replace(str(tmp_path), "")
+
+
+def test_a_wrong_loop_ends_the_run_before_unity_starts(tmp_path):
+    with pytest.raises(SystemExit, match="loop must be one of fast, in_order, stock, not 'quick'"):
+        Run(tmp_path).learn(ball(loop="quick"))
