@@ -2,7 +2,8 @@
 
     python benchmarks/environments.py mlagents     prints the path of that environment's Python
 
-ML-Agents' pinned numpy needs Python 3.10 or 3.11. SACNB_PEERS names another folder for the environments.
+ML-Agents' pinned numpy needs Python 3.10 or 3.11, and `users` needs micromamba.
+SACNB_PEERS names another folder for the environments.
 """
 
 import os
@@ -19,6 +20,7 @@ INSTALLS = {
         "numba scipy threadpoolctl psutil msgspec lazy_loader tqdm onnxruntime pytest",  # for sacnb's plugin
         "--no-deps --ignore-requires-python mlagents==1.1.0 mlagents-envs==1.1.0",
     ],
+    "users": [f"{TORCH} mlagents==1.1.0 setuptools<80"],  # unpatched, which takes Python 3.10.1 to 3.10.12
     "baselines": [TORCH, "stable-baselines3 sbx-rl"],
     "rltools": ["rltools[mkl]==2.2.1 gymnasium"],  # it compiles C++ at its first start
 }
@@ -32,7 +34,11 @@ def python_of(name: str) -> Path:
         if name == "mlagents" and sys.version_info >= (3, 12):
             sys.exit("ML-Agents needs numpy 1.23, so run this with Python 3.10 or 3.11")
         print(f"Installing {name} into {home}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", home], check=True)
+        if name == "users":
+            create = ["micromamba", "create", "-qy", "-p", home, "-c", "conda-forge", "python=3.10.12", "pip"]
+        else:
+            create = [sys.executable, "-m", "venv", home]
+        subprocess.run(create, check=True, stdout=sys.stderr)
         for arguments in INSTALLS[name]:
             subprocess.run([python, "-m", "pip", "install", "-q", *arguments.split()], check=True, stdout=sys.stderr)
         stamp.write_text(recipe, encoding="utf-8")

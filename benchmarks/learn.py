@@ -1,12 +1,9 @@
-"""`mlagents-learn` with the ball task in place of Unity: `learn.py OBSERVATIONS DISCRETE DELAY_MS ARGUMENTS...`.
+"""`mlagents-learn` with the ball task in place of Unity, in a worker of ML-Agents' own environment manager.
 
-The task runs in a worker process of ML-Agents' own environment manager. Its state is repeated to fill observations
-of the given shape, such as 8 or 1x84x84, and each step can be made to take longer.
+The ball's state is repeated to fill observations of the given shape, such as 8 or 1x84x84.
 """
 
 import math
-import sys
-import time
 from functools import partial
 from typing import Any
 
@@ -21,15 +18,10 @@ from sacnb.training.ball import BallBalance
 class Ball(BallBalance):
     academy_capabilities = None
 
-    def __init__(self, shape: tuple[int, ...], delay_ms: float = 0, **options: Any) -> None:
-        self.shape, self.delay_ms = shape, delay_ms
+    def __init__(self, shape: tuple[int, ...], **options: Any) -> None:
+        self.shape = shape
         super().__init__(**options)
         self._spec = self._spec._replace(observation_specs=behavior_spec({"observations": [shape]}).observation_specs)
-
-    def step(self) -> None:
-        super().step()
-        if self.delay_ms:
-            time.sleep(self.delay_ms / 1e3)
 
     def _observe(self, chosen: np.ndarray) -> list[np.ndarray]:
         (state,), size = super()._observe(chosen), math.prod(self.shape)
@@ -47,7 +39,3 @@ def learn_on_ball(arguments: list[str], shape: tuple[int, ...] = (8,), **task: A
 
 def parse_shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split("x")))
-
-
-if __name__ == "__main__":
-    learn_on_ball(sys.argv[4:], parse_shape(sys.argv[1]), discrete=sys.argv[2] == "True", delay_ms=float(sys.argv[3]))

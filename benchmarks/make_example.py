@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from mlagents_envs.base_env import ActionTuple
+from player import Scene
 from whole_run import CASES, HERE, install_plugin, learn
 
 import sacnb
@@ -39,7 +40,7 @@ def main() -> None:
     install_plugin()
     run = sacnb.example_folder() / "run"
     with tempfile.TemporaryDirectory() as folder:
-        learn(Path(folder), CASES["sac"], with_plugin=False, seed=0)
+        learn(Path(folder), CASES["sac"]._replace(scene=Scene(0), steps=48_000), "ML-Agents", seed=0)
         for name in KEPT:
             (run / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(Path(folder, "results", "ball", name), run / name)

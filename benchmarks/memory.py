@@ -55,7 +55,7 @@ def main() -> None:
                 with tempfile.TemporaryDirectory() as folder:
                     config = CONFIG.format(trainer=trainer, steps=int(1.1 * rows), rows=rows, saves=trainer == "sacnb")
                     Path(folder, "config.yaml").write_text(config, encoding="utf-8")
-                    command = [python_of("mlagents"), Path(__file__).resolve(), shape]
+                    command = [python_of("users"), Path(__file__).resolve(), shape]
                     log = subprocess.run(command, cwd=folder, check=True, capture_output=True, encoding="utf-8").stdout
                 if trainer == "sacnb" and "which matches the stock update" not in log:
                     sys.exit(f"The plugin fell back to the stock update:\n{log}")

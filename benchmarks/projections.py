@@ -5,6 +5,7 @@ import itertools
 import tempfile
 from pathlib import Path
 
+from player import Scene
 from whole_run import CURIOSITY, PPO, SAC, Case, install_plugin, learn
 
 import sacnb
@@ -22,13 +23,13 @@ def main() -> None:
         "| algorithm | curiosity | environment | stock, s | projected, s | measured, s | error |\n" + "|---" * 7 + "|"
     )
     for algorithm, is_curious, delay in itertools.product(algorithms, (False, True), (0, SLOW_MS)):
-        behavior = {"sac": SAC, "ppo": PPO}[algorithm] | {"max_steps": STEPS[algorithm], "summary_freq": 3000}
-        case = Case(behavior | (CURIOSITY if is_curious else {}), delay_ms=delay)
+        behavior = {"sac": SAC, "ppo": PPO}[algorithm] | {"summary_freq": 3000}
+        case = Case(behavior | (CURIOSITY if is_curious else {}), Scene(delay), STEPS[algorithm])
         with tempfile.TemporaryDirectory() as name:
             folder, run = Path(name), Path(name, "results", "ball")
-            learn(folder, case, with_plugin=False, seed=0)
+            learn(folder, case, "ML-Agents", seed=0)
             projection = sacnb.project(run, rounds=6).projection
-            learn(folder, case, with_plugin=True, seed=0)
+            learn(folder, case, "stock", seed=0)
             measured = sacnb.read_timers(run).total_seconds
         seconds = " | ".join(f"{each:.1f}" for each in (projection.before_seconds, projection.after_seconds, measured))
         kind = f"{algorithm.upper()} | {'yes' if is_curious else 'no'} | {'slow' if delay else 'quick'}"

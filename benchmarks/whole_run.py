@@ -1,101 +1,189 @@
-"""Whole `mlagents-learn` runs on the ball task, start-up and export included: the stock trainer against sacnb's."""
+"""The real `mlagents-learn` over gRPC, in users' environment, against players that sleep for Unity's share.
+
+Each way's time in the step loop, per decision, is given as a multiple of the floor's. It needs Linux.
+"""
 
 import argparse
+import json
 import re
+import shlex
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import psutil
 import yaml
 from environments import python_of
+from player import Scene
 
 import sacnb
 from sacnb.workloads.description import plugin_trainers
 
 HERE = Path(__file__).resolve().parent
+PORT = 15_005
+WAYS = ("floor", "ML-Agents", "stock", "in_order", "fast")  # the last three are sacnb's trainer under each loop
+# ML-Agents' own export fails on recent torch without this argument.
+STOCK_LEARN = """
+import functools, torch
+from mlagents.trainers import learn
+torch.onnx.export = functools.partial(torch.onnx.export, dynamo=False)
+learn.main()
+"""
 
 
 class Case(NamedTuple):
     behavior: dict[str, Any]
-    observations: int = 8
-    discrete: bool = False
-    delay_ms: float = 0
+    scene: Scene
+    steps: int
+    players: int = 1
 
 
+def ppo(batch: int, buffer: int, horizon: int, beta: float, **network: Any) -> dict[str, Any]:
+    hyperparameters = {"batch_size": batch, "buffer_size": buffer, "beta": beta}
+    return {
+        "trainer_type": "ppo",
+        "hyperparameters": hyperparameters,
+        "network_settings": network,
+        "time_horizon": horizon,
+    }
+
+
+# The settings of Unity's examples.
 SAC = yaml.safe_load((sacnb.example_folder() / "sac.yaml").read_text(encoding="utf-8"))["behaviors"]["Ball"]
-PPO = {
-    "trainer_type": "ppo",
-    "hyperparameters": {"batch_size": 64, "buffer_size": 12_000, "beta": 0.001, "lambd": 0.99},
-    "network_settings": {"normalize": True},
-    "time_horizon": 1000,
-    "summary_freq": 12_000,
-    "max_steps": 240_000,
-}
+PPO = ppo(64, 12_000, 1000, 0.001, normalize=True)
+PUSH_BLOCK = ppo(128, 2048, 64, 0.01, hidden_units=256)
+GRID_WORLD = ppo(32, 256, 5, 0.005, num_layers=1)
+HALLWAY = ppo(128, 1024, 64, 0.03, memory={"sequence_length": 64, "memory_size": 128})
 CURIOSITY = {
     "reward_signals": {"extrinsic": {}, "curiosity": {"strength": 0.02, "network_settings": {"hidden_units": 256}}}
 }
-PYRAMIDS = {
-    "trainer_type": "ppo",
-    "hyperparameters": {"batch_size": 128, "buffer_size": 2048, "beta": 0.01},
-    "network_settings": {"hidden_units": 512},
-    "time_horizon": 128,
-    "summary_freq": 12_000,
-    "max_steps": 60_000,
+CASES = {
+    "ppo": Case(PPO, Scene(2), 24_500),
+    "ppo-8ms": Case(PPO, Scene(8), 12_300),
+    "one-agent": Case(PPO, Scene(1, agents=1), 12_300),
+    "sac": Case(SAC, Scene(2), 18_000),
+    "eight-players": Case(PPO, Scene(8), 49_000, players=8),
+    "push-block": Case(PUSH_BLOCK, Scene(8, 32, ((105,), (105,)), choices=7), 50_000, players=4),
+    "staggered": Case(PPO, Scene(1, agents=20, decision_period=5), 12_300),
+    "camera": Case(GRID_WORLD, Scene(10, 9, ((3, 64, 84), (2,)), choices=5), 2000),
+    "lstm": Case(HALLWAY, Scene(4, 16, ((105,), (3,)), choices=5), 6000),
 }
-CASES = {  # Unity's settings for 3DBall and Pyramids, in shorter runs
-    "sac": Case(SAC),
-    "ppo": Case(PPO),
-    "sac-curiosity": Case(SAC | CURIOSITY),
-    "ppo-pyramids": Case(PYRAMIDS | CURIOSITY, observations=172, discrete=True),
+FURTHER_CASES = {
+    "slow-unity": Case(PPO, Scene(50), 2400),
+    "120-agents": Case(PPO, Scene(0, agents=120), 49_000),
+    "1200-agents": Case(PPO, Scene(0, agents=1200), 490_000),
+    "120-agents-longer": Case(PPO, Scene(0, agents=120), 490_000),
 }
+
+
+class Measured(NamedTuple):
+    seconds_per_decision: float  # in the step loop
+    whole_seconds: float  # of the command
+    unity_ms: float  # for a player's step
+    cores: float  # that the trainer's processes used in the step loop
+    megabytes: float  # their most resident memory there
+    reward: float
 
 
 def install_plugin() -> None:
-    subprocess.run([python_of("mlagents"), "-m", "pip", "install", "-q", "--no-deps", "-e", HERE.parent], check=True)
+    """As docs/install.md says."""
+    pip = [python_of("users"), "-m", "pip"]
+    with tempfile.NamedTemporaryFile() as keep:
+        subprocess.run([*pip, "list", "--format=freeze", "--exclude", "sacnb"], stdout=keep, check=True)
+        subprocess.run([*pip, "install", "-q", "-e", HERE.parent, "-c", keep.name], check=True)
 
 
-def learn(folder: Path, case: Case, with_plugin: bool, seed: int, **changes: Any) -> tuple[float, float]:
-    """The run's seconds and its last mean reward. Its files are left in `folder/results/ball`."""
-    stock = case.behavior["trainer_type"]
-    behavior = case.behavior | {"trainer_type": plugin_trainers()[stock] if with_plugin else stock} | changes
-    (folder / "run.yaml").write_text(
-        yaml.safe_dump({"behaviors": {"Ball": behavior}}, sort_keys=False), encoding="utf-8"
-    )
-    command = [python_of("mlagents"), HERE / "learn.py", *map(str, case[1:]), "run.yaml"]
-    command += ["--run-id=ball", f"--seed={seed}", "--force"]
-    start = time.perf_counter()
-    finished = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
-    seconds, log = time.perf_counter() - start, finished.stdout
-    if finished.returncode or (with_plugin and "which matches the stock update" not in log):
-        sys.exit(f"The run failed, or the plugin fell back to the stock update:\n{log}{finished.stderr}")
-    return seconds, float(["nan", *re.findall(r"Mean Reward: (-?\d+\.\d+)", log)][-1])
+def _command(folder: Path, case: Case, way: str, seed: int) -> list[Any]:
+    python, build = python_of("users"), folder / "player.x86_64"
+    player = shlex.join(map(str, [python, HERE / "player.py", json.dumps(case.scene), folder]))
+    build.write_text(f'#!/bin/sh\nexec {player} "$@"\n', encoding="utf-8")
+    build.chmod(0o755)
+    if way == "floor":
+        return [python, HERE / "floor.py", build, PORT, case.players, case.scene.agents]
+    behavior = {"summary_freq": 12_000} | case.behavior | {"max_steps": case.steps}
+    program = [python, "-c", STOCK_LEARN]
+    if way != "ML-Agents":
+        behavior["trainer_type"] = plugin_trainers()[behavior["trainer_type"]]
+        behavior["hyperparameters"] = behavior["hyperparameters"] | {"loop": way}
+        program = [python.with_name("mlagents-learn")]
+    (folder / "run.yaml").write_text(yaml.safe_dump({"behaviors": {"Ball": behavior}}, sort_keys=False), "utf-8")
+    flags = f"--run-id ball --force --seed {seed} --base-port {PORT} --num-envs {case.players}"
+    return [*program, "run.yaml", "--env", build, *flags.split()]
 
 
-def compare(folder: Path, name: str, seed: int) -> None:
-    totals = {}
-    for with_plugin in [False, True][:: -1 if seed % 2 else 1]:
-        totals[with_plugin], reward = learn(folder, CASES[name], with_plugin, seed)
-        run = sacnb.read_timers(folder / "results" / "ball")
-        parts = run.breakdown() | {"start-up": totals[with_plugin] - run.total_seconds}
-        split = ", ".join(f"{activity} {seconds:.1f}" for activity, seconds in parts.items())
-        print(f"  {'sacnb' if with_plugin else 'stock'} {totals[with_plugin]:5.1f} s, reward {reward:.2f} ({split})")
-    print(f"{name}, seed {seed}: {totals[False] / totals[True]:.2f}x", flush=True)
+def _watch(process: psutil.Popen) -> np.ndarray:
+    """Until it ends: rows of the time, and the processor seconds and megabytes of all but the players."""
+    samples = []
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            family = [process, *process.children(recursive=True)]
+            own = [each for each in family if "--mlagents-port" not in each.cmdline()]
+            seconds = sum(sum(each.cpu_times()[:2]) for each in own)
+            samples.append((time.time(), seconds, sum(each.memory_info().rss for each in own) / 2**20))
+        with suppress(psutil.TimeoutExpired):
+            process.wait(1)
+    return np.array(samples)
+
+
+def learn(folder: Path, case: Case, way: str, seed: int) -> Measured:
+    """The run's files are left in `folder/results/ball`."""
+    for old in folder.glob("player-*.json"):
+        old.unlink()
+    command, start = list(map(str, _command(folder, case, way, seed))), time.perf_counter()
+    with (folder / "log.txt").open("wb") as stream:
+        process = psutil.Popen(command, cwd=folder, stdout=stream, stderr=stream)
+        samples = _watch(process)
+    whole_seconds, log = time.perf_counter() - start, (folder / "log.txt").read_text(encoding="utf-8")
+    if process.returncode or "with the stock update" in log or "own loop" in log or "own functions" in log:
+        sys.exit(f"The run failed, or the plugin fell back:\n{log}")
+    players = [json.loads(path.read_text(encoding="utf-8")) for path in folder.glob("player-*.json")]
+    totals = {name: sum(player[name] for player in players) for name in ("decisions", "steps", "unity_seconds")}
+    first, last = min(player["first"] for player in players), max(player["last"] for player in players)
+    seconds = last - first
+    if way != "floor":  # ML-Agents' timer also has the last update
+        timers = json.loads((folder / "results/ball/run_logs/timers.json").read_text(encoding="utf-8"))
+        seconds = timers["children"]["TrainerController.start_learning"]["children"]["TrainerController.advance"][
+            "total"
+        ]
+    inside = samples[(first <= samples[:, 0]) & (samples[:, 0] <= last)]
+    cores = np.ptp(inside[:, 1]) / np.ptp(inside[:, 0]) if len(inside) > 1 else np.nan
+    reward = float(["nan", *re.findall(r"Mean Reward: (-?\d+\.\d+)", log)][-1])
+    unity_ms = 1e3 * totals["unity_seconds"] / totals["steps"]
+    return Measured(seconds / totals["decisions"], whole_seconds, unity_ms, cores, inside[:, 2].max(initial=0), reward)
+
+
+def compare(folder: Path, name: str, ways: list[str], seeds: int) -> None:
+    """Each seed has its own floor, and goes through the ways in the other direction."""
+    case, ratios = (CASES | FURTHER_CASES)[name], {way: [] for way in ways}
+    for seed in range(seeds):
+        runs = {way: learn(folder, case, way, seed) for way in ways[:: -1 if seed % 2 else 1]}
+        for way, run in runs.items():
+            ratios[way].append(run.seconds_per_decision / runs[ways[0]].seconds_per_decision)
+            print(
+                f"  {way:9} {1e6 * run.seconds_per_decision:7.1f} µs a decision, Unity {run.unity_ms:.2f} ms a step, "
+                f"{run.cores:.2f} cores, {run.megabytes:.0f} MB, {run.whole_seconds:.0f} s in all, "
+                f"reward {run.reward:.1f}"
+            )
+    medians = (f"{way} {statistics.median(own):.2f} ({min(own):.2f} to {max(own):.2f})" for way, own in ratios.items())
+    print(f"{name}: {', '.join(medians)}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES | FURTHER_CASES))
+    parser.add_argument("--ways", nargs="+", default=list(WAYS), choices=WAYS, help="the first is the reference")
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     install_plugin()
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.cases:
-            learn(Path(folder), CASES[name], True, 0, max_steps=500)  # fills the compile cache
-            for seed in range(arguments.seeds):
-                compare(Path(folder), name, seed)
+            compare(Path(folder), name, arguments.ways, arguments.seeds)
 
 
 if __name__ == "__main__":
