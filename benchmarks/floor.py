@@ -9,6 +9,7 @@ from typing import Any
 import grpc
 from mlagents_envs.communicator_objects.command_pb2 import RESET
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
+from mlagents_envs.communicator_objects.unity_rl_input_pb2 import UnityRLInputProto
 from player import BEHAVIOR, METHOD
 
 SECONDS_TO_START, SECONDS = 4, 5
@@ -20,7 +21,10 @@ def reply(status: int = 200, **rl_input: Any) -> bytes:
 
 def serve(port: int, agents: int, start: float) -> Any:
     actions = [{"continuous_actions": [0, 0], "discrete_actions": [0]}] * agents
-    step, opening = reply(agent_actions={BEHAVIOR: {"value": actions}}), [reply(command=RESET), reply()]
+    step, opening = (
+        reply(agent_actions={BEHAVIOR: UnityRLInputProto.ListAgentActionProto(value=actions)}),
+        [reply(command=RESET), reply()],
+    )
 
     def exchange(request: bytes, context: Any) -> bytes:
         if opening:

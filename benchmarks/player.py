@@ -22,11 +22,11 @@ from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessagePro
 from mlagents_envs.communicator_objects.unity_output_pb2 import UnityOutputProto
 from PIL import Image
 
+from sacnb.link.server import METHOD
 from sacnb.link.wire import OK_HEADER, field, varint
 from sacnb.training.ball import NAME, BallBalance
 
 BEHAVIOR = f"{NAME}?team=0"
-METHOD = "/communicator_objects.UnityToExternalProto/Exchange"
 HELLO = {"communication_version": "1.5.0", "package_version": "3.0.0", "capabilities": {"baseRLCapabilities": True}}
 TILTS = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1], [1, 1], [-1, -1]], np.float32)  # by discrete choice
 PICTURES = 32
