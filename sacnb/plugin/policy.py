@@ -24,9 +24,19 @@ class SacnbPolicy(TorchPolicy):
     """With a learner, that acts and holds the true weights. One that is not trained, as in self-play, gets its own."""
 
     learner: Learner | None = None
-    _has_asked_for_learner = False
+    _has_asked_for_learner, _uncounted_steps = False, 0
     new_learner: Callable[[], Learner | None]
     before_acting: Callable[[Sequence[np.ndarray]], None]  # the trainer's; it gets the observations, and may raise
+
+    def increment_step(self, n_steps: int) -> None:
+        """ML-Agents counts in a tensor, which is slow to change for every trajectory."""
+        self._uncounted_steps += n_steps
+
+    def get_current_step(self) -> int:
+        """It also brings that tensor up to date."""
+        steps, self._uncounted_steps = self._uncounted_steps, 0
+        self.global_step.increment(steps)
+        return super().get_current_step()
 
     def find_learner(self) -> Learner | None:
         if self.learner is None and not self._has_asked_for_learner:

@@ -80,7 +80,7 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
     def add_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
         """ML-Agents calls this again for each further team, and then trains only the last one's policy."""
         is_first = self.policy is None
-        if self.learner:
+        if not is_first:
             self._refresh_stock()
             self.policy.learner = None
         self._add_stock_policy(parsed_behavior_id, policy)
@@ -144,8 +144,9 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
             logger.warning(f"sacnb, for {name}: {caution}")
 
     def _refresh_stock(self) -> None:
+        step = self.policy.get_current_step()
         if self.learner:
-            self.learner.global_step = self.policy.get_current_step()
+            self.learner.global_step = step
             self._stock().write_state(self.learner.state_dict())
 
     def _adopt_stock(self) -> None:
