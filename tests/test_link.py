@@ -1,14 +1,17 @@
 """The link's reading and writing, held to protobuf and mlagents-envs."""
 
 import sys
+import threading
 from contextlib import closing, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import grpc
 import numpy as np
 import pytest
 from google.protobuf.internal.decoder import _DecodeVarint32
 from hypothesis import given, settings, strategies as st
+from made_up import until
 from mlagents_envs.base_env import ActionSpec, ActionTuple
 from mlagents_envs.communicator_objects.agent_info_action_pair_pb2 import AgentInfoActionPairProto
 from mlagents_envs.communicator_objects.brain_parameters_pb2 import BrainParametersProto
@@ -25,6 +28,7 @@ from sacnb.link.port import wrapped
 from sacnb.link.reader import StepReader, difference
 from sacnb.link.records import RecordPattern
 from sacnb.link.replies import ActionWriter, step_reply
+from sacnb.link.server import METHOD, Server
 from sacnb.training.ball import ball_workload
 
 DEMOS = sorted((Path(__file__).parents[2] / "shared" / "samples").rglob("*.demo"))
@@ -212,3 +216,14 @@ def test_the_kits_loops_differ_in_who_waits(monkeypatch):
         assert seen in after_set_up and never not in after_set_up
     with pytest.raises(sacnb.InputError, match="loop must be fast or in_order"):
         sacnb.train(Watched(), ball_workload(), loop="stock")
+
+
+@pytest.mark.windows
+def test_the_server_outlives_calls_that_are_not_unitys():
+    server = Server("localhost:0", lambda message: server.reply(message))
+    with closing(server), grpc.insecure_channel(f"localhost:{server.port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        for method, message in (("/other/Method", b"a"), (METHOD, bytes(5 * 2**20))):
+            with pytest.raises(grpc.RpcError):
+                channel.unary_unary(method)(message, timeout=10)
+        assert channel.unary_unary(METHOD)(large := bytes(3 * 2**20), timeout=10) == large
+    until(lambda: "sacnb-link" not in [thread.name for thread in threading.enumerate()])

@@ -4,7 +4,6 @@ import atexit
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from threading import Event
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -185,20 +184,20 @@ class Player(UnityEnvironment):
         self._distrust("wrote a reply otherwise than ML-Agents")
         return theirs
 
-    def _send(self, message: bytes) -> Event:
+    def _send(self, message: bytes) -> None:
         if not self._loaded:
             raise unity.UnityEnvironmentException("No Unity environment is loaded.")
         self.is_working, self._is_first_message = True, False
         self._env_actions.clear()
-        return self.port.reply(message)
+        self.port.reply(message)
 
-    def answer(self, given: Mapping[str, ActionTuple]) -> Event:
-        """A behaviour that is given no actions gets zeros. The event is set once the reply is out."""
+    def answer(self, given: Mapping[str, ActionTuple]) -> None:
+        """A behaviour that is given no actions gets zeros."""
         actions = {}
         for name, (decisions, _) in self._env_state.items():
             if len(decisions):
                 actions[name] = given.get(name) or self._env_specs[name].action_spec.empty_action(len(decisions))
-        return self._send(self._step_reply(actions))
+        self._send(self._step_reply(actions))
 
     def ask_for_reset(self) -> None:
         self._send(wrapped(self._generate_reset_input()))

@@ -10,7 +10,7 @@ from typing import TypeVar
 from mlagents_envs.base_env import ActionTuple
 
 from sacnb.link.player import Player
-from sacnb.link.port import CHECK_SECONDS, SENDING_SECONDS
+from sacnb.link.port import CHECK_SECONDS
 from sacnb.link.records import Steps
 
 Messages = dict[int, dict[str, Steps]]  # by player and behaviour
@@ -52,9 +52,8 @@ class Players:
         self.all[number], player.port.bell = player, self._bell
 
     def answer(self, answers: Answers) -> None:
-        """It returns once the replies are out, since gRPC's threads could not send them while this one computes."""
-        for is_out in [self.all[number].answer(actions) for number, actions in answers.items()]:
-            is_out.wait(SENDING_SECONDS)
+        for number, actions in answers.items():
+            self.all[number].answer(actions)
 
     def _calling(self) -> list[int]:
         while not self._bell.empty():

@@ -9,6 +9,7 @@ from mlagents.trainers.subprocess_env_manager import SubprocessEnvManager
 from mlagents_envs.environment import UnityEnvironment
 from mlagents_envs.logging_util import get_logger
 
+from sacnb.errors import describe
 from sacnb.text import version_of
 from sacnb.workloads.config import LOOPS
 
@@ -62,7 +63,14 @@ def use_loop(behaviors: list[TrainerSettings]) -> None:
     if names.get("SubprocessEnvManager") != SubprocessEnvManager:
         _keep_stock("the environment manager was replaced")
         return
-    from sacnb.plugin.manager import SacnbEnvManager  # another version might lack what it imports
+    try:
+        from sacnb.link.server import self_test
+        from sacnb.plugin.manager import SacnbEnvManager
+
+        self_test()
+    except Exception as error:  # such as a grpcio that works otherwise
+        _keep_stock(f"its link to Unity does not work here ({describe(error)})")
+        return
 
     def make_manager(factory: Any, options: RunOptions, n_env: int = 1) -> Any:
         names["SubprocessEnvManager"] = SubprocessEnvManager  # a later run in this process chooses anew

@@ -274,8 +274,9 @@ def test_a_bad_message_is_named_and_the_model_is_saved(tmp_path, player, problem
             {},
             "fast and stock. A run has one, so it gets stock",
         ),
+        (ball(steps=50), {"sacnb.link.server.cygrpc": None}, "its link to Unity does not work here"),
     ],
-    ids=["no sacnb trainer", "unknown version", "own factory", "disagreement"],
+    ids=["no sacnb trainer", "unknown version", "own factory", "disagreement", "other grpcio"],
 )
 def test_where_mlagents_own_loop_runs(tmp_path, monkeypatch, caplog, config, replaced, said):
     monkeypatch.setattr(manager, "Fleet", mock.Mock(side_effect=AssertionError))
