@@ -50,10 +50,10 @@ class RunningStatistics(nn.Module):
         return torch.clamp((values - self.mean) / torch.sqrt(self.spread / self.count), -5.0, 5.0)
 
     def observe(self, values: Tensor) -> None:
-        self.count += len(values)
+        self.count.add_(len(values))
         before = values - self.mean
-        self.mean += (before / self.count).sum(0)
-        self.spread += (before * (values - self.mean)).sum(0)
+        self.mean.add_((before / self.count).sum(0))
+        self.spread.add_((before * (values - self.mean)).sum(0))
 
 
 class Normalizer(nn.Module):

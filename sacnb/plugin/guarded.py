@@ -63,6 +63,8 @@ class GuardedTrainer(RLTrainer):
                 with suppress(queue.Empty):
                     queue.get_nowait()
             return
+        if not self.threaded and all(queue.empty() for queue in self.trajectory_queues):
+            return  # only trajectories earn updates
         try:
             with as_guest():
                 super().advance()
