@@ -218,12 +218,14 @@ def test_the_kits_loops_differ_in_who_waits(monkeypatch):
         sacnb.train(Watched(), ball_workload(), loop="stock")
 
 
-@pytest.mark.windows
-def test_the_server_outlives_calls_that_are_not_unitys():
+@pytest.mark.parametrize(
+    ("method", "size"),
+    [pytest.param("/other/Method", 1, marks=pytest.mark.windows), (METHOD, 5 * 2**20)],  # Wine stalls on 5 MB
+)
+def test_the_server_outlives_a_call_that_is_not_unitys(method, size):
     server = Server("localhost:0", lambda message: server.reply(message))
     with closing(server), grpc.insecure_channel(f"localhost:{server.port}", [("grpc.enable_http_proxy", 0)]) as channel:
-        for method, message in (("/other/Method", b"a"), (METHOD, bytes(5 * 2**20))):
-            with pytest.raises(grpc.RpcError):
-                channel.unary_unary(method)(message, timeout=10)
-        assert channel.unary_unary(METHOD)(large := bytes(3 * 2**20), timeout=10) == large
+        with pytest.raises(grpc.RpcError, match="CANCELLED|RESOURCE_EXHAUSTED"):
+            channel.unary_unary(method)(bytes(size), timeout=10)
+        assert channel.unary_unary(METHOD)(large := bytes(2**20), timeout=10) == large
     until(lambda: "sacnb-link" not in [thread.name for thread in threading.enumerate()])

@@ -84,26 +84,30 @@ class Server:
         if event.call_details.method == METHOD.encode():
             self._start([cygrpc.ReceiveMessageOperation(NO_FLAGS)], self._take_message)
         else:
-            self._end_call(cygrpc.StatusCode.unimplemented)
+            self._drop_call()
 
     def _take_message(self, event: Any) -> None:
         if (message := event.batch_operations[0].message()) is None:  # the caller has gone, or sent too much
-            self._end_call(cygrpc.StatusCode.cancelled)
+            self._drop_call()
         else:
             self._on_message(message)
 
-    def _end_call(self, status: int, *content: Any) -> None:
-        operations = [
-            cygrpc.SendInitialMetadataOperation((), NO_FLAGS),
-            *content,
-            cygrpc.SendStatusFromServerOperation((), status, b"", NO_FLAGS),
-            cygrpc.ReceiveCloseOnServerOperation(NO_FLAGS),
-        ]
-        self._start(operations, self._await_call)
+    def _drop_call(self) -> None:
+        """A status would do, but older gRPC ends no call whose message is unread."""
+        with self._lock:
+            if self._is_open:
+                self._call.cancel()
+        self._await_call()
 
     def reply(self, message: bytes) -> None:
         """Once for each message."""
-        self._end_call(cygrpc.StatusCode.ok, cygrpc.SendMessageOperation(message, NO_FLAGS))
+        operations = [
+            cygrpc.SendInitialMetadataOperation((), NO_FLAGS),
+            cygrpc.SendMessageOperation(message, NO_FLAGS),
+            cygrpc.SendStatusFromServerOperation((), cygrpc.StatusCode.ok, b"", NO_FLAGS),
+            cygrpc.ReceiveCloseOnServerOperation(NO_FLAGS),
+        ]
+        self._start(operations, self._await_call)
 
     def close(self) -> None:
         self._is_idle.wait(GRACE_SECONDS)  # for a last reply
