@@ -100,7 +100,9 @@ def test_in_order_is_mlagents_loop_row_for_row(tmp_path, caplog, scene):
     for name, trajectories in theirs.trajectories.items():
         np.testing.assert_equal(rows_of(ours.trajectories[name]), rows_of(trajectories))
     assert ours.summaries and ours.summaries == theirs.summaries
-    for our_reply, their_reply in zip(ours.heard_by()[1], theirs.heard_by()[1], strict=True):
+    # ML-Agents stops its server at once, so its goodbye does not always arrive.
+    commands = ([reply for reply in run.heard_by()[1] if reply.header.status == 200] for run in (ours, theirs))
+    for our_reply, their_reply in zip(*commands, strict=True):
         for command in (our_reply.unity_input.rl_input, their_reply.unity_input.rl_input):
             if ANALYTICS.bytes_le in command.side_channel:  # it gets the config, which names the loop
                 command.side_channel = command.side_channel.partition(ANALYTICS.bytes_le)[0] + b"analytics"
