@@ -156,6 +156,7 @@ def test_a_branch_with_more_choices_than_a_byte_holds_is_left_to_mlagents():
 
 
 @needs_linux
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("broken", "said"),
     [
@@ -175,6 +176,7 @@ def test_after_a_difference_mlagents_functions_take_over(tmp_path, monkeypatch, 
 
 
 @needs_linux
+@pytest.mark.slow
 @pytest.mark.parametrize("loop", ["fast", "in_order"])
 def test_the_kit_trains_on_several_builds(tmp_path, loop):
     port, build = free_port(2), as_build(tmp_path, "--transcripts", str(tmp_path))
