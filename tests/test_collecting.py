@@ -3,8 +3,11 @@
 import sys
 
 import numpy as np
+import pytest
+import torch
 from schedules import steps_of
 
+from sacnb.nets.layers import RunningStatistics
 from sacnb.training.collector import Collector
 
 RANDOM = np.random.default_rng(0)
@@ -49,3 +52,15 @@ def test_it_keeps_no_python_object_for_an_agents_step():
     for _ in range(100):
         decide(collector, range(500))
     assert sys.getallocatedblocks() - before < 1000 < collector.steps
+
+
+@pytest.mark.parametrize("observations", [0, 1, 2])
+def test_normalizing_in_turn_is_observing_and_normalizing_each_span(observations):
+    values = np.random.default_rng(0).normal(3, 10, (30, 4)).astype(np.float32)
+    spans, ours, reference = [slice(0, 2), slice(2, 19), slice(19, 30)], RunningStatistics(4), RunningStatistics(4)
+    normalized = ours.normalize_in_turn(values, spans, observations)
+    for span in spans:
+        for _ in range(observations):
+            reference.observe(torch.from_numpy(values[span][:-1]))
+        torch.testing.assert_close(torch.from_numpy(normalized[span]), reference(torch.from_numpy(values[span])))
+    torch.testing.assert_close(ours.state_dict(), reference.state_dict())

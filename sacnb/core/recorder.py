@@ -12,6 +12,7 @@ from torch import Tensor
 from sacnb.core.guard import Guard
 from sacnb.core.state import LearnerState
 from sacnb.core.storage import Replay
+from sacnb.nets.layers import RunningStatistics
 from sacnb.workloads.columns import observations_in
 from sacnb.workloads.transitions import padded
 from sacnb.workloads.workload import Columns
@@ -107,15 +108,12 @@ class Recorder(ABC):
 
     def _normalized(self, visited: list[np.ndarray], spans: list[slice], observe: bool) -> list[Tensor]:
         """Each trajectory moves the normalizer, and is normalized before the next one does."""
-        obs = [torch.as_tensor(values, dtype=self.replay.dtype, device=self.replay.device) for values in visited]
-        if not self.workload.normalize:
-            return obs
-        normalizer, parts = self.networks.normalizer, []
-        for span in spans:
-            for _ in range(self.observations_per_step if observe else 0):
-                normalizer.observe([values[span.start : span.stop - 1] for values in obs])
-            parts.append(normalizer([values[span] for values in obs]))
-        return [torch.cat(values) for values in zip(*parts, strict=True)]
+        observations, obs = self.observations_per_step if observe else 0, []
+        for sensor, values in zip(self.networks.normalizer.sensors, visited, strict=True):
+            if isinstance(sensor, RunningStatistics):
+                values = sensor.normalize_in_turn(values, spans, observations)
+            obs.append(torch.as_tensor(values, dtype=self.replay.dtype, device=self.replay.device))
+        return obs
 
     def _remembering(self, trajectory: Trajectory, features: Tensor) -> tuple[Tensor, Tensor]:
         """V sequence by sequence, and at each step the memory that its sequence started with."""

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -54,6 +55,27 @@ class RunningStatistics(nn.Module):
         before = values - self.mean
         self.mean.add_((before / self.count).sum(0))
         self.spread.add_((before * (values - self.mean)).sum(0))
+
+    def normalize_in_turn(self, values: np.ndarray, spans: list[slice], observations: int) -> np.ndarray:
+        """Span by span: `observe` all but its last row that many times, and then `forward` it.
+
+        Training does this for every trajectory, and numpy's small operations cost a fraction of torch's.
+        """
+        count, mean, spread = int(self.count), self.mean.cpu().numpy(), self.spread.cpu().numpy()
+        normalized = np.empty(values.shape, mean.dtype)
+        for span in spans:
+            steps = values[span][:-1]
+            for _ in range(observations):
+                count += len(steps)
+                before = steps - mean
+                mean += (before / count).sum(0)
+                spread += (before * (steps - mean)).sum(0)
+            normalized[span] = (values[span] - mean) / np.sqrt(spread / count)
+        self.count.fill_(count)
+        if not self.mean.is_cpu:  # there the arrays are copies
+            self.mean.copy_(torch.from_numpy(mean))
+            self.spread.copy_(torch.from_numpy(spread))
+        return np.minimum(np.maximum(normalized, -5), 5)
 
 
 class Normalizer(nn.Module):

@@ -24,7 +24,7 @@ class Ppo(Algorithm):
     recorder, sampler = PpoRecorder, InEpochs
 
     def for_environment(self, sampled: np.ndarray) -> np.ndarray:
-        return sampled.clip(-ACTION_LIMIT, ACTION_LIMIT) / ACTION_LIMIT
+        return np.minimum(np.maximum(sampled, -ACTION_LIMIT), ACTION_LIMIT) / ACTION_LIMIT  # `clip` is slower
 
     def networks(self, workload: Workload, shared_normalizer: bool) -> PpoNetworks:
         return PpoNetworks(workload, shared_normalizer)
