@@ -50,7 +50,7 @@ def agents_in(message, name="Bäll"):
 
 
 USUAL = message_of([0, -5, 300], [7])
-PATTERN = RecordPattern(SPEC, agents_in(USUAL)[0])
+PATTERN = RecordPattern(SPEC, agents_in(USUAL)[0], steps_from_proto([], SPEC))
 IDS = st.lists(st.integers(-(2**31), 2**31 - 1), max_size=5)
 
 

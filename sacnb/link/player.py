@@ -88,13 +88,17 @@ class Player(UnityEnvironment):
     def _update_behavior_specs(self, output: Any) -> None:
         super()._update_behavior_specs(output)
         for brain in output.rl_initialization_output.brain_parameters:
-            if agents := output.rl_output.agentInfos[brain.brain_name].value:
-                self._meet(brain.brain_name, agents[0])
+            name = brain.brain_name
+            if agents := output.rl_output.agentInfos[name].value:
+                self._writers[name] = ActionWriter(name, self._env_specs[name].action_spec)
+                self._meet(name, agents[0])
+
+    def _new_reader(self, name: str, first_agent: Any) -> StepReader:
+        return StepReader(name, self._env_specs[name], first_agent, self.image_layout)
 
     def _meet(self, name: str, first_agent: Any) -> None:
-        self._writers[name] = ActionWriter(name, self._env_specs[name].action_spec)
         try:
-            self._readers[name] = StepReader(name, self._env_specs[name], first_agent, self.image_layout)
+            self._readers[name] = self._new_reader(name, first_agent)
         except Exception as error:
             self._distrust(f"cannot read {name}: {describe(error)}")
 

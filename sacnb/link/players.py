@@ -1,7 +1,7 @@
 """Several players, each of which works at its own pace."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -83,3 +83,12 @@ def by_behavior(messages: Messages) -> dict[str, dict[int, Steps]]:
         for name, steps in message.items():
             sorted_out.setdefault(name, {})[player] = steps
     return sorted_out
+
+
+def by_player(waiting: Iterable[int], decided: Mapping[str, Mapping[int, ActionTuple]]) -> Answers:
+    """The actions are given by behaviour. A waiting player that asked for none is answered too."""
+    answers: dict[int, dict[str, ActionTuple]] = {player: {} for player in waiting}
+    for name, own in decided.items():
+        for player, actions in own.items():
+            answers[player][name] = actions
+    return answers

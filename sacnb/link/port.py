@@ -1,4 +1,4 @@
-"""Where one player calls. Unity calls it with a message, and stands still until the reply comes."""
+"""The port of one player. Unity calls it with a message, and stands still until the reply comes."""
 
 import time
 from collections.abc import Callable

@@ -29,7 +29,7 @@ class StepReader:
         self._pattern = None
         is_compressed = any(message.compression_type for message in first_agent.observations)
         if not is_compressed and not any(sensor.channels_last for sensor in self._sensors):
-            self._pattern = RecordPattern(self.spec, first_agent)
+            self._pattern = RecordPattern(self.spec, first_agent, self.nobody)
 
     def read(self, data: bytes, start: int, end: int) -> Steps:
         if self._pattern:

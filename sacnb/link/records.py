@@ -49,7 +49,7 @@ def _observation_pattern(observation: Any) -> bytes:
 class RecordPattern:
     """For a behaviour without compressed observations. Its first agent shows what a record looks like."""
 
-    def __init__(self, spec: BehaviorSpec, first_agent: Any) -> None:
+    def __init__(self, spec: BehaviorSpec, first_agent: Any, nobody: Steps) -> None:
         self._shapes = [tuple(observation.shape) for observation in first_agent.observations]
         edges = [0, *accumulate(spec.action_spec.discrete_branches)]
         self._branches, self._choices = list(pairwise(edges)), edges[-1]
@@ -57,7 +57,7 @@ class RecordPattern:
         observations = map(_observation_pattern, first_agent.observations)
         parts = [REWARD, DONE, INTERRUPTED, ID, mask, *observations, GROUP, GROUP_REWARD]
         self._match = re.compile(b"".join(parts), re.DOTALL).fullmatch
-        self._nobody = DecisionSteps.empty(spec), TerminalSteps.empty(spec)
+        self._nobody = nobody
 
     def _masks(self, masks: Sequence[bytes]) -> list[np.ndarray] | None:
         if not self._branches:

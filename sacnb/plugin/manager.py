@@ -8,11 +8,11 @@ from typing import Any
 
 from mlagents.trainers.env_manager import EnvironmentStep, EnvManager
 from mlagents.trainers.settings import RunOptions
-from mlagents_envs.base_env import ActionTuple, BehaviorSpec
+from mlagents_envs.base_env import BehaviorSpec
 from mlagents_envs.timers import TimerNode, add_metadata, hierarchical_timer
 
 from sacnb.link.player import LOST
-from sacnb.link.players import by_behavior
+from sacnb.link.players import by_behavior, by_player
 from sacnb.plugin.fleet import Fleet
 from sacnb.plugin.routes import Route, route_for
 from sacnb.runs.timers import LOOP, PLAYERS, UNITY_STEP, WAITING
@@ -69,11 +69,8 @@ class SacnbEnvManager(EnvManager):
         ]
 
     def _answer(self) -> None:
-        answers: dict[int, dict[str, ActionTuple]] = {player: {} for player in self._waiting_players}
-        for name, route in self._waiting_routes.items():
-            for player, actions in route.decide().items():
-                answers[player][name] = actions
-        self.fleet.players.answer(answers)
+        decided = {name: route.decide() for name, route in self._waiting_routes.items()}
+        self.fleet.players.answer(by_player(self._waiting_players, decided))
 
     def _begin(self) -> None:
         for route in self._waiting_routes.values():

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mlagents_envs.base_env import ActionTuple, BaseEnv
+from mlagents_envs.base_env import BaseEnv
 from mlagents_envs.exception import UnityException
 
 from sacnb.core.action import Action
@@ -25,7 +25,7 @@ from sacnb.files import PathLike, blaming, check_writable, user_path
 from sacnb.interrupts import interrupts_kept, on_interrupt
 from sacnb.learner import Learner
 from sacnb.link.player import Player
-from sacnb.link.players import Players, by_behavior
+from sacnb.link.players import Players, by_behavior, by_player
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.quiet import wait_for_quiet
 from sacnb.measure.turns import stoppable, turn
@@ -99,13 +99,10 @@ class _Loop:
         return self.learner.act(obs, allowed, memories)
 
     def _answer(self, names: list[str]) -> None:
-        answers: dict[int, dict[str, ActionTuple]] = {player: {} for player in self.messages}
         with self.training.timing("acting"):
-            for name in names:
-                for player, actions in self.teams[name].decide(self.learner, self._act).items():
-                    answers[player][name] = actions
+            decided = {name: self.teams[name].decide(self.learner, self._act) for name in names}
         with self.training.timing("environment"):
-            self.players.answer(answers)
+            self.players.answer(by_player(self.messages, decided))
 
     def _store(self, name: str) -> None:
         team, training = self.teams[name], self.training

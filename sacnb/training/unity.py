@@ -9,9 +9,7 @@ from mlagents_envs.side_channel.engine_configuration_channel import EngineConfig
 from sacnb.errors import InputError
 from sacnb.files import PathLike
 from sacnb.link.player import Player
-from sacnb.link.reader import StepReader
 from sacnb.link.records import Steps
-from sacnb.link.replies import ActionWriter
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.turns import current_monitor
 
@@ -72,8 +70,7 @@ class UnityLink(Player):
         super()._close(timeout)
 
     def _meet(self, name: str, first_agent: Any) -> None:
-        self._writers[name] = ActionWriter(name, self._env_specs[name].action_spec)
-        self._readers[name] = StepReader(name, self._env_specs[name], first_agent, self.image_layout)
+        self._readers[name] = self._new_reader(name, first_agent)
         self._env_specs[name] = self._readers[name].spec
 
     def _stock_steps(self, name: str, agents: Any) -> Steps:
