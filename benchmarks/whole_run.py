@@ -12,9 +12,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import psutil
@@ -27,6 +29,8 @@ from sacnb.workloads.description import plugin_trainers
 
 HERE = Path(__file__).resolve().parent
 PORT = 15_005
+MOST_STOLEN_CORES, ATTEMPTS = 0.06, 3
+Outcome = TypeVar("Outcome")
 WAYS = ("floor", "ML-Agents", "stock", "in_order", "fast")  # the last three are sacnb's trainer under each loop
 # ML-Agents' own export fails on recent torch without this argument.
 STOCK_LEARN = """
@@ -131,8 +135,7 @@ def _watch(process: psutil.Popen) -> np.ndarray:
     return np.array(samples)
 
 
-def learn(folder: Path, case: Case, way: str, seed: int) -> Measured:
-    """The run's files are left in `folder/results/ball`."""
+def _learn(folder: Path, case: Case, way: str, seed: int) -> Measured:
     for old in folder.glob("player-*.json"):
         old.unlink()
     command, start = list(map(str, _command(folder, case, way, seed))), time.perf_counter()
@@ -156,6 +159,23 @@ def learn(folder: Path, case: Case, way: str, seed: int) -> Measured:
     reward = float(["nan", *re.findall(r"Mean Reward: (-?\d+\.\d+)", log)][-1])
     unity_ms = 1e3 * totals["unity_seconds"] / totals["steps"]
     return Measured(seconds / totals["decisions"], whole_seconds, unity_ms, cores, inside[:, 2].max(initial=0), reward)
+
+
+def undisturbed(work: Callable[[], Outcome]) -> Outcome:
+    """On a virtual machine, the work is repeated if the host took the processor away from it."""
+    for attempt in range(1, ATTEMPTS + 1):
+        before, start = psutil.cpu_times().steal, time.monotonic()
+        outcome = work()
+        stolen = (psutil.cpu_times().steal - before) / (time.monotonic() - start)
+        if stolen < MOST_STOLEN_CORES:
+            break
+        print(f"  the host took {stolen:.2f} cores in attempt {attempt} of {ATTEMPTS}", flush=True)
+    return outcome
+
+
+def learn(folder: Path, case: Case, way: str, seed: int) -> Measured:
+    """The run's files are left in `folder/results/ball`."""
+    return undisturbed(partial(_learn, folder, case, way, seed))
 
 
 def compare(folder: Path, name: str, ways: list[str], seeds: int) -> None:
