@@ -13,6 +13,7 @@ from sacnb.errors import InputError
 
 PathLike = str | os.PathLike[str]
 MEGABYTE = 2**20
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 RETRY_PAUSES = (0.05, 0.2, 0.75, 0.0)  # seconds
 
 
@@ -57,7 +58,10 @@ def read_limited(path: PathLike, megabytes: int) -> bytes:
         raise InputError("the file is empty")
     if size > megabytes * MEGABYTE:
         raise InputError(f"the file has {size / MEGABYTE:,.0f} MB, and the limit for its kind is {megabytes:,} MB")
-    return file.read_bytes()
+    content = file.read_bytes()
+    if content.startswith(LFS_POINTER):
+        raise InputError("this is only a Git LFS pointer to the file: run `git lfs pull` in its repository")
+    return content
 
 
 def read_json(path: PathLike, megabytes: int) -> Any:
