@@ -1,23 +1,86 @@
-"""A run that is still going, or was killed, has no configuration.yaml. Its TensorBoard files hold the settings too."""
+"""A run's TensorBoard files. They hold its statistics, and its settings even before it has a configuration.yaml."""
 
+import math
 import re
+import struct
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
+from google.protobuf.message import DecodeError
+
+from sacnb.files import blaming, read_limited
+from sacnb.workloads.messages import message_types
 
 PATTERN = "events.out.tfevents.*"
+MAX_MEGABYTES = 1024
 HEAD_BYTES = 2**16  # ML-Agents writes the settings first
-_TEXT_FIELD = re.compile(rb"\x42([\x80-\xff])([\x00-\x7f])(?=\ttrainer_type:\t)")  # a tag, and a length in two bytes
+LENGTH_BYTES, CHECKSUM_BYTES = 8, 4
+Event = message_types(
+    "sacnb_events",
+    {
+        "Event": {"time": (1, "double"), "step": (2, "int64"), "summary": (5, "Summary")},
+        "Summary": {"values": (1, "Value[]")},
+        "Value": {"tag": (1, "string"), "number": (2, "float"), "tensor": (8, "Tensor")},
+        "Tensor": {"texts": (8, "bytes[]")},
+    },
+)["Event"]
+
+
+class Point(NamedTuple):
+    step: int
+    seconds: float  # since the file was begun
+    value: float
+
+
+class Log(NamedTuple):
+    """One file, which is one start of the trainer."""
+
+    began: float
+    host: str
+    statistics: dict[str, list[Point]]
+
+
+def _records(content: bytes) -> Iterator[bytes]:
+    """The last one may be cut short, while the run is going."""
+    position = 0
+    while (start := position + LENGTH_BYTES + CHECKSUM_BYTES) <= len(content):
+        end = start + struct.unpack_from("<Q", content, position)[0]
+        if end > len(content) or end == start:
+            return
+        yield content[start:end]
+        position = end + CHECKSUM_BYTES
+
+
+def _events(content: bytes, tags: Collection[str]) -> Iterator[Any]:
+    """The first, and those that may have these tags."""
+    wanted = [tag.encode() for tag in tags]
+    with suppress(DecodeError, UnicodeDecodeError):
+        for number, record in enumerate(_records(content)):
+            if not number or any(tag in record for tag in wanted):
+                yield Event.FromString(record)
+
+
+def read_log(file: Path, tags: Collection[str]) -> Log:
+    with blaming(file):
+        events = list(_events(read_limited(file, MAX_MEGABYTES), tags))
+    statistics: dict[str, list[Point]] = {}
+    began = events[0].time if events else 0.0
+    for event in events:
+        for value in event.summary.values:
+            if value.tag in tags and math.isfinite(value.number + event.time - began):
+                statistics.setdefault(value.tag, []).append(Point(event.step, event.time - began, value.number))
+    host = re.sub(r"^events\.out\.tfevents\.\d*\.?|(\.\d+){1,2}$", "", file.name)
+    return Log(began, host, statistics)
 
 
 def _settings_in(file: Path) -> Any:
     with file.open("rb") as stream:
-        head = stream.read(HEAD_BYTES)
-    if not (found := _TEXT_FIELD.search(head)):
-        return None
-    length = (found[1][0] & 0x7F) + (found[2][0] << 7)
-    text = head[found.end() : found.end() + length].decode("utf-8", "replace")
+        events = _events(stream.read(HEAD_BYTES), ["\ttrainer_type:\t"])
+    texts = (text for event in events for value in event.summary.values for text in value.tensor.texts)
+    text = next(texts, b"").decode("utf-8", "replace")
     try:
         return yaml.safe_load(re.sub(r"(?m)^\t", "", text).replace(":\tNone", ":").replace(":\t", ": "))
     except (yaml.YAMLError, ValueError, RecursionError):
