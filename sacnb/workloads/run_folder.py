@@ -1,20 +1,28 @@
 """Where things lie in `results/<run-id>`, and how to find that folder from one near it."""
 
+import json
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from sacnb.errors import InputError
-from sacnb.files import PathLike, blaming, starting_point, user_path
+from sacnb.files import PathLike, blaming, read_json, starting_point, user_path
 from sacnb.workloads import events
 
 CONFIG, CHECKPOINT = "configuration.yaml", "checkpoint.pt"
+SKIPPED = (".", "__MACOSX")
+MOST_LEVELS, MOST_FOLDERS = 8, 5000  # in a search for runs; the latter on one level
+LATEST_RUNS = 10  # that are named, of many
 # All that is read of a run, by its path with forward slashes. A browser uses it too.
 _NAMES = r"configuration\.yaml|timers\.json|training_status\.json|checkpoint\.pt|events\.out\.tfevents\.[^/]*"
 READ_FILES = rf"(^|/)({_NAMES}|[^/.][^/]*\.onnx)$"
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return sorted(each for each in folder.iterdir() if each.is_dir() and not each.name.startswith((".", "__MACOSX")))
+    with suppress(PermissionError):  # Windows has such folders in every user's own
+        return sorted(each for each in folder.iterdir() if each.is_dir() and not each.name.startswith(SKIPPED))
+    return []
 
 
 def _holds_a_behavior(folder: Path) -> bool:
@@ -26,9 +34,27 @@ def is_run(folder: Path) -> bool:
     return written or any(map(_holds_a_behavior, _subfolders(folder)))
 
 
+def _changed_at(run: Path) -> float:
+    return max(each.stat().st_mtime for each in (run, run / CONFIG) if each.exists())
+
+
+def _runs_below(folder: Path) -> list[Path]:
+    """Those on the first level that has any."""
+    level = _subfolders(folder / "results" if (folder / "results").is_dir() else folder)
+    for _ in range(MOST_LEVELS):
+        if runs := list(filter(is_run, level)):
+            return sorted(runs, key=_changed_at, reverse=True)
+        level = [inner for each in level for inner in _subfolders(each)]
+        if len(level) > MOST_FOLDERS:
+            break
+    return []
+
+
 def runs_in(path: PathLike) -> list[Path]:
-    """The folder itself, or the run that it is part of, or the runs in it or in its `results`."""
+    """The folder itself, or the run that it is part of, or the runs below it with the latest first."""
     folder = user_path(path)
+    if folder.suffix.lower() == ".zip" and folder.is_file():
+        raise InputError(f"{path}: unpack it and give the folder, or upload it in notebook 02")
     if not folder.is_dir():
         raise InputError(f"{path}: not a folder{starting_point(path)}; a run is a results/<run-id> folder")
     with blaming(path):
@@ -36,11 +62,13 @@ def runs_in(path: PathLike) -> list[Path]:
             return [folder]
         if folder.name == "run_logs" or _holds_a_behavior(folder):
             return [folder.resolve().parent]
-        return [
-            each
-            for each in _subfolders(folder / "results" if (folder / "results").is_dir() else folder)
-            if is_run(each)
-        ]
+        return _runs_below(folder)
+
+
+def run_names(runs: list[Path]) -> dict[str, Path]:
+    """With as much of their paths as tells them apart."""
+    shared = os.path.commonpath([run.parent for run in runs]) if runs else ""
+    return {run.relative_to(shared).as_posix(): run for run in runs}
 
 
 def run_folder(path: PathLike) -> Path:
@@ -48,7 +76,16 @@ def run_folder(path: PathLike) -> Path:
         return runs[0]
     if not runs:
         raise InputError(f"{path}: the folder holds no run: no {CONFIG}, timers.json, checkpoint or TensorBoard file")
-    raise InputError(f"{path}: it holds {len(runs)} runs; give one of them: {', '.join(run.name for run in runs)}")
+    latest = ", ".join(list(run_names(runs))[:LATEST_RUNS])
+    raise InputError(f"{path}: it holds {len(runs):,} runs; give one of them. The latest are {latest}")
+
+
+def never_connected(run: Path) -> bool:
+    """Its timers show that it began, and no step."""
+    with suppress(OSError, InputError):
+        timers = json.dumps(read_json(run / "run_logs" / "timers.json", 1))
+        return "start_learning" in timers and "env_step" not in timers
+    return False
 
 
 def config_of(run: Path) -> Path | None:
