@@ -11,10 +11,9 @@ from mlagents_envs.logging_util import get_logger
 
 from sacnb.errors import describe
 from sacnb.text import version_of
-from sacnb.workloads.config import LOOPS
+from sacnb.workloads.config import KNOWN_MLAGENTS, LOOPS
 
 logger = get_logger(__name__)
-KNOWN_MLAGENTS = (1, 1)
 STOCK_FACTORY = "create_environment_factory.<locals>.create_unity_environment"
 MEANINGS = {
     "fast": "Unity gets its actions first, and the trainers work while Unity does",

@@ -14,6 +14,7 @@ from sacnb.workloads.safe_yaml import read_yaml
 from sacnb.workloads.workload import DEFAULTS, REWARD_SIGNALS, RewardSignal, Workload, default_settings
 
 OLDEST_MLAGENTS = (1, 1)  # for the plugin
+KNOWN_MLAGENTS = (1, 1)  # for its loop
 UPGRADE_ADVICE = "To train with sacnb, upgrade mlagents to 1.1.0, and com.unity.ml-agents in Unity to 3.0 or later."
 PLUGIN_KEYS = ("optimizations", "imports", "loop")  # among the hyperparameters
 OWN_LOOPS = ("fast", "in_order")
@@ -24,6 +25,7 @@ _OTHER_FILES = {
     ".onnx": "an exported model (give its run's folder)",
     ".nn": "an exported model (give its run's folder)",
     ".demo": "a recording (give it as --demo)",
+    ".zip": "a zip archive (unpack it and give the folder, or upload it in notebook 02)",
     ".hdf5": "a saved replay buffer",
 }
 
@@ -161,9 +163,12 @@ class Behavior:
     notes: tuple[str, ...]
     section: dict[str, Any]  # as it was written, after merging
 
-    def check(self) -> None:
-        """Raise what a workload with these settings would, whatever its shapes."""
-        Workload.of(name="", observations=((1,),), continuous=1, **self.settings)
+    def all_settings(self) -> dict[str, Any]:
+        """With the defaults. It raises what a workload with these settings would, whatever its shapes."""
+        workload = Workload.of(name="", observations=((1,),), continuous=1, **self.settings)
+        left_out = ("name", "observations", "continuous", "branches", "goals", "replay_size")
+        settings = {name: value for name, value in workload.settings().items() if name not in left_out}
+        return {"trainer_type": workload.trainer_type} | settings
 
     def summary(self) -> dict[str, Any]:
         shown = ("batch_size", "learning_rate", "hidden_units", "num_layers", "max_steps")

@@ -11,13 +11,14 @@ from typing import Any
 from mlagents_envs.base_env import BehaviorSpec, ObservationType
 
 from sacnb.errors import InputError, SacnbWarning
-from sacnb.files import PathLike, blaming, shipped
+from sacnb.files import PathLike, blaming, shipped, user_path
 from sacnb.text import suggestion
 from sacnb.workloads.config import Config, behavior_name, read_config
+from sacnb.workloads.contradictions import differences, shape_differences
 from sacnb.workloads.demo import Recording, read_demo
 from sacnb.workloads.description import description_of, trained_by
-from sacnb.workloads.models import shapes_in_run
-from sacnb.workloads.run_folder import CHECKPOINT, CONFIG, config_of, run_folder, was_trained
+from sacnb.workloads.models import Shapes, guess_notes, shapes_in_run
+from sacnb.workloads.run_folder import CHECKPOINT, CONFIG, config_of, never_connected, run_folder, was_trained
 from sacnb.workloads.safe_yaml import read_yaml
 from sacnb.workloads.workload import (
     DEFAULTS,
@@ -84,7 +85,7 @@ def _read_behavior(
     with blaming(config):
         name, chosen = parsed.choose(wanted, recorded)
     notes += [f"{config}: {note}" for note in parsed.notes + chosen.notes]
-    if recorded not in (None, name):
+    if recorded not in (None, name) and not folder:
         notes.append(f"The settings are those of {name!r}, but the recording is of {recorded!r}.")
     return {"name": name} | chosen.settings
 
@@ -98,6 +99,52 @@ def _checkpoint_in(folder: Path, values: dict[str, Any], settings: dict[str, Any
         notes.append(UNFIT_CHECKPOINT)
         return None
     return saved
+
+
+def _config_for(folder: Path, given: PathLike | None, notes: list[str]) -> PathLike:
+    """The run's own wins."""
+    if not (own := config_of(folder)):
+        if not given:
+            raise InputError(f"{folder}: it has no {CONFIG} yet: give the run's trainer config too (--config)")
+        return given
+    if given and user_path(given) != own:
+        ours, theirs = read_config(own).behaviors, read_config(given).behaviors
+        if not (shared := [name for name in theirs if name in ours]):
+            problem = f"it is for {', '.join(theirs) or 'no behaviour by name'}, and the run has {', '.join(ours)}"
+        else:
+            problem = "; ".join(differences(theirs[shared[0]].all_settings(), ours[shared[0]].all_settings()))
+        if problem:
+            notes.append(f"{given} contradicts the run, so it is left out: {problem}.")
+    return own
+
+
+def _recording_fits(recording: Recording, behavior: str, shapes: Shapes, notes: list[str]) -> bool:
+    """Whether it can be of the run's behaviour, as far as the run tells its shapes."""
+    problem = "; ".join(shape_differences(recording.shapes(), shapes))
+    if not problem and "observations" not in shapes and recording.behavior != behavior:
+        problem = f"it is of {recording.behavior}, and the run's behaviour is {behavior}"
+    if problem:
+        notes.append(f"The recording contradicts the run, so it is left out: {problem}.")
+    elif recording.behavior != behavior:
+        notes.append(f"The run's behaviour is {behavior!r}, but the recording is of {recording.behavior!r}.")
+    return not problem
+
+
+def _with_shapes_of_run(values: dict[str, Any], shapes: Shapes, notes: list[str]) -> dict[str, Any]:
+    """They win over a preset's."""
+    if "observations" in shapes:
+        if "observations" in values and (problems := shape_differences(values, shapes)):
+            notes.append(f"The preset contradicts the run, so it is left out: {'; '.join(problems)}.")
+        values = {name: value for name, value in values.items() if name not in SHAPES}
+    return values | {name: shapes[name] for name in SHAPES if name in shapes}
+
+
+def _require_shapes(folder: Path, values: dict[str, Any], notes: list[str]) -> None:
+    if missing := _missing(values):
+        lacking = f"no model or checkpoint of {values['name']} there tells {' or '.join(missing)}"
+        if never_connected(folder):
+            lacking = f"Unity never connected in this run, so {lacking}"
+        raise MissingShapesError(" ".join([f"{folder}: {lacking}. Give them, or add a recording (--demo).", *notes]))
 
 
 def _with_recording(workload: Workload, recording: Recording, demo: PathLike | None) -> Workload:
@@ -136,7 +183,8 @@ def load_workload(
 
     Any field of `Workload` can be given as a keyword and wins over both. `checkpoint` holds the starting weights.
     `trainer_type="ppo"` takes a preset's PPO settings, or without a preset ML-Agents' defaults for PPO.
-    `run` is a `results/<run-id>` folder, which gives the config, the shapes and the checkpoint unless they are given.
+    `run` is a `results/<run-id>` folder, which gives the config, the shapes and the checkpoint.
+    Its own files win over a config, a recording or a preset that contradicts them.
     """
     settings = (shapes_of(spec) if spec is not None else {}) | settings
     if settings.get("trainer_type") == Workload.trainer_type and not (config or run):
@@ -147,25 +195,27 @@ def load_workload(
     recording = read_demo(demo, image_layout) if demo else None
     notes, recorded = (list(recording.notes), recording.behavior) if recording else ([], None)
     folder = run_folder(run) if run else None
-    if folder and not (config := config or config_of(folder)):
-        raise InputError(f"{run}: it has no {CONFIG} yet: give the run's trainer config too (--config)")
+    if folder:
+        config = _config_for(folder, config, notes)
     if config:
         shapes = {name: values[name] for name in SHAPES if name in values}
         values = shapes | _read_behavior(config, behavior, recorded, folder, notes)
     check_names(settings, (DEFAULTS | values | settings)["trainer_type"])
-    if folder and not checkpoint:
-        checkpoint = _checkpoint_in(folder, values, settings, notes)
+    if folder:
+        checkpoint = checkpoint or _checkpoint_in(folder, values, settings, notes)
+        shapes = shapes_in_run(folder, values["name"], notes, image_layout)
+        if recording and not _recording_fits(recording, values["name"], shapes, notes):
+            recording = demo = None
+        if not recording and _missing(settings):
+            values = _with_shapes_of_run(values, shapes, notes)
+            notes += [note for name, note in guess_notes(shapes).items() if name not in settings]
+            _require_shapes(folder, values | settings, notes)
     if recording:
         if not recording.episodes:
             raise InputError(f"{demo}: the recording has no transition: no step with an action has a step after it")
         values |= recording.shapes()
         if not (config or behavior):
             values["name"] = recording.behavior
-    elif folder and _missing(values | settings):
-        values = shapes_in_run(folder, values["name"], notes, image_layout) | values
-        if missing := _missing(values | settings):
-            lacking = f"{run}: no model or checkpoint of {values['name']} there tells {' or '.join(missing)}"
-            raise MissingShapesError("; ".join([f"{lacking}. Give them, or add a recording (--demo)", *notes]))
     elif "observations" not in values | settings:
         raise MissingShapesError(
             f"{f'{config}: a config holds no shapes' if config else 'no workload was given'}: name a preset, add a "

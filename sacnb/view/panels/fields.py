@@ -36,6 +36,14 @@ def field(kind: Any, label: str, width: int = 150, **options: Any) -> Any:
     return kind(description=label, style={"description_width": "auto"}, layout=layout, **options)
 
 
+def text_field(label: str, width: int, hint: str, value: object = "") -> widgets.Text:
+    return field(widgets.Text, label, width, value=str(value or ""), placeholder=hint, continuous_update=False)
+
+
+def path_in(text: widgets.Text) -> str | None:
+    return text.value.strip().strip('"') or None  # Explorer's "Copy as path" adds quotes
+
+
 def variant_field(label: str, value: str, width: int = 420) -> widgets.Text:
     return field(widgets.Text, label, width, value=value, placeholder="such as jit_script+fork")
 

@@ -17,7 +17,7 @@ from sacnb.view import plots, study_plots
 from sacnb.view.figure import Plot
 from sacnb.view.panels.comparison import TimingPanel
 from sacnb.view.panels.controls import MethodControls, variant_settings
-from sacnb.view.panels.fields import field, reveal, row, variant_field, write
+from sacnb.view.panels.fields import field, path_in, reveal, row, variant_field, write
 from sacnb.view.panels.panel import Job, Panel
 from sacnb.view.panels.state import PanelState, Settings
 from sacnb.view.panels.workload_controls import WorkloadChoice, controls_for
@@ -61,7 +61,7 @@ class ProfViewer(widgets.VBox):
 
     def _open(self, change: Any) -> None:
         try:
-            self.table.show(read_prof(self.path.value.strip().strip('"')))
+            self.table.show(read_prof(path_in(self.path) or ""))
             write(self.message)
         except Exception as error:
             self.table.show([])

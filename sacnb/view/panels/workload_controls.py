@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,11 +15,11 @@ from sacnb.errors import InputError, SacnbWarning, describe
 from sacnb.files import example_folder, user_path
 from sacnb.text import counted
 from sacnb.view.panels import stored
-from sacnb.view.panels.fields import Controls, column, field, reveal, row, write
+from sacnb.view.panels.fields import Controls, column, field, path_in, reveal, row, text_field, write
 from sacnb.view.panels.upload import Upload
 from sacnb.workloads.description import DESCRIPTIONS
 from sacnb.workloads.load import MissingShapesError, load_workload, preset_names
-from sacnb.workloads.run_folder import runs_in
+from sacnb.workloads.run_folder import run_names, runs_in
 from sacnb.workloads.workload import SMALLEST_IMAGE_SIDE, Workload, format_shapes, parse_shapes, parse_sizes
 
 OWN_FILES, GIVEN = "your own files", "given in the cell"
@@ -31,6 +32,7 @@ MORE_NUMBERS = {
 }
 SHAPES = ("observations", "continuous", "branches")
 PLACEHOLDER_SHAPES: dict[str, Any] = {"observations": [8], "continuous": 2}  # until the user types theirs
+PLACEHOLDER_NOTE = "These files do not tell the shapes, so those here are a guess: type your observations and actions."
 PATHS = {
     "run": "results/<run-id> folder; it is enough on its own",
     "config": "trainer YAML",
@@ -45,10 +47,6 @@ class _Edit(NamedTuple):
 
     value: Any
     overrides: Any
-
-
-def _text(label: str, width: int, hint: str, value: object = "") -> widgets.Text:
-    return field(widgets.Text, label, width, value=str(value or ""), placeholder=hint, continuous_update=False)
 
 
 def _field_value(workload: Workload, name: str) -> Any:
@@ -78,16 +76,16 @@ class WorkloadControls(Controls):
         self.algorithm = field(widgets.Dropdown, "algorithm", 135, options=algorithms, value=trainer_type)
         self.sizes = {name: field(widgets.IntText, label, 120) for name, label in NUMBERS.items()}
         self.sizes |= {
-            "observations": _text("observations", 270, "such as 3x64x84, 8"),
-            "branches": _text("branches", 180, "such as 3, 2"),
+            "observations": text_field("observations", 270, "such as 3x64x84, 8"),
+            "branches": text_field("branches", 180, "such as 3, 2"),
             **{name: field(widgets.IntText, label) for name, label in MORE_NUMBERS.items()},
             "vis_encode_type": field(widgets.Dropdown, "image encoder", 250, options=list(SMALLEST_IMAGE_SIDE)),
             "normalize": field(widgets.Checkbox, "normalize", 110, indent=False),
         }
-        self.paths = {name: _text(name, 430, hint, files.get(name)) for name, hint in PATHS.items()}
+        self.paths = {name: text_field(name, 430, hint, files.get(name)) for name, hint in PATHS.items()}
         for path in self.paths.values():
             path.style.description_width = "75px"
-        self.behavior = _text("behaviour", 260, "if there are several", files.get("behavior"))
+        self.behavior = text_field("behaviour", 260, "if there are several", files.get("behavior"))
         layouts = {"detect": None, "channel-first": "chw", "channel-last": "hwc"}
         self.image_layout = field(widgets.Dropdown, "image layout", 220, options=layouts, index=0)
         self.upload, self.folder_upload = Upload(), Upload(takes_folder=True)
@@ -121,7 +119,7 @@ class WorkloadControls(Controls):
             upload.observe(lambda change: self._say_of_files(change.new, "problem"), "refusal")
 
     def path(self, name: str) -> str | None:
-        return self.paths[name].value.strip().strip('"') or None  # Explorer's "Copy as path" adds quotes
+        return path_in(self.paths[name])
 
     @property
     def run_path(self) -> str | None:
@@ -165,8 +163,9 @@ class WorkloadControls(Controls):
         """A `results` folder holds many, and the latest comes first."""
         runs: list[Path] = []
         with suppress(InputError):  # loading says what is wrong with the path
-            runs = sorted(runs_in(path), key=lambda run: -run.stat().st_mtime) if (path := self.path("run")) else []
-        if (options := {run.name: str(run) for run in runs if runs[1:]}) != dict(self.runs.options):
+            runs = runs_in(path) if (path := self.path("run")) else []
+        options = {name: str(run) for name, run in run_names(runs).items() if runs[1:]}
+        if options != dict(self.runs.options):
             self.runs.options = options
             self.runs.value = next(iter(options.values()), None)
         reveal(self.runs, bool(options))
@@ -262,7 +261,10 @@ class WorkloadControls(Controls):
             raise InputError(self._problem)
         sizes = {name: size.value for name, size in self.sizes.items()}
         shapes = {"observations": parse_shapes(sizes["observations"]), "branches": parse_sizes(sizes["branches"])}
-        return self._loaded.resized(**sizes | shapes)
+        workload = self._loaded.resized(**sizes | shapes)
+        if self.picker.value == OWN_FILES and self._lacks_shapes and not self._edits.keys() & SHAPES:
+            return replace(workload, notes=(*workload.notes, PLACEHOLDER_NOTE))
+        return workload
 
     @property
     def identity(self) -> object:
@@ -273,10 +275,7 @@ class WorkloadControls(Controls):
         try:
             workload = self._as_edited()
             data = f"{workload.replay_rows:,} {'recorded' if workload.episodes else 'synthetic'} transitions"
-            notes = list(workload.notes)
-            if self.picker.value == OWN_FILES and self._lacks_shapes:
-                notes.append("These files do not tell the shapes: type your observations and actions above.")
-            write(self.summary, markup.paragraph(f"{workload}; {data}", "quiet"), markup.bullets(notes))
+            write(self.summary, markup.paragraph(f"{workload}; {data}", "quiet"), markup.bullets(workload.notes))
         except InputError as error:
             write(self.summary, markup.paragraph(error, "problem"))
         self.changes += 1
