@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -42,6 +42,13 @@ def _operator_profiler() -> Any:
     return torch.autograd.profiler.profile(use_kineto=True)
 
 
+class Paced(NamedTuple):
+    """A probe whose every call needs something done first, which is not timed."""
+
+    before: Callable[[], object]
+    call: Callable[[], object]
+
+
 class Subject:
     """One variant, ready to be called."""
 
@@ -51,6 +58,7 @@ class Subject:
         built = time.perf_counter() - start
         self.learner.fill_replay(method.seed)  # making up data is no part of anyone's set-up
         self.divisor = 1
+        self.before: Callable[[], object] = lambda: None
         self.call: Callable[[], object]
         if method.mode == "act":
             rows = synthetic_rows(workload, method.agents, np.random.default_rng(method.seed))
@@ -63,6 +71,7 @@ class Subject:
         self.setup_seconds = built + self.divisor * (sum(self.warmup) - WARM_UP_CALLS * min(self.warmup))
 
     def time_once(self) -> float:
+        self.before()
         self.learner.synchronize()
         start = time.perf_counter()
         self.call()
@@ -162,12 +171,13 @@ class Host:
             subject.call()  # another variant has just had the caches
         return subject.time_for(seconds)
 
-    def probe(self, variant: str, seconds: float, make_call: Callable[[Learner], Callable[[], object]]) -> float:
+    def probe(self, variant: str, seconds: float, make_call: Callable[[Learner], Any]) -> float:
         """The median time of another call on the variant's learner."""
         other = copy.copy(self.subjects[variant])
-        other.call, other.divisor = make_call(other.learner), 1
+        made, other.divisor = make_call(other.learner), 1
+        other.before, other.call = made if isinstance(made, Paced) else (other.before, made)
         for _ in range(WARM_UP_CALLS):
-            other.call()
+            other.time_once()
         return float(np.median(other.time_for(seconds)))
 
     def phases(self, variant: str, seconds: float) -> dict[str, Any]:

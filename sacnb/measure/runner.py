@@ -21,7 +21,7 @@ from sacnb.text import suggestion
 from sacnb.workloads.workload import Workload
 
 Variants = Iterable[Variant] | Mapping[str, Variant]  # a mapping gives each one a label
-Probes = Mapping[str, Callable[[Any], Callable[[], object]]]  # each makes a call from a learner
+Probes = Mapping[str, Callable[[Any], Any]]  # each makes a call from a learner, which may be `Paced`
 WORKER_BYTES = 2**29  # torch and the interpreter
 
 
