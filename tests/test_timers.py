@@ -1,17 +1,12 @@
+"""What timers.json says, also where it is easy to misread."""
+
+import copy
 import json
 
 import pytest
+from runs import node, renamed, timer, timers
 
 import sacnb
-
-
-def timer(total, count=1, **children):
-    return {
-        "total": total,
-        "count": count,
-        "children": {name.replace("__", "."): node for name, node in children.items()},
-    }
-
 
 SAC = timer(80, OffPolicyTrainer___update_policy=timer(80, TorchSACOptimizer__update=timer(60, 2000)))
 STEPPING = timer(15, TorchPolicy__evaluate=timer(5), worker_root=timer(99, UnityEnvironment__step=timer(9)))
@@ -35,7 +30,8 @@ def test_a_plain_run_is_counted_once_and_projected(read):
         "SAC update": 60,
         "sampling around it": 20,
         "acting": 5,
-        "environment": 10,
+        "environment": 9,
+        "messages and collecting": 1,
         "everything else": 5,
     }
     assert run.project(4).after == 40
@@ -67,3 +63,53 @@ def test_ppos_updates_count_where_there_are_no_others(read):
 def test_other_json_is_named(read):
     with pytest.raises(sacnb.InputError, match="timers.json: not ML-Agents' timers.json"):
         read({"variants": []})
+
+
+def test_start_up_and_export_are_no_part_of_the_loop(read):
+    run = read(timers(play=600))
+    assert (run.total_seconds, run.loop_seconds) == (1570, 960) and "everything else" not in run.breakdown()
+    assert (run.breakdown()["start-up and waiting for Play"], run.breakdown()["export"]) == (600, 10)
+
+
+def test_the_wait_after_stop_in_the_editor_is_not_unitys_work(read):
+    """ML-Agents waits for Play again, inside a step, while no worker reports."""
+    tree = timers(play=0)
+    for name in ("env_step", "TrainerController.advance", "TrainerController.start_learning"):
+        node(tree, name)["total"] += 60
+    run = read(tree | {"total": tree["total"] + 60})
+    assert run.loop_seconds == 960 and run.loop_breakdown() == read(timers()).loop_breakdown()
+
+
+def test_a_restarted_workers_copy_of_the_timers_is_not_counted(read):
+    tree, plain = timers(), read(timers())
+    worker = node(tree, "worker_root")
+    worker["children"] |= copy.deepcopy(tree["children"]) | {"run_training.setup": timer(0)}
+    worker["total"] += tree["total"]
+    assert read(tree) == plain and plain.updates == 3000
+
+
+def test_checkpoints_are_no_trajectories(read):
+    tree = timers()
+    node(tree, "process_trajectory")["children"]["RLTrainer._checkpoint"] = timer(45, 2)
+    assert (read(tree).others["trajectories"], read(tree).others["checkpoints"]) == (15, 45)
+
+
+@pytest.mark.parametrize(("polls", "seconds"), [(87_000, 0), (100, 498)])
+def test_an_idle_trainer_thread_is_not_at_work(read, polls, seconds):
+    thread = timer(0, thread_root=timer(0, 0, process_trajectory=timer(500, polls)))
+    assert read(timer(510, env_step=STEPPING, trainer_threads=thread)).others["trajectories"] == seconds
+
+
+def test_the_players_are_counted_and_each_works_its_share(read):
+    run = read(timers(players=4))
+    assert (run.players, run.unity_seconds) == (4, 320) and 0 < run.others["environment"] < 40
+
+
+def test_another_plugins_updates_count_under_its_own_name(read):
+    run = read(renamed(PLAIN, "TorchSAC", "DQN"))
+    assert (run.algorithm, run.updates, run.breakdown()["DQN update"]) == (
+        "dqn",
+        2000,
+        60,
+    ) and "note" not in run.summary()
+    assert list(run.by_algorithm) == ["dqn"] and run.sample_and_update_seconds == 80

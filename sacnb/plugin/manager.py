@@ -15,7 +15,7 @@ from sacnb.link.player import LOST
 from sacnb.link.players import by_behavior, by_player
 from sacnb.plugin.fleet import Fleet
 from sacnb.plugin.routes import Route, route_for
-from sacnb.runs.timers import LOOP, PLAYERS, UNITY_STEP, WAITING
+from sacnb.runs.timers import LOOP, PLAYERS, RESTARTING, UNITY_STEP, WAITING
 
 
 class SacnbEnvManager(EnvManager):
@@ -59,7 +59,7 @@ class SacnbEnvManager(EnvManager):
                 calling = players.wait()
             messages = players.listen(calling)
         except LOST:
-            with hierarchical_timer(WAITING):
+            with hierarchical_timer(RESTARTING):
                 self.reset(self._samplers)  # as in ML-Agents, all players start anew
             steps, self.first_step_infos = self.first_step_infos, []
             return steps

@@ -2,14 +2,16 @@
 
 import math
 import os
+import re
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from sacnb.errors import InputError
+from sacnb.errors import InputError, SacnbWarning
 from sacnb.files import PathLike, read_json, user_path
-from sacnb.runs.timers import MAX_MEGABYTES, RunTimes, read_timers, timers_if_any, whole_number
+from sacnb.runs.timers import MAX_MEGABYTES, RunTimes, read_timers, timers_file, whole_number
 from sacnb.workloads.config import Behavior, Config, algorithm_for, read_config
 from sacnb.workloads.description import trained_by
 from sacnb.workloads.models import Shapes, shapes_in_run
@@ -27,11 +29,32 @@ class Run:
     config: Config = NO_CONFIG
     folder: Path | None = None
     notes: list[str] = field(default_factory=list)
+    why_no_times: str = NO_TIMERS
 
     def require_times(self) -> RunTimes:
         if not self.times:
-            raise InputError(f"{self.name}: {NO_TIMERS}")
+            raise InputError(f"{self.name}: {self.why_no_times}")
         return self.times
+
+    def _was_given(self, flag: str) -> bool:
+        in_command = bool(self.times and self.times.has_flag(f"--{flag}"))
+        return in_command or self.config.option("checkpoint_settings", flag) is True
+
+    @property
+    def why_no_training(self) -> str | None:
+        """If its timers are not those of a training."""
+        if not self.times:
+            return self.why_no_times
+        if not self.times.has_connected:
+            return "Unity never connected"
+        if self._was_given("inference"):
+            return "it last ran with --inference, which trains nothing and overwrites the timers of any training"
+        return None
+
+    def require_training(self) -> RunTimes:
+        if reason := self.why_no_training:
+            raise InputError(reason)
+        return self.require_times()
 
     @cached_property
     def behaviors(self) -> dict[str, Behavior]:
@@ -46,48 +69,100 @@ class Run:
         return {name: shapes_in_run(self.folder, name, self.notes) for name in self.behaviors} if self.folder else {}
 
     @property
-    def environments(self) -> int:
-        return whole_number(self.config.option("env_settings", "num_envs"), 1)
+    def knows_its_observations(self) -> bool:
+        return bool(self.shapes) and all("observations" in shapes for shapes in self.shapes.values())
+
+    def sees_only(self, *ranks: int) -> bool:
+        """Whether all observations are known, and have these numbers of dimensions."""
+        every = (shape for shapes in self.shapes.values() for shape in shapes["observations"])
+        return self.knows_its_observations and all(len(shape) in ranks for shape in every)
+
+    def modules_of(self, behavior: str) -> list[str]:
+        """Its reward modules, and cloning."""
+        if not (configured := self.behaviors.get(behavior)):
+            return []
+        signals = [signal.name for signal in configured.settings.get("reward_signals", ())]
+        cloning = ["cloning"] if configured.section.get("behavioral_cloning") else []
+        return [name for name in signals if name != "extrinsic"] + cloning
+
+    @property
+    def stated_device(self) -> str | None:
+        command = self.times.metadata.get("command_line_arguments", "") if self.times else ""
+        flags = re.findall(r"--torch-device[ =](\w+)", command)
+        stated = self.config.option("torch_settings", "device") or next(iter(flags), None)
+        return str(stated).partition(":")[0] if stated else None
 
     @property
     def device(self) -> str:
         """Without a choice, ML-Agents takes a GPU if it finds one, so a CUDA build of torch most likely did."""
-        if chosen := self.config.option("torch_settings", "device"):
-            return str(chosen).partition(":")[0]
-        return "cuda" if self.times and "+cu" in self.times.torch_version else "cpu"
+        return self.stated_device or ("cuda" if self.times and "+cu" in self.times.torch_version else "cpu")
 
-    def _last_step(self, behavior: str) -> int:
-        with suppress(InputError, OSError, KeyError, TypeError):
-            status = read_json(Path(self.folder or "") / "run_logs" / "training_status.json", MAX_MEGABYTES)
-            return whole_number(status[behavior]["final_checkpoint"]["steps"], 0) if self.folder else 0
-        return 0
+    @property
+    def device_sentence(self) -> str:
+        if self.stated_device or self.device == "cpu":
+            return f"The run trained on {self.device}"
+        return "The run may have trained on cuda (a guess: its files tell only that torch was built for it)"
+
+    def _checkpoints(self, behavior: str) -> list[tuple[float, int]]:
+        """The time and the step of the latest few."""
+        with suppress(InputError, OSError, KeyError, TypeError, ValueError):
+            if self.folder:
+                status = read_json(self.folder / "run_logs" / "training_status.json", MAX_MEGABYTES)[behavior]
+                return sorted((float(each["creation_time"]), int(each["steps"])) for each in status["checkpoints"])
+        return []
 
     def _steps_by_updates(self, behavior: Behavior) -> float:
         algorithm = trained_by(behavior.trainer_type)
-        updates = self.times and self.times.by_algorithm.get(algorithm.name if algorithm else "poca")
+        updates = self.times and self.times.by_algorithm.get(algorithm.name if algorithm else behavior.trainer_type)
+        if not algorithm and behavior.trainer_type != "poca":  # another plugin's may update at any rate
+            return 0
         per_update = algorithm_for(behavior.trainer_type).steps_per_update(DEFAULTS | behavior.settings)
         return updates.calls * per_update / len(self.behaviors) if updates else 0
 
     def steps_of(self, behavior: str) -> int:
         """In the time that the timers cover: after a resume, they start again and the step count does not."""
-        configured = self.behaviors.get(behavior)
-        if not (self.times and (gauge := self.times.gauge(behavior, "Step"))):
+        if not self.times:
+            return 0
+        configured, gauge = self.behaviors.get(behavior), self.times.gauge(behavior, "Step")
+        started_at = whole_number(self.times.metadata.get("start_time_seconds"), 0)
+        checkpoints = self._checkpoints(behavior)
+        earlier = [step for time, step in checkpoints if time < started_at]
+        since = [step for time, step in checkpoints if time >= started_at]
+        if not (last := max([*since, gauge.highest if gauge else 0])):
             return round(self._steps_by_updates(configured)) if configured else 0
+        if earlier and earlier[-1] < last:
+            return round(last - earlier[-1])
+        if not gauge:
+            return round(last)
         if gauge.summaries > 1:
             interval = (gauge.highest - gauge.lowest) / (gauge.summaries - 1)
         else:
             interval = whole_number(configured and configured.section.get("summary_freq"), round(gauge.lowest))
-        return round(max(gauge.highest, self._last_step(behavior)) - max(0, gauge.lowest - interval))
+        if not (self._was_given("resume") or gauge.lowest > 1.5 * interval):
+            return round(last)
+        return round(last - max(0, gauge.lowest - interval / 2))  # it began somewhere before its first summary
+
+    @property
+    def gauged_behaviors(self) -> list[str]:
+        """The timers have their names without spaces."""
+        names = self.times.gauges if self.times else ()
+        return [name.removesuffix(".Step.mean") for name in names if name.endswith(".Step.mean")]
 
     @cached_property
     def steps(self) -> int:
-        """Of all behaviours. A timers file alone has their names without spaces, which serves as well."""
-        gauged = [
-            name.removesuffix(".Step.mean")
-            for name in (self.times.gauges if self.times else ())
-            if name.endswith(".Step.mean")
-        ]
-        return sum(map(self.steps_of, self.behaviors or gauged))
+        """Of all behaviours."""
+        return sum(map(self.steps_of, self.behaviors or self.gauged_behaviors))
+
+    @property
+    def share_of_sacnb(self) -> float:
+        """Of the steps, those of behaviours that sacnb can train."""
+        others = [name for name, behavior in self.behaviors.items() if not trained_by(behavior.trainer_type)]
+        return 1 - sum(map(self.steps_of, others)) / self.steps if self.steps else 1.0
+
+    @property
+    def trajectories(self) -> float:
+        names = self.behaviors or self.gauged_behaviors
+        return sum(self.steps_of(name) / self.steps_per_trajectory(name) for name in names)
 
     @property
     def has_self_play(self) -> bool:
@@ -95,10 +170,11 @@ class Run:
 
     @property
     def agents_per_call(self) -> float | None:
-        """In self-play the opponents act too, and their steps do not count."""
+        """Of one player. In self-play the opponents act too, and their steps do not count."""
         if not (self.times and self.times.acting_calls and self.steps):
             return None
-        return max(1, self.steps * (2 if self.has_self_play else 1) / self.times.acting_calls)
+        acted = self.steps * (2 if self.has_self_play else 1)
+        return max(1, acted / (self.times.acting_calls if self.times.loop == "stock" else self.times.messages or 1))
 
     def steps_per_trajectory(self, behavior: str) -> int:
         configured = self.behaviors.get(behavior)
@@ -108,10 +184,21 @@ class Run:
         return round(episode / math.ceil(episode / horizon))
 
 
-def read_run(path: PathLike) -> Run:
-    """From a run's folder, or from a timers.json alone."""
+def read_run(path: PathLike, timers: PathLike | None = None) -> Run:
+    """From a run's folder, or from a timers.json alone. `timers` stand in where the folder has none."""
     if user_path(path).is_file():
         return Run(os.fspath(user_path(path).name), read_timers(path))
     folder = run_folder(path)
     config = read_config(file) if (file := config_of(folder)) else NO_CONFIG
-    return Run(folder.resolve().name, timers_if_any(folder), config, folder)
+    run = Run(folder.resolve().name, None, config, folder)
+    players = whole_number(config.option("env_settings", "num_envs"), 0)
+    if timers_file(folder).exists():  # a run that is still going, or was killed, has none
+        try:
+            run.times = read_timers(folder, players)
+        except InputError as error:
+            run.why_no_times = str(error)
+    if timers and run.times and read_timers(timers, players) != run.times:
+        warnings.warn(f"{timers} is left out, because the run has other timers of its own.", SacnbWarning, stacklevel=2)
+    elif timers:
+        run.times = read_timers(timers, players)
+    return run

@@ -1,58 +1,31 @@
 """ML-Agents' `timers.json`: where a run's time went, and what a faster update alone would make of it."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sacnb.errors import InputError
 from sacnb.files import PathLike, blaming, read_json, user_path
+from sacnb.runs.timer_tree import LEARNING, WORKER, Timer, Timers, is_count_or_time
 from sacnb.text import duration
 from sacnb.workloads.description import DESCRIPTIONS, all_titles
 from sacnb.workloads.workload import Workload
 
 MAX_MEGABYTES = 64
-MAX_DEPTH = 100
 START_UP_CHECK = "sacnb start-up check"  # the plugin's timer; the updates under it are no training
 MODULES = "sacnb reward modules"  # the plugin's timer; ML-Agents has none for them
-WAITING = "sacnb waits for Unity"  # a timer of sacnb's loop
+WAITING, RESTARTING = "sacnb waits for Unity", "sacnb restarts a player"  # timers of sacnb's loop
 LOOP, PLAYERS = "sacnb_loop", "sacnb_players"  # its metadata
-UNITY_STEP = "UnityEnvironment.step"
-OTHER_UPDATE_TIMERS = {"poca": ("POCAOptimizer.update",)}  # of algorithms that sacnb lacks
-
-
-class Timer(NamedTuple):
-    name: str
-    seconds: float
-    calls: int
-    ancestors: tuple["Timer", ...]
+UNITY_STEP, UPDATING = "UnityEnvironment.step", "_update_policy"
+START_UP, EXPORT = "start-up and waiting for Play", "export"  # the parts outside the loop
+MESSAGES = "messages and collecting"
+LONGEST_IDLE_SECONDS = 0.02  # of a trainer's thread that finds no trajectory: a tick of Windows' clock, and the GIL
 
 
 def whole_number(value: object, default: int) -> int:
     """For settings that only add detail. ML-Agents also takes a number in quotes."""
     return int(str(value)) if re.fullmatch(r"[1-9][0-9]{0,14}", str(value)) else default
-
-
-def _is_count_or_time(value: Any) -> bool:
-    return type(value) in (int, float) and 0 <= value < 1e15
-
-
-def _walk(name: str, node: Any, ancestors: tuple[Timer, ...]) -> Iterator[Timer]:
-    numbers = [node.get("total"), node.get("count")] if isinstance(node, dict) else [None]
-    if not all(map(_is_count_or_time, numbers)):
-        raise InputError(f"not ML-Agents' timers.json: the timer {name!r} has no valid total and count")
-    if not isinstance(children := node.get("children", {}), dict) or len(ancestors) > MAX_DEPTH:
-        raise InputError(f"the timer {name!r} has damaged children, or lies more than {MAX_DEPTH} levels deep")
-    yield (timer := Timer(name, float(node["total"]), int(node["count"]), ancestors))
-    for child, inner in children.items():
-        yield from _walk(child, inner, (*ancestors, timer))
-
-
-def _outermost(timers: list[Timer], *endings: str) -> list[Timer]:
-    """Timers nest under the same name, and the inner ones must not count again."""
-    matching = (timer for timer in timers if timer.name.endswith(endings))
-    return [timer for timer in matching if not any(above.name.endswith(endings) for above in timer.ancestors)]
 
 
 class Updates(NamedTuple):
@@ -62,6 +35,9 @@ class Updates(NamedTuple):
     optimizer_seconds: float
     loop_seconds: float  # with all the work around the optimizer
     rounds: int  # how often the trainer stopped to update
+
+
+NO_UPDATES = Updates(0, 0.0, 0.0, 0)
 
 
 class Gauge(NamedTuple):
@@ -100,18 +76,34 @@ class RunTimes:
     torch_version: str = ""
     gauges: dict[str, Gauge] = field(default_factory=dict)
     loop: str = "stock"
-    overlapped_seconds: float = 0.0  # of the trainer's work, done while a player was working too
+    players: int = 1
+    messages: int = 0  # from all players
+    unity_seconds: float = 0.0  # for which a player worked, on average; with the way of its messages
+    outside: dict[str, float] = field(default_factory=dict)  # start-up and export
+    has_connected: bool = True
+    metadata: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def loop_seconds(self) -> float:
+        return max(0.0, self.total_seconds - sum(self.outside.values()))
+
+    def has_flag(self, flag: str) -> bool:
+        return flag in self.metadata.get("command_line_arguments", "").split()
 
     def gauge(self, behavior: str, statistic: str) -> Gauge | None:
         return self.gauges.get(f"{behavior}.{statistic}.mean".replace("/", ".").replace(" ", ""))
 
-    def breakdown(self) -> dict[str, float]:
-        """Seconds by activity. In a threaded run they overlap, and may add up to more than the run."""
+    def loop_breakdown(self) -> dict[str, float]:
+        """Seconds by activity. In a threaded run they overlap, and may add up to more than the loop."""
         around = self.sample_and_update_seconds - self.update_seconds - self.modules_seconds
         parts = {f"{self.algorithm.upper()} update": self.update_seconds, "sampling around it": around}
         parts |= {"reward modules": self.modules_seconds} | self.others
-        parts["everything else"] = self.total_seconds - sum(parts.values())
+        parts["everything else"] = self.loop_seconds - sum(parts.values())
         return {name: seconds for name, seconds in parts.items() if seconds > 0}
+
+    def breakdown(self) -> dict[str, float]:
+        """With start-up and export."""
+        return self.loop_breakdown() | {name: seconds for name, seconds in self.outside.items() if seconds > 0}
 
     def summary(self) -> dict[str, Any]:
         figures: dict[str, Any] = {"updates": self.updates}
@@ -120,13 +112,14 @@ class RunTimes:
             figures["update_share"] = round(self.update_seconds / self.total_seconds, 4)
             figures["sample_and_update_share"] = round(self.sample_and_update_seconds / self.total_seconds, 4)
         else:
-            figures["note"] = f"this run has no {all_titles()} updates"
+            figures["note"] = "this run made no updates"
         seconds = {name: round(value, 1) for name, value in self.breakdown().items()}
-        return figures | {"total_seconds": round(self.total_seconds, 1), "threaded": self.threaded, "seconds": seconds}
+        totals = {"total_seconds": round(self.total_seconds, 1), "loop_seconds": round(self.loop_seconds, 1)}
+        return figures | totals | {"threaded": self.threaded, "seconds": seconds}
 
     def project(self, speedup: float) -> Projection:
         """The run's time if sampling and updating were `speedup` times as fast."""
-        if not self.updates:
+        if not self.updates or self.algorithm not in DESCRIPTIONS:
             raise InputError(f"this run has no {all_titles()} updates, so a faster update would not change it")
         if not speedup > 0:
             raise InputError(f"a speed-up must be above 0, not {speedup!r}")
@@ -139,7 +132,7 @@ class RunTimes:
             "Curiosity, GAIL, RND and cloning count as sampling here but gain less: with them, expect less.",
         ]
         if self.threaded:
-            main_loop = self.others["acting"] + self.others["environment"]
+            main_loop = self.others["acting"] + self.unity_seconds + sum(self.outside.values())
             after = max(after, min(main_loop, self.total_seconds))
             assumptions.append(
                 "The run was threaded, so its updates overlapped with stepping. The projection takes the trainer to "
@@ -155,38 +148,34 @@ def timers_file(path: PathLike) -> Path:
     return file
 
 
-def timers_if_any(path: PathLike | None) -> RunTimes | None:
-    """A run that is still going, or was killed, has a folder but no timers yet."""
-    return None if not path or (user_path(path).is_dir() and not timers_file(path).exists()) else read_timers(path)
+def _algorithm_of(timer: Timer) -> str | None:
+    """If it is an optimizer's update. Other plugins name theirs as ML-Agents does, such as `DQNOptimizer.update`."""
+    for name, each in DESCRIPTIONS.items():
+        if each.plugin_timer and timer.name.endswith((*each.update_timers, each.plugin_timer)):
+            return name
+    found = re.fullmatch(r"(?:Torch)?(\w{1,40}?)Optimizer\.update", timer.name)
+    return found[1].lower() if found else None
 
 
-def _seconds(timers: list[Timer]) -> float:
-    return sum(timer.seconds for timer in timers)
-
-
-def _calls(timers: list[Timer]) -> int:
-    return sum(timer.calls for timer in timers)
-
-
-def _updates(timers: list[Timer]) -> dict[str, Updates]:
-    """Trainers with no timer of their own share `_update_policy`, which is split by the time of their optimizers."""
-    endings = {
-        name: (*each.update_timers, each.plugin_timer) for name, each in DESCRIPTIONS.items() if each.plugin_timer
-    }
-    optimizers = {name: _outermost(timers, *own) for name, own in (endings | OTHER_UPDATE_TIMERS).items()}
-    own_loops = {name: _outermost(timers, each.loop_timer) for name, each in DESCRIPTIONS.items() if each.loop_timer}
-    all_loops = _outermost(timers, "_update_policy")
-    shared_seconds = _seconds(all_loops) - sum(map(_seconds, own_loops.values()))
-    shared_rounds = _calls(all_loops) - sum(map(_calls, own_loops.values()))
-    sharing_seconds = sum(_seconds(own) for name, own in optimizers.items() if not own_loops.get(name))
-    updates = {}
-    for name, optimizer in optimizers.items():
-        if loop := own_loops.get(name):
-            loop_seconds, rounds = _seconds(loop), _calls(loop)
-        else:
-            loop_seconds = shared_seconds * _seconds(optimizer) / sharing_seconds if sharing_seconds else 0.0
-            rounds = shared_rounds
-        updates[name] = Updates(_calls(optimizer), _seconds(optimizer), max(loop_seconds, _seconds(optimizer)), rounds)
+def _updates(timers: Timers) -> dict[str, Updates]:
+    """Optimizers under one `_update_policy` share its time by theirs. Those that sacnb has come first."""
+    optimizers = [
+        (name, timer, next((above for above in reversed(timer.ancestors) if above.name.endswith(UPDATING)), timer))
+        for timer in timers
+        if timer.calls and (name := _algorithm_of(timer)) and not any(map(_algorithm_of, timer.ancestors))
+    ]
+    updates = dict.fromkeys(DESCRIPTIONS, NO_UPDATES)
+    for name, timer, loop in optimizers:
+        inner = Timers(each for each in timers if each.name.endswith(UPDATING) and each.ancestors[-1] is loop)
+        sharing = sum(other.seconds for _, other, its_loop in optimizers if its_loop is loop)
+        seconds = max(timer.seconds, (loop.seconds - inner.seconds) * timer.seconds / (sharing or 1))
+        before = updates.get(name, NO_UPDATES)
+        updates[name] = Updates(
+            before.calls + timer.calls,
+            before.optimizer_seconds + timer.seconds,
+            before.loop_seconds + seconds,
+            before.rounds + max(1, loop.calls - inner.calls),
+        )
     return {name: own for name, own in updates.items() if own.calls}
 
 
@@ -194,55 +183,99 @@ def _gauges(content: dict[str, Any]) -> dict[str, Gauge]:
     """They add detail, so a damaged one is left out."""
     listed = content["gauges"].items() if isinstance(content.get("gauges"), dict) else ()
     figures = {name: [own.get(key) for key in ("min", "max", "count")] for name, own in listed if isinstance(own, dict)}
-    return {name: Gauge(*own) for name, own in figures.items() if all(map(_is_count_or_time, own))}  # type: ignore[arg-type]
+    return {name: Gauge(*own) for name, own in figures.items() if all(map(is_count_or_time, own))}  # type: ignore[arg-type]
 
 
-def read_timers(path: PathLike) -> RunTimes:
-    """From the file, or from a run's `results/<run-id>` folder."""
+def _players(timers: Timers, metadata: dict[str, str]) -> int:
+    """Each of ML-Agents' workers reports how long it lived."""
+    lives = timers.named(WORKER).seconds / timers[0].seconds
+    was_forked_again = timers.under(WORKER).named("run_training.setup").calls  # and reports the run's time too
+    return whole_number(metadata.get(PLAYERS), 1 if was_forked_again else max(1, round(lives)))
+
+
+def _waiting_in_the_loop(timers: Timers, players: int) -> float:
+    """For a player that was lost, as after Stop in the Editor, and for the check of a behaviour that came late."""
+    seconds = timers.named(RESTARTING).seconds + timers.under("env_step").named(START_UP_CHECK).seconds
+    if players == 1 and (lived := timers.named(WORKER).seconds):
+        seconds += max(0.0, timers.named("TrainerController.advance").seconds - lived)
+    return seconds
+
+
+def _outside_the_loop(timers: Timers) -> dict[str, float]:
+    """A curriculum's resets share the timer of the first, which waits for Play."""
+    learning = timers.named(LEARNING).seconds or timers[0].seconds
+    start_up = timers[0].seconds - learning + timers.named("TrainerController._reset_env").seconds
+    return {START_UP: start_up, EXPORT: timers.named("TrainerController._save_models").seconds}
+
+
+def _trainers_parts(timers: Timers, updates: dict[str, Updates]) -> dict[str, float]:
+    """All but the first algorithm's updates. A trainer's thread that waits for trajectories counts that as work."""
+    processing, checkpoints = (
+        timers.named("process_trajectory"),
+        timers.under("process_trajectory").named("._checkpoint"),
+    )
+    most_idle = LONGEST_IDLE_SECONDS * processing.under("thread_root").calls
+    counted = next(iter(updates.values()), NO_UPDATES)
+    other_updates = timers.named(UPDATING).seconds - counted.loop_seconds
+    return {
+        "other trainers' updates": other_updates if len(updates) != 1 else 0.0,
+        "trajectories": max(0.0, processing.seconds - checkpoints.seconds - most_idle),
+        "checkpoints": checkpoints.seconds,
+    }
+
+
+def all_at_work(seconds: float, players: int, loop_seconds: float) -> float:
+    """For how long all players were working at once, if each worked for `seconds` whenever it pleased."""
+    return loop_seconds * min(1, seconds / loop_seconds) ** players if loop_seconds > 0 else 0.0
+
+
+def read_timers(path: PathLike, players: int | None = None) -> RunTimes:
+    """From the file, or from a run's `results/<run-id>` folder. `players` is its `num_envs`, where that is known."""
     with blaming(file := timers_file(path)):
         content = read_json(file, MAX_MEGABYTES)
-        timers = list(_walk("root", content, ()))
-        if timers[0].seconds <= 0:
+        timers = Timers.of(content).outside(START_UP_CHECK)
+        if (total := timers[0].seconds) <= 0:
             raise InputError("the run's total time is 0")
-    timers = [timer for timer in timers if all(above.name != START_UP_CHECK for above in timer.ancestors)]
-
-    def seconds(*endings: str) -> float:
-        return _seconds(_outermost(timers, *endings))
-
+    given = content["metadata"] if isinstance(content.get("metadata"), dict) else {}
+    metadata = {name: str(value) for name, value in given.items()}
+    players, loop = players or _players(timers, metadata), metadata.get(LOOP, "stock")
     updates = _updates(timers)
-    algorithm = next(iter(updates), Workload.trainer_type)
-    counted = updates.get(algorithm, Updates(0, 0.0, 0.0, 0))
-    threaded = any(above.name == "thread_root" for timer in timers for above in timer.ancestors)
-    acting, stepping = seconds("Policy.evaluate"), seconds(UNITY_STEP)
-    waiting = max(0, seconds("env_step") - acting)
-    others = {
-        "other trainers' updates": sum(own.loop_seconds for name, own in updates.items() if name != algorithm),
-        "trajectories": seconds("process_trajectory"),
-        "acting": acting,
-        "environment": min(waiting, stepping) if threaded else waiting,  # env_step then also waits for the trainer
-    }
-    metadata = content["metadata"] if isinstance(content.get("metadata"), dict) else {}
-    overlapped = 0.0
-    if loop := str(metadata.get(LOOP, "")):
-        others["environment"] = seconds(WAITING)
-        others["messages and collecting"] = max(0, waiting - seconds(WAITING))
-        overlapped = max(0, stepping / whole_number(metadata.get(PLAYERS), 1) - seconds(WAITING))
+    algorithm, counted = next(iter(updates.items()), (Workload.trainer_type, NO_UPDATES))
+
+    outside, not_stepping = _outside_the_loop(timers), _waiting_in_the_loop(timers, players)
+    outside[START_UP] += not_stepping
+    acting, steps = timers.named("Policy.evaluate"), timers.named(UNITY_STEP)
+    stepping = max(0.0, timers.named("env_step").seconds - acting.seconds - not_stepping)
+    exchanging = timers.named("communicator.exchange").seconds or steps.seconds
+    if loop != "stock":
+        waiting = timers.named(WAITING).seconds
+    elif steps:  # the main process waits only while no player's message is there; during an update they all are
+        moving = total - sum(outside.values()) - timers.outside("thread_root").named(UPDATING).seconds
+        waiting = min(stepping, exchanging if players == 1 else all_at_work(exchanging / players, players, moving))
+    else:  # an environment that has no timers
+        waiting = exchanging = stepping
+    others = {"acting": acting.seconds, "environment": waiting, MESSAGES: max(0.0, stepping - waiting)}
     return RunTimes(
-        timers[0].seconds,
-        counted.calls if algorithm in DESCRIPTIONS else 0,
+        total,
+        counted.calls,
         counted.optimizer_seconds,
         counted.loop_seconds,
-        threaded,
-        others,
-        str(metadata.get("mlagents_version", "")),
-        algorithm,
-        updates,
-        acting_calls=_calls(_outermost(timers, "Policy.evaluate")),
-        stepping_seconds=stepping,
-        modules_seconds=seconds(MODULES),
-        used_plugin=bool(loop) or any(timer.name.startswith("Sacnb") for timer in timers),
-        torch_version=str(metadata.get("pytorch_version", "")),
+        threaded=bool(timers.under("thread_root")),
+        others=_trainers_parts(timers, updates) | others,
+        version=metadata.get("mlagents_version", ""),
+        algorithm=algorithm,
+        by_algorithm=updates,
+        acting_calls=acting.calls,
+        stepping_seconds=steps.seconds,
+        modules_seconds=timers.named(MODULES).seconds,
+        used_plugin=any(timer.name.startswith("Sacnb") for timer in timers) or loop != "stock",
+        torch_version=metadata.get("pytorch_version", ""),
         gauges=_gauges(content),
-        loop=loop or "stock",
-        overlapped_seconds=overlapped,
+        loop=loop,
+        players=players,
+        messages=max(steps.calls, timers.named("env_step").calls) if steps else acting.calls,
+        unity_seconds=min(exchanging / players, max(0.0, total - sum(outside.values()))),
+        outside=outside,
+        has_connected=not timers.named(LEARNING) or bool(timers.named("env_step")),
+        metadata=metadata,
     )

@@ -48,7 +48,6 @@ class Description(ABC):
     plugin_trainer: str | None = None  # the trainer_type of sacnb's stand-in
     update_timers: tuple[str, ...] = ()  # how the names of the stock optimizer's timers end
     plugin_timer = ""
-    loop_timer: str | None = None  # if its trainer has a timer of its own around a round of updates
 
     @property
     def title(self) -> str:

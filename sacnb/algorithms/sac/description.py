@@ -35,7 +35,6 @@ class SacDescription(Description):
     plugin_trainer = "sacnb"
     update_timers = ("SACOptimizer.update", "SACPolicy.update")
     plugin_timer = "SacnbOptimizer.update"
-    loop_timer = "Trainer._update_policy"
 
     def load(self) -> Any:
         from sacnb.algorithms.sac.algorithm import Sac
