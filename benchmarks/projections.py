@@ -1,39 +1,65 @@
 """Do projections hold? Each stock run is projected from its folder, and then run again with the plugin."""
 
 import argparse
-import itertools
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from player import Scene
-from whole_run import CURIOSITY, PPO, SAC, Case, install_plugin, learn
+from whole_run import CASES, CURIOSITY, PPO, SAC, Case, install_plugin, learn, undisturbed
 
 import sacnb
+from sacnb.runs.estimate import rough_range
+from sacnb.runs.run import read_run
 
-STEPS = {"sac": 18_000, "ppo": 72_000}
-SLOW_MS = 4  # for each step of the environment
+PROJECTED = {
+    "ppo": Case(PPO, Scene(2), 36_500),
+    "slow-unity": Case(PPO, Scene(20), 12_300),
+    "four-players": Case(PPO, Scene(8), 49_000, players=4),
+    "staggered": CASES["staggered"]._replace(steps=24_500),
+    "curiosity": Case(PPO | CURIOSITY, Scene(4), 24_500),
+    "push-block": CASES["push-block"],
+    "sac": Case(SAC, Scene(2), 24_000),
+    "sac-four-players": Case(SAC, Scene(8), 24_000, players=4),
+}
+
+
+def check(folder: Path, name: str) -> str:
+    """A row of the table."""
+    case = PROJECTED[name]
+    case = case._replace(behavior=case.behavior | {"summary_freq": 3000})
+    stock, ours = folder / name / "stock", folder / name / "sacnb"
+    for each in (stock, ours):
+        each.mkdir(parents=True, exist_ok=True)
+    learn(stock, case, "ML-Agents", seed=0)
+    result = undisturbed(partial(sacnb.project, stock, rounds=6))
+    result.save(folder / name / "result.json")
+    learn(ours, case, "fast", seed=0)
+    run, projected, measured = (
+        read_run(stock),
+        result.projection.after_seconds,
+        sacnb.read_timers(ours / "results/ball"),
+    )
+    rough = " to ".join(f"{each:.0f}" for each in rough_range(run, run.times))
+    error = projected / measured.total_seconds - 1
+    return (
+        f"| {name} | {case.scene.unity_ms} | {run.times.total_seconds:.1f} | {rough} | {projected:.1f} "
+        f"| {measured.total_seconds:.1f} | {error:+.0%} |"
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("algorithms", nargs="*", default=list(STEPS))
-    algorithms = parser.parse_args().algorithms
+    parser.add_argument("cases", nargs="*", default=list(PROJECTED), help=", ".join(PROJECTED))
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the runs and the results there")
+    arguments = parser.parse_args()
     install_plugin()
     print(
-        "| algorithm | curiosity | environment | stock, s | projected, s | measured, s | error |\n" + "|---" * 7 + "|"
+        "| case | Unity, ms a step | stock, s | `inspect`, s | `bench`, s | measured, s | error |\n" + "|---" * 7 + "|"
     )
-    for algorithm, is_curious, delay in itertools.product(algorithms, (False, True), (0, SLOW_MS)):
-        behavior = {"sac": SAC, "ppo": PPO}[algorithm] | {"summary_freq": 3000}
-        case = Case(behavior | (CURIOSITY if is_curious else {}), Scene(delay), STEPS[algorithm])
-        with tempfile.TemporaryDirectory() as name:
-            folder, run = Path(name), Path(name, "results", "ball")
-            learn(folder, case, "ML-Agents", seed=0)
-            projection = sacnb.project(run, rounds=6).projection
-            learn(folder, case, "stock", seed=0)
-            measured = sacnb.read_timers(run).total_seconds
-        seconds = " | ".join(f"{each:.1f}" for each in (projection.before_seconds, projection.after_seconds, measured))
-        kind = f"{algorithm.upper()} | {'yes' if is_curious else 'no'} | {'slow' if delay else 'quick'}"
-        print(f"| {kind} | {seconds} | {projection.after_seconds / measured - 1:+.0%} |", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in arguments.cases:
+            print(check((arguments.keep or Path(scratch)).resolve(), name), flush=True)
 
 
 if __name__ == "__main__":

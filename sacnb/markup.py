@@ -20,6 +20,8 @@ STYLE = """<style>
 .sacnb .quiet { color: var(--jp-ui-font-color2, #666); }
 .sacnb .problem { border-left: 4px solid #D55E00; padding: 4px 10px; background: #D55E0020; white-space: pre-wrap; }
 .sacnb .notice { border-left: 4px solid #E69F00; padding: 4px 10px; background: #E69F0028; font-weight: 600; }
+.sacnb .answer { border-left: 4px solid #0072B2; padding: 2px 12px; background: #0072B218; font-size: 1.1em; }
+.sacnb .advises p:last-child { font-weight: 600; }
 .sacnb pre { padding: 8px; margin: 6px 0; background: #8882; white-space: pre-wrap; line-height: 1.35; }
 .sacnb a { color: var(--jp-content-link-color, #0072B2); text-decoration: underline; margin-right: 14px; }
 .sacnb img { max-width: 100%; }
@@ -38,6 +40,11 @@ def paragraph(text: object, kind: str = "") -> str:
 
 def headline(text: object) -> str:
     return f"<p><b>{escape(str(text))}</b></p>"
+
+
+def answer(lines: Iterable[str], ends_with_advice: bool = True) -> str:
+    """What a reader should see first."""
+    return f'<div class="answer{" advises" * ends_with_advice}">{"".join(map(paragraph, lines))}</div>'
 
 
 def bullets(lines: Iterable[str], kind: str = "quiet") -> str:

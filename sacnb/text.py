@@ -30,6 +30,15 @@ def duration(seconds: float) -> str:
     return f"{significant(seconds / 60, 2)} minutes" if seconds >= 120 else f"{significant(seconds, 2)} seconds"
 
 
+def duration_range(shorter: float, longer: float) -> str:
+    """'3.0 to 4.5 minutes', or '90 seconds to 3.0 minutes'."""
+    first, last = duration(shorter), duration(longer)
+    if first == last:
+        return last
+    number, unit = first.split()
+    return f"{number if last.endswith(unit) else first} to {last}"
+
+
 def version_of(text: str) -> tuple[int, ...]:
     """'1.1.0.dev0' is (1, 1)."""
     return tuple(map(int, re.findall(r"\d{1,6}", text)[:2]))

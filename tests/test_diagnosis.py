@@ -1,20 +1,16 @@
-"""Advice and projections follow from a run's own figures."""
+"""The answer and the advice follow from a run's own figures."""
 
 import json
 
 import pytest
-import torch
-from runs import make_run, timers
+from runs import STARTED, make_run, renamed, timer, timers
 
 import sacnb
 from sacnb.cli import main
-from sacnb.runs.projection import Costs, projection_of, stock_slices
 from sacnb.runs.run import read_run
 
 GPU = {"torch_settings": {"device": "cuda"}}
 CAMERA = {"observations": [[1, 20, 20]], "continuous": 1}
-BASELINE = Costs(update=0.012, acting=0.0012, trajectory_step=0, list_slice=1e-5, setup=0)
-FAST = Costs(update=0.002, acting=0.0001, trajectory_step=1e-5, list_slice=1e-5, setup=2)
 
 
 @pytest.fixture
@@ -24,11 +20,23 @@ def advice(tmp_path):
 
 def test_the_parts_add_up_and_the_advice_is_ranked(tmp_path):
     diagnosis = sacnb.diagnose(make_run(tmp_path / "run", **GPU))
-    assert list(diagnosis.seconds.values()) == [400, 300, 150, 60, 50, 40] and diagnosis.most_saved_seconds == 560
+    assert list(diagnosis.seconds.values()) == [320, 300, 150, 80, 60, 50, 30, 10]
+    assert diagnosis.most_saved_seconds == 640
     ranked = [(each.topic, each.seconds) for each in diagnosis.advice]
-    assert ranked == [("trainer", 560), ("Unity", 400), ("device", 300), ("freeze", 200)]
-    assert "CUDA_VISIBLE_DEVICES to -1" in diagnosis.advice[2].text and "--torch-device" not in str(diagnosis)
-    assert "3.0 ms a call on a GPU" in str(diagnosis) and "2.0 seconds whenever PPO updates" in diagnosis.advice[3].text
+    assert ranked == [("trainer", 640), ("Unity", 320), ("environments", 320), ("device", 300), ("freeze", 200)]
+    assert "CUDA_VISIBLE_DEVICES to -1" in diagnosis.advice[3].text and "--torch-device" not in str(diagnosis)
+    assert "3.0 ms a call on a GPU" in str(diagnosis) and "2.0 seconds whenever PPO updates" in diagnosis.advice[4].text
+
+
+def test_inspect_begins_with_the_answer(tmp_path, capsys):
+    assert main(["inspect", str(make_run(tmp_path / "run"))]) == 0
+    took, would_take, next_step, blank, *details = capsys.readouterr().out.splitlines()
+    assert took == (
+        "run took 17 minutes: 32% Unity's own work; 64% Python while Unity waited; "
+        "4% start-up, waiting for Play and export."
+    )
+    assert would_take.startswith("With sacnb it would take roughly") and not blank and "behaviors:" in details
+    assert next_step.startswith("Next: install sacnb") and next_step.endswith("from ppo to sacnb_ppo.")
 
 
 @pytest.mark.parametrize(
@@ -48,95 +56,91 @@ def test_advice_needs_its_figures(advice, run, topic):
 
 
 @pytest.mark.parametrize("is_tuned", [False, True])
-def test_a_run_that_waits_for_unity_is_told_only_what_it_has_not_done(advice, is_tuned):
-    given = {"env_settings": {"env_path": "a.exe" * is_tuned or None, "num_envs": 2 if is_tuned else "1"}}
-    given |= {"engine_settings": {"no_graphics": is_tuned}}
-    found = advice(
-        times=timers(unity=4400, steps=(10**4, 10**5 * (1 + 9 * is_tuned), 10), mlagents_version="0.28.0"), **given
-    )
-    assert (
-        "mostly waits for Unity" in found["Unity"]
-        and "at most 1.13x" in found["Unity"]
-        and "0.28.0" in found["version"]
-        and "com.unity.ml-agents in Unity to 3.0 or later" in found["version"]
-    )
-    assert [way in found["Unity"] for way in ("Editor", "--num-envs", "--no-graphics", "more agents")] == [
-        not is_tuned
-    ] * 4
+def test_a_run_that_waits_for_unity_is_told_only_what_it_has_not_done(tmp_path, is_tuned):
+    given = {"env_settings": {"env_path": "a.exe" * is_tuned or None}, "engine_settings": {"no_graphics": is_tuned}}
+    times = timers(unity=44_000, steps=(10**4, 10**5 * (1 + 9 * is_tuned), 10))
+    diagnosis = sacnb.diagnose(make_run(tmp_path / "run", times=times, **given))
+    (unity,) = (each.text for each in diagnosis.advice if each.topic == "Unity")
+    assert [way in unity for way in ("Editor", "--no-graphics", "more agents")] == [not is_tuned] * 3
+    assert diagnosis.answer[2].startswith("Next: run several builds" if is_tuned else "Next: train on a build")
 
 
-def test_a_poca_run_is_diagnosed_and_promised_nothing(tmp_path, capsys):
-    run = make_run(tmp_path / "run", times=json.loads(json.dumps(timers()).replace("PPO", "POCA")))
-    config = run / "configuration.yaml"
-    config.write_text(config.read_text(encoding="utf-8").replace("ppo", "poca"), encoding="utf-8")
-    assert main(["inspect", str(run)]) == 0
-    printed = capsys.readouterr().out
-    assert "POCA update" in printed and "no trainer for POCA" in printed and "updates: 0" in printed
-
-
-def test_two_runs_are_compared_per_step_even_after_a_resume(tmp_path, capsys):
-    slow = make_run(tmp_path / "slow")
-    resumed = make_run(tmp_path / "resumed", times=timers(steps=(1_050_000, 3_000_000, 40), acting=100, unity=600))
-    comparison = sacnb.compare_runs(slow, resumed)
-    assert comparison.steps == (10**6, 2 * 10**6) and comparison.ms_per_step["acting"] == (0.3, 0.05)
-    assert main(["compare", str(slow), str(resumed)]) == 0 and "2.00x the speed of slow" in capsys.readouterr().out
-
-
-def projected(run, baseline=BASELINE, variant=FAST):
-    return projection_of(
-        read_run(run), sacnb.load_workload(run=run, behavior="My Agent"), "fast", "cpu", baseline, variant
-    )
-
-
-def test_each_part_is_its_calls_times_their_cost_here(tmp_path):
-    projection = projected(make_run(tmp_path / "run"))
-    assert [part.after_seconds for part in projection.parts] == pytest.approx([6, 10, 10, 400, 2.2, 40])
-    assert projection.after_seconds == pytest.approx(468.2) and projection.range_seconds is None
-    assert "for 10 agents a call, as in the run" in str(projection)
+def test_an_old_mlagents_is_upgraded_first(tmp_path):
+    diagnosis = sacnb.diagnose(make_run(tmp_path / "run", times=timers(mlagents_version="0.28.0")))
+    assert diagnosis.answer[2].startswith("Next: upgrade ML-Agents from 0.28.0")
+    assert "com.unity.ml-agents in Unity to 3.0 or later" in " ".join(each.text for each in diagnosis.advice)
 
 
 @pytest.mark.parametrize(
-    ("names", "is_native", "left"),
+    ("players", "unity", "bottleneck", "outlook"),
+    [(1, 2000, "Unity", "would help"), (4, 320, "the main Python", "hardly help"), (4, 20_000, "Unity", "would help")],
+)
+def test_it_says_who_was_the_bottleneck_and_whether_more_environments_help(
+    tmp_path, players, unity, bottleneck, outlook
+):
+    run = make_run(tmp_path / "run", times=timers(players=players, unity=unity), env_settings={"num_envs": players})
+    diagnosis = sacnb.diagnose(run)
+    (text,) = (each.text for each in diagnosis.advice if each.topic == "environments")
+    assert f"bottleneck was {bottleneck}" in text and outlook in text
+    assert diagnosis.total_seconds - diagnosis.most_saved_seconds == unity + 40
+
+
+@pytest.mark.parametrize(("trainer", "optimizer"), [("poca", "TorchPOCA"), ("dqn", "DQN")])
+def test_another_trainer_is_diagnosed_and_promised_nothing(tmp_path, capsys, trainer, optimizer):
+    times = renamed(timers(unity=5000), "TorchPPO", optimizer)
+    assert main(["inspect", str(make_run(tmp_path / "run", {"My Agent": {"trainer_type": trainer}}, times))]) == 0
+    printed = capsys.readouterr().out
+    assert f"{trainer.upper()} update" in printed and "updates: 3000" in printed
+    (line,) = (line for line in printed.splitlines() if "sacnb" in line and str(tmp_path) not in line)
+    assert f"no trainer for {trainer.upper()}" in line
+
+
+@pytest.mark.parametrize(("loop", "promise"), [("fast", None), ("stock", "With sacnb's fast loop too")])
+def test_a_run_with_sacnb_is_not_promised_the_same_gain_again(tmp_path, loop, promise):
+    times = renamed(timers(**{"sacnb_loop": loop} if loop == "fast" else {}), "TorchPPO", "SacnbPpo")
+    answer = sacnb.diagnose(make_run(tmp_path / "run", {"My Agent": {"trainer_type": "sacnb_ppo"}}, times)).answer
+    assert "already" in answer[1] and "trainer_type" not in answer[2]
+    assert promise in answer[1] if promise else "would take" not in answer[1]
+
+
+def test_a_guessed_device_is_called_a_guess(tmp_path):
+    guessed, stated = (
+        read_run(make_run(tmp_path / name, times=timers(pytorch_version="2.2.2+cu121"), **own))
+        for name, own in (("a", {}), ("b", GPU))
+    )
+    assert "a guess" in guessed.device_sentence and stated.device_sentence == "The run trained on cuda"
+
+
+def test_one_update_is_once(tmp_path):
+    times = renamed(timers(), '"count": 100,', '"count": 1,')
+    assert "updates, once in this run" in " ".join(str(sacnb.diagnose(make_run(tmp_path / "run", times=times))).split())
+
+
+@pytest.mark.parametrize(("saved", "steps"), [([(-9, 1_040_000), (9, 1_163_000)], 123_000), ([], 125_000)])
+def test_steps_count_from_the_resume(tmp_path, saved, steps):
+    run = make_run(tmp_path / "run", times=timers(steps=(1_050_000, 1_150_000, 3)))
+    checkpoints = [{"creation_time": STARTED + second, "steps": step} for second, step in saved]
+    status = json.dumps({"My Agent": {"checkpoints": checkpoints}})
+    (run / "run_logs" / "training_status.json").write_text(status, encoding="utf-8")
+    assert sacnb.inspect_file(run)["steps"] == steps
+
+
+@pytest.mark.parametrize(
+    "told",
     [
-        (["curiosity"], True, 0.33),
-        (["curiosity"], False, 0.67),
-        (["rnd"], True, 0.88),
-        (["curiosity", "gail"], True, 0.54),
+        {"checkpoint_settings": {"resume": True, "inference": True}},
+        {"times": timers(command_line_arguments="mlagents-learn --resume --inference")},
     ],
 )
-def test_reward_modules_keep_their_usual_share(tmp_path, names, is_native, left):
-    run = make_run(tmp_path / "run", {"My Agent": {"reward_signals": {name: {} for name in ["extrinsic", *names]}}})
-    projection = projected(run, variant=FAST._replace(is_native=is_native))
-    modules = {part.name: part for part in projection.parts}[" and ".join(names)]
-    before = 150 - 3000 * stock_slices(sacnb.load_workload(run=run)) * 1e-5
-    assert (modules.before_seconds, modules.after_seconds) == pytest.approx((before, left * before))
-    assert f"assumed to need {left:.0%} of that" in " ".join(projection.assumptions)
+def test_inference_is_not_diagnosed_as_training(tmp_path, told):
+    diagnosis = sacnb.diagnose(make_run(tmp_path / "run", **told))
+    assert "--inference" in diagnosis.answer[0] and not diagnosis.advice and not diagnosis.most_saved_seconds
 
 
-def test_another_machine_gets_a_range(tmp_path):
-    projection = projected(make_run(tmp_path / "run", **GPU), BASELINE._replace(acting=0.0001))
-    assert projection.range_seconds[0] == projection.after_seconds < projection.range_seconds[1] - 100
-    assert "took 30 times as long" in str(projection) and "The run trained on cuda" in str(projection)
-
-
-def test_other_behaviours_stay_as_they_were(tmp_path):
-    times = timers()
-    times["gauges"]["Other.Step.mean"] = times["gauges"]["MyAgent.Step.mean"]
-    projection = projected(make_run(tmp_path / "run", {"My Agent": {}, "Other": {}}, times))
-    assert [part.after_seconds for part in projection.parts] == pytest.approx([3, 5, 10, 400, 2.2, 40 + 560 / 2])
-
-
-@pytest.mark.slow
-def test_bench_needs_only_the_folder_and_every_output_has_the_projection(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    make_run(tmp_path / "a&b", **GPU)
-    words = "bench --run a&b --rounds 3 --seconds 0.01 --out r.json --report r.html --plot r.svg"
-    assert main(words.split()) == 0
-    saved, loaded = json.loads((tmp_path / "r.json").read_bytes()), sacnb.load_result("r.json")
-    assert 440 < saved["projection"]["after_seconds"] < saved["projection"]["before_seconds"] == 1000
-    assert json.loads(loaded.to_json()) == saved
-    printed, page = capsys.readouterr().out, (tmp_path / "r.html").read_text(encoding="utf-8")
-    for text in (printed, page):
-        assert "with fast it would take about" in text and "trainer_type: sacnb_ppo" in text
-        assert ("which was not measured here" in " ".join(text.split())) != torch.cuda.is_available()
-    assert "a&amp;b took" in page and "s time went" in (tmp_path / "r.svg").read_text(encoding="utf-8")
+def test_a_run_that_never_connected_says_so(tmp_path, capsys):
+    waited = timer(61, TrainerController__start_learning=timer(60, TrainerController___reset_env=timer(60)))
+    run = make_run(tmp_path / "run", {"My Agent": None}, waited)
+    answer = sacnb.diagnose(run).answer
+    assert "Unity never connected" in answer[0] and "press Play" in answer[2]
+    assert main(["bench", str(run)]) == main(["compare", str(run), str(run)]) == 2
+    assert all("Unity never connected" in line for line in capsys.readouterr().err.splitlines())

@@ -1,10 +1,10 @@
 """What a result stores about the run that its workload came from. `sacnb.runs` computes these."""
 
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sacnb import markup
-from sacnb.text import duration, plain_table, significant
+from sacnb.text import duration, duration_range, plain_table, significant
 
 HEADINGS = ("part", "calls", "the run's ms", "baseline's ms", "variant's ms", "before", "after")
 _LABELS = {"environment": "waiting for Unity", "sampling around it": "work around the update"}
@@ -29,34 +29,50 @@ class Diagnosis:
     most_saved_seconds: float  # by any trainer
     threaded: bool
     advice: list[Advice]
+    answer: list[str] = field(default_factory=list)  # what it took, what it would take, and what to do next
+
+    @property
+    def _limit(self) -> str:
+        fastest = duration(self.total_seconds - self.most_saved_seconds)
+        limit = f"With a trainer that cost nothing, it would have taken {fastest}." if self.most_saved_seconds else ""
+        return f"{limit} It was threaded, so the parts overlap.".strip() if self.threaded else limit
 
     @property
     def headline(self) -> str:
-        fastest = self.total_seconds - self.most_saved_seconds
-        headline = f"{self.run} took {duration(self.total_seconds)}."
-        headline += f" With a trainer that cost nothing, it would have taken {duration(fastest)}."
-        if self.threaded:
-            headline += " It was threaded, so the parts overlap."
-        return headline
+        return f"{self.run} took {duration(self.total_seconds)}. {self._limit}".strip()
 
     def _rows(self) -> list[tuple[str, float, str]]:
         return [(label_of(part), own / self.total_seconds, duration(own)) for part, own in self.seconds.items()]
 
-    def __str__(self) -> str:
+    @property
+    def _first_lines(self) -> list[str]:
+        """Earlier releases stored no answer."""
+        return self.answer or [f"{self.run} took {duration(self.total_seconds)}."]
+
+    def answer_text(self) -> str:
+        return "\n".join(self._first_lines)
+
+    def details_text(self) -> str:
         table = plain_table(
             [(name, f"{share:4.0%}", time, "#" * round(40 * share)) for name, share, time in self._rows()]
         )
         advice = (
             textwrap.fill(f"{n}. {each.text}", 110, subsequent_indent="   ") for n, each in enumerate(self.advice, 1)
         )
-        return "\n\n".join(filter(None, [self.headline, table, "\n".join(advice)]))
+        return "\n\n".join(filter(None, [table, self._limit, "\n".join(advice)]))
+
+    def __str__(self) -> str:
+        return f"{self.answer_text()}\n\n{self.details_text()}"
+
+    def answer_html(self) -> str:
+        return markup.answer(self._first_lines)
+
+    def details_html(self) -> str:
+        advice = markup.bullets((each.text for each in self.advice), "")
+        return markup.bars(self._rows()) + markup.paragraph(self._limit, "quiet") + advice
 
     def html(self) -> str:
-        return (
-            markup.headline(self.headline)
-            + markup.bars(self._rows())
-            + markup.bullets((each.text for each in self.advice), "")
-        )
+        return self.answer_html() + self.details_html()
 
     def _repr_html_(self) -> str:
         return markup.styled(self.html())
@@ -87,16 +103,30 @@ class RunProjection:
     variant: str
     before_seconds: float
     after_seconds: float
-    range_seconds: tuple[float, float] | None  # where the run's machine or device was not like this one
+    range_seconds: tuple[float, float] | None  # where this machine was busy, or not like the run's
     parts: list[Part]
     assumptions: list[str]
+    is_rough: bool = False  # it was timed on a busy machine, so only its range counts
+    guess: str = ""  # what it rests on that the run's files do not tell
+
+    @property
+    def _after(self) -> str:
+        if self.is_rough and self.range_seconds:
+            after = f"roughly {duration_range(*self.range_seconds)} (only a rough range: the machine was busy)"
+        else:
+            gain = significant(self.before_seconds / self.after_seconds, 2)
+            after = f"about {duration(self.after_seconds)} ({gain}x)"
+            if self.range_seconds and len(set(map(duration, self.range_seconds))) > 1:
+                after += f" on this machine, and {duration_range(*self.range_seconds)} on the run's own"
+        return f"{after}. {self.guess}".strip()
+
+    @property
+    def outlook(self) -> str:
+        return f"With sacnb{'' if self.variant == 'fast' else f' ({self.variant})'} it would take {self._after}"
 
     @property
     def headline(self) -> str:
-        after = f"about {duration(self.after_seconds)} ({significant(self.before_seconds / self.after_seconds, 2)}x)"
-        if self.range_seconds and len(bounds := dict.fromkeys(map(duration, self.range_seconds))) > 1:
-            after += f", and between {' and '.join(bounds)} on the run's own machine"
-        return f"This run took {duration(self.before_seconds)}; with {self.variant} it would take {after}."
+        return f"This run took {duration(self.before_seconds)}; with {self.variant} it would take {self._after}"
 
     def _rows(self) -> list[tuple[str, ...]]:
         return [HEADINGS, *(part.row() for part in self.parts)]

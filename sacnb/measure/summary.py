@@ -16,6 +16,7 @@ from sacnb.workloads.description import DESCRIPTIONS, Description
 from sacnb.workloads.workload import Workload
 
 CONFIG_ADVICE = "To train with it, put these lines in place of your behaviour's trainer_type and hyperparameters lines:"
+NO_PROJECTION = "No projection"
 HEADINGS = ["variant", "rounds", "median ms", "p95 ms", "speed-up", "95% interval", "verdict"]
 HEADINGS += ["set-up s", "pays back", "peak MB"]
 _CSV_FIELDS = ("equivalent", "problem", "setup_seconds", "peak_memory_mb", "competing_cores", "disturbed")
@@ -152,7 +153,7 @@ def _overlap_remark(variant: Measurement, algorithm: Description | None) -> str 
 
 
 def remarks(result: Timings) -> list[str]:
-    lines = list(result.notes)
+    lines = [note for note in result.notes if not (result.diagnosis and note.startswith(NO_PROJECTION))]
     if not result.disturbed and (result.competing_cores or 0) >= NOTICEABLE_CORES:
         lines.append(f"{_competition(result)}.")
     for variant in result.variants:
@@ -165,13 +166,29 @@ def remarks(result: Timings) -> list[str]:
     return lines
 
 
+def why_not_projected(result: Timings) -> list[str]:
+    return [note for note in result.notes if note.startswith(NO_PROJECTION)]
+
+
+def answer(result: Timings) -> str:
+    """The first lines about the run, as HTML."""
+    if not result.diagnosis:
+        return ""
+    return result.diagnosis.answer_html() + "".join(
+        markup.paragraph(note, "notice") for note in why_not_projected(result)
+    )
+
+
 def as_text(result: Timings) -> str:
+    diagnosis = result.diagnosis
     blocks = [
+        "\n".join([diagnosis.answer_text(), *why_not_projected(result)]) if diagnosis else "",
         result.caption,
         plain_table(table(result)),
         conclusion(result),
         "\n".join(problems(result) + remarks(result)),
-        *(str(part) for part in (result.diagnosis, result.projection) if part),
+        diagnosis.details_text() if diagnosis else "",
+        str(result.projection or ""),
     ]
     return "\n\n".join(filter(None, blocks))
 
@@ -183,8 +200,9 @@ def findings(result: Timings) -> str:
 
 
 def as_html(result: Timings) -> str:
-    of_the_run = (part.html() for part in (result.projection, result.diagnosis) if part)
-    return markup.styled(*of_the_run, findings(result), markup.bullets(remarks(result)))
+    projection = result.projection.html() if result.projection else ""
+    details = result.diagnosis.details_html() if result.diagnosis else ""
+    return markup.styled(answer(result), details, projection, findings(result), markup.bullets(remarks(result)))
 
 
 def candidates(result: Timings) -> list[Measurement]:

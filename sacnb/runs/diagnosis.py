@@ -3,14 +3,20 @@
 from sacnb.files import PathLike
 from sacnb.measure.run_figures import Diagnosis
 from sacnb.runs.advice import advice_for, trainer_seconds
+from sacnb.runs.answer import answer_for
 from sacnb.runs.run import Run, read_run
 
 
 def diagnosis_of(run: Run) -> Diagnosis:
-    times = run.require_times()
-    parts = dict(sorted(times.breakdown().items(), key=lambda part: -part[1]))
+    times, has_trained = run.require_times(), not run.why_no_training
     return Diagnosis(
-        run.name, times.total_seconds, parts, trainer_seconds(times), times.threaded, advice_for(run, times)
+        run.name,
+        times.total_seconds,
+        dict(sorted(times.breakdown().items(), key=lambda part: -part[1])),
+        trainer_seconds(times) if has_trained else 0.0,
+        times.threaded,
+        advice_for(run, times) if has_trained and times.loop_seconds else [],
+        answer_for(run),
     )
 
 

@@ -11,17 +11,20 @@ from sacnb.measure import summary
 from sacnb.measure.monitor import Monitor
 from sacnb.measure.results import Result
 from sacnb.measure.run_figures import Advice, RunProjection
-from sacnb.measure.runner import Variants, bench
+from sacnb.measure.runner import Probes, Variants, bench
 from sacnb.measure.timings import Measurement
 from sacnb.optimizations.settings import no_gpu
 from sacnb.runs import probes
+from sacnb.runs.answer import answer_for
 from sacnb.runs.diagnosis import diagnosis_of
+from sacnb.runs.overlap import Cost
 from sacnb.runs.projection import Costs, agents_to_time, projection_of, updates_to_project
 from sacnb.runs.run import Run, read_run
 from sacnb.workloads.load import load_workload
 from sacnb.workloads.workload import Workload
 
 MOST_STEPS = 256  # in the trajectory that is timed
+LONGEST_PAUSE, MOST_PLAYERS = 0.003, 16  # between the steps that are timed, and in one of them
 
 
 def default_variants() -> list[str]:
@@ -40,47 +43,69 @@ class Forecast:
         self.diagnosis = diagnosis_of(run) if run.times else None
 
     def _costs(self, variant: Measurement) -> Costs:
-        acting, recording, slicing = (variant.probes[name] for name in ("acting", "recording", "slicing"))
-        calls = variant.median or 0, acting, recording / self.steps, slicing / probes.SLICES
-        return Costs(*calls, variant.setup_seconds or 0, is_native="native" in variant.parts)
+        timed, players = variant.probes, self.run.require_times().players
+
+        def of_a_batch(name: str) -> Cost:
+            one, many = timed[name], timed.get(f"{name} all", timed[name])
+            return Cost(one, one + (many - one) * (players - 1) / max(1, min(players, MOST_PLAYERS) - 1))
+
+        return Costs(
+            variant.median or 0,
+            timed["acting"],
+            of_a_batch("answering"),
+            of_a_batch("collecting"),
+            timed["recording"] / self.steps,
+            timed["slicing"] / probes.SLICES,
+            variant.setup_seconds or 0,
+            is_native="native" in variant.parts,
+        )
 
     def _projection(self, result: Result) -> RunProjection:
         """For the variant that would end the run soonest."""
         updates_to_project(self.run, self.workload)
         if result.method.mode != "update":
             raise InputError("it needs timings of the update")
-        if result.disturbed or result.stopped:
-            raise InputError("the machine was too busy" if result.disturbed else "the timing was stopped")
+        if result.stopped:
+            raise InputError("the timing was stopped")
         if not (candidates := summary.candidates(result)):
             raise InputError("there is no verified variant to recommend")
-        baseline = self._costs(result.variants[0])
+        baseline, is_rough = self._costs(result.variants[0]), result.disturbed
         projections = (
-            projection_of(self.run, self.workload, each.label, _device(each), baseline, self._costs(each))
+            projection_of(self.run, self.workload, each.label, _device(each), baseline, self._costs(each), is_rough)
             for each in candidates
         )
         return min(projections, key=lambda projection: projection.after_seconds)
 
     def _finished(self, result: Result) -> Result:
-        result.diagnosis = diagnosis = self.diagnosis
         try:
             result.projection = self._projection(result)
         except InputError as error:
-            result.notes.append(f"No projection: {error}.")
-        if diagnosis and self.run.times and self.run.device not in map(_device, result.variants):
-            text = (
-                f"The run trained on {self.run.device}, which was not measured here: only its timers tell that speed."
-            )
-            result.diagnosis = replace(diagnosis, advice=[*diagnosis.advice, Advice(0.0, "unmeasured device", text)])
+            result.notes.append(f"{summary.NO_PROJECTION}: {error}.")
+        if self.diagnosis:
+            advice = list(self.diagnosis.advice)
+            if self.run.device not in map(_device, result.variants):
+                text = f"{self.run.device_sentence}. That device was not measured here."
+                advice.append(Advice(0.0, "unmeasured device", text))
+            result.diagnosis = replace(self.diagnosis, advice=advice, answer=answer_for(self.run, result.projection))
         return result
+
+    def _probes(self) -> Probes:
+        try:
+            times, _ = updates_to_project(self.run, self.workload)
+        except InputError:
+            return {}
+        agents = agents_to_time(self.run)
+        pause = min(times.unity_seconds * times.players / max(1, times.messages), LONGEST_PAUSE)
+        calls: dict[str, Any] = {"acting": partial(probes.acting, agents), "slicing": probes.slicing}
+        for probe in (probes.answering, probes.collecting):
+            calls[probe.__name__] = partial(probe, agents, 1, pause)
+            if times.players > 1:
+                calls[f"{probe.__name__} all"] = partial(probe, agents, min(times.players, MOST_PLAYERS), pause)
+        return calls | {"recording": partial(probes.recording, self.steps, pause)}
 
     def measure(self, compare: Callable[..., Result], monitor: Monitor | None = None) -> Result:
         """`compare` is `bench` or `tune` with its own arguments."""
-        calls = {
-            "acting": partial(probes.acting, agents_to_time(self.run)),
-            "recording": partial(probes.recording, self.steps),
-            "slicing": probes.slicing,
-        }
-        return self._finished(compare(monitor=monitor, probes=calls if self.run.times else {}))
+        return self._finished(compare(monitor=monitor, probes=self._probes()))
 
 
 def project(

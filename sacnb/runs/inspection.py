@@ -8,10 +8,11 @@ from sacnb.errors import InputError
 from sacnb.files import PathLike, blaming, user_path
 from sacnb.runs.diagnosis import diagnosis_of
 from sacnb.runs.run import NO_TIMERS, Run, read_run
-from sacnb.runs.timers import timers_if_any
+from sacnb.runs.timers import read_timers, timers_file
 from sacnb.workloads.config import Behavior, Config, read_config
 from sacnb.workloads.demo import read_demo
-from sacnb.workloads.run_folder import CHECKPOINT, runs_in
+from sacnb.workloads.models import guess_notes
+from sacnb.workloads.run_folder import CHECKPOINT, LATEST_RUNS, run_names, runs_in
 
 _SHAPE_KEYS = {"observations": "observation_shapes", "continuous": "continuous_size", "branches": "discrete_branches"}
 
@@ -20,7 +21,7 @@ def _config_summary(path: PathLike, config: Config, behaviors: dict[str, Behavio
     behaviors = behaviors or ({"default_settings": config.default} if config.default else {})
     for name, behavior in behaviors.items():
         with blaming(f"{path}: {name}"):
-            behavior.check()
+            behavior.all_settings()
     notes = [*config.notes, *(note for behavior in behaviors.values() for note in behavior.notes)]
     return {"behaviors": {name: behavior.summary() for name, behavior in behaviors.items()}, "warnings": notes}
 
@@ -31,10 +32,13 @@ def _timers_summary(run: Run) -> dict[str, Any]:
 
 def _run_summary(folder: Path) -> dict[str, Any]:
     run = read_run(folder)
+    if not run.times and run.why_no_times != NO_TIMERS:
+        raise InputError(run.why_no_times)
     summary = _config_summary(folder, run.config, run.behaviors)
     for name, shapes in run.shapes.items():
         listed = shapes | {"observations": list(map(list, shapes.get("observations", ())))}
         summary["behaviors"][name] |= {key: listed[field] for field, key in _SHAPE_KEYS.items() if field in shapes}
+        summary["warnings"] += [f"{name}: {note}" for note in guess_notes(shapes).values()]
     summary["warnings"] += run.notes if run.times else [*run.notes, NO_TIMERS]
     checkpoints = sorted(each.parent.name for each in folder.glob(f"*/{CHECKPOINT}"))
     return summary | _timers_summary(run) | {"checkpoints": checkpoints}
@@ -42,17 +46,24 @@ def _run_summary(folder: Path) -> dict[str, Any]:
 
 def _listed(folder: Path) -> dict[str, Any]:
     """One run among many, which a damaged file must not hide."""
+    if not timers_file(folder).exists():
+        return {"note": NO_TIMERS}
     try:
-        times = timers_if_any(folder)
+        return {"total_seconds": round(read_timers(folder).total_seconds, 1)}
     except InputError as error:
         return {"note": str(error)}
-    return {"total_seconds": round(times.total_seconds, 1)} if times else {"note": NO_TIMERS}
+
+
+def _latest(runs: list[Path]) -> dict[str, Any]:
+    latest = list(run_names(runs).items())[:LATEST_RUNS]
+    older = {"older_runs": len(runs) - LATEST_RUNS} if len(runs) > LATEST_RUNS else {}
+    return {"runs": {name: _listed(run) for name, run in latest}} | older
 
 
 def _summary(file: Path, image_layout: str | None) -> dict[str, Any]:
     if file.is_dir():
         if len(runs := runs_in(file)) > 1:
-            return {"runs": {run.name: _listed(run) for run in runs}}
+            return _latest(runs)
         if runs:
             return _run_summary(runs[0])
         if (file / "timers.json").is_file():

@@ -8,6 +8,7 @@ import ipywidgets as widgets
 
 from sacnb import markup
 from sacnb.errors import InputError
+from sacnb.measure import summary
 from sacnb.measure.monitor import Monitor
 from sacnb.measure.results import Result
 from sacnb.runs.diagnosis import diagnose
@@ -69,7 +70,8 @@ class ProjectPanel(Playground):
         return figures | {"speedups": plots.plot_speedups(outcome, COMPACT_WIDTH)}
 
     def read(self, outcome: Result) -> str:
-        if outcome.projection:
-            return outcome.projection.html() + super().read(outcome)
+        if outcome.diagnosis:
+            projection = outcome.projection.html() if outcome.projection else ""
+            return summary.answer(outcome) + projection + super().read(outcome)
         hint = "Give the run's folder or its timers.json to project the whole run."
         return ("" if self.workload_controls.run_path else markup.paragraph(hint)) + super().read(outcome)
