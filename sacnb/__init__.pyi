@@ -27,6 +27,7 @@ from .runs.timers import read_timers as read_timers
 from .training.ball import BallBalance as BallBalance
 from .training.loop import train as train
 from .training.unity import UnityLink as UnityLink
+from .view.comparison_plots import plot_comparison as plot_comparison
 from .view.export import export as export
 from .view.pages import report as report
 from .view.panels.controls import OptimizationControls as OptimizationControls
@@ -40,6 +41,7 @@ from .view.panels.inspectors import GraphPanel as GraphPanel, ProfilePanel as Pr
 from .view.panels.playground import Playground as Playground
 from .view.panels.project import ProjectPanel as ProjectPanel
 from .view.panels.training import TrainingPanel as TrainingPanel
+from .view.panels.two_runs import ComparePanel as ComparePanel
 from .view.panels.workload_controls import WorkloadControls as WorkloadControls
 from .view.plots import (
     plot_overview as plot_overview,

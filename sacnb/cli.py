@@ -7,7 +7,6 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,17 +17,17 @@ from tqdm import tqdm
 
 import sacnb
 from sacnb.errors import InputError, SacnbError, SacnbWarning, describe
-from sacnb.files import check_writable, write_atomically
+from sacnb.files import check_writable, user_path, write_atomically
 from sacnb.measure.monitor import Monitor, Progress, StoppedError
 from sacnb.measure.run_figures import Diagnosis
-from sacnb.runs.comparison import compare_runs
+from sacnb.runs.comparison import RunComparison, compare_runs
 from sacnb.runs.inspection import inspect_file
 from sacnb.runs.run import Run, read_run
 from sacnb.runs.timers import read_timers
 from sacnb.text import plain_table
 from sacnb.workloads.config import OWN_LOOPS
 from sacnb.workloads.description import DESCRIPTIONS
-from sacnb.workloads.load import load_workload
+from sacnb.workloads.load import load_workload, preset_names
 from sacnb.workloads.workload import Workload, parse_shapes, parse_sizes
 
 if TYPE_CHECKING:
@@ -96,23 +95,45 @@ def _compare(arguments: argparse.Namespace, workload: Workload, run: Run | None,
     return result.against(reference) if reference in result.possible_references else result
 
 
-def _measure(arguments: argparse.Namespace) -> int:
-    """`bench` and `tune`. Whatever can be refused is refused before the timing starts."""
-    workload, run = _workload(arguments), read_run(arguments.run) if arguments.run else None
-    if arguments.timers:
-        times = read_timers(arguments.timers)
-        run = replace(run, times=times) if run else Run(Path(arguments.timers).name, times)
+def _check_outputs(arguments: argparse.Namespace) -> None:
     if arguments.plot and Path(arguments.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"{arguments.plot}: a plot is written as .png, .svg or .pdf")
     for path in _given(arguments, *OUTPUTS).values():
         check_writable(path)
 
+
+def _take_folder_as_run(arguments: argparse.Namespace) -> None:
+    """`sacnb bench DIR`. A preset's name stays a preset."""
+    word = arguments.preset
+    if not word or word.lower() in map(str.lower, preset_names()):
+        return
+    if (
+        user_path(word).is_dir()
+        or Path(word).suffix.lower() == ".zip"
+        or (Path(word).parts[1:] and not Path(word).suffix)
+    ):
+        if arguments.run:
+            raise InputError(f"give one run, not both {word} and {arguments.run}")
+        arguments.preset, arguments.run = None, word
+
+
+def _run(arguments: argparse.Namespace) -> Run | None:
+    if arguments.run:
+        return read_run(arguments.run, arguments.timers)
+    return Run(Path(arguments.timers).name, read_timers(arguments.timers)) if arguments.timers else None
+
+
+def _measure(arguments: argparse.Namespace) -> int:
+    """`bench` and `tune`. Whatever can be refused is refused before the timing starts."""
+    _take_folder_as_run(arguments)
+    workload, run = _workload(arguments), _run(arguments)
+    _check_outputs(arguments)
     with _progress() as monitor:
         result = _compare(arguments, workload, run, monitor)
     try:
         _print_result(result)
     finally:  # a closed pipe must not cost the files either
-        all_saved = _save(result, arguments)
+        all_saved = not result.variants or _save(result, arguments)
     return INTERRUPTED if result.stopped else 0 if all_saved else BAD_INPUT
 
 
@@ -124,20 +145,19 @@ def _print_result(result: "Result") -> None:
         print(f"\n{summary.CONFIG_ADVICE}\n\n{lines}")
 
 
-def _write(result: "Result", kind: str, path: str) -> None:
+def _write(result: "Result | RunComparison", kind: str, path: str) -> None:
     if kind == "out":
-        result.save(path)
+        write_atomically(path, result.to_json())
     elif kind == "plot":
-        write_atomically(path, sacnb.plot_overview(result).encoded(Path(path).suffix[1:].lower(), 150))
+        plot = sacnb.plot_comparison(result) if isinstance(result, RunComparison) else sacnb.plot_overview(result)
+        write_atomically(path, plot.encoded(Path(path).suffix[1:].lower(), 150))
     else:
         sacnb.report(result, path)
 
 
-def _save(result: "Result", arguments: argparse.Namespace) -> bool:
+def _save(result: "Result | RunComparison", arguments: argparse.Namespace) -> bool:
     """Each file is tried on its own. Returns whether all were written."""
     all_saved = True
-    if not result.variants:
-        return True
     for kind, path in _given(arguments, *OUTPUTS).items():
         try:
             _write(result, kind, path)
@@ -167,18 +187,22 @@ def _inspect(arguments: argparse.Namespace) -> int:
             print(f"sacnb: warning: {arguments.file}: {warning}", file=sys.stderr)
         print(json.dumps(facts, indent=2))
         return 0
-    diagnosis = facts.pop("diagnosis", None)
+    if diagnosis := facts.pop("diagnosis", None):
+        print(f"{msgspec.convert(diagnosis, Diagnosis)}\n")
     shown = {key: value for key, value in facts.items() if key != "seconds"}  # the diagnosis shows those
-    print(yaml.safe_dump(shown, sort_keys=False, allow_unicode=True, width=120, default_flow_style=None), end="")
-    if diagnosis:
-        print(f"\n{msgspec.convert(diagnosis, Diagnosis)}")
+    style = None if any(isinstance(value, dict | list) for value in shown.values()) else False  # no braces around all
+    print(yaml.safe_dump(shown, sort_keys=False, allow_unicode=True, width=120, default_flow_style=style), end="")
     return 0
 
 
 def _compare_runs(arguments: argparse.Namespace) -> int:
     comparison = compare_runs(arguments.first, arguments.second)
-    print(json.dumps(asdict(comparison), indent=2) if arguments.json else comparison)
-    return 0
+    _check_outputs(arguments)
+    try:
+        print(comparison.to_json() if arguments.json else comparison, flush=True)
+    finally:
+        all_saved = _save(comparison, arguments)
+    return 0 if all_saved else BAD_INPUT
 
 
 def _train(arguments: argparse.Namespace) -> int:
@@ -217,10 +241,17 @@ def _add_training_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(handle=_train)
 
 
+def _add_outputs(parser: argparse.ArgumentParser, content: str) -> None:
+    output = parser.add_argument_group("output")
+    output.add_argument("--out", metavar="F.json", help=content)
+    output.add_argument("--plot", metavar="F.png", help="the plots, as PNG, SVG or PDF")
+    output.add_argument("--report", metavar="F.html", help="a self-contained page")
+
+
 def _add_measuring_arguments(parser: argparse.ArgumentParser) -> None:
     workload = parser.add_argument_group("workload")
     workload.add_argument(
-        "preset", nargs="?", metavar="PRESET", help="a Unity example's sizes; 3DBall if nothing is given"
+        "preset", nargs="?", metavar="RUN|PRESET", help="a run's folder, or a Unity example's sizes (3DBall)"
     )
     workload.add_argument("--trainer-type", choices=list(DESCRIPTIONS), help="whose settings a preset has (sac)")
     workload.add_argument("--config", metavar="F", help="a trainer YAML")
@@ -238,11 +269,8 @@ def _add_measuring_arguments(parser: argparse.ArgumentParser) -> None:
     timing.add_argument("--mode", choices=["update", "act"], help="what to time (update)")
     for name, (kind, text) in TIMING.items():
         timing.add_argument(_flag(name), type=kind, metavar="N", help=text)
-    output = parser.add_argument_group("output")
-    output.add_argument("--out", metavar="F.json", help="the result, with raw samples")
-    output.add_argument("--plot", metavar="F.png", help="the plots, as PNG, SVG or PDF")
-    output.add_argument("--report", metavar="F.html", help="a self-contained page")
-    output.add_argument("--timers", metavar="F", help="a run's timers.json, to project its whole time")
+    workload.add_argument("--timers", metavar="F", help="a run's timers.json, to project its whole time")
+    _add_outputs(parser, "the result, with raw samples")
     parser.set_defaults(handle=_measure)
 
 
@@ -267,10 +295,11 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_argument("--json", action="store_true")
     inspect.add_argument("--image-layout", choices=["chw", "hwc"], help="for a recording whose images could be either")
     inspect.set_defaults(handle=_inspect)
-    compare = commands.add_parser("compare", help="set two run folders side by side, per environment step")
+    compare = commands.add_parser("compare", help="of two runs, which was faster, and did they learn the same?")
     for name in ("first", "second"):
         compare.add_argument(name, metavar=name.upper())
     compare.add_argument("--json", action="store_true")
+    _add_outputs(compare, "what --json prints")
     compare.set_defaults(handle=_compare_runs)
     train = commands.add_parser("train", help="train on the ball task, a Unity build or the Editor")
     _add_training_arguments(train)

@@ -135,7 +135,7 @@ def test_a_picked_folder_is_diagnosed(lab, tmp_path):
     (run / "My Agent" / "last_replay_buffer.hdf5").write_bytes(b"not needed")
     open_notebook(page, "02_your_own_project.ipynb")
     command(page, "notebook:run-all-cells")
-    button(page, "Stop").click()
+    button(panels(page).first, "Stop").click()
     panels(page).locator("input[webkitdirectory]").set_input_files(run)
     expect(page.get_by_text("slow run took 17 minutes")).to_be_visible()
     expect(page.get_by_text("Uploaded 3 files")).to_be_visible()

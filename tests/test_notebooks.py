@@ -37,6 +37,7 @@ assert verified(playground) == {"fast"}
 assert "waiting for Unity" in project.diagnosis.value
 assert "This run took" in project.reading.value and len(project.pictures.children) == 2
 assert project.outcome.source.keys() >= {"config", "run", "checkpoint"} and verified(project) == {"fast"}
+assert "learned alike" in comparison.reading.value and "sacnb" in comparison.outcome.differences["trainer_type"]
 """,
     "03_trace_script_compile": """
 assert "aten::tanh" in graphs.outcome["policy"]

@@ -13,6 +13,7 @@ PPO_CONFIGS = sorted(SAMPLES.glob("configs/unity_ppo_*.yaml"))
 EXPECTED = {
     name: facts for file in SAMPLES.glob("expected*.json") for name, facts in json.loads(file.read_bytes()).items()
 }
+ODD = SAMPLES.with_name("odd_runs")
 RACING = SAMPLES / "runs" / "racing_ppo"
 
 
@@ -55,3 +56,14 @@ def test_fast_acts_as_a_real_runs_model_does():
     action = learner.act(obs, deterministic=True)
     np.testing.assert_allclose(action.continuous, continuous, atol=1e-5)
     assert np.array_equal(action.discrete, discrete) and continuous.std() > 0.01
+
+
+@pytest.mark.skipif(not ODD.exists(), reason="needs the samples beside the checkout")
+def test_runs_that_are_easy_to_misread():
+    stock, ours = sacnb.compare_runs(ODD / "late_play_stock", ODD / "late_play_sacnb").ms_per_step["whole run"]
+    assert stock / ours == pytest.approx(1.23, abs=0.02)
+    restarted = sacnb.read_timers(ODD / "restarted_player")
+    assert (restarted.updates, restarted.acting_calls, restarted.players) == (168, 1026, 1)
+    threaded, unthreaded = (sacnb.diagnose(ODD / name) for name in ("threaded", "unthreaded"))
+    assert threaded.seconds.get("trajectories", 0) <= unthreaded.seconds["trajectories"] < 1
+    assert threaded.most_saved_seconds == pytest.approx(unthreaded.most_saved_seconds, abs=1)

@@ -1,14 +1,20 @@
 """A run's folder is enough, as people really keep it."""
 
 import io
+import json
+import os
 import shutil
 import zipfile
+from pathlib import Path
 
 import pytest
 import torch
-from runs import make_run
+from demos import demo_bytes, raw, step
+from runs import make_run, timers, write_events
 
 import sacnb
+from sacnb.cli import main
+from sacnb.runs.run import read_run
 from sacnb.view.panels import stored
 
 EXAMPLE = sacnb.example_folder() / "run"
@@ -45,14 +51,23 @@ def test_the_checkpoint_stands_in_for_a_damaged_model(tmp_path):
     torch.testing.assert_close(sacnb.build(workload).state_dict()["Policy"], saved["Policy"])
 
 
-@pytest.mark.parametrize(
-    ("network", "given", "found"),
-    [({"normalize": False}, {}, (((8,),), ())), ({"normalize": True}, {"goals": [1]}, (((5,), (3,)), (1,)))],
-)
-def test_a_checkpoint_tells_what_it_can(tmp_path, network, given, found):
-    sizes = {"observations": [5, 3], "continuous": 1, **given}
-    workload = sacnb.load_workload(run=make_run(tmp_path / "run", {"A": {"network_settings": network}}, shapes=sizes))
-    assert (workload.observations, workload.goals) == found and not sacnb.build(workload).notes
+def test_a_checkpoint_tells_what_it_can_and_a_guess_is_called_one(tmp_path):
+    exact = sacnb.load_workload(
+        run=make_run(tmp_path / "a", shapes={"observations": [5, 3], "continuous": 1, "goals": [1]})
+    )
+    assert (exact.observations, exact.goals, exact.notes) == (((5,), (3,)), (1,), ())
+    run = make_run(tmp_path / "b", {"A": {"network_settings": {"normalize": False}}})
+    with pytest.warns(sacnb.SacnbWarning, match="observations are a guess"):
+        guessed = sacnb.load_workload(run=run)
+    assert guessed.observations == ((8,),) and not sacnb.build(guessed).notes
+    assert "a guess" in guessed.notes[0] and "a guess" in sacnb.inspect_file(run)["warnings"][0]
+
+
+def test_a_panels_placeholder_shapes_are_a_guess_until_they_are_typed(tmp_path):
+    controls = sacnb.WorkloadControls(run=make_run(tmp_path / "run", {"A": None}))
+    assert "a guess" in controls.workload.notes[-1]
+    controls.sizes["observations"].value = "12"
+    assert not controls.workload.notes
 
 
 def test_what_no_file_tells_is_asked_for_by_name(tmp_path):
@@ -91,9 +106,7 @@ def test_a_run_that_is_still_going_has_its_settings_in_tensorboards_file(tmp_pat
         sacnb.load_workload(run=run)
     lines = ["trainer_type:\tppo", "hyperparameters:\t", "  batch_size:\t32", "  learning_rate:\t3e-05"]
     lines += ["network_settings:\t", "  hidden_units:\t8", "  memory:\tNone", "init_path:\tC:\\my runs\\a.pt"]
-    text = "\n".join(f"\t{line}" for line in lines).encode()
-    record = b"\x00junk\x42" + bytes([len(text) & 127 | 128, len(text) >> 7]) + text + b"J\x08more"
-    (run / "My Agent" / "events.out.tfevents.1.pc").write_bytes(record)
+    write_events(run, [(0, 0, {"Hyperparameters/text_summary": "\n".join(f"\t{line}" for line in lines)})])
     workload = sacnb.load_workload(run=run)
     assert (workload.batch_size, workload.learning_rate, workload.continuous) == (32, 3e-5, 2)
     assert "no timers.json" in sacnb.inspect_file(run)["warnings"][0]
@@ -103,13 +116,69 @@ def test_a_folder_near_the_run_leads_to_it_and_many_runs_are_listed(tmp_path):
     run = make_run(tmp_path / "results" / "first")
     for near in (tmp_path, run.parent, run / "run_logs", run / "My Agent"):
         assert sacnb.load_workload(run=near).name == "My Agent"
-    make_run(run.with_name("second"))
+    os.utime(make_run(run.with_name("second")), (2e9, 2e9))
     assert sacnb.inspect_file(run.parent) == {"runs": dict.fromkeys(["first", "second"], {"total_seconds": 1000})}
-    with pytest.raises(sacnb.InputError, match="2 runs; give one of them: first, second"):
+    with pytest.raises(sacnb.InputError, match="2 runs; give one of them. The latest are second, first"):
         sacnb.load_workload(run=run.parent)
     controls = sacnb.WorkloadControls(run=run.parent)
     controls.runs.label = "first"
     assert controls.run_path == controls.workload.source["run"] == str(run)
+
+
+def test_of_many_runs_only_the_latest_are_listed(tmp_path):
+    for number in range(500):
+        (run := tmp_path / "results" / f"run {number}").mkdir(parents=True)
+        (run / "configuration.yaml").touch()
+        os.utime(run, (2e9 + number, 2e9 + number))
+    listed = sacnb.inspect_file(tmp_path)
+    assert list(listed["runs"]) == [f"run {499 - age}" for age in range(10)] and listed["older_runs"] == 490
+    with pytest.raises(sacnb.InputError, match=r"500 runs.*latest are run 499, .{,90}run 490$"):
+        sacnb.load_workload(run=tmp_path)
+
+
+def test_a_model_whose_weights_are_in_a_second_file_tells_its_shapes_without_it(tmp_path):
+    run = make_run(tmp_path / "run", {"A": None})
+    shutil.copy(Path(__file__).parent / "formats" / "weights-apart.onnx", run / "A.onnx")
+    workload = sacnb.load_workload(run=run)
+    assert shapes(workload) == (((3, 36, 40), (7,)), 2, (3, 4)) and not workload.notes
+
+
+@pytest.mark.filterwarnings("ignore::sacnb.SacnbWarning")
+@pytest.mark.parametrize("name", ["configuration.yaml", "run_logs/timers.json", "Ball.onnx", "Ball/events*"])
+def test_a_git_lfs_pointer_is_named(tmp_path, capsys, name):
+    run = shutil.copytree(EXAMPLE, tmp_path / "run")
+    next(run.glob(name)).write_bytes(b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n")
+    main(["compare", str(run), str(run)] if "events" in name else ["inspect", str(run)])
+    assert "is only a Git LFS pointer to the file" in " ".join("".join(capsys.readouterr()).split())
+
+
+def test_a_runs_own_files_win_and_a_contradiction_is_named(tmp_path):
+    own = sacnb.load_workload(run=(run := make_run(tmp_path / "run")))
+    edited = tmp_path / "edited.yaml"
+    edited.write_text((run / "configuration.yaml").read_text("utf-8").replace(": 16", ": 32"), encoding="utf-8")
+    others = [
+        ({"config": EXAMPLE.parent / "sac.yaml"}, "it is for Ball, and the run has My Agent"),
+        ({"config": edited}, "its batch_size is 32 and the run's 16"),
+        ({"demo": EXAMPLE.parent / "Ball.demo"}, "its observations are 8 and the run's 5, 3"),
+        ({"preset": "Walker"}, "its observations are 243"),
+    ]
+    for given, named in others:
+        with pytest.warns(sacnb.SacnbWarning, match=f"contradicts the run, so it is left out: {named}"):
+            workload = sacnb.load_workload(run=run, **given)
+        assert workload == own and not workload.episodes and "demo" not in workload.source
+    other_timers = tmp_path / "timers.json"
+    other_timers.write_text(json.dumps(timers(unity=1)), encoding="utf-8")
+    with pytest.warns(sacnb.SacnbWarning, match="timers of its own"):
+        assert read_run(run, other_timers).times.total_seconds == 1000
+
+
+def test_a_recording_stands_in_only_for_its_own_behaviour(tmp_path):
+    run, steps = make_run(tmp_path / "run", {"A": None}), [step([raw([n, 1])], [0.5]) for n in range(30)]
+    for name in "AB":
+        Path(f"{name}.demo").write_bytes(demo_bytes(steps, 1, name=name))
+    assert sacnb.load_workload(run=run, demo="A.demo").observations == ((2,),)
+    with pytest.raises(sacnb.InputError, match="it is of B, and the run's behaviour is A"):
+        sacnb.load_workload(run=run, demo="B.demo")
 
 
 def zipped(entries):
@@ -120,7 +189,7 @@ def zipped(entries):
     return ({"name": "run.ZIP", "content": content.getvalue()},)
 
 
-@pytest.mark.parametrize("prefix", ["", "my run/", "results\\my run\\", None])
+@pytest.mark.parametrize("prefix", ["", "my run/", "results\\my run\\", "Game-main/Unity/Game/results/my run/", None])
 def test_an_uploaded_run_is_diagnosed_before_anything_is_timed(tmp_path, prefix):
     run, panel = make_run(tmp_path / "my run"), sacnb.ProjectPanel(run=EXAMPLE)
     files = {file.relative_to(run).as_posix(): file.read_bytes() for file in run.rglob("*.*")}

@@ -9,6 +9,7 @@ from sacnb.errors import InputError
 from sacnb.measure.results import Result
 from sacnb.measure.run_figures import Diagnosis, label_of
 from sacnb.runs.timers import RunTimes
+from sacnb.text import significant
 from sacnb.view.figure import BLUE, GREY, WIDTH, Plot, dress, label_rows, legend_beside
 from sacnb.workloads.description import DESCRIPTIONS
 
@@ -33,20 +34,29 @@ def series_of(run: RunTimes | Diagnosis | Result, speedup: float | None = None) 
 
 
 def run_height(series: Series) -> float:
-    return 0.9 + 0.42 * len(series["the run"])
+    return 0.9 + 0.42 * len(next(iter(series.values())))
+
+
+def time_unit(seconds: float) -> tuple[float, str]:
+    return (60, "minutes") if seconds >= 600 else (1, "seconds")
+
+
+def draw_bars(axes: Axes, series: Series, title: str, unit: str, scale: float = 1) -> None:
+    parts, handles = next(iter(series.values())), []
+    for index, (values, colour) in enumerate(zip(series.values(), (GREY, BLUE), strict=False)):
+        places = np.arange(len(parts)) + 0.38 * (index - (len(series) - 1) / 2)
+        lengths = [value / scale for value in values.values()]
+        handles.append(axes.barh(places, lengths, 0.36, color=colour))
+        axes.bar_label(handles[-1], [significant(length, 2) for length in lengths], padding=3, fontsize=8.5)
+    axes.margins(x=0.12)  # for the figure after the longest bar
+    label_rows(axes, list(map(label_of, parts)))
+    dress(axes, title, unit)
+    legend_beside(axes, handles, list(series))
 
 
 def draw_run(axes: Axes, series: Series) -> None:
-    parts, handles = series["the run"], []
-    scale, unit = (60, "minutes") if sum(parts.values()) >= 600 else (1, "seconds")
-    for index, (seconds, colour) in enumerate(zip(series.values(), (GREY, BLUE), strict=False)):
-        places = np.arange(len(parts)) + 0.38 * (index - (len(series) - 1) / 2)
-        handles.append(axes.barh(places, np.array(list(seconds.values())) / scale, 0.36, color=colour))
-        axes.bar_label(handles[-1], fmt="%.1f", padding=3, fontsize=8.5)
-    axes.margins(x=0.12)  # for the figure after the longest bar
-    label_rows(axes, list(map(label_of, parts)))
-    dress(axes, "Where the run's time went", unit)
-    legend_beside(axes, handles, list(series))
+    scale, unit = time_unit(sum(series["the run"].values()))
+    draw_bars(axes, series, "Where the run's time went", unit, scale)
 
 
 def plot_run(
