@@ -1,4 +1,4 @@
-"""Makes data/example: a stock `mlagents-learn` run on the ball task, and a recording of the policy that it trained."""
+"""Makes data/example: `mlagents-learn` on the ball task, without sacnb and with it, and a recording of its policy."""
 
 import json
 import shutil
@@ -11,12 +11,14 @@ from player import Scene
 from whole_run import CASES, HERE, install_plugin, learn
 
 import sacnb
+from sacnb.files import write_atomically
 from sacnb.training.ball import NAME
 
 sys.path.insert(0, str(HERE.parent / "tests"))
 from demos import demo_bytes, raw, step  # noqa: E402
 
-KEPT = ["configuration.yaml", "run_logs/timers.json", f"{NAME}/checkpoint.pt", f"{NAME}.onnx"]
+TIMERS = "run_logs/timers.json"
+CASE = CASES["sac"]._replace(behavior=CASES["sac"].behavior | {"summary_freq": 3000}, scene=Scene(4), steps=60_000)
 
 
 def record(run: Path, count: int) -> bytes:
@@ -36,18 +38,28 @@ def record(run: Path, count: int) -> bytes:
     return demo_bytes(steps, continuous=2, name=f"{NAME}?team=0")
 
 
+def keep_run(way: str, target: Path, *names: str) -> None:
+    """Without this machine's paths and name."""
+    shutil.rmtree(target, ignore_errors=True)
+    with tempfile.TemporaryDirectory() as folder:
+        learn(Path(folder), CASE, way, seed=0)
+        run = Path(folder, "results", "ball")
+        files = {name: (run / name).read_bytes() for name in names}
+        files["configuration.yaml"] = (run / "configuration.yaml").read_bytes().replace(folder.encode(), b"builds")
+        (events,) = run.glob(f"{NAME}/events.*")
+        files[f"{NAME}/events.out.tfevents.{events.name.split('.')[3]}.example"] = events.read_bytes()
+        timers = json.loads((run / TIMERS).read_bytes())
+    del timers["metadata"]["command_line_arguments"]
+    for name, content in (files | {TIMERS: json.dumps(timers, indent=1) + "\n"}).items():
+        write_atomically(target / name, content)
+
+
 def main() -> None:
     install_plugin()
-    run = sacnb.example_folder() / "run"
-    with tempfile.TemporaryDirectory() as folder:
-        learn(Path(folder), CASES["sac"]._replace(scene=Scene(0), steps=48_000), "ML-Agents", seed=0)
-        for name in KEPT:
-            (run / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(Path(folder, "results", "ball", name), run / name)
-    timers = json.loads((run / KEPT[1]).read_text(encoding="utf-8"))
-    del timers["metadata"]["command_line_arguments"]  # it holds local paths
-    (run / KEPT[1]).write_text(json.dumps(timers, indent=1) + "\n", encoding="utf-8")
-    (run.parent / f"{NAME}.demo").write_bytes(record(run, 600))
+    example = sacnb.example_folder()
+    keep_run("ML-Agents", example / "run", f"{NAME}/checkpoint.pt", f"{NAME}.onnx")
+    keep_run("fast", example / "later" / "with_sacnb")
+    (example / f"{NAME}.demo").write_bytes(record(example / "run", 600))
 
 
 if __name__ == "__main__":
