@@ -37,16 +37,16 @@ behaviors:
     init_path: null
     keep_checkpoints: 5
     even_checkpoints: false
-    max_steps: 48000
+    max_steps: 60000
     time_horizon: 1000
-    summary_freq: 12000
+    summary_freq: 3000
     threaded: false
     self_play: null
     behavioral_cloning: null
 env_settings:
-  env_path: null
+  env_path: builds/player.x86_64
   env_args: null
-  base_port: 5005
+  base_port: 15005
   num_envs: 1
   num_areas: 1
   timeout_wait: 60
