@@ -21,7 +21,7 @@ def advice(tmp_path):
 def test_the_parts_add_up_and_the_advice_is_ranked(tmp_path):
     diagnosis = sacnb.diagnose(make_run(tmp_path / "run", **GPU))
     assert list(diagnosis.seconds.values()) == [320, 300, 150, 80, 60, 50, 30, 10]
-    assert diagnosis.most_saved_seconds == 640
+    assert diagnosis.most_saved_seconds == 640 + 30  # with the pipe in the timer for Unity
     ranked = [(each.topic, each.seconds) for each in diagnosis.advice]
     assert ranked == [("trainer", 640), ("Unity", 320), ("environments", 320), ("device", 300), ("freeze", 200)]
     assert "CUDA_VISIBLE_DEVICES to -1" in diagnosis.advice[3].text and "--torch-device" not in str(diagnosis)
@@ -82,7 +82,8 @@ def test_it_says_who_was_the_bottleneck_and_whether_more_environments_help(
     diagnosis = sacnb.diagnose(run)
     (text,) = (each.text for each in diagnosis.advice if each.topic == "environments")
     assert f"bottleneck was {bottleneck}" in text and outlook in text
-    assert diagnosis.total_seconds - diagnosis.most_saved_seconds == unity + 40
+    pipe = 30 if players == 1 else 0
+    assert diagnosis.total_seconds - diagnosis.most_saved_seconds == pytest.approx(unity + 40 - pipe)
 
 
 @pytest.mark.parametrize(("trainer", "optimizer"), [("poca", "TorchPOCA"), ("dqn", "DQN")])

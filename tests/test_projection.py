@@ -50,7 +50,7 @@ def parts_of(projection):
 def test_the_trainers_work_is_its_calls_times_their_cost_and_hides_behind_unity(tmp_path):
     projection = projected(make_run(tmp_path / "run"))
     parts = parts_of(projection)
-    assert (parts["update"].after_seconds, parts["start-up"].after_seconds) == pytest.approx((6, 42.2))
+    assert (parts["update"].after_seconds, parts["start-up"].after_seconds) == pytest.approx((6, 44.2))
     assert sum(part.before_seconds for part in projection.parts) == projection.before_seconds == 1000
     assert parts["waiting for Unity"].after_seconds < 300 and 320 + 42 < projection.after_seconds < 420
     assert projection.range_seconds is None and "for 10 agents a call, as in the run" in str(projection)
@@ -60,7 +60,8 @@ def test_the_trainers_work_is_its_calls_times_their_cost_and_hides_behind_unity(
 def test_inspects_range_holds_the_projection(tmp_path, players):
     run = read_run(make_run(tmp_path / "run", times=timers(players=players)))
     best, worst = rough_range(run, run.times)
-    assert 320 + 40 < best < projected(run.folder).after_seconds < worst < 1000
+    shortest = 1000 - sacnb.diagnose(run.folder).most_saved_seconds
+    assert 290 + 40 <= shortest < best < projected(run.folder).after_seconds < worst < 1000
 
 
 def test_an_mlagents_that_keeps_its_loop_gains_no_overlap(tmp_path):

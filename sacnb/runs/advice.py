@@ -22,17 +22,12 @@ HIDE_GPU = (
 )
 
 
-def trainer_seconds(times: RunTimes) -> float:
-    """The most that any trainer could save: all of the loop but Unity's own steps."""
-    return max(0.0, times.loop_seconds - times.unity_seconds)
-
-
 def _part(seconds: float, times: RunTimes) -> str:
     return f"{duration(seconds)} ({seconds / times.total_seconds:.0%} of the run)"
 
 
 def _plugin(run: Run, times: RunTimes) -> Iterator[Advice]:
-    seconds = trainer_seconds(times)
+    seconds = max(0.0, times.loop_seconds - times.unity_seconds)
     if times.used_plugin or seconds < NOTICEABLE_SHARE * times.total_seconds or not has_trainer_for(run, times):
         return
     yield Advice(

@@ -2,7 +2,7 @@
 
 from sacnb.files import PathLike
 from sacnb.measure.run_figures import Diagnosis
-from sacnb.runs.advice import advice_for, trainer_seconds
+from sacnb.runs.advice import advice_for
 from sacnb.runs.answer import answer_for
 from sacnb.runs.run import Run, read_run
 
@@ -13,7 +13,7 @@ def diagnosis_of(run: Run) -> Diagnosis:
         run.name,
         times.total_seconds,
         dict(sorted(times.breakdown().items(), key=lambda part: -part[1])),
-        trainer_seconds(times) if has_trained else 0.0,
+        max(0.0, times.loop_seconds - times.shortest_loop) if has_trained else 0.0,
         times.threaded,
         advice_for(run, times) if has_trained and times.loop_seconds else [],
         answer_for(run),

@@ -18,11 +18,11 @@ class Usual(NamedTuple):
     messages: float
     trajectories: float
     modules: float
-    unity: float  # ML-Agents' timer for it also holds a pipe
+    unity: float  # it shares the cores with the trainer
     start_up: float
 
 
-AT_BEST, AT_WORST = Usual(0.05, 0.1, 0.1, 0.15, 0.75, 1), Usual(0.5, 0.5, 0.6, 0.9, 1.05, 8)
+AT_BEST, AT_WORST = Usual(0.05, 0.1, 0.1, 0.15, 0.8, 1), Usual(0.5, 0.5, 0.6, 0.9, 1.15, 8)
 # How many times as fast the update gets, at best and at worst, by its batch size times the weights of the layers.
 SMALL, MEDIUM = 5e6, 1e8
 SMALL_GAINS, MEDIUM_GAINS, LARGE_GAINS = (70, 15), (25, 4), (6, 1.7)
@@ -83,10 +83,10 @@ def _estimate(run: Run, times: RunTimes, usual: Usual, gain: float) -> float:
         messages = min(messages, times.others["acting"] * usual.messages)
     answering, collecting = (acting + messages / 2) / times.messages, messages / 2 / times.messages
     batching = (times.players + 1) / 2 if times.loop == "stock" else times.players
-    unity = usual.unity * times.unity_seconds * times.players / times.messages
+    unity = usual.unity * times.step_seconds
     costs = Cost(answering, answering * batching), Cost(collecting, collecting * batching)
     played = Loop(times.messages, times.players, unity, *costs, bursts).played()
-    return outside + max(played.loop, times.unity_seconds)
+    return outside + max(played.loop, times.shortest_loop)
 
 
 def rough_range(run: Run, times: RunTimes) -> tuple[float, float] | None:

@@ -95,7 +95,7 @@ class Forecast:
         except InputError:
             return {}
         agents = agents_to_time(self.run)
-        pause = min(times.unity_seconds * times.players / max(1, times.messages), LONGEST_PAUSE)
+        pause = min(times.step_seconds, LONGEST_PAUSE)
         calls: dict[str, Any] = {"acting": partial(probes.acting, agents), "slicing": probes.slicing}
         for probe in (probes.answering, probes.collecting):
             calls[probe.__name__] = partial(probe, agents, 1, pause)

@@ -24,10 +24,9 @@ USUAL_AGENTS, MOST_AGENTS = 12, 4096
 # In ML-Agents' buffer. A sensor has its observation and the next one, for the agent and for its group.
 FIELDS_OF_ANY_TRAJECTORY, FIELDS_PER_SENSOR = 18, 4
 CHECK_UPDATES = 12  # stock ones, in the plugin's start-up check
-# These follow from benchmarks/projections.py.
-PIPE_PER_WORKER_SECOND = 0.5  # ML-Agents' timer for Unity holds a pipe, which costs this much of its worker's own work
-FRAME_PER_MESSAGE = 1.0  # gRPC and ML-Agents' controller, as a multiple of what `collecting` takes for one player
-TRAJECTORY_FACTOR = 1.5  # cutting a trajectory and ML-Agents' statistics come on top of recording it
+# These two follow from benchmarks/projections.py.
+FRAME_COST = 1.75  # of gRPC and ML-Agents' controller, as a multiple of what `collecting` takes for one player
+CHECK_COST = 2  # of the start-up check, as a multiple of the update's set-up: acting and recording have theirs too
 BUSY_SCALES = (0.35, 1.2)  # of the times that were taken on a busy machine
 UNNAMED = ("Custom", "default_settings")
 
@@ -115,25 +114,21 @@ class _Projector:
 
     def _recording(self, scale: float) -> Part:
         before = self.share * self.times.others["trajectories"]
-        baseline, variant = (TRAJECTORY_FACTOR * costs.trajectory_step for costs in (self.baseline, self.variant))
+        baseline, variant = self.baseline.trajectory_step, self.variant.trajectory_step
         after = self.steps * variant * scale if self.steps else before
         return Part("trajectories, by step", before, after, self.steps, 1e3 * baseline, 1e3 * variant)
 
     def _loop(self, bursts: list[Burst], scale: float) -> Loop:
         times, variant = self.times, self.variant
-        worker = max(0.0, times.stepping_seconds / times.players - times.unity_seconds) * times.players / times.messages
-        unity = times.unity_seconds * times.players / times.messages
-        frame = FRAME_PER_MESSAGE * variant.collecting.of_one * scale
+        frame = FRAME_COST * variant.collecting.of_one * scale
         if self.workload.has_images:  # their PNGs are decoded as in ML-Agents' worker
-            frame += worker
-        else:
-            unity -= min(unity / 2, PIPE_PER_WORKER_SECOND * worker)
+            frame += times.worker_seconds
         others = (1 - self.share) * times.others["acting"] / times.messages
         calls = self.share * times.acting_calls / times.messages * scale  # a message may have no agents, or two teams
         batches = zip(variant.answering, (1, times.players), strict=True)
         answering = Cost(*(calls * cost + (frame + others) * batch for cost, batch in batches))
         collecting = Cost(*(calls * cost for cost in variant.collecting))
-        return Loop(times.messages, times.players, unity, answering, collecting, bursts)
+        return Loop(times.messages, times.players, times.step_seconds, answering, collecting, bursts)
 
     def _serving(self, bursts: list[Burst], scale: float) -> list[Part]:
         """The rest of the loop. The trainers' bursts fill some of the time that was spent waiting."""
@@ -141,7 +136,7 @@ class _Projector:
         serving, waiting = times.others["acting"] + times.others[MESSAGES], times.others["environment"]
         if gets_own_loop(times) and times.messages:
             played = self._loop(bursts, scale).played()
-            serving_after, loop = played.answering + played.collecting, max(played.loop, times.unity_seconds)
+            serving_after, loop = played.answering + played.collecting, max(played.loop, times.shortest_loop)
         else:
             saved = times.others["acting"] - times.acting_calls * self.variant.acting * scale
             serving_after = serving - self.share * saved
@@ -167,7 +162,7 @@ class _Projector:
         if self.share < 1:
             parts.append(Part("other behaviours' trainers", others, others))
         outside = times.total_seconds - times.loop_seconds
-        check = self.variant.setup * scale + CHECK_UPDATES * updates.optimizer_seconds / updates.calls
+        check = CHECK_COST * self.variant.setup * scale + CHECK_UPDATES * updates.optimizer_seconds / updates.calls
         parts.append(Part("start-up, with sacnb's check, and export", outside, outside + check))
         rest = times.others["checkpoints"] + times.loop_breakdown().get("everything else", 0)
         return [*parts, Part("everything else", rest, rest)]

@@ -20,6 +20,8 @@ LOOP, PLAYERS = "sacnb_loop", "sacnb_players"  # its metadata
 UNITY_STEP, UPDATING = "UnityEnvironment.step", "_update_policy"
 START_UP, EXPORT = "start-up and waiting for Play", "export"  # the parts outside the loop
 MESSAGES = "messages and collecting"
+# ML-Agents' timer for Unity also holds a pipe inside its worker. These follow from benchmarks/projections.py.
+PIPE_PER_WORKER_SECOND, LONGEST_PIPE_SECONDS = 1.5, 0.002
 LONGEST_IDLE_SECONDS = 0.02  # of a trainer's thread that finds no trajectory: a tick of Windows' clock, and the GIL
 
 
@@ -86,6 +88,23 @@ class RunTimes:
     @property
     def loop_seconds(self) -> float:
         return max(0.0, self.total_seconds - sum(self.outside.values()))
+
+    @property
+    def worker_seconds(self) -> float:
+        """What ML-Agents' worker itself spent on each message."""
+        return max(0.0, self.stepping_seconds - self.unity_seconds * self.players) / max(1, self.messages)
+
+    @property
+    def step_seconds(self) -> float:
+        """From a reply to the player's next message, on sacnb's link."""
+        timed = self.unity_seconds * self.players / max(1, self.messages)
+        pipe = PIPE_PER_WORKER_SECOND * self.worker_seconds if self.loop == "stock" else 0.0
+        return timed - min(pipe, LONGEST_PIPE_SECONDS, timed / 2)
+
+    @property
+    def shortest_loop(self) -> float:
+        """Seconds with a trainer that cost nothing. Several players would lose the pipes' time to each other."""
+        return self.step_seconds * max(1, self.messages) if self.players == 1 else self.unity_seconds
 
     def has_flag(self, flag: str) -> bool:
         return flag in self.metadata.get("command_line_arguments", "").split()
