@@ -1,6 +1,7 @@
 """Do projections hold? Each stock run is projected from its folder, and then run again with the plugin."""
 
 import argparse
+import statistics
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -24,34 +25,35 @@ PROJECTED = {
 }
 
 
-def check(folder: Path, name: str) -> str:
-    """A row of the table."""
+def check(folder: Path, name: str, repeats: int) -> str:
+    """A row of the table. Projections and runs with the plugin take turns, since the machine's speed drifts."""
     case = PROJECTED[name]
     case = case._replace(behavior=case.behavior | {"summary_freq": 3000})
     stock, ours = folder / name / "stock", folder / name / "sacnb"
-    for each in (stock, ours):
-        each.mkdir(parents=True, exist_ok=True)
-    learn(stock, case, "ML-Agents", seed=0)
-    result = undisturbed(partial(sacnb.project, stock, rounds=6))
-    result.save(folder / name / "result.json")
-    learn(ours, case, "fast", seed=0)
-    run, projected, measured = (
-        read_run(stock),
-        result.projection.after_seconds,
-        sacnb.read_timers(ours / "results/ball"),
-    )
+    if not stock.exists():
+        stock.mkdir(parents=True)
+        learn(stock, case, "ML-Agents", seed=0)
+    ours.mkdir(exist_ok=True)
+    projections, runs = [], []
+    for _ in range(repeats):
+        result = undisturbed(partial(sacnb.project, stock, rounds=6))
+        result.save(folder / name / "result.json")
+        projections.append(result.projection.after_seconds)
+        learn(ours, case, "fast", seed=0)
+        runs.append(sacnb.read_timers(ours / "results/ball").total_seconds)
+    run, projected, measured = read_run(stock), statistics.median(projections), statistics.median(runs)
     rough = " to ".join(f"{each:.0f}" for each in rough_range(run, run.times))
-    error = projected / measured.total_seconds - 1
     return (
         f"| {name} | {case.scene.unity_ms} | {run.times.total_seconds:.1f} | {rough} | {projected:.1f} "
-        f"| {measured.total_seconds:.1f} | {error:+.0%} |"
+        f"| {measured:.1f} ({min(runs):.1f} to {max(runs):.1f}) | {projected / measured - 1:+.0%} |"
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(PROJECTED), help=", ".join(PROJECTED))
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the runs and the results there")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the runs there, and reuse its stock runs")
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     install_plugin()
     print(
@@ -59,7 +61,7 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.cases:
-            print(check((arguments.keep or Path(scratch)).resolve(), name), flush=True)
+            print(check((arguments.keep or Path(scratch)).resolve(), name, arguments.repeats), flush=True)
 
 
 if __name__ == "__main__":
