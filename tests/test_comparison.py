@@ -97,3 +97,9 @@ def test_the_panel_compares_marks_and_exports(slow, tmp_path):
     assert {"report.html", "comparison.json", "comparison.png"} <= {file.name for file in tmp_path.glob("exports/*/*")}
     panel.paths[0].value = "elsewhere"
     assert "the first run" in panel.state.mark
+
+
+def test_the_plugins_defaults_are_not_listed_as_differences():
+    example = sacnb.example_folder()
+    differences = sacnb.compare_runs(example / "run", example / "later" / "with_sacnb").differences
+    assert differences.keys() == {"trainer_type", "loop", "hyperparameters.optimizations"}

@@ -136,10 +136,11 @@ def _differences(runs: tuple[Run, Run], logs: list[dict[str, list[Log]]]) -> dic
     found = {}
     for name in ones | others:
         both = ones.get(name, absent if "." in name else ""), others.get(name, absent if "." in name else "")
-        if all(both) and len({"not set" if each == "None" else each for each in both}) > 1:
+        if all(both) and len({"not set" if each in ("None", "[]") else each for each in both}) > 1:
             found[name] = both
-    if "environments" in found:
-        found.pop("env_settings.num_envs", None)
+    for fact, setting in {"environments": "env_settings.num_envs", "loop": "hyperparameters.loop"}.items():
+        if fact in found:
+            found.pop(setting, None)
     steps = sorted(run.steps for run in runs)
     if 0 < NOTICEABLY_LONGER * steps[0] < steps[1]:
         found["steps"] = f"{runs[0].steps:,}", f"{runs[1].steps:,}"
