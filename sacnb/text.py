@@ -3,6 +3,7 @@
 import difflib
 import math
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 
 
@@ -47,3 +48,8 @@ def version_of(text: str) -> tuple[int, ...]:
 def plain_table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def wrapped(text: str, bullet: str = "") -> str:
+    """For a terminal. A flag such as --num-envs stays in one piece."""
+    return textwrap.fill(bullet + text, 110, subsequent_indent=" " * len(bullet), break_on_hyphens=False)

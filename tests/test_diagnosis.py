@@ -145,3 +145,9 @@ def test_a_run_that_never_connected_says_so(tmp_path, capsys):
     assert "Unity never connected" in answer[0] and "press Play" in answer[2]
     assert main(["bench", str(run)]) == main(["compare", str(run), str(run)]) == 2
     assert all("Unity never connected" in line for line in capsys.readouterr().err.splitlines())
+
+
+@pytest.mark.parametrize(("play", "is_explained"), [(30, False), (1, True)])
+def test_a_best_case_below_the_wait_for_unity_is_explained(tmp_path, play, is_explained):
+    text = str(sacnb.diagnose(make_run(tmp_path / "run", times=timers(play=play))))
+    assert ("holds a pipe" in text) == is_explained and "--num-envs" in text

@@ -120,6 +120,7 @@ def test_every_output_begins_with_the_measured_answer(tmp_path):
     result = forecast(make_run(tmp_path / "a&b"))
     took, would_take, next_step = result.diagnosis.answer
     assert str(result).splitlines()[:3] == result.diagnosis.answer and "would take about" in would_take
+    assert "sacnb bench" in str(sacnb.diagnose(tmp_path / "a&b")) and "sacnb bench" not in str(result)
     page = report_page(result)
     assert (
         page.index("a&amp;b took")

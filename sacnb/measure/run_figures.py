@@ -1,10 +1,9 @@
 """What a result stores about the run that its workload came from. `sacnb.runs` computes these."""
 
-import textwrap
 from dataclasses import dataclass, field
 
 from sacnb import markup
-from sacnb.text import duration, duration_range, plain_table, significant
+from sacnb.text import duration, duration_range, plain_table, significant, wrapped
 
 HEADINGS = ("part", "calls", "the run's ms", "baseline's ms", "variant's ms", "before", "after")
 _LABELS = {"environment": "waiting for Unity", "sampling around it": "work around the update"}
@@ -33,9 +32,14 @@ class Diagnosis:
 
     @property
     def _limit(self) -> str:
-        fastest = duration(self.total_seconds - self.most_saved_seconds)
-        limit = f"With a trainer that cost nothing, it would have taken {fastest}." if self.most_saved_seconds else ""
-        return f"{limit} It was threaded, so the parts overlap.".strip() if self.threaded else limit
+        fastest, sentences = self.total_seconds - self.most_saved_seconds, []
+        if self.most_saved_seconds:
+            sentences.append(f"With a trainer that cost nothing, it would have taken {duration(fastest)}.")
+        if fastest < self.seconds.get("environment", 0):
+            sentences.append("That is less than the wait for Unity, which also holds a pipe inside ML-Agents.")
+        if self.threaded:
+            sentences.append("It was threaded, so the parts overlap.")
+        return " ".join(sentences)
 
     @property
     def headline(self) -> str:
@@ -56,9 +60,7 @@ class Diagnosis:
         table = plain_table(
             [(name, f"{share:4.0%}", time, "#" * round(40 * share)) for name, share, time in self._rows()]
         )
-        advice = (
-            textwrap.fill(f"{n}. {each.text}", 110, subsequent_indent="   ") for n, each in enumerate(self.advice, 1)
-        )
+        advice = (wrapped(each.text, f"{number}. ") for number, each in enumerate(self.advice, 1))
         return "\n\n".join(filter(None, [table, self._limit, "\n".join(advice)]))
 
     def __str__(self) -> str:
@@ -132,7 +134,7 @@ class RunProjection:
         return [HEADINGS, *(part.row() for part in self.parts)]
 
     def __str__(self) -> str:
-        assumptions = (textwrap.fill(f"- {each}", 110, subsequent_indent="  ") for each in self.assumptions)
+        assumptions = (wrapped(each, "- ") for each in self.assumptions)
         return "\n\n".join([self.headline, plain_table(self._rows()), "\n".join(assumptions)])
 
     def html(self) -> str:

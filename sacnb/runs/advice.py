@@ -11,6 +11,7 @@ from sacnb.workloads.config import OLDEST_MLAGENTS, UPGRADE_ADVICE
 
 NOTICEABLE_SHARE = 0.05
 LARGE_SHARE = 0.25
+TIMING_HINT = " A timing (sacnb bench) tells how far."
 WORTHWHILE_GAIN = 1.2
 SLOW_ACTING_SECONDS = 0.001  # a CPU needs less for a small vector network, even in ML-Agents
 NOTICEABLE_FREEZE_SECONDS = 0.25
@@ -30,12 +31,8 @@ def _plugin(run: Run, times: RunTimes) -> Iterator[Advice]:
     seconds = max(0.0, times.loop_seconds - times.unity_seconds)
     if times.used_plugin or seconds < NOTICEABLE_SHARE * times.total_seconds or not has_trainer_for(run, times):
         return
-    yield Advice(
-        seconds,
-        "trainer",
-        f"Unity stood waiting for Python for {_part(seconds, times)}. sacnb shortens that. "
-        "A timing (sacnb bench) tells how far.",
-    )
+    text = f"Unity stood waiting for Python for {_part(seconds, times)}. sacnb shortens that."
+    yield Advice(seconds, "trainer", text + TIMING_HINT)
     if needs_upgrade(times):
         yield Advice(seconds, "version", f"This run used ML-Agents {times.version}. {UPGRADE_ADVICE}")
 

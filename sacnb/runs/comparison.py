@@ -1,7 +1,6 @@
 """Two runs side by side: which was faster, whether they learned the same, and what else differed."""
 
 import json
-import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -12,7 +11,7 @@ from sacnb.files import PathLike
 from sacnb.measure.run_figures import label_of
 from sacnb.runs.learning import Learning, compare_learning, training_logs
 from sacnb.runs.run import Run, read_run
-from sacnb.text import duration, plain_table, significant
+from sacnb.text import duration, plain_table, significant, wrapped
 from sacnb.workloads.events import Log
 
 WHOLE = "whole run"  # the key of the loop's time
@@ -69,7 +68,7 @@ class RunComparison:
         return tables | ({"words": [("what differed", *self.names), *differing]} if differing else {})
 
     def __str__(self) -> str:
-        notes = "\n".join(textwrap.fill(note, 110) for note in self.notes)
+        notes = "\n".join(map(wrapped, self.notes))
         return "\n\n".join(filter(None, ["\n".join(self.answer), notes, *map(plain_table, self._tables().values())]))
 
     def to_json(self) -> str:

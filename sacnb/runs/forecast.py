@@ -15,6 +15,7 @@ from sacnb.measure.runner import Probes, Variants, bench
 from sacnb.measure.timings import Measurement
 from sacnb.optimizations.settings import no_gpu
 from sacnb.runs import probes
+from sacnb.runs.advice import TIMING_HINT
 from sacnb.runs.answer import answer_for
 from sacnb.runs.diagnosis import diagnosis_of
 from sacnb.runs.overlap import Cost
@@ -82,7 +83,7 @@ class Forecast:
         except InputError as error:
             result.notes.append(f"{summary.NO_PROJECTION}: {error}.")
         if self.diagnosis:
-            advice = list(self.diagnosis.advice)
+            advice = [replace(each, text=each.text.removesuffix(TIMING_HINT)) for each in self.diagnosis.advice]
             if self.run.device not in map(_device, result.variants):
                 text = f"{self.run.device_sentence}. That device was not measured here."
                 advice.append(Advice(0.0, "unmeasured device", text))
