@@ -15,7 +15,11 @@ from demos import demo_bytes, raw, step
 from playwright.sync_api import expect
 from runs import make_run
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.alone,
+    pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium"),
+]
 expect.set_options(timeout=90_000)
 ON_SCREEN = "async image => Array.from(new Uint8Array(await (await fetch(image.src)).arrayBuffer()))"
 

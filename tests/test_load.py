@@ -14,6 +14,7 @@ from sacnb.measure import load, summary
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_other_programs_are_measured_and_the_verdict_is_withheld(tiny):
     def crowd_the_rounds(progress):
         if progress.message.endswith("is verified"):

@@ -26,6 +26,7 @@ for name, panel in list(globals().items()):
 def verified(panel):
     return {each.name for each, speedup in panel.outcome.ranking()}
 """
+NEED_A_VERDICT = ("02", "06")  # which a busy machine withholds
 CHECKS = {
     "01_playground": """
 assert playground.run_button and playground.result is None
@@ -84,7 +85,9 @@ def test_every_notebook_has_checks_and_no_stored_output():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CHECKS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.alone] if name[:2] in NEED_A_VERDICT else []) for name in CHECKS]
+)
 def test_notebook(name, tmp_path):
     notebook = nbformat.read(shipped("notebooks") / f"{name}.ipynb", 4)
     for cell in notebook.cells:

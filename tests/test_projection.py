@@ -174,6 +174,7 @@ def test_cut_timers_cost_only_the_projection(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_bench_needs_only_the_folder_and_every_output_has_the_projection(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     make_run(tmp_path / "a&b", times=timers(players=2), **GPU)

@@ -19,6 +19,7 @@ QUICK = {"rounds": 3, "seconds": 0.01}
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_failures_stay_alone_and_workers_are_bounded(tiny, catalogue, workers_alive, monkeypatch):
     sacnb.optimization("Crashes.", name="crash")(lambda plan: plan.replace(soft_update=lambda *_: os._exit(7)))
     sacnb.optimization("Hangs.", name="hang")(lambda plan: plan.replace(soft_update=lambda *_: time.sleep(999)))
