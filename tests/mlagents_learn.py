@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 import yaml
-from stand_in import as_build, free_port
+from stand_in import as_build
+
+from sacnb.link.port import free_port
 
 ROOT = Path(__file__).parents[1]
 MARKS = [

@@ -13,7 +13,6 @@ import logging
 import os
 import shlex
 import signal
-import socket
 import sys
 import time
 from collections import defaultdict
@@ -51,16 +50,6 @@ HELLO = {
     "package_version": "3.0.0",
     "capabilities": {"baseRLCapabilities": True, "trainingAnalytics": True},
 }
-
-
-def free_port(count=1):
-    """The first of that many free ports in a row."""
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as probe, suppress(OSError, OverflowError):
-            first = probe.getsockname()[1]
-            for port in range(first + 1, first + count):
-                socket.create_server(("127.0.0.1", port)).close()
-            return first
 
 
 def as_build(folder, *flags):

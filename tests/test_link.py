@@ -19,12 +19,12 @@ from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessagePro
 from mlagents_envs.environment import UnityEnvironment
 from mlagents_envs.rpc_utils import behavior_spec_from_proto, steps_from_proto
 from schedules import SPEC, steps_of
-from stand_in import add_agents, as_build, free_port
+from stand_in import add_agents, as_build
 
 import sacnb
 from sacnb.cli import main
 from sacnb.link import wire
-from sacnb.link.port import wrapped
+from sacnb.link.port import free_port, wrapped
 from sacnb.link.reader import StepReader, difference
 from sacnb.link.records import RecordPattern
 from sacnb.link.replies import ActionWriter, step_reply

@@ -15,10 +15,11 @@ import pytest
 import torch
 from mlagents_envs.base_env import ActionTuple
 from spoiled import SpoiledBall
-from stand_in import PICTURE, as_build, free_port
+from stand_in import PICTURE, as_build
 
 import sacnb
 from sacnb.cli import main
+from sacnb.link.port import free_port
 from sacnb.training import ball
 
 BALL = ball.ball_workload()

@@ -2,9 +2,9 @@
 
 import pytest
 from made_up import until
-from stand_in import free_port
 
 import sacnb
+from sacnb.link.port import free_port
 from sacnb.training.ball import ball_workload
 
 

@@ -1,7 +1,9 @@
 """The port of one player. Unity calls it with a message, and stands still until the reply comes."""
 
+import socket
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -14,6 +16,16 @@ from sacnb.link.server import Server
 EVERY_INTERFACE = "[::]"
 OK, GOODBYE = 200, 400
 CHECK_SECONDS = 0.25  # a wait is cut this often, to notice a dead player, and Ctrl-C on Windows
+
+
+def free_port(count: int = 1) -> int:
+    """The first of that many free ports in a row."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe, suppress(OSError, OverflowError):
+            first = probe.getsockname()[1]
+            for port in range(first + 1, first + count):
+                socket.create_server(("127.0.0.1", port)).close()
+            return first
 
 
 def wrapped(unity_input: Any) -> bytes:

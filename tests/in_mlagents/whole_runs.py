@@ -19,11 +19,12 @@ from mlagents.trainers.stats import StatsReporter, StatsWriter
 from mlagents.trainers.training_status import GlobalTrainingStatus
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from mlagents_envs.timers import reset_timers
-from stand_in import as_build, free_port
+from stand_in import as_build
 from trainers import behaviors_of
 
 import sacnb.plugin
 from sacnb.core.recorder import Recorder
+from sacnb.link.port import free_port
 from sacnb.plugin.saver import SacnbSaver
 
 
