@@ -10,7 +10,9 @@ import grpc
 from mlagents_envs.communicator_objects.command_pb2 import RESET
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from mlagents_envs.communicator_objects.unity_rl_input_pb2 import UnityRLInputProto
-from player import BEHAVIOR, METHOD
+
+from sacnb.link.server import METHOD
+from sacnb.training.ball_scene import BEHAVIOR
 
 SECONDS_TO_START, SECONDS = 4, 5
 

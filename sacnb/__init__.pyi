@@ -25,6 +25,7 @@ from .runs.forecast import project as project
 from .runs.inspection import inspect_file as inspect_file
 from .runs.timers import read_timers as read_timers
 from .training.ball import BallBalance as BallBalance
+from .training.ball_player import BallPlayer as BallPlayer
 from .training.loop import train as train
 from .training.unity import UnityLink as UnityLink
 from .view.comparison_plots import plot_comparison as plot_comparison
