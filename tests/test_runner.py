@@ -214,6 +214,7 @@ def test_the_standby_worker_serves_the_next_job_unless_its_surroundings_changed(
     STANDBY.start()
     STANDBY.start()
     (waiting,) = workers_alive()
+    monkeypatch.setattr(sys, "path", [*sys.path, "setuptools/_vendor"])
     serving = set()
     monitor = sacnb.Monitor(lambda now: serving.update(workers_alive()))
     assert sacnb.bench(tiny, [], monitor=monitor, rounds=3, seconds=0.01)["baseline"].rounds

@@ -135,7 +135,8 @@ class Standby:
 
     @staticmethod
     def _surroundings() -> object:
-        return list(sys.path), dict(os.environ), Path.cwd()
+        paths = [path for path in sys.path if not path.endswith("_vendor")]  # setuptools adds its own when imported
+        return paths, dict(os.environ), Path.cwd()
 
     def start(self) -> None:
         with self._lock:
