@@ -118,9 +118,14 @@ class Subject:
 class Host:
     """Each public method is a request. Replies are plain values; a reference travels as bytes."""
 
-    def __init__(self) -> None:
+    def __init__(self, tell: Callable[[Any], object] = lambda value: None) -> None:
         self.subjects: dict[str, Subject] = {}
-        self._preloading_seconds = 0.0
+        self._preloading_seconds, self._tell = 0.0, tell
+
+    def converse(self, work: Callable[[Callable[[Any], object]], None], own: list[Optimization]) -> None:
+        """`work` gets a function for its interim replies."""
+        CATALOGUE.update({entry.name: entry for entry in own})
+        work(self._tell)
 
     def preload(self) -> None:
         """Import what the baseline's set-up would. The time still counts as set-up of the next learner."""

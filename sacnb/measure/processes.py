@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ import psutil
 from sacnb.errors import SacnbError
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.turns import is_idle, turn
-from sacnb.measure.worker import INTERRUPTED, kill_tree
+from sacnb.measure.worker import INTERRUPTED, Interim, kill_tree
 
 # A fresh interpreter, unlike multiprocessing, never runs the user's script again.
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; from sacnb.measure.worker import serve; serve(int(sys.argv[1]))"
@@ -114,6 +115,13 @@ class Worker:
             raise self._start_failure
         self._send(request, *arguments)
         return self._reply(timeout)
+
+    def converse(self, *arguments: Any, timeout: float) -> Iterator[Any]:
+        """The interim replies of `Host.converse`. The worker waits while each one is handled."""
+        reply = self.ask("converse", *arguments, timeout=timeout)
+        while isinstance(reply, Interim):
+            yield reply.value
+            reply = self.ask("go on", timeout=timeout)
 
     def kill(self) -> None:
         if self.alive:

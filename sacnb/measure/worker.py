@@ -7,12 +7,20 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
+from typing import BinaryIO, NamedTuple
 
 import psutil
 
 from sacnb.errors import describe
 
 INTERRUPTED = 130
+
+
+class Interim(NamedTuple):
+    """A reply from the middle of a request. The worker stands still until it is told to go on."""
+
+    value: object
 
 
 def kill_tree(process: psutil.Process) -> None:
@@ -36,21 +44,34 @@ def _end_with(parent_id: int) -> None:
         os._exit(1)
 
 
+def _interrupted(*details: object) -> None:
+    """A Unity player has a session of its own, so the interrupt does not reach it."""
+    with suppress(psutil.Error, OSError):
+        for child in psutil.Process().children():
+            kill_tree(child)
+    os._exit(INTERRUPTED)
+
+
+def _exchange(replies: BinaryIO, succeeded: bool, value: object) -> bytes:
+    """Give a reply, and wait for the next request."""
+    replies.write(pickle.dumps((succeeded, value)))
+    replies.flush()
+    return pickle.load(sys.stdin.buffer)
+
+
 def serve(parent_id: int) -> None:
-    signal.signal(signal.SIGINT, lambda number, frame: os._exit(INTERRUPTED))
+    signal.signal(signal.SIGINT, _interrupted)
     threading.Thread(target=_end_with, args=(parent_id,), daemon=True).start()
-    replies = os.fdopen(os.dup(1), "wb")
+    exchange = partial(_exchange, os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # whatever a variant prints must not end up among the replies
 
     from sacnb.measure.host import Host
 
-    host = Host()
+    host = Host(lambda value: exchange(True, Interim(value)))
     reply: tuple[bool, object] = True, None
     while True:
-        replies.write(pickle.dumps(reply))
-        replies.flush()
         try:
-            request = pickle.load(sys.stdin.buffer)
+            request = exchange(*reply)
         except EOFError:
             return
         try:
