@@ -33,7 +33,7 @@ def test_other_programs_are_measured_and_the_verdict_is_withheld(tiny):
 @pytest.mark.parametrize(("own_after", "competing"), [({1: 7.0}, 0.5), ({1: 6.0, 2: 2.0}, 0.0), ({}, None)])
 def test_the_workers_own_time_is_no_competition(monkeypatch, own_after, competing):
     own, busy, clock = iter([{1: 5.0}, own_after]), iter([100.0, 103.0]), iter([0.0, 2.0])
-    monkeypatch.setattr(load, "_seconds_by_process", lambda roots: next(own))
+    monkeypatch.setattr(load, "seconds_by_process", lambda roots: next(own))
     monkeypatch.setattr(load, "_busy_seconds", lambda: next(busy))
     monkeypatch.setattr(time, "monotonic", lambda: next(clock, 2.0))
     with (meter := load.LoadMeter()).watching([1]):

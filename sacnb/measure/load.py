@@ -36,7 +36,7 @@ def _busy_seconds() -> float:
     return sum(core.user + core.system + getattr(core, "nice", 0) for core in cores)
 
 
-def _seconds_by_process(roots: Iterable[int]) -> dict[int, float]:
+def seconds_by_process(roots: Iterable[int]) -> dict[int, float]:
     seconds = {}
     for root in roots:
         with suppress(psutil.Error):
@@ -52,10 +52,10 @@ class LoadMeter:
     @contextmanager
     def watching(self, workers: list[int]) -> Iterator[None]:
         """All but these processes and their children compete, even a notebook's own kernel."""
-        own_before, start, busy_before = _seconds_by_process(workers), time.monotonic(), _busy_seconds()
+        own_before, start, busy_before = seconds_by_process(workers), time.monotonic(), _busy_seconds()
         yield
         busy, elapsed = _busy_seconds() - busy_before, time.monotonic() - start
-        own_after = _seconds_by_process(workers)
+        own_after = seconds_by_process(workers)
         if own_before.keys() <= own_after.keys():  # a worker that died took its time with it
             self._elapsed += elapsed
             self._competing += busy - (sum(own_after.values()) - sum(own_before.values()))
