@@ -1,6 +1,8 @@
 """A busy machine is noticed, and costs the verdict."""
 
+import copy
 import json
+import math
 import subprocess
 import sys
 import time
@@ -11,6 +13,7 @@ import pytest
 import sacnb
 from sacnb.core.threads import available_cores
 from sacnb.measure import load, summary
+from sacnb.measure.sweeps import Sweep
 
 
 @pytest.mark.slow
@@ -27,7 +30,7 @@ def test_other_programs_are_measured_and_the_verdict_is_withheld(tiny):
     with ExitStack() as others:
         result = sacnb.bench(tiny, ["tensor_replay"], monitor=sacnb.Monitor(crowd_the_rounds), rounds=4, seconds=0.2)
     saved = json.loads(result.to_json())["variants"][1]
-    assert saved["disturbed"] and saved["competing_cores"] > available_cores() / 2 and saved["verdict"] == "unclear"
+    assert saved["disturbed"] and saved["competing_cores"] > available_cores() / 2 and saved["verdict"] == "withheld"
 
 
 @pytest.mark.parametrize(("own_after", "competing"), [({1: 7.0}, 0.5), ({1: 6.0, 2: 2.0}, 0.0), ({}, None)])
@@ -63,5 +66,22 @@ def test_a_disturbed_result_recommends_nothing(result, tmp_path):
     result["fast"].disturbed = True
     loaded = sacnb.load_result(result.save(tmp_path / "r.json"))
     assert summary.conclusion(loaded).startswith("No verdict. Other programs kept 0.9 of 2 cores busy")
-    assert [row[6] for row in summary.table(loaded)[1:]] == ["baseline", "withheld", "slower", "failed"]
-    assert loaded.against("fast").verdict("fork") == "unclear" and not summary.plugin_lines(loaded)
+    assert [row[6] for row in summary.table(loaded)[1:]] == [
+        "baseline",
+        "verified; verdict withheld",
+        "slower",
+        "failed",
+    ]
+    assert loaded.against("fast").verdict("fork") == "withheld" and not summary.plugin_lines(loaded)
+    assert summary.csv_rows(loaded)[1]["verdict"] == loaded.to_dict()["variants"][1]["verdict"] == "withheld"
+    assert "busy machine" in sacnb.plot_speedups(loaded).axes[0].get_title("left")
+
+
+def test_a_sweep_draws_a_disturbed_point_apart(result):
+    busy = copy.deepcopy(result)
+    busy["fast"].disturbed = True
+    points = [({"batch_size": size, "hidden_units": 8}, own) for size, own in ((8, result), (16, busy))]
+    sweep = Sweep({}, {"batch_size": [8, 16], "hidden_units": [8]}, ["fast"], points)
+    line, cross, _ = sacnb.plot_sweep(sweep).axes[0].lines
+    assert list(line.get_ydata()) == pytest.approx([4, math.nan], nan_ok=True) and cross.get_marker() == "x"
+    assert [text.get_text() for text in sacnb.plot_heatmap(sweep).axes[0].texts] == ["4.00x", "busy"]

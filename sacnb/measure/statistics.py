@@ -33,7 +33,7 @@ class Withheld(Speedup):
 
     @property
     def verdict(self) -> str:
-        return "unclear"
+        return "withheld"
 
 
 def log_ratios(reference: Rounds, variant: Rounds) -> list[float]:

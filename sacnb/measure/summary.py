@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from sacnb import markup
 from sacnb.measure.load import NOTICEABLE_CORES
-from sacnb.measure.statistics import FEWEST_ROUNDS, Speedup, Withheld, overlap
+from sacnb.measure.statistics import FEWEST_ROUNDS, Speedup, overlap
 from sacnb.measure.timings import Measurement, Method, Timings
 from sacnb.optimizations.base import CATALOGUE, FORKS, Recipe, mechanisms
 from sacnb.optimizations.imports import imported_file
@@ -37,8 +37,8 @@ def reference_name(result: Timings) -> str:
 def standing(result: Timings, variant: Measurement) -> str:
     """The verdict, or what stands in for one while rounds are missing."""
     verdict, rounds = result.verdict(variant), len(variant.rounds)
-    if verdict == "unclear" and isinstance(result.speedup(variant), Withheld):
-        return "withheld"
+    if verdict == "withheld":
+        return "verified; verdict withheld"
     if verdict != "unclear" or (rounds >= result.method.rounds and result.speedup(variant)):
         return verdict
     if not result.ratio_so_far(variant):

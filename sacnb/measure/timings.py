@@ -189,6 +189,8 @@ class Timings:
             return "failed"
         if variant is self.reference_variant:
             return "baseline" if variant is self.variants[0] else "reference"
+        if variant.disturbed or self.reference_variant.disturbed:
+            return "withheld"
         return speedup.verdict if (speedup := self.speedup(variant)) else "unclear"
 
     def payback(self, variant: Measurement) -> int | None:

@@ -34,7 +34,7 @@ from sacnb.workloads.description import DESCRIPTIONS
 # Paul Tol's colour-blind-safe colours: blues for forward passes, reds for backward passes.
 FORWARD_COLOURS = ("#88CCEE", "#332288", "#4477AA", "#44AA99")
 BACKWARD_COLOURS = ("#CC6677", "#882255", "#AA4499", "#EE8866")
-VERDICT_STYLES = {"faster": (BLUE, ">"), "slower": (VERMILION, "<"), "unclear": (GREY, "o")}
+VERDICT_STYLES = {"faster": (BLUE, ">"), "slower": (VERMILION, "<"), "unclear": (GREY, "o"), "withheld": (GREY, "x")}
 POINTS_PER_BLOCK = 30
 
 
@@ -136,7 +136,12 @@ def _draw_speedups(axes: Axes, results: Mapping[str, Result]) -> None:
     label_rows(axes, [label for label, _, _ in rows])
     references = {reference_name(result) for result in results.values()}
     reference = literal(references.pop()[:50], 50) if len(references) == 1 else "its own reference"
-    dress(axes, "Speed-up, with its 95% interval", f"times as fast as {reference}")
+    is_busy = any(result.disturbed for result in results.values())
+    dress(
+        axes,
+        "Speed-up, on a busy machine" if is_busy else "Speed-up, with its 95% interval",
+        f"times as fast as {reference}",
+    )
 
 
 def _phases_of(result: Result) -> list[str]:

@@ -9,6 +9,7 @@ from matplotlib.colors import LogNorm
 
 from sacnb.errors import InputError
 from sacnb.measure.profiling import Entry
+from sacnb.measure.statistics import Speedup
 from sacnb.measure.sweeps import Point, Sweep
 from sacnb.view.figure import (
     BLUE,
@@ -39,20 +40,35 @@ def _value_ticks(axes: Axes, values: Sequence[int], panels: int) -> None:
     axes.set_xticks(range(len(values)), map(str, values), rotation=90 if needed > 0.6 * WIDTH / panels else 0)
 
 
+def _busy(sweep: Sweep, sign: str) -> str:
+    is_needed = any(result.disturbed for _, result in sweep.points)
+    return f" {sign} has no verdict: the machine was busy." if is_needed else ""
+
+
+def _cell_text(cell: Speedup | None) -> str:
+    if not cell:
+        return "–"
+    return {"withheld": "busy", "unclear": f"({cell.estimate:.2f})"}.get(cell.verdict, f"{cell.estimate:.2f}x")
+
+
 def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None) -> Plot:
     """Speed-up along each axis that has several values, with 95% intervals."""
     varied = [name for name, values in sweep.axes.items() if len(values) > 1] or list(sweep.axes)[:1]
-    plot = Plot(max(3.5, legend_height(sweep.labels)), caption=sweep.caption)
+    plot = Plot(max(3.5, legend_height(sweep.labels)), caption=sweep.caption + _busy(sweep, "A cross"))
     panels = plot.subplots(1, len(varied), sharey=True, squeeze=False)[0]
     for axes, name in zip(panels, varied, strict=True):
         (held, title), handles = _held(sweep, [name], at), []
         values = sorted(sweep.axes[name])
         places = range(len(values))  # evenly spaced, so that the labels of close values do not collide
         for index, label in enumerate(sweep.labels, start=1):
-            found = [sweep.speedup(label, held | {name: value}) or (np.nan,) * 3 for value in values]
-            estimates, lows, highs = np.array(found).T
-            handles += axes.plot(places, estimates, **series_style(index))
-            axes.fill_between(places, lows, highs, color=series_style(index)["color"], alpha=0.18, linewidth=0)
+            found = [sweep.speedup(label, held | {name: value}) for value in values]
+            sound = [each if each and each.verdict != "withheld" else (np.nan,) * 3 for each in found]
+            (estimates, lows, highs), style = np.array(sound).T, series_style(index)
+            handles += axes.plot(places, estimates, **style)
+            axes.fill_between(places, lows, highs, color=style["color"], alpha=0.18, linewidth=0)
+            for place, each in enumerate(found):
+                if each and each.verdict == "withheld":
+                    axes.plot(place, each.estimate, "x", color=style["color"], alpha=0.6)
         axes.axhline(1, color="black", linewidth=0.8)
         axes.set_yscale("log")
         axes.set_xlim(-0.3, len(values) - 0.7)
@@ -74,23 +90,21 @@ def plot_heatmap(
     across = max(1, min(count, int(WIDTH / (1.1 + 0.65 * len(columns)))))  # a cell must hold its figure
     down = math.ceil(count / across)
     caption = f"{sweep.caption} Speed-up over the baseline, in brackets where it is unclear" + (title and f"; {title}")
-    plot = Plot(down * (1.3 + 0.4 * len(rows)), max(WIDTH, 1.1 + 0.65 * len(columns)), caption + ".")
+    plot = Plot(
+        down * (1.3 + 0.4 * len(rows)),
+        max(WIDTH, 1.1 + 0.65 * len(columns)),
+        f"{caption}.{_busy(sweep, 'A blank cell')}",
+    )
     for place, label in enumerate(sweep.labels, start=1):
         axes = plot.add_subplot(down, across, place)
         cells = [[sweep.speedup(label, held | {x: column, y: row}) for column in columns] for row in rows]
-        estimates = np.array([[cell.estimate if cell else np.nan for cell in row] for row in cells])
+        estimates = np.array(
+            [[cell.estimate if cell and cell.verdict != "withheld" else np.nan for cell in row] for row in cells]
+        )
         axes.imshow(estimates, cmap="RdBu", norm=LogNorm(1 / 6, 6), origin="lower", aspect="auto")
         for (row, column), estimate in np.ndenumerate(estimates):
-            cell = cells[row][column]
-            text = "–" if not cell else f"({estimate:.2f})" if cell.verdict == "unclear" else f"{estimate:.2f}x"
-            axes.text(
-                column,
-                row,
-                text,
-                ha="center",
-                va="center",
-                color="white" if estimate > 3 or estimate < 1 / 3 else "black",
-            )
+            colour = "white" if estimate > 3 or estimate < 1 / 3 else "black"
+            axes.text(column, row, _cell_text(cells[row][column]), ha="center", va="center", color=colour)
         axes.set_xticks(range(len(columns)), map(str, columns))
         axes.set_yticks(range(len(rows)), map(str, rows))
         axes.set(xlabel=literal(x), ylabel=literal(y))
