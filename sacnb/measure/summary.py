@@ -52,8 +52,8 @@ def _row(result: Timings, variant: Measurement) -> list[str]:
     return [
         variant.label,
         str(len(variant.rounds)),
-        _shown(variant.median, 1e3),
-        _shown(variant.percentile(95), 1e3),
+        _shown(result.seconds(variant), 1e3),
+        _shown(result.seconds(variant, 95), 1e3),
         f"{significant(ratio)}x" if ratio and compared else "",
         f"{significant(speedup.low)} to {significant(speedup.high)}" if speedup and compared else "",
         standing(result, variant),
@@ -156,6 +156,10 @@ def remarks(result: Timings) -> list[str]:
     lines = [note for note in result.notes if not (result.diagnosis and note.startswith(NO_PROJECTION))]
     if not result.disturbed and (result.competing_cores or 0) >= NOTICEABLE_CORES:
         lines.append(f"{_competition(result)}.")
+    if result.has_heats:
+        lines.append(
+            "The variants ran in several heats. Each one's times are scaled by the baseline's drift in its heat."
+        )
     for variant in result.variants:
         if any(isinstance(CATALOGUE.get(name), Recipe) for name in variant.name.split("+")) and variant.parts:
             lines.append(f"{variant.label} is {'+'.join(variant.parts)}")

@@ -206,11 +206,23 @@ class Timings:
         timed = [(each, speedup) for each in self.compared if not each.failed and (speedup := self.speedup(each))]
         return sorted(timed, key=lambda pair: -pair[1].estimate)
 
+    @property
+    def has_heats(self) -> bool:
+        return len(self.variants[0].rounds) > self.method.rounds if self.variants else False
+
+    def seconds(self, variant: Measurement, percentile: float = 50) -> float | None:
+        """A call's time. The machine's pace drifts between heats, so it is scaled to the baseline's over all rounds."""
+        own, baseline = variant.percentile(percentile), self.variants[0]
+        beside = [sample for key in variant.rounds for sample in baseline.rounds.get(key, ())]
+        if own is None or not (self.has_heats and beside and baseline.median):
+            return own
+        return own * baseline.median / float(np.median(beside))
+
     def figures(self, variant: Measurement) -> dict[str, Any]:
         speedup = self.speedup(variant)
         return {
-            "median_seconds": variant.median,
-            "p95_seconds": variant.percentile(95),
+            "median_seconds": self.seconds(variant),
+            "p95_seconds": self.seconds(variant, 95),
             "speedup": speedup.estimate if speedup else None,
             "interval": [speedup.low, speedup.high] if speedup else None,
             "verdict": self.verdict(variant),

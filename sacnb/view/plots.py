@@ -158,7 +158,9 @@ def _draw_phases(axes: Axes, result: Result) -> None:
         phases = _in_order(set(variant.phases))
         # The phase clock slows the calls that it watches, so its shares are scaled to the unwatched median.
         widths = np.array([variant.phases[phase] for phase in phases])
-        widths *= 1e3 * (variant.median or np.median(variant.preview or [widths.sum()])) / max(widths.sum(), 1e-12)
+        widths *= (
+            1e3 * (result.seconds(variant) or np.median(variant.preview or [widths.sum()])) / max(widths.sum(), 1e-12)
+        )
         for phase, width, right in zip(phases, widths, widths.cumsum(), strict=True):
             axes.add_patch(Rectangle((right - width, row - 0.35), width, 0.7, **_phase_style(phase)))
     axes.autoscale_view()
