@@ -259,22 +259,29 @@ def plot_timeline(result: Result) -> Plot:
     return plot
 
 
+def _payback_text(result: Result, variant: Measurement) -> str:
+    if variant is result.reference_variant:
+        return "the reference"
+    if (calls := result.payback(variant)) is not None:
+        return f"pays back after {calls:,} calls" if calls else "pays back at once"
+    return "never pays back" if result.verdict(variant) == "slower" else "not known to pay back"
+
+
 def plot_warmup(result: Result) -> Plot:
-    """The first calls, and the total time as set-up is paid back."""
-    plot = Plot(max(3.4, legend_height(_labels(result.variants))), caption=result.caption)
-    first, total = plot.subplots(1, 2)
-    calls, handles, labels = np.geomspace(1, 1e6, 60), [], []
-    for index, variant in enumerate(result.variants):
-        if variant.median and variant.warmup and not variant.failed:
-            style = series_style(index)
-            handles += first.plot(range(1, len(variant.warmup) + 1), 1e3 * np.array(variant.warmup), **style)
-            total.plot(calls, (variant.setup_seconds or 0) + calls * variant.median, markevery=10, ms=4, **style)
-            labels.append(variant.label)
+    """The first calls, and each variant's set-up with the calls that make up for it."""
+    timed = {index: each for index, each in enumerate(result.variants) if each.warmup and not each.failed}
+    labels = [variant.label for variant in timed.values()]
+    plot = Plot(max(2.8, rows_height(labels)), caption=result.caption)
+    first, setup = plot.subplots(1, 2)
+    for row, (index, variant) in enumerate(timed.items()):
+        style = series_style(index)
+        first.plot(range(1, len(variant.warmup) + 1), 1e3 * np.array(variant.warmup), **style)
+        setup.barh(row, variant.setup_seconds or 0, 0.6, color=style["color"])
+        text = _payback_text(result, variant)
+        setup.text(1.02, row, text, transform=setup.get_yaxis_transform(), va="center", fontsize=9)
     first.set_yscale("log")
-    total.set(xscale="log", yscale="log")
-    for axes in (first, total):
-        plain_log_ticks(axes.yaxis)
-    dress(first, "Warm-up", "call", f"ms per {result.method.unit}", "y")
-    dress(total, "Pay-back: where the lines cross", "calls", "seconds in all, set-up included", "both")
-    legend_beside(total, handles, labels)
+    plain_log_ticks(first.yaxis)
+    label_rows(setup, labels)
+    dress(first, "Warm-up, in the bars' colours", "call", f"ms per {result.method.unit}", "y")
+    dress(setup, "Set-up, and when it pays back", "seconds")
     return plot
