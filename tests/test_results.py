@@ -12,10 +12,12 @@ from unittest import mock
 import numpy as np
 import pytest
 import yaml
+from made_up import measurement
 
 import sacnb
 from sacnb.files import check_writable, write_atomically
 from sacnb.measure import summary
+from sacnb.measure.runner import Comparison
 from sacnb.measure.statistics import BETWEEN_PROCESSES, overlap, paired_speedup, phase_seconds
 
 HOSTILE = r"=1+1 <script>alert(1)</script> $\frac{$ _'"
@@ -210,3 +212,40 @@ def test_the_lines_to_paste_are_valid_yaml_in_a_config(result):
     hyperparameters = {"optimizations": ["fast"], "batch_size": 64}
     expected = {"trainer_type": "sacnb", "hyperparameters": hyperparameters, "max_steps": 9}
     assert yaml.safe_load(config)["behaviors"]["Ball"] == expected
+
+
+def test_medians_of_different_heats_agree_with_the_speedups(result):
+    baseline, fast, fork = result.variants[:3]
+    fast.rounds = dict.fromkeys(range(4), [0.004])
+    fork.rounds = dict.fromkeys(range(4, 8), [0.006])  # in a heat where the machine is three times as slow
+    baseline.rounds = {number: [0.008 if number < 4 else 0.024] for number in range(8)}
+    assert [row[2:5:2] for row in summary.table(result)[1:4]] == [["16.0", ""], ["8.00", "2.00x"], ["4.00", "4.00x"]]
+    assert summary.csv_rows(result)[2]["median_seconds"] == pytest.approx(0.004) and "several heats" in str(result)
+
+
+def test_the_payback_plot_says_when(result):
+    texts = [text.get_text() for text in sacnb.plot_warmup(result).axes[1].texts]
+    assert texts == ["the reference", f"pays back after {result.payback(result['fast'])} calls", "never pays back"]
+
+
+CELLS = [
+    "import sacnb\nimport torch as t\nFACTOR = 2\nplan = 1 / 0 if False else print('a cell of no use')",
+    "def broken(",
+    "FACTOR = 1.0\n\ndef blend(targets, sources, tau):\n    t._foreach_lerp_(targets, sources, FACTOR * tau)",
+    "@sacnb.optimization('Mine.')\ndef mine(plan):\n    return plan.replace(soft_update=blend)",
+]
+
+
+def test_the_repeating_code_defines_an_optimization_from_a_cell(tiny, catalogue, monkeypatch, tmp_path, capsys):
+    cells = {"__name__": "__main__", "_ih": CELLS}
+    for source in CELLS[:1] + CELLS[2:]:
+        exec(source, cells)
+    result = Comparison(tiny, ["mine"], sacnb.Method(), None).result
+    result.variants = [measurement("baseline", 2), measurement("mine", 1)]
+    code = summary.repeat_code(sacnb.load_result(result.save(tmp_path / "r.json")))
+    del catalogue["mine"]
+    checks = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sacnb, "bench", lambda workload, names: checks.append(sacnb.verify(workload, names)) or result)
+    exec(code, {"__name__": "__main__"})
+    assert checks[0] and "of no use" not in code

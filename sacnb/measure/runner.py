@@ -16,6 +16,7 @@ from sacnb.measure.processes import Worker, WorkerError, Workers
 from sacnb.measure.quiet import undisturbed
 from sacnb.measure.results import Result
 from sacnb.measure.timings import Measurement, Method
+from sacnb.optimizations.own_code import own_code
 from sacnb.optimizations.variants import Variant, own_optimizations, variant_name, why_not
 from sacnb.text import suggestion
 from sacnb.workloads.workload import Workload
@@ -66,6 +67,7 @@ class Comparison:
             raise RefusedError(next(iter(self.result.skipped.values())))
         self.waiting = [Measurement(name, label) for label, name in names.items() if label not in self.result.skipped]
         self.own = {each.name: own_optimizations(each.name) for each in self.waiting}  # workers lack these
+        self.result.own_code = own_code(entry for own in self.own.values() for entry in own)
         self.active: list[tuple[Measurement, Worker]] = []
         self.shuffler, self.round = random.Random(method.seed), 0
         fitting = int(0.8 * psutil.virtual_memory().available / (2 * workload.estimated_bytes + WORKER_BYTES))

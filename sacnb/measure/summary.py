@@ -283,6 +283,10 @@ def csv_rows(result: Timings) -> list[dict[str, object]]:
     return rows
 
 
+def script(own_code: str, body: str) -> str:
+    return f"import sacnb\n{own_code}\n\n\n{body}" if own_code else f"import sacnb\n\n{body}"
+
+
 def repeat_code(result: Timings) -> str:
     """The Python that runs this comparison again."""
     from_files = result.source.keys() & {"preset", "config", "demo"}
@@ -294,8 +298,9 @@ def repeat_code(result: Timings) -> str:
     call = f"bench({', '.join(['workload', variants, *changed])})"
     if result.diagnosis and "run" in source:
         call = f"project({', '.join([repr(source['run']), variants, 'workload=workload', *changed])})"
-    return (
-        f"import sacnb\n\nworkload = sacnb.load_workload({', '.join(arguments)})\n"
+    body = (
+        f"workload = sacnb.load_workload({', '.join(arguments)})\n"
         f"result = sacnb.{call}{against}\n"
         "print(result)\nsacnb.plot_overview(result).savefig('overview.png')\n"
     )
+    return script(result.own_code, body)

@@ -110,6 +110,7 @@ class Timings:
     reference: str = "baseline"  # the label of the variant that the others are compared with
     diagnosis: Diagnosis | None = None  # of the run that the workload came from
     projection: RunProjection | None = None
+    own_code: str = ""  # of the user's optimizations
 
     def __getitem__(self, name: str) -> Measurement:
         """A variant by its label or name."""
