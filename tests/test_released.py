@@ -31,7 +31,7 @@ def test_a_sweep_opens_and_resumes(tiny, tmp_path, monkeypatch):
     for point, result in saved["points"]:
         assert loaded.speedup("tensor_replay", point).estimate == pytest.approx(result["variants"][1]["speedup"])
     blank = sweeps.new_result(tiny, sacnb.Method(rounds=3, seconds=0.001))
-    blank.machine, blank.versions = loaded.points[0][1].machine, loaded.points[0][1].versions
+    blank.machine, blank.versions = loaded.points[0][1].machine, loaded.points[0][1].versions | {"sacnb": "9.0"}
     monkeypatch.setattr(sweeps, "new_result", lambda workload, method: blank)  # as on the machine that made it
     path = shutil.copy(FORMATS / "sweep-1.json", tmp_path)
     resumed = sacnb.sweep(tiny, ["tensor_replay"], {"batch_size": [8, 16]}, path=path, rounds=3, seconds=0.001)

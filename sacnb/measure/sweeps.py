@@ -83,16 +83,23 @@ def _source_by_content(workload: Workload) -> dict[str, Any]:
     return source
 
 
+def _in_any_release(identity: dict[str, Any]) -> dict[str, Any]:
+    """A sweep goes on after an upgrade of sacnb, in the file that the first release would have named."""
+    versions = identity.get("versions")
+    return identity | {"versions": versions | {"sacnb": "0.1.0"}} if isinstance(versions, dict) else identity
+
+
 def _saved(state: Sweep, path: PathLike, source: dict[str, Any]) -> tuple[Path, list[tuple[Point, Result]]]:
     """The sweep's file and the points in it. In a folder, each different sweep gets a file of its own."""
-    file = user_path(path)
+    file, identity = user_path(path), _in_any_release(state.identity)
     if file.suffix != ".json":
-        file /= f"sweep-{hashlib.sha256(json.dumps(state.identity).encode()).hexdigest()[:10]}.json"
+        file /= f"sweep-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:10]}.json"
     if file.exists():
         saved = load_sweep(file)
-        if saved.identity.get("source") == source:  # sacnb 0.1.0 knew files by their paths
-            saved.identity["source"] = state.identity["source"]
-        if differing := [name for name, value in state.identity.items() if saved.identity.get(name) != value]:
+        other = _in_any_release(saved.identity)
+        if other.get("source") == source:  # sacnb 0.1.0 knew files by their paths
+            other["source"] = identity["source"]
+        if differing := [name for name, value in identity.items() if other.get(name) != value]:
             raise InputError(f"{file}: it holds a sweep with another {differing[0]}; choose a new file")
         return file, saved.points
     return file, []
