@@ -1,5 +1,6 @@
 """The kit's player: it listens on loopback, takes images in either layout, and stops when its job does."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from mlagents_envs import exception as unity
@@ -14,13 +15,14 @@ from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.turns import current_monitor
 
 SECONDS_TO_QUIT, SECONDS_TO_QUIT_WHEN_STOPPED = 5, 0.5
-ENGINE_DEFAULTS = {"quality_level": 5, "target_frame_rate": -1, "capture_frame_rate": 60}  # as in mlagents-learn
+PRESS_PLAY = "Waiting for the Unity Editor: press Play there. Each run needs its own press."
 
 
 class UnityLink(Player):
     """Launches `build`, or without one waits for Play in the Editor. Observations come out channel-first.
 
     Each of several builds needs a `worker_id` of its own, which is added to the port.
+    The engine's defaults are those of `mlagents-learn`.
     """
 
     def __init__(
@@ -38,6 +40,11 @@ class UnityLink(Player):
         width: int = 84,
         height: int = 84,
         worker_id: int = 0,
+        env_args: Sequence[str] = (),
+        num_areas: int = 1,
+        quality_level: int = 5,
+        target_frame_rate: int = -1,
+        capture_frame_rate: int = 60,
     ) -> None:
         if build and not validate_environment_path(str(build)):
             raise InputError(f"{build}: there is no Unity build here")
@@ -47,10 +54,13 @@ class UnityLink(Player):
             raise InputError(f"a window's width and height are from 1 to 65535 pixels, not {width} and {height}")
         self._monitor, self.image_layout = monitor or current_monitor(), image_layout
         engine = EngineConfigurationChannel()
-        engine.set_configuration_parameters(width, height, time_scale=time_scale, **ENGINE_DEFAULTS)
+        engine.set_configuration_parameters(
+            width, height, quality_level, time_scale, target_frame_rate, capture_frame_rate
+        )
         options: dict[str, Any] = {"base_port": port, "seed": seed, "no_graphics": no_graphics, "timeout_wait": timeout}
         options |= {"file_name": str(build) if build else None, "worker_id": worker_id, "side_channels": [engine]}
-        self._monitor.report(0, f"Starting {build}" if build else "Waiting for the Unity Editor: press Play there")
+        options |= {"additional_args": list(env_args), "num_areas": num_areas}
+        self._monitor.report(0, f"Starting {build}" if build else PRESS_PLAY)
         try:
             super().__init__(host, self._raise_if_stopped, **options)
         except unity.UnityWorkerInUseException:
