@@ -28,6 +28,8 @@ from .training.ball import BallBalance as BallBalance
 from .training.ball_player import BallPlayer as BallPlayer
 from .training.loop import train as train
 from .training.unity import UnityLink as UnityLink
+from .trials.outcome import Trial as Trial, load_trial as load_trial
+from .trials.runner import trial as trial
 from .view.comparison_plots import plot_comparison as plot_comparison
 from .view.export import export as export
 from .view.pages import report as report

@@ -197,10 +197,10 @@ def as_text(result: Timings) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
-def findings(result: Timings) -> str:
+def findings(result: Timings, concludes: bool = True) -> str:
     """The conclusion, the table and the problems as HTML."""
     figures = markup.paragraph(result.caption, "quiet") + markup.table(table(result))
-    return markup.headline(conclusion(result)) + figures + markup.bullets(problems(result), "")
+    return (markup.headline(conclusion(result)) if concludes else "") + figures + markup.bullets(problems(result), "")
 
 
 def as_html(result: Timings) -> str:
@@ -237,19 +237,23 @@ def _imports_line(names: list[str]) -> str | None:
     return f"      imports: [my_optimizations.py]  # save the code of {' and '.join(own)} there, with its imports"
 
 
-def plugin_lines(result: Timings) -> str:
-    """What selects the fastest variant in `mlagents-learn`."""
-    best, algorithm = fastest(result), _algorithm(result)
-    if not (best and algorithm and algorithm.plugin_trainer):
-        return ""
-    names = best.name.split("+")
+def config_lines(algorithm: Description, variant: str, loop: str = "fast") -> str:
+    """What selects a variant in `mlagents-learn`."""
+    names = variant.split("+")
     lines = [
         f"    trainer_type: {algorithm.plugin_trainer}",
         "    hyperparameters:  # your own stay under this line",
         f"      optimizations: [{', '.join(names)}]",
-        _imports_line(names),
+        None if variant == "baseline" else _imports_line(names),
+        None if loop == "fast" else f"      loop: {loop}",
     ]
     return "\n".join(filter(None, lines))
+
+
+def plugin_lines(result: Timings) -> str:
+    """Those of the fastest variant."""
+    best, algorithm = fastest(result), _algorithm(result)
+    return config_lines(algorithm, best.name) if best and algorithm and algorithm.plugin_trainer else ""
 
 
 def _inert(value: object) -> object:

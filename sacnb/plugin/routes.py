@@ -46,7 +46,8 @@ class ArrayRoute:
     def __init__(self, manager: AgentManager) -> None:
         self.manager, self._reporter = manager, manager._stats_reporter
         self._team = Team(manager._max_trajectory_length, manager.policy.m_size)
-        self.receive, self.forget_agents = self._team.receive, self._team.collector.forget_agents
+        self.receive, self.collector = self._team.receive, self._team.collector
+        self.forget_agents = self.collector.forget_agents
 
     def decide(self) -> dict[int, ActionTuple]:
         policy = self.manager.policy

@@ -53,7 +53,7 @@ def run_training(arguments: argparse.Namespace, monitor: Monitor) -> Training:
     config = read_config(arguments.config) if arguments.config else None
     configured = config.behaviors if config else {}
     if config and user_path(arguments.config).is_file():  # a run's folder is only read
-        for behavior in filter(None, [*configured.values(), config.default]):
+        for behavior in config.sections:
             imports = (behavior.section.get("hyperparameters") or {}).get("imports", [])
             run_imports(files_to_import(imports, arguments.config))
     check_names(arguments.variant)  # a typing error should not cost a launch of Unity

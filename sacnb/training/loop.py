@@ -84,7 +84,7 @@ class Training:
         return f"{self.variant}: step {self.steps:,}, {self.updates:,} updates, {recent} ({split})"
 
 
-class _Loop:
+class Loop:
     def __init__(self, envs: Sequence[BaseEnv], behavior: str, learner: Learner, training: Training, loop: str) -> None:
         self.behavior, self.learner, self.training, self.answers_first = behavior, learner, training, loop == "fast"
         self.players = Players(envs) if all(isinstance(env, Player) for env in envs) else LocalPlayers(envs)
@@ -211,7 +211,7 @@ def _warm_up(learner: Learner, agents: int) -> None:
     learner.load_state_dict(state)
 
 
-def _learner(workload: Workload, variant: str, seed: int, goal: int, agents: int, resumed: Path | None) -> Learner:
+def ready_learner(workload: Workload, variant: str, seed: int, goal: int, agents: int, resumed: Path | None) -> Learner:
     learner = build(workload, variant, seed, capacity=workload.algorithm.capacity(workload, goal))
     learner.global_step = 0  # starting weights bring no steps with them
     _warm_up(learner, agents)
@@ -265,9 +265,9 @@ def train(
             teams = [steps for team, steps in messages_of(envs)[0].items() if behavior_name(team) == name]
             agents = max(1, *(len(decisions) for decisions, _ in teams))
             resumed = training.checkpoint if resume else None
-            learner = stoppable(lambda: _learner(workload, training.variant, seed, goal, agents, resumed))
+            learner = stoppable(lambda: ready_learner(workload, training.variant, seed, goal, agents, resumed))
         training.learner, training.steps, training.description = learner, learner.global_step, str(workload)
         with on_interrupt(monitor.stop):  # in the middle of an update it would leave half of that in the checkpoint
-            _Loop(envs, name, learner, training, loop).run(goal, monitor)
+            Loop(envs, name, learner, training, loop).run(goal, monitor)
     training.stopped = monitor.stopped
     return training

@@ -207,6 +207,11 @@ class Config:
     notes: tuple[str, ...]
     document: dict[str, Any]
 
+    @property
+    def sections(self) -> list[Behavior]:
+        """The behaviours, and the default settings."""
+        return [each for each in (*self.behaviors.values(), self.default) if each]
+
     def option(self, section: str, name: str) -> Any:
         """Such as env_settings' num_envs. None if it is not there."""
         return self.document[section].get(name) if isinstance(self.document.get(section), dict) else None

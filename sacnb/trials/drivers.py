@@ -1,0 +1,164 @@
+"""The three ways to run a point, in a worker: the floor, the kit's loop, and `mlagents-learn`."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sacnb.core.recorder import Trajectory
+from sacnb.errors import RefusedError
+from sacnb.link.player import Player
+from sacnb.link.players import Players, close_all, launch_all
+from sacnb.link.port import free_port
+from sacnb.measure.equivalence import verify
+from sacnb.measure.monitor import Monitor
+from sacnb.text import counted
+from sacnb.training.ledger import Ledger
+from sacnb.training.local import messages_of
+from sacnb.training.loop import Loop, Training, ready_learner
+from sacnb.training.meter import TimedLoop, measure
+from sacnb.trials.games import BuildGame, Game
+from sacnb.workloads.config import PLUGIN_KEYS, Behavior, behavior_name, files_to_import
+from sacnb.workloads.description import trained_by
+from sacnb.workloads.workload import RewardSignal, Workload
+
+Tell = Callable[[Any], object]
+MOST_BUFFERED_STEPS, FEWEST_BATCHES = 16_384, 8
+ENDLESS = 10**12
+
+
+def quick_buffer(settings: dict[str, Any], is_on_policy: bool) -> dict[str, int]:
+    """Settings that bring the first update sooner, and leave the work for each step as it is."""
+    if not is_on_policy:
+        return {"buffer_init_steps": 0}
+    return {
+        "buffer_size": min(settings["buffer_size"], max(MOST_BUFFERED_STEPS, FEWEST_BATCHES * settings["batch_size"]))
+    }
+
+
+@contextmanager
+def _playing(game: Game, count: int, tell: Tell) -> Iterator[Sequence[Player]]:
+    tell(f"starting {counted(count, 'player')}")
+    players = launch_all(partial(game.player, free_port(count)), count, lambda: None)
+    try:
+        for player in players:
+            player.reset()
+        yield players
+    finally:
+        close_all(players)
+
+
+class _Floor(TimedLoop):
+    def __init__(self, players: Sequence[Player]) -> None:
+        super().__init__()
+        self.players, self.messages = Players(players), messages_of(players)
+        self.watch(self.players)
+
+    def advance(self) -> int:
+        self.players.answer({number: {} for number in self.messages})
+        self.messages = self.players.listen(self.players.wait())
+        return sum(len(decisions) for message in self.messages.values() for decisions, _ in message.values())
+
+
+def run_floor(game: Game, count: int, seconds: float, tell: Tell) -> None:
+    with _playing(game, count, tell) as players:
+        measure(_Floor(players), seconds, tell)
+
+
+class _Kit(TimedLoop):
+    def __init__(self, loop: Loop) -> None:
+        super().__init__()
+        self.loop, self.monitor, self.ledger = loop, Monitor(), Ledger(self._learn_from)
+        self.ledgers.append(self.ledger)
+        self.watch(loop.players)
+        record, learn = loop.recorder.record, loop.learn
+
+        def timed_record(trajectories: Sequence[Trajectory]) -> Any:
+            steps = sum(each.length for each in trajectories)
+            return self.ledger.record(partial(record, trajectories), trajectories, steps)
+
+        def has_updated() -> bool:
+            before = loop.training.updates
+            learn(self.monitor)
+            return loop.training.updates > before
+
+        vars(loop.recorder)["record"] = timed_record
+        vars(loop)["learn"] = lambda monitor: self.ledger.update(has_updated)
+
+    def _learn_from(self, trajectory: Trajectory) -> None:
+        self.loop.recorder.record([trajectory])
+        self.loop.learn(self.monitor)
+
+    def advance(self) -> int:
+        self.loop.advance(self.monitor)
+        steps = 0
+        for message in self.loop.messages.values():
+            for name, (decisions, _) in message.items():
+                steps += len(decisions)
+                if name in self.loop.teams:
+                    self.ledger.steps += len(decisions)
+        return steps
+
+    def horizons(self) -> list[tuple[object, str]]:
+        return [(team.collector, "horizon") for team in self.loop.teams.values()]
+
+
+def _kit_workload(game: Game, player: Player) -> Workload:
+    workload = game.workload({behavior_name(name): spec for name, spec in player.behavior_specs.items()})
+    extrinsic = [each for each in workload.reward_signals if each.name == "extrinsic"] or [RewardSignal("extrinsic")]
+    quick = quick_buffer(workload.settings(), workload.algorithm.is_on_policy)
+    return workload.resized(reward_signals=tuple(extrinsic), **quick)
+
+
+def run_kit(game: Game, count: int, seconds: float, loop: str, variant: str, checks: bool, tell: Tell) -> None:
+    with _playing(game, count, tell) as players:
+        workload = _kit_workload(game, players[0])
+        if checks:
+            tell(f"checking {variant}")
+            if problem := verify(workload, variant).problem:
+                raise RefusedError(f"{variant} failed the check against the baseline: {problem}")
+        learner = ready_learner(workload, variant, 0, workload.max_steps, 1, None)
+        measure(_Kit(Loop(players, workload.name, learner, Training(variant, 0), loop)), seconds, tell)
+
+
+def _section(game: BuildGame, behavior: Behavior, loop: str, variant: str) -> dict[str, Any]:
+    """The behaviour as a trial trains it."""
+    section = copy.deepcopy(behavior.section)
+    section |= {"max_steps": ENDLESS, "checkpoint_interval": ENDLESS, "threaded": False, "init_path": None}
+    given = section.get("hyperparameters") or {}
+    hyperparameters = {name: value for name, value in given.items() if name not in PLUGIN_KEYS}
+    algorithm = trained_by(behavior.trainer_type)
+    if algorithm or behavior.trainer_type == "poca":
+        hyperparameters |= quick_buffer(behavior.all_settings(), not algorithm or algorithm.is_on_policy)
+    if algorithm:
+        section["trainer_type"] = algorithm.name if loop == "stock" else algorithm.plugin_trainer
+    if algorithm and loop != "stock":
+        imports = files_to_import(given.get("imports", []), game.config_path)
+        hyperparameters |= {"loop": loop, "optimizations": variant, "imports": [str(file) for file in imports]}
+    return section | {"hyperparameters": hyperparameters}
+
+
+def trial_config(game: BuildGame, loop: str, variant: str) -> dict[str, Any]:
+    """The user's config, with no run to resume and nowhere to write."""
+    config = game.config
+    document = {name: value for name, value in config.document.items() if name != "checkpoint_settings"}
+    document["behaviors"] = {name: _section(game, each, loop, variant) for name, each in config.behaviors.items()}
+    if config.default:
+        document["default_settings"] = _section(game, config.default, loop, variant)
+    return document
+
+
+def run_mlagents(
+    game: BuildGame, count: int, seconds: float, loop: str, variant: str, folder: Path, tell: Tell
+) -> None:
+    tell("starting mlagents-learn")
+    from sacnb.plugin.timed_run import learn_timed
+
+    config = folder / "trial.yaml"
+    config.write_text(yaml.safe_dump(trial_config(game, loop, variant), sort_keys=False), encoding="ascii")
+    flags = "--results-dir", str(folder), "--run-id", f"{loop}-{count}", "--base-port", str(free_port(count))
+    learn_timed(game.learn_words(config, count, *flags), loop, seconds, tell)
