@@ -61,6 +61,7 @@ from .view.study_plots import (
     plot_sweep as plot_sweep,
 )
 from .view.training_plots import plot_training as plot_training
+from .view.trial_plots import plot_lanes as plot_lanes, plot_trial as plot_trial
 from .workloads.description import Description as Description, register_algorithm as register_algorithm
 from .workloads.load import load_workload as load_workload, preset_names as preset_names
 from .workloads.workload import RewardSignal as RewardSignal, Workload as Workload

@@ -32,9 +32,15 @@ from sacnb.workloads.workload import Workload, parse_shapes, parse_sizes
 
 if TYPE_CHECKING:
     from sacnb.measure.results import Result
+    from sacnb.trials.outcome import Trial
 
 BAD_INPUT, INTERRUPTED = 2, 130
 OUTPUTS = ("out", "plot", "report")
+PLOTS = {"Result": "plot_overview", "RunComparison": "plot_comparison", "Trial": "plot_trial"}
+ABOUT = """Find out what slows a Unity ML-Agents run, and make its SAC or PPO faster.
+
+To train faster, install sacnb beside mlagents 1.1.0. It is a plugin of mlagents-learn, and one line of your config
+turns it on: change trainer_type from ppo to sacnb_ppo, or from sac to sacnb."""
 SIZES = ("continuous", "batch_size", "hidden_units", "num_layers", "memory_size", "sequence_length", "replay_size")
 TIMING = {
     "agents": (int, "in a batch when acting (12)"),
@@ -67,13 +73,15 @@ def _workload(arguments: argparse.Namespace) -> Workload:
 
 
 @contextmanager
-def _progress() -> Iterator[Monitor]:
-    """A bar, if there is a terminal to show it."""
+def _progress(says_stages: bool = False) -> Iterator[Monitor]:
+    """A bar, if there is a terminal to show it. Without one, `says_stages` gives a line for each stage."""
     with tqdm(total=1, disable=None, leave=False, bar_format="{percentage:3.0f}% |{bar:20}| {desc}") as bar:
 
         def show(now: Progress) -> None:
             bar.n = min(now.fraction, 1)
             bar.set_description_str(now.message)
+            if says_stages and bar.disable and now.partial is None:
+                print(f"{now.fraction:4.0%} {now.message}", file=sys.stderr, flush=True)
 
         yield Monitor(show)
 
@@ -145,17 +153,17 @@ def _print_result(result: "Result") -> None:
         print(f"\n{summary.CONFIG_ADVICE}\n\n{lines}")
 
 
-def _write(result: "Result | RunComparison", kind: str, path: str) -> None:
+def _write(result: "Result | RunComparison | Trial", kind: str, path: str) -> None:
     if kind == "out":
         write_atomically(path, result.to_json())
     elif kind == "plot":
-        plot = sacnb.plot_comparison(result) if isinstance(result, RunComparison) else sacnb.plot_overview(result)
+        plot = getattr(sacnb, PLOTS[type(result).__name__])(result)
         write_atomically(path, plot.encoded(Path(path).suffix[1:].lower(), 150))
     else:
         sacnb.report(result, path)
 
 
-def _save(result: "Result | RunComparison", arguments: argparse.Namespace) -> bool:
+def _save(result: "Result | RunComparison | Trial", arguments: argparse.Namespace) -> bool:
     """Each file is tried on its own. Returns whether all were written."""
     all_saved = True
     for kind, path in _given(arguments, *OUTPUTS).items():
@@ -212,6 +220,47 @@ def _train(arguments: argparse.Namespace) -> int:
         training = run_training(arguments, monitor)
     print(f"{training}\n{'Stopped; saved' if training.stopped else 'Saved'} {training.checkpoint}")
     return INTERRUPTED if training.stopped else 0
+
+
+def _trial(arguments: argparse.Namespace) -> int:
+    names = ("seconds", "optimizations", "behavior", "no_graphics", "time_scale", "num_areas", "env_args")
+    options = _given(arguments, *names, "unity_ms", "agents", "trainer_type")
+    if arguments.config and (unused := options.keys() & {"unity_ms", "agents", "trainer_type"}):
+        raise InputError(f"{_flag(unused.pop())} is for the ball task: a build and its config have their own")
+    if arguments.loops:
+        options["loops"] = arguments.loops.replace(",", " ").split()
+    _check_outputs(arguments)
+    with _progress(says_stages=True) as monitor:
+        outcome = sacnb.trial(
+            arguments.build, arguments.config, num_envs=arguments.num_envs, monitor=monitor, **options
+        )
+    try:
+        print(outcome, flush=True)
+    finally:
+        all_saved = not outcome.points or _save(outcome, arguments)
+    is_complete = all_saved and (outcome.best or not outcome.failures)
+    return INTERRUPTED if outcome.stopped else 0 if is_complete else BAD_INPUT
+
+
+def _add_trial_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("build", metavar="BUILD", help="a Unity build, or ball for the ball task")
+    parser.add_argument("--config", metavar="F", help="the build's trainer YAML")
+    parser.add_argument("--num-envs", default="1", metavar="1,2,4", help="the numbers of environments to try (1)")
+    parser.add_argument("--seconds", type=float, metavar="N", help="to time each loop with each number (20)")
+    parser.add_argument("--loops", metavar="A,B", help="of stock, in_order and fast (all that can run here)")
+    parser.add_argument("--with", dest="optimizations", metavar="A+B", help="the variant (the config's, else fast)")
+    parser.add_argument("--behavior", metavar="NAME", help="the one to train, where ML-Agents is not installed")
+    unity = parser.add_argument_group("the build, as in mlagents-learn")
+    unity.add_argument("--no-graphics", action="store_true")
+    unity.add_argument("--time-scale", type=float, metavar="N")
+    unity.add_argument("--num-areas", type=int, metavar="N")
+    unity.add_argument("--env-args", nargs=argparse.REMAINDER, help="all that follows goes to the build")
+    ball = parser.add_argument_group("the ball task")
+    ball.add_argument("--unity-ms", type=float, metavar="N", help="how long each of its steps takes (4)")
+    ball.add_argument("--agents", type=int, metavar="N", help="in each environment (12)")
+    ball.add_argument("--trainer-type", choices=list(DESCRIPTIONS), help="the algorithm (ppo)")
+    _add_outputs(parser, "every point, with its blocks")
+    parser.set_defaults(handle=_trial)
 
 
 def _add_training_arguments(parser: argparse.ArgumentParser) -> None:
@@ -275,7 +324,7 @@ def _add_measuring_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="sacnb", description="Verified timings of ML-Agents' SAC and PPO.")
+    parser = argparse.ArgumentParser(prog="sacnb", description=ABOUT)
     parser.add_argument("--version", action="version", version=f"sacnb {sacnb.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("lab", help="open the playground; any flags go to JupyterLab")
@@ -301,9 +350,11 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--json", action="store_true")
     _add_outputs(compare, "what --json prints")
     compare.set_defaults(handle=_compare_runs)
+    trial = commands.add_parser("trial", help="time short real runs of a build, by loop and number of environments")
+    _add_trial_arguments(trial)
     train = commands.add_parser("train", help="train on the ball task, a Unity build or the Editor")
     _add_training_arguments(train)
-    for command in (listing, bench, tune, train):
+    for command in (listing, bench, tune, trial, train):
         text = "a file with optimizations of your own; repeat for more"
         command.add_argument("--import", dest="imports", action="append", metavar="F.py", help=text)
     return parser

@@ -106,3 +106,11 @@ def test_notebooks_are_copied_once_and_edits_are_kept(tmp_path):
     assert (playground := tmp_path / "notebooks" / lab.PLAYGROUND) in lab.copy_notebooks(tmp_path / "notebooks")
     playground.write_text("edited", encoding="utf-8")
     assert lab.copy_notebooks(tmp_path / "notebooks") == [] and playground.read_text(encoding="utf-8") == "edited"
+
+
+def test_the_front_door_names_the_plugin_and_the_release(capsys):
+    for flag in ("--help", "--version"):
+        with pytest.raises(SystemExit):
+            main([flag])
+    printed, project = capsys.readouterr().out, Path(__file__).parents[1] / "pyproject.toml"
+    assert "sacnb_ppo" in printed and f'version = "{printed.split()[-1]}"' in project.read_text(encoding="utf-8")

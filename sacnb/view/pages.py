@@ -9,8 +9,10 @@ from sacnb.markup import bullets, code, paragraph, picture, styled, table
 from sacnb.measure import summary
 from sacnb.measure.results import Result
 from sacnb.runs.comparison import RunComparison
+from sacnb.trials.outcome import Trial
 from sacnb.view import plots, run_plots
 from sacnb.view.comparison_plots import plot_comparison
+from sacnb.view.trial_plots import plot_lanes, plot_trial, timelines_of
 
 PAGE_STYLE = "font: 15px system-ui, sans-serif; max-width: 1050px; margin: 2em auto; padding: 0 1em; background: white"
 
@@ -60,6 +62,17 @@ def comparison_page(comparison: RunComparison) -> str:
     return _page(" and ".join(comparison.names), comparison.answer_html(), drawn, comparison.details_html())
 
 
-def report(result: Result | RunComparison, path: PathLike = "report.html") -> Path:
-    """One self-contained page, of a result or of two runs' comparison."""
+def trial_page(trial: Trial) -> str:
+    pictures = [picture("Steps a second", plot_trial(trial).encoded())]
+    if timelines_of(trial):
+        pictures.append(picture("Who waits for whom", plot_lanes(trial).encoded()))
+    machine = table([("", "value"), *(trial.machine | trial.versions).items()])
+    parts = trial.answer_html(), *pictures, trial.table_html(), trial.details_html()
+    return _page("A trial", *parts, "<h2>Machine</h2>", machine)
+
+
+def report(result: Result | RunComparison | Trial, path: PathLike = "report.html") -> Path:
+    """One self-contained page: of a result, of two runs' comparison, or of a trial."""
+    if isinstance(result, Trial):
+        return write_atomically(path, trial_page(result))
     return write_atomically(path, comparison_page(result) if isinstance(result, RunComparison) else report_page(result))
