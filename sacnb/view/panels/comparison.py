@@ -44,10 +44,12 @@ class ResultPanel(TimingPanel):
     recommends = True  # whether to show the config lines that select the fastest variant
 
     def __init__(self, *controls: widgets.Widget, reference: str = "baseline", **options: Any) -> None:
-        self._wanted_reference, self._offering = reference, False
+        # The menu offers only what has been measured, so the wish is kept apart from it.
+        self._wanted_reference, self._offering = widgets.Text(reference, description="reference"), False
         self.reference = field(widgets.Dropdown, "Compare against", 330, options=["baseline"])
         self.reference.observe(self._choose_reference, "value")
         super().__init__(*controls, **options)
+        self.remembered.append(self._wanted_reference)
 
     def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
         parts = super().arranged(*controls)
@@ -58,7 +60,7 @@ class ResultPanel(TimingPanel):
         with self._changing:
             if self._offering:
                 return
-            self._wanted_reference = change.new
+            self._wanted_reference.value = change.new
         self.refresh()
 
     def draw(self, state: PanelState) -> None:
@@ -67,12 +69,12 @@ class ResultPanel(TimingPanel):
         choices = tuple(possible or ["baseline"])
         self._offering = True
         self.reference.options = choices
-        self.reference.value = self._wanted_reference if self._wanted_reference in choices else "baseline"
+        self.reference.value = wanted if (wanted := self._wanted_reference.value) in choices else "baseline"
         self._offering = False
         reveal(self.reference, len(choices) > 2 or self.reference.value != "baseline")
 
     def viewed(self, measured: Result) -> Result:
-        wanted = self._wanted_reference
+        wanted = self._wanted_reference.value
         return replace(measured, reference=wanted if wanted in measured.possible_references else "baseline")
 
     def is_empty(self, outcome: Result) -> bool:

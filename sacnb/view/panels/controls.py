@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from html import escape
 from typing import Any
@@ -14,8 +15,8 @@ from sacnb.measure.runner import labelled
 from sacnb.measure.timings import Method
 from sacnb.optimizations.base import CATALOGUE, Entry
 from sacnb.optimizations.fingerprint import fingerprint
-from sacnb.optimizations.variants import own_optimizations, parts_of, variant_name, why_not
-from sacnb.view.panels.fields import Controls, button, column, field, reveal, write
+from sacnb.optimizations.variants import Variant, check_names, own_optimizations, parts_of, variant_name, why_not
+from sacnb.view.panels.fields import Choices, Controls, button, column, field, reveal, write
 from sacnb.view.panels.workload_controls import WorkloadChoice, WorkloadControls
 from sacnb.workloads.load import load_workload
 
@@ -166,8 +167,16 @@ class VariantList(Controls):
             self._on_remove(name)
             self.changes += 1
 
+    def choices(self) -> Choices:
+        return {"variants": self.names}
+
+    def choose(self, choices: Choices) -> None:
+        with suppress(SacnbError, TypeError, KeyError):  # such as a variant whose cell is gone
+            self.names = list(labelled(choices["variants"]).values())
+            self._refresh()
+
     def _arrange(self) -> None:
-        self._label.value = "Compared with the baseline:" if self.names else "Nothing is in the comparison yet."
+        self._label.value = "In the comparison:" if self.names else "Nothing is in the comparison yet."
         self.children = [self._label, *self._chips.values()]
 
     def _refresh(self) -> None:

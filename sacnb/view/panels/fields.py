@@ -1,18 +1,59 @@
 """The small widgets that all panels are made of."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import ipywidgets as widgets
 import traitlets
 
 from sacnb import markup
+from sacnb.workloads.description import DESCRIPTIONS
+
+Choices = dict[str, Any]
 
 
 class Controls(widgets.VBox):
     """A group of inputs with a meaning of its own."""
 
     changes = traitlets.Int()  # observe this to follow the group
+
+    def choices(self) -> Choices:
+        """What the user has set, as plain values."""
+        return {label: each.value for label, each in _labelled(self.children).items()}
+
+    def choose(self, choices: Choices) -> None:
+        set_values(_labelled(self.children), choices)
+
+
+def _labelled(parents: Iterable[widgets.Widget]) -> dict[str, widgets.Widget]:
+    """An input without a label belongs to the one before it."""
+    inputs, label = {}, ""
+    for each, _ in chain.from_iterable(map(_inputs, parents)):
+        label = getattr(each, "description", "") or f"{label}'s value"
+        inputs[label] = each
+    return inputs
+
+
+def set_values(inputs: Mapping[str, widgets.Widget], choices: Choices) -> None:
+    for label, each in inputs.items():
+        if label in choices:
+            with suppress(traitlets.TraitError):  # such as an option that is gone
+                each.value = choices[label]
+
+
+def choices_of(control: widgets.Widget) -> Choices:
+    if isinstance(control, Controls):
+        return control.choices()
+    return {label: each.value for label, each in _labelled([control]).items()}
+
+
+def choose(control: widgets.Widget, choices: Choices) -> None:
+    if isinstance(control, Controls):
+        control.choose(choices)
+    else:
+        set_values(_labelled([control]), choices)
 
 
 def follow(widget: widgets.Widget, on_change: Callable[[], object]) -> None:
@@ -48,6 +89,11 @@ def variant_field(label: str, value: str, width: int = 420) -> widgets.Text:
     return field(widgets.Text, label, width, value=value, placeholder="such as jit_script+fork")
 
 
+def algorithm_field(value: str, **options: Any) -> widgets.Dropdown:
+    algorithms = {each.title: each.name for each in DESCRIPTIONS.values()}
+    return field(widgets.Dropdown, "algorithm", 135, options=algorithms, value=value, **options)
+
+
 def button(label: str, action: Callable[[], object], **options: Any) -> widgets.Button:
     layout = widgets.Layout(width="auto", min_width="70px", max_width="98%", flex="none")
     made = widgets.Button(description=label, layout=layout, **options)
@@ -65,6 +111,10 @@ def column(*children: widgets.Widget, **layout: Any) -> widgets.VBox:
 
 def reveal(widget: widgets.Widget, shown: bool) -> None:
     widget.layout.display = None if shown else "none"
+
+
+def dim(widget: widgets.Widget, is_out_of_date: bool) -> None:
+    (widget.add_class if is_out_of_date else widget.remove_class)("sacnb-out-of-date")
 
 
 def write(widget: widgets.HTML, *parts: str) -> None:

@@ -17,7 +17,8 @@ from sacnb.view import plots, study_plots
 from sacnb.view.figure import Plot
 from sacnb.view.panels.comparison import TimingPanel
 from sacnb.view.panels.controls import MethodControls, variant_settings
-from sacnb.view.panels.fields import field, path_in, reveal, row, variant_field, write
+from sacnb.view.panels.fields import dim, field, path_in, reveal, row, variant_field, write
+from sacnb.view.panels.memory import remember
 from sacnb.view.panels.panel import Job, Panel
 from sacnb.view.panels.state import PanelState, Settings
 from sacnb.view.panels.workload_controls import WorkloadChoice, controls_for
@@ -58,6 +59,7 @@ class ProfViewer(widgets.VBox):
         super().__init__([self.path, self.message, self.table])
         self.path.observe(self._open, "value")
         self.path.value = str(path)
+        remember([self.path])
 
     def _open(self, change: Any) -> None:
         try:
@@ -95,7 +97,7 @@ class ProfilePanel(TimingPanel):
             if table.entries is not entries:
                 table.show(entries)
         reveal(self.tables, bool(state.sheet))
-        (self.tables.add_class if state.mark else self.tables.remove_class)("sacnb-out-of-date")
+        dim(self.tables, bool(state.mark))
 
     def figures(self, outcome: Profile) -> Mapping[str, Plot]:
         title = f"Top torch operators of {outcome.variant}, per call"

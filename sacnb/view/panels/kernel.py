@@ -29,6 +29,12 @@ def prepare_worker() -> None:
         STANDBY.start()
 
 
+def running_cell() -> tuple[str, str] | None:
+    """The id of the cell that a person is running in JupyterLab, and the id of this run of it."""
+    cell = _request().get("metadata", {}).get("cellId")
+    return (cell, _request()["header"]["msg_id"]) if cell and is_attended() else None
+
+
 def when_replaced(action: Callable[[], None]) -> None:
     """Act once, when the cell that is running now is run again or has been deleted."""
     if not (cell := _request().get("metadata", {}).get("cellId")):

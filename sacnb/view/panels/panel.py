@@ -24,7 +24,8 @@ from sacnb.measure.turns import Turn, stop_all
 from sacnb.view.export import DPI, figure_files, save_files
 from sacnb.view.figure import Plot
 from sacnb.view.panels import kernel
-from sacnb.view.panels.fields import button, column, follow, row, write
+from sacnb.view.panels.fields import button, column, dim, follow, row, write
+from sacnb.view.panels.memory import remember
 from sacnb.view.panels.snapshot import Snapshot
 from sacnb.view.panels.state import PanelState, Settings, Sheet
 
@@ -54,6 +55,9 @@ class Panel(widgets.VBox):
         self.folder, self.state = folder, PanelState()
         self._changing, self._exporting = threading.RLock(), threading.Lock()  # events come on several threads
         self._monitor, self._next_drawing, self._snapshot = Monitor(), 0.0, Snapshot()
+        self._turn: Turn | None = None
+        self._partial: Any = None  # the running job's latest report
+        self.remembered = list(controls)  # from one run of the cell to the next
         self._idle = threading.Event()
         self._idle.set()
         self.run_button = button("Run", self.run, button_style="primary")
@@ -253,6 +257,7 @@ class Panel(widgets.VBox):
         return self.outcome
 
     def _ipython_display_(self) -> None:
+        remember(self.remembered)
         bundle = self._repr_mimebundle_() | {"text/plain": f"{type(self).__name__}: run this cell for its controls."}
         display(bundle, raw=True)
         with self._changing:

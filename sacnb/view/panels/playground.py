@@ -49,6 +49,7 @@ class Playground(ResultPanel):
         tip = "Search for the fastest verified variant, and add it to the comparison"
         self.tune_button = button("Tune", partial(self.start, self._tuning), tooltip=tip)
         super().__init__(self.workload_controls, self.optimizations, self.method, self.variants, folder=folder)
+        self.remembered.append(self.budget)
 
     def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
         ticks, tuning = row(self.ticked, self.add_button), row(self.budget, self.tune_button)

@@ -15,9 +15,20 @@ from sacnb.errors import InputError, SacnbWarning, describe
 from sacnb.files import example_folder, user_path
 from sacnb.text import counted
 from sacnb.view.panels import stored
-from sacnb.view.panels.fields import Controls, column, field, path_in, reveal, row, text_field, write
+from sacnb.view.panels.fields import (
+    Choices,
+    Controls,
+    algorithm_field,
+    column,
+    field,
+    path_in,
+    reveal,
+    row,
+    set_values,
+    text_field,
+    write,
+)
 from sacnb.view.panels.upload import Upload
-from sacnb.workloads.description import DESCRIPTIONS
 from sacnb.workloads.load import MissingShapesError, load_workload, preset_names
 from sacnb.workloads.run_folder import run_names, runs_in
 from sacnb.workloads.workload import SMALLEST_IMAGE_SIDE, Workload, format_shapes, parse_shapes, parse_sizes
@@ -72,8 +83,7 @@ class WorkloadControls(Controls):
         if self._given:
             choices.insert(0, GIVEN)
         self.picker = field(widgets.Dropdown, "Workload", 215, options=choices, value=first)
-        algorithms = {each.title: each.name for each in DESCRIPTIONS.values()}
-        self.algorithm = field(widgets.Dropdown, "algorithm", 135, options=algorithms, value=trainer_type)
+        self.algorithm = algorithm_field(trainer_type)
         self.sizes = {name: field(widgets.IntText, label, 120) for name, label in NUMBERS.items()}
         self.sizes |= {
             "observations": text_field("observations", 270, "such as 3x64x84, 8"),
@@ -117,6 +127,22 @@ class WorkloadControls(Controls):
         for upload in (self.upload, self.folder_upload):
             upload.observe(self._receive, "value")
             upload.observe(lambda change: self._say_of_files(change.new, "problem"), "refusal")
+
+    @property
+    def _sources(self) -> dict[str, widgets.Widget]:
+        """In the order in which they can be set."""
+        first = {"workload": self.picker, **self.paths, "which run": self.runs, "behavior": self.behavior}
+        return first | {"image_layout": self.image_layout, "algorithm": self.algorithm, "more": self.show_more}
+
+    def choices(self) -> Choices:
+        """Sizes count only if they were typed: the others follow the files, which may change."""
+        typed = {name: edit.value for name, edit in self._edits.items()}
+        return {name: each.value for name, each in self._sources.items()} | {"typed": typed}
+
+    def choose(self, choices: Choices) -> None:
+        set_values(self._sources, choices)
+        if isinstance(typed := choices.get("typed"), dict):
+            set_values(self.sizes, typed)
 
     def path(self, name: str) -> str | None:
         return path_in(self.paths[name])
