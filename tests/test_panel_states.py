@@ -47,6 +47,7 @@ class Run:
     number: int
     controls: dict
     names: list
+    is_sketch: bool = False  # it was stopped before its first round
 
 
 def machine_for(runner, folder):
@@ -128,7 +129,18 @@ def machine_for(runner, folder):
             runner.error = RuntimeError("broken") if self.failed else None
             self.board.stop_button.click() if ending == "stop" else runner.go_on()
             self.board.wait()
-            self.kept, self.job = self.kept if early and ending != "done" else self.job, None
+            if not early or ending == "done":
+                self.kept = self.job
+            elif ending == "stop" and self.shown is self.job:
+                self.kept, self.job.is_sketch = self.job, True
+            self.job = None
+
+        @property
+        def shown(self):
+            """A job's first sketch takes the place of no result."""
+            if self.job and runner.hold_in == "set-up" and self.kept and not self.kept.is_sketch:
+                return self.kept
+            return self.job or self.kept
 
         @rule()
         def run_through(self):
@@ -150,7 +162,7 @@ def machine_for(runner, folder):
 
         @invariant()
         def the_screen_shows_one_run_and_says_when_it_is_out_of_date(self):
-            board, run = self.board, self.job or self.kept
+            board, run = self.board, self.shown
             if not run:
                 assert not (board.pictures.children or board.reading.value or board.downloads.value)
                 return
@@ -159,12 +171,14 @@ def machine_for(runner, folder):
             assert number == f"This is run {run.number}." and number in board.footnotes.value
             assert caption in board.reading.value and caption.startswith(run.controls["preset"])
             assert f"batch {run.controls['batch']}" in caption and f"Mode {run.controls['mode']}" in caption
-            if not (self.job and runner.hold_in == "set-up"):
+            if not (run.is_sketch or (run is self.job and runner.hold_in == "set-up")):
                 assert rows == [name for name in run.names if name not in self.removed]
             wanted = {*self.names, *([self.ticked] if self.ticks else [])}
             differs = run.controls != self.controls or not wanted <= set(run.names) - self.removed
             marked = "Out of date" in board.message.value
-            assert marked == ("sacnb-out-of-date" in board.pictures._dom_classes)
+            assert (marked or bool(self.job and run is not self.job)) == (
+                "sacnb-out-of-date" in board.pictures._dom_classes
+            )
             assert marked == differs or (marked and self.failed)
             assert marked or "broken" not in board.message.value
 

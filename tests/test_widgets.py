@@ -59,16 +59,40 @@ def test_a_refusal_stands_beside_its_checkbox(board, runner):
     assert "no images" not in board.optimizations.toggles["compact_images"].note.value
 
 
-def test_a_second_panel_waits_and_stop_drops_it(board, runner):
+def test_stop_drops_a_waiting_panel_alone_and_a_running_one_with_the_queue(board, runner):
     runner.hold_in = "rounds"
     board.run_button.click()
     board.run_button.click()  # a double click
-    second = sacnb.Playground().run()
+    second, third = sacnb.Playground().run(), sacnb.Playground().run()
     until(lambda: runner.holding.is_set() and "Waiting for another experiment" in second.status.value)
-    assert board.run_button.disabled and not board.stop_button.disabled
     second.stop_button.click()
-    assert board.wait().stopped and second.wait() is None and len(runner.calls) == 1
-    assert "Stopped" in board.status.value and "Stopped" in second.status.value and not board.run_button.disabled
+    assert second.wait() is None and "Stopped" in second.status.value
+    assert not board._monitor.stopped and not third._monitor.stopped and board.run_button.disabled
+    board.stop_button.click()
+    assert board.wait().stopped and third.wait() is None and len(runner.calls) == 1
+    assert "Stopped" in board.status.value and "Stopped" in third.status.value and not board.run_button.disabled
+
+
+def test_stop_takes_no_plot_away(board, runner):
+    def stop_in_the_set_up():
+        runner.hold_in = "set-up"
+        board.run()
+        assert runner.holding.wait(20)
+        shown = board.outcome.notes
+        board.stop()
+        assert board.wait().notes == shown and board.pictures.children
+        return shown
+
+    assert stop_in_the_set_up() == ["This is run 1."]
+    runner.hold_in = None
+    board.run().wait()
+    assert stop_in_the_set_up() == ["This is run 2."]
+
+
+def test_a_withheld_verdict_has_its_reason_under_run(board, result):
+    result["fast"].disturbed, result["fast"].competing_cores = True, 1.5
+    board.show(result)
+    assert "Other programs kept 1.5" in board.answer.value and "verified; verdict withheld" in board.reading.value
 
 
 def test_tune_joins_the_comparison(board, runner):
@@ -85,6 +109,7 @@ def test_any_variant_can_be_the_reference_without_a_new_run(board, runner):
     board.run().wait()
     board.reference.value = "jit_script"
     assert "1.50x" in board.reading.value and "the speed of jit_script" in board.reading.value
+    assert "baseline" not in board.variants.children[0].value
     board.export()
     stored = json.loads((board.state.sheet.export_folder / "results.json").read_text(encoding="utf-8"))
     assert stored["reference"] == "jit_script" and len(runner.calls) == 1 and not board.state.mark

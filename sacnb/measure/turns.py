@@ -34,6 +34,11 @@ class Turn:
         more = f" and {len(ahead) - 1} more" if len(ahead) > 1 else ""
         return f"Waiting for {ahead[0].name}{more} to end"
 
+    @property
+    def is_running(self) -> bool:
+        with _line_moved:
+            return self in _line[:1]
+
     def _leave(self, *details: object) -> None:
         with _line_moved:
             _line.remove(self)

@@ -86,8 +86,11 @@ class ResultPanel(TimingPanel):
     def figures(self, outcome: Result) -> Mapping[str, Plot]:
         return {name: PLOTS[name](outcome) for name in self.shown}
 
+    def lead(self, outcome: Result) -> str:
+        return markup.paragraph(summary.conclusion(outcome), "notice") if outcome.disturbed else ""
+
     def read(self, outcome: Result) -> str:
-        return summary.findings(outcome)
+        return summary.findings(outcome, concludes=not outcome.disturbed)
 
     def details(self, outcome: Result) -> str:
         lines = summary.plugin_lines(outcome) if self.recommends else ""

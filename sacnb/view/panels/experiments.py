@@ -150,13 +150,18 @@ class SweepPanel(TimingPanel):
                 figures[f"heatmap-{value}" if others else "heatmap"] = study_plots.plot_heatmap(outcome, across, up, at)
         return figures
 
+    def lead(self, outcome: Sweep) -> str:
+        busy = sum(result.disturbed for _, result in outcome.points)
+        text = f"Other programs spoiled {busy} of the points, which get no verdict. Run measures those again."
+        return markup.paragraph(text, "notice") if busy else ""
+
     def read(self, outcome: Sweep) -> str:
         done = [point for point in outcome.grid() if outcome.result_at(point)]
         lines = []
         for label in outcome.labels:
             found = [(speedup, point) for point in done if (speedup := outcome.speedup(label, point))]
-            if not found:
-                lines.append(f"{label} has no verified timing at any point so far.")
+            if not (found := [pair for pair in found if pair[0].verdict != "withheld"]):
+                lines.append(f"{label} has no verdict at any point so far.")
                 continue
             best, point = max(found, key=lambda pair: pair[0].estimate)
             verdicts = [speedup.verdict for speedup, _ in found]
@@ -167,8 +172,6 @@ class SweepPanel(TimingPanel):
             f"{v.label} failed: {v.problem}" for _, result in outcome.points for v in result.variants if v.problem
         )
         lines += list(dict.fromkeys(problems))
-        if busy := sum(result.disturbed for _, result in outcome.points):
-            lines.append(f"Other programs spoiled {busy} of the points. Run measures those again.")
         headline = markup.headline(f"{len(done)} of {len(outcome.grid())} points are measured.")
         return headline + markup.paragraph(outcome.caption, "quiet") + markup.bullets(lines, "")
 

@@ -33,6 +33,7 @@ Job = Callable[[Monitor], Any]
 REDRAW_SECONDS = 2.0
 TIMING_PER_DRAWING = 3  # where drawing is slow, it takes at most a quarter of a job's time
 BROWSER_SECONDS = 0.15  # for the browser to paint before timing goes on
+STOP_TIP = "End this job. If it is the one that is running, those that wait are dropped too."
 STYLE = """
 .sacnb-panel .widget-html, .sacnb-panel .widget-html-content { min-width: 0; max-width: 100%; }
 .sacnb-panel .widget-box { overflow: visible; min-width: 0; }
@@ -48,7 +49,6 @@ class Panel(widgets.VBox):
     """A subclass says what the job is, what decides it, and how its outcome is drawn, read and exported."""
 
     name = "experiment"  # of the folder that Export makes
-    keeps_result_after_failure = True
     children: Sequence[widgets.Widget]
 
     def __init__(self, *controls: widgets.Widget, folder: PathLike = "exports") -> None:
@@ -60,16 +60,18 @@ class Panel(widgets.VBox):
         self.remembered = list(controls)  # from one run of the cell to the next
         self._idle = threading.Event()
         self._idle.set()
-        self.run_button = button("Run", self.run, button_style="primary")
-        self.stop_button = button("Stop", self.stop, tooltip="End the running job, and drop those that wait")
+        self.run_button = button("Run", self.press_run, button_style="primary")
+        self.stop_button = button("Stop", self.stop, tooltip=STOP_TIP)
         self.export_button = button("Export", lambda: threading.Thread(target=self.export, daemon=True).start())
         self.progress = widgets.FloatProgress(max=1, layout=widgets.Layout(width="90px", flex="none"))
         self.status = widgets.HTML(layout=widgets.Layout(flex="1 1 150px"))
         self.message, self.downloads, self.reading, self.footnotes = (widgets.HTML() for _ in range(4))
-        self.pictures = column()
+        self.answer, self.pictures = widgets.HTML(), column()
         self.actions = row(self.run_button, self.stop_button, self.export_button, self.progress, self.status)
         style = widgets.HTML(f"<style>{STYLE}{self._snapshot.hiding_rule}</style>", layout={"display": "none"})
-        super().__init__([style, *self.arranged(*controls)], layout=widgets.Layout(max_width="1100px"))
+        super().__init__(
+            [style, self._snapshot.keeper, *self.arranged(*controls)], layout=widgets.Layout(max_width="1100px")
+        )
         self.add_class("sacnb-panel")
         for control in controls:
             follow(control, self._on_edit)
@@ -78,7 +80,8 @@ class Panel(widgets.VBox):
         self.refresh()
 
     def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
-        return [*controls, self.actions, self.message, self.downloads, self.reading, self.pictures, self.footnotes]
+        notices = [self.message, self.answer, self.downloads]
+        return [*controls, self.actions, *notices, self.reading, self.pictures, self.footnotes]
 
     def settings(self) -> Settings:
         """What the controls ask for now. A result is out of date once this differs from what it was measured with."""
@@ -98,6 +101,10 @@ class Panel(widgets.VBox):
 
     def figures(self, outcome: Any) -> Mapping[str, Plot]:
         return {}
+
+    def lead(self, outcome: Any) -> str:
+        """HTML that must not be missed. It stands right under Run."""
+        return ""
 
     def read(self, outcome: Any) -> str:
         """HTML that says what the outcome's own numbers show."""
@@ -132,6 +139,7 @@ class Panel(widgets.VBox):
         notices = {"problem": state.error, "notice": state.mark}
         write(self.message, *(markup.paragraph(text, kind) for kind, text in notices.items() if text))
         write(self.downloads, sheet.downloads if sheet and not state.running else "")
+        self.draw_answer(state)
         write(self.reading, sheet.reading if sheet else "")
         write(self.footnotes, sheet.details if sheet else "")
         images = list(sheet.pictures.values()) if sheet else []
@@ -141,7 +149,11 @@ class Panel(widgets.VBox):
         for picture, image in zip(self.pictures.children, images, strict=True):
             picture.value = image
         for part in (self.reading, self.pictures, self.footnotes):
-            (part.add_class if state.mark else part.remove_class)("sacnb-out-of-date")
+            dim(part, bool(state.mark))
+
+    def draw_answer(self, state: PanelState) -> None:
+        write(self.answer, state.sheet.lead if state.sheet else "")
+        dim(self.answer, bool(state.mark))
 
     def change(self, event: Callable[[PanelState], PanelState]) -> None:
         with self._changing:
@@ -157,7 +169,8 @@ class Panel(widgets.VBox):
         with drawing():
             outcome = self.viewed(measured)
             pictures = {name: figure.encoded(dpi=DPI) for name, figure in self.figures(outcome).items()}
-            return Sheet(measured, settings, outcome, pictures, self.read(outcome), self.details(outcome))
+            texts = self.lead(outcome), self.read(outcome), self.details(outcome)
+            return Sheet(measured, settings, outcome, pictures, *texts)
 
     def _update_view(self) -> None:
         while old := self.state.sheet:
@@ -185,11 +198,19 @@ class Panel(widgets.VBox):
         self.refresh()
         kernel.prepare_worker()
 
+    def _may_show(self, outcome: Any) -> bool:
+        """A job's first sketch does not take the place of an earlier result, which a stop would then cost."""
+        earlier = self.state.earlier
+        return not self.is_empty(outcome) or not earlier or self.is_empty(earlier.measured)
+
     def _on_progress(self, progress: Progress) -> None:
         if self._monitor.stopped:
             return
         self.change(lambda state: replace(state, progress=progress.fraction, status=progress.message))
-        if progress.partial is None or (start := time.monotonic()) < self._next_drawing:
+        if progress.partial is None:
+            return
+        self._partial = progress.partial
+        if (start := time.monotonic()) < self._next_drawing or not self._may_show(progress.partial):
             return
         sheet = self._sheet(copy.deepcopy(progress.partial), self.state.asked)  # the job goes on changing its own
         self.change(lambda state: replace(state, sheet=sheet))
@@ -201,7 +222,8 @@ class Panel(widgets.VBox):
     def _final_sheet(self, outcome: Any) -> Sheet | None:
         if self._monitor.stopped:
             self.change(lambda state: replace(state, status="Stopped"))  # at once: the last drawing takes a moment
-            if outcome is None or self.is_empty(outcome):
+            shows_a_sketch = self.state.sheet is not self.state.earlier
+            if outcome is None or (self.is_empty(outcome) and not shows_a_sketch):
                 return None
         return self._sheet(outcome, self.state.asked)
 
@@ -218,7 +240,11 @@ class Panel(widgets.VBox):
             idle.set()
 
     def _fail(self, error: Exception) -> None:
-        self.change(lambda state: state.broken(describe(error), self.keeps_result_after_failure))
+        measured = None
+        if self.running and self._partial is not None and not self.is_empty(self._partial):
+            with suppress(Exception):  # the error may have come from drawing it
+                measured = self._sheet(self._partial, self.state.asked)
+        self.change(lambda state: state.broken(describe(error), measured))
 
     def start(self, make_job: Callable[[], Job]) -> "Panel":
         with self._changing:
@@ -231,18 +257,24 @@ class Panel(widgets.VBox):
                 return self
             self._monitor, self._next_drawing, self._idle = Monitor(self._on_progress), 0.0, threading.Event()
             self.change(lambda state: state.edited(settings).started())
-            turn = Turn("another experiment", self._monitor)  # here, so that jobs run in the order of their cells
-            threading.Thread(target=self._work, args=(job, turn, self._idle), daemon=True).start()
+            self._partial = None
+            self._turn = Turn("another experiment", self._monitor)  # here, so that jobs run in the order of their cells
+            threading.Thread(target=self._work, args=(job, self._turn, self._idle), daemon=True).start()
         return self
 
     def run(self) -> "Panel":
-        """Start, as the Run button does, and return at once."""
+        """Start, and return at once."""
         return self.start(self.job)
 
+    def press_run(self) -> None:
+        self.run()
+
     def stop(self) -> None:
-        """End the running job and drop those that wait, as the Stop button does."""
-        if self.running:
-            stop_all()
+        """As the Stop button: a waiting job leaves the queue, and a running one takes those that wait with it."""
+        if self.running and self._turn:
+            if self._turn.is_running:
+                stop_all()
+            self._monitor.stop()
             self.change(lambda state: replace(state, status="Stopping") if state.running else state)
 
     def wait(self) -> Any:
@@ -251,7 +283,7 @@ class Panel(widgets.VBox):
             while not self._idle.wait(0.2):
                 pass
         except KeyboardInterrupt:
-            self.stop()
+            stop_all()
             self._idle.wait()
             raise
         return self.outcome

@@ -57,7 +57,7 @@ class Playground(ResultPanel):
         choices = column(ticks, self.optimizations, self.method, tuning, flex="1 1 370px")
         choices.layout.margin = "0 12px 0 0"
         listed = row(self.variants, self.first_button)
-        live = column(self.actions, listed, self.message, self.downloads, self.pictures, flex="9 1 400px")
+        live = column(self.actions, listed, self.message, self.answer, self.downloads, self.pictures, flex="9 1 400px")
         both = row(choices, live)
         both.layout.align_items = "flex-start"
         return [self.workload_controls, both, self.reference, self.reading, self.footnotes]

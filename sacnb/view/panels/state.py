@@ -17,6 +17,7 @@ class Sheet:
     settings: Settings  # those that it was measured with
     outcome: Any  # the measured one as it is shown: less removed variants, and against the chosen reference
     pictures: Mapping[str, bytes]
+    lead: str
     reading: str
     details: str
     export_folder: Path | None = None
@@ -34,6 +35,7 @@ class PanelState:
     earlier: Sheet | None = None  # the sheet from before the running job
     error: str | None = None
     failed: bool = False  # the latest job
+    cut_short: Sheet | None = None  # what a job had measured when it failed
 
     @property
     def differences(self) -> list[str]:
@@ -49,6 +51,8 @@ class PanelState:
             return ""
         if self.differences:
             return f"Out of date. The controls differ from what was measured: {', '.join(self.differences)}."
+        if self.sheet is self.cut_short:
+            return "Incomplete. The run failed, and these figures are what it had measured by then."
         if self.failed:
             return "Out of date. The last run failed, and these figures are from an earlier one."
         return "These figures are from the previous run." if self.running and self.sheet is self.earlier else ""
@@ -59,18 +63,23 @@ class PanelState:
         return replace(self, settings=settings, error=None, failed=False)
 
     def started(self) -> "PanelState":
-        return PanelState(self.settings, self.settings, True, "Starting", sheet=self.sheet, earlier=self.sheet)
+        blank = replace(self, progress=0, error=None, failed=False)
+        return replace(blank, asked=self.settings, running=True, status="Starting", earlier=self.sheet)
 
     def redrawn(self, old: Sheet, new: Sheet) -> "PanelState":
         """With another view of the same outcome, wherever that outcome still is."""
-        sheet, earlier = (new if each is old else each for each in (self.sheet, self.earlier))
-        return replace(self, sheet=sheet, earlier=earlier)
+        sheet, earlier, cut_short = (
+            new if each is old else each for each in (self.sheet, self.earlier, self.cut_short)
+        )
+        return replace(self, sheet=sheet, earlier=earlier, cut_short=cut_short)
 
     def ended(self, sheet: Sheet | None, stopped: bool) -> "PanelState":
-        """Without a sheet, the job was stopped before it had anything to show."""
+        """Without a sheet, the job was stopped before it had more to show than what is on screen."""
         status, progress = ("Stopped", self.progress) if stopped else ("Done", 1)
-        return replace(self, running=False, status=status, progress=progress, sheet=sheet or self.earlier, earlier=None)
+        return replace(self, running=False, status=status, progress=progress, sheet=sheet or self.sheet, earlier=None)
 
-    def broken(self, error: str, keep_sheet: bool) -> "PanelState":
-        sheet = self.earlier if self.running else self.sheet
-        return PanelState(self.settings, status="Failed", sheet=sheet if keep_sheet else None, error=error, failed=True)
+    def broken(self, error: str, measured: Sheet | None = None) -> "PanelState":
+        """`measured` is what the job had by then, if that is worth keeping."""
+        sheet = measured or (self.earlier if self.running else self.sheet)
+        cut_short = measured or self.cut_short
+        return PanelState(self.settings, status="Failed", sheet=sheet, error=error, failed=True, cut_short=cut_short)
