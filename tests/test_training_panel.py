@@ -27,7 +27,7 @@ def test_a_bad_variant_is_refused_before_the_baseline_trains(panel, tmp_path, ca
     assert not list(tmp_path.rglob("checkpoint.pt"))
 
 
-def test_resume_goes_on_from_a_stop_and_a_failure_clears_the_table(panel):
+def test_resume_goes_on_from_a_stop(panel):
     panel.steps.value = 12
     (run,) = panel.run().wait()
     assert not run.episodes and "no episode yet" in panel.reading.value and "nan" not in panel.reading.value
@@ -44,14 +44,35 @@ def test_resume_goes_on_from_a_stop_and_a_failure_clears_the_table(panel):
     assert resumed.steps >= panel.steps.value and resumed.checkpoint == run.checkpoint
     assert resumed.episodes[: len(stopped.episodes)] == stopped.episodes and not panel.state.mark
 
-    panel.environments[panel.task.value] = lambda seed: 1 / 0
-    panel.run().wait()
-    assert "ZeroDivisionError" in panel.message.value and not panel.reading.value and not panel.pictures.children
+
+def test_a_failure_keeps_the_curves_so_far_and_run_asks_before_it_drops_them(panel):
+    panel.seeds.value, panel.steps.value = 2, 400
+    panel.environments[panel.task.value] = lambda seed: 1 / 0 if seed else sacnb.BallBalance()
+    (first,) = panel.run().wait()
+    assert "ZeroDivisionError" in panel.message.value and "Incomplete" in panel.message.value
+    assert first.steps >= 400 and panel.pictures.children and not panel.resume_button.disabled
+
+    folder = panel.saved
+    panel.run_button.click()
+    assert not panel.running and panel.question.layout.display is None and panel.saved == folder
+    panel.start_over_button.click()
+    panel.wait()
+    assert panel.saved != folder and panel.question.layout.display == "none"
+
+
+def test_ppo_has_a_control_and_its_lines_and_only_saved_checkpoints_are_named(tmp_path):
+    panel = sacnb.TrainingPanel("baseline", 15, 1, results=tmp_path)
+    panel.algorithm.value = "ppo"
+    (run,) = panel.run().wait()
+    assert run.steps >= panel.steps.value == 60 and "PPO" in run.description
+    assert "trainer_type: sacnb_ppo" in panel.footnotes.value and "Checkpoints are under" in panel.footnotes.value
+    run.checkpoint.unlink()
+    assert "Checkpoints" not in panel.details([run])
 
 
 def test_it_says_to_press_play_and_can_be_stopped_there(tmp_path):
     editor = {"editor": lambda seed: sacnb.UnityLink(port=free_port())}
     panel = sacnb.TrainingPanel(environments=editor, results=tmp_path).run()
-    until(lambda: "press Play" in panel.status.value)
+    until(lambda: "press Play there. Each run needs its own press" in panel.status.value)
     panel.stop()
     assert panel.wait() is None and "Stopped" in panel.status.value and panel.error is None

@@ -4,13 +4,14 @@ import json
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import ipywidgets as widgets
 
 from sacnb import markup
 from sacnb.errors import InputError
 from sacnb.files import PathLike
-from sacnb.measure.summary import csv_text
+from sacnb.measure.summary import CONFIG_ADVICE, config_lines, csv_text
 from sacnb.optimizations.variants import variant_name
 from sacnb.text import significant
 from sacnb.training.ball import BallBalance, ball_workload
@@ -19,7 +20,7 @@ from sacnb.training.series import MakeEnvironment, Series
 from sacnb.view.export import new_folder
 from sacnb.view.figure import Plot
 from sacnb.view.panels.controls import variant_settings
-from sacnb.view.panels.fields import button, field, row, variant_field
+from sacnb.view.panels.fields import algorithm_field, button, field, reveal, row, variant_field
 from sacnb.view.panels.panel import Job, Panel
 from sacnb.view.panels.state import PanelState, Settings
 from sacnb.view.training_plots import by_variant, plot_training, training_caption
@@ -27,6 +28,7 @@ from sacnb.workloads.workload import Workload
 
 HEADINGS = ["variant", "recent return, by seed", "steps", "training seconds", "set-up seconds"]
 EXTENT = ("the steps", "the seeds")  # the settings that a resumed series may differ in
+QUESTION = "A new run starts from step 0, and drops the curves. Resume goes on with them, under their own settings."
 
 
 def _cells(run: Training) -> tuple[str, ...]:
@@ -42,7 +44,6 @@ class TrainingPanel(Panel):
     """`environments` adds tasks of your own to the menu. Each run leaves a checkpoint under `results`."""
 
     name = "training"
-    keeps_result_after_failure = False
 
     def __init__(
         self,
@@ -52,22 +53,47 @@ class TrainingPanel(Panel):
         workload: Workload | None = None,
         environments: Mapping[str, MakeEnvironment] | None = None,
         results: PathLike = "results",
+        trainer_type: str = Workload.trainer_type,
     ) -> None:
-        self.workload, self.results = workload or ball_workload(), results
+        self._given, self.results = workload, results
         self.environments = dict(environments or {}) | {
             "ball, continuous": lambda seed: BallBalance(seed=seed),
             "ball, discrete": lambda seed: BallBalance(discrete=True, seed=seed),
         }
         self._series: Series | None = None
         self._series_subject: Settings = {}
+        self._series_extent = 0, 0  # the steps and seeds that it was last asked for
         self.task = field(widgets.Dropdown, "task", 220, options=list(self.environments))
-        self.variant = variant_field("variant", variant, 300)
+        self.algorithm = algorithm_field(workload.trainer_type if workload else trainer_type, disabled=bool(workload))
+        self.algorithm.observe(self._scale_steps, "value")
+        self.variant = variant_field("variant", variant, 240)
         self.steps = field(widgets.IntText, "steps", value=steps)
-        self.seeds = field(widgets.IntText, "seeds", value=seeds)
+        self.seeds = field(widgets.IntText, "seeds", 110, value=seeds)
         tip = "Go on from the checkpoints, after a stop or to more steps or seeds"
         self.resume_button = button("Resume", self.resume, tooltip=tip)
-        super().__init__(row(self.task, self.variant, self.steps, self.seeds))
+        self._asked_about: Settings | None = None  # the settings under which Run asked whether to start over
+        self.start_over_button = button("Start over", self.run, button_style="warning")
+        self.question = row(widgets.HTML(markup.styled(markup.paragraph(QUESTION, "notice"))), self.start_over_button)
+        super().__init__(row(self.task, self.algorithm, self.variant, self.steps, self.seeds))
         self.actions.children = [self.run_button, self.resume_button, *self.actions.children[1:]]
+
+    def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
+        parts = super().arranged(*controls)
+        parts.insert(parts.index(self.message), self.question)
+        return parts
+
+    def _scale_steps(self, change: Any) -> None:
+        """PPO needs more steps than SAC for the ball task."""
+        before, after = (ball_workload(name).max_steps for name in (change.old, change.new))
+        self.steps.value = self.steps.value * after // before
+
+    @property
+    def workload(self) -> Workload:
+        return self._given or ball_workload(self.algorithm.value)
+
+    @workload.setter
+    def workload(self, workload: Workload) -> None:
+        self._given = workload
 
     @property
     def saved(self) -> Path | None:
@@ -76,7 +102,12 @@ class TrainingPanel(Panel):
 
     def settings(self) -> Settings:
         extent = dict(zip(EXTENT, (self.steps.value, self.seeds.value), strict=True))
-        return {"the task": self.task.value, **variant_settings([self.variant.value]), **extent}
+        return {
+            "the task": self.task.value,
+            "the algorithm": self.algorithm.value,
+            **variant_settings([self.variant.value]),
+            **extent,
+        }
 
     def _can_resume(self, settings: Settings) -> bool:
         if not (self._series and self._series.runs) or _subject(settings) != self._series_subject:
@@ -86,6 +117,18 @@ class TrainingPanel(Panel):
     def draw(self, state: PanelState) -> None:
         super().draw(state)
         self.resume_button.disabled = state.running or not self._can_resume(state.settings)
+        if state.running:
+            self._asked_about = None
+        reveal(self.question, self._asked_about == state.settings)
+
+    def press_run(self) -> None:
+        """It asks first if that would leave work behind that Resume could go on with."""
+        is_unfinished = self._series and self._series.runs and self._series.remaining(*self._series_extent)
+        if self.running or not (is_unfinished or self._can_resume(self.state.settings)):
+            self.run()
+        else:
+            self._asked_about = self.state.settings
+            self.change(lambda state: state)
 
     def job(self) -> Job:
         steps, seeds, subject = self.steps.value, self.seeds.value, _subject(self.settings())
@@ -93,13 +136,14 @@ class TrainingPanel(Panel):
             raise InputError("steps and seeds must be at least 1")
         make, variant = self.environments[self.task.value], variant_name(self.variant.value)
         self._series = Series(make, self.workload, variant, new_folder(self.results, "training"))
-        self._series_subject = subject
+        self._series_subject, self._series_extent = subject, (steps, seeds)
         return partial(self._series.run, steps, seeds)
 
     def _continuation(self) -> Job:
         if not (self._series and self._can_resume(self.settings())):
             raise InputError("there is nothing to resume with this task and variant: press Run, or raise the steps")
-        return partial(self._series.run, self.steps.value, self.seeds.value)
+        self._series_extent = self.steps.value, self.seeds.value
+        return partial(self._series.run, *self._series_extent)
 
     def resume(self) -> Panel:
         """Go on, as the Resume button does. The replay buffer starts empty again."""
@@ -115,8 +159,12 @@ class TrainingPanel(Panel):
         return markup.paragraph(training_caption(outcome), "quiet") + markup.table(rows)
 
     def details(self, outcome: list[Training]) -> str:
-        folders = dict.fromkeys(run.checkpoint.parents[2] for run in outcome if run.checkpoint)
-        return markup.bullets(f"Checkpoints are under {folder}." for folder in folders)
+        saved = [run.checkpoint for run in outcome if run.checkpoint and run.checkpoint.exists()]
+        folders = markup.bullets(f"Checkpoints are under {folder}." for folder in {each.parents[2] for each in saved})
+        if not (self._series and self._series.workload.algorithm.plugin_trainer):
+            return folders
+        lines = config_lines(self._series.workload.algorithm, self._series.variant)
+        return markup.paragraph(CONFIG_ADVICE) + markup.code(lines) + folders
 
     def files(self, outcome: list[Training]) -> Mapping[str, bytes]:
         about: list[dict[str, object]] = [
