@@ -200,7 +200,7 @@ def test_an_uploaded_run_is_diagnosed_before_anything_is_timed(tmp_path, prefix)
     else:
         extras = {"__MACOSX/._My Agent.onnx": b"x", f"{prefix}virus.exe": b"x"}
         panel.workload_controls.upload.value = zipped({prefix + name: data for name, data in files.items()} | extras)
-    assert panel.workload_controls.workload.branches == (3, 2) and "took 17 minutes" in panel.diagnosis.value
+    assert panel.workload_controls.workload.branches == (3, 2) and "took 17 minutes" in panel.answer.value
     assert panel.outcome is None and not list(stored.FOLDER.rglob("*.exe"))
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from demos import demo_bytes, raw, step
+from runs import make_run
 
 import sacnb
 from sacnb.view.panels import stored
@@ -79,3 +80,16 @@ def test_the_algorithm_is_picked_for_a_preset_and_follows_a_config():
     controls.paths["config"].value = str(sacnb.example_folder() / "sac.yaml")
     controls.picker.value = "your own files"
     assert controls.algorithm.disabled and controls.algorithm.value == controls.workload.trainer_type == "sac"
+
+
+def test_a_zipped_run_keeps_its_name_and_replaces_the_other_files(tmp_path):
+    run = make_run(tmp_path / "somewhere")
+    archive = Path(shutil.make_archive(str(tmp_path / "packed"), "zip", run))
+    panel = sacnb.ProjectPanel(
+        config=shutil.copy(EXAMPLE / "sac.yaml", "."), demo=shutil.copy(EXAMPLE / "Ball.demo", ".")
+    )
+    controls = panel.workload_controls
+    controls.upload.value = ({"name": "Tuesday run.zip", "content": archive.read_bytes()},)
+    assert not controls.path("config") and not controls.path("demo") and controls.workload.name == "My Agent"
+    assert "the place of the earlier config and demo" in controls.upload_note.value
+    assert "Tuesday run took 17 minutes" in panel.answer.value

@@ -57,7 +57,7 @@ def _inside(name: str) -> Path:
 def store_tree(files: Sequence[File]) -> Path:
     """Files whose names are paths. It returns the folder that holds them all."""
     contents = {_inside(file["name"]): bytes(file["content"]) for file in files}
-    tops = {name.parts[0] if name.parts[1:] else "" for name in contents} - {"__MACOSX"}
+    tops = {name.parts[0] if name.parts[1:] else "" for name in contents}
     return _written(contents) / (tops.pop() if len(tops) == 1 else "")
 
 
@@ -81,6 +81,7 @@ def store(files: Sequence[File]) -> Path:
     """The file, or the folder of several or of what a zip held."""
     names = [(name := Path(_name(file))).with_suffix(name.suffix.lower()) for file in files]
     if names[0].suffix == ".zip":
-        return store_tree(_unpacked(files[0]))
+        inside = _unpacked(files[0])  # a run is named after its folder, which an archive may lack
+        return store_tree([{**file, "name": f"{names[0].stem}/{file['name']}"} for file in inside])
     folder = _written({name: bytes(file["content"]) for name, file in zip(names, files, strict=True)})
     return folder if names[1:] else folder / names[0]

@@ -179,8 +179,15 @@ class WorkloadControls(Controls):
         said = f"Uploaded {names} into {stored.FOLDER.resolve()}."
         if "demo" in paths and self.path("demo"):
             said += " This replaces the earlier recording; choose several at once to join them."
+        is_new_run = "run" in paths and paths["run"].is_dir()  # a timers.json alone needs the other files
+        if is_new_run and (old := [name for name in PATHS if name not in paths and self.path(name)]):
+            said += f" It takes the place of the earlier {' and '.join(old)}."
         self._say_of_files(said)
         with self._filling_fields():
+            if is_new_run:
+                self._edits = {}
+                for text in (*self.paths.values(), self.behavior):
+                    text.value = ""
             for kind, path in paths.items():
                 self.paths[kind].value = str(path)
         self._load()
