@@ -41,6 +41,7 @@ from .view.panels.experiments import (
     TunePanel as TunePanel,
 )
 from .view.panels.inspectors import GraphPanel as GraphPanel, ProfilePanel as ProfilePanel, ProfViewer as ProfViewer
+from .view.panels.loop import LoopPanel as LoopPanel
 from .view.panels.playground import Playground as Playground
 from .view.panels.project import ProjectPanel as ProjectPanel
 from .view.panels.training import TrainingPanel as TrainingPanel

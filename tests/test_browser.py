@@ -1,6 +1,7 @@
 """The notebooks in real JupyterLab, used as an impatient person would."""
 
 import csv
+import json
 import os
 import re
 
@@ -14,6 +15,7 @@ from browser import CHROMIUM, browser_page, button, command, jupyter_lab, open_n
 from demos import demo_bytes, raw, step
 from playwright.sync_api import expect
 from runs import make_run
+from stand_in import as_build
 
 pytestmark = [
     pytest.mark.slow,
@@ -33,6 +35,11 @@ def lab(tmp_path):
 def fill(within, label, value):
     within.get_by_label(label, exact=True).fill(str(value))
     within.get_by_label(label, exact=True).press("Tab")
+
+
+def save(page):
+    command(page, "docmanager:save")
+    page.wait_for_function("!window.jupyterapp.shell.currentWidget.context.model.dirty")
 
 
 def download(page, name):
@@ -72,7 +79,7 @@ def test_a_laptop_shows_the_box_run_and_the_plot_and_an_export_is_the_screen(lab
     page.wait_for_function("(p => p.scrollWidth <= p.clientWidth + 1)(document.querySelector('.sacnb-panel'))")
 
 
-def test_a_run_outlives_a_reload_and_ends_when_its_cell_is_run_again(lab, workers_alive):
+def test_a_run_outlives_a_reload_and_is_saved_and_ends_when_its_cell_is_run_again(lab, workers_alive, tmp_path):
     server, page = lab
     show_dashboard(page)
     page.get_by_label("jit_trace", exact=True).check()
@@ -80,43 +87,78 @@ def test_a_run_outlives_a_reload_and_ends_when_its_cell_is_run_again(lab, worker
     fill(page, "rounds", 5000)
     button(page, "Run").click()
     expect(page.get_by_text(re.compile(r"Round \d+ of 5000"))).to_be_visible()
-    command(page, "docmanager:save")
-    page.wait_for_function("!window.jupyterapp.shell.currentWidget.context.model.dirty")
+    save(page)
     page.reload()
     expect(plot(page)).not_to_have_attribute("src", plot(page).get_attribute("src"))
     button(page, "Stop").click()
-    expect(page.get_by_text(re.compile(r"The run was stopped after \d+ of 5000 rounds")).first).to_be_visible()
+    stopped = re.compile(r"The run was stopped after \d+ of 5000 rounds")
+    expect(page.get_by_text(stopped)).to_have_count(2)  # in the panel, and in its copy
     assert not workers_alive(server.pid)
+    save(page)
+    saved = nbformat.read(tmp_path / "notebooks" / "01_playground.ipynb", 4).cells[1].outputs[-1].data
+    assert panels(page).get_by_text(stopped).inner_text() in saved["text/html"] and "image/png" in saved
 
     button(page, "Run").click()
     expect(page.get_by_text(re.compile(r"Round \d+ of 5000"))).to_be_visible()
     running = workers_alive(server.pid)
     assert len(running) == 2
     command(page, "notebook:run-all-cells")
-    expect(button(page, "Try a first comparison")).to_be_visible()
     for worker in running:
         worker.wait(30)
+    expect(button(page, "Export")).to_be_disabled()
+    expect(button(page, "Run")).to_be_enabled()
+    expect(page.get_by_label("jit_trace", exact=True)).to_be_checked()
+    expect(page.get_by_label("rounds", exact=True)).to_have_value("5000")
 
 
-def test_stop_after_run_all_ends_every_experiment(lab, workers_alive, tmp_path):
+def test_stop_after_run_all_and_the_saved_notebook_without_its_kernel(lab, workers_alive):
     server, page = lab
     open_notebook(page, "04_futures_and_threads.ipynb")
     page.set_viewport_size({"width": 1366, "height": 5000})  # JupyterLab draws only the cells in view
     command(page, "notebook:run-all-cells")
     expect(panels(page).nth(2).get_by_text("Waiting for another experiment")).to_be_visible()
-    expect(panels(page).first.get_by_text(re.compile(r"Round [3-7] of 8"))).to_be_visible()
     button(panels(page).nth(2), "Stop").click()
+    expect(panels(page).nth(2).get_by_text("Stopped", exact=True)).to_be_visible()
+    expect(panels(page).first.get_by_text(re.compile(r"Round [3-7] of 8"))).to_be_visible()
+    button(panels(page).first, "Stop").click()
     for panel in panels(page).all():
         expect(button(panel, "Run")).to_be_enabled()
     expect(page.get_by_text("Stopped", exact=True)).to_have_count(3)
     assert not workers_alive(server.pid) and not plot(panels(page).nth(1)).count()
 
-    page.wait_for_function("document.querySelector('[class^=sacnb-saved] table')")
-    command(page, "docmanager:save")
-    page.wait_for_function("!window.jupyterapp.shell.currentWidget.context.model.dirty")
-    saved = nbformat.read(tmp_path / "notebooks" / "04_futures_and_threads.ipynb", 4)
-    (cell,) = (cell for cell in saved.cells if "forks.launch()" in cell.source)
-    assert "<table" in cell.outputs[-1].data["text/html"] and "image/png" in cell.outputs[-1].data
+    expect(page.get_by_text("The run was stopped")).to_have_count(2)
+    save(page)
+    page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    page.reload()
+    expect(page.locator("[class^=sacnb-saved] table")).to_be_visible()
+    dead = page.get_by_text(re.compile("Loading widget|Error displaying widget"))
+    expect(dead).to_have_count(3)
+    assert not any(line.is_visible() for line in dead.all())
+
+
+def test_notebook_09_changes_from_the_ball_to_a_build(lab, tmp_path):
+    _, page = lab
+    (tmp_path / "ppo.yaml").write_text("behaviors:\n  Ball:\n    trainer_type: ppo\n", encoding="utf-8")
+    open_notebook(page, "09_who_waits_for_whom.ipynb")
+    page.set_viewport_size({"width": 1366, "height": 3000})
+    command(page, "notebook:run-all-cells")
+    expect(page.get_by_text(re.compile(r"Then Python waited for [\d.]+ ms"))).to_be_visible()
+    expect(plot(page)).to_be_visible()
+    button(page, "Stop").click()
+    expect(panels(page).get_by_text("The trial was stopped")).to_be_visible()
+
+    page.get_by_label("Play", exact=True).select_option("your build")
+    edits = {"build": as_build(tmp_path), "config": tmp_path / "ppo.yaml", "players": 2, "seconds each": 0.3}
+    for label, value in edits.items():
+        fill(page, label, value)
+    page.get_by_label("in_order loop").uncheck()
+    button(page, "Run").click()
+    expect(page.get_by_text("Done", exact=True)).to_be_visible()
+    expect(panels(page).get_by_text(re.compile("mlagents-learn .*--num-envs 2"))).to_be_visible()
+    expect(panels(page).locator("img.widget-image")).to_have_count(2)
+    button(page, "Export").click()
+    points = json.loads(download(page, "trial.json"))["points"]
+    assert [(point["loop"], point["num_envs"]) for point in points] == [("floor", 2), ("fast", 2)]
 
 
 def test_large_recordings_are_uploaded_together(lab, tmp_path):
@@ -141,5 +183,7 @@ def test_a_picked_folder_is_diagnosed(lab, tmp_path):
     command(page, "notebook:run-all-cells")
     button(panels(page).first, "Stop").click()
     panels(page).locator("input[webkitdirectory]").set_input_files(run)
-    expect(page.get_by_text("slow run took 17 minutes")).to_be_visible()
+    answer, run_button = panels(page).get_by_text("slow run took 17 minutes"), button(panels(page).first, "Run")
+    expect(answer).to_be_visible()
+    assert 0 < answer.bounding_box()["y"] - run_button.bounding_box()["y"] < 200
     expect(page.get_by_text("Uploaded 3 files")).to_be_visible()

@@ -14,6 +14,7 @@ from sacnb.files import shipped
 SMALL_BUDGET = """
 TIMING = {"rounds": 3, "seconds": 0.01}
 AXES, BUDGET, STEPS, SEEDS = {"batch_size": [16, 32], "hidden_units": [8, 16], "threads": [1]}, 4, 1500, 2
+PLAYERS, SECONDS = [2], 0.3
 """
 EVERY_PANEL = """
 from sacnb.view.panels.panel import Panel
@@ -26,7 +27,7 @@ for name, panel in list(globals().items()):
 def verified(panel):
     return {each.name for each, speedup in panel.outcome.ranking()}
 """
-NEED_A_VERDICT = ("02", "06")  # which a busy machine withholds
+NEED_A_VERDICT = ("02", "06", "09")  # which a busy machine withholds
 CHECKS = {
     "01_playground": """
 assert playground.run_button and playground.result is None
@@ -36,6 +37,7 @@ assert verified(playground) == {"fast"}
 """,
     "02_your_own_project": """
 assert "waiting for Unity" in project.diagnosis.value
+assert " took " in project.answer.value
 assert "This run took" in project.reading.value and len(project.pictures.children) == 2
 assert project.outcome.source.keys() >= {"config", "run", "checkpoint"} and verified(project) == {"fast"}
 assert "learned alike" in comparison.reading.value and "sacnb" in comparison.outcome.differences["trainer_type"]
@@ -74,6 +76,11 @@ assert len(list(training.saved.glob("*/Ball/checkpoint.pt"))) == 4
     "08_anatomy_of_an_update": """
 assert "blend_at_once" in plan._repr_html_() and sacnb.verify(workload, plan) and not sacnb.verify(workload, wrong)
 assert verified(timed) == {"one_blend", "one_blend+fused_adam"}
+""",
+    "09_who_waits_for_whom": """
+assert len(decisions) == 12 and heard - start > 0.004
+assert [(each.loop, each.num_envs) for each in loop.outcome.points] == [("floor", 2), ("in_order", 2), ("fast", 2)]
+assert "held back by" in loop.answer.value and len(loop.pictures.children) == 2
 """,
 }
 

@@ -19,6 +19,7 @@ from sacnb.optimizations.variants import Variant, check_names, own_optimizations
 from sacnb.view.panels.fields import Choices, Controls, button, column, field, reveal, write
 from sacnb.view.panels.workload_controls import WorkloadChoice, WorkloadControls
 from sacnb.workloads.load import load_workload
+from sacnb.workloads.workload import Workload
 
 LEADING = ["fast", "jit_trace", "jit_script", "fork", "forward_threads", "backward_threads", "branch_threads"]
 NOT_SET = "default"
@@ -28,6 +29,16 @@ DOUBLE_CLICK_SECONDS = 0.5
 def variant_settings(variants: Iterable[str]) -> dict[str, object]:
     """For a panel's settings. A variant changes when the user's code behind it does."""
     return {f"the variant {name}": fingerprint(own_optimizations(name)) for name in map(variant_name, variants)}
+
+
+def _refusal(workload: Workload | None, variant: Variant) -> str | None:
+    if workload:
+        return why_not(workload, variant)
+    try:
+        check_names(variant)
+    except SacnbError as error:
+        return str(error)
+    return None
 
 
 class _Toggle(widgets.HBox):
@@ -61,9 +72,12 @@ class _Toggle(widgets.HBox):
 
 
 class OptimizationControls(Controls):
-    """One checkbox per optimization in the catalogue. `variant` is what is ticked."""
+    """One checkbox per optimization in the catalogue. `variant` is what is ticked.
 
-    def __init__(self, workload: WorkloadChoice = "3DBall") -> None:
+    Without a workload, as for a build that has not started, only those that exclude each other are refused.
+    """
+
+    def __init__(self, workload: WorkloadChoice | None = "3DBall") -> None:
         self._source = load_workload(workload) if isinstance(workload, str) else workload
         entries = list(CATALOGUE.values())
         self.toggles = {each.name: _Toggle(each, self._refresh) for each in entries if not each.is_setting}
@@ -101,6 +115,10 @@ class OptimizationControls(Controls):
         settings = [f"{name}={each.value}" for name, each in self.settings.items() if each.value != NOT_SET]
         return variant_name([each.token for each in ticked] + settings)
 
+    def use(self, workload: Workload | None) -> None:
+        self._source = workload
+        self._refresh()
+
     def clear(self) -> None:
         with self.hold_trait_notifications():
             for toggle in self.toggles.values():
@@ -119,14 +137,14 @@ class OptimizationControls(Controls):
             workload = self._source.workload if isinstance(self._source, WorkloadControls) else self._source
         except SacnbError:
             return  # the workload's own controls say why
-        variant, refusal = self.variant, why_not(workload, self.variant)
+        variant, refusal = self.variant, _refusal(workload, self.variant)
         for name, toggle in self.toggles.items():
             # While the ticked ones are refused, blame only those that the reason names.
             blamed = not refusal or name in refusal.replace(":", " ").split()
-            toggle.explain(why_not(workload, [variant, toggle.token] if blamed else toggle.token))
+            toggle.explain(_refusal(workload, [variant, toggle.token] if blamed else toggle.token))
         if refusal:
             write(self.verdict, markup.paragraph(refusal, "problem"))
-        elif self.toggles["fast"].box.value:
+        elif workload and self.toggles["fast"].box.value:
             write(
                 self.verdict,
                 markup.paragraph(f"Here, {variant} is {' + '.join(parts_of(workload, variant))}.", "quiet"),
