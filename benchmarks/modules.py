@@ -16,16 +16,18 @@ import stock
 from sacnb.optimizations.variants import resolve
 from sacnb.plugin.buffers import to_buffer
 from sacnb.plugin.modules import Modules
-from sacnb.plugin.stock import workload_of
+from sacnb.plugin.stock import Stock
+from sacnb.workloads.description import description_of
 from sacnb.workloads.transitions import synthetic_rows
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from demos import demo_bytes, raw, step  # noqa: E402
 
 SIZES = {"3DBall": (8, 64, 64), "Pyramids": (172, 128, 512)}  # observations, batch, the policy's width
+MODULES = [("curiosity", "fast"), ("curiosity", "fused_adam"), ("gail", "fast"), ("rnd", "fast"), ("cloning", "fast")]
 
 
-def calls(name: str, observations: int, rows: int, width: int, demo: str) -> list[Callable[[], object]]:
+def calls(name: str, variant: str, observations: int, rows: int, width: int, demo: str) -> list[Callable[[], object]]:
     """Stock's and the plugin's. A reward module judges a batch and learns from it; cloning goes through its epochs."""
     behavior = {"hyperparameters": {"batch_size": rows}, "network_settings": {"hidden_units": width}}
     if name == "cloning":
@@ -34,9 +36,9 @@ def calls(name: str, observations: int, rows: int, width: int, demo: str) -> lis
         own = {"demo_path": demo} if name == "gail" else {"network_settings": {"hidden_units": 256}}
         behavior["reward_signals"] = {name: own}
     theirs, ours = (stock.optimizer_for({"observations": [[observations]], "continuous": 2}, behavior) for _ in "ab")
-    workload = workload_of(ours, name)
+    workload = Stock(ours, description_of("sac")).workload(name)
     modules, columns = (
-        Modules(ours, workload, resolve(workload, "fast")),
+        Modules(ours, workload, resolve(workload, variant)),
         synthetic_rows(workload, rows, np.random.default_rng(0)),
     )
     if name == "cloning":
@@ -60,11 +62,11 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             steps = [step([raw(obs)], [0.5, -0.5]) for obs in np.random.default_rng(0).random((2000, sizes[0]))]
             (demo := Path(folder, "made.demo")).write_bytes(demo_bytes(steps, 2))
-            for name in ("curiosity", "gail", "rnd", "cloning"):
-                pair = calls(name, *sizes, str(demo))
+            for name, variant in MODULES:
+                pair = calls(name, variant, *sizes, str(demo))
                 rounds = [[seconds(call) for call in pair] for _ in range(15)]
                 before, share = (statistics.median(each) for each in zip(*[(a, b / a) for a, b in rounds], strict=True))
-                print(f"{label:9} {name:10} stock {1e3 * before:6.2f} ms, the plugin {share:.0%} of that", flush=True)
+                print(f"{label:9} {name:10} stock {1e3 * before:6.2f} ms, {variant} {share:.0%} of that", flush=True)
 
 
 if __name__ == "__main__":

@@ -73,9 +73,9 @@ def test_an_mlagents_that_keeps_its_loop_gains_no_overlap(tmp_path):
 @pytest.mark.parametrize(
     ("names", "is_native", "left"),
     [
-        (["curiosity"], True, 0.33),
-        (["curiosity"], False, 0.67),
-        (["rnd"], True, 0.88),
+        (["curiosity"], True, 0.32),
+        (["curiosity"], False, 0.68),
+        (["rnd"], True, 0.85),
         (["curiosity", "gail"], True, 0.54),
     ],
 )

@@ -18,8 +18,8 @@ from sacnb.workloads.workload import Workload, format_shapes
 # How many times as long as sacnb's baseline ML-Agents takes on the same machine: the least, usually, and the most.
 USUAL_RATIOS = {"update": (0.6, 1.4, 3.0), "acting": (0.7, 2.5, 8.0)}
 # What is left of a module's time in the plugin (benchmarks/modules.py). Curiosity gains more under `native`.
-USUAL_SHARES = {"curiosity": 0.67, "gail": 0.75, "rnd": 0.88, "cloning": 0.5}
-NATIVE_SHARES = USUAL_SHARES | {"curiosity": 0.33}
+USUAL_SHARES = {"curiosity": 0.68, "gail": 0.76, "rnd": 0.85, "cloning": 0.39}
+NATIVE_SHARES = USUAL_SHARES | {"curiosity": 0.32}
 USUAL_AGENTS, MOST_AGENTS = 12, 4096
 # In ML-Agents' buffer. A sensor has its observation and the next one, for the agent and for its group.
 FIELDS_OF_ANY_TRAJECTORY, FIELDS_PER_SENSOR = 18, 4
