@@ -12,13 +12,14 @@ import psutil
 from playwright.sync_api import Page, expect
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from browser import browser_page, button, jupyter_lab, panels, plot, show_dashboard  # noqa: E402
+from browser import browser_page, button, jupyter_lab, panels, show_dashboard  # noqa: E402
 
 STOPS = {  # the toggle to run, and the status at which Stop is pressed
     "in a round": ("fork", r"Round 2 of"),
     "while workers start": ("jit_script", r"Starting workers"),
     "while compiling": ("compile", r"Setting up compile"),
 }
+PICTURED = ("fast", "jit_trace", "jit_script", "jit_script+fork", "forward_threads")
 
 
 def has_workers(server_id: int) -> bool:
@@ -30,11 +31,10 @@ def has_workers(server_id: int) -> bool:
 
 
 def seconds_to_plot(page: Page) -> float:
-    page.wait_for_timeout(1000)  # the last edit may still be redrawing the old plot
-    before = plot(page).get_attribute("src") if plot(page).count() else ""
+    page.wait_for_timeout(1000)
     start = time.perf_counter()
     button(page, "Run").click()
-    page.wait_for_function("old => (document.querySelector('img.widget-image')?.src ?? old) !== old", arg=before)
+    page.wait_for_function("document.querySelector('img.widget-image')")
     return time.perf_counter() - start
 
 
@@ -59,8 +59,8 @@ def main() -> None:
         page.get_by_text("Graphs", exact=True).click()
         for number, (phase, (name, status)) in enumerate(STOPS.items()):
             page.get_by_label(name, exact=True).check()
-            if number < 2:
-                print(f"{'next' if number else 'first'} run: a plot after {seconds_to_plot(page):.1f} s")
+            if number == 0:
+                print(f"a first plot after {seconds_to_plot(page):.1f} s")
             else:
                 button(page, "Run").click()
             page.wait_for_function(f"/{status}/.test(document.querySelector('.sacnb-panel').textContent)")
@@ -70,9 +70,16 @@ def main() -> None:
             expect(page.get_by_label(name, exact=True)).not_to_be_checked()
         if screenshot:
             page.get_by_text("Graphs", exact=True).click()
-            button(page, "Try a first comparison").click()
+            for variant in PICTURED:
+                for name in variant.split("+"):
+                    page.get_by_label(name, exact=True).check()
+                page.get_by_text(f"The ticks make {variant}.").wait_for()
+                button(page, "Add").click()
+                page.get_by_text("Tick optimizations to make").wait_for()
+            button(page, "Run").click()
             page.get_by_text("Done", exact=True).wait_for()
             page.wait_for_timeout(1000)
+            print(panels(page).locator("table").inner_text())
             panel, table = panels(page).bounding_box(), panels(page).locator("table").bounding_box()
             page.screenshot(path=screenshot, clip=panel | {"height": table["y"] + table["height"] + 8 - panel["y"]})
 
