@@ -111,6 +111,12 @@ def test_the_config_of_a_trial_keeps_the_work_and_touches_no_run(tmp_path):
 
 
 @needs_a_shell
+def test_the_players_settings_are_read_as_the_trainers_are(tmp_path):
+    config = write_config(tmp_path, engine_settings={"time_scale": "1e2", "width": "640"})
+    assert BuildGame(str(as_build(tmp_path)), str(config), None, {}, []).settings == {"time_scale": 100, "width": 640}
+
+
+@needs_a_shell
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

@@ -15,7 +15,7 @@ from sacnb.link.player import Player
 from sacnb.training.ball import NAME
 from sacnb.training.ball_player import BallPlayer, check_scene
 from sacnb.training.unity import UnityLink
-from sacnb.workloads.config import Config, read_config
+from sacnb.workloads.config import Config, read_config, typed_value
 from sacnb.workloads.description import description_of, trained_by
 from sacnb.workloads.load import load_workload, shapes_of
 from sacnb.workloads.setting import Setting
@@ -88,7 +88,7 @@ class BuildGame:
             if self.behavior or not self.trainer_types:
                 self.config.choose(self.behavior or next(iter(self.config.behaviors), None))  # it says why not
             self.settings = {
-                name: setting.checked(name, value)
+                name: setting.checked(name, typed_value(value, setting.kind, name))
                 for section, settings in PLAYER_SETTINGS.items()
                 for name, setting in settings.items()
                 if (value := self.config.option(section, name)) is not None

@@ -98,7 +98,7 @@ def files_to_import(imports: Any, config: PathLike | None) -> list[Path]:
     return files
 
 
-def _typed(value: Any, kind: type, place: str) -> Any:
+def typed_value(value: Any, kind: type, place: str) -> Any:
     if kind in (int, float) and not isinstance(value, bool):
         try:
             number = float(value)  # YAML reads 3e-4 and 5.0e6 as text
@@ -144,7 +144,7 @@ def _read_section(section: Any, schema: dict[str, Any], place: str, notes: list[
         elif isinstance(schema[key], dict):
             values[key] = _read_section(value, schema[key], f"{place}.{key}", notes)
         elif schema[key] is not None:
-            values[key] = _typed(value, schema[key], f"{place}.{key}")
+            values[key] = typed_value(value, schema[key], f"{place}.{key}")
     return values
 
 
@@ -178,7 +178,7 @@ class Behavior:
 
 def _read_behavior(section: dict[str, Any], place: str) -> Behavior:
     notes: list[str] = []
-    trainer = _typed(section.get("trainer_type", MLAGENTS_DEFAULT_TRAINER), str, f"{place}.trainer_type")
+    trainer = typed_value(section.get("trainer_type", MLAGENTS_DEFAULT_TRAINER), str, f"{place}.trainer_type")
     if "trainer_type" not in section:
         notes.append(f"{place} has no trainer_type, so ML-Agents takes {trainer}")
     elif not trained_by(trainer) and trainer != "poca":
