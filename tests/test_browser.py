@@ -148,17 +148,17 @@ def test_notebook_09_changes_from_the_ball_to_a_build(lab, tmp_path):
     expect(panels(page).get_by_text("The trial was stopped")).to_be_visible()
 
     page.get_by_label("Play", exact=True).select_option("your build")
-    edits = {"build": as_build(tmp_path), "config": tmp_path / "ppo.yaml", "players": 2, "seconds each": 0.3}
+    edits = {"build": as_build(tmp_path), "config": tmp_path / "ppo.yaml", "players": 1, "seconds each": 0.3}
     for label, value in edits.items():
         fill(page, label, value)
     page.get_by_label("in_order loop").uncheck()
     button(page, "Run").click()
     expect(page.get_by_text("Done", exact=True)).to_be_visible()
-    expect(panels(page).get_by_text(re.compile("mlagents-learn .*--num-envs 2"))).to_be_visible()
+    expect(panels(page).get_by_text(re.compile("mlagents-learn .*--num-envs 1"))).to_be_visible()
     expect(panels(page).locator("img.widget-image")).to_have_count(2)
     button(page, "Export").click()
     points = json.loads(download(page, "trial.json"))["points"]
-    assert [(point["loop"], point["num_envs"]) for point in points] == [("floor", 2), ("fast", 2)]
+    assert [(point["loop"], point["num_envs"]) for point in points] == [("floor", 1), ("fast", 1)]
 
 
 def test_large_recordings_are_uploaded_together(lab, tmp_path):

@@ -65,7 +65,7 @@ class LoadMeter:
         return max(0.0, self._competing / self._elapsed) if self._elapsed >= SHORTEST_SECONDS else None
 
 
-def is_crowded(competing_cores: float | None, needed_cores: int) -> bool:
+def is_crowded(competing_cores: float | None, needed_cores: float) -> bool:
     """Whether the other programs left too few cores for a timing to mean anything."""
     if competing_cores is None or competing_cores < NOTICEABLE_CORES:
         return False

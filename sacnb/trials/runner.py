@@ -1,6 +1,5 @@
 """Runs a trial's points one after the other, each in a worker, so that a stop ends them and their players at once."""
 
-import math
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
@@ -93,7 +92,7 @@ class _Runner:
         trial.points = [each for each in trial.points if each.label != point.label] + [point]
         if point.is_whole and (competing_cores or 0) >= NOTICEABLE_CORES:
             trial.competing_cores = max(trial.competing_cores or 0, competing_cores or 0)
-            trial.disturbed |= is_crowded(competing_cores, math.ceil(point.trainer_cores + point.player_cores))
+            trial.disturbed |= is_crowded(competing_cores, point.trainer_cores + point.player_cores)
         self._advise()
 
     def _advise(self) -> None:
