@@ -1,4 +1,4 @@
-"""What release 0.1.0 wrote, and the hooks that it offered."""
+"""What the releases wrote, and the hooks that they offered."""
 
 import json
 import shutil
@@ -73,3 +73,9 @@ def test_a_result_with_a_diagnosis_and_a_projection_opens_whole():
     for part in ("diagnosis", "projection"):
         assert {key: again[part][key] for key in saved[part]} == saved[part]
     assert "with fast it would take about 15 seconds (7.4x)" in str(loaded)
+
+
+def test_a_trial_opens_whole():
+    loaded = sacnb.load_trial(FORMATS / "trial-1.json")
+    assert loaded.best.label == "fast, 1 environment"
+    assert json.loads(loaded.to_json())["points"] == read("trial-1.json")["points"]
