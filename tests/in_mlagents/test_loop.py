@@ -1,5 +1,7 @@
 """sacnb's loops inside `mlagents-learn`, beside ML-Agents' own."""
 
+import socket
+
 import pytest
 
 pytest.importorskip("mlagents.trainers", reason="needs ML-Agents; test_plugin.py runs it in such an environment")
@@ -242,7 +244,7 @@ def test_a_build_that_never_calls_and_a_busy_port(tmp_path):
     with pytest.raises(unity.UnityEnvironmentException, match="return code 2"):
         Run(tmp_path / "a").learn(ball(), "--num-envs", 2, player=["--teams", "many"])
     run = Run(tmp_path / "b")
-    with stand_in.socket.create_server(("127.0.0.1", run.port + 1)), pytest.raises(unity.UnityWorkerInUseException):
+    with socket.create_server(("127.0.0.1", run.port + 1)), pytest.raises(unity.UnityWorkerInUseException):
         run.learn(ball(), "--num-envs", 2)
     assert not listening_on(run.port)
 
