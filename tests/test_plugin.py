@@ -167,7 +167,7 @@ def test_self_play_curiosity_gail_and_cloning(learn, tmp_path, trainer, hyperpar
 def test_ppo_with_memory_and_threads_resumes_in_both_directions(learn, tmp_path):
     settings = {"player": ["--discrete"], "network": {"memory": {"memory_size": 8, "sequence_length": 8}}}
     log, found, state = learn("sacnb_ppo", 1500, threaded=True, **settings)
-    assert "which matches the stock update" in log and f"This run uses sacnb {sacnb.__version__}." in log
+    assert log.count("which matches the stock update") == log.count(f"This run uses sacnb {sacnb.__version__}.") == 1
     assert {"Losses/Value Loss", "Policy/Beta", "Policy/Entropy", "Policy/Extrinsic Value Estimate"} <= found.keys()
     learner = sacnb.build(sacnb.load_workload(run=tmp_path / "results" / "run", observations=[8], branches=[3, 3]))
     assert found["onnx"] == learner.act([OBS], deterministic=True).discrete.tolist()

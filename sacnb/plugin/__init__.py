@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import sacnb
 from sacnb.text import version_of
 from sacnb.workloads.config import OLDEST_MLAGENTS, UPGRADE_ADVICE
 from sacnb.workloads.description import plugin_trainers
@@ -31,7 +30,6 @@ def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
 def before_run(options: Any) -> list[Any]:
     """The entry point `mlagents.stats_writer`: the only one that gets a run's options. It adds no writer."""
     from mlagents.trainers.settings import TrainerSettings
-    from mlagents_envs.logging_util import get_logger
 
     # A behaviour that the config does not name gets a copy of the override.
     configured = [*options.behaviors.values(), options.default_settings, TrainerSettings.default_override]
@@ -39,7 +37,6 @@ def before_run(options: Any) -> list[Any]:
         from sacnb.plugin.controller import start_behaviors_in_order
         from sacnb.plugin.loops import use_loop
 
-        get_logger(__name__).info(f"This run uses sacnb {sacnb.__version__}.")
         start_behaviors_in_order()
         use_loop(behaviors)
     return []

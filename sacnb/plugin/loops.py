@@ -9,6 +9,7 @@ from mlagents.trainers.subprocess_env_manager import SubprocessEnvManager
 from mlagents_envs.environment import UnityEnvironment
 from mlagents_envs.logging_util import get_logger
 
+from sacnb import __version__
 from sacnb.errors import describe
 from sacnb.text import version_of
 from sacnb.workloads.config import KNOWN_MLAGENTS, LOOPS
@@ -51,6 +52,7 @@ def _without_threads(behaviors: list[TrainerSettings]) -> None:
 
 def use_loop(behaviors: list[TrainerSettings]) -> None:
     """While ML-Agents' `run_training` sets up. The behaviours are those with one of sacnb's trainers."""
+    logger.info(f"This run uses sacnb {__version__}.")
     if (loop := _chosen(behaviors)) == "stock":
         return
     if version_of(trainers.__version__) != KNOWN_MLAGENTS:
