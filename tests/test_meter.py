@@ -103,3 +103,9 @@ def test_a_long_update_is_cut_off_in_a_timeline():
     steps = [("Unity", 0, start, start + 0.5) for start in (*range(50), *range(550, 600))]
     shown = meter.excerpt([*steps, ("updating", meter.TRAINER, 49.5, 549.5)])
     assert len(shown) == meter.STEPS_BEFORE_UPDATE + 1 and shown[-1][2:] == (8.5, meter.STEPS_SHOWN + 2)
+
+
+def test_an_update_at_a_blocks_start_leaves_the_timeline_its_steps():
+    steps = [("Unity", 0, start, start + 0.5) for start in (0, *range(500, 520))]
+    shown = meter.excerpt([*steps, ("updating", meter.TRAINER, 0.5, 499.5)])
+    assert [span[0] for span in shown] == ["Unity"] * (meter.STEPS_BEFORE_UPDATE + 1)

@@ -102,11 +102,12 @@ def hidden_seconds(spans: Sequence[Span]) -> float:
 
 
 def excerpt(spans: Sequence[Span]) -> list[Span]:
-    """A few steps of the first player, around an update if there is one. Times start from 0."""
+    """A few steps of the first player, up to an update if one comes late enough. Times start from 0."""
     starts, updates = _times(spans, "Unity", 0)[:, 0], _times(spans, "updating")[:, 0]
     if len(starts) < 2:
         return []
-    around = np.searchsorted(starts, updates[len(updates) // 2]) if len(updates) else len(starts) // 2
+    places = [place for place in np.searchsorted(starts, updates) if place >= STEPS_BEFORE_UPDATE]
+    around = places[len(places) // 2] if places else len(starts) - 2
     first = max(0, min(around, len(starts) - 2) - STEPS_BEFORE_UPDATE)
     begin, end = starts[first], starts[min(first + STEPS_SHOWN, len(starts) - 1)]
     end = min(end, begin + (STEPS_SHOWN + 2) * np.median(np.diff(starts)))  # a long update would dwarf the steps

@@ -70,7 +70,7 @@ def plot_lanes(trial: Trial, width: float = WIDTH) -> Plot:
     for axes, point in zip(panels, points, strict=False):
         _draw_lanes(axes, point)
     panels[-1].set_xlim(0, 1e3 * max((max(span[3] for span in each.timeline) for each in points), default=1))
-    panels[-1].set_xlabel("ms, around an update; a long one is cut off", fontsize=9)
+    panels[-1].set_xlabel("ms; a long update is cut off", fontsize=9)
     names, colours = zip(*ACTIVITIES.values(), strict=True)
     patches = [Patch(facecolor=colour, edgecolor="#CCCCCC") for colour in colours]
     plot.legend(patches, names, loc="outside lower center", ncols=5, frameon=False, fontsize=8.5, columnspacing=1)
