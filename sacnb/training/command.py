@@ -17,7 +17,7 @@ from sacnb.optimizations.variants import check_names
 from sacnb.training.ball import BallBalance, ball_workload
 from sacnb.training.loop import Training, choose_behavior, train
 from sacnb.training.unity import UnityLink
-from sacnb.workloads.config import files_to_import, read_config
+from sacnb.workloads.config import read_config
 from sacnb.workloads.load import load_workload
 from sacnb.workloads.workload import Workload
 
@@ -54,8 +54,7 @@ def run_training(arguments: argparse.Namespace, monitor: Monitor) -> Training:
     configured = config.behaviors if config else {}
     if config and user_path(arguments.config).is_file():  # a run's folder is only read
         for behavior in config.sections:
-            imports = (behavior.section.get("hyperparameters") or {}).get("imports", [])
-            run_imports(files_to_import(imports, arguments.config))
+            run_imports(behavior.imports(arguments.config))
     check_names(arguments.variant)  # a typing error should not cost a launch of Unity
     if not 0 <= arguments.seed < 2**31 or (arguments.steps is not None and arguments.steps < 1):
         raise InputError("--steps must be at least 1, and --seed from 0 to 2,147,483,647")

@@ -22,7 +22,7 @@ from sacnb.training.local import messages_of
 from sacnb.training.loop import Loop, Training, ready_learner
 from sacnb.training.meter import TimedLoop, measure
 from sacnb.trials.games import BuildGame, Game
-from sacnb.workloads.config import PLUGIN_KEYS, Behavior, behavior_name, files_to_import
+from sacnb.workloads.config import PLUGIN_KEYS, Behavior, behavior_name
 from sacnb.workloads.description import trained_by
 from sacnb.workloads.workload import RewardSignal, Workload
 
@@ -129,15 +129,14 @@ def _section(game: BuildGame, behavior: Behavior, loop: str, variant: str) -> di
     """The behaviour as a trial trains it."""
     section = copy.deepcopy(behavior.section)
     section |= {"max_steps": ENDLESS, "checkpoint_interval": ENDLESS, "threaded": False, "init_path": None}
-    given = section.get("hyperparameters") or {}
-    hyperparameters = {name: value for name, value in given.items() if name not in PLUGIN_KEYS}
+    hyperparameters = {name: value for name, value in behavior.hyperparameters.items() if name not in PLUGIN_KEYS}
     algorithm = trained_by(behavior.trainer_type)
     if algorithm or behavior.trainer_type == "poca":
         hyperparameters |= quick_buffer(behavior.all_settings(), not algorithm or algorithm.is_on_policy)
     if algorithm:
         section["trainer_type"] = algorithm.name if loop == "stock" else algorithm.plugin_trainer
     if algorithm and loop != "stock":
-        imports = files_to_import(given.get("imports", []), game.config_path)
+        imports = behavior.imports(game.config_path)
         hyperparameters |= {"loop": loop, "optimizations": variant, "imports": [str(file) for file in imports]}
     return section | {"hyperparameters": hyperparameters}
 

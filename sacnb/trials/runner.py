@@ -26,7 +26,7 @@ from sacnb.training.meter import BLOCKS, Reading
 from sacnb.trials import drivers
 from sacnb.trials.games import BallGame, BuildGame, Game, quoted
 from sacnb.trials.outcome import FLOOR, ROWS, Point, Trial, label_of
-from sacnb.workloads.config import KNOWN_MLAGENTS, LOOPS, OWN_LOOPS, behavior_name, files_to_import, listed_names
+from sacnb.workloads.config import KNOWN_MLAGENTS, LOOPS, OWN_LOOPS, behavior_name, listed_names
 from sacnb.workloads.description import description_of
 
 BALL = "ball"
@@ -169,10 +169,9 @@ def _configured_variant(game: BuildGame) -> list[str]:
     """That of a config which is made for the plugin. Its imports run, since it is trained with."""
     names = []
     for behavior in game.config.sections:
-        hyperparameters = behavior.section.get("hyperparameters") or {}
-        run_imports(files_to_import(hyperparameters.get("imports", []), game.config_path))
-        if "optimizations" in hyperparameters:
-            names.append(listed_names(hyperparameters["optimizations"], "optimizations"))
+        run_imports(behavior.imports(game.config_path))
+        if "optimizations" in behavior.hyperparameters:
+            names.append(listed_names(behavior.hyperparameters["optimizations"], "optimizations"))
     return names[0] if names else ["fast"]
 
 

@@ -163,6 +163,14 @@ class Behavior:
     notes: tuple[str, ...]
     section: dict[str, Any]  # as it was written, after merging
 
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        return self.section.get("hyperparameters") or {}
+
+    def imports(self, config: PathLike) -> list[Path]:
+        """The files of its own optimizations. `config` is the file that it came from."""
+        return files_to_import(self.hyperparameters.get("imports", []), config)
+
     def all_settings(self) -> dict[str, Any]:
         """With the defaults. It raises what a workload with these settings would, whatever its shapes."""
         workload = Workload.of(name="", observations=((1,),), continuous=1, **self.settings)
