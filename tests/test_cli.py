@@ -102,6 +102,11 @@ def test_inspecting_needs_no_torch():
     assert json.loads(finished.stdout)["records"] == 30
 
 
+def test_the_playground_imports_nothing_of_the_link():
+    script = "import sys, sacnb; sacnb.Playground; print('sacnb.link.players' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], encoding="utf-8").strip() == "False"
+
+
 def test_notebooks_are_copied_once_and_edits_are_kept(tmp_path):
     assert (playground := tmp_path / "notebooks" / lab.PLAYGROUND) in lab.copy_notebooks(tmp_path / "notebooks")
     playground.write_text("edited", encoding="utf-8")

@@ -6,7 +6,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,30 +15,12 @@ from sacnb.errors import SacnbError
 from sacnb.link.players import Messages, Players
 from sacnb.measure.load import seconds_by_process
 from sacnb.measure.statistics import BETWEEN_PROCESSES, FEWEST_ROUNDS
-from sacnb.measure.timings import Number
 from sacnb.training.ledger import Account, Ledger
+from sacnb.training.reading import BLOCKS, TRAINER, Reading, Span
 
-BLOCKS = 8
 SETTLING_ROUNDS = 2  # after a pause, every player has a step ready
 ROUNDS_FOR_A_CUT = 50  # in which every agent should have decided
 STEPS_SHOWN, STEPS_BEFORE_UPDATE, MOST_LANES = 12, 9, 16  # in a timeline
-TRAINER = -1  # its lane; a player's is its number
-Span = tuple[str, int, Number, Number]  # activity, lane, start, end
-
-
-@dataclass
-class Reading:
-    """A step is one agent's decision."""
-
-    steps_per_second: Number
-    interval: tuple[Number, Number] | None  # 95%
-    blocks: list[Number]  # steps per second in each
-    update_seconds: Number  # for each step
-    update_stall_seconds: Number  # the part of that in which the players stand still
-    unity_ms: Number | None  # from a reply to the player's next message; only sacnb's link sees it
-    trainer_cores: Number
-    player_cores: Number
-    timeline: list[Span] = field(default_factory=list)
 
 
 class TimedLoop(ABC):

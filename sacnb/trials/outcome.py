@@ -11,7 +11,7 @@ from sacnb.files import PathLike, blaming, read_json, write_atomically
 from sacnb.measure import summary
 from sacnb.measure.results import FORMAT_VERSION, MAX_MEGABYTES, check_version, structured
 from sacnb.text import counted, plain_table, significant
-from sacnb.training.meter import BLOCKS, Reading
+from sacnb.training.reading import BLOCKS, Reading
 
 FLOOR = "floor"
 ROWS = (FLOOR, "stock", "in_order", "fast")

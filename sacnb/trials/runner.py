@@ -22,7 +22,7 @@ from sacnb.optimizations.imports import run_imports
 from sacnb.optimizations.own_code import own_code
 from sacnb.optimizations.variants import Variant, check_names, own_optimizations, variant_name
 from sacnb.text import version_of
-from sacnb.training.meter import BLOCKS, Reading
+from sacnb.training.reading import BLOCKS, Reading
 from sacnb.trials import drivers
 from sacnb.trials.games import BallGame, BuildGame, Game, quoted
 from sacnb.trials.outcome import FLOOR, ROWS, Point, Trial, label_of

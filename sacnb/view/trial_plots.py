@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from sacnb.text import significant
-from sacnb.training.meter import TRAINER
+from sacnb.training.reading import TRAINER
 from sacnb.trials.outcome import FLOOR, Point, Trial
 from sacnb.view.figure import BLUE, GREEN, GREY, VERMILION, WIDTH, Plot, dress, label_rows
 
