@@ -11,7 +11,6 @@ from sacnb.workloads.config import OLDEST_MLAGENTS, UPGRADE_ADVICE
 
 NOTICEABLE_SHARE = 0.05
 LARGE_SHARE = 0.25
-TIMING_HINT = " A timing (sacnb bench) tells how far."
 WORTHWHILE_GAIN = 1.2
 SLOW_ACTING_SECONDS = 0.001  # a CPU needs less for a small vector network, even in ML-Agents
 NOTICEABLE_FREEZE_SECONDS = 0.25
@@ -27,12 +26,14 @@ def _part(seconds: float, times: RunTimes) -> str:
     return f"{duration(seconds)} ({seconds / times.total_seconds:.0%} of the run)"
 
 
-def _plugin(run: Run, times: RunTimes) -> Iterator[Advice]:
+def _plugin(run: Run, times: RunTimes, is_timed: bool) -> Iterator[Advice]:
     seconds = max(0.0, times.loop_seconds - times.unity_seconds)
     if times.used_plugin or seconds < NOTICEABLE_SHARE * times.total_seconds or not has_trainer_for(run, times):
         return
     text = f"Unity stood waiting for Python for {_part(seconds, times)}. sacnb shortens that."
-    yield Advice(seconds, "trainer", text + TIMING_HINT)
+    if not is_timed:
+        text += " A timing (sacnb bench) tells how far."
+    yield Advice(seconds, "trainer", text)
     if needs_upgrade(times):
         yield Advice(seconds, "version", f"This run used ML-Agents {times.version}. {UPGRADE_ADVICE}")
 
@@ -123,7 +124,9 @@ def _freeze(run: Run, times: RunTimes) -> Iterator[Advice]:
             )
 
 
-def advice_for(run: Run, times: RunTimes) -> list[Advice]:
+def advice_for(run: Run, times: RunTimes, is_timed: bool) -> list[Advice]:
     """The most seconds at stake first."""
-    found = (advice for rule in (_plugin, _device, _unity, _environments, _freeze) for advice in rule(run, times))
+    found = list(_plugin(run, times, is_timed))
+    for rule in (_device, _unity, _environments, _freeze):
+        found += rule(run, times)
     return sorted(found, key=lambda advice: -advice.seconds)

@@ -7,7 +7,8 @@ from sacnb.runs.answer import answer_for
 from sacnb.runs.run import Run, read_run
 
 
-def diagnosis_of(run: Run) -> Diagnosis:
+def diagnosis_of(run: Run, is_timed: bool = False) -> Diagnosis:
+    """`is_timed`: it goes beside a timing, so it need not ask for one."""
     times, has_trained = run.require_times(), not run.why_no_training
     return Diagnosis(
         run.name,
@@ -15,7 +16,7 @@ def diagnosis_of(run: Run) -> Diagnosis:
         dict(sorted(times.breakdown().items(), key=lambda part: -part[1])),
         max(0.0, times.loop_seconds - times.shortest_loop) if has_trained else 0.0,
         times.threaded,
-        advice_for(run, times) if has_trained and times.loop_seconds else [],
+        advice_for(run, times, is_timed) if has_trained and times.loop_seconds else [],
         answer_for(run),
     )
 

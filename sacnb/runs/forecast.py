@@ -15,7 +15,6 @@ from sacnb.measure.runner import Probes, Variants, bench
 from sacnb.measure.timings import Measurement
 from sacnb.optimizations.settings import no_gpu
 from sacnb.runs import probes
-from sacnb.runs.advice import TIMING_HINT
 from sacnb.runs.answer import answer_for
 from sacnb.runs.diagnosis import diagnosis_of
 from sacnb.runs.overlap import Cost
@@ -41,7 +40,7 @@ class Forecast:
     def __init__(self, run: Run, workload: Workload) -> None:
         self.run, self.workload = run, workload
         self.steps = min(run.steps_per_trajectory(workload.name), MOST_STEPS)
-        self.diagnosis = diagnosis_of(run) if run.times else None
+        self.diagnosis = diagnosis_of(run, is_timed=True) if run.times else None
 
     def _costs(self, variant: Measurement) -> Costs:
         timed, players = variant.probes, self.run.require_times().players
@@ -83,7 +82,7 @@ class Forecast:
         except InputError as error:
             result.notes.append(f"{summary.NO_PROJECTION}: {error}.")
         if self.diagnosis:
-            advice = [replace(each, text=each.text.removesuffix(TIMING_HINT)) for each in self.diagnosis.advice]
+            advice = list(self.diagnosis.advice)
             if self.run.device not in map(_device, result.variants):
                 text = f"{self.run.device_sentence}. That device was not measured here."
                 advice.append(Advice(0.0, "unmeasured device", text))
