@@ -21,7 +21,7 @@ class Controls(widgets.VBox):
 
     def choices(self) -> Choices:
         """What the user has set, as plain values."""
-        return {label: each.value for label, each in _labelled(self.children).items()}
+        return values_of(_labelled(self.children))
 
     def choose(self, choices: Choices) -> None:
         set_values(_labelled(self.children), choices)
@@ -36,6 +36,10 @@ def _labelled(parents: Iterable[widgets.Widget]) -> dict[str, widgets.Widget]:
     return inputs
 
 
+def values_of(inputs: Mapping[str, widgets.Widget]) -> Choices:
+    return {label: each.value for label, each in inputs.items()}
+
+
 def set_values(inputs: Mapping[str, widgets.Widget], choices: Choices) -> None:
     for label, each in inputs.items():
         if label in choices:
@@ -46,7 +50,7 @@ def set_values(inputs: Mapping[str, widgets.Widget], choices: Choices) -> None:
 def choices_of(control: widgets.Widget) -> Choices:
     if isinstance(control, Controls):
         return control.choices()
-    return {label: each.value for label, each in _labelled([control]).items()}
+    return values_of(_labelled([control]))
 
 
 def choose(control: widgets.Widget, choices: Choices) -> None:

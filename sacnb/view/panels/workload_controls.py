@@ -26,6 +26,7 @@ from sacnb.view.panels.fields import (
     row,
     set_values,
     text_field,
+    values_of,
     write,
 )
 from sacnb.view.panels.upload import Upload
@@ -137,7 +138,7 @@ class WorkloadControls(Controls):
     def choices(self) -> Choices:
         """Sizes count only if they were typed: the others follow the files, which may change."""
         typed = {name: edit.value for name, edit in self._edits.items()}
-        return {name: each.value for name, each in self._sources.items()} | {"typed": typed}
+        return values_of(self._sources) | {"typed": typed}
 
     def choose(self, choices: Choices) -> None:
         set_values(self._sources, choices)
