@@ -81,6 +81,7 @@ def words_for_a_missing_file():
         ("bench --out sac.yaml/r.json", "r.json"),
         ("bench --checkpoint a.demo", "a.demo: not a PyTorch checkpoint"),
         ("tune --budget 0", "budget"),
+        ("train --num-envs 257", "--num-envs must be from 1 to 256"),
         ("bench results/gone", "results/gone: not a folder"),
         ("bench . --run .", "give one run"),
         ("inspect run.zip", "unpack it"),

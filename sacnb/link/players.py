@@ -13,6 +13,7 @@ from sacnb.link.player import Player
 from sacnb.link.port import CHECK_SECONDS
 from sacnb.link.records import Steps
 
+MOST_ENVIRONMENTS = 256  # in the kit's own commands
 Messages = dict[int, dict[str, Steps]]  # by player and behaviour
 Answers = Mapping[int, Mapping[str, ActionTuple]]
 Launched = TypeVar("Launched", bound=Player)

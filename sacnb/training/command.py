@@ -10,7 +10,7 @@ from mlagents_envs.exception import UnityException
 
 from sacnb.errors import InputError
 from sacnb.files import user_path
-from sacnb.link.players import close_all, launch_all
+from sacnb.link.players import MOST_ENVIRONMENTS, close_all, launch_all
 from sacnb.measure.monitor import Monitor
 from sacnb.optimizations.imports import run_imports
 from sacnb.optimizations.variants import check_names
@@ -22,7 +22,6 @@ from sacnb.workloads.load import load_workload
 from sacnb.workloads.workload import Workload
 
 BALL_TASKS = ("ball", "ball-discrete")
-MOST_ENVIRONMENTS = 1024
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from google.protobuf.internal import api_implementation
 
 from sacnb.errors import InputError, RefusedError, SacnbError
 from sacnb.files import PathLike
+from sacnb.link.players import MOST_ENVIRONMENTS
 from sacnb.measure import summary
 from sacnb.measure.load import NOTICEABLE_CORES, LoadMeter, is_crowded
 from sacnb.measure.machine import describe_machine, describe_versions
@@ -30,7 +31,7 @@ from sacnb.workloads.config import KNOWN_MLAGENTS, LOOPS, OWN_LOOPS, behavior_na
 from sacnb.workloads.description import description_of
 
 BALL = "ball"
-MOST_ENVIRONMENTS, SHORTEST_SECONDS, LONGEST_SECONDS = 256, 0.1, 3600
+SHORTEST_SECONDS, LONGEST_SECONDS = 0.1, 3600
 PATIENCE_SECONDS = 900  # for a start, or for the first update
 
 
