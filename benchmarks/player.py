@@ -9,6 +9,7 @@ import json
 import math
 import time
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +33,7 @@ class Scene(NamedTuple):
     sensors: tuple[tuple[int, ...], ...] = ((8,),)  # one of three dimensions is a PNG camera
     choices: int = 0  # in one branch; without any, there are two continuous actions
     decision_period: int = 1
+    repeats_pictures: bool = True  # that is quick, but a replay buffer may store equal ones once
 
 
 def picture(shape: tuple[int, ...], seed: int) -> bytes:
@@ -42,11 +44,14 @@ def picture(shape: tuple[int, ...], seed: int) -> bytes:
 
 
 class Sensor:
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], repeats_pictures: bool) -> None:
+        self.shape, self.repeats_pictures, self.seeds = shape, repeats_pictures, count()
         self.pictures = [field(OBSERVATION_FIELD, picture(shape, seed)) for seed in range(PICTURES) if len(shape) == 3]
         self.columns, self.start = np.arange(math.prod(shape)) % 8, vector_start(shape)
 
     def write(self, states: np.ndarray) -> list[bytes]:
+        if self.pictures and not self.repeats_pictures:
+            return [field(OBSERVATION_FIELD, picture(self.shape, next(self.seeds))) for _ in states]
         if self.pictures:
             return [self.pictures[int(4 * state[2]) % PICTURES] for state in states]
         return [self.start + row.tobytes() for row in states[:, self.columns]]
@@ -57,7 +62,8 @@ class Player(BallScene):
 
     def __init__(self, scene: Scene, seed: int) -> None:
         super().__init__(scene.unity_ms, scene.agents, seed, scene.decision_period)
-        self.choices, self.sensors = scene.choices, [Sensor(tuple(shape)) for shape in scene.sensors]
+        self.choices = scene.choices
+        self.sensors = [Sensor(tuple(shape), scene.repeats_pictures) for shape in scene.sensors]
         if scene.choices:
             self.action_spec = {"num_discrete_actions": 1, "discrete_branch_sizes": [scene.choices]}
         self.figures = {"decisions": 0, "steps": 0, "unity_seconds": 0.0}

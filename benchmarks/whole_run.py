@@ -103,7 +103,7 @@ def install_plugin() -> None:
         subprocess.run([*pip, "install", "-q", "-e", HERE.parent, "-c", keep.name], check=True)
 
 
-def _command(folder: Path, case: Case, way: str, seed: int) -> list[Any]:
+def command_for(folder: Path, case: Case, way: str, seed: int) -> list[Any]:
     python, build = python_of("users"), folder / "player.x86_64"
     player = shlex.join(map(str, [python, HERE / "player.py", json.dumps(case.scene), folder]))
     build.write_text(f'#!/bin/sh\nexec {player} "$@"\n', encoding="utf-8")
@@ -119,6 +119,11 @@ def _command(folder: Path, case: Case, way: str, seed: int) -> list[Any]:
     (folder / "run.yaml").write_text(yaml.safe_dump({"behaviors": {"Ball": behavior}}, sort_keys=False), "utf-8")
     flags = f"--run-id ball --force --seed {seed} --base-port {PORT} --num-envs {case.players}"
     return [*program, "run.yaml", "--env", build, *flags.split()]
+
+
+def require_sound(status: int, log: str) -> None:
+    if status or "with the stock update" in log or "own loop" in log or "own functions" in log:
+        sys.exit(f"The run failed, or the plugin fell back:\n{log}")
 
 
 def _watch(process: psutil.Popen) -> np.ndarray:
@@ -138,13 +143,12 @@ def _watch(process: psutil.Popen) -> np.ndarray:
 def _learn(folder: Path, case: Case, way: str, seed: int) -> Measured:
     for old in folder.glob("player-*.json"):
         old.unlink()
-    command, start = list(map(str, _command(folder, case, way, seed))), time.perf_counter()
+    command, start = list(map(str, command_for(folder, case, way, seed))), time.perf_counter()
     with (folder / "log.txt").open("wb") as stream:
         process = psutil.Popen(command, cwd=folder, stdout=stream, stderr=stream)
         samples = _watch(process)
     whole_seconds, log = time.perf_counter() - start, (folder / "log.txt").read_text(encoding="utf-8")
-    if process.returncode or "with the stock update" in log or "own loop" in log or "own functions" in log:
-        sys.exit(f"The run failed, or the plugin fell back:\n{log}")
+    require_sound(process.returncode, log)
     players = [json.loads(path.read_text(encoding="utf-8")) for path in folder.glob("player-*.json")]
     totals = {name: sum(player[name] for player in players) for name in ("decisions", "steps", "unity_seconds")}
     first, last = min(player["first"] for player in players), max(player["last"] for player in players)
