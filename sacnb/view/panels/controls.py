@@ -16,7 +16,7 @@ from sacnb.measure.timings import Method
 from sacnb.optimizations.base import CATALOGUE, Entry
 from sacnb.optimizations.fingerprint import fingerprint
 from sacnb.optimizations.variants import Variant, check_names, own_optimizations, parts_of, variant_name, why_not
-from sacnb.view.panels.fields import Choices, Controls, button, column, field, reveal, write
+from sacnb.view.panels.fields import Choices, Controls, button, column, field, reveal, values_of, write
 from sacnb.view.panels.workload_controls import WorkloadChoice, WorkloadControls
 from sacnb.workloads.load import load_workload
 from sacnb.workloads.workload import Workload
@@ -231,4 +231,4 @@ class MethodControls(widgets.HBox):
 
     @property
     def options(self) -> dict[str, Any]:
-        return self._fixed | {name: each.value for name, each in self.fields.items()}
+        return self._fixed | values_of(self.fields)

@@ -293,7 +293,7 @@ class WorkloadControls(Controls):
     def _as_edited(self) -> Workload:
         if self._loaded is None:
             raise InputError(self._problem)
-        sizes = {name: size.value for name, size in self.sizes.items()}
+        sizes = values_of(self.sizes)
         shapes = {"observations": parse_shapes(sizes["observations"]), "branches": parse_sizes(sizes["branches"])}
         workload = self._loaded.resized(**sizes | shapes)
         if self.picker.value == OWN_FILES and self._lacks_shapes and not self._edits.keys() & SHAPES:
