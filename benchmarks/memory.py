@@ -4,12 +4,11 @@ Only sacnb also saves its buffer, which would double ML-Agents' figure. It needs
 """
 
 import os
-import subprocess
 import tempfile
 from pathlib import Path
 
 from player import Scene
-from whole_run import Case, command_for, install_plugin, require_sound
+from whole_run import Case, checked_log, install_plugin, launch
 
 USUAL_ROWS = {(8,): 50_000, (243,): 50_000, (1, 84, 84): 20_000}  # by observation
 AGENTS = 64
@@ -20,11 +19,9 @@ def peak_megabytes(shape: tuple[int, ...], rows: int, way: str) -> float:
     behavior = {"trainer_type": "sac", "checkpoint_interval": 10**8, "hyperparameters": hyperparameters}
     case = Case(behavior, Scene(0, AGENTS, (shape,), repeats_pictures=False), steps=int(1.1 * rows))
     with tempfile.TemporaryDirectory() as folder:
-        command, log = command_for(Path(folder), case, way, seed=0), Path(folder, "log.txt")
-        with log.open("wb") as stream:
-            process = subprocess.Popen(list(map(str, command)), cwd=folder, stdout=stream, stderr=stream)
-            _, status, usage = os.wait4(process.pid, 0)
-        require_sound(status, log.read_text(encoding="utf-8"))
+        process = launch(Path(folder), case, way, seed=0)
+        _, status, usage = os.wait4(process.pid, 0)
+        checked_log(Path(folder), way, status)
     return usage.ru_maxrss / 2**10
 
 

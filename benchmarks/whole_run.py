@@ -25,6 +25,7 @@ from environments import python_of
 from player import Scene
 
 import sacnb
+from sacnb.workloads.config import LOOPS
 from sacnb.workloads.description import plugin_trainers
 
 HERE = Path(__file__).resolve().parent
@@ -103,7 +104,7 @@ def install_plugin() -> None:
         subprocess.run([*pip, "install", "-q", "-e", HERE.parent, "-c", keep.name], check=True)
 
 
-def command_for(folder: Path, case: Case, way: str, seed: int) -> list[Any]:
+def _command(folder: Path, case: Case, way: str, seed: int) -> list[Any]:
     python, build = python_of("users"), folder / "player.x86_64"
     player = shlex.join(map(str, [python, HERE / "player.py", json.dumps(case.scene), folder]))
     build.write_text(f'#!/bin/sh\nexec {player} "$@"\n', encoding="utf-8")
@@ -121,9 +122,19 @@ def command_for(folder: Path, case: Case, way: str, seed: int) -> list[Any]:
     return [*program, "run.yaml", "--env", build, *flags.split()]
 
 
-def require_sound(status: int, log: str) -> None:
-    if status or "with the stock update" in log or "own loop" in log or "own functions" in log:
+def launch(folder: Path, case: Case, way: str, seed: int) -> psutil.Popen:
+    command = list(map(str, _command(folder, case, way, seed)))
+    with (folder / "log.txt").open("wb") as stream:
+        return psutil.Popen(command, cwd=folder, stdout=stream, stderr=stream)
+
+
+def checked_log(folder: Path, way: str, status: int) -> str:
+    log = (folder / "log.txt").read_text(encoding="utf-8")
+    fell_back = "with the stock update" in log or "own loop" in log or "own functions" in log
+    is_unverified = way in LOOPS and "which matches the stock update" not in log
+    if status or fell_back or is_unverified:
         sys.exit(f"The run failed, or the plugin fell back:\n{log}")
+    return log
 
 
 def _watch(process: psutil.Popen) -> np.ndarray:
@@ -143,12 +154,10 @@ def _watch(process: psutil.Popen) -> np.ndarray:
 def _learn(folder: Path, case: Case, way: str, seed: int) -> Measured:
     for old in folder.glob("player-*.json"):
         old.unlink()
-    command, start = list(map(str, command_for(folder, case, way, seed))), time.perf_counter()
-    with (folder / "log.txt").open("wb") as stream:
-        process = psutil.Popen(command, cwd=folder, stdout=stream, stderr=stream)
-        samples = _watch(process)
-    whole_seconds, log = time.perf_counter() - start, (folder / "log.txt").read_text(encoding="utf-8")
-    require_sound(process.returncode, log)
+    start = time.perf_counter()
+    process = launch(folder, case, way, seed)
+    samples = _watch(process)
+    whole_seconds, log = time.perf_counter() - start, checked_log(folder, way, process.returncode)
     players = [json.loads(path.read_text(encoding="utf-8")) for path in folder.glob("player-*.json")]
     totals = {name: sum(player[name] for player in players) for name in ("decisions", "steps", "unity_seconds")}
     first, last = min(player["first"] for player in players), max(player["last"] for player in players)
