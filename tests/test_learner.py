@@ -163,3 +163,15 @@ def test_an_entropy_coefficient_of_zero_stays_zero_and_can_be_saved(tiny, varian
     learner.load_state_dict(learner.state_dict())
     statistics = learner.step()
     assert statistics["Policy/Continuous Entropy Coeff"] == statistics["Policy/Discrete Entropy Coeff"] == 0
+
+
+def test_observation_columns_are_placed_by_their_index(tiny):
+    learner = sacnb.build(tiny.resized(observations=[3] * 11))
+    columns = learner.sample().columns()
+    for names in (sorted(columns), reversed(columns)):  # obs/10 sorts before obs/2
+        batch = sacnb.Batch.from_columns({name: columns[name] for name in names})
+        torch.testing.assert_close(batch.columns(), columns, rtol=0, atol=0)
+    with pytest.raises(sacnb.InputError, match="a column obs/2, but no obs/1"):
+        sacnb.Batch.from_columns({name: column for name, column in columns.items() if name != "obs/1"})
+    with pytest.raises(sacnb.InputError, match="has 12 observations, and the workload 11"):
+        learner.update(sacnb.Batch.from_columns(columns | {"obs/11": columns["obs/0"]}))

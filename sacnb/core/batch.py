@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sacnb.errors import InputError
-from sacnb.workloads.columns import MEMORIES, column_shapes
+from sacnb.workloads.columns import MEMORIES, column_shapes, observations_in
 from sacnb.workloads.workload import Shape, Workload
 
 _PLAIN_FIELDS = (
@@ -62,18 +62,22 @@ class Batch:
     @classmethod
     def from_columns(cls, columns: Mapping[str, Any]) -> "Batch":
         """From arrays or tensors named 'obs/0', 'rewards/extrinsic', 'dones' and so on."""
-        values: dict[str, Any] = {"obs": [], "next_obs": [], "rewards": {}, "returns": {}, "others": {}}
-        for name, column in columns.items():
-            tensor = column if isinstance(column, Tensor) else torch.from_numpy(column)
+        tensors = {
+            name: column if isinstance(column, Tensor) else torch.from_numpy(column) for name, column in columns.items()
+        }
+        values: dict[str, Any] = {"rewards": {}, "returns": {}, "others": {}}
+        for group in _BY_SENSOR:
+            values[group] = observations_in(tensors, group)
+        for name, tensor in tensors.items():
             group, _, member = name.partition("/")
             if name in _PLAIN_FIELDS:
                 values[name] = tensor
-            elif group in _BY_SENSOR:
-                values[group].append(tensor)
             elif group in _BY_SIGNAL:
                 values[group][member] = tensor
-            else:
+            elif group not in _BY_SENSOR:
                 values["others"][name] = tensor
+            elif member not in map(str, range(len(values[group]))):
+                raise InputError(f"there is a column {name}, but no {group}/{len(values[group])}: number them from 0")
         return cls(**values)
 
     def columns(self) -> dict[str, Tensor]:
@@ -102,6 +106,10 @@ class Batch:
         columns, shapes, rows = self.columns(), column_shapes(workload), len(self.masks)
         if not rows or rows % workload.steps_per_sequence:
             raise InputError(f"a batch of {rows} rows is not whole sequences of {workload.steps_per_sequence}")
+        if len(self.obs) > len(workload.observations):
+            raise InputError(
+                f"the batch has {len(self.obs)} observations, and the workload {len(workload.observations)}"
+            )
         check_columns(columns, shapes, rows)
         chosen = self.discrete_actions.cpu()
         if workload.branches and ((chosen < 0) | (chosen >= torch.tensor(workload.branches, device="cpu"))).any():

@@ -1,6 +1,7 @@
 """The columns of a batch, with the shape of one row of each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -44,5 +45,9 @@ def named_observations(obs: Sequence[np.ndarray]) -> Columns:
     return {f"obs/{index}": values for index, values in enumerate(obs)}
 
 
-def observations_in(columns: Columns) -> list[np.ndarray]:
-    return [values for name, values in columns.items() if name.startswith("obs/")]
+def observations_in(columns: Mapping[str, Any], group: str = "obs") -> list[Any]:
+    """Return the columns `obs/0`, `obs/1` and so on, in the order of their indices."""
+    found: list[Any] = []
+    while (name := f"{group}/{len(found)}") in columns:
+        found.append(columns[name])
+    return found
