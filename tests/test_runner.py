@@ -9,11 +9,13 @@ import time
 
 import psutil
 import pytest
+from made_up import measurement
 
 import sacnb
 from sacnb.measure import processes
 from sacnb.measure.processes import STANDBY
 from sacnb.measure.sweeps import neighbours
+from sacnb.measure.tuning import _winner
 
 QUICK = {"rounds": 3, "seconds": 0.01}
 
@@ -222,3 +224,12 @@ def test_the_standby_worker_serves_the_next_job_unless_its_surroundings_changed(
     STANDBY.start()
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert STANDBY.take(monitor) is None and not workers_alive()
+
+
+@pytest.mark.parametrize(("seconds", "winner"), [(0.001, "fast+threads=2"), (0.002, "fast")])
+def test_tuning_compares_its_choice_with_fast_across_heats(result, seconds, winner):
+    baseline, found = result["baseline"], measurement("fast+threads=2", seconds)
+    baseline.rounds |= {number + 4: samples for number, samples in baseline.rounds.items()}
+    found.rounds = {number + 4: samples for number, samples in found.rounds.items()}
+    result.variants.append(found)
+    assert _winner(result, found.name) == winner

@@ -127,8 +127,7 @@ def _winner(result: Result, found: str) -> str:
     """The search's choice must beat `fast` again, in rounds that played no part in choosing it."""
     faster = [name for name in dict.fromkeys(["fast", found]) if result.verdict(name) == "faster"]
     if len(faster) == 2:
-        margin = paired_speedup(result["fast"].rounds, result[found].rounds)
-        return found if margin and margin.verdict == "faster" else "fast"
+        return found if result.against("fast").verdict(found) == "faster" else "fast"
     return faster[0] if faster else "baseline"
 
 
@@ -157,7 +156,7 @@ def tune(
             if "seconds" not in options:
                 method = replace(method, seconds=min(method.seconds, 0.15 * budget / method.rounds / 3))
             workers.monitor = monitor.part(SEARCH_SHARE, 1, "Confirming: ", lambda result: result)
-            finalists = [*beside, "fast", search.best]
+            finalists = ["fast", search.best, *beside]  # these two first, so that they share a heat
             result = Comparison(workload, finalists, method, workers, skip_refused=True, probes=probes).run()
     result.skipped, result.notes = search.skipped | result.skipped, result.notes + search.notes
     result.winner = None if result.stopped or result.disturbed else _winner(result, search.best)
