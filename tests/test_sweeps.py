@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from types import ModuleType
 
+import numpy as np
 import pytest
 from demos import demo_bytes, raw, step
 
@@ -81,3 +83,22 @@ def test_files_count_for_their_content_not_their_place(measured, tmp_path):
 def test_axes_are_sorted_and_have_each_value_once(tiny, measured):
     assert sacnb.sweep(tiny, ["fast"], {"batch_size": [32, 8, 32, 16]}).axes == {"batch_size": [8, 16, 32]}
     assert measured == [8, 16, 32]
+
+
+def test_points_from_an_earlier_release_are_kept_and_marked(tiny, result, tmp_path, monkeypatch):
+    def measure(comparison):
+        return replace(comparison.result, variants=result.variants[:2], created=sacnb.__version__)
+
+    monkeypatch.setattr(sweeps.Comparison, "run", measure)
+    monkeypatch.setattr(sacnb, "__version__", "1.0")
+    first = sacnb.sweep(tiny, ["fast"], {"batch_size": [8, 16]}, path=tmp_path)
+    monkeypatch.setattr(sacnb, "__version__", "2.0")
+    with pytest.warns(sacnb.SacnbWarning, match="keeps points from sacnb 1.0"):
+        mixed = sacnb.sweep(tiny, ["fast"], {"batch_size": [8, 16, 32, 64]}, path=tmp_path)
+    assert [old.to_json() for _, old in mixed.points[:2]] == [old.to_json() for _, old in first.points]
+    assert "different releases of sacnb: * for 1.0, no mark for 2.0" in mixed.caption
+    (axes,) = sacnb.plot_sweep(mixed).axes
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["8*", "16*", "32", "64"]
+    drawn = [np.isfinite(line.get_ydata()).tolist() for line in axes.lines[:2]]
+    assert drawn == [[False, False, True, True], [True, True, False, False]]
+    assert sacnb.sweep(tiny, ["fast"], {"batch_size": [8]}, path=tmp_path, resume=False).releases == ["2.0"]

@@ -3,12 +3,13 @@
 import hashlib
 import itertools
 import json
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sacnb.errors import InputError
+from sacnb.errors import InputError, SacnbWarning
 from sacnb.files import PathLike, blaming, read_json, read_limited, user_path, write_atomically
 from sacnb.measure import results
 from sacnb.measure.monitor import Monitor, StoppedError
@@ -40,7 +41,21 @@ class Sweep:
         if not self.points:
             return "No point is measured yet."
         first = self.points[0][1]
-        return f"The first point is {first.description}. The sweep varies {', '.join(self.axes)}. {first.method}."
+        varied = f"The first point is {first.description}. The sweep varies {', '.join(self.axes)}. {first.method}."
+        if len(self.releases) == 1:
+            return f"{varied} Measured with sacnb {self.releases[0]}."
+        marks = (f"{self.mark(result) or 'no mark'} for {result.release}" for _, result in self.points)
+        return f"{varied} The points come from different releases of sacnb: {', '.join(dict.fromkeys(marks))}."
+
+    @property
+    def releases(self) -> list[str]:
+        """The versions of sacnb that measured the points, the latest first."""
+        by_age = sorted((result for _, result in self.points), key=lambda result: result.created, reverse=True)
+        return list(dict.fromkeys(result.release for result in by_age))
+
+    def mark(self, result: Result | None) -> str:
+        """Return asterisks for a point from an earlier release, whose variants may have been implemented otherwise."""
+        return "*" * self.releases.index(result.release) if result else ""
 
     def grid(self) -> list[Point]:
         return [dict(zip(self.axes, values, strict=True)) for values in itertools.product(*self.axes.values())]
@@ -134,6 +149,9 @@ def sweep(
     grid = state.grid()
     sound = [(at, old) for at, old in saved if not any(each.failed or each.disturbed for each in old.variants)]
     state.points = [(at, old) for at, old in sound if resume and at in grid]
+    if others := [release for release in state.releases if release != blank["versions"]["sacnb"]]:
+        text = f"This sweep keeps points from sacnb {' and '.join(others)}. Pass resume=False to measure them again."
+        warnings.warn(text, SacnbWarning, stacklevel=2)
     sized = [workload.resized(**{name: point[name] for name in point if name != "threads"}) for point in grid]
     try:
         with turn("a sweep", monitor), Workers(monitor, reuse=True) as workers:

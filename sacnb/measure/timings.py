@@ -125,6 +125,11 @@ class Timings:
         return f"{self.description}. {self.method}."
 
     @property
+    def release(self) -> str:
+        """The version of sacnb that measured this result."""
+        return self.versions.get("sacnb", "unknown")
+
+    @property
     def competing_cores(self) -> float | None:
         """The most that any variant met. None if the rounds were too short to tell."""
         return max((each.competing_cores for each in self.variants if each.competing_cores is not None), default=None)

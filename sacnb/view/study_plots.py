@@ -34,10 +34,10 @@ def _held(sweep: Sweep, varied: Sequence[str], at: Mapping[str, int] | None) -> 
     return held, ", ".join(f"{name} {value}" for name, value in held.items())
 
 
-def _value_ticks(axes: Axes, values: Sequence[int], panels: int) -> None:
+def _value_ticks(axes: Axes, values: Sequence[str], panels: int) -> None:
     """Upright where they would not fit side by side."""
-    needed = len(values) * (2 + max(len(str(value)) for value in values)) * CHARACTER_WIDTH
-    axes.set_xticks(range(len(values)), map(str, values), rotation=90 if needed > 0.6 * WIDTH / panels else 0)
+    needed = len(values) * (2 + max(map(len, values))) * CHARACTER_WIDTH
+    axes.set_xticks(range(len(values)), values, rotation=90 if needed > 0.6 * WIDTH / panels else 0)
 
 
 def _busy(sweep: Sweep, sign: str) -> str:
@@ -60,19 +60,28 @@ def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None) -> Plot:
         (held, title), handles = _held(sweep, [name], at), []
         values = sorted(sweep.axes[name])
         places = range(len(values))  # evenly spaced, so that the labels of close values do not collide
+        marks = [sweep.mark(sweep.result_at(held | {name: value})) for value in values]
         for index, label in enumerate(sweep.labels, start=1):
             found = [sweep.speedup(label, held | {name: value}) for value in values]
-            sound = [each if each and each.verdict != "withheld" else (np.nan,) * 3 for each in found]
-            (estimates, lows, highs), style = np.array(sound).T, series_style(index)
-            handles += axes.plot(places, estimates, **style)
-            axes.fill_between(places, lows, highs, color=style["color"], alpha=0.18, linewidth=0)
+            style = series_style(index)
+            for mark in sorted(set(marks)):  # a line never joins the points of two releases
+                drawn = [
+                    speedup if speedup and speedup.verdict != "withheld" and own == mark else (np.nan,) * 3
+                    for speedup, own in zip(found, marks, strict=True)
+                ]
+                estimates, lows, highs = np.array(drawn).T
+                (line,) = axes.plot(places, estimates, **style, fillstyle="none" if mark else "full")
+                axes.fill_between(places, lows, highs, color=style["color"], alpha=0.18, linewidth=0)
+                axes.vlines(places, lows, highs, color=style["color"], alpha=0.4, linewidth=1)
+                if mark == min(marks):
+                    handles.append(line)
             for place, each in enumerate(found):
                 if each and each.verdict == "withheld":
                     axes.plot(place, each.estimate, "x", color=style["color"], alpha=0.6)
         axes.axhline(1, color="black", linewidth=0.8)
         axes.set_yscale("log")
         axes.set_xlim(-0.3, len(values) - 0.7)
-        _value_ticks(axes, values, len(varied))
+        _value_ticks(axes, [f"{value}{mark}" for value, mark in zip(values, marks, strict=True)], len(varied))
         dress(axes, "", literal(name) + (f"\n({literal(title, 100 // len(varied))})" if title else ""), grid="y")
     panels[0].set_ylabel("times as fast as the baseline")
     plain_log_ticks(panels[0].yaxis, "x")
@@ -104,7 +113,8 @@ def plot_heatmap(
         axes.imshow(estimates, cmap="RdBu", norm=LogNorm(1 / 6, 6), origin="lower", aspect="auto")
         for (row, column), estimate in np.ndenumerate(estimates):
             colour = "white" if estimate > 3 or estimate < 1 / 3 else "black"
-            axes.text(column, row, _cell_text(cells[row][column]), ha="center", va="center", color=colour)
+            mark = sweep.mark(sweep.result_at(held | {x: columns[column], y: rows[row]}))
+            axes.text(column, row, _cell_text(cells[row][column]) + mark, ha="center", va="center", color=colour)
         axes.set_xticks(range(len(columns)), map(str, columns))
         axes.set_yticks(range(len(rows)), map(str, rows))
         axes.set(xlabel=literal(x), ylabel=literal(y))

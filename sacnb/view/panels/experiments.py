@@ -166,8 +166,11 @@ class SweepPanel(TimingPanel):
             best, point = max(found, key=lambda pair: pair[0].estimate)
             verdicts = [speedup.verdict for speedup, _ in found]
             place = ", ".join(f"{name} {value}" for name, value in point.items())
+            place += outcome.mark(outcome.result_at(point))
             counts = f"faster at {verdicts.count('faster')} points and slower at {verdicts.count('slower')}"
-            lines.append(f"{label} is {counts}. Its best is {summary.times(best)}, at {place}.")
+            lines.append(
+                f"{label} is {counts}. Its best is {summary.times(best)}, at {place}{outcome.mark(outcome.result_at(point))}."
+            )
         problems = (
             f"{v.label} failed: {v.problem}" for _, result in outcome.points for v in result.variants if v.problem
         )
@@ -177,6 +180,8 @@ class SweepPanel(TimingPanel):
 
     def files(self, outcome: Sweep) -> Mapping[str, bytes]:
         rows: list[dict[str, object]] = [
-            {**point, **line} for point, result in outcome.points for line in summary.csv_rows(result)
+            {**point, **line, "sacnb": result.release}
+            for point, result in outcome.points
+            for line in summary.csv_rows(result)
         ]
         return {"sweep.json": outcome.to_json().encode(), "sweep.csv": summary.csv_text(rows).encode("utf-8-sig")}
