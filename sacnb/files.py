@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Iterator
@@ -99,9 +100,13 @@ def check_writable(path: PathLike) -> None:
 
 def _replace(target: Path, written: Path) -> None:
     """Windows refuses while another program has the target open. A virus scanner soon lets go; a viewer may not."""
+    has_hard_links = target.is_file() and target.stat().st_nlink > 1  # they would keep the old content
     for pause in RETRY_PAUSES:
         with suppress(PermissionError):
-            written.replace(target)
+            if has_hard_links:
+                shutil.copyfile(written, target)
+            else:
+                written.replace(target)
             return
         time.sleep(pause)
     kept = written.replace(target.with_stem(f"{target.stem}.new"))
@@ -113,6 +118,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file to write that then takes the path's place. A reader sees the old file or the new one, never a part."""
     target = user_path(path)
     with blaming(target):
+        target = Path(os.path.realpath(target))  # a symbolic link stays, and the file behind it is replaced
         partial = _beside(target)
         try:
             with partial.open("w+b") as file:

@@ -249,3 +249,14 @@ def test_the_repeating_code_defines_an_optimization_from_a_cell(tiny, catalogue,
     monkeypatch.setattr(sacnb, "bench", lambda workload, names: checks.append(sacnb.verify(workload, names)) or result)
     exec(code, {"__name__": "__main__"})
     assert checks[0] and "of no use" not in code
+
+
+@pytest.mark.parametrize("link", [Path.hardlink_to, Path.symlink_to])
+def test_a_save_goes_through_a_link(result, tmp_path, link):
+    (tmp_path / "Assets").mkdir()
+    in_game = tmp_path / "Assets" / "r.json"
+    in_game.write_bytes(b"old")
+    link(tmp_path / "r.json", in_game)
+    result.save(tmp_path / "r.json")
+    assert in_game.read_text(encoding="utf-8") == result.to_json()
+    assert (tmp_path / "r.json").samefile(in_game)
