@@ -17,7 +17,7 @@ from sacnb.core.algorithm import Algorithm
 from sacnb.core.batch import Batch, check_columns
 from sacnb.core.clock import PhaseClock
 from sacnb.core.guard import Guard
-from sacnb.core.plan import Plan, engines_update
+from sacnb.core.plan import Plan, engines_update, unused_strategies
 from sacnb.core.recorder import Recorder
 from sacnb.core.runner import Statistics, collated
 from sacnb.core.state import LearnerState
@@ -77,7 +77,8 @@ class Learner:
         if not 0 <= seed < 2**63:
             raise InputError(f"a seed is a whole number from 0 to 2**63 - 1, not {seed}")
         engine = plan.engine or TorchEngine()
-        if ignored := [name for name, *_ in plan.differences() if name not in engine.honours]:
+        harmless = [*engine.honours, *unused_strategies(workload)]
+        if ignored := [name for name, *_ in plan.differences() if name not in harmless]:
             raise RefusedError(f"{engine.name} would not run this plan's {' and '.join(ignored)}")
         _require_numpy_in_torch()
         use_interop_threads(plan.interop_threads)

@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -242,10 +243,80 @@ def test_each_optimization_changes_what_it_declares(catalogue):
             assert changed == {*entry.replaces, *entry.uses} - {THREADS, FORKS}, entry.name
 
 
-def test_a_users_optimization_can_include_a_recipe_and_name_a_conflict(tiny, catalogue):
-    sacnb.optimization("Mine.", name="mine", includes=("fast",), conflicts={"fork": "no"})(lambda plan: plan)
+def test_a_users_optimization_can_include_a_recipe(tiny, catalogue):
+    sacnb.optimization("Mine.", name="mine", includes=("fast",))(lambda plan: plan)
     assert {"native", "mine"} <= set(resolve(tiny, "mine").parts)
-    assert sacnb.why_not(tiny, "fork+mine") == "mine cannot be combined with fork: no"
+
+
+def define(name, **strategies):
+    sacnb.optimization("Mine.", name=name)(lambda plan: plan.replace(**strategies))
+
+
+@pytest.mark.parametrize(
+    ("other", "strategies", "reason"),
+    [
+        ("jit_script", {"wrap": lambda module, role, example: module}, "both decide what runs in place of a network"),
+        ("earlier", {"soft_update": lambda *_: None}, "both decide how the target follows V"),
+        ("fused_activations", {"edits": (print,)}, "both decide changes to the new networks"),
+        ("threads=1", {"threads": 2}, "both decide threads inside an operator"),
+        ("lean_acting", {"wrap": lambda module, role, example: module}, "does not call the wrapped policy"),
+    ],
+)
+def test_a_users_optimization_never_undoes_another_part(tiny, catalogue, other, strategies, reason):
+    define("earlier", soft_update=lambda *_: None)
+    define("mine", **strategies)
+    assert reason in sacnb.why_not(tiny, [other, "mine"])
+    assert reason in sacnb.why_not(tiny, ["mine", other])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda plan: plan.replace(wrap=lambda *arguments: plan.wrap(*arguments)),
+        lambda plan: plan.replace(wrap=lambda *arguments, inner=plan.wrap: inner(*arguments)),
+        lambda plan: plan.replace(wrap=partial(lambda inner, *arguments: inner(*arguments), plan.wrap)),
+        lambda plan: plan.replace(edits=(*plan.edits, id)),
+    ],
+)
+def test_a_users_optimization_may_build_on_another_part(tiny, catalogue, change):
+    sacnb.optimization("Mine.", name="mine")(change)
+    assert "aten::silu" in sacnb.build(tiny, "fused_activations+jit_script+mine").graphs()["policy"]
+
+
+def test_fast_says_what_it_leaves_out_and_keeps_what_it_can(tiny, catalogue):
+    define("mine", soft_update=lambda *_: None)
+    sac = resolve(tiny, "fast+mine")
+    assert {"native", "batched_soft_update"}.isdisjoint(sac.parts)
+    assert "fast leaves out native" in sac.notes[0]
+    assert "how the target follows V" in sac.notes[0]
+    assert not any("leaves out" in note for note in resolve(tiny, "fast").notes)
+    with pytest.warns(sacnb.SacnbWarning, match="never called"):
+        assert "native" in sacnb.build(tiny.resized(trainer_type="ppo"), "fast+mine").parts
+
+
+def test_the_decorator_works_without_brackets(tiny, catalogue):
+    @sacnb.optimization
+    def mine(plan):
+        """Act lean."""
+        return plan.replace(lean_acting=True)
+
+    assert catalogue["mine"].summary == "Act lean."
+    assert resolve(tiny, "mine").lean_acting
+
+
+@pytest.mark.parametrize(
+    ("details", "nearest"),
+    [
+        ({"replaces": ["soft_updat"]}, "soft_update"),
+        ({"uses": "wrapp"}, "wrap"),
+        ({"forbids": {"adams": "no"}}, "adam"),
+        ({"includes": ["fsat"]}, "fast"),
+        ({"replace": ["wrap"]}, "replaces"),
+    ],
+)
+def test_a_misspelt_declaration_is_refused(details, nearest):
+    with pytest.raises(sacnb.RefusedError, match=f"did you mean '{nearest}'"):
+        sacnb.optimization("Mine.", **details)
 
 
 def test_missing_tools_are_named(tiny, monkeypatch):

@@ -139,3 +139,8 @@ class Plan:
 
     def _repr_html_(self) -> str:
         return markup.styled(*self._shown(markup.paragraph, partial(markup.table, kind="words")))
+
+
+def unused_strategies(workload: Workload) -> tuple[str, ...]:
+    """Return the strategies that this workload's update never calls."""
+    return () if workload.algorithm.work(workload).has_target else ("soft_update",)

@@ -24,7 +24,7 @@ from sacnb.measure import equivalence
 from sacnb.measure.machine import peak_memory_mb
 from sacnb.measure.statistics import phase_seconds
 from sacnb.measure.timings import Method
-from sacnb.optimizations.base import CATALOGUE, FORKS, Optimization, mechanisms
+from sacnb.optimizations.base import FORKS, Optimization, adopt, mechanisms
 from sacnb.optimizations.variants import build, own_optimizations, resolve
 from sacnb.workloads.columns import observations_in
 from sacnb.workloads.description import register_algorithm
@@ -124,7 +124,7 @@ class Host:
 
     def converse(self, work: Callable[[Callable[[Any], object]], None], own: list[Optimization]) -> None:
         """`work` gets a function for its interim replies."""
-        CATALOGUE.update({entry.name: entry for entry in own})
+        adopt(own)
         work(self._tell)
 
     def preload(self) -> None:
@@ -135,7 +135,7 @@ class Host:
 
     def prepare(self, workload: Workload, variant: str, method: Method, own: list[Optimization]) -> dict[str, Any]:
         register_algorithm(workload.algorithm)  # it may be the user's own
-        CATALOGUE.update({entry.name: entry for entry in own})
+        adopt(own)
         return self._prepared(variant, Subject(workload, variant, method))
 
     def replace_engine(self, variant: str, problem: str, method: Method) -> dict[str, Any] | None:

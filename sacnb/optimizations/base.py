@@ -1,12 +1,14 @@
 """What an optimization is, and the catalogue that holds them all."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from sacnb.core.plan import Engine, Plan
+from sacnb.core.plan import DECIDES, Engine, Plan
 from sacnb.core.threads import available_cores
 from sacnb.errors import RefusedError
+from sacnb.text import suggestion
 from sacnb.workloads.description import Work
 from sacnb.workloads.workload import Workload
 
@@ -68,7 +70,6 @@ class Optimization(Entry):
     uses: tuple[str, ...] = ()  # strategies that it builds on, and THREADS or FORKS
     forbids: Mapping[str, str] = field(default_factory=dict)  # what no other may replace or use, and why
     engine: Engine | None = None  # then every other may touch only what this honours
-    conflicts: Mapping[str, str] = field(default_factory=dict)  # for users: another's name, and why
     unsuited: Callable[[Workload, Chosen], str | None] = lambda workload, chosen: None  # why not in this variant
 
     @property
@@ -114,14 +115,35 @@ def mechanisms(parts: Iterable[str]) -> set[str]:
     return {used for entry in entries if isinstance(entry, Optimization) for used in entry.replaces + entry.uses}
 
 
-def optimization(
-    summary: str, *, name: str | None = None, includes: Iterable[Transform | str] = (), **details: Any
-) -> Callable[[Function], Function]:
-    """Add a function from plan to plan to the catalogue. `details` are the other fields of `Optimization`."""
+def _require_known(names: Iterable[str], known: Iterable[str], keyword: str) -> None:
+    for name in names:
+        if name not in known:
+            raise RefusedError(f"{name!r} is not valid in {keyword}{suggestion(name, known)}; use {', '.join(known)}")
+
+
+def _as_tuple(names: Any) -> tuple:
+    return (names,) if isinstance(names, str) or callable(names) else tuple(names)
+
+
+def optimization(summary: Any = "", *, name: str | None = None, **details: Any) -> Any:
+    """Decorate a function from plan to plan, to add it to the catalogue.
+
+    `summary` says what the optimization does; the default is the function's docstring.
+    `details` are the other fields of `Optimization`, such as `replaces`, `uses` and `includes`.
+    """
+    if callable(summary):  # the decorator was used without brackets
+        return optimization(name=name, **details)(summary)
+    _require_known(details, Optimization.__dataclass_fields__, "sacnb.optimization(...)")
+    details["includes"] = tuple(map(name_of, _as_tuple(details.get("includes", ()))))
+    _require_known([token.partition("=")[0] for token in details["includes"]], CATALOGUE, "includes=")
+    for keyword in ("replaces", "uses"):
+        details[keyword] = _as_tuple(details.get(keyword, ()))
+    for keyword in ("replaces", "uses", "forbids"):
+        _require_known(details.get(keyword, ()), [*DECIDES, THREADS, FORKS], f"{keyword}=")
 
     def register(apply: Function) -> Function:
-        included = tuple(map(name_of, includes))
-        entry = Optimization(name=name or apply.__name__, summary=summary, apply=apply, includes=included, **details)
+        text = summary or (inspect.getdoc(apply) or "Your own optimization.").splitlines()[0]
+        entry = Optimization(name=name or apply.__name__, summary=text, apply=apply, **details)
         if not entry.name.isidentifier() or entry.name == "baseline":
             raise RefusedError(f"{entry.name!r} cannot name an optimization: use letters, digits and underscores")
         if entry.name in CATALOGUE and CATALOGUE[entry.name].is_built_in and not entry.is_built_in:
@@ -130,3 +152,10 @@ def optimization(
         return apply
 
     return register
+
+
+def adopt(entries: Iterable[Optimization]) -> None:
+    """Add another process's optimizations to this catalogue, in their order."""
+    for entry in entries:
+        CATALOGUE.pop(entry.name, None)
+        CATALOGUE[entry.name] = entry

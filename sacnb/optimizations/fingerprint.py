@@ -6,7 +6,7 @@ import pickle
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -16,6 +16,7 @@ import cloudpickle
 import torch
 
 from sacnb.optimizations.base import Optimization
+from sacnb.optimizations.conflicts import names_in
 
 _LIBRARY_FOLDERS = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
 _LIBRARY_FOLDERS.append(str(Path(__file__).parents[1]))
@@ -26,13 +27,6 @@ def _is_the_users(module: ModuleType | None) -> bool:
         return True
     file = getattr(module, "__file__", None)
     return isinstance(file, str) and not any(Path(file).is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
 
 
 def _public(namespace: Any) -> list[tuple[str, Any]]:
@@ -51,7 +45,7 @@ def _contents(thing: Any) -> list[Any] | None:
         return None
     if isinstance(thing, type):
         return [thing.__bases__, *_public(thing)]
-    used = [(name, thing.__globals__[name]) for name in _names_in(thing.__code__) if name in thing.__globals__]
+    used = [(name, thing.__globals__[name]) for name in names_in(thing.__code__) if name in thing.__globals__]
     return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, thing.__closure__, used]
 
 

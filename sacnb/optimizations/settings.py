@@ -27,7 +27,10 @@ def _missing_device(workload: Workload, chosen: Mapping[str, Any]) -> str | None
 
 
 @optimization(
-    "Threads inside one operator. ML-Agents takes half the cores, 1 to 4.", family=FAMILY, option=Option.count()
+    "Threads inside one operator. ML-Agents takes half the cores, 1 to 4.",
+    family=FAMILY,
+    option=Option.count(),
+    replaces="threads",
 )
 def threads(plan: Plan, count: int) -> Plan:
     return plan.replace(threads=count, threads_are_chosen=True)
@@ -37,12 +40,12 @@ def unless_threads_are_chosen(plan: Plan, count: int) -> Plan:
     return plan if plan.threads_are_chosen else plan.replace(threads=count)
 
 
-@optimization("Threads that run TorchScript forks.", family=FAMILY, option=Option.count())
+@optimization("Threads that run TorchScript forks.", family=FAMILY, option=Option.count(), replaces="interop_threads")
 def interop_threads(plan: Plan, count: int) -> Plan:
     return plan.replace(interop_threads=count)
 
 
-@optimization("The floating-point type.", family=FAMILY, option=Option.one_of("float32", "float64"))
+@optimization("The floating-point type.", family=FAMILY, option=Option.one_of("float32", "float64"), replaces="dtype")
 def dtype(plan: Plan, name: str) -> Plan:
     return plan.replace(dtype=getattr(torch, name))
 
@@ -51,6 +54,7 @@ def dtype(plan: Plan, name: str) -> Plan:
     "Where the networks run.",
     family=FAMILY,
     option=Option.one_of("cpu", "cuda"),
+    replaces="device",
     unsuited=_missing_device,
     limitation=no_gpu,
 )

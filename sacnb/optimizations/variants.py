@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from sacnb.core.plan import Caution, Plan
+from sacnb.core.plan import Caution, Plan, unused_strategies
 from sacnb.errors import InputError, RefusedError, SacnbWarning, describe
 from sacnb.files import blaming, user_path
 from sacnb.learner import Learner
@@ -77,37 +77,64 @@ def _refusal(workload: Workload, chosen: Chosen, failures: Failures) -> str | No
             reason = describe(error)
         if reason:
             return f"{entry.name} cannot run: {reason}"
-    return conflict(entries)
+    return conflict(complete, unused_strategies(workload))
 
 
-def _written_out(workload: Workload, variant: Variant, failures: Failures) -> Chosen:
-    """In the order of the catalogue. A recipe adds each of its parts that suits the workload and the other choices."""
+def _written_out(workload: Workload, variant: Variant, failures: Failures) -> tuple[Chosen, dict[str, str]]:
+    """Return the variant's parts in the catalogue's order, and why a recipe left out each of its other candidates."""
     chosen = parse(variant)
     if reason := _refusal(workload, chosen, failures):
         raise RefusedError(reason)
+    left_out = {}
     for recipe in (entry for name in _with_included(chosen) if isinstance(entry := CATALOGUE[name], Recipe)):
         for name, value in recipe.candidates(workload, chosen).items():
-            if not _refusal(workload, extended := {name: value} | chosen, failures):
-                chosen = extended
+            if reason := _refusal(workload, {name: value} | chosen, failures):
+                left_out[name] = reason
+            else:
+                chosen = {name: value} | chosen
     chosen = _with_included(chosen, workload)
-    return {name: chosen[name] for name, entry in CATALOGUE.items() if name in chosen and not isinstance(entry, Recipe)}
+    parts = {
+        name: chosen[name] for name, entry in CATALOGUE.items() if name in chosen and not isinstance(entry, Recipe)
+    }
+    return parts, {name: reason for name, reason in left_out.items() if name not in parts}
+
+
+def _notes_on_losses(workload: Workload, variant: Variant, left_out: dict[str, str], failures: Failures) -> list[str]:
+    """Say which parts a recipe would have taken on its own, and has left out for the sake of the other choices."""
+    recipes = [name for name in _with_included(parse(variant)) if isinstance(CATALOGUE[name], Recipe)]
+    usual, _ = _written_out(workload, recipes, failures)
+    lost = {name: reason for name, reason in left_out.items() if name in usual}
+    kind = Caution if own_optimizations(variant) else str
+    notes = []
+    for reason in dict.fromkeys(lost.values()):
+        names = [name for name in lost if lost[name] == reason]
+        notes.append(kind(f"{'+'.join(recipes)} leaves out {' and '.join(names)}, because {reason}."))
+    return notes
 
 
 def parts_of(workload: Workload, variant: Variant) -> tuple[str, ...]:
     """The parts that the variant's plan would have. No error in a user's optimization comes out of here."""
-    return tuple(_spelled(_written_out(workload, variant, {})))
+    parts, _ = _written_out(workload, variant, {})
+    return tuple(_spelled(parts))
 
 
 def own_optimizations(variant: Variant) -> list[Optimization]:
-    """The user's optimizations in a variant."""
-    return [entry for entry in _optimizations(_with_included(parse(variant))) if not entry.is_built_in]
+    """The user's optimizations in a variant, in the order in which they apply."""
+    chosen = _with_included(parse(variant))
+    return [entry for entry in _optimizations(CATALOGUE) if entry.name in chosen and not entry.is_built_in]
+
+
+def on_device(variant: Variant, device: str) -> str:
+    """Return the variant with this device, unless it names one itself."""
+    return variant_name(variant if "device" in parse(variant) else [variant_name(variant), f"device={device}"])
 
 
 def resolve(workload: Workload, variant: Variant, failures: Failures | None = None) -> Plan:
     """A recipe goes on without an optimization that has failed. A variant that names one is refused."""
-    chosen = _written_out(workload, variant, failures or {})
-    plan = Plan(parts=tuple(_spelled(chosen)))
-    for name, reason in (failures or {}).items():
+    failures = failures or {}
+    chosen, left_out = _written_out(workload, variant, failures)
+    plan = Plan(parts=tuple(_spelled(chosen)), notes=tuple(_notes_on_losses(workload, variant, left_out, failures)))
+    for name, reason in failures.items():
         plan = plan.replace(Caution(f"{name} cannot run here, so the best other parts stand in: {reason}."))
     for entry in _optimizations(chosen):
         plan = entry.applied(plan, chosen[entry.name])
@@ -133,7 +160,7 @@ def started(
 
 def check_names(variant: Variant) -> None:
     """Raise what is wrong with a variant on any workload and any machine."""
-    if reason := conflict(_optimizations(parse(variant))[::-1]):
+    if reason := conflict(parse(variant), unused=["soft_update"]):
         raise RefusedError(reason)
 
 
@@ -155,6 +182,15 @@ def _load_starting_weights(learner: Learner, path: str) -> None:
         if not (run := learner.workload.source.get("run")) or not user_path(path).is_relative_to(user_path(run)):
             raise
         learner.plan = learner.plan.replace(f"It starts from new weights, since the run's do not fit: {error}.")
+
+
+def finish(learner: Learner) -> None:
+    """Give a new learner's warnings, and load its workload's starting weights."""
+    for note in learner.notes:
+        if isinstance(note, Caution):
+            warnings.warn(note, SacnbWarning, stacklevel=3)
+    if path := learner.workload.source.get("checkpoint"):
+        _load_starting_weights(learner, path)
 
 
 def build(
@@ -180,11 +216,7 @@ def build(
         raise RefusedError(f"a plan holds its own settings: use plan.replace({', '.join(keywords)})")
     else:
         learner = start(optimizations)
-    for note in learner.notes:
-        if isinstance(note, Caution):
-            warnings.warn(note, SacnbWarning, stacklevel=2)
-    if path := workload.source.get("checkpoint"):
-        _load_starting_weights(learner, path)
+    finish(learner)
     if capacity is None:
         learner.fill_replay(seed)
     return learner
