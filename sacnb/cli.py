@@ -25,7 +25,7 @@ from sacnb.runs.inspection import inspect_file
 from sacnb.runs.run import Run, read_run
 from sacnb.runs.timers import read_timers
 from sacnb.text import plain_table
-from sacnb.workloads.config import OWN_LOOPS
+from sacnb.workloads.config import OWN_LOOPS, read_config
 from sacnb.workloads.description import DESCRIPTIONS
 from sacnb.workloads.load import load_workload, preset_names
 from sacnb.workloads.workload import Workload, parse_shapes, parse_sizes
@@ -86,6 +86,19 @@ def _progress(says_stages: bool = False) -> Iterator[Monitor]:
         yield Monitor(show)
 
 
+def _configured_variant(config: str, workload: Workload) -> list[str]:
+    """Return the config's optimizations as a variant to time, if they can run without running the config's imports."""
+    from sacnb.optimizations.variants import why_not
+
+    parsed = read_config(config)
+    behavior = parsed.behaviors.get(workload.name, parsed.default)
+    variant = "+".join(behavior.optimizations) if behavior else "fast"
+    if reason := why_not(workload, variant):
+        warnings.warn(f"The config's optimizations are not timed: {reason}.", SacnbWarning, stacklevel=1)
+        return []
+    return [variant]
+
+
 def _compare(arguments: argparse.Namespace, workload: Workload, run: Run | None, monitor: Monitor) -> "Result":
     from sacnb.measure import runner, tuning
     from sacnb.optimizations.variants import variant_name
@@ -95,12 +108,19 @@ def _compare(arguments: argparse.Namespace, workload: Workload, run: Run | None,
     if arguments.command == "tune":
         compare = partial(tuning.tune, workload, arguments.budget, **options)
     else:
-        names = list(runner.labelled(arguments.variants or (default_variants() if run else ["fast"])).values())
+        usual = default_variants() if run else ["fast"]
+        if arguments.config and not arguments.variants:
+            usual += _configured_variant(arguments.config, workload)
+        names = list(runner.labelled(arguments.variants or usual).values())
         if (reference := variant_name(arguments.reference)) not in ("baseline", *names):
             names.insert(0, reference)
         compare = partial(runner.bench, workload, names, **options)
     result = Forecast(run, workload).measure(compare, monitor) if run else compare(monitor=monitor)
-    return result.against(reference) if reference in result.possible_references else result
+    if reference in result.possible_references:
+        return result.against(reference)
+    if reference != "baseline":
+        result.notes.append(f"The reference is the baseline, because {reference} was not verified.")
+    return result
 
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
@@ -131,11 +151,25 @@ def _run(arguments: argparse.Namespace) -> Run | None:
     return Run(Path(arguments.timers).name, read_timers(arguments.timers)) if arguments.timers else None
 
 
+def _warn_of_unused(arguments: argparse.Namespace, workload: Workload) -> None:
+    needs = {
+        "agents": (arguments.mode == "act", "--mode act"),
+        "updates_per_call": (arguments.mode != "act", "--mode update"),
+        "sequence_length": (workload.memory_size, "an LSTM (--memory-size)"),
+        "image_layout": (arguments.demo or arguments.run, "a recording or a run"),
+    }
+    for name in _given(arguments, *needs):
+        is_used, condition = needs[name]
+        if not is_used:
+            warnings.warn(f"{_flag(name)} has no effect without {condition}.", SacnbWarning, stacklevel=1)
+
+
 def _measure(arguments: argparse.Namespace) -> int:
     """`bench` and `tune`. Whatever can be refused is refused before the timing starts."""
     _take_folder_as_run(arguments)
     workload, run = _workload(arguments), _run(arguments)
     _check_outputs(arguments)
+    _warn_of_unused(arguments, workload)
     with _progress() as monitor:
         result = _compare(arguments, workload, run, monitor)
     try:
@@ -270,22 +304,22 @@ def _add_training_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", metavar="F", help="a trainer YAML; else the ball task's own, or the defaults")
     parser.add_argument("--trainer-type", choices=list(DESCRIPTIONS), help="the algorithm (the config's, else sac)")
     parser.add_argument("--behavior", metavar="NAME", help="which one, if the environment has several")
-    parser.add_argument("--with", dest="variant", default="fast", metavar="A+B", help="the variant (fast)")
+    parser.add_argument("--with", dest="variant", metavar="A+B", help="the variant (the config's, else fast)")
     parser.add_argument("--steps", type=int, metavar="N", help="the step count to reach (max_steps)")
-    parser.add_argument("--seed", type=int, default=0, metavar="N")
+    parser.add_argument("--seed", type=int, metavar="N", help="the config's, else 0")
     parser.add_argument("--run-id", default="sacnb", metavar="ID", help="saves RESULTS/ID/<behaviour>/checkpoint.pt")
     parser.add_argument("--results-dir", default="results", metavar="RESULTS")
     parser.add_argument("--resume", action="store_true", help="go on from that checkpoint")
-    unity = parser.add_argument_group("Unity")
-    unity.add_argument("--num-envs", type=int, default=1, metavar="N", help="copies of the build or the task (1)")
-    unity.add_argument("--loop", choices=OWN_LOOPS, default="fast", help="fast learns while Unity works (fast)")
+    unity = parser.add_argument_group("Unity", "A flag that is not given comes from the config, if that has it.")
+    unity.add_argument("--num-envs", type=int, metavar="N", help="copies of the build or the task (1)")
+    unity.add_argument("--loop", choices=OWN_LOOPS, help="fast learns while Unity works (fast)")
     unity.add_argument("--port", type=int, metavar="N", help="5004 for the Editor, 5005 for a build")
-    unity.add_argument("--host", default="localhost", help="where to listen; the link has no authentication")
-    unity.add_argument("--timeout", type=float, default=60, metavar="SECONDS")
-    unity.add_argument("--time-scale", type=float, default=20, metavar="N")
+    unity.add_argument("--host", help="where to listen (localhost); the link has no authentication")
+    unity.add_argument("--timeout", type=float, metavar="SECONDS", help="to wait for Unity (60)")
+    unity.add_argument("--time-scale", type=float, metavar="N", help="of the game (20)")
     for side in ("--width", "--height"):
-        unity.add_argument(side, type=int, default=84, metavar="PIXELS", help="of a build's window (84)")
-    unity.add_argument("--no-graphics", action="store_true")
+        unity.add_argument(side, type=int, metavar="PIXELS", help="of a build's window (84)")
+    unity.add_argument("--no-graphics", action="store_true", default=None)
     unity.add_argument("--image-layout", choices=["chw", "hwc"], help="for raw images that could be either")
     parser.set_defaults(handle=_train)
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 import psutil
 from playwright.sync_api import sync_playwright
 
-from sacnb.link.port import free_port
+from sacnb.link.sockets import free_port
 from sacnb.measure.worker import kill_tree
 
 CHROMIUM = os.environ.get("SACNB_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")

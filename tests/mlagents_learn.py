@@ -9,7 +9,7 @@ import pytest
 import yaml
 from stand_in import as_build
 
-from sacnb.link.port import free_port
+from sacnb.link.sockets import free_port
 
 ROOT = Path(__file__).parents[1]
 MARKS = [

@@ -52,10 +52,11 @@ HELLO = {
 }
 
 
-def as_build(folder, *flags):
+def as_build(folder, *flags, in_background=False):
     """A file that mlagents-envs takes for a Linux build."""
     path = Path(folder, "player.x86_64")
-    path.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, __file__, *flags])} "$@"\n', encoding="utf-8")
+    player = f'{shlex.join([sys.executable, __file__, *flags])} "$@"'
+    path.write_text(f"#!/bin/sh\n{player} &\n" if in_background else f"#!/bin/sh\nexec {player}\n", encoding="utf-8")
     path.chmod(0o755)
     return path
 
@@ -159,10 +160,14 @@ class Scene:
         if self.options.statistics and step % 3 == 0:
             self._record_statistics(step)
         output.rl_output.side_channel = bytes(self.channels.generate_side_channel_messages())
+        if self.options.own_channel:  # an empty message on a channel that no trainer knows
+            output.rl_output.side_channel += bytes(range(16)) + bytes(4)
         return message
 
 
 def _misbehave(options, step, exchange):
+    if step == options.pause_after:
+        time.sleep(options.pause_seconds)
     if step not in (options.die_after, options.hang_after, options.stop_after):
         return
     if options.once:
@@ -202,15 +207,16 @@ def play(options, transcript):
 def main():
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--mlagents-port", type=int)
-    for flag in ("--discrete", "--statistics"):
+    for flag in ("--discrete", "--statistics", "--own-channel"):
         parser.add_argument(flag, action="store_true")
     parser.add_argument("--image", choices=CAMERAS)
     parser.add_argument("--teams", type=int, default=1)
     for flag in ("--task", "--scores", "--transcripts"):
         parser.add_argument(flag)
     parser.add_argument("--spoil", nargs=2)
-    for flag in ("--die-after", "--hang-after", "--stop-after", "--wrong-shape-at"):
+    for flag in ("--die-after", "--hang-after", "--stop-after", "--pause-after", "--wrong-shape-at"):
         parser.add_argument(flag, type=int, default=-1)
+    parser.add_argument("--pause-seconds", type=float, default=5)
     parser.add_argument("--once", help="a file that marks that one player has died, hung or stopped")
     logging.disable(logging.WARNING)  # about the side channels that it does not know
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Unity prints no traceback

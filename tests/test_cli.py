@@ -120,3 +120,24 @@ def test_the_front_door_names_the_plugin_and_the_release(capsys):
             main([flag])
     printed, project = capsys.readouterr().out, Path(__file__).parents[1] / "pyproject.toml"
     assert "sacnb_ppo" in printed and f'version = "{printed.split()[-1]}"' in project.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        ("--agents 3", "--agents has no effect without --mode act"),
+        ("--mode act --updates-per-call 3", "--updates-per-call has no effect without --mode update"),
+        ("--sequence-length 4", "--sequence-length has no effect without an LSTM"),
+    ],
+)
+def test_a_flag_without_effect_is_named(capsys, monkeypatch, result, flags, warning):
+    monkeypatch.setattr(cli, "_compare", lambda *arguments: result)
+    assert main(["bench", *flags.split()]) == 0
+    assert warning in capsys.readouterr().err
+
+
+def test_bench_times_the_configs_optimizations(monkeypatch, result):
+    Path("own.yaml").write_text(CLEAN.replace("batch_size: 64", "optimizations: [jit_trace]"), encoding="utf-8")
+    monkeypatch.setattr("sacnb.measure.runner.bench", bench := mock.Mock(return_value=result))
+    assert main(["bench", "3DBall", "--config", "own.yaml"]) == 0
+    assert bench.call_args.args[1] == ["fast", "jit_trace"]

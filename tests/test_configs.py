@@ -133,7 +133,7 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
     [
         ("", "is empty"),
         ("just words", "not a trainer config"),
-        (CLEAN.replace("sac", "ppo").replace("0.0003", "0.0003\n      lambd: 2"), "lambd must be a number from 0 to 1"),
+        (CLEAN.replace("sac", "ppo").replace("0.0003", "0.0003\n      lambd: high"), "lambd must be a number"),
         (CLEAN.replace("sac", "poca"), "a POCA config"),
         ("default:\n  trainer: sac\n  batch_size: 8\n", "old config format"),
         (CLEAN.replace("0.0003", "0,0003"), "learning_rate must be a number"),
@@ -185,3 +185,24 @@ def test_a_recording_of_another_behaviour_gets_a_note(tmp_path):
     with pytest.warns(sacnb.SacnbWarning, match="those of 'Walker', but the recording is of 'Ball'"):
         workload = sacnb.load_workload(config=config, demo=sacnb.example_folder() / "Ball.demo")
     assert "Walker" in workload.notes[0]
+
+
+def test_values_count_as_mlagents_trains_with_them(load, tmp_path):
+    frozen = load("behaviors: {A: {trainer_type: ppo, max_steps: 0, network_settings: {num_layers: 0}}}")
+    assert (frozen.max_steps, frozen.num_layers) == (0, 1)
+    assert sacnb.inspect_file(tmp_path / "größe.yaml")["behaviors"]["A"]["max_steps"] == 0
+    with pytest.warns(sacnb.SacnbWarning, match="normalize is 'false', which counts as True"):
+        assert load(CLEAN.replace("true", '"false"')).normalize
+
+
+def test_sacnbs_keys_under_a_stock_trainer_get_a_warning(load):
+    with pytest.warns(sacnb.SacnbWarning, match="mlagents-learn ignores optimizations in Läufer, unless"):
+        load(CLEAN.replace("batch_size: 64", "optimizations: fast"))
+
+
+@pytest.mark.parametrize("units", [0, 90_000])
+def test_inspect_reads_sizes_that_sacnb_cannot_build(tmp_path, units):
+    (path := tmp_path / "c.yaml").write_text(CLEAN.replace("normalize: true", f"hidden_units: {units}"), "utf-8")
+    found = sacnb.inspect_file(path)
+    assert found["behaviors"]["Läufer"]["hidden_units"] == units
+    assert "sacnb cannot time Läufer here" in found["warnings"][0]

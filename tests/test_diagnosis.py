@@ -123,7 +123,11 @@ def test_steps_count_from_the_resume(tmp_path, saved, steps):
     checkpoints = [{"creation_time": STARTED + second, "steps": step} for second, step in saved]
     status = json.dumps({"My Agent": {"checkpoints": checkpoints}})
     (run / "run_logs" / "training_status.json").write_text(status, encoding="utf-8")
-    assert sacnb.inspect_file(run)["steps"] == steps
+    found, total = sacnb.inspect_file(run), max([1_150_000, *(step for _, step in saved)])
+    assert (found["steps"], found["timed_steps"], found["resumed"]) == (total, steps, True)
+    part = f"the last {steps:,} of its {total:,} steps"
+    assert f"was resumed, and its timers cover only {part}" in found["diagnosis"]["answer"][0]
+    assert f"({part}, since a resume)" in sacnb.compare_runs(run, make_run(tmp_path / "whole")).headline
 
 
 @pytest.mark.parametrize(

@@ -24,11 +24,12 @@ from stand_in import add_agents, as_build
 import sacnb
 from sacnb.cli import main
 from sacnb.link import wire
-from sacnb.link.port import free_port, wrapped
+from sacnb.link.port import wrapped
 from sacnb.link.reader import StepReader, difference
 from sacnb.link.records import RecordPattern
 from sacnb.link.replies import ActionWriter, step_reply
 from sacnb.link.server import METHOD, Server
+from sacnb.link.sockets import free_port
 from sacnb.training.ball import ball_workload
 
 DEMOS = sorted((Path(__file__).parents[2] / "shared" / "samples").rglob("*.demo"))
@@ -225,7 +226,7 @@ def test_the_kits_loops_differ_in_who_waits(monkeypatch):
     [pytest.param("/other/Method", 1, marks=pytest.mark.windows), (METHOD, 5 * 2**20)],  # Wine stalls on 5 MB
 )
 def test_the_server_outlives_a_call_that_is_not_unitys(method, size):
-    server = Server("localhost:0", lambda message: server.reply(message))
+    server = Server(["localhost:0"], lambda message: server.reply(message))
     with closing(server), grpc.insecure_channel(f"localhost:{server.port}", [("grpc.enable_http_proxy", 0)]) as channel:
         with pytest.raises(grpc.RpcError, match="CANCELLED|RESOURCE_EXHAUSTED"):
             channel.unary_unary(method)(bytes(size), timeout=10)

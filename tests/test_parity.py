@@ -34,6 +34,16 @@ TOGGLES += [
     "fast+jit_script+fork+forward_threads",
 ]
 
+PPO_CASES, IMAGE_CASES = ["ppo_shared_recurrent", "ppo_simple"], ["simple", "ppo_simple"]
+TOGGLE_CASES = ["extremes", "discrete", "recurrent", "simple", *PPO_CASES]
+REFUSED = {
+    "compact_images": [case for case in TOGGLE_CASES if case not in IMAGE_CASES],
+    "cuda_graphs": [] if torch.cuda.is_available() else TOGGLE_CASES,
+    "fused_adam": TOGGLE_CASES if torch.__version__ < "2.4" else [],
+    "no_wasted_passes": ["ppo_simple"],
+    **dict.fromkeys(["native", "lanes", "lanes=3", "products"], [*IMAGE_CASES, "ppo_shared_recurrent"]),
+    **dict.fromkeys(["no_wasted_gradients", "batched_soft_update", "backward_threads", "jit_trace=q"], PPO_CASES),
+}
 pytestmark = pytest.mark.filterwarnings("ignore:fork runs serially", "ignore:.*torch.jit")
 
 
@@ -51,8 +61,6 @@ def relative_error(actual, expected):
 def replay(case, variant, folder):
     recorded = json.loads((RECORDINGS / f"{case}.json").read_text(encoding="utf-8"))
     workload = workload_of(case, folder)
-    if reason := sacnb.why_not(workload, variant):
-        pytest.skip(reason)
     sac = sacnb.build(workload, variant, capacity=cases.ROWS)
     before = {section: dict(tensors) for section, tensors in sac.state_dict().items() if section in recorded["shapes"]}
     assert {section: {k: list(v.shape) for k, v in own.items()} for section, own in before.items()} == recorded[
@@ -88,10 +96,13 @@ def test_every_network_kind(case, variant, tmp_path):
 
 
 @pytest.mark.parametrize("variant", TOGGLES)
-@pytest.mark.parametrize("case", ["extremes", "discrete", "recurrent", "simple", "ppo_shared_recurrent", "ppo_simple"])
+@pytest.mark.parametrize("case", TOGGLE_CASES)
 @pytest.mark.slow
 def test_every_toggle(case, variant, tmp_path):
-    replay(case, variant, tmp_path)
+    if case in REFUSED.get(variant, ()):
+        assert "cannot run" in sacnb.why_not(workload_of(case, tmp_path), variant)
+    else:
+        replay(case, variant + "+device=cuda" * (variant == "cuda_graphs"), tmp_path)
 
 
 @pytest.mark.slow

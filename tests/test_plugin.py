@@ -17,6 +17,7 @@ from mlagents_learn import MARKS, ROOT, command, mlagents_python, run
 
 import sacnb
 from sacnb.core.checkpoint import require_finite
+from sacnb.link.sockets import free_port
 from sacnb.training.ball import ball_workload
 
 pytestmark = MARKS
@@ -195,7 +196,7 @@ shapes = {"observations": [[4], [1, 20, 20], [3, 2]], "continuous": 1, "branches
 optimizer = real.optimizer_for(shapes, {"hyperparameters": {"batch_size": 8}, "network_settings": {"hidden_units": 8}})
 stock = sac.StockSac(optimizer, sac.SacnbTrainer.algorithm)
 before = stock.read_state()
-start_up.verified_learner(stock, "Agent", "fast", 0)
+assert start_up.verified_learner(stock, "Agent", "fast", 0).learner
 try:
     start_up.verified_learner(stock, "Agent", "wrong", 0)
 except sacnb.RefusedError as error:
@@ -264,3 +265,30 @@ def test_an_interrupt_saves_the_model_and_leaves_no_player(tmp_path, python):
     assert process.returncode == 0 and "sacnb runs the loop fast" in log and "Traceback" not in log
     assert len(players) == 2 and not any(player.is_running() for player in players)
     assert (tmp_path / "results" / "ppo" / "Ball.onnx").exists()
+
+
+def test_a_spawned_worker_awaits_the_editor_on_loopback_alone(tmp_path, python):
+    """As on Windows, where ML-Agents' worker inherits none of the trainer's patches."""
+    port = free_port()
+    script = f"""
+import multiprocessing
+from mlagents.trainers import learn
+learn.UnityEnvironment.DEFAULT_EDITOR_PORT = {port}
+if __name__ == "__main__":
+    multiprocessing.set_start_method("spawn")
+    learn.main()
+"""
+    (tmp_path / "spawning.py").write_text(script, encoding="utf-8")
+    command(tmp_path, {"behaviors": {"Ball": {"trainer_type": "sacnb_ppo", "hyperparameters": {"loop": "stock"}}}})
+
+    def listening():
+        return {
+            each.laddr.ip for each in psutil.net_connections() if each.laddr.port == port and each.status == "LISTEN"
+        }
+
+    with subprocess.Popen([python, "spawning.py", "config.yaml"], cwd=tmp_path, start_new_session=True) as process:
+        try:
+            until(listening, 120)
+            assert listening() <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)

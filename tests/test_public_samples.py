@@ -67,3 +67,16 @@ def test_runs_that_are_easy_to_misread():
     threaded, unthreaded = (sacnb.diagnose(ODD / name) for name in ("threaded", "unthreaded"))
     assert threaded.seconds.get("trajectories", 0) <= unthreaded.seconds["trajectories"] < 1
     assert threaded.most_saved_seconds == pytest.approx(unthreaded.most_saved_seconds, abs=1)
+
+
+@pytest.mark.skipif(not ODD.exists(), reason="needs the samples beside the checkout")
+def test_only_the_run_that_lost_a_player_has_that_wait():
+    lost = [run.name for run in ODD.iterdir() if "waiting for a lost or paused player" in sacnb.diagnose(run).seconds]
+    assert lost == ["restarted_player"]
+
+
+@pytest.mark.skipif(not SAMPLES.exists(), reason="needs the samples beside the checkout")
+def test_the_samples_are_found():
+    """pytest would skip the tests above if their lists were empty."""
+    assert EXPECTED
+    assert PPO_CONFIGS

@@ -119,10 +119,15 @@ from unittest import mock
 from sacnb.measure import worker
 (parent := subprocess.Popen([sys.executable, "-c", ""])).wait()
 psutil.Process.children = mock.Mock(side_effect={error})
+print("watching", flush=True)
 threading.Thread(target=worker._end_with, args=[parent.pid], daemon=True).start()
 time.sleep(30)
+print("it outlived its parent")
 """
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode != 0
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, encoding="utf-8")
+    assert finished.stdout == "watching\n"
+    killed = signal.SIGTERM if os.name == "nt" else -signal.SIGKILL
+    assert finished.returncode == (1 if error == "RuntimeError" else killed)
 
 
 @pytest.mark.slow
@@ -154,7 +159,9 @@ def test_an_ablation_changes_one_toggle_at_a_time(tiny):
 def test_tuning_lists_what_it_skipped_and_confirms_a_winner(tiny, catalogue):
     sacnb.optimization("Raises.", name="raises")(lambda plan: 1 / 0)
     result = sacnb.tune(tiny, budget=1, **QUICK)
-    assert result.winner in ("fast", "baseline") and len(result["fast"].rounds) == 3
+    expected = None if result.disturbed else "fast" if result.verdict("fast") == "faster" else "baseline"
+    assert result.winner == expected
+    assert len(result["fast"].rounds) == 3
     assert "does not fit" in result.skipped["fast+jit_script"]
 
 

@@ -4,7 +4,7 @@ import copy
 import json
 
 import pytest
-from runs import node, renamed, timer, timers
+from runs import make_run, node, renamed, timer, timers, write_events
 
 import sacnb
 
@@ -113,3 +113,31 @@ def test_another_plugins_updates_count_under_its_own_name(read):
         60,
     ) and "note" not in run.summary()
     assert list(run.by_algorithm) == ["dqn"] and run.sample_and_update_seconds == 80
+
+
+def with_a_wait(tree, seconds):
+    """The same run, with one step that took this much longer."""
+    for name in ("env_step", "TrainerController.advance", "TrainerController.start_learning"):
+        node(tree, name)["total"] += seconds
+    return tree | {"total": tree["total"] + seconds}
+
+
+@pytest.mark.parametrize("players", [1, 4])
+@pytest.mark.parametrize("restart", ["never reports", "forked", "spawned"])
+def test_the_wait_for_a_lost_player_is_named_in_a_stock_run(tmp_path, players, restart):
+    tree = with_a_wait(timers(players=players), 60)
+    worker = node(tree, "worker_root")
+    if restart != "never reports":
+        worker["total"] += 60 * players
+    if restart == "forked":
+        worker["children"] |= timers(players=players)["children"]
+    if restart == "spawned":
+        worker["children"]["steps_from_proto"] = timer(0, 2 * players)  # for two resets
+        node(worker, "UnityEnvironment.step")["children"]["steps_from_proto"] = timer(1, 100_000)
+    run = make_run(tmp_path / "run", times=tree, env_settings={"num_envs": players})
+    if restart == "spawned":
+        write_events(run, [(1000 * n, 96 * n + 60 * (n > 4), {"Is Training": 1}) for n in range(1, 11)])
+    diagnosis = sacnb.diagnose(run)
+    assert diagnosis.seconds["waiting for a lost or paused player"] == pytest.approx(60)
+    assert diagnosis.seconds["start-up and waiting for Play"] == 30
+    assert "6% waiting for a lost or paused player" in diagnosis.answer[0]

@@ -19,7 +19,7 @@ from stand_in import PICTURE, as_build
 
 import sacnb
 from sacnb.cli import main
-from sacnb.link.port import free_port
+from sacnb.link.sockets import free_port
 from sacnb.training import ball
 
 BALL = ball.ball_workload()
@@ -155,9 +155,9 @@ def test_a_missing_build_a_busy_port_and_a_silent_editor():
 
 def test_the_link_asks_for_the_small_window_of_mlagents(monkeypatch):
     started = mock.Mock(return_value=None)
-    monkeypatch.setattr("mlagents_envs.environment.UnityEnvironment.__init__", started)
+    monkeypatch.setattr("sacnb.link.player.Player.__init__", started)
     sacnb.UnityLink()
-    (engine,) = started.call_args.kwargs["side_channels"]
+    engine, _ = started.call_args.kwargs["side_channels"]
     assert struct.pack("<iii", engine.ConfigurationType.SCREEN_RESOLUTION, 84, 84) in engine.message_queue
 
 

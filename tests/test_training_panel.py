@@ -4,7 +4,7 @@ import pytest
 from made_up import until
 
 import sacnb
-from sacnb.link.port import free_port
+from sacnb.link.sockets import free_port
 from sacnb.training.ball import ball_workload
 
 
@@ -73,6 +73,6 @@ def test_ppo_has_a_control_and_its_lines_and_only_saved_checkpoints_are_named(tm
 def test_it_says_to_press_play_and_can_be_stopped_there(tmp_path):
     editor = {"editor": lambda seed: sacnb.UnityLink(port=free_port())}
     panel = sacnb.TrainingPanel(environments=editor, results=tmp_path).run()
-    until(lambda: "press Play there. Each run needs its own press" in panel.status.value)
+    until(lambda: "Each run needs its own press" in panel.status.value)
     panel.stop()
     assert panel.wait() is None and "Stopped" in panel.status.value and panel.error is None

@@ -101,7 +101,7 @@ def test_the_config_of_a_trial_keeps_the_work_and_touches_no_run(tmp_path):
     }
     (tmp_path / "c.yaml").write_text(yaml.safe_dump(document), encoding="utf-8")
     game = BuildGame(str(as_build(tmp_path)), str(tmp_path / "c.yaml"), None, {}, [])
-    stock, fast = (drivers.trial_config(game, loop, "fast") for loop in ("stock", "fast"))
+    stock, fast = (drivers.trial_config(game, loop) for loop in ("stock", "fast"))
     assert [each["trainer_type"] for each in stock["behaviors"].values()] == ["sac", "ppo", "poca"]
     assert [each["trainer_type"] for each in fast["behaviors"].values()] == ["sacnb", "sacnb_ppo", "poca"]
     assert stock["behaviors"]["A"]["hyperparameters"] == {"buffer_init_steps": 0}
@@ -255,3 +255,22 @@ def test_beside_ml_agents_stock_is_a_row(tmp_path, behavior, player):
     assert all(each.update_seconds > 0 and each.is_whole for each in outcome.points[1:])
     assert {path.name for path in tmp_path.iterdir()} == {"player.x86_64", config.name, "t.json"}
     assert not players_alive()
+
+
+@needs_a_shell
+def test_each_behaviour_keeps_its_own_optimizations(tmp_path, monkeypatch):
+    sac = {"trainer_type": "sacnb", "hyperparameters": {"optimizations": ["backward_threads"]}, "init_path": "a.pt"}
+    (config := tmp_path / "c.yaml").write_text(yaml.safe_dump({"behaviors": {"A": sac, "B": PPO}}), encoding="utf-8")
+    trained = {}
+
+    def run(trial_runner, plan):
+        trained.update(drivers.trial_config(trial_runner.game, "fast")["behaviors"])
+        trial_runner._keep(point("fast", 1, 500), None)
+
+    monkeypatch.setattr(runner._Runner, "run", run)
+    outcome = sacnb.trial(as_build(tmp_path), config)
+    assert [each["hyperparameters"]["optimizations"] for each in trained.values()] == ["backward_threads", "fast"]
+    assert "backward_threads for A, fast for B" in outcome.description
+    for_a, for_b = (yaml.safe_load(lines)["hyperparameters"] for lines in outcome.config_lines.split("\n\n"))
+    assert (for_a["optimizations"], for_b["optimizations"]) == (["backward_threads"], ["fast"])
+    assert "does not use the config's init_path" in " ".join(outcome.notes)

@@ -76,7 +76,7 @@ class Algorithm(ABC):
 
     def rates(self, workload: Workload, step: int) -> dict[str, float]:
         """The scheduled values by the names of their statistics, the learning rate first."""
-        progress = step / workload.max_steps
+        progress = step / max(workload.max_steps, 1)
         rate = scheduled(workload.learning_rate_schedule, workload.learning_rate, FINAL_LEARNING_RATE, progress)
         return {LEARNING_RATE: rate}
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
+from uuid import UUID
 
 from google.protobuf.message import DecodeError
 from mlagents_envs import exception as unity
@@ -13,23 +14,42 @@ from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessagePro
 from mlagents_envs.environment import UnityEnvironment
 from mlagents_envs.logging_util import get_logger
 from mlagents_envs.rpc_utils import steps_from_proto
+from mlagents_envs.side_channel import IncomingMessage, SideChannel
+from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
 from sacnb.errors import describe
 from sacnb.link.port import OK, Port, wrapped
 from sacnb.link.reader import StepReader, difference
 from sacnb.link.records import Steps
 from sacnb.link.replies import ActionWriter, step_reply
+from sacnb.link.sockets import is_connected, pause_notice
 from sacnb.link.wire import Outline, UnusualError, outline
 
 logger = get_logger(__name__)
 CHECKED_MESSAGES = 3  # with decisions, with endings, and with actions, for each behaviour
 SECONDS_TO_QUIT = 10
+SUSPICIOUS_SILENCE_SECONDS = 1
 LOST = (
     unity.UnityCommunicationException,
     unity.UnityCommunicatorStoppedException,
     unity.UnityEnvironmentException,
     unity.UnityTimeOutException,
 )
+
+
+class _UnreadChannel(SideChannel):
+    def on_message_received(self, message: IncomingMessage) -> None:
+        pass
+
+
+class _Channels(dict[UUID, SideChannel]):
+    """Side channels by id. An unknown one gets one warning; mlagents-envs gives n(n+1)/2 for n messages."""
+
+    def __contains__(self, channel_id: Any) -> bool:
+        if self.get(channel_id) is None:
+            logger.warning(f"Unity sends messages on the side channel {channel_id}, and nothing here reads them.")
+            self[channel_id] = _UnreadChannel(channel_id)
+        return True
 
 
 class Player(UnityEnvironment):
@@ -51,11 +71,15 @@ class Player(UnityEnvironment):
         self.is_trusted, self.is_working = True, False
         self.loss: Exception | None = None  # why it will never answer again
         self.working_seconds, self.steps = 0.0, 0
+        self.is_paused = False  # the Editor, for longer than the timeout
         try:
             super().__init__(**options)
         except BaseException:
             self._close(0)
             raise
+        statistics = StatsSideChannel().channel_id  # any game with a StatsRecorder sends on it
+        manager = self._side_channel_manager
+        manager._side_channels_dict = _Channels({statistics: _UnreadChannel(statistics)} | manager._side_channels_dict)
 
     def _get_communicator(self, worker_id: int, base_port: int, timeout_wait: float) -> Port:
         self.port = Port(self._host, worker_id, base_port, timeout_wait, self._check)
@@ -157,6 +181,26 @@ class Player(UnityEnvironment):
             self.loss = error
             raise
 
+    def _poll_process(self) -> None:
+        """Raise if the player is lost. This is called during every wait for its message."""
+        port = self.port
+        return_code = self._process.poll() if self._process else None
+        # A script may start the player in the background and return 0. Then only the connection shows its life.
+        is_detached = return_code == 0
+        is_suspicious = self.steps and port.silent_seconds > SUSPICIOUS_SILENCE_SECONDS
+        if return_code or (is_detached and is_suspicious and not is_connected(port.port)):
+            raise unity.UnityEnvironmentException(self._returncode_to_env_message(return_code))
+        if port.silent_seconds < port.timeout_wait:
+            return
+        if self._process or not self.steps or not is_connected(port.port):
+            raise unity.UnityTimeOutException(
+                f"Unity gave no answer on port {port.port} for {port.timeout_wait:g} s. It must start on its own "
+                "(in the Editor, press Play), and its agents' Behavior Type must be Default."
+            )
+        if not self.is_paused:
+            self.is_paused = True
+            logger.warning(pause_notice(port.timeout_wait))
+
     def require_life(self) -> None:
         with self._noting_loss():
             self.port.require_life(self._poll_process)
@@ -165,13 +209,15 @@ class Player(UnityEnvironment):
         with self._noting_loss():
             data = self.port.wait(self._poll_process)
             self.is_working = False
-            self.working_seconds += self.port.called_at - self.port.replied_at
-            self.steps += 1
             try:
                 side_channel = self._read(data)
             except DecodeError as error:
                 raise unity.UnityCommunicationException(f"Unity's message is damaged: {error}") from None
             self._side_channel_manager.process_side_channel_message(side_channel)
+        if not self.is_paused:
+            self.working_seconds += self.port.called_at - self.port.replied_at
+        self.steps += 1
+        self.is_paused = False
 
     def _step_reply(self, actions: dict[str, ActionTuple]) -> bytes:
         if not (self.is_trusted and all(self._writers[name].is_able for name in actions)):

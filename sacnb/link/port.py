@@ -1,31 +1,20 @@
 """The port of one player. Unity calls it with a message, and stands still until the reply comes."""
 
-import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
-from mlagents_envs.exception import UnityTimeOutException, UnityWorkerInUseException
+from mlagents_envs.exception import UnityWorkerInUseException
 from mlagents_envs.rpc_communicator import RpcCommunicator
 
 from sacnb.link.server import Server
+from sacnb.link.sockets import LOOPBACK, listening_addresses
 
-EVERY_INTERFACE = "[::]"
-OK, GOODBYE = 200, 400
+OK = 200
+GOODBYE = UnityMessageProto(header={"status": 400}).SerializeToString()
 CHECK_SECONDS = 0.25  # a wait is cut this often, to notice a dead player, and Ctrl-C on Windows
-
-
-def free_port(count: int = 1) -> int:
-    """The first of that many free ports in a row."""
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as probe, suppress(OSError, OverflowError):
-            first = probe.getsockname()[1]
-            for port in range(first + 1, first + count):
-                socket.create_server(("127.0.0.1", port)).close()
-            return first
 
 
 def wrapped(unity_input: Any) -> bytes:
@@ -44,9 +33,9 @@ class Port(RpcCommunicator):
         super().__init__(worker_id, base_port, timeout)
 
     def create_server(self) -> None:
-        self.check_port(self.port)
         try:
-            self.server = Server(f"{self.host}:{self.port}", self._take, any_size=self.host != EVERY_INTERFACE)
+            addresses = listening_addresses(self.host, self.port)
+            self.server = Server(addresses, self._take, any_size=self.host == LOOPBACK)
         except OSError:
             raise UnityWorkerInUseException(self.worker_id) from None
         self.is_open = True
@@ -60,30 +49,35 @@ class Port(RpcCommunicator):
         self.request, self.replied_at = None, time.perf_counter()
         self.server.reply(message)
 
-    def require_life(self, poll_process: Callable[[], None]) -> None:
+    @property
+    def silent_seconds(self) -> float:
+        """How long the player has been working on its step."""
+        return time.perf_counter() - self.replied_at
+
+    def require_life(self, poll_player: Callable[[], None]) -> None:
         self.check()
         if self.request is None:
-            poll_process()
-            if time.perf_counter() > self.replied_at + self.timeout_wait:
-                raise UnityTimeOutException(
-                    f"Unity gave no answer on port {self.port} for {self.timeout_wait:g} s. It must start on its own "
-                    "(in the Editor, press Play), and its agents' Behavior Type must be Default."
-                )
+            poll_player()
 
-    def wait(self, poll_process: Callable[[], None]) -> bytes:
+    def wait(self, poll_player: Callable[[], None]) -> bytes:
+        """Return the next message. `poll_player` raises if the player is lost."""
         while self.request is None:
             try:
                 self.bell.get(timeout=CHECK_SECONDS)
             except Empty:
-                self.require_life(poll_process)
+                self.require_life(poll_player)
         return self.request
 
     def initialize(self, inputs: Any, poll_callback: Any = None) -> Any:
         """Unity says who it is, gets the settings, and then asks for its first command."""
-        greeting = UnityMessageProto.FromString(self.wait(poll_callback))
+        while True:
+            greeting = UnityMessageProto.FromString(self.wait(poll_callback)).unity_output
+            if greeting.rl_initialization_output.communication_version:
+                break
+            self.reply(GOODBYE)  # to an Editor that is still playing for an earlier trainer
         self.reply(wrapped(inputs))
         self.wait(poll_callback)
-        return greeting.unity_output
+        return greeting
 
     def close(self, patience: float = 0) -> None:
         """A player in the middle of a step gets that long to call, and to hear that it should quit."""
@@ -93,5 +87,5 @@ class Port(RpcCommunicator):
         while self.request is None and time.monotonic() < deadline:
             time.sleep(0.01)
         if self.request is not None:
-            self.reply(UnityMessageProto(header={"status": GOODBYE}).SerializeToString())
+            self.reply(GOODBYE)
         self.server.close()

@@ -49,7 +49,7 @@ _EVENTS = _Events()
 class Server:
     """It takes one call at a time, and hands its message to `on_message` on another thread."""
 
-    def __init__(self, address: str, on_message: Callable[[bytes], None], any_size: bool = False) -> None:
+    def __init__(self, addresses: list[str], on_message: Callable[[bytes], None], any_size: bool = False) -> None:
         self._on_message, self._lock, self._is_open = on_message, Lock(), True
         self._call: Any = None
         self._is_idle = Event()
@@ -57,9 +57,10 @@ class Server:
         if any_size:
             options.append(("grpc.max_receive_message_length", -1))
         self._server = cygrpc.Server(tuple(options), False)
-        self.port = self._server.add_http2_port(address.encode())
-        if not self.port:
-            raise OSError(f"{address} cannot be served")
+        for address in addresses:
+            self.port = self._server.add_http2_port(address.encode())
+            if not self.port:
+                raise OSError(f"{address} cannot be served")
         self._queue = _EVENTS.join()
         self._server.register_completion_queue(self._queue)
         self._server.start()
@@ -124,9 +125,9 @@ class Server:
 
 def self_test() -> None:
     """One call over loopback. It raises if this grpcio works otherwise."""
-    server: Server = Server("localhost:0", lambda message: server.reply(message[::-1]))
+    server: Server = Server(["127.0.0.1:0"], lambda message: server.reply(message[::-1]))
     try:
-        with grpc.insecure_channel(f"localhost:{server.port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        with grpc.insecure_channel(f"127.0.0.1:{server.port}", [("grpc.enable_http_proxy", 0)]) as channel:
             if channel.unary_unary(METHOD)(b"ping", timeout=SELF_TEST_SECONDS) != b"gnip":
                 raise OSError("a reply came back changed")
     finally:

@@ -149,8 +149,8 @@ def sweep(
     grid = state.grid()
     sound = [(at, old) for at, old in saved if not any(each.failed or each.disturbed for each in old.variants)]
     state.points = [(at, old) for at, old in sound if resume and at in grid]
-    if others := [release for release in state.releases if release != blank["versions"]["sacnb"]]:
-        text = f"This sweep keeps points from sacnb {' and '.join(others)}. Pass resume=False to measure them again."
+    if earlier := [release for release in state.releases if release != blank["versions"]["sacnb"]]:
+        text = f"This sweep keeps points from sacnb {' and '.join(earlier)}. Pass resume=False to measure them again."
         warnings.warn(text, SacnbWarning, stacklevel=2)
     sized = [workload.resized(**{name: point[name] for name in point if name != "threads"}) for point in grid]
     try:

@@ -18,25 +18,26 @@ def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
             f"ML-Agents' own trainers work as before. {UPGRADE_ADVICE}"
         )
         return {}, {}
+    from sacnb.plugin.hooks import patch_configs
     from sacnb.plugin.ppo import SacnbPpoTrainer
     from sacnb.plugin.sac import SacnbTrainer
-    from sacnb.plugin.settings import share_configs
 
     trainers = {str(each.get_trainer_name()): each for each in (SacnbTrainer, SacnbPpoTrainer)}
-    share_configs(*trainers.values())
+    patch_configs(*trainers.values())
     return trainers, {name: trainer.settings_type for name, trainer in trainers.items()}
 
 
 def before_run(options: Any) -> list[Any]:
     """The entry point `mlagents.stats_writer`: the only one that gets a run's options. It adds no writer."""
+    from mlagents.trainers import __version__
     from mlagents.trainers.settings import TrainerSettings
 
     # A behaviour that the config does not name gets a copy of the override.
     configured = [*options.behaviors.values(), options.default_settings, TrainerSettings.default_override]
-    if behaviors := [each for each in configured if each and each.trainer_type in plugin_trainers().values()]:
-        from sacnb.plugin.controller import start_behaviors_in_order
-        from sacnb.plugin.loops import use_loop
+    behaviors = [each for each in configured if each and each.trainer_type in plugin_trainers().values()]
+    if version_of(__version__) >= OLDEST_MLAGENTS:
+        from sacnb.plugin.active_run import ActiveRun
+        from sacnb.plugin.hooks import activate
 
-        start_behaviors_in_order()
-        use_loop(behaviors)
+        activate(ActiveRun(options, behaviors) if behaviors else None)
     return []

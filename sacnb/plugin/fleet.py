@@ -4,9 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from threading import Event
-from types import FunctionType
 from typing import Any
 
 from mlagents.trainers.settings import ParameterRandomizationSettings, RunOptions
@@ -16,21 +14,22 @@ from mlagents_envs.logging_util import get_logger
 from mlagents_envs.side_channel.engine_configuration_channel import EngineConfig, EngineConfigurationChannel
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
+from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.link.player import LOST, Player
 from sacnb.link.players import Messages, Players, close_all, launch_all
-from sacnb.link.port import EVERY_INTERFACE
+from sacnb.runs.timers import LOST_PLAYER
 
 logger = get_logger(__name__)
 
 
+ArgumentsFor = Callable[[int, list[Any]], dict[str, Any]]  # of `UnityEnvironment`, by player and side channels
+
+
 class Fleet:
-    def __init__(self, factory: Any, options: RunOptions, count: int) -> None:
-        """`factory` is ML-Agents' own. A copy of it makes a `Player` where it makes a `UnityEnvironment`."""
+    def __init__(self, arguments_for: ArgumentsFor, options: RunOptions, count: int, host: str) -> None:
         self.options, self.count, self.players = options, count, Players([])
-        host = "localhost" if options.env_settings.env_path else EVERY_INTERFACE  # some run the Editor elsewhere
-        names = {"UnityEnvironment": partial(Player, host, self._raise_if_given_up)}
-        self._factory: Callable[..., Player] = FunctionType(factory.__code__, names, closure=factory.__closure__)
+        self._arguments_for, self._host = arguments_for, host
         self._given_up = Event()
         self._parameters: dict[int, EnvironmentParametersChannel] = {}
         self.statistics: dict[int, StatsSideChannel] = {}
@@ -42,15 +41,18 @@ class Fleet:
         if self._given_up.is_set():
             raise UnityCommunicatorStoppedException("The run has ended.")
 
+    def _new_player(self, number: int, channels: list[Any]) -> Player:
+        return Player(self._host, self._raise_if_given_up, **self._arguments_for(number, channels))
+
     def _launch(self, number: int) -> Player:
         engine, settings = EngineConfigurationChannel(), self.options.engine_settings
         engine.set_configuration(EngineConfig(*(getattr(settings, name) for name in EngineConfig._fields)))
         self._parameters[number], self.statistics[number] = EnvironmentParametersChannel(), StatsSideChannel()
         channels = [self._parameters[number], engine, self.statistics[number]]
         if number:
-            return self._factory(number, channels)
+            return self._new_player(number, channels)
         analytics = TrainingAnalyticsSideChannel()
-        player = self._factory(number, [*channels, analytics])
+        player = self._new_player(number, [*channels, analytics])
         if player.academy_capabilities.trainingAnalytics:
             self.analytics = analytics
             analytics.environment_initialized(self.options)
@@ -88,7 +90,8 @@ class Fleet:
                 with suppress(*LOST):
                     player.listen()
             if player.loss:
-                self._restart(number, player)
+                with hierarchical_timer(LOST_PLAYER):
+                    self._restart(number, player)
         self.set_parameters(samplers)
         for player in self.players.all:
             player.ask_for_reset()

@@ -25,7 +25,7 @@ class GuardedTrainer(RLTrainer):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.guard = Guard(self._saved_state)
-        remove_partial_files(self.artifact_path)
+        remove_partial_files(self.model_saver.folder)
 
     @staticmethod
     def create_model_saver(trainer_settings: Any, model_path: str, load: bool) -> SacnbSaver:

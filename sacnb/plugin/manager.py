@@ -4,26 +4,52 @@ The controller calls `_step`, which waits for Unity, then `_process_step_infos`,
 `fast` answers Unity as soon as it has the steps. `in_order` answers at the next `_step`, after the trainers.
 """
 
+import time
 from typing import Any
 
 from mlagents.trainers.env_manager import EnvironmentStep, EnvManager
-from mlagents.trainers.settings import RunOptions
+from mlagents.trainers.settings import RunOptions, TrainerSettings
 from mlagents_envs.base_env import BehaviorSpec
+from mlagents_envs.logging_util import get_logger
 from mlagents_envs.timers import TimerNode, add_metadata, hierarchical_timer
 
 from sacnb.link.player import LOST
 from sacnb.link.players import by_behavior, by_player
-from sacnb.plugin.fleet import Fleet
+from sacnb.plugin.active_run import ActiveRun
+from sacnb.plugin.fleet import ArgumentsFor, Fleet
 from sacnb.plugin.routes import Route, route_for
-from sacnb.runs.timers import LOOP, PLAYERS, RESTARTING, UNITY_STEP, WAITING
+from sacnb.runs.timers import LOOP, LOST_PLAYER, PLAYERS, UNITY_STEP, WAITING
+
+logger = get_logger(__name__)
+MEANINGS = {
+    "fast": "Unity gets its actions first, and the trainers work while Unity does",
+    "in_order": "the trainers finish their work before Unity gets its actions",
+}
+
+
+def _without_threads(behaviors: list[TrainerSettings]) -> None:
+    """A trainer's thread would change the weights while they act."""
+    threaded = [each for each in behaviors if each.threaded]
+    for each in threaded:
+        each.threaded = False
+    if threaded:
+        logger.info("sacnb's trainers get no thread of their own in this loop. With `loop: stock` they keep it.")
+
+
+def _add_time(timer_name: str, seconds: float) -> None:
+    with hierarchical_timer(timer_name) as timer:
+        timer.total += seconds
 
 
 class SacnbEnvManager(EnvManager):
     first_step_infos: list[EnvironmentStep]
 
-    def __init__(self, factory: Any, options: RunOptions, count: int, loop: str) -> None:
+    def __init__(self, arguments_for: ArgumentsFor, options: RunOptions, count: int, run: ActiveRun) -> None:
         super().__init__()
-        self.fleet, self.answers_first = Fleet(factory, options, count), loop == "fast"
+        loop = run.record.loop
+        logger.info(f"sacnb runs the loop {loop}: {MEANINGS[loop]}.")
+        _without_threads(run.behaviors)
+        self.fleet, self.answers_first = Fleet(arguments_for, options, count, run.host), loop == "fast"
         self._routes: dict[str, Route] = {}
         self._samplers: dict[str, Any] | None = None
         self._waiting_players: list[int] = []
@@ -54,12 +80,16 @@ class SacnbEnvManager(EnvManager):
             self._answer()
             self._begin()
         players = self.fleet.players
+        start = time.perf_counter()
         try:
-            with hierarchical_timer(WAITING):
-                calling = players.wait()
+            calling = players.wait()
+            waited = time.perf_counter() - start
+            timer_name = LOST_PLAYER if players.all[0].is_paused else WAITING  # the Editor is the only player
             messages = players.listen(calling)
+            _add_time(timer_name, waited)
         except LOST:
-            with hierarchical_timer(RESTARTING):
+            _add_time(LOST_PLAYER, time.perf_counter() - start)
+            with hierarchical_timer(LOST_PLAYER):
                 self.reset(self._samplers)  # as in ML-Agents, all players start anew
             steps, self.first_step_infos = self.first_step_infos, []
             return steps

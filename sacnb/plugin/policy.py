@@ -75,13 +75,7 @@ class SacnbPolicy(TorchPolicy):
         assert self.learner
         self.before_acting(obs)
         with threads_restored():
-            if self.network_settings.deterministic:
-                return self._as_deterministic(self.learner.act(obs, allowed, memories, deterministic=True))
-            return self.learner.act(obs, allowed, memories)
-
-    def _as_deterministic(self, action: Action) -> Action:
-        """What ML-Agents' `--deterministic` makes of the most likely action."""
-        return action
+            return self.learner.act(obs, allowed, memories, deterministic=self.network_settings.deterministic)
 
     def _twins(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """Each of ML-Agents' actor tensors beside the learner's."""

@@ -9,7 +9,7 @@ import h5py
 from mlagents.trainers.buffer import AgentBuffer, BufferKey
 
 from sacnb.files import replacing
-from sacnb.interrupts import on_interrupt
+from sacnb.interrupts import current_reaction, on_interrupt
 from sacnb.learner import Learner
 from sacnb.plugin.buffers import stock_fields, to_columns
 
@@ -22,6 +22,7 @@ class _QuietStream:
     def __init__(self, stream: BinaryIO) -> None:
         self.stream, self.tell = stream, stream.tell
         self.failure: BaseException | None = None
+        self._react = current_reaction()
 
     def _quietly(self, method: str, *arguments: Any) -> Any:
         try:
@@ -46,7 +47,10 @@ class _QuietStream:
         self._quietly("flush")
 
     def interrupt(self) -> None:
-        self.failure = KeyboardInterrupt()
+        try:
+            self._react()
+        except KeyboardInterrupt as error:
+            self.failure = error
 
     def raise_failure(self) -> None:
         if self.failure:

@@ -2,11 +2,12 @@
 
 import math
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import attr
 import numpy as np
+import torch
 from mlagents.trainers.sac.optimizer_torch import SACSettings, TorchSACOptimizer
 from mlagents.trainers.sac.trainer import SACTrainer
 from mlagents_envs.timers import hierarchical_timer
@@ -14,8 +15,8 @@ from torch import Tensor
 
 from sacnb.algorithms.sac.description import SacDescription
 from sacnb.algorithms.sac.networks import COEFFICIENTS, LOG_OF_ZERO
-from sacnb.core.action import Action
 from sacnb.core.batch import Batch
+from sacnb.core.threads import use_threads
 from sacnb.errors import InputError, describe
 from sacnb.learner import Learner
 from sacnb.plugin import replay_file
@@ -26,8 +27,6 @@ from sacnb.plugin.trainer import LearnerTrainer, logger
 from sacnb.runs.timers import MODULES
 from sacnb.workloads.checkpoint_file import read_checkpoint
 from sacnb.workloads.workload import Columns, Workload
-
-BELOW_ONE = np.nextafter(np.float32(1), np.float32(0))
 
 
 @attr.s(auto_attribs=True)
@@ -61,16 +60,24 @@ class StockSac(Stock):
         return "where the only branch has one choice" if workload.branches == (1,) else None
 
 
-class SacPolicy(SacnbPolicy):
-    def _as_deterministic(self, action: Action) -> Action:
-        """ML-Agents then leaves out the tanh."""
-        action.sampled = action.continuous[:] = np.arctanh(action.sampled.clip(-BELOW_ONE, BELOW_ONE))
-        return action
+def _act_without_tanh(learner: Learner, obs: Any, action_masks: Any, memories: Any, noise: Any) -> list[np.ndarray]:
+    """Return the Gaussian's mean as the action, as ML-Agents' deterministic SAC does."""
+    actor: Any = learner.networks.actor
+    use_threads(learner.plan.threads)
+    tensor = partial(torch.as_tensor, dtype=learner.plan.dtype, device=learner.plan.device)
+    with torch.no_grad():
+        features = actor.body.encode(learner.networks.shared([tensor(values) for values in obs]))
+        hidden, memories = actor.body(features, tensor(noise), tensor(memories))
+        mean, sigma = actor.continuous[0].distribution(hidden)
+        probabilities = tensor(action_masks)
+        for categorical in actor.discrete:
+            probabilities = categorical.probabilities(hidden, probabilities)
+    return [output.cpu().numpy() for output in (mean, memories, sigma, probabilities)]
 
 
 class SacnbTrainer(LearnerTrainer, SACTrainer):
     algorithm = SacDescription()
-    settings_type, policy_type, stock_type = SacnbSettings, SacPolicy, StockSac
+    settings_type, stock_type = SacnbSettings, StockSac
     value_statistic = "Policy/{} Value"
 
     def create_policy(self, parsed_behavior_id: Any, behavior_spec: Any) -> SacnbPolicy:
@@ -81,9 +88,14 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         super()._add_stock_policy(parsed_behavior_id, policy)
         self.model_saver.modules[COEFFICIENTS] = coefficients = EntropyCoefficients(self.optimizer)
         resumed = self.load and not self.trainer_settings.init_path  # a new run starts from init_entcoef
-        if resumed and COEFFICIENTS in (saved := read_checkpoint(Path(self.artifact_path, "checkpoint.pt"))):
+        if resumed and COEFFICIENTS in (saved := read_checkpoint(self.model_saver.folder / "checkpoint.pt")):
             with suppress(RuntimeError):  # the actions have changed, and ML-Agents has said so
                 coefficients.load_state_dict(saved[COEFFICIENTS])
+
+    def _adapted(self, learner: Learner) -> Learner:
+        if self.trainer_settings.network_settings.deterministic and learner.workload.continuous:
+            learner.acting = partial(_act_without_tanh, learner)
+        return learner
 
     def _load_saved_rows(self) -> None:
         self.maybe_load_replay_buffer()
@@ -93,7 +105,7 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
             super().load_replay_buffer()
             return
         try:
-            replay_file.load_replay(self.learner, Path(self.artifact_path, replay_file.NAME))
+            replay_file.load_replay(self.learner, self.model_saver.folder / replay_file.NAME)
         except (OSError, KeyError, ValueError, MemoryError) as error:
             self.learner.replay.clear()
             logger.warning(f"The saved replay buffer cannot be used, so it starts empty: {describe(error)}")
@@ -102,7 +114,7 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         """In ML-Agents' format, so that `sac` can resume from it."""
         if self.failure:  # its rows may be the cause, and a resume would meet them again
             return
-        logger.info(f"Saving the replay buffer to {(path := Path(self.artifact_path, replay_file.NAME))}.")
+        logger.info(f"Saving the replay buffer to {(path := self.model_saver.folder / replay_file.NAME)}.")
         try:
             if self.learner:
                 replay_file.save_replay(self.learner, path)

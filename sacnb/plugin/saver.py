@@ -19,15 +19,21 @@ logger = get_logger(__name__)
 
 
 class SacnbSaver(TorchModelSaver):
+    """Every path is made absolute before use: sacnb would expand a leading `~`, and ML-Agents does not."""
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.model_path).absolute()
+
     def save_checkpoint(self, behavior_name: str, step: int) -> tuple[str, list[str]]:
         """It returns the paths of the numbered model and checkpoint, and raises if those cannot be written."""
         state = {name: module.state_dict() for name, module in self.modules.items()}
         try:
-            write_checkpoint(Path(self.model_path, CHECKPOINT), state)
+            write_checkpoint(self.folder / CHECKPOINT, state)
         except InputError as error:  # the numbered one holds the same
             logger.warning(f"The checkpoint for --resume was not renewed: {error}")
         numbered = str(Path(self.model_path, f"{behavior_name}-{step}"))
-        write_checkpoint(f"{numbered}.pt", state)
+        write_checkpoint(Path(f"{numbered}.pt").absolute(), state)
         self.export(numbered, behavior_name)
         return f"{numbered}.onnx", [f"{numbered}.pt"]
 
@@ -39,11 +45,12 @@ class SacnbSaver(TorchModelSaver):
         model = io.BytesIO()
         with exporting_to_onnx():
             torch.onnx.export(self.policy.actor, self.exporter.dummy_input, model, **options)  # type: ignore[arg-type]
-        logger.info(f"Exported {write_atomically(f'{output_filepath}.onnx', model.getvalue())}")
+        path = Path(f"{output_filepath}.onnx").absolute()
+        logger.info(f"Exported {write_atomically(path, model.getvalue())}")
 
     def copy_final_model(self, source_nn_path: str) -> None:
         try:
-            copy = write_atomically(f"{self.model_path}.onnx", Path(source_nn_path).read_bytes())
+            copy = write_atomically(f"{self.folder}.onnx", Path(source_nn_path).read_bytes())
         except (InputError, OSError) as error:
             logger.warning(f"The final model is {source_nn_path}. Its copy was not written: {error}")
         else:

@@ -1,19 +1,31 @@
 """sacnb's hyperparameters, in a config that other trainers share."""
 
 from collections.abc import Mapping
-from functools import cache
+from contextlib import suppress
 from typing import Any
 
 import attr
 from mlagents.trainers import settings
 from mlagents.trainers.cli_utils import StoreConfigFile
+from mlagents_envs.logging_util import get_logger
 
-from sacnb.errors import SacnbError
+from sacnb.errors import InputError, SacnbError
+from sacnb.link.sockets import LOOPBACK, check_host
 from sacnb.optimizations.imports import run_imports
 from sacnb.optimizations.variants import check_names
-from sacnb.workloads.config import LOOPS, PLUGIN_KEYS, files_to_import, listed_names
+from sacnb.workloads.config import (
+    LOOPS,
+    PLUGIN_KEYS,
+    files_to_import,
+    ignored_plugin_keys,
+    listed_names,
+    plugin_keys_in,
+    sections_for_plugin,
+)
 from sacnb.workloads.description import Description
 from sacnb.workloads.setting import Setting
+
+logger = get_logger(__name__)
 
 
 @attr.s(auto_attribs=True)
@@ -23,6 +35,7 @@ class PluginSettings:
     optimizations: Any = "fast"  # a list of names, or names joined by +
     imports: Any = attr.Factory(list)  # files with optimizations of the user's own
     loop: str = "fast"
+    host: str = LOOPBACK  # where Unity is served
 
 
 def _check_own_keys(given: Mapping[str, Any]) -> None:
@@ -31,11 +44,15 @@ def _check_own_keys(given: Mapping[str, Any]) -> None:
         run_imports(files_to_import(given.get("imports", []), getattr(StoreConfigFile, "trainer_config_path", None)))
         check_names(listed_names(given.get("optimizations", []), "optimizations"))
         Setting(str, choices=LOOPS).checked("loop", given.get("loop", "fast"))
+        check_host(given.get("host", LOOPBACK))
     except SacnbError as error:
         raise SystemExit(f"sacnb cannot use this config: {error}") from None
 
 
-def _fitted(given: Mapping[str, Any], kind: type, algorithms: Mapping[type, Description]) -> Mapping[str, Any]:
+def fitted_hyperparameters(
+    given: Mapping[str, Any], kind: type, algorithms: Mapping[type, Description]
+) -> Mapping[str, Any]:
+    """Return the hyperparameters that the settings class `kind` should get."""
     if kind not in algorithms:  # sacnb's own keys may have come from default_settings
         return {name: value for name, value in given.items() if name not in PLUGIN_KEYS}
     own = algorithms[kind]
@@ -51,14 +68,12 @@ def _fitted(given: Mapping[str, Any], kind: type, algorithms: Mapping[type, Desc
     return settings.check_hyperparam_schedules(dict(given), own.name)  # ML-Agents knows only its own trainers' names
 
 
-@cache
-def share_configs(*trainers: Any) -> None:
-    """ML-Agents refuses any key that a trainer lacks, and has no hook for the hyperparameters of a plugin."""
-    algorithms = {trainer.settings_type: trainer.algorithm for trainer in trainers}
-    read_strictly = settings.strict_to_cls
-
-    def read(given: Any, kind: type) -> Any:
-        is_hyperparameters = issubclass(kind, settings.HyperparamSettings) and isinstance(given, Mapping)
-        return read_strictly(_fitted(given, kind, algorithms) if is_hyperparameters else given, kind)
-
-    settings.strict_to_cls = read
+def route_plugin_keys(options: dict[str, Any]) -> dict[str, Any]:
+    """Hand sacnb's keys in `default_settings` to each of its trainers, and warn of those that reach none."""
+    with suppress(InputError):  # ML-Agents says what is wrong with a malformed config
+        for note in ignored_plugin_keys(options):
+            logger.warning(f"{note}.")
+        shared = plugin_keys_in(options.get("default_settings"))
+        for section in sections_for_plugin(options) if shared else ():
+            section["hyperparameters"] = shared | (section.get("hyperparameters") or {})
+    return options

@@ -4,33 +4,17 @@ import ctypes
 import gc
 import sys
 import threading
-from dataclasses import replace
+from functools import partial
 
-import psutil
 import torch
 
-from sacnb.core.plan import Plan
-from sacnb.errors import RefusedError
 from sacnb.learner import Learner
 from sacnb.measure import equivalence
-from sacnb.optimizations.variants import Failures, Variant, resolve, started
+from sacnb.measure.verified import Verifier, baseline_reference
+from sacnb.optimizations.variants import Variant, resolve
+from sacnb.plugin.devices import Choice, fastest, variants_to_try
 from sacnb.plugin.stock import Stock
 from sacnb.workloads.workload import Workload
-
-BATCHES_IN_THE_CHECK = 8  # copies of a batch's rows that it holds at once
-SHARE_OF_FREE_MEMORY = 0.5
-
-
-def _affordable(workload: Workload) -> Workload:
-    """The workload to check. If memory is short, it has a smaller batch."""
-    budget = SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available
-    while workload.estimated_bytes + BATCHES_IN_THE_CHECK * workload.rows * workload.row_bytes > budget:
-        length = workload.steps_per_sequence
-        rows = workload.rows // length // 2 * length
-        if rows < 2:
-            raise RefusedError("there is too little free memory for the check")
-        workload = replace(workload, batch_size=rows, replay_size=rows)
-    return workload
 
 
 def _why_no_graph(checked: Workload, workload: Workload) -> str | None:
@@ -42,37 +26,35 @@ def _why_no_graph(checked: Workload, workload: Workload) -> str | None:
 
 
 def _reference(stock: Stock, workload: Workload, seed: int) -> equivalence.Reference:
-    with stock.as_learner(workload, seed) as learner:
-        if stock.why_it_cannot_update(workload):
-            learner = Learner(workload, Plan(), seed, workload.replay_capacity)
+    if stock.why_it_cannot_update(workload):
+        return baseline_reference(workload, seed)
+    with stock.restored():
+        learner = stock.as_learner(workload, seed)
         learner.fill_replay(seed)
         return equivalence.record_reference(learner)
 
 
-def verified_learner(stock: Stock, name: str, variant: Variant, seed: int) -> Learner:
-    """It has the optimizer's state, and the optimizer stays as it was."""
+def verified_learner(stock: Stock, name: str, variant: Variant, seed: int, run_names_device: bool = False) -> Choice:
+    """Return the learner to train with. It has the optimizer's state, and the optimizer stays as it was."""
     workload = stock.workload(name)
-    checked, capacity = _affordable(workload), workload.algorithm.capacity(workload, workload.max_steps)
-    failures: Failures = {}
-    if "cuda_graphs" in resolve(workload, variant).parts and (reason := _why_no_graph(checked, workload)):
-        failures = {"cuda_graphs": reason}
-    reference = _reference(stock, checked, seed)
+    variants = variants_to_try(variant, run_names_device)
+    if len(variants) == 1:
+        resolve(workload, variants[0])  # a refusal need not wait for the reference
+    verifier = Verifier(workload, seed, partial(_reference, stock), "the stock update")
 
-    def start(plan: Plan) -> Learner:
-        learner = Learner(checked, plan, seed, capacity)
-        learner.fill_replay(seed)
-        if problem := equivalence.check(learner, reference).problem:
-            raise RefusedError(f"it differs from the stock update: {problem}")
-        if checked is workload:
-            learner.replay = plan.replay(workload, capacity, plan)  # an emptied one would keep its memory
-            return learner
-        note = f"Memory is short, so the check had a batch of {checked.rows}."
-        return Learner(workload, plan.replace(note), seed, capacity)
+    def verified(variant: str) -> Learner:
+        reason = _why_no_graph(verifier.checked, verifier.workload)
+        failures = {"cuda_graphs": reason} if reason and "cuda_graphs" in resolve(workload, variant).parts else {}
+        return verifier.learner(variant, workload.algorithm.capacity(workload, workload.max_steps), failures)
 
-    learner = started(workload, variant, start, failures)
-    learner.load_state_dict(stock.read_state())
-    learner.reseed(seed)
-    return learner
+    if len(variants) == 1:
+        choice = Choice(verified(variants[0]))
+    else:
+        choice = fastest(variants, verified, stock, workload, verifier.checked.rows)
+    if choice.learner:
+        choice.learner.load_state_dict(stock.read_state())
+        choice.learner.reseed(seed)
+    return choice
 
 
 def give_back_memory() -> None:

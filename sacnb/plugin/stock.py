@@ -1,13 +1,18 @@
 """ML-Agents' own networks and optimizer: their settings, their state, and their update as the reference."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import attr
+import numpy as np
 import torch
 from mlagents.trainers.optimizer.torch_optimizer import TorchOptimizer
+from mlagents.trainers.policy.torch_policy import TorchPolicy
+from mlagents.trainers.torch_entities.utils import ModelUtils
+from mlagents_envs.base_env import DecisionSteps
 from torch import Tensor
 
 from sacnb.core.batch import Batch
@@ -18,9 +23,11 @@ from sacnb.core.state import LearnerState
 from sacnb.engines.torch import TorchRunner
 from sacnb.learner import Learner
 from sacnb.plugin.buffers import to_buffer
+from sacnb.workloads.columns import observations_in
+from sacnb.workloads.config import as_trained
 from sacnb.workloads.description import Description
 from sacnb.workloads.load import shapes_of
-from sacnb.workloads.workload import SETTINGS, RewardSignal, Workload
+from sacnb.workloads.workload import SETTINGS, Columns, RewardSignal, Workload
 
 
 class Stock:
@@ -35,7 +42,8 @@ class Stock:
         network = attr.asdict(settings.network_settings)
         given = attr.asdict(settings.hyperparameters) | network | (network["memory"] or {})
         given["max_steps"] = settings.max_steps
-        return {name: getattr(value, "value", value) for name, value in given.items() if name in SETTINGS}
+        plain = {name: getattr(value, "value", value) for name, value in given.items() if name in SETTINGS}
+        return as_trained(plain, self.algorithm)
 
     def workload(self, name: str) -> Workload:
         settings, signals = self.settings(), self.optimizer.trainer_settings.reward_signals
@@ -64,13 +72,27 @@ class Stock:
         for name, module in self.modules().items():
             module.load_state_dict(state[name])
 
+    def as_learner(self, workload: Workload, seed: int) -> Learner:
+        """Return a learner whose updates the optimizer makes. Use it within `restored`."""
+        return Learner(workload, Plan(engine=_StockEngine(self)), seed, workload.replay_capacity)
+
+    def calls(self, workload: Workload, rows: Columns, agents: Columns) -> tuple[Callable[[], object], ...]:
+        """Return ML-Agents' update on these rows, and its acting for these agents. Use them within `restored`."""
+        ids = np.arange(len(agents["masks"]))
+        steps = DecisionSteps(observations_in(agents), agents["masks"], ids, None, ids, agents["masks"])
+        update = partial(self.optimizer.update, to_buffer(rows, workload, scaled_rewards=True), 0)
+        return update, partial(TorchPolicy.evaluate, self.optimizer.policy, steps, [""] * len(ids))
+
     @contextmanager
-    def as_learner(self, workload: Workload, seed: int) -> Iterator[Learner]:
-        """A learner whose updates the optimizer makes. Afterwards the optimizer is as it was."""
+    def restored(self) -> Iterator[None]:
+        """Let the optimizer make trial updates. Afterwards it is as it was."""
         state, action_model = self.read_state(), self.optimizer.policy.actor.action_model
         was_deterministic, action_model._deterministic = action_model._deterministic, False
+        for schedule in vars(self.optimizer).values():
+            if isinstance(schedule, ModelUtils.DecayedValue):  # it divides by max_steps, which is 0 for a frozen policy
+                schedule.max_step = max(schedule.max_step, 1)
         try:
-            yield Learner(workload, Plan(engine=_StockEngine(self)), seed, workload.replay_capacity)
+            yield
         finally:
             action_model._deterministic = was_deterministic
             self.write_state(state)

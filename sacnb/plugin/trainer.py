@@ -21,6 +21,8 @@ from sacnb.core.seeds import stream_seed
 from sacnb.errors import describe
 from sacnb.interrupts import interrupts_kept
 from sacnb.learner import Learner
+from sacnb.optimizations.variants import variant_name
+from sacnb.plugin.active_run import ActiveRun
 from sacnb.plugin.guarded import GuardedTrainer
 from sacnb.plugin.guest import as_guest
 from sacnb.plugin.modules import Modules
@@ -30,9 +32,9 @@ from sacnb.plugin.start_up import give_back_memory, verified_learner
 from sacnb.plugin.stock import Stock
 from sacnb.runs.timers import MODULES, START_UP_CHECK
 from sacnb.workloads.description import Description
+from sacnb.workloads.run_record import STOCK, BehaviorRecord
 
 logger = get_logger(__name__)
-CPU_ADVICE = "To use the GPU, put `optimizations: [fast, device=cuda]` among its hyperparameters."
 
 
 class LearnerTrainer(GuardedTrainer, RecordingTrainer):
@@ -40,7 +42,6 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
 
     algorithm: Description
     settings_type: type  # of its hyperparameters
-    policy_type = SacnbPolicy
     stock_type = Stock
 
     def __init__(self, *arguments: Any) -> None:
@@ -53,7 +54,7 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
 
     @as_guest()
     def _new_policy(self, behavior_spec: Any, actor: type = SimpleActor, **options: Any) -> SacnbPolicy:
-        policy = self.policy_type(self.seed, behavior_spec, self.trainer_settings.network_settings, actor, options)
+        policy = SacnbPolicy(self.seed, behavior_spec, self.trainer_settings.network_settings, actor, options)
         policy.before_acting = self._before_acting
         policy.new_learner = self._learner_for_acting
         return policy
@@ -68,7 +69,7 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
             return None
         seed = self._seed_for("acting", next(self._acting_learners))
         try:
-            return Learner(self.learner.workload, self.learner.plan, seed, capacity=1)
+            return self._adapted(Learner(self.learner.workload, self.learner.plan, seed, capacity=1))
         except Exception as error:  # such as too little memory for a second one
             logger.warning(f"A team of {self.brain_name} acts with the stock policy: {describe(error)}")
             return None
@@ -99,6 +100,10 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
     def _stock(self) -> Stock:
         return self.stock_type(self.optimizer, self.algorithm)
 
+    def _adapted(self, learner: Learner) -> Learner:
+        """Make a checked learner act as the stock policy does under this trainer's settings."""
+        return learner
+
     def _load_saved_rows(self) -> None:
         """On a resume, where the algorithm saves any."""
 
@@ -108,40 +113,58 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
         return recorder
 
     def _take_over_optimizer(self) -> None:
-        name, variant = self.brain_name, self.hyperparameters.optimizations
+        name, variant = self.brain_name, variant_name(self.hyperparameters.optimizations)
+        run = ActiveRun.current
+        learner, reason = self.learner, ""
         try:
-            if learner := self.learner:
+            if learner:
                 self._adopt_stock()
             else:
                 logger.info(
                     f"sacnb checks {variant} against the stock update for {name}. The first start also compiles."
                 )
-                learner = verified_learner(self._stock(), name, variant, self._seed_for("learning"))
-                self.recorder = self._new_recorder(learner)
+                seed = self._seed_for("learning")
+                learner, reason = verified_learner(self._stock(), name, variant, seed, bool(run and run.names_device))
+                if not learner:
+                    logger.info(f"sacnb trains {name} with the stock update, because {reason}.")
+                    self._record(STOCK, str(default_device()), reason)
+                    return
+                self.recorder = self._new_recorder(self._adapted(learner))
             self.modules = Modules(self.optimizer, learner.workload, learner.plan)
         except Exception as error:  # whatever went wrong, the user's run goes on
             logger.warning(f"sacnb trains {name} with the stock update, not {variant}: {describe(error)}")
+            self._record(STOCK, str(default_device()), describe(error), fell_back=True)
             self.learner = None
             return
         self.recorder.intrinsic_rewards = self.modules.rewards if self.modules.intrinsic else None
         if self.learner is None:
             self.learner = learner
-            self._announce(learner)
+            self._announce(learner, reason)
 
-    def _announce(self, learner: Learner) -> None:
-        name, parts = self.brain_name, "+".join(learner.parts) or "its baseline"
+    def _record(self, update: str, device: str, reason: str, fell_back: bool = False) -> None:
+        if run := ActiveRun.current:
+            asked = variant_name(self.hyperparameters.optimizations)
+            run.record.behaviors[self.brain_name] = BehaviorRecord(asked, update, device, reason, fell_back)
+            run.save_record()
+
+    def _announce(self, learner: Learner, reason_for_device: str) -> None:
+        name, parts, device = self.brain_name, "+".join(learner.parts), learner.plan.device
         reference = "the stock update"
         if reason := self._stock().why_it_cannot_update(learner.workload):
             reference = f"sacnb's baseline. The stock update fails {reason}"
-        cautions = [note for note in learner.notes if isinstance(note, Caution)]
+        cautions: list[str] = [note for note in learner.notes if isinstance(note, Caution)]
         remarks = [note for note in learner.notes if note not in cautions]
-        logger.info(" ".join([f"sacnb trains {name} with {parts}, which matches {reference}.", *remarks]))
-        if learner.plan.device == "cpu" and default_device().type != "cpu":
-            cautions.append(
-                Caution(f"It trains on the CPU, though the torch device is {default_device()}. {CPU_ADVICE}")
-            )
+        logger.info(
+            " ".join([f"sacnb trains {name} with {parts or 'its baseline'}, which matches {reference}.", *remarks])
+        )
         for caution in cautions:
             logger.warning(f"sacnb, for {name}: {caution}")
+        if device != default_device().type:
+            reason_for_device = reason_for_device or f"its optimizations say device={device}"
+        if reason_for_device:
+            cautions.append(f"{name} trains on {device}, because {reason_for_device}.")
+            logger.info(cautions[-1])
+        self._record(parts or "baseline", device, " ".join(cautions))
 
     def _refresh_stock(self) -> None:
         step = self.policy.get_current_step()

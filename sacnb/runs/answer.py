@@ -4,22 +4,27 @@ from sacnb.measure.run_figures import RunProjection
 from sacnb.runs.advice import WORTHWHILE_GAIN, needs_upgrade, ways_to_speed_unity
 from sacnb.runs.estimate import has_trainer_for, rough_range
 from sacnb.runs.run import Run
-from sacnb.runs.timers import RunTimes
+from sacnb.runs.timers import LOST, RunTimes
 from sacnb.text import duration, duration_range, significant
 from sacnb.workloads.description import plugin_trainers
+from sacnb.workloads.run_record import STOCK
 
 NOTICEABLE_SHARE = 0.02
 
 
 def _where_it_went(run: Run, times: RunTimes) -> str:
-    total = times.total_seconds
+    total, lost = times.total_seconds, times.outside.get(LOST, 0)
     shares = {
         "Unity's own work": times.unity_seconds / total,
         "Python while Unity waited": (times.loop_seconds - times.unity_seconds) / total,
-        "start-up, waiting for Play and export": 1 - times.loop_seconds / total,
+        LOST: lost / total,
+        "start-up, waiting for Play and export": 1 - (times.loop_seconds + lost) / total,
     }
     listed = [f"{share:.0%} {name}" for name, share in shares.items() if share >= NOTICEABLE_SHARE]
-    return f"{run.name} took {duration(total)}: {'; '.join(listed)}."
+    subject = run.name
+    if run.was_resumed:
+        subject = f"{run.name} was resumed, and its timers cover only {run.timed_steps_text}. That part"
+    return f"{subject} took {duration(total)}: {'; '.join(listed)}."
 
 
 def _trainer_types(run: Run, times: RunTimes) -> list[str]:
@@ -27,6 +32,8 @@ def _trainer_types(run: Run, times: RunTimes) -> list[str]:
 
 
 def _why_no_gain(run: Run, times: RunTimes) -> str:
+    if run.record and (on_gpu := [name for name, own in run.record.behaviors.items() if own.update == STOCK]):
+        return f"It used sacnb, which kept ML-Agents' own update for {' and '.join(on_gpu)}, as the fastest there."
     if times.used_plugin:
         return "It used sacnb already, so that gain is in this time."
     return f"sacnb has no trainer for {' or '.join(_trainer_types(run, times)).upper()}, so it cannot shorten this run."
@@ -40,6 +47,8 @@ def _rough_gain(times: RunTimes, bounds: tuple[float, float]) -> str:
 
 
 def _take_sacnb(run: Run, times: RunTimes) -> str:
+    if run.record and run.record.loop_reason:
+        return f"let sacnb's loop run. It was left out because {run.record.loop_reason}"
     if times.used_plugin:
         return "train with the latest sacnb, and with no `loop` line in the config"
     used = [name for name in _trainer_types(run, times) if name in plugin_trainers()] or list(plugin_trainers())
@@ -83,6 +92,9 @@ def answer_for(run: Run, projection: RunProjection | None = None) -> list[str]:
     times = run.require_times()
     if run.why_no_training:
         return _without_training(run, times)
+    if run.fallbacks:
+        step = "Next: remove that cause, or put `optimizations: [fast]` in the config, and train again."
+        return [_where_it_went(run, times), " ".join(run.fallbacks.values()), step]
     after: float | None = None
     if projection:
         gain, after = projection.outlook, projection.after_seconds

@@ -12,7 +12,9 @@ from sacnb.measure.run_figures import label_of
 from sacnb.runs.learning import Learning, compare_learning, training_logs
 from sacnb.runs.run import Run, read_run
 from sacnb.text import duration, plain_table, significant, wrapped
+from sacnb.workloads.config import PLUGIN_KEYS
 from sacnb.workloads.events import Log
+from sacnb.workloads.run_record import STOCK
 
 WHOLE = "whole run"  # the key of the loop's time
 ONE_SEED = "One run of each proves little: two runs of one config often differ too. Repeat both with other seeds."
@@ -31,15 +33,20 @@ class RunComparison:
     learning: list[Learning] = field(default_factory=list)
     differences: dict[str, tuple[str, str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    total_steps: tuple[int, int] = (0, 0)  # with those before a resume, which have no timers
 
     @property
     def headline(self) -> str:
         if WHOLE not in self.ms_per_step:
             return "Their speeds per step cannot be compared."
         first, second = self.ms_per_step[WHOLE]
+        counts = [
+            f"the last {timed:,} of its {total:,} steps, since a resume" if total > timed else f"{timed:,} steps"
+            for timed, total in zip(self.steps, self.total_steps, strict=True)
+        ]
         return (
-            f"Per step, {self.names[1]} ({self.steps[1]:,} steps) trained at {significant(first / second)}x the speed "
-            f"of {self.names[0]} ({self.steps[0]:,} steps)."
+            f"Per step, {self.names[1]} ({counts[1]}) trained at {significant(first / second)}x the speed "
+            f"of {self.names[0]} ({counts[0]})."
         )
 
     @property
@@ -59,7 +66,10 @@ class RunComparison:
             times = (significant(own) if own else "" for own in both)
             speed = f"{significant(both[0] / both[1])}x" if all(both) else ""
             rows.append(("all of the training" if part == WHOLE else label_of(part), *times, speed))
-        return [*rows, ("left out: start-up, waiting for Play, export", *map(duration, self.outside_seconds), "")]
+        return [
+            *rows,
+            ("left out: start-up, waiting for Play or a lost player, export", *map(duration, self.outside_seconds), ""),
+        ]
 
     def _tables(self) -> dict[str, list[tuple[str, ...]]]:
         """By their kind of markup."""
@@ -125,6 +135,12 @@ def _facts(run: Run, logs: dict[str, list[Log]]) -> dict[str, str]:
     if run.times:
         facts |= {label: run.times.metadata.get(name, "").partition(" ")[0] for name, label in VERSIONS.items()}
         facts |= {"loop": run.times.loop, "environments": str(run.times.players)}
+    if run.record:  # what ran takes the place of what the config asked for
+        facts = {name: value for name, value in facts.items() if name.rpartition(".")[2] not in PLUGIN_KEYS}
+    if run.record or (run.times and not run.times.has_sacnb_updates):
+        records = run.record.behaviors.values() if run.record else ()
+        facts["update"] = ", ".join(dict.fromkeys(own.update for own in records)) or STOCK
+    facts["device"] = run.stated_device or ""
     return facts
 
 
@@ -137,12 +153,16 @@ def _differences(runs: tuple[Run, Run], logs: list[dict[str, list[Log]]]) -> dic
         both = ones.get(name, absent if "." in name else ""), others.get(name, absent if "." in name else "")
         if all(both) and len({"not set" if each in ("None", "[]") else each for each in both}) > 1:
             found[name] = both
-    for fact, setting in {"environments": "env_settings.num_envs", "loop": "hyperparameters.loop"}.items():
+    for fact, setting in {
+        "environments": "env_settings.num_envs",
+        "loop": "hyperparameters.loop",
+        "device": "torch_settings.device",
+    }.items():
         if fact in found:
             found.pop(setting, None)
-    steps = sorted(run.steps for run in runs)
+    steps = sorted(run.total_steps for run in runs)
     if 0 < NOTICEABLY_LONGER * steps[0] < steps[1]:
-        found["steps"] = f"{runs[0].steps:,}", f"{runs[1].steps:,}"
+        found["steps"] = f"{runs[0].total_steps:,}", f"{runs[1].total_steps:,}"
     return found
 
 
@@ -159,5 +179,9 @@ def compare_runs(first: PathLike, second: PathLike) -> RunComparison:
     if not (speeds or learning):
         raise InputError(" ".join(notes))
     outside = [sum(run.times.outside.values()) if run.times else 0.0 for run in runs]
+    for run, name in zip(runs, names, strict=True):
+        notes += [f"In {name}, {sentence}" for sentence in run.fallbacks.values()]
     steps = runs[0].steps, runs[1].steps
-    return RunComparison(names, steps, speeds, (outside[0], outside[1]), learning, _differences(runs, logs), notes)
+    totals = runs[0].total_steps, runs[1].total_steps
+    differences = _differences(runs, logs)
+    return RunComparison(names, steps, speeds, (outside[0], outside[1]), learning, differences, notes, totals)

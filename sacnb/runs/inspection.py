@@ -14,24 +14,30 @@ from sacnb.workloads.demo import read_demo
 from sacnb.workloads.models import guess_notes
 from sacnb.workloads.run_folder import CHECKPOINT, LATEST_RUNS, run_names, runs_in
 
+RECORD_KEYS = ("sacnb", "loop", "loop_reason", "behaviors")
 _SHAPE_KEYS = {"observations": "observation_shapes", "continuous": "continuous_size", "branches": "discrete_branches"}
 
 
 def _config_summary(path: PathLike, config: Config, behaviors: dict[str, Behavior]) -> dict[str, Any]:
     behaviors = behaviors or ({"default_settings": config.default} if config.default else {})
+    notes = [*config.notes, *(note for behavior in behaviors.values() for note in behavior.notes)]
     for name, behavior in behaviors.items():
         with blaming(f"{path}: {name}"):
-            behavior.all_settings()
-    notes = [*config.notes, *(note for behavior in behaviors.values() for note in behavior.notes)]
+            if reason := behavior.why_untimeable():
+                notes.append(f"sacnb cannot time {name} here: {reason}")
     return {"behaviors": {name: behavior.summary() for name, behavior in behaviors.items()}, "warnings": notes}
 
 
 def _timers_summary(run: Run) -> dict[str, Any]:
-    return run.times.summary() | {"steps": run.steps, "diagnosis": asdict(diagnosis_of(run))} if run.times else {}
+    if not run.times:
+        return {}
+    steps = {"steps": run.total_steps} | ({"resumed": True, "timed_steps": run.steps} if run.was_resumed else {})
+    return run.times.summary() | steps | {"diagnosis": asdict(diagnosis_of(run))}
 
 
-def _run_summary(folder: Path) -> dict[str, Any]:
+def _run_summary(folder: Path, image_layout: str | None) -> dict[str, Any]:
     run = read_run(folder)
+    run.image_layout = image_layout
     if not run.times and run.why_no_times != NO_TIMERS:
         raise InputError(run.why_no_times)
     summary = _config_summary(folder, run.config, run.behaviors)
@@ -40,6 +46,8 @@ def _run_summary(folder: Path) -> dict[str, Any]:
         summary["behaviors"][name] |= {key: listed[field] for field, key in _SHAPE_KEYS.items() if field in shapes}
         summary["warnings"] += [f"{name}: {note}" for note in guess_notes(shapes).values()]
     summary["warnings"] += run.notes if run.times else [*run.notes, NO_TIMERS]
+    if run.record:
+        summary["trained_with"] = {name: value for name, value in asdict(run.record).items() if name in RECORD_KEYS}
     checkpoints = sorted(each.parent.name for each in folder.glob(f"*/{CHECKPOINT}"))
     return summary | _timers_summary(run) | {"checkpoints": checkpoints}
 
@@ -49,9 +57,11 @@ def _listed(folder: Path) -> dict[str, Any]:
     if not timers_file(folder).exists():
         return {"note": NO_TIMERS}
     try:
-        return {"total_seconds": round(read_timers(folder).total_seconds, 1)}
+        times = read_timers(folder)
     except InputError as error:
         return {"note": str(error)}
+    resumed = {"note": "it was resumed, and this is only its last part"} if times.has_flag("--resume") else {}
+    return {"total_seconds": round(times.total_seconds, 1)} | resumed
 
 
 def _latest(runs: list[Path]) -> dict[str, Any]:
@@ -65,7 +75,7 @@ def _summary(file: Path, image_layout: str | None) -> dict[str, Any]:
         if len(runs := runs_in(file)) > 1:
             return _latest(runs)
         if runs:
-            return _run_summary(runs[0])
+            return _run_summary(runs[0], image_layout)
         if (file / "timers.json").is_file():
             return _timers_summary(read_run(file / "timers.json"))
         if not any(file.glob("*.demo")):

@@ -7,14 +7,13 @@ import numpy as np
 
 from sacnb.errors import InputError
 from sacnb.text import duration, significant
-from sacnb.workloads.events import PATTERN, Log, Point, read_log
+from sacnb.workloads.events import IS_TRAINING, PATTERN, Log, Point, read_log
 
 MEASURES = {
     "Environment/Cumulative Reward": "reward",
     "Environment/Group Cumulative Reward": "group reward",
     "Self-play/ELO": "ELO",
 }
-IS_TRAINING = "Is Training"
 FEWEST_POINTS = 3
 END_SHARE = 0.2  # of the steps that both runs made; their mean there is compared
 NOISES, SMALL_SHARE = 2, 0.1  # a difference within so many times the scatter, or this share of all change, is small

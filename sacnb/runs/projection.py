@@ -76,6 +76,8 @@ def updates_to_project(run: Run, workload: Workload) -> tuple[RunTimes, Updates]
     times = run.require_training()
     if problems := _contradictions(run, workload):
         raise InputError(f"what was timed is a what-if, and not this run: {'; '.join(problems)}")
+    if run.fallbacks:
+        raise InputError("this run fell back to ML-Agents' own update; time its config with --config")
     if times.used_plugin:
         raise InputError("this run used sacnb already; `sacnb compare` sets it beside another")
     if workload.trainer_type not in times.by_algorithm:
@@ -181,6 +183,8 @@ class _Projector:
     def assumptions(self, device: str, is_rough: bool) -> list[str]:
         run, agents = self.run, counted(agents_to_time(self.run), "agent")
         lines = ["It assumes that Unity's steps take as long as they did."]
+        if run.was_resumed:
+            lines.append(f"The run was resumed, so these times are for {run.timed_steps_text}.")
         if gets_own_loop(self.times):
             lines.append("In sacnb's loop the trainer works while Unity does, which shortens the waiting too.")
         else:

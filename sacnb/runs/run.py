@@ -12,14 +12,16 @@ from pathlib import Path
 from sacnb.errors import InputError, SacnbWarning
 from sacnb.files import PathLike, read_json, user_path
 from sacnb.runs.timers import MAX_MEGABYTES, RunTimes, read_timers, timers_file, whole_number
-from sacnb.workloads.config import Behavior, Config, algorithm_for, read_config
-from sacnb.workloads.description import trained_by
+from sacnb.workloads import events
+from sacnb.workloads.config import NO_CONFIG, Behavior, Config, algorithm_for, read_config
+from sacnb.workloads.description import plugin_trainers, trained_by
+from sacnb.workloads.events import Point
 from sacnb.workloads.models import Shapes, shapes_in_run
 from sacnb.workloads.run_folder import config_of, run_folder, was_trained
+from sacnb.workloads.run_record import RunRecord, read_record
 from sacnb.workloads.workload import DEFAULTS, Workload
 
 NO_TIMERS = "it has no timers.json, which ML-Agents writes when a run ends or is stopped with Ctrl+C"
-NO_CONFIG = Config({}, None, (), {})
 
 
 @dataclass
@@ -30,6 +32,8 @@ class Run:
     folder: Path | None = None
     notes: list[str] = field(default_factory=list)
     why_no_times: str = NO_TIMERS
+    record: RunRecord | None = None
+    image_layout: str | None = None
 
     def require_times(self) -> RunTimes:
         if not self.times:
@@ -66,7 +70,11 @@ class Run:
 
     @cached_property
     def shapes(self) -> dict[str, Shapes]:
-        return {name: shapes_in_run(self.folder, name, self.notes) for name in self.behaviors} if self.folder else {}
+        return (
+            {name: shapes_in_run(self.folder, name, self.notes, self.image_layout) for name in self.behaviors}
+            if self.folder
+            else {}
+        )
 
     @property
     def knows_its_observations(self) -> bool:
@@ -86,7 +94,26 @@ class Run:
         return [name for name in signals if name != "extrinsic"] + cloning
 
     @property
+    def fallbacks(self) -> dict[str, str]:
+        """For each behaviour that asked for sacnb's update and got the stock one, a sentence that says so."""
+        if self.record:
+            return {
+                name: f"{name} trained with ML-Agents' own update, not {own.asked}: {own.reason.rstrip('.')}."
+                for name, own in self.record.behaviors.items()
+                if own.fell_back
+            }
+        if not self.times or self.times.has_sacnb_updates or not self.times.updates:
+            return {}
+        return {
+            name: f"{name} trained with ML-Agents' own update, not sacnb's. The run's log says why."
+            for name, behavior in self.behaviors.items()
+            if behavior.trainer_type in plugin_trainers().values()
+        }
+
+    @property
     def stated_device(self) -> str | None:
+        if self.record and len(devices := {own.device for own in self.record.behaviors.values()}) == 1:
+            return devices.pop().partition(":")[0]
         command = self.times.metadata.get("command_line_arguments", "") if self.times else ""
         flags = re.findall(r"--torch-device[ =](\w+)", command)
         stated = self.config.option("torch_settings", "device") or next(iter(flags), None)
@@ -153,6 +180,27 @@ class Run:
         """Of all behaviours."""
         return sum(map(self.steps_of, self.behaviors or self.gauged_behaviors))
 
+    @cached_property
+    def total_steps(self) -> int:
+        """Of all behaviours, with those before a resume."""
+        total = 0.0
+        for name in self.behaviors or self.gauged_behaviors:
+            gauge = self.times and self.times.gauge(name, "Step")
+            saved = [step for _, step in self._checkpoints(name)]
+            total += max([*saved[-1:], gauge.highest if gauge else 0, self.steps_of(name)])
+        return round(total)
+
+    @property
+    def was_resumed(self) -> bool:
+        return self._was_given("resume") or self.total_steps > self.steps
+
+    @property
+    def timed_steps_text(self) -> str:
+        """The steps that the timers cover, such as "the last 8,084 of its 16,066 steps"."""
+        if self.total_steps > self.steps:
+            return f"the last {self.steps:,} of its {self.total_steps:,} steps"
+        return "the steps since the resume" if self.was_resumed else f"{self.steps:,} steps"
+
     @property
     def share_of_sacnb(self) -> float:
         """Of the steps, those of behaviours that sacnb can train."""
@@ -184,6 +232,14 @@ class Run:
         return round(episode / math.ceil(episode / horizon))
 
 
+def _latest_summaries(folder: Path) -> list[Point]:
+    """Return one behaviour's TensorBoard summaries since the latest start."""
+    with suppress(InputError, ValueError):
+        latest = max(folder.glob(f"*/{events.PATTERN}"), key=lambda file: file.name)
+        return events.read_log(latest, [events.IS_TRAINING]).statistics.get(events.IS_TRAINING, [])
+    return []
+
+
 def read_run(path: PathLike, timers: PathLike | None = None) -> Run:
     """From a run's folder, or from a timers.json alone. `timers` stand in where the folder has none."""
     if user_path(path).is_file():
@@ -194,11 +250,17 @@ def read_run(path: PathLike, timers: PathLike | None = None) -> Run:
     players = whole_number(config.option("env_settings", "num_envs"), 0)
     if timers_file(folder).exists():  # a run that is still going, or was killed, has none
         try:
-            run.times = read_timers(folder, players)
+            run.times = read_timers(folder, players, _latest_summaries(folder))
         except InputError as error:
             run.why_no_times = str(error)
-    if timers and run.times and read_timers(timers, players) != run.times:
+    if timers and run.times and read_timers(timers, players) != read_timers(folder, players):
         warnings.warn(f"{timers} is left out, because the run has other timers of its own.", SacnbWarning, stacklevel=2)
-    elif timers:
+    elif timers and not run.times:
         run.times = read_timers(timers, players)
+    try:
+        run.record = read_record(folder)
+    except InputError as error:
+        run.notes.append(str(error))
+    if run.record and run.times and run.record.started != run.times.metadata.get("start_time_seconds"):
+        run.record = None  # it is of another start than the timers are
     return run

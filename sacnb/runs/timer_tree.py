@@ -14,6 +14,7 @@ class Timer(NamedTuple):
     seconds: float
     calls: int
     ancestors: tuple["Timer", ...]
+    inherited: Any = None  # the tree that a restarted worker was forked with
 
     def is_under(self, *endings: str) -> bool:
         return any(above.name.endswith(endings) for above in self.ancestors)
@@ -29,7 +30,8 @@ def _walk(name: str, node: Any, ancestors: tuple[Timer, ...]) -> Iterator[Timer]
         raise InputError(f"not ML-Agents' timers.json: the timer {name!r} has no valid total and count")
     if not isinstance(children := node.get("children", {}), dict) or len(ancestors) > MAX_DEPTH:
         raise InputError(f"the timer {name!r} has damaged children, or lies more than {MAX_DEPTH} levels deep")
-    yield (timer := Timer(name, float(node["total"]), int(node["count"]), ancestors))
+    inherited = children.get(LEARNING) if name == WORKER else None
+    yield (timer := Timer(name, float(node["total"]), int(node["count"]), ancestors, inherited))
     for child, inner in children.items():
         # On Linux, a restarted worker is forked with all of the run's timers so far, and reports them as its own.
         if (name, child) != (WORKER, LEARNING):

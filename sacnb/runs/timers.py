@@ -1,23 +1,27 @@
 """ML-Agents' `timers.json`: where a run's time went, and what a faster update alone would make of it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sacnb.errors import InputError
 from sacnb.files import PathLike, blaming, read_json, user_path
+from sacnb.runs.lost_players import RESET, UNITY_STEP, estimated_wait
 from sacnb.runs.timer_tree import LEARNING, WORKER, Timer, Timers, is_count_or_time
 from sacnb.text import duration
 from sacnb.workloads.description import DESCRIPTIONS, all_titles
+from sacnb.workloads.events import Point
 from sacnb.workloads.workload import Workload
 
 MAX_MEGABYTES = 64
 START_UP_CHECK = "sacnb start-up check"  # the plugin's timer; the updates under it are no training
 MODULES = "sacnb reward modules"  # the plugin's timer; ML-Agents has none for them
-WAITING, RESTARTING = "sacnb waits for Unity", "sacnb restarts a player"  # timers of sacnb's loop
+WAITING, LOST_PLAYER = "sacnb waits for Unity", "sacnb restarts a player"  # timers of sacnb's loop
 LOOP, PLAYERS = "sacnb_loop", "sacnb_players"  # its metadata
-UNITY_STEP, UPDATING = "UnityEnvironment.step", "_update_policy"
+UPDATING = "_update_policy"
+LOST = "waiting for a lost or paused player"
 START_UP, EXPORT = "start-up and waiting for Play", "export"  # the parts outside the loop
 MESSAGES = "messages and collecting"
 # ML-Agents' timer for Unity also holds a pipe inside its worker. These follow from benchmarks/projections.py.
@@ -74,16 +78,20 @@ class RunTimes:
     acting_calls: int = 0
     stepping_seconds: float = 0.0  # in Unity's step, summed over all environments
     modules_seconds: float = 0.0
-    used_plugin: bool = False
+    has_sacnb_updates: bool = False
     torch_version: str = ""
     gauges: dict[str, Gauge] = field(default_factory=dict)
     loop: str = "stock"
     players: int = 1
     messages: int = 0  # from all players
     unity_seconds: float = 0.0  # for which a player worked, on average; with the way of its messages
-    outside: dict[str, float] = field(default_factory=dict)  # start-up and export
+    outside: dict[str, float] = field(default_factory=dict)  # start-up, export and lost players
     has_connected: bool = True
     metadata: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def used_plugin(self) -> bool:
+        return self.has_sacnb_updates or self.loop != "stock"
 
     @property
     def loop_seconds(self) -> float:
@@ -212,18 +220,12 @@ def _players(timers: Timers, metadata: dict[str, str]) -> int:
     return whole_number(metadata.get(PLAYERS), 1 if was_forked_again else max(1, round(lives)))
 
 
-def _waiting_in_the_loop(timers: Timers, players: int) -> float:
-    """For a player that was lost, as after Stop in the Editor, and for the check of a behaviour that came late."""
-    seconds = timers.named(RESTARTING).seconds + timers.under("env_step").named(START_UP_CHECK).seconds
-    if players == 1 and (lived := timers.named(WORKER).seconds):
-        seconds += max(0.0, timers.named("TrainerController.advance").seconds - lived)
-    return seconds
-
-
 def _outside_the_loop(timers: Timers) -> dict[str, float]:
     """A curriculum's resets share the timer of the first, which waits for Play."""
     learning = timers.named(LEARNING).seconds or timers[0].seconds
-    start_up = timers[0].seconds - learning + timers.named("TrainerController._reset_env").seconds
+    start_up = timers[0].seconds - learning + timers.named(RESET).seconds
+    start_up -= timers.under(RESET).named(LOST_PLAYER).seconds
+    start_up += timers.under("env_step").named(START_UP_CHECK).seconds  # of a behaviour that came late
     return {START_UP: start_up, EXPORT: timers.named("TrainerController._save_models").seconds}
 
 
@@ -248,8 +250,11 @@ def all_at_work(seconds: float, players: int, loop_seconds: float) -> float:
     return loop_seconds * min(1, seconds / loop_seconds) ** players if loop_seconds > 0 else 0.0
 
 
-def read_timers(path: PathLike, players: int | None = None) -> RunTimes:
-    """From the file, or from a run's `results/<run-id>` folder. `players` is its `num_envs`, where that is known."""
+def read_timers(path: PathLike, players: int | None = None, summaries: Sequence[Point] = ()) -> RunTimes:
+    """Read the file, or that of a run's `results/<run-id>` folder.
+
+    `players` is the run's `num_envs` and `summaries` are its TensorBoard summaries, where those are known.
+    """
     with blaming(file := timers_file(path)):
         content = read_json(file, MAX_MEGABYTES)
         timers = Timers.of(content).outside(START_UP_CHECK)
@@ -261,11 +266,18 @@ def read_timers(path: PathLike, players: int | None = None) -> RunTimes:
     updates = _updates(timers)
     algorithm, counted = next(iter(updates.items()), (Workload.trainer_type, NO_UPDATES))
 
-    outside, not_stepping = _outside_the_loop(timers), _waiting_in_the_loop(timers, players)
-    outside[START_UP] += not_stepping
     acting, steps = timers.named("Policy.evaluate"), timers.named(UNITY_STEP)
+    in_a_step = timers.under("env_step")
+    not_stepping = in_a_step.named(START_UP_CHECK).seconds + in_a_step.named(LOST_PLAYER).seconds
     stepping = max(0.0, timers.named("env_step").seconds - acting.seconds - not_stepping)
-    exchanging = timers.named("communicator.exchange").seconds or steps.seconds
+    paused = timers.under(UNITY_STEP).named(LOST_PLAYER).seconds
+    exchanging = (timers.named("communicator.exchange").seconds or steps.seconds) - paused
+    untimed = 0.0
+    if loop == "stock":
+        with blaming(file):
+            untimed = min(estimated_wait(timers, players, summaries), max(0.0, stepping - exchanging / players))
+    stepping -= untimed
+    outside = _outside_the_loop(timers) | {LOST: timers.named(LOST_PLAYER).seconds + untimed}
     if loop != "stock":
         waiting = timers.named(WAITING).seconds
     elif steps:  # the main process waits only while no player's message is there; during an update they all are
@@ -285,9 +297,8 @@ def read_timers(path: PathLike, players: int | None = None) -> RunTimes:
         algorithm=algorithm,
         by_algorithm=updates,
         acting_calls=acting.calls,
-        stepping_seconds=steps.seconds,
+        stepping_seconds=steps.seconds - paused,
         modules_seconds=timers.named(MODULES).seconds,
-        used_plugin=any(timer.name.startswith("Sacnb") for timer in timers) or loop != "stock",
         torch_version=metadata.get("pytorch_version", ""),
         gauges=_gauges(content),
         loop=loop,
@@ -297,4 +308,5 @@ def read_timers(path: PathLike, players: int | None = None) -> RunTimes:
         outside=outside,
         has_connected=not timers.named(LEARNING) or bool(timers.named("env_step")),
         metadata=metadata,
+        has_sacnb_updates=any(timer.name.startswith("Sacnb") for timer in timers),
     )

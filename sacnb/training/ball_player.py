@@ -6,7 +6,8 @@ import sys
 
 from sacnb.errors import InputError
 from sacnb.link.player import Player
-from sacnb.link.port import Port, free_port
+from sacnb.link.port import Port
+from sacnb.link.sockets import free_port
 
 MOST_AGENTS, MOST_MS = 10_000, 1000
 

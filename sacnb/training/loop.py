@@ -20,7 +20,7 @@ from sacnb.core.batch import Batch
 from sacnb.core.checkpoint import GLOBAL_STEP, write_checkpoint
 from sacnb.core.guard import Guard
 from sacnb.core.seeds import stream_seed
-from sacnb.errors import InputError, NotFiniteError, SacnbError, SacnbWarning
+from sacnb.errors import InputError, NotFiniteError, RefusedError, SacnbError, SacnbWarning
 from sacnb.files import PathLike, blaming, check_writable, user_path
 from sacnb.interrupts import interrupts_kept, on_interrupt
 from sacnb.learner import Learner
@@ -29,7 +29,8 @@ from sacnb.link.players import Players, by_behavior, by_player
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.quiet import wait_for_quiet
 from sacnb.measure.turns import stoppable, turn
-from sacnb.optimizations.variants import Variant, build, variant_name
+from sacnb.measure.verified import Verifier
+from sacnb.optimizations.variants import Variant, build, finish, resolve, variant_name
 from sacnb.text import suggestion
 from sacnb.training.local import LocalPlayers, messages_of
 from sacnb.training.team import Team
@@ -211,8 +212,19 @@ def _warm_up(learner: Learner, agents: int) -> None:
     learner.load_state_dict(state)
 
 
-def ready_learner(workload: Workload, variant: str, seed: int, goal: int, agents: int, resumed: Path | None) -> Learner:
-    learner = build(workload, variant, seed, capacity=workload.algorithm.capacity(workload, goal))
+def ready_learner(
+    workload: Workload, variant: str, seed: int, goal: int, agents: int, resumed: Path | None, check: bool
+) -> Learner:
+    capacity = workload.algorithm.capacity(workload, goal)
+    if check and variant != "baseline":
+        resolve(workload, variant)  # a refusal need not wait for the reference
+        try:
+            learner = Verifier(workload, seed).learner(variant, capacity)
+        except RefusedError as error:
+            raise RefusedError(f"{variant} failed the check, so it does not train: {error}") from None
+        finish(learner)
+    else:
+        learner = build(workload, variant, seed, capacity=capacity)
     learner.global_step = 0  # starting weights bring no steps with them
     _warm_up(learner, agents)
     if resumed:
@@ -235,11 +247,13 @@ def train(
     resume: bool = False,
     monitor: Monitor | None = None,
     loop: str = "fast",
+    check: bool = True,
 ) -> Training:
     """Train until the step count reaches `steps` (by default `max_steps`), with the environment's own shapes.
 
     `checkpoint` is written every minute and at the end, also after a stop, an interrupt or a lost connection.
     `env` may be a list of copies. With `loop="in_order"`, they wait for their actions until the learning is done.
+    The variant must first pass the check against the baseline, unless `check` is false.
     """
     envs: list[BaseEnv] = list(env) if isinstance(env, list | tuple) else [env]
     if not envs:
@@ -265,7 +279,7 @@ def train(
             teams = [steps for team, steps in messages_of(envs)[0].items() if behavior_name(team) == name]
             agents = max(1, *(len(decisions) for decisions, _ in teams))
             resumed = training.checkpoint if resume else None
-            learner = stoppable(lambda: ready_learner(workload, training.variant, seed, goal, agents, resumed))
+            learner = stoppable(lambda: ready_learner(workload, training.variant, seed, goal, agents, resumed, check))
         training.learner, training.steps, training.description = learner, learner.global_step, str(workload)
         with on_interrupt(monitor.stop):  # in the middle of an update it would leave half of that in the checkpoint
             Loop(envs, name, learner, training, loop).run(goal, monitor)

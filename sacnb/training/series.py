@@ -61,7 +61,17 @@ class Series:
                 require_equivalence(self.workload.resized(**shapes_of(spec)), self.variant, checking)
             path = self.folder / f"{name}-{seed}" / Path(behavior).name / "checkpoint.pt"
             resume = path.exists()
-            run = train(env, self.workload, name, steps=steps, seed=seed, checkpoint=path, resume=resume, monitor=stage)
+            run = train(
+                env,
+                self.workload,
+                name,
+                steps=steps,
+                seed=seed,
+                checkpoint=path,
+                resume=resume,
+                monitor=stage,
+                check=False,
+            )
             keep(run)
         stage.report(1, str(run), run)
 

@@ -1,6 +1,6 @@
 """The kit's player: it listens on loopback, takes images in either layout, and stops when its job does."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mlagents_envs import exception as unity
@@ -8,21 +8,23 @@ from mlagents_envs.env_utils import validate_environment_path
 from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
 
 from sacnb.errors import InputError
-from sacnb.files import PathLike
+from sacnb.files import PathLike, user_path
 from sacnb.link.player import Player
 from sacnb.link.records import Steps
+from sacnb.link.sockets import check_host, waiting_for_play
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.turns import current_monitor
+from sacnb.training.player_settings import INT32, parameters_channel
 
+OPEN_HOST, EACH_RUN = 'host="0.0.0.0"', "Each run needs its own press."
 SECONDS_TO_QUIT, SECONDS_TO_QUIT_WHEN_STOPPED = 5, 0.5
-PRESS_PLAY = "Waiting for the Unity Editor: press Play there. Each run needs its own press."
 
 
 class UnityLink(Player):
     """Launches `build`, or without one waits for Play in the Editor. Observations come out channel-first.
 
     Each of several builds needs a `worker_id` of its own, which is added to the port.
-    The engine's defaults are those of `mlagents-learn`.
+    The engine's defaults are those of `mlagents-learn`. `parameters` are a config's `environment_parameters`.
     """
 
     def __init__(
@@ -45,22 +47,26 @@ class UnityLink(Player):
         quality_level: int = 5,
         target_frame_rate: int = -1,
         capture_frame_rate: int = 60,
+        parameters: Mapping[str, Any] | None = None,
     ) -> None:
+        build = build and user_path(build)
         if build and not validate_environment_path(str(build)):
             raise InputError(f"{build}: there is no Unity build here")
         if port is not None and not 0 < port + worker_id < 2**16:
             raise InputError(f"a port is a number from 1 to 65535, not {port + worker_id}")
-        if not (0 < width < 2**16 and 0 < height < 2**16):
-            raise InputError(f"a window's width and height are from 1 to 65535 pixels, not {width} and {height}")
+        for name, value in (("width", width), ("height", height)):
+            INT32.checked(name, value)
+        check_host(host)
         self._monitor, self.image_layout = monitor or current_monitor(), image_layout
         engine = EngineConfigurationChannel()
         engine.set_configuration_parameters(
             width, height, quality_level, time_scale, target_frame_rate, capture_frame_rate
         )
         options: dict[str, Any] = {"base_port": port, "seed": seed, "no_graphics": no_graphics, "timeout_wait": timeout}
-        options |= {"file_name": str(build) if build else None, "worker_id": worker_id, "side_channels": [engine]}
+        options |= {"file_name": str(build) if build else None, "worker_id": worker_id}
+        options["side_channels"] = [engine, parameters_channel(parameters or {}, seed)]
         options |= {"additional_args": list(env_args), "num_areas": num_areas}
-        self._monitor.report(0, f"Starting {build}" if build else PRESS_PLAY)
+        self._monitor.report(0, f"Starting {build}" if build else f"{waiting_for_play(host, OPEN_HOST)} {EACH_RUN}")
         try:
             super().__init__(host, self._raise_if_stopped, **options)
         except unity.UnityWorkerInUseException:

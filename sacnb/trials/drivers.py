@@ -10,11 +10,9 @@ from typing import Any
 import yaml
 
 from sacnb.core.recorder import Trajectory
-from sacnb.errors import RefusedError
 from sacnb.link.player import Player
 from sacnb.link.players import Players, close_all, launch_all
-from sacnb.link.port import free_port
-from sacnb.measure.equivalence import verify
+from sacnb.link.sockets import free_port
 from sacnb.measure.monitor import Monitor
 from sacnb.text import counted
 from sacnb.training.ledger import Ledger
@@ -114,18 +112,20 @@ def _kit_workload(game: Game, player: Player) -> Workload:
     return workload.resized(reward_signals=tuple(extrinsic), **quick)
 
 
-def run_kit(game: Game, count: int, seconds: float, loop: str, variant: str, checks: bool, tell: Tell) -> None:
+def run_kit(game: Game, count: int, seconds: float, loop: str, checks: bool, tell: Tell) -> None:
     with _playing(game, count, tell) as players:
         workload = _kit_workload(game, players[0])
+        if isinstance(game, BuildGame):
+            variant = game.variant_of(game.config.choose(workload.name)[1])
+        else:
+            variant = game.trained[workload.name].variant
         if checks:
             tell(f"checking {variant}")
-            if problem := verify(workload, variant).problem:
-                raise RefusedError(f"{variant} failed the check against the baseline: {problem}")
-        learner = ready_learner(workload, variant, 0, workload.max_steps, 1, None)
+        learner = ready_learner(workload, variant, 0, workload.max_steps, 1, None, checks)
         measure(_Kit(Loop(players, workload.name, learner, Training(variant, 0), loop)), seconds, tell)
 
 
-def _section(game: BuildGame, behavior: Behavior, loop: str, variant: str) -> dict[str, Any]:
+def _section(game: BuildGame, behavior: Behavior, loop: str) -> dict[str, Any]:
     """The behaviour as a trial trains it."""
     section = copy.deepcopy(behavior.section)
     section |= {"max_steps": ENDLESS, "checkpoint_interval": ENDLESS, "threaded": False, "init_path": None}
@@ -136,28 +136,28 @@ def _section(game: BuildGame, behavior: Behavior, loop: str, variant: str) -> di
     if algorithm:
         section["trainer_type"] = algorithm.name if loop == "stock" else algorithm.plugin_trainer
     if algorithm and loop != "stock":
-        imports = behavior.imports(game.config_path)
-        hyperparameters |= {"loop": loop, "optimizations": variant, "imports": [str(file) for file in imports]}
+        imports = [str(file) for file in behavior.imports(game.config_path)]
+        hyperparameters |= {"loop": loop, "optimizations": game.variant_of(behavior), "imports": imports}
+        if "host" in behavior.hyperparameters:
+            hyperparameters["host"] = behavior.hyperparameters["host"]
     return section | {"hyperparameters": hyperparameters}
 
 
-def trial_config(game: BuildGame, loop: str, variant: str) -> dict[str, Any]:
+def trial_config(game: BuildGame, loop: str) -> dict[str, Any]:
     """The user's config, with no run to resume and nowhere to write."""
     config = game.config
     document = {name: value for name, value in config.document.items() if name != "checkpoint_settings"}
-    document["behaviors"] = {name: _section(game, each, loop, variant) for name, each in config.behaviors.items()}
+    document["behaviors"] = {name: _section(game, each, loop) for name, each in config.behaviors.items()}
     if config.default:
-        document["default_settings"] = _section(game, config.default, loop, variant)
+        document["default_settings"] = _section(game, config.default, loop)
     return document
 
 
-def run_mlagents(
-    game: BuildGame, count: int, seconds: float, loop: str, variant: str, folder: Path, tell: Tell
-) -> None:
+def run_mlagents(game: BuildGame, count: int, seconds: float, loop: str, folder: Path, tell: Tell) -> None:
     tell("starting mlagents-learn")
     from sacnb.plugin.timed_run import learn_timed
 
     config = folder / "trial.yaml"
-    config.write_text(yaml.safe_dump(trial_config(game, loop, variant), sort_keys=False), encoding="ascii")
+    config.write_text(yaml.safe_dump(trial_config(game, loop), sort_keys=False), encoding="ascii")
     flags = "--results-dir", str(folder), "--run-id", f"{loop}-{count}", "--base-port", str(free_port(count))
     learn_timed(game.learn_words(config, count, *flags), loop, seconds, tell)

@@ -5,32 +5,23 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlagents_envs.env_utils import validate_environment_path
 
 from sacnb.errors import InputError
 from sacnb.files import PathLike, blaming, starting_point, user_path
 from sacnb.link.player import Player
+from sacnb.optimizations.imports import run_imports
+from sacnb.optimizations.variants import variant_name
 from sacnb.training.ball import NAME
 from sacnb.training.ball_player import BallPlayer, check_scene
+from sacnb.training.player_settings import ENGINE_SETTINGS, ENV_SETTINGS, player_settings
 from sacnb.training.unity import UnityLink
-from sacnb.workloads.config import Config, read_config, typed_value
+from sacnb.workloads.config import Behavior, Config, read_config
 from sacnb.workloads.description import description_of, trained_by
 from sacnb.workloads.load import load_workload, shapes_of
-from sacnb.workloads.setting import Setting
 from sacnb.workloads.workload import Workload
-
-# What `mlagents-learn` reads from a config that decides how fast a player is, by section.
-WHOLE = Setting(int, -1, 2**16)
-PLAYER_SETTINGS = {
-    "engine_settings": {
-        **dict.fromkeys(["width", "height", "quality_level", "target_frame_rate", "capture_frame_rate"], WHOLE),
-        "time_scale": Setting(float, 1e-3, 1e6),
-        "no_graphics": Setting(bool),
-    },
-    "env_settings": {"num_areas": Setting(int, 1, 2**16), "timeout_wait": Setting(int, 1, 10**6)},
-}
 
 
 def quoted(word: str, is_windows: bool = os.name == "nt") -> str:
@@ -42,11 +33,19 @@ def quoted(word: str, is_windows: bool = os.name == "nt") -> str:
     return "'" + word.replace("'", "''") + "'" if re.search(r'[$`%!"]|\\$', word) else f'"{word}"'
 
 
+class Trained(NamedTuple):
+    """How sacnb trains one behaviour."""
+
+    algorithm: str
+    variant: str
+
+
 @dataclass
 class BallGame:
     unity_ms: float
     agents: int
     trainer_type: str
+    variant: str | None = None
 
     def __post_init__(self) -> None:
         check_scene(self.unity_ms, self.agents)
@@ -59,8 +58,8 @@ class BallGame:
         )
 
     @property
-    def trainer_types(self) -> list[str]:
-        return [self.trainer_type]
+    def trained(self) -> dict[str, Trained]:
+        return {NAME: Trained(self.trainer_type, self.variant or "fast")}
 
     def player(self, first_port: int, number: int) -> Player:
         return BallPlayer(self.unity_ms, self.agents, seed=number, port=first_port + number)
@@ -76,42 +75,45 @@ class BuildGame:
     behavior: str | None
     flags: dict[str, Any]  # settings of the player that win over the config's
     env_args: Sequence[str]
+    variant: str | None = None  # it wins over each behaviour's own
     config: Config = field(init=False)
-    settings: dict[str, Any] = field(init=False)
+    settings: dict[str, Any] = field(init=False)  # keywords of `UnityLink`
 
     def __post_init__(self) -> None:
         self.build = str(user_path(self.build))
+        self.config_path = str(user_path(self.config_path))  # mlagents-learn would not expand a ~
         if not validate_environment_path(self.build):
             raise InputError(f"{self.build}: there is no Unity build here{starting_point(self.build)}")
         self.config = read_config(self.config_path)
+        for behavior in self.config.sections:
+            run_imports(behavior.imports(self.config_path))
         with blaming(self.config_path):
-            if self.behavior or not self.trainer_types:
+            if self.behavior or not self.trained:
                 self.config.choose(self.behavior or next(iter(self.config.behaviors), None))  # it says why not
-            self.settings = {
-                name: setting.checked(name, typed_value(value, setting.kind, name))
-                for section, settings in PLAYER_SETTINGS.items()
-                for name, setting in settings.items()
-                if (value := self.config.option(section, name)) is not None
-            }
-        known = PLAYER_SETTINGS["engine_settings"] | PLAYER_SETTINGS["env_settings"]
+            self.settings = player_settings(self.config)
+        known = ENGINE_SETTINGS | ENV_SETTINGS
         self.settings |= {name: known[name].checked(name, value) for name, value in self.flags.items()}
+        if self.env_args:
+            self.settings["env_args"] = list(self.env_args)
 
     def __str__(self) -> str:
         return f"{self.build} with {self.config_path}"
 
+    def variant_of(self, behavior: Behavior) -> str:
+        return self.variant or variant_name(behavior.optimizations)
+
     @property
-    def trainer_types(self) -> list[str]:
-        """Those in the config that sacnb has."""
-        algorithms = (trained_by(each.trainer_type) for each in self.config.behaviors.values() or self.config.sections)
-        return list(dict.fromkeys(algorithm.name for algorithm in algorithms if algorithm))
+    def trained(self) -> dict[str, Trained]:
+        """The config's behaviours that sacnb has a trainer for."""
+        behaviors = self.config.behaviors or dict(zip(["default_settings"], self.config.sections, strict=True))
+        return {
+            name: Trained(algorithm.name, self.variant_of(behavior))
+            for name, behavior in behaviors.items()
+            if (algorithm := trained_by(behavior.trainer_type))
+        }
 
     def player(self, first_port: int, number: int) -> Player:
-        settings = dict(self.settings)
-        timeout = settings.pop("timeout_wait", 60)
-        env_args = list(map(str, self.env_args or self.config.option("env_settings", "env_args") or ()))
-        return UnityLink(
-            self.build, port=first_port, worker_id=number, seed=number, timeout=timeout, env_args=env_args, **settings
-        )
+        return UnityLink(self.build, port=first_port, worker_id=number, seed=number, **self.settings)
 
     def workload(self, specs: dict[str, Any]) -> Workload:
         """`specs` are the player's, by behaviour."""

@@ -19,19 +19,25 @@ from sacnb.measure.load import NOTICEABLE_CORES, LoadMeter, is_crowded
 from sacnb.measure.machine import describe_machine, describe_versions
 from sacnb.measure.monitor import Monitor, StoppedError
 from sacnb.measure.processes import Worker, WorkerError, Workers
-from sacnb.optimizations.imports import run_imports
+from sacnb.optimizations.base import CATALOGUE, Optimization
 from sacnb.optimizations.own_code import own_code
 from sacnb.optimizations.variants import Variant, check_names, own_optimizations, variant_name
 from sacnb.text import version_of
+from sacnb.training.player_settings import PLAYER_KEYS, unused_keys
 from sacnb.training.reading import BLOCKS, Reading
 from sacnb.trials import drivers
-from sacnb.trials.games import BallGame, BuildGame, Game, quoted
+from sacnb.trials.games import BallGame, BuildGame, Game, Trained, quoted
 from sacnb.trials.outcome import FLOOR, ROWS, Point, Trial, label_of
-from sacnb.workloads.config import KNOWN_MLAGENTS, LOOPS, OWN_LOOPS, behavior_name, listed_names
+from sacnb.workloads.config import KNOWN_MLAGENTS, LOOPS, OWN_LOOPS, behavior_name
 from sacnb.workloads.description import description_of
 
 BALL = "ball"
 SHORTEST_SECONDS, LONGEST_SECONDS = 0.1, 3600
+# The keys of a config that a trial takes out, or sets itself, before `mlagents-learn` gets it.
+SET_BY_A_TRIAL = (
+    *("init_path", "checkpoint_interval", "threaded", "loop", "env_path", "base_port", "num_envs"),
+    *("run_id", "initialize_from", "resume", "force", "inference", "results_dir"),
+)
 PATIENCE_SECONDS = 900  # for a start, or for the first update
 
 
@@ -51,28 +57,44 @@ def _notes(game: Game, loops: Sequence[str]) -> list[str]:
         return []
     sections = [each.section for each in game.config.sections]
     notes = []
+    unused = unused_keys(game.config, game.config.sections, PLAYER_KEYS)
     if reason := why_no_stock(has_build=True):
         notes.append(f"There is no stock row, since {reason}. The kit's loop ran, which trains one behaviour.")
         signals = {name for section in sections for name in section.get("reward_signals") or ()} - {"extrinsic"}
         parts = {name for section in sections for name in ("behavioral_cloning", "self_play") if section.get(name)}
         if left_out := sorted(signals | parts):
             notes.append(f"The kit's loop left out {', '.join(left_out)}, so a real run differs.")
+    else:
+        unused = [key for key in unused if key in SET_BY_A_TRIAL]
+        if game.behavior:
+            notes.append("The choice of a behaviour has no effect here: mlagents-learn trains all of them.")
+    if unused:
+        notes.append(f"The trial does not use the config's {', '.join(unused)}.")
     if any(section.get("threaded") for section in sections) and "stock" in loops:
         notes.append("Stock ran without `threaded`, since the share of a trainer's thread cannot be told.")
-    if game.config.document.get("environment_parameters"):
-        who = "The players" if reason else "The floor's players"
-        notes.append(f"{who} did not get the config's environment_parameters.")
     if api_implementation.Type() == "python":
         notes.append("protobuf is pure Python here. That slows camera images and stock, which parse with it.")
     return notes
 
 
+def _own_optimizations(game: Game) -> list[Optimization]:
+    used = {entry.name for each in game.trained.values() for entry in own_optimizations(each.variant)}
+    return [entry for entry in CATALOGUE.values() if entry.name in used and isinstance(entry, Optimization)]
+
+
+def _by_behavior(game: Game, text_of: Callable[[Trained], str], template: str) -> list[str]:
+    """Return one text for all behaviours if they share a variant, and else one for each, with its name."""
+    if len({each.variant for each in game.trained.values()}) == 1:
+        return list(dict.fromkeys(map(text_of, game.trained.values())))
+    return [template.format(name, text_of(each)) for name, each in game.trained.items()]
+
+
 class _Runner:
-    def __init__(self, game: Game, trial: Trial, seconds: float, variant: str, workers: Workers, folder: Path) -> None:
-        self.game, self.trial, self.seconds, self.variant = game, trial, seconds, variant
+    def __init__(self, game: Game, trial: Trial, seconds: float, workers: Workers, folder: Path) -> None:
+        self.game, self.trial, self.seconds = game, trial, seconds
         self.workers, self.folder = workers, folder
         self._worker: Worker | None = None
-        self._is_checked = variant == "baseline"
+        self._is_checked = False
 
     def _work(self, loop: str, count: int) -> tuple[Callable[..., None], bool]:
         """And whether it needs a worker that has done nothing else."""
@@ -80,8 +102,8 @@ class _Runner:
         if loop == FLOOR:
             return partial(drivers.run_floor, game, count, seconds), False
         if isinstance(game, BuildGame) and not why_no_stock(has_build=True):
-            return partial(drivers.run_mlagents, game, count, seconds, loop, self.variant, self.folder), True
-        return partial(drivers.run_kit, game, count, seconds, loop, self.variant, not self._is_checked), False
+            return partial(drivers.run_mlagents, game, count, seconds, loop, self.folder), True
+        return partial(drivers.run_kit, game, count, seconds, loop, not self._is_checked), False
 
     def _drop_worker(self) -> None:
         if self._worker:
@@ -102,8 +124,11 @@ class _Runner:
         if not (best := trial.best):
             return
         if best.loop != "stock":
-            lines = (summary.config_lines(description_of(name), self.variant, best.loop) for name in game.trainer_types)
-            trial.config_lines = "\n\n".join(lines)
+
+            def lines(trained: Trained) -> str:
+                return summary.config_lines(description_of(trained.algorithm), trained.variant, best.loop)
+
+            trial.config_lines = "\n\n".join(_by_behavior(game, lines, "    # for {}\n{}"))
         if isinstance(game, BuildGame):
             words = game.learn_words(game.config_path, best.num_envs, "--run-id", "my-run")
             trial.command = " ".join(["mlagents-learn", *map(quoted, words)])
@@ -114,7 +139,7 @@ class _Runner:
         if is_alone:
             self._drop_worker()
         worker = self._worker = self._worker or self.workers.take(1)[0]
-        replies = worker.converse(work, own_optimizations(self.variant), timeout=PATIENCE_SECONDS + self.seconds)
+        replies = worker.converse(work, _own_optimizations(self.game), timeout=PATIENCE_SECONDS + self.seconds)
         load, reply = LoadMeter(), None
         while True:
             with load.watching([worker.process_id]) if isinstance(reply, Reading) else nullcontext():
@@ -166,16 +191,6 @@ def _loops(wanted: str | Iterable[str] | None, has_build: bool) -> list[str]:
     return [name for name in ROWS if name in (FLOOR, *names)]
 
 
-def _configured_variant(game: BuildGame) -> list[str]:
-    """That of a config which is made for the plugin. Its imports run, since it is trained with."""
-    names = []
-    for behavior in game.config.sections:
-        run_imports(behavior.imports(game.config_path))
-        if "optimizations" in behavior.hyperparameters:
-            names.append(listed_names(behavior.hyperparameters["optimizations"], "optimizations"))
-    return names[0] if names else ["fast"]
-
-
 def trial(
     build: PathLike = BALL,
     config: PathLike | None = None,
@@ -200,36 +215,42 @@ def trial(
     After a stop or an interrupt it returns what it has, with `stopped` set.
     """
     game: Game
+    given = {"no_graphics": no_graphics or None, "time_scale": time_scale, "num_areas": num_areas}
+    flags: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     arguments: dict[str, Any] = {"build": str(build)}
     if str(build) == BALL and not config:
         game = BallGame(unity_ms, agents, trainer_type)
-        arguments |= vars(game)
+        arguments |= {"unity_ms": unity_ms, "agents": agents, "trainer_type": trainer_type}
+        unused = flags | {"behavior": behavior, "env_args": env_args}
     elif str(build) == BALL or not config:
         raise InputError("give a build together with its trainer config (--config), or the ball task without one")
     else:
-        given = {"no_graphics": no_graphics or None, "time_scale": time_scale, "num_areas": num_areas}
-        flags = {name: value for name, value in given.items() if value is not None}
+        unused = {"unity_ms": unity_ms != 4, "agents": agents != 12, "trainer_type": trainer_type != "ppo"}
         game = BuildGame(str(build), str(config), behavior and behavior_name(behavior), flags, list(env_args))
         arguments |= {"config": str(config), "behavior": behavior, "env_args": list(env_args), **flags}
     if not SHORTEST_SECONDS <= seconds <= LONGEST_SECONDS:
         raise InputError(f"seconds must be from {SHORTEST_SECONDS} to {LONGEST_SECONDS:,}, not {seconds:g}")
     counts, rows = counts_in(num_envs), _loops(loops, isinstance(game, BuildGame))
-    configured = _configured_variant(game) if isinstance(game, BuildGame) else ["fast"]
-    variant = variant_name(configured if optimizations is None else optimizations)
-    check_names(variant)
+    game.variant = variant = None if optimizations is None else variant_name(optimizations)
+    for trained in game.trained.values():
+        check_names(trained.variant)
+    variants = ", ".join(_by_behavior(game, lambda trained: trained.variant, "{1} for {0}"))
+    notes = _notes(game, rows)
+    if names := [name for name, value in unused.items() if value]:
+        notes.append(f"{' and '.join(names)} had no effect: that is for {'the ball task' if config else 'a build'}.")
     arguments |= {"num_envs": counts, "seconds": seconds, "loops": rows[1:], "optimizations": variant}
     outcome = Trial(
-        f"{game}; optimizations: {variant}; {seconds:g} s for each point.",
+        f"{game}; optimizations: {variants}; {seconds:g} s for each point.",
         arguments,
         describe_machine(),
         describe_versions(),
         datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        notes=_notes(game, rows),
-        own_code=own_code(own_optimizations(variant)),
+        notes=notes,
+        own_code=own_code(_own_optimizations(game)),
     )
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, Workers(monitor or Monitor()) as workers:
         try:
-            runner = _Runner(game, outcome, seconds, variant, workers, Path(folder))
+            runner = _Runner(game, outcome, seconds, workers, Path(folder))
             runner.run([(loop, count) for count in counts for loop in rows])
         except (StoppedError, KeyboardInterrupt):
             outcome.stopped = True

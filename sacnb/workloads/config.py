@@ -11,14 +11,16 @@ from sacnb.text import suggestion
 from sacnb.workloads.description import DESCRIPTIONS, Description, plugin_trainers, trained_by
 from sacnb.workloads.events import logged_settings
 from sacnb.workloads.safe_yaml import read_yaml
+from sacnb.workloads.setting import LARGEST
 from sacnb.workloads.workload import DEFAULTS, REWARD_SIGNALS, RewardSignal, Workload, default_settings
 
 OLDEST_MLAGENTS = (1, 1)  # for the plugin
 KNOWN_MLAGENTS = (1, 1)  # for its loop
 UPGRADE_ADVICE = "To train with sacnb, upgrade mlagents to 1.1.0, and com.unity.ml-agents in Unity to 3.0 or later."
-PLUGIN_KEYS = ("optimizations", "imports", "loop")  # among the hyperparameters
+PLUGIN_KEYS = ("optimizations", "imports", "loop", "host")  # among the hyperparameters
 OWN_LOOPS = ("fast", "in_order")
 LOOPS = (*OWN_LOOPS, "stock")  # where behaviours disagree, the last one is taken
+SIZE_SETTINGS = ("batch_size", "hidden_units", "num_layers", "memory_size", "sequence_length")
 MLAGENTS_DEFAULT_TRAINER = "ppo"
 _OTHER_FILES = {
     ".pt": "a checkpoint (give it as --checkpoint, or give its run's folder)",
@@ -98,24 +100,65 @@ def files_to_import(imports: Any, config: PathLike | None) -> list[Path]:
     return files
 
 
-def typed_value(value: Any, kind: type, place: str) -> Any:
-    if kind in (int, float) and not isinstance(value, bool):
-        try:
-            number = float(value)  # YAML reads 3e-4 and 5.0e6 as text
-        except (TypeError, ValueError, OverflowError):
-            number = math.nan
-        if math.isfinite(number) and (kind is float or number.is_integer()):
-            return kind(number)
-    elif kind in (bool, str) and isinstance(value, kind):
+def typed_value(value: Any, kind: type, place: str, notes: list[str] | None = None) -> Any:
+    """Convert a value as ML-Agents does, with a note where the outcome may surprise."""
+    if kind is str and isinstance(value, str):
         return value
-    wanted = {int: "a whole number", float: "a number such as 0.0003 or 3e-4", bool: "true or false", str: "a name"}
-    raise InputError(f"{place} must be {wanted[kind]}, not {'empty' if value is None else repr(value)[:60]}")
+    try:
+        number = math.nan if kind is str else bool(value) if kind is bool else float(value)  # YAML reads 3e-4 as text
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if math.isnan(number):
+        wanted = {int: "a whole number", float: "a number such as 0.0003 or 3e-4", str: "a name"}
+        raise InputError(f"{place} must be {wanted[kind]}, not {'empty' if value is None else repr(value)[:60]}")
+    typed = kind(max(-LARGEST, min(number, LARGEST)))
+    if notes is not None and (isinstance(value, bool) != (kind is bool) or typed != number):
+        notes.append(f"{place} is {repr(value)[:60]}, which counts as {typed}")
+    return typed
+
+
+def as_trained(settings: dict[str, Any], algorithm: Description) -> dict[str, Any]:
+    """Return the settings with the values that ML-Agents really trains with: `num_layers: 0` gives one layer."""
+    lowest = {"num_layers": 1, "max_steps": 0, "buffer_size": 0, **algorithm.lowest_values}
+    return settings | {
+        name: type(value)(min(max(value, lowest.get(name, -LARGEST)), LARGEST))
+        for name, value in settings.items()
+        if type(value) in (int, float)
+    }
 
 
 def _mapping(value: Any, place: str) -> dict[Any, Any]:
     if value is not None and not isinstance(value, dict):
         raise InputError(f"{place} must be a section of 'key: value' lines, not {repr(value)[:60]}")
     return value or {}
+
+
+def plugin_keys_in(section: Any) -> dict[str, Any]:
+    """Return sacnb's own hyperparameters in a behaviour's section."""
+    hyperparameters = _mapping(_mapping(section, "a behaviour").get("hyperparameters"), "hyperparameters")
+    return {name: value for name, value in hyperparameters.items() if name in PLUGIN_KEYS}
+
+
+def sections_for_plugin(document: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the sections of a config that one of sacnb's trainers gets, `default_settings` among them."""
+    defaults = _mapping(document.get("default_settings"), "default_settings")
+    behaviors = _mapping(document.get("behaviors"), "behaviors")
+    sections = [defaults, *(_mapping(section, str(name)) for name, section in behaviors.items())]
+    return [each for each in sections if (defaults | each).get("trainer_type") in plugin_trainers().values()]
+
+
+def ignored_plugin_keys(document: dict[str, Any]) -> list[str]:
+    """Return a note for each section whose keys for sacnb reach none of sacnb's trainers."""
+    served = sections_for_plugin(document)
+    sections = dict(document.get("behaviors") or {})
+    if not served:
+        sections["default_settings"] = document.get("default_settings")
+    return [
+        f"mlagents-learn ignores {' and '.join(keys)} in {name}, "
+        f"unless its trainer_type is {' or '.join(plugin_trainers().values())}"
+        for name, section in sections.items()
+        if (keys := plugin_keys_in(section)) and section not in served
+    ]
 
 
 def _section_holding(key: Any, schema: dict[str, Any], place: str) -> str:
@@ -144,7 +187,7 @@ def _read_section(section: Any, schema: dict[str, Any], place: str, notes: list[
         elif isinstance(schema[key], dict):
             values[key] = _read_section(value, schema[key], f"{place}.{key}", notes)
         elif schema[key] is not None:
-            values[key] = typed_value(value, schema[key], f"{place}.{key}")
+            values[key] = typed_value(value, schema[key], f"{place}.{key}", notes)
     return values
 
 
@@ -167,6 +210,10 @@ class Behavior:
     def hyperparameters(self) -> dict[str, Any]:
         return self.section.get("hyperparameters") or {}
 
+    @property
+    def optimizations(self) -> list[str]:
+        return listed_names(self.hyperparameters.get("optimizations", "fast"), "optimizations")
+
     def imports(self, config: PathLike) -> list[Path]:
         """The files of its own optimizations. `config` is the file that it came from."""
         return files_to_import(self.hyperparameters.get("imports", []), config)
@@ -177,6 +224,16 @@ class Behavior:
         left_out = ("name", "observations", "continuous", "branches", "goals", "replay_size")
         settings = {name: value for name, value in workload.settings().items() if name not in left_out}
         return {"trainer_type": workload.trainer_type} | settings
+
+    def why_untimeable(self) -> str | None:
+        """Return why sacnb cannot build these sizes, though ML-Agents may. It raises what ML-Agents refuses too."""
+        try:
+            self.all_settings()
+        except InputError as error:
+            sizes = {name: min(self.settings[name], 64) or 1 for name in SIZE_SETTINGS if name in self.settings}
+            replace(self, settings=self.settings | sizes).all_settings()
+            return str(error)
+        return None
 
     def summary(self) -> dict[str, Any]:
         shown = ("batch_size", "learning_rate", "hidden_units", "num_layers", "max_steps")
@@ -205,7 +262,7 @@ def _read_behavior(section: dict[str, Any], place: str) -> Behavior:
     settings |= {name: values[name] for name in ("max_steps", *algorithm.settings) if name in values}
     if "reward_signals" in values:
         settings["reward_signals"] = tuple(RewardSignal(name, **own) for name, own in values["reward_signals"].items())
-    return Behavior(trainer, settings, tuple(notes), section)
+    return Behavior(trainer, as_trained(settings, algorithm), tuple(notes), section)
 
 
 @dataclass(frozen=True)
@@ -246,6 +303,9 @@ class Config:
             note = f"{name!r} is not among its behaviours ({', '.join(names)}), so default_settings apply"
             behavior = replace(behavior, notes=(*behavior.notes, note))
         return name, behavior
+
+
+NO_CONFIG = Config({}, None, (), {})
 
 
 def _inheriting(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
@@ -296,4 +356,4 @@ def read_config(path: PathLike) -> Config:
             for name, own in sections.items()
         }
         default = _read_behavior(defaults, "default_settings") if defaults else None
-        return Config(behaviors, default, tuple(notes), document)
+        return Config(behaviors, default, (*notes, *ignored_plugin_keys(document)), document)

@@ -36,6 +36,7 @@ class Description(ABC):
     # Settings
     settings: Mapping[str, Setting] = {}  # those that not every algorithm has
     defaults: Mapping[str, Any] = {}  # where `Workload` has another default, or no such field
+    lowest_values: Mapping[str, int] = {}  # ML-Agents takes any lower value in a config as this one
     unread_hyperparameters: tuple[str, ...] = ()  # valid in a config, but with no bearing on the update
     ball_settings: Mapping[str, Any] = {}  # they learn the ball task in a short run
 

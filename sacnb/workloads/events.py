@@ -15,6 +15,7 @@ from sacnb.files import blaming, read_limited
 from sacnb.workloads.messages import message_types
 
 PATTERN = "events.out.tfevents.*"
+IS_TRAINING = "Is Training"  # every summary has this tag
 MAX_MEGABYTES = 1024
 HEAD_BYTES = 2**16  # ML-Agents writes the settings first
 LENGTH_BYTES, CHECKSUM_BYTES = 8, 4

@@ -15,7 +15,7 @@ SKIPPED = (".", "__MACOSX")
 MOST_LEVELS, MOST_FOLDERS = 8, 5000  # in a search for runs; the latter on one level
 LATEST_RUNS = 10  # that are named, of many
 # All that is read of a run, by its path with forward slashes. A browser uses it too.
-_NAMES = r"configuration\.yaml|timers\.json|training_status\.json|checkpoint\.pt|events\.out\.tfevents\.[^/]*"
+_NAMES = r"configuration\.yaml|(timers|training_status|sacnb)\.json|checkpoint\.pt|events\.out\.tfevents\.[^/]*"
 READ_FILES = rf"(^|/)({_NAMES}|[^/.][^/]*\.onnx)$"
 
 

@@ -6,12 +6,14 @@ from typing import Any
 
 from sacnb.errors import InputError
 
+LARGEST = 1e30  # float32 holds it
+
 
 @dataclass(frozen=True)
 class Setting:
     kind: type  # int, float, bool or str
-    low: float = 0
-    high: float = 0
+    low: float = -LARGEST
+    high: float = LARGEST
     choices: tuple[str, ...] = ()  # of a str
     section: str | None = "hyperparameters"  # or "behavior"; None if no config has it
     changes_network: bool = False  # then a checkpoint with another value does not fit

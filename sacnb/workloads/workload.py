@@ -26,16 +26,16 @@ COMMON_SETTINGS = {
     "continuous": Setting(int, 0, 10**5),
     "batch_size": Setting(int, 1, 10**7),
     "hidden_units": Setting(int, 1, 10**5, changes_network=True),
-    "num_layers": Setting(int, 1, 100, changes_network=True),
+    "num_layers": Setting(int, 1, 10**4, changes_network=True),
     "normalize": Setting(bool, changes_network=True),
     "vis_encode_type": Setting(str, choices=tuple(SMALLEST_IMAGE_SIDE), changes_network=True),
     "goal_conditioning_type": Setting(str, choices=("hyper", "none"), changes_network=True),
     "memory_size": Setting(int, 0, 10**5, changes_network=True),
     "sequence_length": Setting(int, 1, 10**5),
-    "learning_rate": Setting(float, 0, 10),
+    "learning_rate": Setting(float, 0),
     "learning_rate_schedule": SCHEDULE,
-    "buffer_size": Setting(int, 1, 10**12),
-    "max_steps": Setting(int, 1, 10**30),
+    "buffer_size": Setting(int, 0),
+    "max_steps": Setting(int, 0),
     "replay_size": Setting(int, 0, 10**10),
 }
 UNFIT_CHECKPOINT = "The checkpoint is left out, because the network was changed."
@@ -65,8 +65,8 @@ class RewardSignal:
     def __post_init__(self) -> None:
         if self.name not in REWARD_SIGNALS:
             raise InputError(f"unknown reward signal {self.name!r}{suggestion(self.name, REWARD_SIGNALS)}")
-        Setting(float, 0, 1).checked(f"gamma of {self.name}", self.gamma)
-        Setting(float, -1e9, 1e9).checked(f"strength of {self.name}", self.strength)
+        Setting(float).checked(f"gamma of {self.name}", self.gamma)
+        Setting(float).checked(f"strength of {self.name}", self.strength)
 
     @property
     def ends_with_episode(self) -> bool:

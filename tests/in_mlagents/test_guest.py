@@ -61,6 +61,7 @@ def test_a_ppo_config_is_told_what_to_change(config):
         ({"optimizations": "threads=many"}, "write threads=1..256"),
         ({"optimizations": "jit_script+jit_trace"}, "cannot be combined"),
         ({"optimizations": [{"threads": 2}]}, "a name or a list of names"),
+        ({"host": "203.0.113.9"}, "host must be localhost, 0.0.0.0 or an address of this computer"),
         ({"imports": "absent.py"}, "absent.py: .*a relative path starts from"),
     ],
 )
@@ -84,11 +85,19 @@ def test_all_five_trainers_share_a_config_and_ppos_schedules_agree():
     assert behaviors["sacnb_ppo"].hyperparameters.beta_schedule == behaviors["ppo"].hyperparameters.beta_schedule
 
 
-def test_training_on_the_cpu_beside_a_gpu_is_said(env, tmp_path, monkeypatch, caplog):
-    behaviors_of({})
-    monkeypatch.setattr("sacnb.plugin.trainer.default_device", lambda: torch.device("cuda"))
-    trainer_for(env.behavior_specs[NAME], tmp_path, **SMALL)
-    assert "on the CPU, though the torch device is cuda" in caplog.text and "device=cuda" in caplog.text
+@pytest.mark.parametrize("place", ["behaviors", "default_settings"])
+def test_sacnbs_keys_under_a_stock_trainer_get_a_warning(caplog, place):
+    section = {"trainer_type": "ppo", "hyperparameters": {"optimizations": "fast"}}
+    behaviors_of({place: {"A": section} if place == "behaviors" else section})
+    assert "mlagents-learn ignores optimizations in" in caplog.text
+
+
+def test_sacnbs_keys_in_stock_default_settings_reach_its_trainers(caplog):
+    defaults = {"trainer_type": "ppo", "hyperparameters": {"optimizations": "jit_trace", "loop": "stock"}}
+    own = {"A": {}, "B": {"trainer_type": "sacnb_ppo", "hyperparameters": {"loop": "in_order"}}}
+    hyperparameters = behaviors_of({"default_settings": defaults, "behaviors": own})["B"].hyperparameters
+    assert (hyperparameters.optimizations, hyperparameters.loop) == ("jit_trace", "in_order")
+    assert "ignores" not in caplog.text
 
 
 @pytest.mark.parametrize(("version", "works"), [("0.30.0", False), ("1.0.0", False), ("1.2.0.dev0", True)])

@@ -6,8 +6,11 @@ import pytest
 
 pytest.importorskip("mlagents.trainers", reason="needs ML-Agents; test_plugin.py runs it in such an environment")
 
+import os
+import signal
 import subprocess
 import sys
+import uuid
 from functools import partial
 from unittest import mock
 
@@ -15,15 +18,19 @@ import numpy as np
 import psutil
 import stand_in
 import torch
-from mlagents.trainers import learn
+from mlagents.trainers import learn, subprocess_env_manager
+from mlagents.trainers.stats import StatsReporter
 from mlagents_envs import exception as unity
 from mlagents_envs.side_channel.default_training_analytics_side_channel import DefaultTrainingAnalyticsSideChannel
+from mlagents_envs.side_channel.raw_bytes_channel import RawBytesChannel
+from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 from whole_runs import Run, behavior
 
 import sacnb
 from sacnb.learner import Learner
 from sacnb.link.players import Players
 from sacnb.plugin import manager
+from sacnb.runs.timers import LOST
 
 ANALYTICS = DefaultTrainingAnalyticsSideChannel.CHANNEL_ID
 MEMORY = {"memory_size": 4, "sequence_length": 4}
@@ -32,6 +39,15 @@ CURRICULUM = {
     "target": {"curriculum": [{"name": "a", "value": 0.5, "completion_criteria": LEARNT}, {"name": "b", "value": -0.5}]}
 }
 SELF_PLAY = {"save_steps": 100, "team_change": 300, "swap_steps": 50, "window": 2}
+
+
+WORKERS = "mlagents.trainers.subprocess_env_manager"
+OWN_MANAGER = {"mlagents.trainers.learn.SubprocessEnvManager": type("Own", (learn.SubprocessEnvManager,), {})}
+
+
+def worker_with_a_channel(*arguments, worker=subprocess_env_manager.worker):
+    RawBytesChannel(uuid.uuid4())
+    worker(*arguments)
 
 
 def crowd(loop):
@@ -128,8 +144,8 @@ def test_fast_serves_them_too(tmp_path, scene, statistic):
 def test_fast_is_one_step_behind_and_loses_nothing(tmp_path, monkeypatch, trainer):
     act, step, answer, seen = Learner.act, Learner.step, Players.answer, {}
 
-    def acting(learner, *arguments):
-        action = act(learner, *arguments)
+    def acting(learner, *arguments, **options):
+        action = act(learner, *arguments, **options)
         seen["log_probs"].update(map(bytes, np.float32(action.log_probs)))
         return action
 
@@ -189,13 +205,9 @@ def with_editor(run, config, *flags, player=(), **options):
 
 
 @pytest.mark.windows
-def test_the_editor_trains_resumes_and_infers(tmp_path, monkeypatch, caplog):
-    hosts, close = [], manager.Fleet.close
-    monkeypatch.setattr(
-        manager.Fleet, "close", lambda fleet: (hosts.append(fleet.players.all[0].port.host), close(fleet))
-    )
+def test_the_editor_trains_resumes_and_infers(tmp_path, caplog):
     first = with_editor(Run(tmp_path), ball(threaded=True), exports=True)
-    assert hosts == ["[::]"] and "get no thread of their own" in caplog.text and (first.results / "Ball.onnx").exists()
+    assert "get no thread of their own" in caplog.text and (first.results / "Ball.onnx").exists()
     times, steps = sacnb.read_timers(first.results), saved_step(first)
     assert (times.loop, times.threaded, times.used_plugin) == ("fast", False, True) and times.updates > 20
     assert sum(times.breakdown().values()) == pytest.approx(times.total_seconds) and times.stepping_seconds > 0
@@ -229,6 +241,10 @@ def test_a_lost_player_is_restarted(tmp_path, caplog, fault, loop):
     flags = ["--num-envs", 2] if fault == "--stop-after" else ["--timeout-wait", 4]
     run = Run(tmp_path).learn(ball(steps=1000, loop=loop), *flags, player=[fault, 10, "--once", tmp_path / "once"])
     assert caplog.text.count("Restarting worker") == 1 and saved_step(run) > 1000
+    times = sacnb.read_timers(run.results)
+    assert times.outside[LOST] > (4 if fault == "--hang-after" else 0.1)
+    assert times.others["environment"] < times.outside[LOST] or fault != "--hang-after"
+    assert sum(times.breakdown().values()) == pytest.approx(times.total_seconds)
 
 
 @pytest.mark.parametrize(
@@ -279,17 +295,132 @@ def test_a_bad_message_is_named_and_the_model_is_saved(tmp_path, player, problem
             "fast and stock. A run has one, so it gets stock",
         ),
         (ball(steps=50), {"sacnb.link.server.cygrpc": None}, "its link to Unity does not work here"),
+        (ball(steps=50), {f"{WORKERS}.worker": worker_with_a_channel}, "worker() was changed"),
+        (
+            ball(steps=50),
+            {f"{WORKERS}.StatsSideChannel": type("Own", (StatsSideChannel,), {})},
+            "uses StatsSideChannel",
+        ),
+        (ball(steps=50), OWN_MANAGER, "manager was replaced"),
     ],
-    ids=["no sacnb trainer", "unknown version", "own factory", "disagreement", "other grpcio"],
+    ids=[
+        "no sacnb trainer",
+        "unknown version",
+        "own factory",
+        "disagreement",
+        "other grpcio",
+        "own worker",
+        "own channel",
+        "own manager",
+    ],
 )
 def test_where_mlagents_own_loop_runs(tmp_path, monkeypatch, caplog, config, replaced, said):
     monkeypatch.setattr(manager, "Fleet", mock.Mock(side_effect=AssertionError))
     for name, value in replaced.items():
         monkeypatch.setattr(name, value)
-    assert saved_step(Run(tmp_path).learn(config)) > 50
+    assert saved_step(run := Run(tmp_path).learn(config)) > 50
+    trained_with = sacnb.inspect_file(run.results).get("trained_with")
+    assert trained_with["loop"] == "stock" if said else trained_with is None
     assert said in caplog.text if said else "sacnb" not in "".join(caplog.messages).replace(str(tmp_path), "")
 
 
 def test_a_wrong_loop_ends_the_run_before_unity_starts(tmp_path):
     with pytest.raises(SystemExit, match="loop must be one of fast, in_order, stock, not 'quick'"):
         Run(tmp_path).learn(ball(loop="quick"))
+
+
+@pytest.mark.parametrize(
+    ("config", "replaced", "is_open"),
+    [
+        (ball(steps=150), {}, False),
+        (ball(steps=150, loop="stock"), {}, False),
+        (ball(steps=150), {"mlagents.trainers.__version__": "1.7.0"}, False),
+        (ball(steps=150), OWN_MANAGER, False),
+        (ball(steps=150, hyperparameters={"host": "0.0.0.0"}), {}, True),
+        (ball(steps=150, hyperparameters={"host": "0.0.0.0"}, loop="stock"), {}, True),
+        (ball(steps=150, trainer="ppo"), {}, True),
+    ],
+    ids=["fast", "stock loop", "fallback", "own manager", "opened", "opened stock loop", "no sacnb trainer"],
+)
+def test_the_editor_is_served_on_loopback_unless_a_host_is_named(
+    tmp_path, monkeypatch, caplog, config, replaced, is_open
+):
+    run, hosts = Run(tmp_path), set()
+    monkeypatch.setattr(StatsReporter, "write_stats", lambda *_: hosts.update(listening_on(run.port)))
+    for name, value in replaced.items():
+        monkeypatch.setattr(name, value)
+    with_editor(run, config)
+    assert hosts
+    assert hosts <= ({"::", "0.0.0.0"} if is_open else {"127.0.0.1", "::1", "::ffff:127.0.0.1"})
+    assert ("from a container, add `host: 0.0.0.0`" in caplog.text) != is_open
+
+
+@pytest.mark.parametrize("loop", [pytest.param("fast", marks=pytest.mark.windows), "stock"])
+def test_a_pause_of_the_editor_outlasts_the_timeout(tmp_path, caplog, loop):
+    run = Run(tmp_path)
+    with_editor(run, ball(loop=loop), "--timeout-wait", 10, player=["--pause-after", 20, "--pause-seconds", 12])
+    assert "has been paused or busy for 10 s" in caplog.text
+    assert "Restarting" not in caplog.text
+    assert saved_step(run) > 600
+    times = sacnb.read_timers(run.results)
+    assert times.outside[LOST] > 11
+    assert times.unity_seconds < 11
+
+
+def test_a_run_folder_tells_of_a_fallback(tmp_path):
+    sacnb.optimization("Wrong.", name="buggy")(lambda plan: plan.replace(soft_update=lambda *_: None))
+    config = ball(trainer="sacnb", hyperparameters={"optimizations": ["fast", "buggy"]})
+    fell_back, sound = Run(tmp_path / "a").learn(config), Run(tmp_path / "b").learn(ball(trainer="sacnb"))
+    found = sacnb.inspect_file(fell_back.results)
+    record = found["trained_with"]["behaviors"]["Ball"]
+    assert (record["asked"], record["update"], record["device"]) == ("fast+buggy", "stock", "cpu")
+    assert "ML-Agents' own update, not fast+buggy: it differs" in found["diagnosis"]["answer"][1]
+    comparison = sacnb.compare_runs(fell_back.results, sound.results)
+    assert comparison.differences["update"][0] == "stock"
+    assert "native" in comparison.differences["update"][1]
+    assert "hyperparameters.optimizations" not in comparison.differences
+    resumed = Run(tmp_path / "a").learn(ball(trainer="sac", steps=900), "--resume")
+    assert "trained_with" not in sacnb.inspect_file(resumed.results)
+
+
+def test_a_tilde_in_results_dir_gives_one_folder_that_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for steps, flags in ((300, []), (600, ["--resume"])):
+        config = ball(trainer="sacnb", steps=steps, hyperparameters={"save_replay_buffer": True})
+        Run(tmp_path).learn(config, "--results-dir", "~/results", *flags, exports=True)
+    found = {path.name for path in (tmp_path / "~" / "results" / "ppo").rglob("*")}
+    assert {"checkpoint.pt", "Ball.onnx", "last_replay_buffer.hdf5", "timers.json", "sacnb.json"} <= found
+    assert not (tmp_path / "home" / "results").exists()
+
+
+def test_a_frozen_behaviour_acts_beside_one_that_trains(tmp_path, caplog):
+    behaviors = {"A": behavior(steps=0), "B": behavior(steps=300, network_settings={"num_layers": 0})}
+    run = Run(tmp_path).learn({"behaviors": behaviors}, player=["--task", "Rivals"])
+    assert caplog.text.count("which matches the stock update") == 2
+    assert {name for name, _, values in run.summaries if "Losses/Policy Loss" in values} == {"B"}
+
+
+@pytest.mark.parametrize("loop", ["fast", "stock"])
+def test_no_further_interrupt_cuts_the_final_save_short(tmp_path, monkeypatch, caplog, loop):
+    def interrupt_first(function):
+        def interrupted(*arguments):
+            signal.raise_signal(signal.SIGINT)
+            return function(*arguments)
+
+        return interrupted
+
+    monkeypatch.setattr(StatsReporter, "write_stats", interrupt_first(StatsReporter.write_stats))
+    monkeypatch.setattr(
+        os, "fsync", lambda file: "was interrupted" in caplog.text and signal.raise_signal(signal.SIGINT)
+    )
+    monkeypatch.setattr(learn, "write_timing_tree", interrupt_first(learn.write_timing_tree))
+    config = ball(trainer="sacnb", steps=10**5, loop=loop, hyperparameters={"save_replay_buffer": True})
+    try:
+        run = Run(tmp_path).learn(config, exports=True)
+    except KeyboardInterrupt:
+        pytest.fail("an interrupt got through")
+    found = {path.name for path in run.results.rglob("*")}
+    assert {"checkpoint.pt", "Ball.onnx", "last_replay_buffer.hdf5", "training_status.json"} <= found
+    assert "sacnb is saving the run" in caplog.text
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler

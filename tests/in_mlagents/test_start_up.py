@@ -62,15 +62,16 @@ def test_sac_with_branches_of_one_choice(tmp_path, caplog, branches, reference):
 
 @both_trainers
 @pytest.mark.parametrize("discrete", [False, True])
-def test_deterministic_acts_as_the_stock_policy_does(tmp_path, kind, discrete):
+@pytest.mark.parametrize("scale", [10, 1000])  # to means beyond 1, and to those at which a tanh is 1
+def test_deterministic_acts_as_the_stock_policy_does(tmp_path, kind, discrete, scale):
     env = sacnb.BallBalance(discrete)
     ours, theirs = (small(env, tmp_path, each, network={"deterministic": True}) for each in (kind, ALGORITHMS[kind]))
     for weight in theirs.policy.actor.action_model.parameters():
-        weight.detach().mul_(10)  # to means beyond 1
+        weight.detach().mul_(scale)
     ours.learner.load_state_dict(stock_state(theirs))
     actual, expected = (each.policy.evaluate(env.get_steps(NAME)[0], []) for each in (ours, theirs))
     for name in ("action", "env_action"):
-        np.testing.assert_allclose(actual[name].continuous, expected[name].continuous, atol=1e-4)
+        np.testing.assert_allclose(actual[name].continuous, expected[name].continuous, atol=1e-4, rtol=1e-6)
         np.testing.assert_equal(actual[name].discrete, expected[name].discrete)
     play(ours, env, 20)
     assert "native" in ours.learner.parts and ours.learner.groups[0].steps[0] > 0 and not ours.failure

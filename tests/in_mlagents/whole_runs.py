@@ -24,7 +24,7 @@ from trainers import behaviors_of
 
 import sacnb.plugin
 from sacnb.core.recorder import Recorder
-from sacnb.link.port import free_port
+from sacnb.link.sockets import free_port
 from sacnb.plugin.saver import SacnbSaver
 
 

@@ -33,7 +33,7 @@ class Ppo(Algorithm):
         return PpoUpdate(workload, networks, executor)
 
     def rates(self, workload: Workload, step: int) -> dict[str, float]:
-        progress = step / workload.max_steps
+        progress = step / max(workload.max_steps, 1)
         return super().rates(workload, step) | {
             "Policy/Epsilon": scheduled(workload.epsilon_schedule, workload.epsilon, FINAL_EPSILON, progress),
             "Policy/Beta": scheduled(workload.beta_schedule, workload.beta, FINAL_BETA, progress),

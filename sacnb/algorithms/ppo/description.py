@@ -17,17 +17,18 @@ class PpoDescription(Description):
     name = "ppo"
 
     settings = {
-        "beta": Setting(float, 0, 1e6),
-        "epsilon": Setting(float, 0, 1e6),
-        "lambd": Setting(float, 0, 1),
-        "num_epoch": Setting(int, 1, 10**4),
+        "beta": Setting(float),
+        "epsilon": Setting(float),
+        "lambd": Setting(float),
+        "num_epoch": Setting(int, 0),
         "shared_critic": Setting(bool, changes_network=True),
         "beta_schedule": SCHEDULE,
         "epsilon_schedule": SCHEDULE,
-        "time_horizon": Setting(int, 1, 10**15, section="behavior"),
+        "time_horizon": Setting(int, 1, section="behavior"),
         "value_clip": Setting(bool, section=None),  # it acts on ML-Agents' develop branch, and not in 1.1.0
     }
     defaults = {"batch_size": 1024, "buffer_size": 10_240, "learning_rate_schedule": "linear", "value_clip": False}
+    lowest_values = {"batch_size": 1, "num_epoch": 0, "time_horizon": 1}
     ball_settings = {"learning_rate": 1e-3, "buffer_size": 2048, "max_steps": 80_000}
 
     forward_phases = ("policy forward", "policy and V forward", "V forward")

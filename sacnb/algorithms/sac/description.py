@@ -20,10 +20,10 @@ class SacDescription(Description):
     is_on_policy = False
 
     settings = {
-        "tau": Setting(float, 0, 1),
-        "init_entcoef": Setting(float, 0, 1e6),
-        "buffer_init_steps": Setting(int, 0, 10**15),
-        "steps_per_update": Setting(float, 1e-6, 1e12),
+        "tau": Setting(float),
+        "init_entcoef": Setting(float, 0),
+        "buffer_init_steps": Setting(int),
+        "steps_per_update": Setting(float, 1e-6),
     }
     unread_hyperparameters = ("save_replay_buffer", "reward_signal_steps_per_update")
     ball_settings = {"learning_rate": 2e-3, "init_entcoef": 0.1, "tau": 0.02, "max_steps": 20_000}

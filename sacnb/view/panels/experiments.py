@@ -168,9 +168,7 @@ class SweepPanel(TimingPanel):
             place = ", ".join(f"{name} {value}" for name, value in point.items())
             place += outcome.mark(outcome.result_at(point))
             counts = f"faster at {verdicts.count('faster')} points and slower at {verdicts.count('slower')}"
-            lines.append(
-                f"{label} is {counts}. Its best is {summary.times(best)}, at {place}{outcome.mark(outcome.result_at(point))}."
-            )
+            lines.append(f"{label} is {counts}. Its best is {summary.times(best)}, at {place}.")
         problems = (
             f"{v.label} failed: {v.problem}" for _, result in outcome.points for v in result.variants if v.problem
         )

@@ -1,0 +1,98 @@
+"""Chooses between the CPU and a GPU, by timing the candidates."""
+
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from mlagents.torch_utils import default_device
+
+from sacnb.core.batch import Batch
+from sacnb.errors import RefusedError, describe
+from sacnb.learner import Learner
+from sacnb.optimizations.variants import Variant, on_device, parse, variant_name
+from sacnb.plugin.stock import Stock
+from sacnb.text import significant
+from sacnb.workloads.columns import observations_in
+from sacnb.workloads.transitions import synthetic_rows
+from sacnb.workloads.workload import Columns, Workload
+
+TYPICAL_AGENTS = 12  # that act in one call
+TIMED_CALLS = 5
+
+
+class Choice(NamedTuple):
+    learner: Learner | None  # None: ML-Agents' own update is the fastest
+    reason: str = ""
+
+
+class Candidate(NamedTuple):
+    label: str
+    update: Callable[[], object]
+    act: Callable[[], object]
+
+
+def variants_to_try(variant: Variant, run_names_device: bool) -> list[str]:
+    """Return one variant if the user has named a device or there is no GPU, and else one for each device."""
+    device = default_device()
+    if "device" in parse(variant) or device.type == "cpu":
+        return [variant_name(variant)]
+    if device.type != "cuda":
+        raise RefusedError(f"sacnb has no update for the device {device}")
+    if device.index is not None:
+        torch.cuda.set_device(device)  # which "cuda" then stands for
+    devices = ["cuda"] if run_names_device else ["cpu", "cuda"]
+    return [on_device(variant, name) for name in devices]
+
+
+def _median_seconds(call: Callable[[], object]) -> float:
+    """Every call here ends by reading its result, so it has waited for the GPU."""
+    samples = []
+    for _ in range(TIMED_CALLS):
+        start = time.perf_counter()
+        call()
+        samples.append(time.perf_counter() - start)
+    return statistics.median(samples)
+
+
+def seconds_per_step(candidate: Candidate, workload: Workload, timed_rows: int) -> float:
+    """Return what updating and acting cost for one step of one agent."""
+    update_seconds = _median_seconds(candidate.update) * workload.rows / timed_rows
+    steps_per_update = workload.algorithm.steps_per_update(workload.settings())
+    return update_seconds / steps_per_update + _median_seconds(candidate.act) / TYPICAL_AGENTS
+
+
+def _candidate(label: str, learner: Learner, rows: Columns, agents: Columns) -> Candidate:
+    act = partial(learner.act, observations_in(agents), agents["action_masks"], agents.get("memories"))
+    return Candidate(label, partial(learner.update, Batch.from_columns(rows)), act)
+
+
+def fastest(
+    variants: list[str], verified: Callable[[str], Learner], stock: Stock, workload: Workload, timed_rows: int
+) -> Choice:
+    """Time each variant that passes its check, and ML-Agents' own update on its own device."""
+    random = np.random.default_rng(0)
+    rows = synthetic_rows(workload, timed_rows, random)
+    agents = synthetic_rows(workload, TYPICAL_AGENTS, random)
+    timed: list[tuple[float, str, Learner | None]] = []
+    failed = []
+    for variant in variants:
+        try:
+            learner = verified(variant)
+            timed.append(
+                (seconds_per_step(_candidate(variant, learner, rows, agents), workload, timed_rows), variant, learner)
+            )
+        except Exception as error:  # such as a GPU that is out of memory
+            failed.append(f"{variant} failed: {describe(error)}")
+    if not timed:
+        raise RefusedError("; ".join(failed))
+    if not stock.why_it_cannot_update(workload):
+        with stock.restored():
+            candidate = Candidate(f"ML-Agents on {default_device()}", *stock.calls(workload, rows, agents))
+            timed.append((seconds_per_step(candidate, workload, timed_rows), candidate.label, None))
+    timed.sort(key=lambda entry: entry[0])
+    figures = ", ".join(f"{label} {significant(1e3 * seconds)} ms" for seconds, label, _ in timed)
+    return Choice(timed[0][2], "; ".join([f"it was the fastest at start-up. Per step: {figures}", *failed]))

@@ -1,0 +1,49 @@
+"""`run_logs/sacnb.json`: the update, loop and device that really trained each behaviour of a run."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from sacnb.errors import InputError
+from sacnb.files import blaming, read_json, write_atomically
+
+RECORD_FILE = "run_logs/sacnb.json"
+FORMAT_VERSION = 1
+MAX_MEGABYTES = 1
+STOCK = "stock"
+
+
+@dataclass
+class BehaviorRecord:
+    asked: str  # the variant in the config
+    update: str  # the parts that ran, or "stock" for ML-Agents' own update
+    device: str
+    reason: str = ""  # why sacnb chose this update or device
+    fell_back: bool = False  # to the stock update, because the variant failed
+
+
+@dataclass
+class RunRecord:
+    sacnb: str  # its version
+    started: str  # the `start_time_seconds` of the timers that this record belongs to
+    loop: str
+    loop_reason: str = ""  # why the run fell back to ML-Agents' loop
+    behaviors: dict[str, BehaviorRecord] = field(default_factory=dict)
+    format_version: int = FORMAT_VERSION
+
+    def save(self, run: Path) -> None:
+        write_atomically(run / RECORD_FILE, json.dumps(asdict(self), indent=2))
+
+
+def read_record(run: Path) -> RunRecord | None:
+    """Return the record of the run's latest start with sacnb, if there was one."""
+    file = run / RECORD_FILE
+    if not file.exists():
+        return None
+    with blaming(file):
+        try:
+            return msgspec.convert(read_json(file, MAX_MEGABYTES), RunRecord)
+        except msgspec.ValidationError as error:
+            raise InputError(f"the record is damaged: {error}") from None
