@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import Page, expect
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 from browser import browser_page, button, jupyter_lab, panels, show_dashboard  # noqa: E402
 
 STOPS = {  # the toggle to run, and the status at which Stop is pressed
@@ -25,7 +25,7 @@ PICTURED = ("fast", "jit_trace", "jit_script", "jit_script+fork", "forward_threa
 def has_workers(server_id: int) -> bool:
     for child in psutil.Process(server_id).children(recursive=True):
         with suppress(psutil.Error):
-            if "sacnb.measure.worker" in " ".join(child.cmdline()):
+            if "sacnb.lab.timing.worker_main" in " ".join(child.cmdline()):
                 return True
     return False
 

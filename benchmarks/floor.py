@@ -11,8 +11,8 @@ from mlagents_envs.communicator_objects.command_pb2 import RESET
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from mlagents_envs.communicator_objects.unity_rl_input_pb2 import UnityRLInputProto
 
-from sacnb.link.server import METHOD
-from sacnb.training.ball_scene import BEHAVIOR
+from sacnb.lab.training.ball_player import BEHAVIOR
+from sacnb.train.server import METHOD
 
 SECONDS_TO_START, SECONDS = 4, 5
 

@@ -7,7 +7,9 @@ import numpy as np
 from mlagents_envs import base_env as api
 
 import sacnb
-from sacnb.training.ball import SOLVED_RETURN, ball_workload
+from sacnb.lab.training.ball import ball_workload
+
+SOLVED_RETURN = 19  # of at most 20
 
 BALL_STEPS, PENDULUM_STEPS = 20_000, 30_000
 

@@ -11,10 +11,10 @@ from player import Scene
 from whole_run import CASES, HERE, install_plugin, learn
 
 import sacnb
-from sacnb.files import write_atomically
-from sacnb.training.ball import NAME
+from sacnb.core.files import write_atomically
+from sacnb.lab.training.ball import NAME
 
-sys.path.insert(0, str(HERE.parent / "tests"))
+sys.path.insert(0, str(HERE.parent / "tests" / "support"))
 from demos import demo_bytes, raw, step  # noqa: E402
 
 TIMERS = "run_logs/timers.json"

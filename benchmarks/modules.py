@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 import stock
 
-from sacnb.optimizations.variants import resolve
-from sacnb.plugin.buffers import to_buffer
-from sacnb.plugin.modules import Modules
-from sacnb.plugin.stock import Stock
-from sacnb.workloads.description import description_of
-from sacnb.workloads.transitions import synthetic_rows
+from sacnb.core.optimizations.variants import resolve
+from sacnb.core.rows import synthetic_rows
+from sacnb.core.workload import description_of
+from sacnb.train.plugin.buffers import to_buffer
+from sacnb.train.plugin.modules import Modules
+from sacnb.train.plugin.stock import Stock
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from demos import demo_bytes, raw, step  # noqa: E402
 
 SIZES = {"3DBall": (8, 64, 64), "Pyramids": (172, 128, 512)}  # observations, batch, the policy's width

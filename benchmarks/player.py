@@ -17,11 +17,10 @@ import numpy as np
 from mlagents_envs.communicator_objects.observation_pb2 import ObservationProto
 from PIL import Image
 
-from sacnb.link.records import OBSERVATION_FIELD
-from sacnb.link.replies import DISCRETE_ACTIONS
-from sacnb.link.wire import field
-from sacnb.training.ball import NAME
-from sacnb.training.ball_scene import BallScene, action_bytes, play, vector_start
+from sacnb.lab.training.ball import NAME
+from sacnb.lab.training.ball_player import BallScene, action_bytes, play, vector_start
+from sacnb.train.decoder import OBSERVATION_FIELD
+from sacnb.train.wire import DISCRETE_ACTIONS, field
 
 TILTS = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1], [1, 1], [-1, -1]], np.float32)  # by discrete choice
 PICTURES = 32

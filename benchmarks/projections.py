@@ -10,8 +10,8 @@ from player import Scene
 from whole_run import CASES, CURIOSITY, PPO, SAC, Case, install_plugin, learn, undisturbed
 
 import sacnb
-from sacnb.runs.estimate import rough_range
-from sacnb.runs.run import read_run
+from sacnb.lab.runs.estimate import rough_range
+from sacnb.lab.runs.run import read_run
 
 PROJECTED = {
     "ppo": Case(PPO, Scene(2), 36_500),

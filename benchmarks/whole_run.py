@@ -25,8 +25,8 @@ from environments import python_of
 from player import Scene
 
 import sacnb
-from sacnb.workloads.config import LOOPS
-from sacnb.workloads.description import plugin_trainers
+from sacnb.core.workload import plugin_trainers
+from sacnb.train.keys import LOOPS
 
 HERE = Path(__file__).resolve().parent
 PORT = 15_005

@@ -1,5 +1,5 @@
 import sys
 
-from sacnb.cli import main
+from sacnb.lab.cli import main
 
 sys.exit(main())

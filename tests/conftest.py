@@ -6,8 +6,8 @@ from hypothesis import HealthCheck, settings
 from made_up import Runner, measurement, until
 
 import sacnb
-from sacnb.measure.runner import new_result
-from sacnb.measure.turns import is_idle, stop_all
+from sacnb.lab.jobs import is_idle, stop_all
+from sacnb.lab.timing.bench import new_result
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -27,7 +27,7 @@ def tiny():
 @pytest.fixture
 def catalogue():
     """Optimizations that a test registers are gone afterwards."""
-    from sacnb.optimizations.base import CATALOGUE
+    from sacnb.core.optimizations.catalogue import CATALOGUE
 
     before = dict(CATALOGUE)
     yield CATALOGUE
@@ -39,7 +39,7 @@ def catalogue():
 def workers_alive():
     def find(parent=None):
         children = psutil.Process(parent).children(recursive=True)
-        return [child for child in children if "sacnb.measure.worker" in " ".join(_command(child))]
+        return [child for child in children if "sacnb.lab.timing.worker_main" in " ".join(_command(child))]
 
     return find
 
@@ -67,7 +67,7 @@ def result(tiny):
 @pytest.fixture
 def runner(monkeypatch):
     """Playgrounds get made-up results at once, and spend no time on a browser that is not there."""
-    from sacnb.view.panels import panel, playground
+    from sacnb.lab.panels import panel, playground
 
     made = Runner()
     monkeypatch.setattr(playground, "bench", made.bench)

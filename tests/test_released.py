@@ -2,15 +2,13 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
+from places import FORMATS
 
 import sacnb
-from sacnb.measure import sweeps
-
-FORMATS = Path(__file__).parent / "formats"
+from sacnb.lab.timing import sweeps
 
 
 def read(name):
@@ -49,22 +47,16 @@ def test_a_checkpoint_opens_whole_and_goes_on_as_it_would_have(tiny, variant, tr
     assert learner.step(3) == pytest.approx(read(f"{name}-next-step.json"), rel=1e-5)
 
 
-def test_the_hooks_still_get_the_learner(tiny):
+def test_a_strategy_for_acting_gets_the_learner(tiny, catalogue):
     calls = []
 
-    def counting(strategy):
-        def make(learner):
-            inner = strategy(learner)
-            return lambda *arguments: calls.append(learner.workload.name) or inner(*arguments)
+    def counting(learner):
+        inner = sacnb.Plan().acting(learner)
+        return lambda *arguments: calls.append(learner.workload.name) or inner(*arguments)
 
-        return make
-
-    plan = sacnb.Plan()
-    learner = sacnb.SAC(tiny, plan.replace(update=counting(plan.update), acting=counting(plan.acting)), 0, 64)
-    learner.fill_replay(0)
-    assert learner.step() == sacnb.build(tiny).step()
-    learner.act([torch.zeros(2, 5).numpy()])
-    assert calls == ["tiny", "tiny"]
+    sacnb.optimization("Counts.", name="counting")(lambda plan: plan.replace(acting=counting))
+    sacnb.build(tiny, "counting").act([torch.zeros(2, 5).numpy()])
+    assert calls == ["tiny"]
 
 
 def test_a_result_with_a_diagnosis_and_a_projection_opens_whole():

@@ -14,13 +14,14 @@ pytest.importorskip("nbformat", reason="Jupyter's libraries do not load here", e
 pytest.importorskip("playwright")
 
 from browser import jupyter_lab
+from places import ROOT
 
 pytestmark = pytest.mark.slow
 
 
 def test_the_wheel_benches_and_opens_the_lab(tmp_path, monkeypatch):
     pip = [sys.executable, "-m", "pip", "-q"]
-    subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, Path(__file__).parents[1]], check=True)
+    subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, ROOT], check=True)
     venv.create(home := tmp_path / "env")
     places = sysconfig.get_paths(vars={"base": home, "platbase": home})
     python, program = (Path(places["scripts"], name) for name in (Path(sys.executable).name, "sacnb"))

@@ -1,23 +1,26 @@
-"""An algorithm says what one update computes. It hands the work to an executor, which decides how."""
+"""An algorithm says what one update computes. It hands the work to an executor, which decides how.
+
+All that an update reads and changes.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from torch import Tensor, nn
 
 from sacnb.core.batch import Batch
+from sacnb.core.clock import PhaseClock
+from sacnb.core.guard import Checkpoint
 from sacnb.core.networks import Networks, Passes
-from sacnb.core.sampling import Sampler
-from sacnb.core.strategies import Rate
-from sacnb.workloads.workload import Columns, Workload
+from sacnb.core.recorder import Recorder
+from sacnb.core.storage import Sampler
+from sacnb.core.strategies import Group, Rate
+from sacnb.core.workload import Columns, Workload
 
-if TYPE_CHECKING:
-    from sacnb.core.recorder import Recorder
-
-Checkpoint = dict[str, Any]  # by section
 Module = TypeVar("Module", bound=nn.Module)
 Output = TypeVar("Output")
 LEARNING_RATE = "Policy/Learning Rate"
@@ -56,7 +59,7 @@ class Update(Protocol):
 class Algorithm(ABC):
     """The part of an algorithm that needs torch. Its `Description` loads it."""
 
-    recorder: "type[Recorder]"  # how steps become its rows, and when they earn updates
+    recorder: type[Recorder]  # how steps become its rows, and when they earn updates
     sampler: Callable[[np.random.Generator], Sampler]  # the order of its batches
 
     @abstractmethod
@@ -93,3 +96,27 @@ class Algorithm(ABC):
 
 def scheduled(schedule: str, initial: float, final: float, progress: float) -> float:
     return initial if schedule == "constant" else (initial - final) * (1 - min(progress, 1)) + final
+
+
+@dataclass
+class LearnerState:
+    """Its tensors only ever change in place, so traces, flat buffers and CUDA graphs stay valid."""
+
+    workload: Workload
+    algorithm: Algorithm
+    networks: Networks
+    groups: list[Group]
+    clock: PhaseClock
+    global_step: int = 0  # environment steps: training advances it, and the schedules follow it
+
+    @property
+    def noise_size(self) -> int:
+        return self.algorithm.noise_size(self.workload)
+
+    @property
+    def rates(self) -> dict[str, float]:
+        return self.algorithm.rates(self.workload, self.global_step)
+
+    @property
+    def learning_rate(self) -> float:
+        return self.rates[LEARNING_RATE]

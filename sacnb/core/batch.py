@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sacnb.errors import InputError
-from sacnb.workloads.columns import MEMORIES, column_shapes, observations_in
-from sacnb.workloads.workload import Shape, Workload
+from sacnb.core.errors import InputError
+from sacnb.core.rows import MEMORIES, column_shapes, observations_in
+from sacnb.core.workload import Shape, Workload
 
 _PLAIN_FIELDS = (
     *("continuous_actions", "discrete_actions", "action_masks", "dones", "masks", "log_probs", "advantages"),

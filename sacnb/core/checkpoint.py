@@ -1,4 +1,9 @@
-"""A learner's state in the layout of ML-Agents' `checkpoint.pt`, and that file."""
+"""What ML-Agents calls each tensor of a network.
+
+A learner's state in the layout of ML-Agents' `checkpoint.pt`, and that file.
+
+Reading `checkpoint.pt` safely.
+"""
 
 import io
 import re
@@ -8,12 +13,77 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sacnb.core.algorithm import LearnerState
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, write_atomically
+from sacnb.core.layers import Normalizer
 from sacnb.core.networks import POLICY
-from sacnb.core.state import LearnerState
 from sacnb.core.strategies import ADAM_EPSILON, BETA1, BETA2, Group
-from sacnb.errors import InputError, NotFiniteError
-from sacnb.files import PathLike, write_atomically
-from sacnb.nets.names import export_constants, named_tensors, second_name
+from sacnb.core.workload import Workload
+
+GAUSSIAN, CATEGORICAL = "action_model._continuous_distribution", "action_model._discrete_distribution"
+_ENCODER = "network_body.observation_encoder."
+_SENSOR = _ENCODER + r"processors.\1."
+
+
+def _renamings(workload: Workload) -> list[tuple[str, str]]:
+    resnet = workload.vis_encode_type == "resnet"
+    layers = "network_body._body_endoder." + ("layers." if workload.has_hypernetwork else "seq_layers.")
+    goal = f"{layers}{2 * workload.num_layers - 2}."
+    return [
+        (r"sensors.(\d+).count", _SENSOR + "normalizer.normalization_steps"),
+        (r"sensors.(\d+).mean", _SENSOR + "normalizer.running_mean"),
+        (r"sensors.(\d+).spread", _SENSOR + "normalizer.running_variance"),
+        (r"body.encoder.sensors.(\d+).convolutions.", _SENSOR + ("sequential." if resnet else "conv_layers.")),
+        (r"body.encoder.sensors.(\d+).dense.", _SENSOR + ("dense." if resnet else "dense.0.")),
+        (r"body.encoder.attention.0.embeddings.(\d+).layers.", _SENSOR + "self_ent_encoder.seq_layers."),
+        (r"body.encoder.attention.0.agent.", _ENCODER + "x_self_encoder.seq_layers."),
+        (r"body.encoder.attention.0.output.", _ENCODER + "rsa.fc_out."),
+        (r"body.encoder.attention.0.([qkv])\w+", _ENCODER + r"rsa.fc_\1"),
+        (r"body.layers.", layers),
+        (r"body.goal.0.generator.", goal + "hypernet."),
+        (r"body.goal.0.", goal),
+        (r"body.memory.0.", "network_body.lstm."),
+        (r"continuous.0.mean.", f"{GAUSSIAN}.mu."),
+        (r"continuous.0.", f"{GAUSSIAN}."),
+        (r"discrete.0.", f"{CATEGORICAL}."),
+        (r"heads.", "value_heads.value_heads."),
+    ]
+
+
+def named_tensors(network: nn.Module, normalizer: Normalizer, workload: Workload) -> dict[str, Tensor]:
+    """A network's live parameters and the true normalizer, under ML-Agents' names and in its order."""
+    renamings = _renamings(workload)
+
+    def rename(name: str) -> str:
+        matching = (re.sub(f"^{ours}", theirs, name) for ours, theirs in renamings if re.match(ours, name))
+        return next(matching, name)
+
+    def sensor(item: tuple[str, Tensor]) -> tuple[float, bool]:
+        found = re.search(r"processors.(\d+)", item[0])
+        return float(found[1]) if found else float("inf"), ".sequential." in item[0]  # resnet's dense layer is first
+
+    tensors = [*normalizer.named_buffers(), *network.named_parameters()]
+    return dict(sorted(((rename(name), tensor) for name, tensor in tensors), key=sensor))
+
+
+def second_name(name: str) -> str:
+    """ML-Agents registers each sensor's encoder twice. Any other tensor has one name."""
+    return name.replace("observation_encoder.processors", "processors")
+
+
+def export_constants(workload: Workload) -> dict[str, Tensor]:
+    """Untrained parameters that ML-Agents' actor carries for Unity."""
+    values = {
+        "version_number": 3,
+        "is_continuous_int_deprecated": not workload.branches,
+        "continuous_act_size_vector": workload.continuous,
+        "discrete_act_size_vector": workload.branches,
+        "act_size_vector_deprecated": workload.continuous + sum(workload.branches),
+        "memory_size_vector": workload.memory_size,
+    }
+    return {name: torch.tensor([value], dtype=torch.float32, device="cpu") for name, value in values.items()}
+
 
 GLOBAL_STEP = "_GlobalSteps__global_step"
 Sections = dict[str, dict[str, Tensor]]
@@ -131,18 +201,6 @@ def import_state(state: LearnerState, saved: Mapping[str, Any]) -> None:
         for tensor, value in pairs:
             tensor.copy_(value)
     state.global_step = int(step[GLOBAL_STEP])
-
-
-def _is_finite(saved: Any) -> bool:
-    if isinstance(saved, Mapping):
-        return all(map(_is_finite, saved.values()))
-    return not isinstance(saved, Tensor) or bool(saved.isfinite().all())
-
-
-def require_finite(state: Mapping[str, Any]) -> None:
-    for section, saved in state.items():
-        if not _is_finite(saved):
-            raise NotFiniteError(f"{section} holds NaN or infinity")
 
 
 def write_checkpoint(path: PathLike, state: Mapping[str, Any]) -> None:

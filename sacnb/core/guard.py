@@ -1,17 +1,32 @@
 """Keeps a run's last good state, and says what most likely made it go non-finite."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
+from torch import Tensor
 
-from sacnb.core.algorithm import Checkpoint
-from sacnb.core.checkpoint import require_finite
-from sacnb.errors import NotFiniteError
+from sacnb.core.errors import NotFiniteError
 
 LARGEST = 1e18  # losses and normalizers square a value, and float32 ends at 3e38
 SUSPICIOUS = 1e6
 SNAPSHOT_SECONDS = 60.0
+
+
+Checkpoint = dict[str, Any]  # by section
+
+
+def _is_finite(saved: Any) -> bool:
+    if isinstance(saved, Mapping):
+        return all(map(_is_finite, saved.values()))
+    return not isinstance(saved, Tensor) or bool(saved.isfinite().all())
+
+
+def require_finite(state: Mapping[str, Any]) -> None:
+    for section, saved in state.items():
+        if not _is_finite(saved):
+            raise NotFiniteError(f"{section} holds NaN or infinity")
 
 
 class Guard:

@@ -1,50 +1,75 @@
-"""A frozen choice of strategies. The default plan is the baseline; an optimization maps one plan to another."""
+"""What an engine gives a learner: the means to update and to act.
+
+A frozen choice of strategies. The default plan is the baseline; an optimization maps one plan to another.
+"""
 
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
+import html
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sacnb import markup
 from sacnb.core import strategies
+from sacnb.core.algorithm import LearnerState
+from sacnb.core.batch import Batch
 from sacnb.core.clock import PhaseClock
 from sacnb.core.networks import Networks, Passes
-from sacnb.core.runner import Act, Learn, Runner
-from sacnb.core.state import LearnerState
 from sacnb.core.storage import Replay, RowReplay
+from sacnb.core.text import plain_table
 from sacnb.core.threads import mlagents_threads
-from sacnb.text import plain_table
-from sacnb.workloads.workload import Workload
+from sacnb.core.workload import Workload
+
+Statistics = list[list[float]]  # for each update, the values that `Description.statistics` names
 
 
-class Engine(Protocol):
+# From observations, action masks, memories and noise to continuous actions, next memories, sigma and probabilities.
+Act = Callable[[Sequence[np.ndarray], np.ndarray, np.ndarray, np.ndarray], Sequence[np.ndarray]]
+
+
+class Runner(ABC):
+    clock: PhaseClock
+    wrapped: Mapping[str, object] = {}  # what runs in place of each network, by name
+
+    @abstractmethod
+    def learn(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> Statistics: ...
+
+    def learn_from(
+        self, replay: Replay, starts: np.ndarray, noise: np.ndarray, learning_rate: float, updates: int
+    ) -> Statistics:
+        """The same on stored sequences, which an engine may read without making a batch."""
+        with self.clock("sampling"):
+            sample = replay.read(starts)
+        with self.clock("conversion"):
+            batch = replay.to_batch(sample)
+            noise_tensor = torch.as_tensor(noise, dtype=replay.dtype, device=replay.device)
+        return self.learn(batch, noise_tensor, learning_rate, updates)
+
+    @abstractmethod
+    def act(
+        self, obs: Sequence[np.ndarray], action_masks: np.ndarray, memories: np.ndarray, noise: np.ndarray
+    ) -> Sequence[np.ndarray]: ...
+
+
+class Engine(ABC):
     """A way to compute any algorithm's update."""
 
-    @property
-    def name(self) -> str: ...
+    name: str
+    honours: Collection[str]  # the strategies that have an effect under it; a plan that changes another is refused
 
-    @property
-    def honours(self) -> Collection[str]:
-        """The strategies that have an effect under it. A plan that changes another one is refused."""
-
+    @abstractmethod
     def start(self, state: LearnerState, plan: "Plan") -> Runner: ...
 
-
-class Started(Protocol):
-    """A learner whose engine has started."""
-
-    runner: Runner
+    def self_test(self, workload: Workload, plan: "Plan") -> None:  # noqa: B027
+        """Raise if the engine cannot load or compute correctly on this machine."""
 
 
-def engines_update(learner: Started) -> Learn:
-    return learner.runner.learn
-
-
-def engines_acting(learner: Started) -> Act:
+def engines_acting(learner: Any) -> Act:
     return learner.runner.act
 
 
@@ -67,7 +92,6 @@ DECIDES = {
     "lean_acting": "whether acting skips the log-probabilities",
     "tiles": "whether native multiplies in its own tiles, not with a BLAS",
     "engine": "what computes the update and the actions",
-    "update": "what is called for an update",
     "acting": "what is called for actions",
 }
 
@@ -104,9 +128,8 @@ class Plan:
     descend: Callable[[Sequence[strategies.Objective], PhaseClock], None] = strategies.descend_in_order
     adam: Callable[[strategies.Group], strategies.AdamStep] = strategies.torch_adam
     soft_update: Callable[[list[Tensor], list[Tensor], float], None] = strategies.blend_one_by_one
-    # These two get the whole learner, so that a user's function can put anything around the engine's.
-    update: Callable[[Started], Learn] = engines_update
-    acting: Callable[[Started], Act] = engines_acting
+    # It gets the whole learner, so that a user's function can put anything around the engine's acting.
+    acting: Callable[[Any], Act] = engines_acting
     parts: tuple[str, ...] = ()  # the optimizations applied, with recipes written out
     notes: tuple[str, ...] = ()
     lean_acting: bool = False
@@ -129,16 +152,13 @@ class Plan:
             if getattr(self, name) != getattr(baseline, name)
         ]
 
-    def _shown(self, sentence: Callable[[str], str], table: Callable[[list[Any]], str]) -> list[str]:
-        rows = [("strategy", "decides", "baseline", "this plan"), *self.differences()]
-        body = table(rows) if rows[1:] else sentence("This plan is the baseline: no strategy differs.")
-        return [body, *map(sentence, self.notes)]
-
     def __str__(self) -> str:
-        return "\n".join(self._shown(str, plain_table))
+        rows = [("strategy", "decides", "baseline", "this plan"), *self.differences()]
+        body = plain_table(rows) if rows[1:] else "This plan is the baseline: no strategy differs."
+        return "\n".join([body, *self.notes])
 
     def _repr_html_(self) -> str:
-        return markup.styled(*self._shown(markup.paragraph, partial(markup.table, kind="words")))
+        return f'<pre style="white-space: pre">{html.escape(str(self))}</pre>'
 
 
 def unused_strategies(workload: Workload) -> tuple[str, ...]:

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 
 from sacnb.core.guard import Guard
-from sacnb.core.state import LearnerState
+from sacnb.core.layers import RunningStatistics
+from sacnb.core.networks import Networks
+from sacnb.core.rows import observations_in, padded
 from sacnb.core.storage import Replay
-from sacnb.nets.layers import RunningStatistics
-from sacnb.workloads.columns import observations_in
-from sacnb.workloads.transitions import padded
-from sacnb.workloads.workload import Columns
+from sacnb.core.workload import Columns, Workload
 
 
 class Trajectory(NamedTuple):
@@ -51,8 +50,8 @@ class Recorder(ABC):
     needs_values = False  # from `networks.value`
     observations_per_step = 1  # how often the normalizer sees each
 
-    def __init__(self, state: LearnerState, replay: Replay, guard: Guard) -> None:
-        self.workload, self.networks, self.replay, self.guard = state.workload, state.networks, replay, guard
+    def __init__(self, workload: Workload, networks: Networks, replay: Replay, guard: Guard) -> None:
+        self.workload, self.networks, self.replay, self.guard = workload, networks, replay, guard
         self.intrinsic_rewards: Callable[[Columns, Sequence[slice]], Columns] | None = None  # with each one's rows
         self._critic_memories: dict[Hashable, Tensor] = {}
 

@@ -1,18 +1,51 @@
-"""Replay buffers. All kinds draw the same rows from the same random numbers."""
+"""Large observations are kept one by one, so that a step's `next_obs` and the next step's `obs` are one array.
 
+Replay buffers. All kinds draw the same rows from the same random numbers.
+
+The order in which an algorithm takes batches from its storage.
+"""
+
+import math
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
 
 from sacnb.core.batch import Batch, check_columns
-from sacnb.core.frames import FramePool, framed_columns
-from sacnb.errors import InputError
-from sacnb.workloads.columns import column_shapes
-from sacnb.workloads.workload import Columns, Shapes, Workload
+from sacnb.core.errors import InputError
+from sacnb.core.rows import column_shapes
+from sacnb.core.workload import Columns, Shape, Shapes, Workload
+
+# Below these counts of values, the objects around a single frame would cost more than a second copy.
+FEWEST_PER_ROW, FEWEST_PER_FRAME = 256, 64
+
+
+def framed_columns(shapes: Mapping[str, Shape]) -> set[str]:
+    """Images always are, and other observations if they are large and stored twice."""
+    twice = {name: math.prod(shape) for name, shape in shapes.items() if name.startswith("next_obs/")}
+    large = [name for name, size in twice.items() if size >= FEWEST_PER_FRAME and sum(twice.values()) > FEWEST_PER_ROW]
+    images = [name for name, shape in shapes.items() if len(shape) == 3]
+    return {*large, *(name.removeprefix("next_") for name in large), *images}
+
+
+class FramePool:
+    def __init__(self) -> None:
+        self._by_checksum: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
+
+    def _kept(self, frame: np.ndarray) -> np.ndarray:
+        own = np.array(frame, order="C")
+        known = self._by_checksum.setdefault(zlib.crc32(own.data), own)
+        return known if known is own or (known.dtype == own.dtype and np.array_equal(known, own)) else own
+
+    def copies(self, frames: Iterable[np.ndarray]) -> list[np.ndarray]:
+        """A frame that equals one in use is that one. Nobody may write to them."""
+        return list(map(self._kept, frames))
+
 
 CHUNK_BYTES = 2**21
 GROWTH = 1.125
@@ -77,9 +110,6 @@ class Replay(ABC):
         drawn = random.random(batches * self.sequences_per_batch) * (self._size // self.length)
         return drawn.astype(np.int64) * self.length
 
-    def sample(self, random: np.random.Generator, batches: int = 1) -> Any:
-        return self.read(self.draw(random, batches))
-
     def chunks(self) -> Iterator[Columns]:
         """Every row, the oldest first, a little at a time."""
         for first in range(0, self._size, self.rows_per_chunk):
@@ -92,10 +122,6 @@ class Replay(ABC):
             return self.read(starts)
         batch = self.to_batch(self.read(starts))
         return {name: tensor.cpu().numpy().copy() for name, tensor in batch.columns().items()}
-
-    def export(self) -> Columns:
-        chunks = [*self.chunks()] or [{name: np.empty((0, *shape), np.float32) for name, shape in self.shapes.items()}]
-        return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in self.shapes}
 
     def _type_of(self, name: str) -> torch.dtype:
         return torch.int64 if name == "discrete_actions" else self.dtype
@@ -182,3 +208,39 @@ class TensorReplay(Replay):
         if self.device != "cpu" or self.dtype != torch.float32:
             sample = {name: torch.as_tensor(rows).to(self.device, self._type_of(name)) for name, rows in sample.items()}
         return Batch.from_columns(sample)
+
+
+class Sampler(Protocol):
+    def draw(self, replay: Replay, batches: int) -> np.ndarray:
+        """The first row of each sequence in that many batches."""
+
+
+class WithReplacement:
+    def __init__(self, random: np.random.Generator) -> None:
+        self.random = random
+
+    def draw(self, replay: Replay, batches: int) -> np.ndarray:
+        return replay.draw(self.random, batches)
+
+
+class InEpochs:
+    """Each epoch shuffles the sequences, and cuts them into batches. Those that fill no batch sit that epoch out."""
+
+    def __init__(self, random: np.random.Generator) -> None:
+        self.random = random
+        self._upcoming, self._stored = np.empty(0, np.int64), 0
+
+    def _epoch(self, replay: Replay) -> np.ndarray:
+        starts, size = self.random.permutation(len(replay) // replay.length) * replay.length, replay.sequences_per_batch
+        return np.resize(starts, max(size, len(starts) // size * size))  # too few for one batch are repeated
+
+    def draw(self, replay: Replay, batches: int) -> np.ndarray:
+        if not len(replay):
+            raise InputError("the buffer is empty")
+        if self._stored != len(replay):
+            self._upcoming, self._stored = self._upcoming[:0], len(replay)
+        count = batches * replay.sequences_per_batch
+        while len(self._upcoming) < count:
+            self._upcoming = np.concatenate([self._upcoming, self._epoch(replay)])
+        drawn, self._upcoming = self._upcoming[:count], self._upcoming[count:]
+        return drawn

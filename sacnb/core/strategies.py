@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from sacnb.core.clock import PhaseClock
 from sacnb.core.networks import Networks, Passes
-from sacnb.workloads.workload import Workload
+from sacnb.core.workload import Workload
 
 BETA1, BETA2, ADAM_EPSILON = 0.9, 0.999, 1e-8
 Rate = float | Tensor  # a scheduled value; a tensor where a CUDA graph has to follow it

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import torch
 
-from sacnb.errors import RefusedError
+from sacnb.core.errors import RefusedError
 
 Result = TypeVar("Result")
 

@@ -1,0 +1,87 @@
+"""A GPU's float32.
+
+The engine that captures torch's update as one CUDA graph, and replays it.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sacnb.core.algorithm import LearnerState
+from sacnb.core.batch import Batch
+from sacnb.core.plan import Plan, Runner
+from sacnb.core.torch_engine import TorchEngine, TorchRunner
+
+
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """Without TF32, so that a GPU computes what the CPU does."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn]
+    with_tf32 = [backend for backend in backends if backend.allow_tf32]
+    for backend in with_tf32:
+        backend.allow_tf32 = False
+    try:
+        yield
+    finally:
+        for backend in with_tf32:
+            backend.allow_tf32 = True
+
+
+WARM_UP_UPDATES = 3
+
+
+class CapturedUpdate:
+    """A graph for one batch size, and the fixed tensors that it reads and writes."""
+
+    def __init__(self, runner: TorchRunner, batch: Batch, noise: Tensor) -> None:
+        self.batch, self.noise = batch.map(torch.clone), noise.clone()
+        self.rates = [torch.zeros((), device=noise.device) for _ in runner.state.rates]
+        # Capturing needs real updates first, and those must leave no mark.
+        state: list[Tensor] = [*runner.state.networks.parameters()]
+        state += [tensor for group in runner.state.groups for tensor in group.steps + group.means + group.squares]
+        saved = [tensor.detach().clone() for tensor in state]
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(WARM_UP_UPDATES):
+                runner.run(self.batch, self.noise, self.rates)
+        torch.cuda.current_stream().wait_stream(side)
+        self.graph = torch.cuda.CUDAGraph()
+        # In the default mode, another thread that allocates on the GPU meanwhile would fail.
+        with runner.clock.paused(), torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
+            self.statistics = runner.run(self.batch, self.noise, self.rates)
+        for tensor, before in zip(state, saved, strict=True):
+            tensor.detach().copy_(before)
+
+    def __call__(self, batch: Batch, noise: Tensor, rates: Sequence[float]) -> list[float]:
+        given = batch.columns()
+        for name, fixed in self.batch.columns().items():
+            fixed.copy_(given[name])
+        self.noise.copy_(noise)
+        for fixed, rate in zip(self.rates, rates, strict=True):
+            fixed.fill_(rate)
+        self.graph.replay()
+        return self.statistics.tolist()
+
+
+class GraphRunner(TorchRunner):
+    def __init__(self, state: LearnerState, plan: Plan) -> None:
+        super().__init__(state, plan)
+        self.captured: dict[int, CapturedUpdate] = {}  # by rows
+
+    def one(self, batch: Batch, noise: Tensor, rates: Sequence[float]) -> list[float]:
+        if (rows := len(noise)) not in self.captured:
+            with full_float32():  # a graph keeps its precision, so this way the one that is checked also trains
+                self.captured[rows] = CapturedUpdate(self, batch, noise)
+        with self.clock("fused update"):
+            return self.captured[rows](batch, noise, rates)
+
+
+class GraphEngine(TorchEngine):
+    name = "cuda_graphs"
+
+    def start(self, state: LearnerState, plan: Plan) -> Runner:
+        return GraphRunner(state, plan)

@@ -1,0 +1,155 @@
+"""Reading users' files within limits, writing atomically, and finding the files that ship with sacnb."""
+
+import io
+import json
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from sacnb.core.errors import InputError
+
+PathLike = str | os.PathLike[str]
+MEGABYTE = 2**20
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+RETRY_PAUSES = (0.05, 0.2, 0.75, 0.0)  # seconds
+
+
+def shipped(folder: str) -> Path:
+    """`data` or `notebooks`: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    return package / folder if (package / folder).is_dir() else package.parent / folder
+
+
+def user_path(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111  (pathlib's raises on a file named "~notes.yaml")
+
+
+def starting_point(path: PathLike) -> str:
+    """For a message about a missing file. A notebook's paths start from its own folder, which surprises people."""
+    return "" if user_path(path).is_absolute() else f" (a relative path starts from {Path.cwd()})"
+
+
+def example_folder() -> Path:
+    """A config, a recording and a run's folder, all made on the ball task."""
+    return shipped("data") / "example"
+
+
+@contextmanager
+def blaming(path: PathLike) -> Iterator[None]:
+    """Put the file's name in front of any complaint raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except OSError as error:
+        where = starting_point(path) if isinstance(error, FileNotFoundError) else ""
+        raise InputError(f"{path}: {error.strerror or error}{where}") from None
+
+
+def read_limited(path: PathLike, megabytes: int) -> bytes:
+    file = user_path(path)
+    if file.is_dir():
+        raise InputError("this is a folder, not a file")
+    size = file.stat().st_size
+    if size == 0:
+        raise InputError("the file is empty")
+    if size > megabytes * MEGABYTE:
+        raise InputError(f"the file has {size / MEGABYTE:,.0f} MB, and the limit for its kind is {megabytes:,} MB")
+    content = file.read_bytes()
+    if content.startswith(LFS_POINTER):
+        raise InputError("this is only a Git LFS pointer to the file: run `git lfs pull` in its repository")
+    return content
+
+
+def read_json(path: PathLike, megabytes: int) -> Any:
+    content = read_limited(path, megabytes)
+    try:
+        return json.loads(content)
+    except RecursionError:
+        raise InputError("the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise InputError(f"not JSON, or cut short ({error})") from None
+
+
+def _beside(target: Path) -> Path:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return target.parent / f".{uuid.uuid4().hex}.partial"
+
+
+def remove_partial_files(folder: PathLike) -> None:
+    """Those that a killed process was writing. No other process may be writing to the folder."""
+    for partial in user_path(folder).glob(f".{'[0-9a-f]' * 32}.partial"):
+        with suppress(OSError):
+            partial.unlink()
+
+
+def check_writable(path: PathLike) -> None:
+    """Find out before the work, not after it."""
+    target = user_path(path)
+    with blaming(target):
+        if target.is_dir():
+            raise InputError("this is a folder, not a file")
+        probe = _beside(target)  # on Windows, tempfile would try name after name in a folder that refuses them all
+        probe.touch(exist_ok=False)
+        probe.unlink()
+
+
+def _replace(target: Path, written: Path) -> None:
+    """Windows refuses while another program has the target open. A virus scanner soon lets go; a viewer may not."""
+    has_hard_links = target.is_file() and target.stat().st_nlink > 1  # they would keep the old content
+    for pause in RETRY_PAUSES:
+        with suppress(PermissionError):
+            if has_hard_links:
+                shutil.copyfile(written, target)
+            else:
+                written.replace(target)
+            return
+        time.sleep(pause)
+    kept = written.replace(target.with_stem(f"{target.stem}.new"))
+    raise InputError(f"it is open in another program, or read-only. Its new content is in {kept}")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A file to write that then takes the path's place. A reader sees the old file or the new one, never a part."""
+    target = user_path(path)
+    with blaming(target):
+        target = Path(os.path.realpath(target))  # a symbolic link stays, and the file behind it is replaced
+        partial = _beside(target)
+        try:
+            with partial.open("w+b") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            _replace(target, partial)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: PathLike, content: bytes | str) -> Path:
+    with replacing(path) as file:
+        file.write(content.encode("utf-8") if isinstance(content, str) else content)
+    return user_path(path)
+
+
+MAX_CHECKPOINT_MEGABYTES = 4096
+
+
+def read_checkpoint(path: PathLike) -> dict[str, Any]:
+    """Load a `checkpoint.pt` as plain tensors, so that the file cannot run code."""
+    import torch
+
+    with blaming(path):
+        content = read_limited(path, MAX_CHECKPOINT_MEGABYTES)
+        try:
+            state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+        except Exception:  # torch raises a dozen kinds here, and its advice is to load unsafely
+            raise InputError("not a PyTorch checkpoint of plain tensors, or cut short") from None
+        if not isinstance(state, dict):
+            raise InputError("not an ML-Agents checkpoint: it has no sections")
+    return state

@@ -1,0 +1,276 @@
+"""What a learner decides for a batch of agents.
+
+A learner: an algorithm's state, its storage and an engine, put together as a plan says.
+"""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sacnb.core import checkpoint
+from sacnb.core.algorithm import Algorithm, LearnerState
+from sacnb.core.batch import Batch, check_columns
+from sacnb.core.clock import PhaseClock
+from sacnb.core.errors import InputError, NotFiniteError, RefusedError, SacnbError
+from sacnb.core.guard import Guard
+from sacnb.core.networks import EPSILON, LOG_ROOT_2_PI
+from sacnb.core.plan import Plan, Statistics, unused_strategies
+from sacnb.core.recorder import Recorder
+from sacnb.core.rows import observations_in, replay_chunks
+from sacnb.core.strategies import Group
+from sacnb.core.threads import use_interop_threads, use_threads
+from sacnb.core.torch_engine import TorchEngine
+from sacnb.core.workload import Workload
+
+
+class _Fields(NamedTuple):
+    continuous: np.ndarray  # for the environment
+    discrete: np.ndarray
+    memories: np.ndarray
+    sigma: np.ndarray
+    probabilities: np.ndarray
+
+
+class Action(_Fields):
+    """One row per agent. An unused field has width 0."""
+
+    sampled: np.ndarray  # the continuous actions for a batch: PPO's are not yet clipped and scaled
+    noise: np.ndarray  # the standard normal draw behind them
+    first_choices: np.ndarray  # where each branch starts among the probabilities
+
+    @property
+    def log_probs(self) -> np.ndarray:
+        """As PPO stores them: a column per continuous action, then one per branch."""
+        variance = self.sigma**2
+        gaussian = -variance * self.noise**2 / (2 * variance + EPSILON) - np.log(self.sigma + EPSILON) - LOG_ROOT_2_PI
+        if not self.discrete.size:
+            return gaussian
+        chosen = self.probabilities[np.arange(len(gaussian))[:, None], self.discrete + self.first_choices]
+        return np.concatenate([gaussian, np.log(chosen + EPSILON)], axis=1)
+
+    @property
+    def entropy(self) -> np.ndarray:
+        """What ML-Agents reports as `Policy/Entropy`."""
+        gaussian = 0.5 * np.log(2 * math.pi * math.e * self.sigma**2 + EPSILON).sum(axis=1)
+        categorical = -(self.probabilities * np.log(self.probabilities + EPSILON)).sum(axis=1)
+        return gaussian / max(self.sigma.shape[1], 1) + categorical
+
+
+BYTES_PER_DRAW = 2**19
+
+
+def _synchronize(device: str) -> None:
+    if device.startswith("cuda"):
+        torch.cuda.synchronize(device)
+
+
+def _require_numpy_in_torch() -> None:
+    try:
+        torch.zeros(0, device="cpu").numpy()
+    except RuntimeError:
+        raise RefusedError(
+            f"torch {torch.__version__} cannot work with numpy {np.__version__}: install torch 2.4.1 or later, "
+            "or a numpy before 2"
+        ) from None
+
+
+def _as_rows(name: str, values: Any) -> np.ndarray:
+    """Arrays and tensors stay as they are."""
+    if getattr(values, "ndim", 0):
+        return values
+    with suppress(TypeError, ValueError):
+        if (rows := np.asarray(values, np.float32)).ndim:
+            return rows
+    raise InputError(f"{name} must be an array or a list of numbers with one row per agent, not {values!r:.60}")
+
+
+def _new_state(workload: Workload, plan: Plan, seed: int) -> LearnerState:
+    algorithm: Algorithm = workload.algorithm.load()
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        torch.default_generator.manual_seed(seed)
+        networks = algorithm.networks(workload, plan.shared_normalizer)
+        networks.require_whole_sections()
+        for edit in plan.edits:
+            edit(networks)
+    networks.to(device=plan.device, dtype=plan.dtype)
+    groups = [Group.of(name, parameters) for name, parameters in networks.trained().items()]
+    return LearnerState(workload, algorithm, networks, groups, PhaseClock(partial(_synchronize, plan.device)))
+
+
+class Learner:
+    """Made by `sacnb.build`."""
+
+    def __init__(self, workload: Workload, plan: Plan, seed: int, capacity: int) -> None:
+        if not 0 <= seed < 2**63:
+            raise InputError(f"a seed is a whole number from 0 to 2**63 - 1, not {seed}")
+        engine = plan.engine or TorchEngine()
+        harmless = [*engine.honours, *unused_strategies(workload)]
+        if ignored := [name for name, *_ in plan.differences() if name not in harmless]:
+            raise RefusedError(f"{engine.name} would not run this plan's {' and '.join(ignored)}")
+        _require_numpy_in_torch()
+        use_interop_threads(plan.interop_threads)
+        use_threads(plan.threads)
+        self.workload, self.plan = workload, plan
+        self.state = state = _new_state(workload, plan, seed)
+        self.networks, self.groups, self.clock = state.networks, state.groups, state.clock
+        self.replay = plan.replay(workload, capacity, plan)
+        self.runner = engine.start(state, plan)
+        self.acting = plan.acting(self)
+        self.reseed(seed)
+        self._rows, self._noise_size = workload.rows, state.noise_size
+        self._first_choices = np.cumsum([0, *workload.branches])[:-1]
+        self._batches_per_draw = max(1, BYTES_PER_DRAW // (workload.rows * workload.row_bytes))
+        names = workload.algorithm.statistics(workload)
+        self._reported = [(index, name) for index, name in enumerate(names) if names[name]]
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The optimizations at work, with `fast` written out."""
+        return self.plan.parts
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.plan.notes
+
+    @property
+    def global_step(self) -> int:
+        """Environment steps: training advances it, and the schedules follow it."""
+        return self.state.global_step
+
+    @global_step.setter
+    def global_step(self, step: int) -> None:
+        self.state.global_step = step
+
+    @property
+    def learning_rate(self) -> float:
+        return self.state.learning_rate
+
+    def reseed(self, seed: int) -> None:
+        """Every variant draws the same batches and noise from the same seed."""
+        self.random = np.random.default_rng([seed, 0])
+        self._sampler = self.state.algorithm.sampler(np.random.default_rng([seed, 1]))
+
+    def synchronize(self) -> None:
+        """Wait until the device has done what it was given."""
+        _synchronize(self.plan.device)
+
+    def fill_replay(self, seed: int) -> None:
+        """Add the workload's recorded or synthetic rows, and let the normalizer see them unless it was loaded."""
+        for chunk in replay_chunks(self.workload, seed):
+            self.replay.add(chunk)
+            if self.workload.normalize and "checkpoint" not in self.workload.source:
+                real = chunk["masks"] != 0
+                self.update_normalizer([values[real] for values in observations_in(chunk)])
+
+    def recorder(self, guard: Guard) -> Recorder:
+        """For training: it fills this learner's buffer from trajectories."""
+        return self.state.algorithm.recorder(self.workload, self.networks, self.replay, guard)
+
+    def update_normalizer(self, obs: Sequence[np.ndarray | Tensor]) -> None:
+        if self.workload.normalize:
+            tensors = [torch.as_tensor(values, dtype=self.plan.dtype, device=self.plan.device) for values in obs]
+            self.networks.normalizer.observe(tensors)
+
+    def _noise(self, rows: int, size: int) -> np.ndarray:
+        return self.random.standard_normal((rows, size), dtype=np.float32)
+
+    def _finite(self, results: Statistics) -> Statistics:
+        last = results[-1]
+        if not math.isfinite(sum([last[index] for index, _ in self._reported])):
+            raise NotFiniteError("the losses are not finite (NaN or infinity)")
+        return results
+
+    def _statistics(self, results: Statistics) -> dict[str, float]:
+        means = results[0] if len(results) == 1 else [sum(own) / len(results) for own in zip(*results, strict=True)]
+        return {name: means[index] for index, name in self._reported} | self.state.rates
+
+    def step(self, updates: int = 1) -> dict[str, float]:
+        """Update on the next batch from the buffer, `updates` times. Returns the mean statistics.
+
+        The result is that of as many single calls; small batches are sampled together, which saves overhead.
+        """
+        if updates < 1:
+            raise SacnbError(f"updates must be at least 1, not {updates}")
+        results: Statistics = []
+        while count := min(updates - len(results), self._batches_per_draw):
+            with self.clock("sampling"):
+                starts = self._sampler.draw(self.replay, count)
+                noise = self._noise(count * self._rows, self._noise_size)
+            results += self._finite(self.runner.learn_from(self.replay, starts, noise, self.learning_rate, count))
+        with self.clock("statistics"):
+            return self._statistics(results)
+
+    def sample(self) -> Batch:
+        """A batch from the replay buffer, as `step` would draw it. It is a copy, and stays as it is."""
+        return self.replay.to_batch(self.replay.read(self._sampler.draw(self.replay, 1))).map(torch.clone)
+
+    def update(self, batch: Batch, noise: Tensor | None = None) -> dict[str, float]:
+        """One update. `noise` is the standard normal draw behind the continuous actions that it may sample."""
+        batch, rows = batch.checked(self.workload, self.plan.device, self.plan.dtype), len(batch.masks)
+        drawn = self._noise(rows, self._noise_size) if noise is None else noise.detach()
+        check_columns({"noise": drawn}, {"noise": (self._noise_size,)}, rows)
+        drawn = torch.as_tensor(drawn, dtype=self.plan.dtype, device=self.plan.device)
+        return self._statistics(self._finite(self.runner.learn(batch, drawn, self.learning_rate, 1)))
+
+    def act(
+        self,
+        obs: Sequence[np.ndarray],
+        action_masks: np.ndarray | None = None,
+        memories: np.ndarray | None = None,
+        *,
+        deterministic: bool = False,
+    ) -> Action:
+        """Actions for a batch of agents. Masks (1 = allowed) default to ones, memories to zeros."""
+        workload, obs = self.workload, [_as_rows("each observation", values) for values in obs]
+        agents = len(obs[0]) if obs else 0
+        if action_masks is None:
+            action_masks = np.ones((agents, sum(workload.branches)), np.float32)
+        if memories is None:
+            memories = np.zeros((agents, workload.memory_size), np.float32)
+        action_masks, memories = _as_rows("action_masks", action_masks), _as_rows("memories", memories)
+        needed = [
+            (agents, *shape) for shape in (*workload.observations, (sum(workload.branches),), (workload.memory_size,))
+        ]
+        if (given := [tuple(values.shape) for values in (*obs, action_masks, memories)]) != needed:
+            raise SacnbError(f"observations, masks and memories have the shapes {given}; this workload needs {needed}")
+        size = workload.continuous
+        noise = np.zeros((agents, size), np.float32) if deterministic else self._noise(agents, size)
+        with self.clock("policy forward"):
+            sampled, memories, sigma, probabilities = self.acting(obs, action_masks, memories, noise)
+        with self.clock("sampling"):
+            discrete = self._choose(probabilities, deterministic)
+        action = Action(self.state.algorithm.for_environment(sampled), discrete, memories, sigma, probabilities)
+        action.sampled, action.noise, action.first_choices = sampled, noise, self._first_choices
+        return action
+
+    def _choose(self, probabilities: np.ndarray, deterministic: bool) -> np.ndarray:
+        chosen = np.empty((len(probabilities), len(self.workload.branches)), np.int64)
+        if self.workload.branches and not deterministic:
+            # The largest probability over an exponential draw is a categorical draw, and never a masked choice.
+            probabilities = probabilities / self.random.standard_exponential(probabilities.shape)
+        start = 0
+        for branch, size in enumerate(self.workload.branches):
+            chosen[:, branch] = probabilities[:, start : start + size].argmax(axis=1)
+            start += size
+        return chosen
+
+    def graphs(self) -> dict[str, str]:
+        """The TorchScript graph of each traced or scripted pass."""
+        passes = self.runner.wrapped
+        graphs = {name: str(each.inlined_graph) for name, each in passes.items() if hasattr(each, "inlined_graph")}
+        return {name: re.sub(r"(, scope: | # ).*", "", text) for name, text in graphs.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the state, laid out as ML-Agents' `checkpoint.pt`."""
+        return checkpoint.export_state(self.state)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Load in place, so that wrapped graphs stay valid. A state that does not fit changes nothing."""
+        checkpoint.import_state(self.state, state)

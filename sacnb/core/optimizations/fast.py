@@ -1,0 +1,59 @@
+"""The tuned recipe. It looks at shapes and cores, never at a workload's name."""
+
+import math
+
+import psutil
+import torch
+
+from sacnb.core.optimizations.catalogue import CATALOGUE, Chosen, Recipe
+from sacnb.core.optimizations.settings import on_gpu
+from sacnb.core.optimizations.threads import TRAINED_NETWORKS
+from sacnb.core.threads import available_cores
+from sacnb.core.workload import Workload
+
+# In order of preference. Each one is taken unless it is refused beside those before it.
+ALWAYS_TRIED = """
+native cuda_graphs tensor_replay compact_images shared_normalizer no_wasted_passes no_wasted_gradients
+fused_activations fused_adam foreach_adam batched_soft_update lean_acting
+""".split()  # noqa: SIM905
+MOST_LANES = 8
+TILES_BEAT_BLAS = ("AVX2", "AVX512")  # where that was measured; `tune` tries both on any processor
+FEWEST_ROWS_PER_LANE = 32
+LEAST_WORK_PER_LANE = 1.5e6  # multiply-adds in one forward pass; below it, waking a thread costs more than it saves
+WORK_PER_ENTITY, WORK_PER_PIXEL = 80_000, 64
+
+
+def _useful_cores(workload: Workload) -> int:
+    width = workload.hidden_units
+    per_row = width * ((workload.num_layers - 1) * width + 2 * workload.memory_size)
+    for shape in workload.observations:
+        if len(shape) == 1:
+            per_row += shape[0] * width
+        elif len(shape) == 2:
+            per_row += shape[0] * WORK_PER_ENTITY
+        else:
+            per_row += math.prod(shape) * WORK_PER_PIXEL
+    cores = min(available_cores(), psutil.cpu_count(logical=False) or MOST_LANES, MOST_LANES)
+    return min(cores, int(per_row * workload.rows / LEAST_WORK_PER_LANE))
+
+
+def _candidates(workload: Workload, chosen: Chosen) -> Chosen:
+    candidates: Chosen = dict.fromkeys(ALWAYS_TRIED)
+    if torch.backends.cpu.get_cpu_capability() in TILES_BEAT_BLAS:
+        candidates["products"] = "tiles"
+    cores = 1 if "threads" in chosen or on_gpu(chosen) else _useful_cores(workload)
+    lanes = min(cores, workload.rows // max(FEWEST_ROWS_PER_LANE, workload.steps_per_sequence))
+    if lanes > 1:
+        candidates["lanes"] = lanes
+    if cores > 1:
+        candidates["branch_threads"] = None
+    networks = workload.algorithm.work(workload).networks
+    has_spare_cores = networks < TRAINED_NETWORKS and cores // networks > 1
+    if has_spare_cores and CATALOGUE["native"].unsuited(workload, {}):
+        candidates["threads"] = min(cores // networks, 4)
+    return candidates
+
+
+CATALOGUE["fast"] = Recipe(
+    name="fast", summary="Every tuned part that suits this workload.", family="Recipe", candidates=_candidates
+)

@@ -1,0 +1,225 @@
+"""TorchScript (trace, script, fork) and torch.compile. No `torch.jit` name is touched at import."""
+
+import os
+import shutil
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sacnb.core.cuda import GraphEngine
+from sacnb.core.errors import describe
+from sacnb.core.networks import Networks, Passes
+from sacnb.core.optimizations import lean
+from sacnb.core.optimizations.catalogue import FORKS, THREADS, Chosen, Option, optimization
+from sacnb.core.optimizations.settings import no_gpu, on_gpu
+from sacnb.core.plan import Caution, Plan
+from sacnb.core.workload import Workload
+
+FAMILY = "Graphs"
+SCOPE = Option.one_of("all", "policy", "q", default="all")
+SERIAL_FORK = Caution(
+    "fork runs serially here: it is parallel only where jit_script or jit_trace covers the forked passes."
+)
+
+
+def _negated(values: Tensor) -> Tensor:
+    return -values
+
+
+@cache
+def _failure_of(script: Any, trace: Any, fork: Any, wait: Any) -> str | None:
+    """It takes the entry points, so that it tries again if they are replaced."""
+    example = torch.ones(1, device="cpu")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            script(_negated)(trace(_negated, example)(wait(fork(_negated, example))))
+    except Exception as error:
+        return describe(error).partition("\n")[0]
+    return None
+
+
+def _no_torchscript() -> str | None:
+    entry_points = [getattr(getattr(torch, "jit", None), name, None) for name in ("script", "trace", "fork", "wait")]
+    if None in entry_points:
+        return f"torch {torch.__version__} has no TorchScript"
+    failure = _failure_of(*entry_points)
+    return failure and f"TorchScript does not work in this torch {torch.__version__} ({failure})"
+
+
+def _empty_scope(name: str, workload: Workload, chosen: Chosen) -> str | None:
+    algorithm = workload.algorithm
+    if algorithm.work(workload).has_q or chosen[name] == "all":
+        return None
+    if chosen[name] == "q":
+        return f"{algorithm.title} has no Q networks"
+    if "fork" in chosen:
+        return f"{algorithm.title}'s forks hold {algorithm.forked_passes}, so it has to cover all networks"
+    return None
+
+
+def one_pass_only(workload: Workload, chosen: Chosen) -> str | None:
+    """Why nothing could run side by side."""
+    work = workload.algorithm.work(workload)
+    if work.networks == 1 and (not work.repeats_passes or "no_wasted_passes" in chosen):
+        return f"with one network and no repeats, {workload.algorithm.title} has only one pass"
+    return None
+
+
+Convert = Callable[[nn.Module, tuple], Any]  # takes a module and example inputs
+
+
+@dataclass(frozen=True)
+class Wrapping:
+    """The strategy `wrap` for the networks in a scope."""
+
+    convert: Convert
+    scope: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.convert.__name__}({self.scope})"
+
+    @property
+    def runs_forks(self) -> bool:
+        return self.convert in (_script, _trace) and self.scope in ("all", "q")
+
+    def __call__(self, module: nn.Module, role: str, example: tuple) -> nn.Module:
+        if self.scope not in ("all", role):
+            return module
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*(deprecated|torch.jit)")  # the docs say so once
+            return self.convert(module, example)
+
+
+def _script(module: nn.Module, example: tuple) -> Any:
+    return torch.jit.script(module)
+
+
+def _trace(module: nn.Module, example: tuple) -> Any:
+    with warnings.catch_warnings():
+        # nn.LSTM compares sizes in Python to validate its input; nothing that is computed depends on that.
+        warnings.filterwarnings("ignore", category=torch.jit.TracerWarning, module="torch.nn.modules.rnn")
+        return torch.jit.trace(module, example, strict=False, check_trace=False)
+
+
+@optimization(
+    "Record the networks from dummy inputs.",
+    family=FAMILY,
+    option=SCOPE,
+    replaces=("wrap",),
+    unavailable=_no_torchscript,
+    unsuited=partial(_empty_scope, "jit_trace"),
+)
+def jit_trace(plan: Plan, scope: str) -> Plan:
+    return plan.replace(wrap=Wrapping(_trace, scope))
+
+
+@optimization(
+    "Compile the networks to TorchScript.",
+    family=FAMILY,
+    option=SCOPE,
+    replaces=("wrap",),
+    unavailable=_no_torchscript,
+    unsuited=partial(_empty_scope, "jit_script"),
+)
+def jit_script(plan: Plan, scope: str) -> Plan:
+    return plan.replace(wrap=Wrapping(_script, scope))
+
+
+class ForkedPasses(nn.Module):
+    role = "q"
+
+    def __init__(self, passes: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.passes = nn.ModuleList(passes)
+        self.needs_grad = True
+
+    def forward(self, inputs: list[Tensor], first: Tensor, second: Tensor, third: Tensor) -> list[Tensor]:
+        futures: list[torch.jit.Future[list[Tensor]]] = []
+        for each in self.passes:
+            if each.needs_grad:
+                futures.append(torch.jit.fork(each, inputs, first, second, third))
+            else:
+                with torch.no_grad():
+                    futures.append(torch.jit.fork(each, inputs, first, second, third))
+        values: list[Tensor] = []
+        for future in futures:
+            values += torch.jit.wait(future)
+        return values
+
+
+def _forked(q_passes: Callable[[Networks, Workload], Passes], networks: Networks, workload: Workload) -> Passes:
+    passes, encoders = q_passes(networks, workload)
+    return Passes([ForkedPasses(passes)], encoders)
+
+
+@optimization(
+    "Run the Q passes, or PPO's actor and critic, as TorchScript futures.",
+    family=FAMILY,
+    uses=("q_passes", FORKS),
+    unsuited=one_pass_only,
+    unavailable=_no_torchscript,
+)
+def fork(plan: Plan) -> Plan:
+    in_graph = isinstance(plan.wrap, Wrapping) and plan.wrap.runs_forks
+    note = "" if in_graph else SERIAL_FORK
+    return plan.replace(q_passes=partial(_forked, plan.q_passes), note=note)
+
+
+def _no_compiler() -> str | None:
+    compiler = os.environ.get("CXX") or {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
+    if not shutil.which(compiler):
+        return f"torch.compile needs a C++ compiler, and {compiler} is not on the PATH"
+    if sys.version_info >= (3, 12) and torch.__version__ < "2.4":
+        return f"torch {torch.__version__} cannot compile on this Python"
+    return None
+
+
+def _compile(module: nn.Module, example: tuple) -> Any:
+    # Past its limit of graphs per function, Dynamo would run eagerly without a word.
+    config: Any = __import__("torch._dynamo")._dynamo.config
+    config.cache_size_limit = max(config.cache_size_limit, 256)
+    return torch.compile(module, dynamic=False)
+
+
+@optimization(
+    "torch.compile, TorchScript's successor.",
+    name="compile",
+    family=FAMILY,
+    option=SCOPE,
+    replaces=("wrap",),
+    forbids={
+        THREADS: "torch.compile is not safe to trigger from several threads",
+        FORKS: "torch.compile does not run forks in parallel",
+    },
+    typical_setup_seconds=30,
+    unavailable=_no_compiler,
+    unsuited=partial(_empty_scope, "compile"),
+)
+def compile_networks(plan: Plan, scope: str) -> Plan:
+    return plan.replace(wrap=Wrapping(_compile, scope), note="torch.compile leaves any LSTM to run eagerly.")
+
+
+@optimization(
+    "Capture the update on a GPU, and replay it.",
+    family="Fused",
+    includes=(lean.fused_adam,),
+    replaces=("engine",),
+    engine=GraphEngine(),
+    forbids={
+        THREADS: "a capture follows one thread's stream",
+        FORKS: "a capture follows one thread's stream",
+        "wrap": "its graphs may be rebuilt during a capture",
+    },
+    unavailable=no_gpu,
+    unsuited=lambda workload, chosen: None if on_gpu(chosen) else "it needs device=cuda",
+)
+def cuda_graphs(plan: Plan) -> Plan:
+    return plan.replace(note="One CUDA graph fuses every phase after conversion.")

@@ -1,0 +1,228 @@
+"""The same update with less work around it.
+
+Optimizations for image observations.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sacnb.core import strategies
+from sacnb.core.batch import Batch
+from sacnb.core.clock import PhaseClock
+from sacnb.core.layers import Swish
+from sacnb.core.networks import Networks, Passes
+from sacnb.core.optimizations.catalogue import optimization, unless
+from sacnb.core.optimizations.settings import on_gpu
+from sacnb.core.plan import Plan
+from sacnb.core.storage import TensorReplay
+from sacnb.core.threads import run_on_threads
+from sacnb.core.workload import Shapes, Workload
+
+FAMILY = "Less work"
+no_target = unless(lambda work: work.has_target, "has no target network")
+
+
+@optimization("Keep the replay buffer in arrays, not lists.", family=FAMILY, replaces=("replay",))
+def tensor_replay(plan: Plan) -> Plan:
+    return plan.replace(replay=TensorReplay)
+
+
+def _nothing_to_copy(networks: Networks) -> None:
+    pass
+
+
+@optimization(
+    "Normalize a batch once for all networks.", family=FAMILY, replaces=("shared_normalizer", "sync_normalizers")
+)
+def shared_normalizer(plan: Plan) -> Plan:
+    return plan.replace(shared_normalizer=True, sync_normalizers=_nothing_to_copy)
+
+
+def _fewest_passes(networks: Networks, workload: Workload) -> Passes:
+    return networks.fewest_passes(workload)
+
+
+@optimization(
+    "Skip the forward work that is a repeat.",
+    family=FAMILY,
+    replaces=("q_passes",),
+    idle=unless(lambda work: work.repeats_passes, "repeats no pass with these settings"),
+)
+def no_wasted_passes(plan: Plan) -> Plan:
+    return plan.replace(q_passes=_fewest_passes)
+
+
+def backward_into_own(objective: strategies.Objective) -> None:
+    """Gradients reach this objective's parameters and no others."""
+    objective.clear_gradients()
+    objective.loss.backward(inputs=objective.parameters)
+
+
+def _descend_into_own(objectives: Sequence[strategies.Objective], clock: PhaseClock) -> None:
+    for objective in objectives:
+        with clock(objective.phase):
+            backward_into_own(objective)
+            objective.step()
+
+
+@optimization(
+    "Skip the gradients that are thrown away.",
+    family=FAMILY,
+    replaces=("descend",),
+    idle=unless(lambda work: work.wastes_gradients, "throws no gradient away"),
+)
+def no_wasted_gradients(plan: Plan) -> Plan:
+    return plan.replace(descend=_descend_into_own)
+
+
+def _fuse_activations(networks: Networks) -> None:
+    for module in list(networks.modules()):
+        for name, child in module.named_children():
+            if isinstance(child, Swish):
+                setattr(module, name, nn.SiLU())
+            elif isinstance(child, nn.LeakyReLU):
+                child.inplace = True
+
+
+@optimization("Swish as one operator; ReLUs in place.", family=FAMILY, uses=("edits",))
+def fused_activations(plan: Plan) -> Plan:
+    return plan.replace(edits=(*plan.edits, _fuse_activations))
+
+
+def _fused_adam(group: strategies.Group) -> strategies.AdamStep:
+    """torch.optim.Adam(fused=True) calls the same kernel, but importing its machinery takes seconds."""
+    group.steps[:] = [step.to(group.parameters[0].device) for step in group.steps]
+
+    @torch.no_grad()
+    def take_step(learning_rate: Any) -> None:
+        state = zip(group.parameters, group.means, group.squares, group.steps, strict=True)
+        # The kernel walks raw memory, so a gradient must be laid out like its parameter.
+        used = [(weight, weight.grad.contiguous(), *rest) for weight, *rest in state if weight.grad is not None]
+        weights, gradients, means, squares, counts = map(list, zip(*used, strict=True))
+        torch._foreach_add_(counts, 1)
+        torch._fused_adam_(
+            weights, gradients, means, squares, [], counts,
+            lr=learning_rate, beta1=strategies.BETA1, beta2=strategies.BETA2, eps=strategies.ADAM_EPSILON,
+            weight_decay=0.0, amsgrad=False, maximize=False,
+        )  # fmt: skip
+
+    return take_step
+
+
+@cache
+def no_fused_adam_on_cpu() -> str | None:
+    weight = torch.zeros(1, device="cpu")
+    weight.grad = torch.ones_like(weight)
+    try:
+        _fused_adam(strategies.Group.of("probe", [weight]))(0.1)
+    except (RuntimeError, AttributeError, TypeError):
+        return f"torch {torch.__version__} has no fused Adam for the CPU (it came with 2.4); foreach_adam stands in"
+    return None
+
+
+@optimization(
+    "One kernel per Adam step.",
+    family=FAMILY,
+    replaces=("adam",),
+    limitation=no_fused_adam_on_cpu,
+    unsuited=lambda workload, chosen: None if on_gpu(chosen) else no_fused_adam_on_cpu(),
+)
+def fused_adam(plan: Plan) -> Plan:
+    return plan.replace(adam=_fused_adam)
+
+
+@optimization("Adam's operators on all parameters at once.", family=FAMILY, replaces=("adam",))
+def foreach_adam(plan: Plan) -> Plan:
+    reason = no_fused_adam_on_cpu()  # which is why a recipe would take this one
+    note = f"fused_adam cannot run here: {reason}." if reason else ""
+    return plan.replace(note, adam=partial(strategies.torch_adam, foreach=True))
+
+
+def _blend_all_at_once(targets: list[Tensor], sources: list[Tensor], tau: float) -> None:
+    torch._foreach_lerp_(targets, sources, tau)
+
+
+@optimization(
+    "Blend the whole target network in one call.",
+    family=FAMILY,
+    replaces=("soft_update",),
+    idle=no_target,
+)
+def batched_soft_update(plan: Plan) -> Plan:
+    return plan.replace(soft_update=_blend_all_at_once)
+
+
+@optimization(
+    "Act without computing log-probabilities.",
+    family=FAMILY,
+    replaces=("lean_acting",),
+    forbids={"wrap": "lean_acting does not call the wrapped policy"},
+)
+def lean_acting(plan: Plan) -> Plan:
+    return plan.replace(lean_acting=True)
+
+
+IMAGE_FAMILY = "Images"
+
+
+def _no_images(workload: Workload, chosen: Mapping[str, Any]) -> str | None:
+    return None if workload.has_images else "this workload has no images"
+
+
+def _compacted(image: np.ndarray) -> np.ndarray:
+    levels = np.rint(image * 255).clip(0, 255)
+    is_exact = np.array_equal(levels / np.float32(255), image)
+    return (levels.astype(np.uint8) if is_exact else image).transpose(1, 2, 0)
+
+
+class CompactReplay(TensorReplay):
+    """Images are stored channels-last, each as bytes if that loses nothing.
+
+    Each batch's images overwrite the last one's, since fresh megabytes cost page faults.
+    """
+
+    def __init__(self, workload: Workload, capacity: int, plan: Plan, shapes: Shapes | None = None) -> None:
+        super().__init__(workload, capacity, plan, shapes)
+        self._floats: dict[str, np.ndarray] = {}
+
+    def _is_image(self, name: str) -> bool:
+        return len(self.shapes[name]) == 3
+
+    def _as_stored(self, frames: np.ndarray) -> Iterable[np.ndarray]:
+        if frames.ndim < 4:
+            return super()._as_stored(frames)
+        return map(_compacted, np.asarray(frames, np.float32))
+
+    def _stacked(self, frames: list[np.ndarray]) -> np.ndarray:
+        if len({frame.dtype for frame in frames}) > 1:
+            frames = [frame / np.float32(255) if frame.dtype == np.uint8 else frame for frame in frames]
+        return super()._stacked(frames)
+
+    def _expanded(self, name: str, stored: np.ndarray) -> torch.Tensor:
+        if stored.dtype == np.uint8 and self.device == "cpu":
+            if name not in self._floats or self._floats[name].shape != stored.shape:
+                self._floats[name] = np.empty(stored.shape, np.float32)
+            stored = np.divide(stored, np.float32(255), out=self._floats[name])
+        images = torch.from_numpy(stored).to(self.device)
+        return (images.float().div_(255) if images.dtype == torch.uint8 else images).permute(0, 3, 1, 2)
+
+    def to_batch(self, sample: Mapping[str, Any]) -> Batch:
+        jobs = {name: partial(self._expanded, name, stored) for name, stored in sample.items() if self._is_image(name)}
+        images = run_on_threads(list(jobs.values())) if self.lanes > 1 else [job() for job in jobs.values()]
+        return super().to_batch({**sample, **dict(zip(jobs, images, strict=True))})
+
+
+@optimization(
+    "Store images as bytes, channels-last.",
+    family=IMAGE_FAMILY,
+    includes=(tensor_replay,),
+    replaces=("replay",),
+    unsuited=_no_images,
+)
+def compact_images(plan: Plan) -> Plan:
+    return plan.replace(replay=CompactReplay)

@@ -1,0 +1,62 @@
+"""Settings: they need a value, and the baseline has ML-Agents' own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from sacnb.core.optimizations.catalogue import Option, optimization
+from sacnb.core.plan import Plan
+from sacnb.core.workload import Workload
+
+FAMILY = "Settings"
+
+
+def on_gpu(chosen: Mapping[str, Any]) -> bool:
+    return chosen.get("device") == "cuda"
+
+
+def no_gpu() -> str | None:
+    if torch.cuda.is_available():
+        return None
+    return "torch finds no CUDA GPU" if torch.version.cuda else "this build of torch has no CUDA"
+
+
+def _missing_device(workload: Workload, chosen: Mapping[str, Any]) -> str | None:
+    return no_gpu() if on_gpu(chosen) else None
+
+
+@optimization(
+    "Threads inside one operator. ML-Agents takes half the cores, 1 to 4.",
+    family=FAMILY,
+    option=Option.count(),
+    replaces="threads",
+)
+def threads(plan: Plan, count: int) -> Plan:
+    return plan.replace(threads=count, threads_are_chosen=True)
+
+
+def unless_threads_are_chosen(plan: Plan, count: int) -> Plan:
+    return plan if plan.threads_are_chosen else plan.replace(threads=count)
+
+
+@optimization("Threads that run TorchScript forks.", family=FAMILY, option=Option.count(), replaces="interop_threads")
+def interop_threads(plan: Plan, count: int) -> Plan:
+    return plan.replace(interop_threads=count)
+
+
+@optimization("The floating-point type.", family=FAMILY, option=Option.one_of("float32", "float64"), replaces="dtype")
+def dtype(plan: Plan, name: str) -> Plan:
+    return plan.replace(dtype=getattr(torch, name))
+
+
+@optimization(
+    "Where the networks run.",
+    family=FAMILY,
+    option=Option.one_of("cpu", "cuda"),
+    replaces="device",
+    unsuited=_missing_device,
+    limitation=no_gpu,
+)
+def device(plan: Plan, name: str) -> Plan:
+    return plan.replace(device=name)

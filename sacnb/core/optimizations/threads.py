@@ -1,0 +1,90 @@
+"""Python threads over independent work. Torch's operators release the interpreter lock while they compute."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from sacnb.core.clock import PhaseClock
+from sacnb.core.optimizations.catalogue import THREADS, optimization, unless
+from sacnb.core.optimizations.graphs import one_pass_only
+from sacnb.core.optimizations.lean import backward_into_own, no_wasted_gradients
+from sacnb.core.optimizations.settings import unless_threads_are_chosen
+from sacnb.core.plan import Caution, Plan
+from sacnb.core.strategies import Objective
+from sacnb.core.text import counted
+from sacnb.core.threads import available_cores, run_on_threads
+
+FAMILY = "Threads"
+TRAINED_NETWORKS = 4
+
+
+def too_many_threads(plan: Plan) -> str:
+    """A thread per network is not too many: those take turns without harm, as threads inside an operator do not."""
+    in_step = plan.threads
+    if plan.engine or plan.threads > 1:
+        in_step *= plan.lanes
+    threads, cores = max(in_step, plan.interop_threads or 0), available_cores()
+    if threads <= cores:
+        return ""
+    return Caution(f"It asks for {threads} threads with {counted(cores, 'usable core')}, so they wait for each other.")
+
+
+@optimization(
+    "Independent forward passes on threads.",
+    family=FAMILY,
+    replaces=("schedule",),
+    uses=(THREADS,),
+    unsuited=one_pass_only,
+)
+def forward_threads(plan: Plan) -> Plan:
+    return plan.replace(schedule=run_on_threads)
+
+
+def _in_phase(clock: PhaseClock, phase: str, job: Callable[[], None]) -> None:
+    with clock(phase):
+        job()
+
+
+def _step_on_threads(objectives: Sequence[Objective], clock: PhaseClock) -> None:
+    """The policy's backward pass reads Q1's weights, so no step may start before every pass has ended."""
+    run_on_threads([partial(_in_phase, clock, each.phase, each.step) for each in objectives])
+
+
+def _descend_on_threads(objectives: Sequence[Objective], clock: PhaseClock) -> None:
+    run_on_threads([partial(_in_phase, clock, each.phase, partial(backward_into_own, each)) for each in objectives])
+    _step_on_threads(objectives, clock)
+
+
+@optimization(
+    "The three backward passes on threads.",
+    family=FAMILY,
+    includes=(no_wasted_gradients,),
+    replaces=("descend",),
+    uses=(THREADS,),
+    idle=unless(lambda work: work.backward_passes > 1, "has one backward pass; branch_threads splits it by network"),
+)
+def backward_threads(plan: Plan) -> Plan:
+    return plan.replace(descend=_descend_on_threads)
+
+
+def _descend_by_branch(objectives: Sequence[Objective], clock: PhaseClock) -> None:
+    jobs = []
+    for each in objectives:
+        each.clear_gradients()
+        jobs += [
+            partial(_in_phase, clock, each.phase, partial(term.backward, inputs=each.parameters)) for term in each.terms
+        ]
+    run_on_threads(jobs)
+    _step_on_threads(objectives, clock)
+
+
+@optimization(
+    "A thread per network, forward and backward.",
+    family=FAMILY,
+    includes=(no_wasted_gradients,),
+    replaces=("schedule", "descend"),
+    uses=("lanes", THREADS),
+    unsuited=one_pass_only,
+)
+def branch_threads(plan: Plan) -> Plan:
+    plan = plan.replace(schedule=run_on_threads, descend=_descend_by_branch, lanes=TRAINED_NETWORKS)
+    return unless_threads_are_chosen(plan, max(1, min(available_cores() // TRAINED_NETWORKS, 4)))

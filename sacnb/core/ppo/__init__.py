@@ -1,0 +1,83 @@
+"""PPO, for the parts of sacnb that need no torch.
+
+ML-Agents 1.1.0's PPO: an actor, a critic and one Adam.
+"""
+
+import math
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from sacnb.core.rows import by_signal
+from sacnb.core.workload import SCHEDULE, Columns, Description, Setting, Shapes, Work, Workload
+
+
+class PpoDescription(Description):
+    name = "ppo"
+
+    settings = {
+        "beta": Setting(float),
+        "epsilon": Setting(float),
+        "lambd": Setting(float),
+        "num_epoch": Setting(int, 0),
+        "shared_critic": Setting(bool, changes_network=True),
+        "beta_schedule": SCHEDULE,
+        "epsilon_schedule": SCHEDULE,
+        "time_horizon": Setting(int, 1, section="behavior"),
+        "value_clip": Setting(bool, section=None),  # it acts on ML-Agents' develop branch, and not in 1.1.0
+    }
+    defaults = {"batch_size": 1024, "buffer_size": 10_240, "learning_rate_schedule": "linear", "value_clip": False}
+    lowest_values = {"batch_size": 1, "num_epoch": 0, "time_horizon": 1}
+    ball_settings = {"learning_rate": 1e-3, "buffer_size": 2048, "max_steps": 80_000}
+
+    forward_phases = ("policy forward", "policy and V forward", "V forward")
+    forked_phase, forked_passes = "policy and V forward", "the actor and the critic"
+
+    plugin_trainer = "sacnb_ppo"
+    update_timers = ("PPOOptimizer.update", "PPOPolicy.update")
+    plugin_timer = "SacnbPpoOptimizer.update"
+
+    def load(self) -> Any:
+        from sacnb.core.ppo.algorithm import Ppo
+
+        return Ppo()
+
+    def columns(self, workload: Workload) -> Shapes:
+        shapes = by_signal(workload, "returns")
+        shapes |= {"log_probs": (workload.continuous + len(workload.branches),), "advantages": ()}
+        if workload.setting("value_clip"):
+            shapes |= by_signal(workload, "old_values")
+        return shapes
+
+    def statistics(self, workload: Workload) -> dict[str, bool]:
+        return {"Losses/Policy Loss": True, "Losses/Value Loss": True}
+
+    def work(self, workload: Workload) -> Work:
+        return Work(1, shares_body=True, repeats_passes=True) if workload.shared_critic else Work(2)
+
+    def completed(self, hyperparameters: dict[str, Any]) -> dict[str, Any]:
+        """Beta and epsilon follow the learning rate's schedule, unless they have their own."""
+        schedule = hyperparameters.get("learning_rate_schedule", self.defaults["learning_rate_schedule"])
+        return {"beta_schedule": schedule, "epsilon_schedule": schedule} | hyperparameters
+
+    def made_up_columns(self, workload: Workload, rows: Columns, random: np.random.Generator) -> Columns:
+        """The log-probabilities are those of a policy that has learnt nothing."""
+        count, edges = len(rows["masks"]), np.cumsum([0, *workload.branches])
+        gaussian = -0.5 * (rows["continuous_actions"] ** 2 + math.log(2 * math.pi))
+        choices = [rows["action_masks"][:, first:last].sum(axis=1).clip(min=1) for first, last in pairwise(edges)]
+        columns = {"log_probs": np.column_stack([gaussian, *(-np.log(allowed) for allowed in choices)])}
+        for name in ("advantages", *by_signal(workload, "returns")):
+            columns[name] = random.standard_normal(count, dtype=np.float32)
+        if workload.setting("value_clip"):
+            for name in by_signal(workload, "old_values"):
+                columns[name] = 0.5 * random.standard_normal(count, dtype=np.float32)  # on both sides of the clip
+        return columns
+
+    def values_per_row(self, workload: Workload) -> int:
+        """Without the smallest columns. Synthetic rows are drawn in chunks by size, so a seed's rows depend on this."""
+        return workload.continuous + len(workload.reward_signals) + 1
+
+    def steps_per_update(self, settings: Mapping[str, Any]) -> float:
+        return settings["batch_size"] / max(settings["num_epoch"], 1)

@@ -1,0 +1,147 @@
+"""PPO stores advantages and returns for each trajectory, and a full buffer earns its epochs.
+
+For the check: a policy that hardly depends on its input, so that each ratio can be placed beside the clip.
+
+PPO as the rest of sacnb sees it.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import torch
+
+from sacnb.core.algorithm import Algorithm, Executor, scheduled
+from sacnb.core.checkpoint import CATEGORICAL, GAUSSIAN
+from sacnb.core.guard import Checkpoint
+from sacnb.core.networks import EPSILON, POLICY, gaussian_log_density
+from sacnb.core.ppo.networks import PpoNetworks
+from sacnb.core.ppo.update import PpoUpdate
+from sacnb.core.recorder import Recorded, Recorder
+from sacnb.core.storage import InEpochs
+from sacnb.core.workload import Columns, Workload
+
+
+def estimated_advantages(rewards: np.ndarray, values: np.ndarray, gamma: float, lambd: float) -> np.ndarray:
+    """Generalized advantage estimation. `values` has one more entry, for what follows the last step."""
+    surprises = rewards + gamma * values[1:] - values[:-1]
+    decay = gamma * lambd
+    from_the_end = accumulate(reversed(surprises.tolist()), lambda later, now: now + decay * later)
+    return np.array(list(from_the_end), np.float32)[::-1]
+
+
+class PpoRecorder(Recorder):
+    needs_values = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.observations_per_step = 2 if self.workload.shared_critic else 1  # as the actor's, and as the critic's
+        self.buffers = [self.replay]  # reward modules add one for their own columns
+        self._advantages: list[np.ndarray] = []
+
+    def store(self, columns: Columns, recorded: Sequence[Recorded]) -> None:
+        if not self._advantages:
+            for buffer in self.buffers:
+                buffer.clear()
+        signals = self.workload.reward_signals
+        advantages, old_values = np.empty((2, len(signals), len(columns["masks"])), np.float32)
+        for trajectory, rows, rewards, values in recorded:
+            for index, signal in enumerate(signals):
+                if trajectory.ended and not trajectory.interrupted and signal.ends_with_episode:
+                    values[index, -1] = 0
+                own = estimated_advantages(rewards[index], values[index], signal.gamma, self.workload.lambd)
+                advantages[index, rows], old_values[index, rows] = own, values[index, :-1]
+        for index, signal in enumerate(signals):
+            columns[f"old_values/{signal.name}"] = old_values[index]
+            columns[f"returns/{signal.name}"] = advantages[index] + old_values[index]
+        columns["advantages"] = advantages.mean(axis=0)
+        for sequences in self.in_sequences(columns, recorded):
+            self._advantages.append(sequences["advantages"])
+            for buffer in self.buffers:
+                buffer.add(sequences)
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self._advantages) and len(self.replay) > self.workload.buffer_size
+
+    def take_updates(self) -> int:
+        """The buffer stays for those updates, and the next trajectory starts a new one."""
+        if not self.is_full:
+            return 0
+        advantages, self._advantages = np.concatenate(self._advantages), []
+        self.replay.overwrite("advantages", (advantages - advantages.mean()) / (advantages.std() + 1e-10))
+        return self.workload.num_epoch * (len(advantages) // self.workload.rows)
+
+
+LOG_SIGMAS = (-8.0, 3.0, -16.0, 0.0)  # near each epsilon, and where SAC would clamp
+LOGITS = (0.0, -2.0, -17.0)  # the last gives a probability below the epsilon
+LOG_RATIOS = (-0.7, 0.0, 0.7)  # below the clip, within it and above it
+DAMPING = 0.01
+
+
+def _gaussian(policy: dict[str, torch.Tensor], rows: Columns, turn: int) -> np.ndarray:
+    size = rows["continuous_actions"].shape[1]
+    log_sigma = torch.tensor([LOG_SIGMAS[(turn * size + axis) % len(LOG_SIGMAS)] for axis in range(size)], device="cpu")
+    sigma = log_sigma.exp()
+    policy[f"{GAUSSIAN}.log_sigma"] = log_sigma[None]
+    policy[f"{GAUSSIAN}.mu.bias"] = torch.zeros_like(sigma)
+    policy[f"{GAUSSIAN}.mu.weight"] = DAMPING * sigma[:, None] * policy[f"{GAUSSIAN}.mu.weight"]
+    rows["continuous_actions"] *= sigma.numpy()
+    return gaussian_log_density(torch.from_numpy(rows["continuous_actions"]), sigma, EPSILON).numpy()
+
+
+def _branch(policy: dict[str, torch.Tensor], branch: int, allowed: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    logits, name = np.resize(np.array(LOGITS, np.float32), allowed.shape[1]), f"{CATEGORICAL}.branches.{branch}"
+    policy[f"{name}.bias"], policy[f"{name}.weight"] = torch.from_numpy(logits), DAMPING * policy[f"{name}.weight"]
+    return np.log(np.exp(logits[chosen]) / (allowed @ np.exp(logits)) + EPSILON)
+
+
+def extreme_state(start: Checkpoint, workload: Workload, rows: Columns, turn: int) -> tuple[Checkpoint, Columns]:
+    policy = dict(start[POLICY])
+    columns = [_gaussian(policy, rows, turn)] if workload.continuous else []
+    for branch, (first, last) in enumerate(pairwise(np.cumsum([0, *workload.branches]))):
+        columns.append(
+            _branch(policy, branch, rows["action_masks"][:, first:last], rows["discrete_actions"][:, branch])
+        )
+    log_ratios = np.random.default_rng(turn).choice(LOG_RATIOS, rows["log_probs"].shape)
+    return start | {POLICY: policy}, rows | {"log_probs": (np.column_stack(columns) - log_ratios).astype(np.float32)}
+
+
+FINAL_EPSILON, FINAL_BETA = 0.1, 1e-5
+ACTION_LIMIT = 3
+
+
+class Ppo(Algorithm):
+    recorder, sampler = PpoRecorder, InEpochs
+
+    def for_environment(self, sampled: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(sampled, -ACTION_LIMIT), ACTION_LIMIT) / ACTION_LIMIT  # `clip` is slower
+
+    def networks(self, workload: Workload, shared_normalizer: bool) -> PpoNetworks:
+        return PpoNetworks(workload, shared_normalizer)
+
+    def update(self, workload: Workload, networks: PpoNetworks, executor: Executor) -> PpoUpdate:
+        return PpoUpdate(workload, networks, executor)
+
+    def rates(self, workload: Workload, step: int) -> dict[str, float]:
+        progress = step / max(workload.max_steps, 1)
+        return super().rates(workload, step) | {
+            "Policy/Epsilon": scheduled(workload.epsilon_schedule, workload.epsilon, FINAL_EPSILON, progress),
+            "Policy/Beta": scheduled(workload.beta_schedule, workload.beta, FINAL_BETA, progress),
+        }
+
+    def ordinary_state(self, start: Checkpoint, workload: Workload) -> Checkpoint:
+        log_sigma = {f"{GAUSSIAN}.log_sigma": torch.linspace(-0.2, 0.1, workload.continuous, device="cpu")[None]}
+        return start | {POLICY: start[POLICY] | log_sigma} if workload.continuous else start
+
+    def extreme_states(
+        self, start: Checkpoint, workload: Workload, make_rows: Callable[[int], Columns]
+    ) -> Iterator[tuple[Checkpoint, Columns]]:
+        """The last has no advantages, which leaves the entropy's gradient alone in the actor."""
+        turns = math.ceil(len(LOG_SIGMAS) / workload.continuous) if workload.continuous else 1
+        for turn in range(turns):
+            yield extreme_state(start, workload, make_rows(turn), turn)
+        state, rows = extreme_state(start, workload, make_rows(turns), 0)
+        yield state, rows | {"advantages": np.zeros_like(rows["advantages"])}

@@ -1,0 +1,64 @@
+"""The losses, as pure functions of the networks' outputs. docs/method.md lists the oddities kept from ML-Agents."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sacnb.core.batch import Batch, masked_weights
+from sacnb.core.networks import EPSILON, gaussian_log_density
+from sacnb.core.strategies import Rate
+
+VALUE_WEIGHT = 0.5
+
+
+class Distribution(NamedTuple):
+    means: Tensor  # (rows, continuous size)
+    sigma: Tensor  # (1, continuous size)
+    probabilities: Tensor  # (rows, choices)
+
+
+class Losses(NamedTuple):
+    policy: Tensor
+    entropy: Tensor
+    value: Tensor
+
+
+def log_probs_and_entropy(policy: Distribution, batch: Batch, first_choices: Tensor) -> tuple[Tensor, Tensor]:
+    """Of the stored actions, with a column per continuous action and per branch; and of each row's distribution."""
+    log_probs, entropies = [], []
+    if policy.means.shape[1]:
+        log_probs.append(gaussian_log_density(batch.continuous_actions - policy.means, policy.sigma, EPSILON))
+        entropies.append(0.5 * torch.log(2 * math.pi * math.e * policy.sigma**2 + EPSILON).mean(dim=1))
+    if len(first_choices):
+        choice_log_probs = torch.log(policy.probabilities + EPSILON)
+        log_probs.append(choice_log_probs.gather(1, batch.discrete_actions + first_choices))
+        entropies.append(-(policy.probabilities * choice_log_probs).sum(dim=1))
+    return torch.cat(log_probs, dim=1), sum(entropies[1:], entropies[0])
+
+
+def value_errors(values: Tensor, returns: Tensor, batch: Batch, epsilon: Rate) -> Tensor:
+    """With old values in the batch, a value gains nothing by moving further from them than epsilon."""
+    errors = (values - returns).square()
+    if not (stored := [column for name, column in batch.others.items() if name.startswith("old_values/")]):
+        return errors
+    old_values = torch.stack(stored)
+    clipped = old_values + (values - old_values).clamp(-epsilon, epsilon)  # type: ignore[arg-type]
+    return torch.maximum(errors, (clipped - returns).square())
+
+
+def ppo_losses(
+    log_probs: Tensor, entropy: Tensor, values: Tensor, returns: Tensor, batch: Batch, epsilon: Rate
+) -> Losses:
+    """`values` and `returns` are shaped (signals, rows)."""
+    assert batch.log_probs is not None and batch.advantages is not None
+    weights, advantages = masked_weights(batch.masks), batch.advantages[:, None]
+    ratios = torch.exp(log_probs - batch.log_probs)  # each column is clipped on its own
+    clipped = ratios.clamp(1 - epsilon, 1 + epsilon)  # type: ignore[arg-type]
+    gains = torch.minimum(ratios * advantages, clipped * advantages)
+    return Losses(
+        policy=-(gains.mean(dim=1) * weights).sum(),
+        entropy=(entropy * weights).sum(),
+        value=(value_errors(values, returns, batch, epsilon).mean(dim=0) * weights).sum(),
+    )

@@ -1,0 +1,89 @@
+"""The passes of an update. Together they return the means, the choices' probabilities and the values.
+
+The actor and the critic, each with an encoder of its own or with one body between them.
+"""
+
+from torch import Tensor, nn
+
+from sacnb.core.networks import POLICY, Actor, Critic, Networks, Passes, PlainGaussian
+from sacnb.core.workload import Workload
+
+
+class PolicyPass(nn.Module):
+    __constants__ = ["needs_grad"]
+    role = "policy"
+
+    def __init__(self, actor: Actor) -> None:
+        super().__init__()
+        self.body, self.continuous, self.discrete = actor.body, actor.continuous, actor.discrete
+        self.needs_grad = True
+
+    def distribution(self, hidden: Tensor, action_masks: Tensor) -> list[Tensor]:
+        means, probabilities = action_masks[:, :0], action_masks
+        for gaussian in self.continuous:
+            means = gaussian.mean(hidden)  # type: ignore[operator]
+        for categorical in self.discrete:
+            probabilities = categorical.probabilities(hidden, action_masks)  # type: ignore[operator]
+        return [means, probabilities]
+
+    def forward(
+        self, obs: list[Tensor], action_masks: Tensor, memories: Tensor, critic_memories: Tensor
+    ) -> list[Tensor]:
+        hidden, _ = self.body(self.body.encode(obs), action_masks, memories)
+        return self.distribution(hidden, action_masks)
+
+
+class ValuePass(nn.Module):
+    __constants__ = ["needs_grad"]
+    role = "value"
+
+    def __init__(self, critic: Critic) -> None:
+        super().__init__()
+        self.critic, self.needs_grad = critic, True
+
+    def forward(
+        self, obs: list[Tensor], action_masks: Tensor, memories: Tensor, critic_memories: Tensor
+    ) -> list[Tensor]:
+        return [self.critic(obs, action_masks, critic_memories)[0]]
+
+
+class SharedPass(PolicyPass):
+    """A shared critic has the actor's features. Without an LSTM it has its hidden values too."""
+
+    __constants__ = ["needs_grad", "has_memory"]
+
+    def __init__(self, actor: Actor, critic: Critic) -> None:
+        super().__init__(actor)
+        self.critic, self.has_memory = critic, len(actor.body.memory) > 0
+
+    def forward(
+        self, obs: list[Tensor], action_masks: Tensor, memories: Tensor, critic_memories: Tensor
+    ) -> list[Tensor]:
+        features = self.body.encode(obs)
+        hidden, _ = self.body(features, action_masks, memories)
+        outputs = self.distribution(hidden, action_masks)
+        if self.has_memory:
+            hidden, _ = self.body(features, action_masks, critic_memories)
+        return outputs + [self.critic.values(hidden)]
+
+
+class PpoNetworks(Networks):
+    def __init__(self, workload: Workload, shared_normalizer: bool) -> None:
+        super().__init__(workload, shared_normalizer)
+        self.actor = Actor(workload, not shared_normalizer, PlainGaussian)
+        self.value = Critic(workload, 0, 1, not shared_normalizer)
+        self.shares_body = workload.shared_critic
+        if self.shares_body:  # ML-Agents then has one network, the actor, which carries the value heads too
+            self.value.body, self.actor.heads = self.actor.body, self.value.heads
+
+    def trained(self) -> dict[str, list[Tensor]]:
+        return {"value": [*self.parameters()]}  # ML-Agents' name for the one Adam
+
+    def sections(self) -> dict[str, dict[str, nn.Module]]:
+        return {POLICY: {"": self.actor}, "Optimizer:critic": {"": self.actor if self.shares_body else self.value}}
+
+    def stock_passes(self, workload: Workload) -> Passes:
+        return Passes([PolicyPass(self.actor), ValuePass(self.value)])
+
+    def fewest_passes(self, workload: Workload) -> Passes:
+        return Passes([SharedPass(self.actor, self.value)]) if self.shares_body else self.stock_passes(workload)

@@ -1,0 +1,51 @@
+"""One PPO update, on one minibatch: two forward passes, the losses and one descent."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sacnb.core.algorithm import Executor
+from sacnb.core.batch import Batch
+from sacnb.core.ppo.losses import VALUE_WEIGHT, Distribution, log_probs_and_entropy, ppo_losses
+from sacnb.core.ppo.networks import PpoNetworks
+from sacnb.core.strategies import Rate
+from sacnb.core.workload import Workload
+
+NAMES = {"policy": "policy", "value": "V", "q": "policy and V"}  # of a pass, by its role
+
+
+class PpoUpdate:
+    def __init__(self, workload: Workload, networks: PpoNetworks, executor: Executor) -> None:
+        self.workload, self.executor = workload, executor
+        example = executor.example()
+        no_sigma = example.masks.new_zeros((1, 0))
+        self.log_sigma: Any = networks.actor.continuous[0].log_sigma if workload.continuous else no_sigma
+        self.first_choices = torch.tensor(np.cumsum([0, *workload.branches])[:-1], device=no_sigma.device)
+        memories, critic_memories = example.first_memories(workload)
+        arguments = example.obs, example.action_masks, memories, critic_memories.clone()
+        self.passes = [
+            (f"{NAMES[str(each.role)]} forward", executor.wrap(NAMES[str(each.role)], each, str(each.role), arguments))
+            for each in executor.q_passes().passes
+        ]
+
+    def __call__(self, batch: Batch, noise: Tensor, rates: Sequence[Rate]) -> list[Tensor]:
+        executor = self.executor
+        learning_rate, epsilon, beta = rates
+
+        arguments = batch.obs, batch.action_masks, *batch.first_memories(self.workload)
+        passes = [executor.later(phase, partial(forward, *arguments)) for phase, forward in self.passes]
+        means, probabilities, values = (output for outputs in passes for output in outputs())
+
+        with executor.phase("losses"):
+            policy = Distribution(means, self.log_sigma.exp(), probabilities)
+            log_probs, entropy = log_probs_and_entropy(policy, batch, self.first_choices)
+            returns = torch.stack([batch.returns[signal.name] for signal in self.workload.reward_signals])
+            losses = ppo_losses(log_probs, entropy, values[..., 0], returns, batch, epsilon)
+            actors, critics = losses.policy - beta * losses.entropy, VALUE_WEIGHT * losses.value
+
+        executor.descend(learning_rate, value=[actors + critics] if self.workload.shared_critic else [actors, critics])
+        return [losses.policy.abs(), losses.value]

@@ -1,0 +1,156 @@
+"""The columns of a batch, with the shape of one row of each.
+
+The rows that fill a replay buffer: recorded episodes, or seeded synthetic ones.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sacnb.core.workload import Columns, Shape, Shapes, Workload
+
+MEMORIES = ("memories", "critic_memories")
+
+
+def _with_common(workload: Workload, own: Shapes) -> Shapes:
+    return {
+        **{f"obs/{index}": shape for index, shape in enumerate(workload.observations)},
+        "continuous_actions": (workload.continuous,),
+        "discrete_actions": (len(workload.branches),),
+        "action_masks": (sum(workload.branches),),
+        **own,
+        "masks": (),
+        **{name: (workload.memory_size,) for name in MEMORIES if workload.memory_size},
+    }
+
+
+def by_signal(workload: Workload, group: str) -> Shapes:
+    return {f"{group}/{signal.name}": () for signal in workload.reward_signals}
+
+
+def outcome_shapes(workload: Workload) -> Shapes:
+    """What followed each step."""
+    next_obs = {f"next_obs/{index}": shape for index, shape in enumerate(workload.observations)}
+    return next_obs | by_signal(workload, "rewards") | {"dones": ()}
+
+
+def transition_shapes(workload: Workload) -> Shapes:
+    """What the reward modules learn from, under any algorithm."""
+    return _with_common(workload, outcome_shapes(workload))
+
+
+def column_shapes(workload: Workload) -> Shapes:
+    return _with_common(workload, workload.algorithm.columns(workload))
+
+
+def named_observations(obs: Sequence[np.ndarray]) -> Columns:
+    return {f"obs/{index}": values for index, values in enumerate(obs)}
+
+
+def observations_in(columns: Mapping[str, Any], group: str = "obs") -> list[Any]:
+    """Return the columns `obs/0`, `obs/1` and so on, in the order of their indices."""
+    found: list[Any] = []
+    while (name := f"{group}/{len(found)}") in columns:
+        found.append(columns[name])
+    return found
+
+
+FILL_CHUNK_BYTES = 2**22
+Complete = Callable[[Workload, Columns, np.random.Generator], Columns]  # makes the columns that rows still lack
+
+
+def _synthetic_observations(shape: Shape, rows: int, random: np.random.Generator) -> np.ndarray:
+    if len(shape) == 3:  # cameras deliver 8-bit pixels
+        return random.integers(0, 256, (rows, *shape), dtype=np.uint8) / np.float32(255)
+    values = random.standard_normal((rows, *shape), dtype=np.float32)
+    if len(shape) == 2:  # absent entities are rows of zeros
+        values *= random.random((rows, shape[0], 1)) < 0.7
+    return values
+
+
+def _synthetic(
+    workload: Workload, shapes: Shapes, rows: int, random: np.random.Generator, complete: Complete
+) -> Columns:
+    observed = {name: shape for name, shape in shapes.items() if name.startswith(("obs/", "next_obs/"))}
+    columns = {name: _synthetic_observations(shape, rows, random) for name, shape in observed.items()}
+    branches = np.array(workload.branches, dtype=np.int64)
+    chosen = (random.random((rows, len(branches))) * branches).astype(np.int64)
+    allowed = (random.random((rows, branches.sum())) < 0.8).astype(np.float32)
+    np.put_along_axis(allowed, chosen + branches.cumsum() - branches, 1, axis=1)
+    columns |= {
+        "continuous_actions": random.standard_normal((rows, workload.continuous), dtype=np.float32),
+        "discrete_actions": chosen,
+        "action_masks": allowed,
+        "masks": np.ones(rows, np.float32),
+    }
+    columns |= complete(workload, columns, random)
+    if workload.memory_size:
+        for name in MEMORIES:
+            columns[name] = 0.1 * random.standard_normal((rows, workload.memory_size), dtype=np.float32)
+    return columns
+
+
+def made_up_outcomes(workload: Workload, rows: Columns, random: np.random.Generator) -> Columns:
+    """Endings and rewards for synthetic rows, and their actions within ±1. A recording has its own."""
+    if "dones" in rows:
+        return {}
+    count = len(rows["masks"])
+    columns = {"continuous_actions": np.tanh(rows["continuous_actions"])}
+    columns["dones"] = (random.random(count) < 0.05).astype(np.float32)
+    for signal in workload.reward_signals:
+        columns[f"rewards/{signal.name}"] = signal.strength * random.standard_normal(count, dtype=np.float32)
+    return columns
+
+
+def synthetic_rows(workload: Workload, rows: int, random: np.random.Generator) -> Columns:
+    return _synthetic(workload, column_shapes(workload), rows, random, workload.algorithm.made_up_columns)
+
+
+def synthetic_transitions(workload: Workload, rows: int, random: np.random.Generator) -> Columns:
+    """What the reward modules learn from, under any algorithm."""
+    return _synthetic(workload, transition_shapes(workload), rows, random, made_up_outcomes)
+
+
+def padded(columns: Columns, sequence_length: int) -> Columns:
+    """Fill the last sequence as ML-Agents does: zeros, and action masks as in the last step."""
+    missing = -len(columns["masks"]) % sequence_length
+    if not missing:
+        return columns
+    filled = {}
+    for name, column in columns.items():
+        last = column[-1:] if name == "action_masks" else np.zeros_like(column[-1:])
+        filled[name] = np.concatenate([column, np.repeat(last, missing, axis=0)])
+    return filled
+
+
+def _recorded_rows(workload: Workload, episode: Columns, random: np.random.Generator) -> Columns:
+    """A recording has no memories, intrinsic rewards or advantages. Their values do not change the work."""
+    rows = len(episode["dones"])
+    columns = {name: column for name, column in episode.items() if name != "reward"}
+    columns["masks"] = np.ones(rows, np.float32)
+    for signal in workload.reward_signals:
+        reward = episode["reward"] if signal.name == "extrinsic" else random.random(rows, dtype=np.float32)
+        columns[f"rewards/{signal.name}"] = signal.strength * reward
+    columns |= workload.algorithm.made_up_columns(workload, columns, random)
+    if workload.memory_size:
+        columns["memories"] = columns["critic_memories"] = np.zeros((rows, workload.memory_size), np.float32)
+    return padded(columns, workload.steps_per_sequence)
+
+
+def replay_chunks(workload: Workload, seed: int) -> Iterator[Columns]:
+    """The workload's replay rows in whole sequences, a little at a time so that no second copy is needed."""
+    random = np.random.default_rng(seed)
+    length = workload.steps_per_sequence
+    remaining = workload.replay_rows
+    while remaining > 0:
+        for episode in workload.episodes:
+            rows = min(remaining, len(episode["dones"]))
+            if rows:
+                yield _recorded_rows(workload, {name: column[:rows] for name, column in episode.items()}, random)
+            remaining -= rows
+        if not workload.episodes:
+            rows = min(remaining, max(1, FILL_CHUNK_BYTES // workload.row_bytes))
+            rows += -rows % length
+            yield synthetic_rows(workload, rows, random)
+            remaining -= rows

@@ -1,0 +1,128 @@
+"""The losses, as pure functions of the networks' outputs. docs/method.md lists the oddities kept from ML-Agents."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sacnb.core.batch import Batch, masked_weights
+from sacnb.core.networks import Policy
+from sacnb.core.workload import Workload
+
+DISCRETE_ENTROPY_SHARE = 0.2  # of a branch's largest possible entropy
+
+
+class Values(NamedTuple):
+    """Each is shaped (signals, rows, choices or 1)."""
+
+    q1_sampled: Tensor
+    q1_replayed: Tensor
+    q2_sampled: Tensor
+    q2_replayed: Tensor
+    value: Tensor
+    target: Tensor
+
+
+class Losses(NamedTuple):
+    policy: Tensor
+    value: Tensor
+    q1: Tensor
+    q2: Tensor
+    entropy: Tensor
+
+
+class RowWeights(NamedTuple):
+    """What each row counts for."""
+
+    masked: Tensor  # policy and entropy losses skip padding
+    unmasked: Tensor  # Q and V errors are averaged before the mask applies, so padding counts
+
+    @classmethod
+    def of(cls, masks: Tensor) -> "RowWeights":
+        return cls(masked_weights(masks), masks.any().to(masks.dtype) / len(masks))
+
+
+class Constants(NamedTuple):
+    signals: list[str]
+    gammas: Tensor  # (signals, 1)
+    ends_with_episode: Tensor  # (signals, 1)
+    membership: Tensor  # (choices, branches): 1 where a choice belongs to a branch
+    first_choices: Tensor  # (branches,)
+    discrete_entropy_targets: Tensor  # (branches,)
+    continuous_size: int
+
+    @classmethod
+    def of(cls, workload: Workload, device: str, dtype: torch.dtype) -> "Constants":
+        def tensor(values: list) -> Tensor:
+            return torch.tensor(values, dtype=dtype, device=device)
+
+        signals, branches = workload.reward_signals, workload.branches
+        indices = range(len(branches))
+        return cls(
+            [signal.name for signal in signals],
+            tensor([[signal.gamma] for signal in signals]),
+            tensor([[signal.ends_with_episode] for signal in signals]),
+            tensor([[owner == index for index in indices] for owner in indices for _ in range(branches[owner])]),
+            tensor([sum(branches[:index]) for index in indices]).long(),
+            tensor([DISCRETE_ENTROPY_SHARE * math.log(size) for size in branches]),
+            workload.continuous,
+        )
+
+    @property
+    def branches(self) -> int:
+        return len(self.first_choices)
+
+
+def _half_squared_error(estimate: Tensor, backup: Tensor, weights: RowWeights) -> Tensor:
+    return (estimate - backup).square().sum() * (weights.unmasked * (0.5 / len(estimate)))
+
+
+def q_losses(values: Values, batch: Batch, weights: RowWeights, constants: Constants) -> list[Tensor]:
+    assert batch.dones is not None
+    rewards = torch.stack([batch.rewards[name] for name in constants.signals])
+    backup = rewards + (1 - constants.ends_with_episode * batch.dones) * constants.gammas * values.target[..., 0]
+    estimates = [values.q1_replayed, values.q2_replayed]
+    if constants.branches:
+        taken = (batch.discrete_actions + constants.first_choices).expand(len(rewards), -1, -1)
+        estimates = [q.gather(2, taken) for q in estimates]
+    return [_half_squared_error(q.mean(dim=2), backup, weights) for q in estimates]
+
+
+def sac_losses(
+    policy: Policy,
+    values: Values,
+    batch: Batch,
+    log_coefs: tuple[Tensor, Tensor],
+    constants: Constants,
+) -> Losses:
+    weights = RowWeights.of(batch.masks)
+    log_discrete, log_continuous = log_coefs  # the entropy loss is linear in these, not in the coefficients
+    q1, q2 = values.q1_sampled, values.q2_sampled.detach()
+    policy_terms, entropy_terms = [], []
+    if constants.branches:
+        probabilities = policy.choice_log_probs.exp()
+        negative_entropies = (probabilities * policy.choice_log_probs) @ constants.membership
+        bonus = (log_discrete.exp() * negative_entropies).sum(dim=1)
+        q1, q2 = (q1 * probabilities).sum(dim=2), (q2 * probabilities.detach()).sum(dim=2)
+        backup = (torch.minimum(q1.detach(), q2) - bonus.detach()) / constants.branches
+        policy_terms.append(bonus - q1.mean(dim=0))
+        shortfall = negative_entropies.detach() + constants.discrete_entropy_targets
+        entropy_terms.append((log_discrete * shortfall).mean(dim=1))
+    else:
+        q1, q2 = q1[..., 0], q2[..., 0]
+        backup = torch.minimum(q1.detach(), q2)
+    if constants.continuous_size:
+        bonus = log_continuous.exp() * policy.log_prob
+        # With hybrid actions ML-Agents adds this term where it otherwise subtracts it.
+        backup = backup + bonus.detach() if constants.branches else backup - bonus.detach()
+        policy_terms.append(bonus - q1.mean(dim=0))
+        entropy_terms.append(log_continuous * (policy.log_prob.detach() - constants.continuous_size))
+    q1_loss, q2_loss = q_losses(values, batch, weights, constants)
+    return Losses(
+        policy=(sum(policy_terms[1:], policy_terms[0]) * weights.masked).sum(),
+        value=_half_squared_error(values.value[..., 0], backup, weights),
+        q1=q1_loss,
+        q2=q2_loss,
+        entropy=-(sum(entropy_terms[1:], entropy_terms[0]) * weights.masked).sum(),
+    )

@@ -1,0 +1,119 @@
+"""The passes through Q1 and Q2. Together they return Q1 sampled, Q1 replayed, Q2 sampled and Q2 replayed.
+
+The actor, Q1, Q2, V and the target V, each with an encoder of its own, and the entropy coefficients.
+"""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from sacnb.core.networks import POLICY, Actor, Critic, Networks, Passes, SquashedGaussian
+from sacnb.core.workload import Workload
+
+
+class QPass(nn.Module):
+    """One Q network on either the sampled or the replayed actions."""
+
+    __constants__ = ["on_sampled", "needs_grad"]  # so that TorchScript keeps only the branch that is taken
+
+    def __init__(self, critic: Critic, on_sampled: bool, needs_grad: bool) -> None:
+        super().__init__()
+        self.critic, self.on_sampled, self.needs_grad = critic, on_sampled, needs_grad
+
+    def forward(self, inputs: list[Tensor], sampled: Tensor, replayed: Tensor, memories: Tensor) -> list[Tensor]:
+        return [self.critic(inputs, sampled if self.on_sampled else replayed, memories)[0]]
+
+
+class OnlyQPass(nn.Module):
+    """Without continuous actions, Q on the sampled and on the replayed action is one computation."""
+
+    __constants__ = ["needs_grad"]
+
+    def __init__(self, critic: Critic) -> None:
+        super().__init__()
+        self.critic, self.needs_grad = critic, True
+
+    def forward(self, inputs: list[Tensor], sampled: Tensor, replayed: Tensor, memories: Tensor) -> list[Tensor]:
+        values = self.critic(inputs, replayed, memories)[0]
+        return [values.detach(), values]
+
+
+class QEncoder(nn.Module):
+    def __init__(self, critic: Critic) -> None:
+        super().__init__()
+        self.body = critic.body
+
+    def forward(self, observations: list[Tensor]) -> Tensor:
+        return self.body.encode(observations)
+
+
+class EncodedQPass(QPass):
+    """A pass that starts from the features of Q encoder number `index`."""
+
+    def __init__(self, original: QPass, index: int) -> None:
+        super().__init__(original.critic, original.on_sampled, original.needs_grad)
+        self.index = index
+
+    def forward(self, inputs: list[Tensor], sampled: Tensor, replayed: Tensor, memories: Tensor) -> list[Tensor]:
+        if self.on_sampled:  # the policy learns through the actions alone
+            return [self.critic.evaluate(inputs[self.index].detach(), sampled, memories)[0]]
+        return [self.critic.evaluate(inputs[self.index], replayed, memories)[0]]
+
+
+COEFFICIENTS = "sacnb:entropy_coefficients"
+LOG_OF_ZERO = -1e30  # for init_entcoef: 0. It acts as ML-Agents' -inf does, and keeps the state finite.
+
+
+class SacNetworks(Networks):
+    def __init__(self, workload: Workload, shared_normalizer: bool) -> None:
+        super().__init__(workload, shared_normalizer)
+        own = not shared_normalizer
+        choices = max(sum(workload.branches), 1)
+        self.actor = Actor(workload, own, SquashedGaussian)
+        self.q1 = Critic(workload, workload.continuous, choices, own)
+        self.q2 = Critic(workload, workload.continuous, choices, own)
+        self.value = Critic(workload, 0, 1, own)
+        self.target = copy.deepcopy(self.value).requires_grad_(False)
+        log_coef = torch.tensor(workload.init_entcoef).log().clamp(min=LOG_OF_ZERO)
+        self.log_discrete_coefs = nn.Parameter(log_coef.repeat(len(workload.branches)))
+        self.log_continuous_coef = nn.Parameter(log_coef.repeat(1))
+
+    def trained(self) -> dict[str, list[Tensor]]:
+        return {
+            "policy": [*self.actor.parameters()],
+            "value": [*self.q1.parameters(), *self.q2.parameters(), *self.value.parameters()],
+            "entropy": [self.log_discrete_coefs, self.log_continuous_coef],
+        }
+
+    def followers(self) -> list[tuple[nn.Module, nn.Module]]:
+        return [(self.target, self.value)]
+
+    def sections(self) -> dict[str, dict[str, nn.Module]]:
+        return {
+            POLICY: {"": self.actor},
+            "Optimizer:q_network": {"q1_network.": self.q1, "q2_network.": self.q2},
+            "Optimizer:value_network": {"": self.value},
+            "Optimizer:target_network": {"": self.target},
+        }
+
+    def own_sections(self) -> dict[str, dict[str, Tensor]]:
+        return {COEFFICIENTS: {"log_discrete": self.log_discrete_coefs, "log_continuous": self.log_continuous_coef}}
+
+    def _four_passes(self) -> list[QPass]:
+        return [
+            QPass(self.q1, on_sampled=True, needs_grad=True),
+            QPass(self.q1, on_sampled=False, needs_grad=True),
+            QPass(self.q2, on_sampled=True, needs_grad=False),
+            QPass(self.q2, on_sampled=False, needs_grad=True),
+        ]
+
+    def stock_passes(self, workload: Workload) -> Passes:
+        return Passes(self._four_passes())
+
+    def fewest_passes(self, workload: Workload) -> Passes:
+        if not workload.continuous:
+            return Passes([OnlyQPass(self.q1), OnlyQPass(self.q2)])
+        critics = [self.q1, self.q2]
+        passes = [EncodedQPass(each, critics.index(each.critic)) for each in self._four_passes()]
+        return Passes(passes, [QEncoder(critic) for critic in critics])

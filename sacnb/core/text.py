@@ -1,0 +1,49 @@
+"""Small pieces of wording shared by messages, tables and plots."""
+
+import difflib
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+
+def suggestion(word: object, known: Iterable[str], most: int = 1) -> str:
+    """' (did you mean ...?)' for a near miss, else nothing."""
+    by_lower = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(str(word).lower(), by_lower, n=most, cutoff=0.5)
+    names = " or ".join(f"'{by_lower[name]}'" for name in nearest)
+    return f" (did you mean {names}?)" if nearest else ""
+
+
+def significant(value: float, digits: int = 3) -> str:
+    """Round to significant digits, without an exponent."""
+    decimals = digits - 1 - math.floor(math.log10(abs(value))) if value else 0
+    return f"{value:,.{max(decimals, 0)}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 3 * 3600:
+        return f"{significant(seconds / 3600, 2)} hours"
+    return f"{significant(seconds / 60, 2)} minutes" if seconds >= 120 else f"{significant(seconds, 2)} seconds"
+
+
+def duration_range(shorter: float, longer: float) -> str:
+    """'3.0 to 4.5 minutes', or '90 seconds to 3.0 minutes'."""
+    first, last = duration(shorter), duration(longer)
+    if first == last:
+        return last
+    number, unit = first.split()
+    return f"{number if last.endswith(unit) else first} to {last}"
+
+
+def version_of(text: str) -> tuple[int, ...]:
+    """'1.1.0.dev0' is (1, 1)."""
+    return tuple(map(int, re.findall(r"\d{1,6}", text)[:2]))
+
+
+def plain_table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

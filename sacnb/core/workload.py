@@ -1,0 +1,506 @@
+"""What one setting may be, and where a config has it.
+
+How an algorithm describes itself, without torch. The rest of sacnb asks this, and never which one it has.
+
+The sizes and settings of one behaviour's update.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+import yaml
+
+from sacnb.core.errors import InputError
+from sacnb.core.files import shipped
+from sacnb.core.text import suggestion
+
+Shape = tuple[int, ...]
+Shapes = dict[str, Shape]  # of one row of each column
+Columns = dict[str, np.ndarray]  # one array per field of a batch, one row per step
+
+
+LARGEST = 1e30  # float32 holds it
+
+
+@dataclass(frozen=True)
+class Setting:
+    kind: type  # int, float, bool or str
+    low: float = -LARGEST
+    high: float = LARGEST
+    choices: tuple[str, ...] = ()  # of a str
+    section: str | None = "hyperparameters"  # or "behavior"; None if no config has it
+    changes_network: bool = False  # then a checkpoint with another value does not fit
+
+    def checked(self, name: str, value: Any) -> Any:
+        """The value as a plain one of its kind, or an error that says what it may be."""
+        if self.kind is bool:
+            is_allowed, allowed = isinstance(value, bool), "true or false"
+        elif self.kind is str:
+            is_allowed, allowed = value in self.choices, f"one of {', '.join(self.choices)}"
+        else:
+            number, noun = (Integral, "a whole number") if self.kind is int else (Real, "a number")
+            is_number = isinstance(value, number) and not isinstance(value, bool)
+            is_allowed, allowed = (
+                is_number and self.low <= value <= self.high,
+                f"{noun} from {self.low:g} to {self.high:g}",
+            )
+        if not is_allowed:
+            raise InputError(f"{name} must be {allowed}, not {value!r}")
+        return self.kind(value)
+
+
+SCHEDULE = Setting(str, choices=("constant", "linear"))
+
+
+MOST_ROLLOUT_BYTES = 2**29  # while timing
+UNBOUNDED = 10**15  # a rollout overshoots buffer_size by whole trajectories, and storage grows only as it fills
+
+
+class Work(NamedTuple):
+    """What an update consists of. It tells which optimizations have something to do."""
+
+    networks: int  # that are trained, each with a body of its own
+    backward_passes: int = 1
+    has_q: bool = False
+    has_target: bool = False
+    shares_body: bool = False  # between the actor and the critic
+    repeats_passes: bool = False
+    wastes_gradients: bool = False
+
+
+class Description(ABC):
+    name: str  # its trainer_type
+    is_on_policy = True  # it learns from each buffer of rollouts for a while, and not from a replay buffer
+
+    # Settings
+    settings: Mapping[str, Setting] = {}  # those that not every algorithm has
+    defaults: Mapping[str, Any] = {}  # where `Workload` has another default, or no such field
+    lowest_values: Mapping[str, int] = {}  # ML-Agents takes any lower value in a config as this one
+    unread_hyperparameters: tuple[str, ...] = ()  # valid in a config, but with no bearing on the update
+    ball_settings: Mapping[str, Any] = {}  # they learn the ball task in a short run
+
+    # The phases of an update, in their order
+    forward_phases: tuple[str, ...] = ()
+    backward_phases: tuple[str, ...] = ("backward + step",)
+    forked_phase, forked_passes = "forked passes", "the passes"  # under `fork`: its phase, and what runs there
+
+    # In ML-Agents, if that has the algorithm
+    plugin_trainer: str | None = None  # the trainer_type of sacnb's stand-in
+    update_timers: tuple[str, ...] = ()  # how the names of the stock optimizer's timers end
+    plugin_timer = ""
+
+    @property
+    def title(self) -> str:
+        return self.name.upper()
+
+    @abstractmethod
+    def load(self) -> Any:
+        """Its `Algorithm`. Only this may import torch."""
+
+    @abstractmethod
+    def columns(self, workload: "Workload") -> Shapes:
+        """The shape of a row of each column of its own. Every batch also has observations, actions and masks."""
+
+    @abstractmethod
+    def statistics(self, workload: "Workload") -> dict[str, bool]:
+        """The name of each value that an update returns, and whether it means anything for this workload."""
+
+    @abstractmethod
+    def work(self, workload: "Workload") -> Work: ...
+
+    def completed(self, hyperparameters: dict[str, Any]) -> dict[str, Any]:
+        """A config's, with those whose defaults follow from others."""
+        return hyperparameters
+
+    def made_up_columns(self, workload: "Workload", rows: Columns, random: np.random.Generator) -> Columns:
+        """Its own columns for synthetic or recorded rows. Their values must not change the work of an update."""
+        count = len(rows["masks"])
+        missing = {name: shape for name, shape in self.columns(workload).items() if name not in rows}
+        return {name: random.standard_normal((count, *shape), dtype=np.float32) for name, shape in missing.items()}
+
+    def values_per_row(self, workload: "Workload") -> int:
+        """About how many numbers its own columns have."""
+        return sum(map(math.prod, self.columns(workload).values()))
+
+    def rows_while_timing(self, workload: "Workload") -> int:
+        """A whole buffer. A shorter recording is repeated."""
+        return max(workload.rows, min(workload.buffer_size, MOST_ROLLOUT_BYTES // workload.row_bytes))
+
+    def capacity(self, workload: "Workload", steps: int) -> int:
+        """The rows that its buffer must be able to hold in a run of this length."""
+        return UNBOUNDED
+
+    def horizon(self, workload: "Workload") -> int:
+        """The most steps of a trajectory in `sacnb train`."""
+        return workload.time_horizon
+
+    def steps_per_update(self, settings: Mapping[str, Any]) -> float:
+        return settings["batch_size"]
+
+
+DESCRIPTIONS: dict[str, Description] = {}
+
+
+def register_algorithm(description: Description) -> None:
+    if not isinstance(description, Description):
+        raise InputError(f"register_algorithm takes an instance of a Description, not {description!r}")
+    DESCRIPTIONS[description.name] = description
+
+
+def description_of(trainer_type: object) -> Description:
+    if not isinstance(trainer_type, str) or trainer_type not in DESCRIPTIONS:
+        raise InputError(f"trainer_type must be one of {', '.join(DESCRIPTIONS)}, not {trainer_type!r}")
+    return DESCRIPTIONS[trainer_type]
+
+
+def trained_by(trainer_type: object) -> Description | None:
+    """The algorithm behind a config's trainer_type, which may also be the plugin's name for it."""
+    matches = (
+        each for each in DESCRIPTIONS.values() if trainer_type and trainer_type in (each.name, each.plugin_trainer)
+    )
+    return next(matches, None)
+
+
+def plugin_trainers() -> dict[str, str]:
+    """The plugin's trainer_type for each algorithm that has one."""
+    return {name: each.plugin_trainer for name, each in DESCRIPTIONS.items() if each.plugin_trainer}
+
+
+SMALLEST_IMAGE_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}
+LARGEST_IMAGE_SIDE = 4096
+ATTENTION_WIDTH = 128
+REWARD_SIGNALS = ("extrinsic", "gail", "curiosity", "rnd")
+COMMON_SETTINGS = {
+    "continuous": Setting(int, 0, 10**5),
+    "batch_size": Setting(int, 1, 10**7),
+    "hidden_units": Setting(int, 1, 10**5, changes_network=True),
+    "num_layers": Setting(int, 1, 10**4, changes_network=True),
+    "normalize": Setting(bool, changes_network=True),
+    "vis_encode_type": Setting(str, choices=tuple(SMALLEST_IMAGE_SIDE), changes_network=True),
+    "goal_conditioning_type": Setting(str, choices=("hyper", "none"), changes_network=True),
+    "memory_size": Setting(int, 0, 10**5, changes_network=True),
+    "sequence_length": Setting(int, 1, 10**5),
+    "learning_rate": Setting(float, 0),
+    "learning_rate_schedule": SCHEDULE,
+    "buffer_size": Setting(int, 0),
+    "max_steps": Setting(int, 0),
+    "replay_size": Setting(int, 0, 10**10),
+}
+UNFIT_CHECKPOINT = "The checkpoint is left out, because the network was changed."
+
+
+def known_settings() -> dict[str, Setting]:
+    """Those of every algorithm."""
+    return COMMON_SETTINGS | {name: own for each in DESCRIPTIONS.values() for name, own in each.settings.items()}
+
+
+def network_settings() -> set[str]:
+    """A checkpoint fits only a workload that has the same of these."""
+    return {"trainer_type", *(name for name, setting in known_settings().items() if setting.changes_network)}
+
+
+def _sizes(name: str, values: Any, low: int) -> Shape:
+    listed = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    return tuple(Setting(int, low, 10**8).checked(name, size) for size in listed)
+
+
+@dataclass(frozen=True)
+class RewardSignal:
+    name: str = "extrinsic"
+    gamma: float = 0.99
+    strength: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.name not in REWARD_SIGNALS:
+            raise InputError(f"unknown reward signal {self.name!r}{suggestion(self.name, REWARD_SIGNALS)}")
+        Setting(float).checked(f"gamma of {self.name}", self.gamma)
+        Setting(float).checked(f"strength of {self.name}", self.strength)
+
+    @property
+    def ends_with_episode(self) -> bool:
+        """Curiosity and RND bootstrap across an episode's end."""
+        return self.name in ("extrinsic", "gail")
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Field names and defaults are ML-Agents' own wherever it has them; where SAC's and PPO's differ, SAC's.
+
+    Each algorithm's description says which settings are its own.
+    """
+
+    name: str
+    observations: tuple[Shape, ...]  # (size,), (entities, size) or (channels, height, width)
+    continuous: int = 0
+    branches: Shape = ()
+    goals: Shape = ()  # indices of the observations that are goal signals
+    batch_size: int = 128
+    hidden_units: int = 128
+    num_layers: int = 2
+    normalize: bool = False
+    vis_encode_type: str = "simple"
+    goal_conditioning_type: str = "hyper"
+    memory_size: int = 0  # 0: no LSTM
+    sequence_length: int = 64
+    learning_rate: float = 3e-4
+    learning_rate_schedule: str = "constant"
+    tau: float = 0.005
+    init_entcoef: float = 1.0
+    buffer_size: int = 50_000
+    buffer_init_steps: int = 0
+    steps_per_update: float = 1.0
+    max_steps: int = 500_000
+    reward_signals: tuple[RewardSignal, ...] = (RewardSignal(),)
+    replay_size: int = 0  # rows in the replay buffer while timing; 0 picks a size
+    episodes: tuple[Columns, ...] = field(default=(), repr=False, compare=False)
+    source: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # load_workload's arguments
+    notes: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    trainer_type: str = "sac"
+    beta: float = 5e-3
+    epsilon: float = 0.2
+    lambd: float = 0.95
+    num_epoch: int = 3
+    shared_critic: bool = False
+    beta_schedule: str = "linear"
+    epsilon_schedule: str = "linear"
+    time_horizon: int = 64
+    more_settings: dict[str, Any] = field(default_factory=dict, hash=False)  # the algorithm's, that have no field
+
+    @classmethod
+    def of(cls, **values: Any) -> "Workload":
+        """As the constructor, which takes only fields, but for any setting."""
+        more = {name: values.pop(name) for name in known_settings() if name in values and name not in SETTINGS}
+        return cls(**values, more_settings=more)
+
+    def setting(self, name: str) -> Any:
+        """A field, or one of the algorithm's settings that has none."""
+        return getattr(self, name) if name in SETTINGS else self.more_settings.get(name, self.algorithm.defaults[name])
+
+    @cached_property
+    def algorithm(self) -> Description:
+        """It travels to a worker with the workload."""
+        return description_of(self.trainer_type)
+
+    def __post_init__(self) -> None:
+        listed = self.observations if isinstance(self.observations, list | tuple) else [self.observations]
+        checked: dict[str, Any] = {
+            "observations": tuple(_sizes("an observation's size", shape, 0) for shape in listed),
+            "branches": _sizes("a branch's size", self.branches, 1),
+            "goals": _sizes("a goal's index", self.goals, 0),
+            "reward_signals": tuple(RewardSignal(**s) if isinstance(s, dict) else s for s in self.reward_signals),
+            "more_settings": {
+                name: self.algorithm.settings[name].checked(name, value)
+                for name, value in self.more_settings.items()
+                if name in self.algorithm.settings
+            },
+        }
+        for name, setting in known_settings().items():
+            if name in SETTINGS:
+                checked[name] = setting.checked(name, getattr(self, name))
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        self._check_settings()
+        self._check_observations()
+        if self.estimated_bytes > (installed := psutil.virtual_memory().total):
+            raise InputError(
+                f"these sizes need about {self.estimated_bytes / 2**30:,.0f} GB, "
+                f"and this machine has {installed / 2**30:,.0f} GB of memory"
+            )
+
+    def _check_settings(self) -> None:
+        if not self.continuous and not self.branches:
+            raise InputError("there are no actions: give a continuous size or discrete branches")
+        if not self.reward_signals:
+            raise InputError("reward_signals is empty: training needs at least one")
+        if self.memory_size % 2:
+            raise InputError(f"memory_size must be even, not {self.memory_size}")
+        if self.steps_per_sequence > self.batch_size:
+            raise InputError(f"sequence_length ({self.sequence_length}) exceeds batch_size ({self.batch_size})")
+
+    def _check_observations(self) -> None:
+        if not any(math.prod(shape) for shape in self.observations):
+            raise InputError("there are no observations")
+        smallest = SMALLEST_IMAGE_SIDE[self.vis_encode_type]
+        for shape in self.observations:
+            if not 1 <= len(shape) <= 3 or (len(shape) > 1 and 0 in shape):
+                raise InputError(f"the observation shape {shape} is no vector, list of entities or image")
+            if len(shape) == 3 and not (smallest <= min(shape[1:]) and max(shape[1:]) <= LARGEST_IMAGE_SIDE):
+                raise InputError(
+                    f"the image {shape} (channels, height, width) does not suit vis_encode_type "
+                    f"{self.vis_encode_type}: each side must have {smallest} to {LARGEST_IMAGE_SIDE} pixels"
+                )
+        if any(index >= len(self.observations) or len(self.observations[index]) == 2 for index in self.goals):
+            raise InputError(f"goals {self.goals} must be indices of vector or image observations")
+
+    @property
+    def is_on_policy(self) -> bool:
+        """It learns from each buffer of rollouts for a few epochs, and not from a replay buffer."""
+        return self.algorithm.is_on_policy
+
+    @property
+    def steps_per_sequence(self) -> int:
+        return self.sequence_length if self.memory_size else 1
+
+    @property
+    def rows(self) -> int:
+        """Rows in a batch: whole sequences only."""
+        return self.batch_size - self.batch_size % self.steps_per_sequence
+
+    @property
+    def has_images(self) -> bool:
+        return any(len(shape) == 3 for shape in self.observations)
+
+    @property
+    def has_entities(self) -> bool:
+        return any(len(shape) == 2 for shape in self.observations)
+
+    @property
+    def has_hypernetwork(self) -> bool:
+        return self.goal_conditioning_type == "hyper" and any(self.encoded_size(index) for index in self.goals)
+
+    def encoded_size(self, index: int) -> int:
+        """The width of one observation after its own encoder. Entities go to attention instead."""
+        shape = self.observations[index]
+        return {1: shape[0], 2: 0, 3: self.hidden_units}[len(shape)]
+
+    @property
+    def row_bytes(self) -> int:
+        observed, mask = sum(map(math.prod, self.observations)), 1
+        common = observed + self.continuous + sum(self.branches) + 2 * self.memory_size + mask
+        return 4 * (common + self.algorithm.values_per_row(self))
+
+    @property
+    def recorded_rows(self) -> int:
+        return sum(len(episode["dones"]) for episode in self.episodes)
+
+    @property
+    def replay_rows(self) -> int:
+        """How many rows the replay buffer holds while timing."""
+        return self.replay_size or self.algorithm.rows_while_timing(self)
+
+    @property
+    def replay_capacity(self) -> int:
+        """Room for those rows and for the padding after each recorded episode."""
+        repeats = math.ceil(self.replay_rows / self.recorded_rows) if self.recorded_rows else 0
+        return self.replay_rows + repeats * len(self.episodes) * (self.steps_per_sequence - 1)
+
+    @property
+    def estimated_bytes(self) -> int:
+        """A rough figure for one learner with its replay buffer, to refuse sizes that cannot fit."""
+        width = self.hidden_units
+        inputs = sum(map(self.encoded_size, range(len(self.observations)))) + self.continuous
+        outputs = 2 * self.continuous + sum(self.branches)
+        weights = width * (inputs + self.num_layers * width + outputs) + 2 * self.memory_size * (
+            width + self.memory_size
+        )
+        activations = inputs + outputs + 3 * self.num_layers * width + 4 * self.memory_size
+        for shape in self.observations:
+            if len(shape) == 3:
+                per_pixel = {"match3": 144, "fully_connected": shape[0]}.get(self.vis_encode_type, 1)
+                weights += shape[1] * shape[2] * per_pixel * width
+                activations += shape[1] * shape[2] * {"match3": 360, "resnet": 100}.get(self.vis_encode_type, 5)
+            elif len(shape) == 2:
+                activations += shape[0] * (12 * ATTENTION_WIDTH + 8 * shape[0])
+        if self.has_hypernetwork:
+            generated = width * (width if self.num_layers > 1 else inputs)
+            weights, activations = weights + generated * width, activations + generated
+        work = self.algorithm.work(self)
+        copies = 4 * work.networks + work.has_target  # a trained network has a gradient and two Adam moments
+        passes = work.networks + work.has_target + work.shares_body
+        learner_values = copies * weights + passes * self.rows * activations
+        return 4 * learner_values + self.row_bytes * (self.replay_rows + self.rows)
+
+    def resized(self, **changes: Any) -> "Workload":
+        """A copy with other sizes or settings, such as `batch_size=512`."""
+        check_setting_names(changes, changes.get("trainer_type", self.trainer_type))
+        more = {name: changes.pop(name) for name in list(changes) if name not in SETTINGS}
+        changed, before = replace(self, **changes, more_settings=self.more_settings | more), self.settings()
+        differing = {name: value for name, value in changed.settings().items() if value != before.get(name)}
+        if self.episodes and differing.keys() & {"observations", "continuous", "branches"}:
+            raise InputError("the recording fixes the observations and actions: drop the demo to change them")
+        source, notes = self.source | differing, self.notes
+        if changed.trainer_type != self.trainer_type:  # the files would give the other algorithm other settings
+            kept = {name: value for name, value in source.items() if name not in (*SETTINGS, *known_settings())}
+            source = kept | changed.settings()
+        if differing.keys() & network_settings() and source.pop("checkpoint", None):
+            notes += (UNFIT_CHECKPOINT,)
+        return replace(changed, source=source, notes=notes)
+
+    def settings(self) -> dict[str, Any]:
+        """Everything but the recorded data and the other algorithms' settings, as plain values."""
+        unused = known_settings().keys() - COMMON_SETTINGS.keys() - self.algorithm.settings.keys()
+        plain = {name: getattr(self, name) for name in SETTINGS if name not in unused}
+        return {**plain, **self.more_settings, "reward_signals": [asdict(signal) for signal in self.reward_signals]}
+
+    def __str__(self) -> str:
+        actions = []
+        if self.continuous:
+            actions.append(f"{self.continuous} continuous")
+        if self.branches:
+            actions.append(f"branches {'+'.join(map(str, self.branches))}")
+        title = f"{self.name} with {self.algorithm.title}"
+        memory = f", memory {self.memory_size}" if self.memory_size else ""
+        return (
+            f"{title}: observations {format_shapes(self.observations)}; actions {' and '.join(actions)}; "
+            f"batch {self.batch_size}; network {self.num_layers}x{self.hidden_units}{memory}"
+        )
+
+
+SETTINGS = tuple(entry.name for entry in fields(Workload) if entry.compare and entry.name != "more_settings")
+DEFAULTS = {name: getattr(Workload, name) for name in SETTINGS if hasattr(Workload, name)}
+
+
+def default_settings(algorithm: Description) -> dict[str, Any]:
+    """The fields in which a new workload for it differs from `Workload`'s defaults."""
+    own = {"trainer_type": algorithm.name, **algorithm.defaults}
+    return {name: value for name, value in own.items() if name in DEFAULTS and value != DEFAULTS[name]}
+
+
+def check_setting_names(settings: Iterable[str], trainer_type: object) -> None:
+    own, known = description_of(trainer_type).settings, [*SETTINGS, *known_settings()]
+    for name in settings:
+        if name not in known:
+            raise InputError(f"a workload has no setting {name!r}{suggestion(name, known)}")
+        for owner in DESCRIPTIONS.values():
+            if name in owner.settings and name not in own:
+                raise InputError(f"{name} is a setting of {owner.title}, and the trainer_type is {trainer_type}")
+
+
+def format_shapes(shapes: Iterable[Shape]) -> str:
+    return ", ".join("x".join(map(str, shape)) for shape in shapes)
+
+
+def parse_shapes(text: str) -> tuple[Shape, ...]:
+    """'3x64x84, 8' is an image and a vector."""
+    try:
+        parts = text.lower().replace("+", ",").split(",")
+        return tuple(tuple(int(size) for size in part.split("x")) for part in parts if part.strip())
+    except ValueError:
+        raise InputError(f"{text!r} is not a list of sizes such as '8' or '3x64x84, 8'") from None
+
+
+def parse_sizes(text: str) -> Shape:
+    """'3, 2' is two branches."""
+    return tuple(size for shape in parse_shapes(text) for size in shape)
+
+
+def preset_names() -> list[str]:
+    return sorted(file.stem for file in (shipped("data") / "presets").glob("*.yaml"))
+
+
+def read_preset(name: str, trainer_type: str) -> dict[str, Any]:
+    names = preset_names()
+    for known in names:
+        if known.lower() == str(name).lower():
+            preset = yaml.safe_load((shipped("data") / "presets" / f"{known}.yaml").read_bytes())
+            return {"name": known, **preset["shapes"], **preset.get(trainer_type, {})}
+    hint = " (give a file as config or demo)" if Path(name).suffix else suggestion(name, names)
+    raise InputError(f"there is no preset {str(name)!r}{hint}; the presets are {', '.join(names)}")

@@ -1,0 +1,38 @@
+"""Opens the notebooks in JupyterLab."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from sacnb.core.files import shipped, write_atomically
+
+PLAYGROUND = "01_playground.ipynb"
+
+
+def copy_notebooks(folder: Path) -> list[Path]:
+    """Copy the notebooks that are missing from the folder. One that is there, edited or not, is left alone."""
+    missing = [each for each in sorted(shipped("notebooks").glob("*.ipynb")) if not (folder / each.name).exists()]
+    return [write_atomically(folder / each.name, each.read_bytes()) for each in missing]
+
+
+def open_lab(flags: Sequence[str]) -> int:
+    folder = Path("notebooks")
+    if copied := copy_notebooks(folder):
+        print(f"Copied {len(copied)} notebooks into {folder.resolve()}", flush=True)
+    command = [sys.executable, "-m", "jupyterlab", str(folder / PLAYGROUND), *flags]
+    if not any("root_dir" in flag or "notebook-dir" in flag for flag in flags):
+        command.append(f"--ServerApp.root_dir={Path.cwd()}")
+    if not any("default_url" in flag for flag in flags):  # so that the printed link opens the playground too
+        command.append(f"--LabApp.default_url=/lab/tree/notebooks/{PLAYGROUND}")
+    # Kernels must find this environment's Python even where it was never activated.
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"}
+    if os.name != "nt":
+        os.execve(sys.executable, command, environment)
+    with subprocess.Popen(command, env=environment) as server:
+        while True:
+            try:
+                return server.wait()
+            except KeyboardInterrupt:  # JupyterLab got it too, and shuts down by itself
+                continue

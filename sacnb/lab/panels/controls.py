@@ -1,0 +1,234 @@
+"""Widgets that choose optimizations, variants and the way of timing."""
+
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from html import escape
+from typing import Any
+
+import ipywidgets as widgets
+
+from sacnb.core.errors import SacnbError
+from sacnb.core.optimizations.catalogue import CATALOGUE, Entry
+from sacnb.core.optimizations.variants import Variant, check_variant, own_optimizations, parts_of, variant_name, why_not
+from sacnb.core.workload import Workload
+from sacnb.lab import report as markup
+from sacnb.lab.panels.fields import Choices, Controls, button, column, field, reveal, values_of, write
+from sacnb.lab.panels.workload_controls import WorkloadChoice, WorkloadControls
+from sacnb.lab.readers.load import load_workload
+from sacnb.lab.timing.bench import labelled
+from sacnb.lab.timing.own_code import fingerprint
+from sacnb.lab.timing.timings import Method
+
+LEADING = ["fast", "jit_trace", "jit_script", "fork", "forward_threads", "backward_threads", "branch_threads"]
+NOT_SET = "default"
+DOUBLE_CLICK_SECONDS = 0.5
+
+
+def variant_settings(variants: Iterable[str]) -> dict[str, object]:
+    """For a panel's settings. A variant changes when the user's code behind it does."""
+    return {f"the variant {name}": fingerprint(own_optimizations(name)) for name in map(variant_name, variants)}
+
+
+def _refusal(workload: Workload | None, variant: Variant) -> str | None:
+    if workload:
+        return why_not(workload, variant)
+    try:
+        check_variant(variant)
+    except SacnbError as error:
+        return str(error)
+    return None
+
+
+class _Toggle(widgets.HBox):
+    """A checkbox, its value if it takes one, and a line that explains it or says why it is refused."""
+
+    def __init__(self, entry: Entry, on_change: Callable[[Any], None]) -> None:
+        self.entry, self.note = entry, widgets.HTML(layout=widgets.Layout(flex="1 1 0", margin="0"))
+        layout = widgets.Layout(width="auto", min_width="95px", flex="none", margin="0", height="22px")
+        self.box = widgets.Checkbox(description=entry.name, indent=False, layout=layout)
+        self.box.observe(on_change, "value")
+        self.choice = None
+        if entry.option:
+            small = widgets.Layout(width="64px", flex="none", margin="0", height="22px")
+            self.choice = widgets.Dropdown(options=entry.option.choices, value=entry.option.default, layout=small)
+            self.choice.observe(on_change, "value")
+        layout = widgets.Layout(align_items="center", flex="none", min_width="165px", margin="0 6px 0 0")
+        name = widgets.HBox([self.box, *([self.choice] if self.choice else [])], layout=layout)
+        super().__init__([name, self.note], layout=widgets.Layout(align_items="center", flex="none"))
+
+    @property
+    def token(self) -> str:
+        return f"{self.entry.name}={self.choice.value}" if self.choice else self.entry.name
+
+    def explain(self, refusal: str | None) -> None:
+        self.box.disabled = bool(refusal) and not self.box.value
+        text = (refusal or self.entry.summary).removeprefix(f"{self.entry.name} ")
+        look = "color: #D55E00" if refusal and self.box.value else f"opacity: {0.6 if refusal else 0.85}"
+        italic = "italic" if refusal else "normal"
+        style = f"line-height: 1.15; padding: 4px 0; font-size: 11px; font-style: {italic}; {look}"
+        self.note.value = f'<div style="{style}" title="{escape(self.entry.summary)}">{escape(text)}</div>'
+
+
+class OptimizationControls(Controls):
+    """One checkbox per optimization in the catalogue. `variant` is what is ticked.
+
+    Without a workload, as for a build that has not started, only those that exclude each other are refused.
+    """
+
+    def __init__(self, workload: WorkloadChoice | None = "3DBall") -> None:
+        self._source = load_workload(workload) if isinstance(workload, str) else workload
+        entries = list(CATALOGUE.values())
+        self.toggles = {each.name: _Toggle(each, self._refresh) for each in entries if not each.is_setting}
+        self.settings = {
+            each.name: field(
+                widgets.Dropdown, each.name, 220, options=[NOT_SET, *each.option.choices], tooltip=each.summary
+            )
+            for each in entries
+            if each.option and each.is_setting
+        }
+        leading = [
+            LEADING[0],
+            *(name for name, each in self.toggles.items() if not each.entry.is_built_in),
+            *LEADING[1:],
+        ]
+        self._families: dict[str, list[widgets.Widget]] = {}
+        for name, toggle in self.toggles.items():
+            if name not in leading:
+                self._families.setdefault(toggle.entry.family, []).append(toggle)
+        self._families["Settings"] = list(self.settings.values())
+        self.folds = widgets.Accordion([column(*members) for members in self._families.values()])
+        self.verdict = widgets.HTML()
+        super().__init__([*(self.toggles[name] for name in leading), self.verdict, self.folds])
+        for setting in self.settings.values():
+            setting.observe(self._refresh, "value")
+        if isinstance(self._source, WorkloadControls):
+            self._source.observe(self._refresh, "changes")
+        self._refresh()
+
+    @property
+    def variant(self) -> str:
+        ticked = sorted(
+            (each for each in self.toggles.values() if each.box.value), key=lambda each: each.entry.name != "fast"
+        )
+        settings = [f"{name}={each.value}" for name, each in self.settings.items() if each.value != NOT_SET]
+        return variant_name([each.token for each in ticked] + settings)
+
+    def use(self, workload: Workload | None) -> None:
+        self._source = workload
+        self._refresh()
+
+    def clear(self) -> None:
+        with self.hold_trait_notifications():
+            for toggle in self.toggles.values():
+                toggle.box.value = False
+            for setting in self.settings.values():
+                setting.value = NOT_SET
+
+    def _title(self, family: str) -> str:
+        """A folded family says how many in it are switched on."""
+        members = self._families[family]
+        chosen = sum(each.box.value if isinstance(each, _Toggle) else each.value != NOT_SET for each in members)
+        return f"{family} ({chosen} on)" if chosen else family
+
+    def _explain(self) -> None:
+        try:
+            workload = self._source.workload if isinstance(self._source, WorkloadControls) else self._source
+        except SacnbError:
+            return  # the workload's own controls say why
+        variant, refusal = self.variant, _refusal(workload, self.variant)
+        for name, toggle in self.toggles.items():
+            # While the ticked ones are refused, blame only those that the reason names.
+            blamed = not refusal or name in refusal.replace(":", " ").split()
+            toggle.explain(_refusal(workload, [variant, toggle.token] if blamed else toggle.token))
+        if refusal:
+            write(self.verdict, markup.paragraph(refusal, "problem"))
+        elif workload and self.toggles["fast"].box.value:
+            write(
+                self.verdict,
+                markup.paragraph(f"Here, {variant} is {' + '.join(parts_of(workload, variant))}.", "quiet"),
+            )
+        else:
+            write(self.verdict)
+
+    def _refresh(self, change: Any = None) -> None:
+        self.folds.titles = tuple(map(self._title, self._families))
+        self._explain()
+        self.changes += 1
+
+
+class VariantList(Controls):
+    """The variants in a comparison, each with a button that removes it."""
+
+    def __init__(self, names: Iterable[str] = (), on_remove: Callable[[str], None] = lambda name: None) -> None:
+        super().__init__(layout=widgets.Layout(flex_flow="row wrap", align_items="center", flex="0 1 auto"))
+        self.names, self._on_remove = list(labelled(names).values()), on_remove
+        self.removed: set[str] = set()  # and not added again
+        self._label, self._chips = widgets.Label(), dict[str, widgets.Button]()
+        self._refresh()
+
+    def add(self, name: str) -> None:
+        if name not in self.names:
+            self.names = [*self.names, name]
+            self.removed = self.removed - {name}
+            self._refresh()
+
+    def remove(self, name: str) -> None:
+        if name in self.names:
+            self.names = [other for other in self.names if other != name]
+            self.removed = self.removed | {name}
+            # Its place stays empty for a moment, or a double click would remove the next one too.
+            chip = self._chips.pop(name)
+            chip.layout.visibility = "hidden"
+            threading.Timer(DOUBLE_CLICK_SECONDS, self._arrange).start()
+            self._on_remove(name)
+            self.changes += 1
+
+    def choices(self) -> Choices:
+        return {"variants": self.names}
+
+    def choose(self, choices: Choices) -> None:
+        with suppress(SacnbError, TypeError, KeyError):  # such as a variant whose cell is gone
+            self.names = list(labelled(choices["variants"]).values())
+            self._refresh()
+
+    def _arrange(self) -> None:
+        self._label.value = "In the comparison:" if self.names else "Nothing is in the comparison yet."
+        self.children = [self._label, *self._chips.values()]
+
+    def _refresh(self) -> None:
+        self._chips = {
+            name: self._chips.get(name) or button(f"{name}  ✕", partial(self.remove, name), tooltip=f"Remove {name}")
+            for name in self.names
+        }
+        self._arrange()
+        self.changes += 1
+
+
+class MethodControls(widgets.HBox):
+    """`options` are keywords for `sacnb.bench`."""
+
+    def __init__(self, **options: Any) -> None:
+        self._fixed, method = options, Method(**options)
+        self.fields = {
+            "mode": field(
+                widgets.Dropdown, "Time", 150, options={"the update": "update", "acting": "act"}, value=method.mode
+            ),
+            "rounds": field(
+                widgets.IntText, "rounds", 130, value=method.rounds, tooltip="More rounds narrow the interval"
+            ),
+            "agents": field(widgets.IntText, "agents", 130, value=method.agents),
+            "updates_per_call": field(widgets.IntText, "updates per call", 180, value=method.updates_per_call),
+        }
+        super().__init__(list(self.fields.values()), layout=widgets.Layout(flex_flow="row wrap", flex="0 1 auto"))
+        self.fields["mode"].observe(self._refresh, "value")
+        self._refresh()
+
+    def _refresh(self, change: Any = None) -> None:
+        for name, mode in (("agents", "act"), ("updates_per_call", "update")):
+            reveal(self.fields[name], self.fields["mode"].value == mode)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self._fixed | values_of(self.fields)

@@ -1,0 +1,266 @@
+"""The panels that measure a workload, and those among them whose outcome is one comparison.
+
+The panels of the experiment notebooks.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import ipywidgets as widgets
+
+from sacnb.core.files import PathLike
+from sacnb.core.optimizations.catalogue import CATALOGUE
+from sacnb.core.workload import Shape, parse_sizes
+from sacnb.lab import report as markup
+from sacnb.lab.export import result_files
+from sacnb.lab.panels.controls import MethodControls, variant_settings
+from sacnb.lab.panels.fields import field, reveal, row, variant_field
+from sacnb.lab.panels.panel import Job, Panel
+from sacnb.lab.panels.state import PanelState, Settings
+from sacnb.lab.panels.workload_controls import WorkloadChoice, WorkloadControls, controls_for
+from sacnb.lab.plots import Plot, studies as study_plots, timing as plots
+from sacnb.lab.report import Report
+from sacnb.lab.timing import result as summary
+from sacnb.lab.timing.bench import Variants, bench, labelled
+from sacnb.lab.timing.result import Result
+from sacnb.lab.timing.sweeps import Sweep, ablate, sweep
+from sacnb.lab.timing.tuning import tune
+
+PLOTS: dict[str, Callable[[Result], Plot]] = {
+    "overview": plots.plot_overview,
+    "speedups": plots.plot_speedups,
+    "samples": plots.plot_samples,
+    "phases": plots.plot_phases,
+    "timeline": plots.plot_timeline,
+    "warmup": plots.plot_warmup,
+}
+
+
+class TimingPanel(Panel):
+    workload_controls: WorkloadControls
+    method: MethodControls
+
+    def settings(self) -> Settings:
+        options = self.method.options
+        return {"the workload": self.workload_controls.identity, "the mode": options.pop("mode"), "the timing": options}
+
+
+class ResultPanel(TimingPanel):
+    """Its outcome is a `Result`, which can be read against any verified variant in it."""
+
+    shown: Sequence[str] = ("speedups",)
+    recommends = True  # whether to show the config lines that select the fastest variant
+
+    def __init__(self, *controls: widgets.Widget, reference: str = "baseline", **options: Any) -> None:
+        # The menu offers only what has been measured, so the wish is kept apart from it.
+        self._wanted_reference, self._offering = widgets.Text(reference, description="reference"), False
+        self.reference = field(widgets.Dropdown, "Compare against", 330, options=["baseline"])
+        self.reference.observe(self._choose_reference, "value")
+        super().__init__(*controls, **options)
+        self.remembered.append(self._wanted_reference)
+
+    def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
+        parts = super().arranged(*controls)
+        parts.insert(parts.index(self.reading), self.reference)
+        return parts
+
+    def _choose_reference(self, change: Any) -> None:
+        with self._changing:
+            if self._offering:
+                return
+            self._wanted_reference.value = change.new
+        self.refresh()
+
+    def draw(self, state: PanelState) -> None:
+        super().draw(state)
+        possible = state.sheet.outcome.possible_references if state.sheet else []
+        choices = tuple(possible or ["baseline"])
+        self._offering = True
+        self.reference.options = choices
+        self.reference.value = wanted if (wanted := self._wanted_reference.value) in choices else "baseline"
+        self._offering = False
+        reveal(self.reference, len(choices) > 2 or self.reference.value != "baseline")
+
+    def viewed(self, measured: Result) -> Result:
+        wanted = self._wanted_reference.value
+        return replace(measured, reference=wanted if wanted in measured.possible_references else "baseline")
+
+    def is_empty(self, outcome: Result) -> bool:
+        return not any(variant.rounds for variant in outcome.variants)
+
+    def export_name(self, outcome: Result) -> str:
+        return str(outcome.workload.get("name"))
+
+    def figures(self, outcome: Result) -> Mapping[str, Plot]:
+        return {name: PLOTS[name](outcome) for name in self.shown}
+
+    def report(self, outcome: Result) -> Report:
+        report = outcome.report()
+        advice = summary.config_advice(summary.plugin_lines(outcome) if self.recommends else "")
+        return report._replace(details=[*advice, *report.details])
+
+    def files(self, outcome: Result) -> Mapping[str, bytes]:
+        return result_files(outcome)
+
+
+class Experiment(ResultPanel):
+    """Compares the ticked ones among fixed variants. `plots` are keys of `PLOTS`; `unticked` start switched off."""
+
+    recommends = False
+
+    def __init__(
+        self,
+        workload: WorkloadChoice,
+        variants: Variants,
+        plots: Sequence[str] = ("speedups",),
+        unticked: Sequence[str] = (),
+        reference: str = "baseline",
+        **options: Any,
+    ) -> None:
+        self.workload_controls, self.names, self.shown = controls_for(workload), labelled(variants), plots
+        self.reuse = options.pop("reuse_workers", False)
+        self.method = MethodControls(**options)
+        self.boxes = {
+            label: field(widgets.Checkbox, label, 40 + 7 * len(label), value=label not in unticked, indent=False)
+            for label in self.names
+        }
+        super().__init__(self.workload_controls, row(*self.boxes.values()), self.method, reference=reference)
+
+    @property
+    def _ticked(self) -> dict[str, str]:
+        return {label: name for label, name in self.names.items() if self.boxes[label].value}
+
+    def settings(self) -> Settings:
+        return {**super().settings(), "the ticks": variant_settings(self._ticked.values())}
+
+    def job(self) -> Job:
+        workload, options = self.workload_controls.workload, self.method.options
+        ticked = self._ticked or labelled("baseline")
+        return lambda monitor: bench(
+            workload, ticked, monitor=monitor, skip_refused=True, reuse_workers=self.reuse, **options
+        )
+
+
+class AblationPanel(ResultPanel):
+    recommends = False
+
+    def __init__(
+        self, workload: WorkloadChoice = "3DBall", variant: str = "fast", add: str = "", **options: Any
+    ) -> None:
+        self.workload_controls, self.method = controls_for(workload), MethodControls(**options)
+        self.variant = variant_field("variant", variant)
+        self.add = field(widgets.Text, "try adding", 420, value=add, placeholder="every toggle that is quick to set up")
+        super().__init__(self.workload_controls, row(self.variant, self.add), self.method)
+
+    @property
+    def _additions(self) -> list[str]:
+        return self.add.value.replace(",", " ").split()
+
+    def settings(self) -> Settings:
+        own = [name for name, entry in CATALOGUE.items() if not entry.is_built_in and not entry.is_setting]
+        # An addition that does not exist is listed as skipped, so it is no error here.
+        additions = self._additions, variant_settings(name for name in own if name in (self._additions or own))
+        return {**super().settings(), **variant_settings([self.variant.value]), "what to add": additions}
+
+    def job(self) -> Job:
+        workload, variant, options = self.workload_controls.workload, self.variant.value, self.method.options
+        add = self._additions or None
+        return lambda monitor: ablate(workload, variant, add, monitor=monitor, **options)
+
+
+class TunePanel(ResultPanel):
+    def __init__(self, workload: WorkloadChoice = "3DBall", budget: int = 30, **options: Any) -> None:
+        self.workload_controls, self.method = controls_for(workload), MethodControls(**options)
+        self.budget = field(widgets.IntText, "budget in seconds", 200, value=budget)
+        super().__init__(self.workload_controls, row(self.method, self.budget))
+
+    def settings(self) -> Settings:
+        return {**super().settings(), "the budget": self.budget.value}
+
+    def job(self) -> Job:
+        workload, budget, options = self.workload_controls.workload, self.budget.value, self.method.options
+        return lambda monitor: tune(workload, budget, monitor=monitor, **options)
+
+
+class SweepPanel(TimingPanel):
+    """Each finished point is saved under `saves`, so Run after a Stop, or a new kernel, goes on from there."""
+
+    name = "sweep"
+
+    def __init__(
+        self,
+        workload: WorkloadChoice,
+        variants: Sequence[str],
+        axes: Mapping[str, Sequence[int]],
+        saves: PathLike = "exports/sweeps",
+        **options: Any,
+    ) -> None:
+        self.workload_controls, self.method, self.saves = controls_for(workload), MethodControls(**options), saves
+        self.variants = variant_field("variants", ", ".join(labelled(variants).values()), 640)
+        self.resume = field(widgets.Checkbox, "keep saved points", 170, value=True, indent=False)
+        self.axes = {name: field(widgets.Text, name, 240, value=", ".join(map(str, axes[name]))) for name in axes}
+        super().__init__(self.workload_controls, self.variants, row(*self.axes.values(), self.resume), self.method)
+
+    @property
+    def _names(self) -> list[str]:
+        return [name for name in self.variants.value.split(",") if name.strip()]
+
+    @property
+    def _grid(self) -> dict[str, Shape]:
+        return {name: sizes for name, text in self.axes.items() if (sizes := parse_sizes(text.value))}
+
+    def settings(self) -> Settings:
+        axes = {name: set(sizes) for name, sizes in self._grid.items()}
+        return {**super().settings(), "the variants": variant_settings(self._names), "the axes": axes}
+
+    def job(self) -> Job:
+        workload, variants, axes = self.workload_controls.workload, self._names, self._grid
+        options = self.method.options | {"resume": self.resume.value}
+        return lambda monitor: sweep(workload, variants, axes, path=self.saves, monitor=monitor, **options)
+
+    def is_empty(self, outcome: Sweep) -> bool:
+        return not outcome.points
+
+    def figures(self, outcome: Sweep) -> Mapping[str, Plot]:
+        figures = {"curves": study_plots.plot_sweep(outcome)}
+        if len(outcome.axes) > 1:
+            across, up, *others = outcome.axes
+            for value in outcome.axes[others[0]] if others else [0]:
+                at = dict.fromkeys(others[:1], value)
+                figures[f"heatmap-{value}" if others else "heatmap"] = study_plots.plot_heatmap(outcome, across, up, at)
+        return figures
+
+    def report(self, outcome: Sweep) -> Report:
+        busy = sum(result.disturbed for _, result in outcome.points)
+        notice = (
+            busy and f"Other programs spoiled {busy} of the points, which get no verdict. Run measures those again."
+        )
+        done = [point for point in outcome.grid() if outcome.result_at(point)]
+        lines = []
+        for label in outcome.labels:
+            found = [(speedup, point) for point in done if (speedup := outcome.speedup(label, point))]
+            if not (found := [pair for pair in found if pair[0].verdict != "withheld"]):
+                lines.append(f"{label} has no verdict at any point so far.")
+                continue
+            best, point = max(found, key=lambda pair: pair[0].estimate)
+            verdicts = [speedup.verdict for speedup, _ in found]
+            place = ", ".join(f"{name} {value}" for name, value in point.items())
+            place += outcome.mark(outcome.result_at(point))
+            counts = f"faster at {verdicts.count('faster')} points and slower at {verdicts.count('slower')}"
+            lines.append(f"{label} is {counts}. Its best is {summary.times(best)}, at {place}.")
+        problems = (
+            f"{v.label} failed: {v.problem}" for _, result in outcome.points for v in result.variants if v.problem
+        )
+        lines += list(dict.fromkeys(problems))
+        headline = markup.paragraph(f"{len(done)} of {len(outcome.grid())} points are measured.", "headline")
+        findings = [headline, markup.paragraph(outcome.caption, "quiet"), markup.bullets(lines)]
+        return Report([markup.paragraph(notice, "notice")], findings)
+
+    def files(self, outcome: Sweep) -> Mapping[str, bytes]:
+        rows: list[dict[str, object]] = [
+            {**point, **line, "sacnb": result.release}
+            for point, result in outcome.points
+            for line in summary.csv_rows(result)
+        ]
+        return {"sweep.json": outcome.to_json().encode(), "sweep.csv": summary.csv_text(rows).encode("utf-8-sig")}

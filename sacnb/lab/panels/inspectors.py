@@ -1,0 +1,159 @@
+"""Panels that look inside a variant: its profiles and its graphs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ipywidgets as widgets
+
+from sacnb.core.errors import describe
+from sacnb.core.files import PathLike
+from sacnb.core.optimizations.variants import variant_name
+from sacnb.core.text import significant
+from sacnb.lab import report as markup
+from sacnb.lab.jobs import Monitor
+from sacnb.lab.panels.controls import MethodControls, variant_settings
+from sacnb.lab.panels.experiments import TimingPanel
+from sacnb.lab.panels.fields import dim, field, path_in, reveal, row, variant_field, write
+from sacnb.lab.panels.kernel import remember
+from sacnb.lab.panels.panel import Job, Panel
+from sacnb.lab.panels.state import PanelState, Settings
+from sacnb.lab.panels.workload_controls import WorkloadChoice, controls_for
+from sacnb.lab.plots import Plot, studies as study_plots, timing as plots
+from sacnb.lab.report import Report
+from sacnb.lab.timing.bench import graphs_of
+from sacnb.lab.timing.profiling import Profile, ProfileRow, profile, read_prof
+
+ORDERS = {"own time": "own_seconds", "total time": "total_seconds", "calls": "calls", "name": "name"}
+
+
+class ProfileTable(widgets.VBox):
+    """A sortable, searchable table of functions or operators."""
+
+    def __init__(self, entries: Sequence[ProfileRow] = (), count: int = 15) -> None:
+        self.order = widgets.ToggleButtons(options=ORDERS, style={"button_width": "90px"})
+        self.search = field(widgets.Text, "containing", 260)
+        self.count, self.body = field(widgets.BoundedIntText, "rows", 110, value=count, min=1, max=1000), widgets.HTML()
+        super().__init__(
+            [row(widgets.Label("Sort by"), self.order, widgets.Label("  "), self.search, self.count), self.body]
+        )
+        for control in (self.order, self.search, self.count):
+            control.observe(lambda _: self.show(self.entries), "value")
+        self.show(entries)
+
+    def show(self, entries: Sequence[ProfileRow]) -> None:
+        self.entries, key = entries, self.order.value
+        matching = [entry for entry in entries if self.search.value.lower() in entry.name.lower()]
+        top = sorted(matching, key=lambda entry: getattr(entry, key), reverse=key != "name")[: self.count.value]
+        rows = [
+            (name, f"{calls:,.6g}", significant(1e3 * own), significant(1e3 * total)) for name, calls, own, total in top
+        ]
+        write(self.body, markup.table([("name", "calls", "own ms", "total ms"), *rows] if entries else []))
+
+
+class ProfViewer(widgets.VBox):
+    """Opens any `.prof` file."""
+
+    def __init__(self, path: PathLike = "") -> None:
+        self.path = field(widgets.Text, ".prof file", 640, continuous_update=False)
+        self.message, self.table = widgets.HTML(), ProfileTable()
+        super().__init__([self.path, self.message, self.table])
+        self.path.observe(self._open, "value")
+        self.path.value = str(path)
+        remember([self.path])
+
+    def _open(self, change: Any) -> None:
+        try:
+            self.table.show(read_prof(path_in(self.path) or ""))
+            write(self.message)
+        except Exception as error:
+            self.table.show([])
+            write(self.message, markup.paragraph(describe(error), "problem"))
+
+
+class ProfilePanel(TimingPanel):
+    name = "profile"
+
+    def __init__(self, workload: WorkloadChoice = "3DBall", variant: str = "baseline", **options: Any) -> None:
+        self.workload_controls, self.method = controls_for(workload), MethodControls(**options)
+        self.variant, self.functions, self.operators = variant_field("variant", variant), ProfileTable(), ProfileTable()
+        self.tables = widgets.Tab([self.functions, self.operators], titles=["cProfile", "torch.profiler"])
+        super().__init__(self.workload_controls, row(self.variant, self.method))
+
+    def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
+        return [*super().arranged(*controls), self.tables]
+
+    def settings(self) -> Settings:
+        return {**super().settings(), **variant_settings([self.variant.value])}
+
+    def job(self) -> Job:
+        workload, variant, options = self.workload_controls.workload, self.variant.value, self.method.options
+        # Through `part`, the comparison on the way to the profile is not drawn.
+        return lambda monitor: profile(workload, variant, monitor=monitor.part(0, 1), **options)
+
+    def draw(self, state: PanelState) -> None:
+        super().draw(state)
+        for table, name in ((self.functions, "functions"), (self.operators, "operators")):
+            entries = getattr(state.sheet.outcome, name) if state.sheet else ()
+            if table.entries is not entries:
+                table.show(entries)
+        reveal(self.tables, bool(state.sheet))
+        dim(self.tables, bool(state.mark))
+
+    def figures(self, outcome: Profile) -> Mapping[str, Plot]:
+        title = f"Top torch operators of {outcome.variant}, per call"
+        operators = study_plots.plot_profile(outcome.operators, title, caption=outcome.result.caption)
+        return {"phases": plots.plot_phases(outcome.result), "operators": operators}
+
+    def report(self, outcome: Profile) -> Report:
+        top = outcome.functions[0]
+        share = top.own_seconds / sum(entry.own_seconds for entry in outcome.functions)
+        calls = sum(entry.calls for entry in outcome.operators if entry.name.startswith("aten::"))
+        sentence = f"One call of {outcome.variant} runs {calls:,.0f} torch operators, nested ones included. "
+        sentence += f"Under cProfile, most time ({share:.0%}) is spent in {top.name}."
+        failures = [f"{each.label} failed: {each.problem}" for each in outcome.result.variants if each.problem]
+        caption = markup.paragraph(f"Profiles of {outcome.variant}, per call. {outcome.result.caption}", "quiet")
+        return Report(
+            findings=[markup.paragraph(sentence, "headline"), caption, markup.bullets(failures)], details=[caption]
+        )
+
+    def files(self, outcome: Profile) -> Mapping[str, bytes]:
+        return {"update.prof": outcome.prof, "trace.json": outcome.trace}
+
+
+class _Graphs(dict[str, str]):
+    caption = ""
+
+
+class GraphPanel(Panel):
+    """The TorchScript that a variant runs."""
+
+    name = "graphs"
+
+    def __init__(self, workload: WorkloadChoice = "3DBall", variant: str = "jit_trace") -> None:
+        self.workload_controls, self.variant = controls_for(workload), variant_field("variant", variant)
+        super().__init__(self.workload_controls, self.variant)
+
+    def settings(self) -> Settings:
+        return {"the workload": self.workload_controls.identity, **variant_settings([self.variant.value])}
+
+    def job(self) -> Job:
+        workload, variant = self.workload_controls.workload, variant_name(self.variant.value)
+
+        def collect(monitor: Monitor) -> _Graphs:
+            graphs = _Graphs(graphs_of(workload, variant, monitor))
+            graphs.caption = f"The update's graphs under {variant}. {workload}."
+            return graphs
+
+        return collect
+
+    def report(self, outcome: _Graphs) -> Report:
+        kinds = {"operators": "= aten::", "forks": "= prim::fork", "Python branches": "prim::If"}
+        parts = []
+        for name, text in outcome.items():
+            counts = ", ".join(f"{text.count(sign)} {kind}" for kind, sign in kinds.items())
+            parts.append(markup.folded(f"{name}: {counts}", text))
+        graphs = parts or [markup.paragraph("This variant has no TorchScript: add jit_trace or jit_script.")]
+        return Report(findings=[markup.paragraph(outcome.caption, "quiet"), *graphs])
+
+    def files(self, outcome: dict[str, str]) -> Mapping[str, bytes]:
+        return {f"{name.replace(' ', '_')}.txt": text.encode() for name, text in outcome.items()}

@@ -1,0 +1,113 @@
+"""What a panel needs to know of the kernel that it lives in, if there is one.
+
+What the user chose in a cell's controls, so that Run All and a new kernel bring it back.
+
+The choices hold while the cell gives its controls the same values as before. Once it gives others, it wins.
+"""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path, PureWindowsPath
+from typing import Any
+from weakref import WeakMethod, WeakSet
+
+import ipywidgets as widgets
+from IPython.core.getipython import get_ipython
+
+from sacnb.core.errors import InputError
+from sacnb.core.files import read_json, write_atomically
+from sacnb.lab.panels.fields import choices_of, choose, follow
+from sacnb.lab.timing.workers import STANDBY
+
+
+def _kernel() -> Any:
+    return getattr(get_ipython(), "kernel", None)
+
+
+def _request() -> dict[str, Any]:
+    """The message from the front end that is being handled."""
+    return _kernel().get_parent("shell") if _kernel() else {}
+
+
+def is_attended() -> bool:
+    """Whether a person ran this cell. `jupyter execute` and nbconvert say that nobody can answer a prompt."""
+    return bool(_request().get("content", {}).get("allow_stdin"))
+
+
+def prepare_worker() -> None:
+    """Start a worker for the next job, if a person is there who may want one soon."""
+    if is_attended() or _request().get("msg_type") == "comm_msg":
+        STANDBY.start()
+
+
+def running_cell() -> tuple[str, str] | None:
+    """The id of the cell that a person is running in JupyterLab, and the id of this run of it."""
+    cell = _request().get("metadata", {}).get("cellId")
+    return (cell, _request()["header"]["msg_id"]) if cell and is_attended() else None
+
+
+def when_replaced(action: Callable[[], None]) -> None:
+    """Act once, when the cell that is running now is run again or has been deleted."""
+    if not (cell := _request().get("metadata", {}).get("cellId")):
+        return
+    events = _kernel().shell.events
+
+    def before_cell(details: Any) -> None:
+        if details.cell_id == cell or cell in _request().get("metadata", {}).get("deletedCells", ()):
+            events.unregister("pre_run_cell", before_cell)
+            action()
+
+    events.register("pre_run_cell", before_cell)
+
+
+def after_every_cell(method: Callable[[], None]) -> None:
+    if _kernel():
+        weak = WeakMethod(method)
+        _kernel().shell.events.register("post_run_cell", lambda result: (alive := weak()) and alive())
+
+
+FOLDER = Path(".ipynb_checkpoints")  # Jupyter's own, which projects leave out of git
+MAX_MEGABYTES = 10
+
+_followed: WeakSet[widgets.Widget] = WeakSet()  # several panels may share a control
+_controls_in_run: Counter[str] = Counter()
+
+
+def _stored(file: Path) -> dict[str, Any]:
+    with suppress(OSError, InputError):
+        if isinstance(content := read_json(file, MAX_MEGABYTES), dict):
+            return content
+    return {}
+
+
+def _keep(control: widgets.Widget, file: Path, key: str) -> None:
+    given = choices_of(control)
+    match _stored(file).get(key):
+        case {"given": dict(given_before), "chosen": dict(chosen)}:
+            if all(given.get(name, value) == value for name, value in given_before.items()):
+                choose(control, chosen)
+
+    def save() -> None:
+        stored, entry = _stored(file), {"given": given, "chosen": choices_of(control)}
+        if stored.get(key, {"given": given, "chosen": given}) != entry:
+            with suppress(InputError):  # in a folder that cannot be written, the panel still works
+                write_atomically(file, json.dumps(stored | {key: entry}))
+
+    save()
+    follow(control, save)
+
+
+def remember(controls: Iterable[widgets.Widget]) -> None:
+    notebook, running = os.environ.get("JPY_SESSION_NAME"), running_cell()
+    if not (notebook and running):
+        return
+    cell, run = running
+    file = FOLDER.resolve() / f"{PureWindowsPath(notebook).stem}-controls.json"
+    for control in controls:
+        _controls_in_run[run] += 1
+        if control not in _followed:
+            _followed.add(control)
+            _keep(control, file, f"{cell} {_controls_in_run[run]}")

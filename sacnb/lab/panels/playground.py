@@ -1,0 +1,150 @@
+"""The dashboard."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import ipywidgets as widgets
+
+from sacnb.core.errors import InputError, RefusedError
+from sacnb.core.files import PathLike
+from sacnb.core.optimizations.variants import why_not
+from sacnb.lab import report as markup
+from sacnb.lab.jobs import Monitor
+from sacnb.lab.panels.controls import MethodControls, OptimizationControls, VariantList, variant_settings
+from sacnb.lab.panels.experiments import ResultPanel
+from sacnb.lab.panels.fields import button, column, field, reveal, row, write
+from sacnb.lab.panels.panel import Job
+from sacnb.lab.panels.state import PanelState, Settings
+from sacnb.lab.panels.workload_controls import WorkloadChoice, controls_for
+from sacnb.lab.plots import COMPACT_WIDTH, Plot, timing as plots
+from sacnb.lab.timing.bench import bench
+from sacnb.lab.timing.result import Result
+from sacnb.lab.timing.tuning import tune
+
+FIRST_COMPARISON = ("fast", "jit_script+fork", "forward_threads")
+
+
+class Playground(ResultPanel):
+    """`variants` are in the comparison from the start; `options` are those of `sacnb.bench`."""
+
+    def __init__(
+        self,
+        workload: WorkloadChoice = "3DBall",
+        variants: Iterable[str] = (),
+        folder: PathLike = "exports",
+        **options: Any,
+    ) -> None:
+        self.workload_controls, self.method = controls_for(workload), MethodControls(**options)
+        self.optimizations = OptimizationControls(self.workload_controls)
+        self.variants = VariantList(variants, on_remove=self._untick)
+        self.ticked = widgets.HTML()
+        self.add_button = button("Add", self._add_ticked, tooltip="Add it to the comparison, and clear the ticks")
+        self.first_button = button(
+            "Try a first comparison", self._compare_first, button_style="success", tooltip=", ".join(FIRST_COMPARISON)
+        )
+        self.budget = field(widgets.IntText, "tuning seconds", 180, value=30)
+        tip = "Search for the fastest verified variant, and add it to the comparison"
+        self.tune_button = button("Tune", partial(self.start, self._tuning), tooltip=tip)
+        super().__init__(self.workload_controls, self.optimizations, self.method, self.variants, folder=folder)
+        self.remembered.append(self.budget)
+
+    def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
+        ticks, tuning = row(self.ticked, self.add_button), row(self.budget, self.tune_button)
+        ticks.layout.min_height = "34px"  # or the boxes would move under the pointer as Add comes and goes
+        choices = column(ticks, self.optimizations, self.method, tuning, flex="1 1 370px")
+        choices.layout.margin = "0 12px 0 0"
+        listed = row(self.variants, self.first_button)
+        live = column(self.actions, listed, self.message, self.answer, self.downloads, self.pictures, flex="9 1 400px")
+        both = row(choices, live)
+        both.layout.align_items = "flex-start"
+        return [self.workload_controls, both, self.reference, self.reading, self.footnotes]
+
+    @property
+    def result(self) -> Result | None:
+        """The result that the dashboard shows."""
+        return self.outcome
+
+    def settings(self) -> Settings:
+        settings = {**super().settings(), **variant_settings(self.variants.names)}
+        ticked = self.optimizations.variant
+        if ticked != "baseline" and ticked not in self.variants.names:
+            settings[f"the variant {ticked}"] = "ticked"  # Run would add it
+        return settings
+
+    def draw(self, state: PanelState) -> None:
+        super().draw(state)
+        ticked = self.optimizations.variant
+        is_new = ticked != "baseline" and ticked not in self.variants.names
+        if ticked == "baseline":
+            sentence = "Tick optimizations to make a variant."
+        else:
+            sentence = f"The ticks make {ticked}" + ("." if is_new else ", already in the comparison.")
+        write(self.ticked, markup.paragraph(sentence))
+        reveal(self.add_button, is_new)
+        reveal(self.first_button, ticked == "baseline" and not self.variants.names)
+        self.tune_button.disabled = state.running
+
+    def viewed(self, measured: Result) -> Result:
+        return super().viewed(measured.without(self.variants.removed))
+
+    def figures(self, outcome: Result) -> Mapping[str, Plot]:
+        return {"overview": plots.plot_live(outcome), "phases": plots.plot_phases(outcome, COMPACT_WIDTH)}
+
+    def _untick(self, removed: str) -> None:
+        if self.optimizations.variant == removed:  # or the next Run would bring it back
+            self.optimizations.clear()
+
+    def _list_ticked(self) -> None:
+        ticked = self.optimizations.variant
+        if reason := why_not(self.workload_controls.workload, ticked):
+            raise RefusedError(reason)
+        if ticked != "baseline":
+            self.variants.add(ticked)
+
+    def _add_ticked(self) -> None:
+        try:
+            self._list_ticked()
+            self.optimizations.clear()
+        except (InputError, RefusedError) as error:
+            self.complain(error)
+
+    def _compare_first(self) -> None:
+        for name in FIRST_COMPARISON:
+            self.variants.add(name)
+        self.run()
+
+    def job(self) -> Job:
+        self._list_ticked()
+        if not self.variants.names:
+            self.variants.add("baseline")
+        # All are timed again, since only interleaved rounds compare fairly. An earlier one may not suit this workload.
+        workload, names, options = self.workload_controls.workload, self.variants.names, self.method.options
+        return self.measuring(lambda monitor: bench(workload, names, monitor=monitor, skip_refused=True, **options))
+
+    def measuring(self, job: Job) -> Job:
+        """Return the job to run for a comparison or a tuning. A subclass may add to its result."""
+        return job
+
+    def _tuning(self) -> Job:
+        """The search's choice joins the comparison, and is confirmed beside what is there."""
+        self._list_ticked()
+        workload, names, options = self.workload_controls.workload, self.variants.names, self.method.options
+        budget, known = self.budget.value, set(names)
+
+        def adopt(result: Result) -> Result:
+            found = [variant.name for variant in result.variants[1:] if variant.name not in known]
+            known.update(found)
+            self.change(lambda state: replace(state, asked={**state.asked, **variant_settings(found)}))
+            for name in found:
+                self.variants.add(name)
+            return result
+
+        def search(monitor: Monitor) -> Result:
+            stage = monitor.part(0, 1, whole=adopt)
+            result = adopt(tune(workload, budget, beside=names, monitor=stage, **options))
+            choice = [f"Tune's choice is {result.winner}."] if result.winner else []
+            return replace(result, winner=None, notes=choice + result.notes)  # one of the user's may be faster
+
+        return self.measuring(search)

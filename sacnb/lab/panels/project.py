@@ -1,0 +1,104 @@
+"""The dashboard on a user's run: its diagnosis at once, and its projection after a timing.
+
+The panel that sets two runs side by side.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ipywidgets as widgets
+
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike
+from sacnb.lab import report as markup
+from sacnb.lab.export import report_page
+from sacnb.lab.panels.fields import dim, path_in, row, text_field, write
+from sacnb.lab.panels.panel import Job, Panel
+from sacnb.lab.panels.playground import Playground
+from sacnb.lab.panels.state import PanelState, Settings
+from sacnb.lab.panels.workload_controls import WorkloadControls
+from sacnb.lab.plots import COMPACT_WIDTH, Plot, runs as run_plots, timing as plots
+from sacnb.lab.plots.runs import plot_comparison
+from sacnb.lab.report import Report
+from sacnb.lab.runs.comparison import RunComparison, compare_runs
+from sacnb.lab.runs.diagnosis import diagnose
+from sacnb.lab.runs.project import default_variants, with_projection
+from sacnb.lab.runs.run import read_run
+from sacnb.lab.timing.result import Result
+
+FILES = ("config", "demo", "run", "checkpoint", "behavior")
+
+
+class ProjectPanel(Playground):
+    def __init__(self, variants: Sequence[str] | None = None, **arguments: Any) -> None:
+        files = {name: arguments.pop(name) for name in FILES if name in arguments}
+        self.diagnosis, self._diagnosed, self._of_files = widgets.HTML(), object(), Report()
+        controls = WorkloadControls(**{"config": ""} | files)
+        super().__init__(controls, default_variants() if variants is None else variants, **arguments)
+
+    def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
+        return [*super().arranged(*controls), self.diagnosis]
+
+    def _diagnose(self, path: str | None) -> None:
+        try:
+            self._of_files = diagnose(path).report() if path else Report()
+        except InputError as error:
+            self._of_files = Report([markup.paragraph(f"No diagnosis: {error}.", "quiet")])
+
+    def refresh(self) -> None:
+        path = self.workload_controls.run_path
+        if self._diagnosed != (chosen := (path, self.workload_controls.stamps())):
+            self._diagnosed = chosen
+            self._diagnose(path)
+        super().refresh()
+
+    def draw_answer(self, state: PanelState) -> None:
+        """Until there is a timing of the chosen run, its answer comes from its files alone."""
+        if state.sheet and state.sheet.outcome.diagnosis and "the workload" not in state.differences:
+            super().draw_answer(state)
+            write(self.diagnosis)
+        else:
+            write(self.answer, *self._of_files.answer, *(() if state.mark else state.report.answer))
+            write(self.diagnosis, *self._of_files.details)
+            dim(self.answer, False)
+
+    def measuring(self, job: Job) -> Job:
+        if not (path := self.workload_controls.run_path):
+            return job
+        run, workload = read_run(path), self.workload_controls.workload
+        return lambda monitor: with_projection(job(monitor), run, workload)
+
+    def figures(self, outcome: Result) -> Mapping[str, Plot]:
+        figures = {"run": run_plots.plot_run(outcome, width=COMPACT_WIDTH)} if outcome.projection else {}
+        return figures | {"speedups": plots.plot_speedups(outcome, COMPACT_WIDTH)}
+
+    def report(self, outcome: Result) -> Report:
+        report = super().report(outcome)
+        if outcome.diagnosis or self.workload_controls.run_path:
+            return report
+        hint = markup.paragraph("Give the run's folder or its timers.json to project the whole run.")
+        return report._replace(findings=[hint, *report.findings])
+
+
+class ComparePanel(Panel):
+    name = "comparison"
+
+    def __init__(self, first: PathLike = "", second: PathLike = "", folder: PathLike = "exports") -> None:
+        given = {"first run": first, "second run": second}
+        self.paths = [text_field(label, 470, "results/<run-id> folder", path) for label, path in given.items()]
+        super().__init__(row(*self.paths), folder=folder)
+
+    def settings(self) -> Settings:
+        return {f"the {path.description}": path_in(path) for path in self.paths}
+
+    def job(self) -> Job:
+        first, second = map(path_in, self.paths)
+        if not (first and second):
+            raise InputError("Give the folders of two runs.")
+        return lambda monitor: compare_runs(first, second)
+
+    def figures(self, outcome: RunComparison) -> Mapping[str, Plot]:
+        return {"comparison": plot_comparison(outcome)}
+
+    def files(self, outcome: RunComparison) -> Mapping[str, bytes]:
+        return {"report.html": report_page(outcome).encode(), "comparison.json": outcome.to_json().encode()}

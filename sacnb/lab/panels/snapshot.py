@@ -1,0 +1,98 @@
+"""A plain copy of what a panel shows, for the saved notebook: widgets need a kernel, and GitHub has none."""
+
+import base64
+import io
+import uuid
+from collections.abc import Iterable
+from typing import Any
+
+import anywidget
+import traitlets
+from IPython.display import DisplayHandle
+from PIL import Image
+
+from sacnb.lab import report as markup
+from sacnb.lab.panels.state import PanelState
+
+# A reloaded page has forgotten which output a display's updates are for, so this finds the copy by its name.
+KEEPER_SCRIPT = """
+function initialize({ model }) {
+  function write() {
+    const data = model.get("bundle");
+    for (const cell of model.widget_manager.context?.model.cells ?? []) {
+      for (let index = 0; index < (cell.outputs?.length ?? 0); index++) {
+        const html = String(cell.outputs.get(index).data["text/html"]);
+        if (html.startsWith(model.get("opening")) && data["text/html"] && html !== data["text/html"]) {
+          cell.outputs.set(index, { output_type: "display_data", data, metadata: {} });
+        }
+      }
+    }
+  }
+  model.on("change:bundle", write);
+  write();
+}
+
+export default { initialize, render() {} };
+"""
+# Where the panel cannot load, JupyterLab leaves a line that says "Loading widget..." above the copy.
+DEAD_PANEL_RULE = (
+    ".jp-OutputArea-child:has(+ .jp-OutputArea-child [class^=sacnb-saved]):not(:has(.sacnb-panel)) { display: none; }"
+)
+
+
+class _Keeper(anywidget.AnyWidget):
+    _esm = KEEPER_SCRIPT
+    opening = traitlets.Unicode().tag(sync=True)
+    bundle = traitlets.Dict().tag(sync=True)
+
+
+def _stacked(pictures: Iterable[bytes]) -> str:
+    images = [Image.open(io.BytesIO(picture)) for picture in pictures]
+    page = Image.new("RGB", (max(each.width for each in images), sum(each.height for each in images)), "white")
+    top = 0
+    for image in images:
+        page.paste(image, (0, top))
+        top += image.height
+    page.reduce(2).save(content := io.BytesIO(), "png")
+    return base64.b64encode(content.getvalue()).decode()
+
+
+class Snapshot:
+    def __init__(self) -> None:
+        self._name = f"sacnb-saved-{uuid.uuid4().hex}"
+        self._handle = DisplayHandle(self._name)
+        self._opening = f'<div class="{self._name}">'
+        self.keeper = _Keeper(opening=self._opening, layout={"display": "none"})  # for the live panel to carry
+        self._displayed = False
+        self._shows: object = None
+
+    @property
+    def hiding_rule(self) -> str:
+        """CSS for the live panel to carry: the copy then shows only where the panel cannot."""
+        return f".{self._name}, .jp-OutputArea-child:has(.{self._name}) {{ display: none !important; }}"
+
+    def _bundle(self, state: PanelState) -> dict[str, Any]:
+        unfinished = state.running and state.sheet and "The run had not ended when this notebook was saved."
+        notices = [text for text in (state.error, state.mark, unfinished) if text]
+        parts = [markup.paragraph(text, "problem") for text in notices]
+        bundle: dict[str, Any] = {"text/plain": " ".join(notices)}
+        if sheet := state.sheet:
+            pictures = [markup.picture(name, png) for name, png in sheet.pictures.items()]
+            parts += [*sheet.report.answer, *sheet.report.findings, *pictures, *sheet.report.details]
+            if pictures:  # for viewers that take no HTML
+                bundle["image/png"] = _stacked(sheet.pictures.values())
+        else:
+            parts.append(markup.paragraph("Nothing was measured when this notebook was saved.", "quiet"))
+        return bundle | {"text/html": f"{self._opening}<style>{DEAD_PANEL_RULE}</style>{markup.as_html(parts)}</div>"}
+
+    def display(self, state: PanelState) -> None:
+        self._handle.display(self._bundle(state), raw=True)
+        self._displayed = True
+
+    def update(self, state: PanelState) -> None:
+        sheet = state.sheet
+        shows = sheet and (sheet.pictures, sheet.report, state.running), state.mark, state.error
+        if self._displayed and shows != self._shows:
+            self._shows = shows
+            self._handle.update(bundle := self._bundle(state), raw=True)
+            self.keeper.bundle = bundle

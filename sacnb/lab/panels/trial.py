@@ -1,0 +1,139 @@
+"""The panel that times the step loop, on the ball task or on the user's build."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ipywidgets as widgets
+
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike
+from sacnb.lab import report as markup
+from sacnb.lab.export import report_page
+from sacnb.lab.panels.controls import OptimizationControls, variant_settings
+from sacnb.lab.panels.fields import algorithm_field, column, field, path_in, reveal, row, text_field, write
+from sacnb.lab.panels.panel import Job, Panel
+from sacnb.lab.panels.state import PanelState, Settings
+from sacnb.lab.plots import COMPACT_WIDTH, Plot
+from sacnb.lab.plots.training import trial_plots
+from sacnb.lab.readers.load import load_workload
+from sacnb.lab.timing.result import csv_text
+from sacnb.lab.trials.outcome import ROWS, Trial
+from sacnb.lab.trials.runner import BALL, counts_in, trial, why_no_stock
+
+GAMES = {"the ball task": False, "your build": True}
+
+
+class LoopPanel(Panel):
+    """The arguments are those of `sacnb.trial`. Without a build it plays the ball task."""
+
+    name = "trial"
+
+    def __init__(
+        self,
+        build: PathLike = "",
+        config: PathLike = "",
+        *,
+        num_envs: int | Sequence[int] = 1,
+        seconds: float = 3,
+        unity_ms: float = 4,
+        agents: int = 12,
+        trainer_type: str = "ppo",
+        folder: PathLike = "exports",
+    ) -> None:
+        self.game = field(widgets.Dropdown, "Play", 160, options=GAMES, value=bool(build))
+        self.unity_ms = field(widgets.FloatText, "Unity's ms a step", 190, value=unity_ms)
+        self.agents, self.algorithm = field(widgets.IntText, "agents", 120, value=agents), algorithm_field(trainer_type)
+        self.build = text_field("build", 330, "path of the Unity build", build)
+        self.config = text_field("config", 330, "its trainer YAML", config)
+        self.no_graphics = field(widgets.Checkbox, "no graphics", 110, indent=False)
+        self.behavior = text_field("behaviour", 330, "if there are several, and ML-Agents is absent")
+        self.env_args = text_field("its arguments", 330, "as after --env-args")
+        counts = [num_envs] if isinstance(num_envs, int) else num_envs
+        self.players = field(widgets.Text, "players", 130, value=", ".join(map(str, counts)), placeholder="1, 2, 4")
+        self.seconds = field(widgets.FloatText, "seconds each", 160, value=seconds)
+        self.loops = {name: field(widgets.Checkbox, f"{name} loop", 120, value=True, indent=False) for name in ROWS[1:]}
+        self.stock_note, self._stock_refusals = widgets.HTML(), {has: why_no_stock(has) for has in GAMES.values()}
+        self.optimizations = OptimizationControls(None)
+        self.optimizations.toggles["fast"].box.value = True
+        for source in (self.game, self.algorithm):
+            source.observe(lambda _: self._follow_game(), "value")
+        self._follow_game()
+        scene = row(self.game, *self._of_the_ball, *self._of_a_build, self.players, self.seconds)
+        super().__init__(scene, row(*self.loops.values(), self.stock_note), self.optimizations, folder=folder)
+
+    @property
+    def _of_the_ball(self) -> list[widgets.Widget]:
+        return [self.unity_ms, self.agents, self.algorithm]
+
+    @property
+    def _of_a_build(self) -> list[widgets.Widget]:
+        return [self.build, self.config, self.no_graphics, self.behavior, self.env_args]
+
+    def _follow_game(self) -> None:
+        """A build's shapes are not known before it starts."""
+        self.optimizations.use(None if self.game.value else load_workload("3DBall", trainer_type=self.algorithm.value))
+
+    def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
+        scene, loops, optimizations = controls
+        choices = column(loops, optimizations, flex="1 1 370px", margin="0 12px 0 0")
+        live = column(self.actions, self.message, self.answer, self.downloads, self.pictures, flex="9 1 400px")
+        both = row(choices, live)
+        both.layout.align_items = "flex-start"
+        return [scene, both, self.reading, self.footnotes]
+
+    def draw(self, state: PanelState) -> None:
+        super().draw(state)
+        for each in self._of_the_ball + self._of_a_build:
+            reveal(each, (each in self._of_a_build) == self.game.value)
+        refusal = self._stock_refusals[self.game.value]
+        reveal(self.loops["stock"], not refusal)
+        write(self.stock_note, markup.paragraph(refusal and f"No stock loop: {refusal}.", "quiet"))
+
+    def _game(self) -> dict[str, Any]:
+        if not self.game.value:
+            ball = {"unity_ms": self.unity_ms.value, "agents": self.agents.value, "trainer_type": self.algorithm.value}
+            return {"build": BALL, **ball}
+        build, config = path_in(self.build), path_in(self.config)
+        if not (build and config):
+            raise InputError("Give the paths of your build and of its trainer config.")
+        try:
+            words = [word.strip("\"'") for word in shlex.split(self.env_args.value, posix=False)]  # keeps backslashes
+        except ValueError as error:
+            raise InputError(f"The build's arguments cannot be read: {error}.") from None
+        options = {"no_graphics": self.no_graphics.value, "behavior": path_in(self.behavior), "env_args": words}
+        return {"build": build, "config": config, **options}
+
+    @property
+    def _loops(self) -> list[str]:
+        ticked = [name for name, box in self.loops.items() if box.value]
+        return [name for name in ticked if name != "stock" or not self._stock_refusals[self.game.value]]
+
+    def settings(self) -> Settings:
+        extent = {"the players": counts_in(self.players.value), "the seconds": self.seconds.value}
+        return {
+            "the game": self._game(),
+            "the loops": self._loops,
+            **extent,
+            **variant_settings([self.optimizations.variant]),
+        }
+
+    def job(self) -> Job:
+        options = self._game()
+        options |= {"num_envs": counts_in(self.players.value), "seconds": self.seconds.value}
+        options |= {"loops": self._loops, "optimizations": self.optimizations.variant}
+        return lambda monitor: trial(monitor=monitor, **options)
+
+    def is_empty(self, outcome: Trial) -> bool:
+        return not outcome.points
+
+    def figures(self, outcome: Trial) -> Mapping[str, Plot]:
+        return trial_plots(outcome, COMPACT_WIDTH)
+
+    def files(self, outcome: Trial) -> Mapping[str, bytes]:
+        return {
+            "trial.csv": csv_text(outcome.csv_rows()).encode("utf-8-sig"),
+            "trial.json": outcome.to_json().encode(),
+            "report.html": report_page(outcome).encode(),
+            "repeat.py": outcome.repeat_code().encode(),
+        }

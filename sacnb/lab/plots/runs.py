@@ -1,0 +1,98 @@
+"""Where a run's time went, and where it would go.
+
+Two runs: how each learned, and where a step's time went.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
+
+from sacnb.core.errors import InputError
+from sacnb.core.text import significant
+from sacnb.lab.plots import BLUE, GREY, WIDTH, Plot, dress, label_rows, legend_beside, literal, series_style
+from sacnb.lab.runs.comparison import WHOLE, RunComparison
+from sacnb.lab.runs.timers import RunTimes
+from sacnb.lab.timing.result import Result
+from sacnb.lab.timing.run_figures import Diagnosis, label_of
+
+Series = Mapping[str, Mapping[str, float]]  # seconds by part, as they were and perhaps as they would be
+
+
+def series_of(run: RunTimes | Diagnosis | Result) -> Series:
+    if isinstance(run, Result):
+        if not run.projection:
+            return series_of(run.diagnosis) if run.diagnosis else {}
+        parts = run.projection.parts
+        before, after = (
+            {part.name: getattr(part, when) for part in parts} for when in ("before_seconds", "after_seconds")
+        )
+        return {"the run": before, f"with {run.projection.variant}": after}
+    return {"the run": run.seconds if isinstance(run, Diagnosis) else run.breakdown()}
+
+
+def run_height(series: Series) -> float:
+    return 0.9 + 0.42 * len(next(iter(series.values())))
+
+
+def time_unit(seconds: float) -> tuple[float, str]:
+    return (60, "minutes") if seconds >= 600 else (1, "seconds")
+
+
+def draw_bars(axes: Axes, series: Series, title: str, unit: str, scale: float = 1) -> None:
+    parts, handles = next(iter(series.values())), []
+    for index, (values, colour) in enumerate(zip(series.values(), (GREY, BLUE), strict=False)):
+        places = np.arange(len(parts)) + 0.38 * (index - (len(series) - 1) / 2)
+        lengths = [value / scale for value in values.values()]
+        handles.append(axes.barh(places, lengths, 0.36, color=colour))
+        axes.bar_label(handles[-1], [significant(length, 2) for length in lengths], padding=3, fontsize=8.5)
+    axes.margins(x=0.12)  # for the figure after the longest bar
+    label_rows(axes, list(map(label_of, parts)))
+    dress(axes, title, unit)
+    legend_beside(axes, handles, list(series))
+
+
+def draw_run(axes: Axes, series: Series) -> None:
+    scale, unit = time_unit(sum(series["the run"].values()))
+    draw_bars(axes, series, "Where the run's time went", unit, scale)
+
+
+def plot_run(run: RunTimes | Diagnosis | Result, width: float = WIDTH) -> Plot:
+    """Where a run's time went. A result adds its projection."""
+    if not (series := series_of(run)):
+        raise InputError("this result has no run: make it with sacnb.project")
+    caption = run.caption if isinstance(run, Result) else ""
+    if getattr(run.diagnosis if isinstance(run, Result) else run, "threaded", False):
+        caption = f"{caption} The run was threaded, so its parts overlap.".strip()
+    plot = Plot(run_height(series), width, caption)
+    draw_run(plot.subplots(), series)
+    return plot
+
+
+CURVE_HEIGHT = 2.6
+MOST_CURVES = 8
+
+
+def plot_comparison(comparison: RunComparison) -> Plot:
+    """Reward, and ELO under self-play, by step and by time. Below them, the parts of a step."""
+    learning = comparison.learning[:MOST_CURVES]
+    parts = {part: both for part, both in comparison.ms_per_step.items() if part != WHOLE}
+    series = {name: {part: both[index] for part, both in parts.items()} for index, name in enumerate(comparison.names)}
+    heights = [CURVE_HEIGHT] * len(learning) + ([run_height(series)] if parts else [])
+    plot = Plot(sum(heights))
+    rows = plot.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+    for row, each in zip(rows, learning, strict=False):
+        by_step, by_time = row.subplots(1, 2, sharey=True)
+        scale, unit = time_unit(max(curve.seconds[-1] for curve in each.curves))
+        for index, curve in enumerate(each.curves):
+            style = series_style(index) | {"markersize": 3 if len(curve.steps) < 40 else 0, "linewidth": 1.4}
+            by_step.plot(curve.steps, curve.values, **style)
+            by_time.plot([seconds / scale for seconds in curve.seconds], curve.values, **style)
+        by_step.xaxis.set_major_formatter(EngFormatter(sep=""))
+        dress(by_step, f"{literal(each.behavior, 40)}: did it learn the same?", "steps", each.measure, "y")
+        dress(by_time, "Did it learn sooner?", f"{unit} since Unity connected", grid="y")
+        legend_beside(by_time, by_time.lines, comparison.names)
+    if parts:
+        draw_bars(rows[-1].subplots(), series, "Where a step's time went", "ms per step")
+    return plot

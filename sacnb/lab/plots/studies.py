@@ -1,0 +1,133 @@
+"""Plots of sweeps and profiles."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+
+from sacnb.core.errors import InputError
+from sacnb.lab.plots import (
+    BLUE,
+    CHARACTER_WIDTH,
+    WIDTH,
+    Plot,
+    dress,
+    label_rows,
+    legend_beside,
+    legend_height,
+    literal,
+    plain_log_ticks,
+    series_style,
+)
+from sacnb.lab.timing.profiling import ProfileRow
+from sacnb.lab.timing.statistics import Speedup
+from sacnb.lab.timing.sweeps import GridPoint, Sweep
+
+
+def _held(sweep: Sweep, varied: Sequence[str], at: Mapping[str, int] | None) -> tuple[GridPoint, str]:
+    """The other axes stay at their first value, or where `at` says."""
+    if unknown := [name for name in varied if name not in sweep.axes]:
+        raise InputError(f"the sweep has no axis {unknown[0]!r}; it has {', '.join(sweep.axes)}")
+    held = {name: (at or {}).get(name, values[0]) for name, values in sweep.axes.items() if name not in varied}
+    return held, ", ".join(f"{name} {value}" for name, value in held.items())
+
+
+def _value_ticks(axes: Axes, values: Sequence[str], panels: int) -> None:
+    """Upright where they would not fit side by side."""
+    needed = len(values) * (2 + max(map(len, values))) * CHARACTER_WIDTH
+    axes.set_xticks(range(len(values)), values, rotation=90 if needed > 0.6 * WIDTH / panels else 0)
+
+
+def _busy(sweep: Sweep, sign: str) -> str:
+    is_needed = any(result.disturbed for _, result in sweep.points)
+    return f" {sign} has no verdict: the machine was busy." if is_needed else ""
+
+
+def _cell_text(cell: Speedup | None) -> str:
+    if not cell:
+        return "–"
+    return {"withheld": "busy", "unclear": f"({cell.estimate:.2f})"}.get(cell.verdict, f"{cell.estimate:.2f}x")
+
+
+def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None) -> Plot:
+    """Speed-up along each axis that has several values, with 95% intervals."""
+    varied = [name for name, values in sweep.axes.items() if len(values) > 1] or list(sweep.axes)[:1]
+    plot = Plot(max(3.5, legend_height(sweep.labels)), caption=sweep.caption + _busy(sweep, "A cross"))
+    panels = plot.subplots(1, len(varied), sharey=True, squeeze=False)[0]
+    for axes, name in zip(panels, varied, strict=True):
+        (held, title), handles = _held(sweep, [name], at), []
+        values = sorted(sweep.axes[name])
+        places = range(len(values))  # evenly spaced, so that the labels of close values do not collide
+        marks = [sweep.mark(sweep.result_at(held | {name: value})) for value in values]
+        for index, label in enumerate(sweep.labels, start=1):
+            found = [sweep.speedup(label, held | {name: value}) for value in values]
+            style = series_style(index)
+            for mark in sorted(set(marks)):  # a line never joins the points of two releases
+                drawn = [
+                    speedup if speedup and speedup.verdict != "withheld" and own == mark else (np.nan,) * 3
+                    for speedup, own in zip(found, marks, strict=True)
+                ]
+                estimates, lows, highs = np.array(drawn).T
+                (line,) = axes.plot(places, estimates, **style, fillstyle="none" if mark else "full")
+                axes.fill_between(places, lows, highs, color=style["color"], alpha=0.18, linewidth=0)
+                axes.vlines(places, lows, highs, color=style["color"], alpha=0.4, linewidth=1)
+                if mark == min(marks):
+                    handles.append(line)
+            for place, each in enumerate(found):
+                if each and each.verdict == "withheld":
+                    axes.plot(place, each.estimate, "x", color=style["color"], alpha=0.6)
+        axes.axhline(1, color="black", linewidth=0.8)
+        axes.set_yscale("log")
+        axes.set_xlim(-0.3, len(values) - 0.7)
+        _value_ticks(axes, [f"{value}{mark}" for value, mark in zip(values, marks, strict=True)], len(varied))
+        dress(axes, "", literal(name) + (f"\n({literal(title, 100 // len(varied))})" if title else ""), grid="y")
+    panels[0].set_ylabel("times as fast as the baseline")
+    plain_log_ticks(panels[0].yaxis, "x")
+    legend_beside(panels[-1], handles, sweep.labels)
+    return plot
+
+
+def plot_heatmap(
+    sweep: Sweep, x: str = "batch_size", y: str = "hidden_units", at: Mapping[str, int] | None = None
+) -> Plot:
+    """One map per variant: blue is faster, red slower, and a figure in brackets is unclear."""
+    held, title = _held(sweep, [x, y], at)
+    columns, rows = sorted(sweep.axes[x]), sorted(sweep.axes[y])
+    count = max(len(sweep.labels), 1)
+    across = max(1, min(count, int(WIDTH / (1.1 + 0.65 * len(columns)))))  # a cell must hold its figure
+    down = math.ceil(count / across)
+    caption = f"{sweep.caption} Speed-up over the baseline, in brackets where it is unclear" + (title and f"; {title}")
+    plot = Plot(
+        down * (1.3 + 0.4 * len(rows)),
+        max(WIDTH, 1.1 + 0.65 * len(columns)),
+        f"{caption}.{_busy(sweep, 'A blank cell')}",
+    )
+    for place, label in enumerate(sweep.labels, start=1):
+        axes = plot.add_subplot(down, across, place)
+        cells = [[sweep.speedup(label, held | {x: column, y: row}) for column in columns] for row in rows]
+        estimates = np.array(
+            [[cell.estimate if cell and cell.verdict != "withheld" else np.nan for cell in row] for row in cells]
+        )
+        axes.imshow(estimates, cmap="RdBu", norm=LogNorm(1 / 6, 6), origin="lower", aspect="auto")
+        for (row, column), estimate in np.ndenumerate(estimates):
+            colour = "white" if estimate > 3 or estimate < 1 / 3 else "black"
+            mark = sweep.mark(sweep.result_at(held | {x: columns[column], y: rows[row]}))
+            axes.text(column, row, _cell_text(cells[row][column]) + mark, ha="center", va="center", color=colour)
+        axes.set_xticks(range(len(columns)), map(str, columns))
+        axes.set_yticks(range(len(rows)), map(str, rows))
+        axes.set(xlabel=literal(x), ylabel=literal(y))
+        axes.set_title(literal(label), fontsize=10, fontweight="bold")
+    return plot
+
+
+def plot_profile(
+    entries: Sequence[ProfileRow], title: str = "Own time per update", count: int = 12, caption: str = ""
+) -> Plot:
+    plot, top = Plot(1.1 + 0.26 * count, caption=caption), entries[:count]
+    axes = plot.subplots()
+    axes.barh(range(len(top)), [1e3 * entry.own_seconds for entry in top], color=BLUE)
+    label_rows(axes, [entry.name[:60] for entry in top], 80)
+    dress(axes, literal(title, 80), "ms, under the profiler")
+    return plot

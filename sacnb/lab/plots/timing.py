@@ -1,0 +1,286 @@
+"""Plots of one comparison, or of several side by side."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle, groupby
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch, Rectangle
+
+from sacnb.core.text import significant
+from sacnb.core.workload import DESCRIPTIONS
+from sacnb.lab.plots import (
+    BLUE,
+    COMPACT_WIDTH,
+    GREY,
+    VERMILION,
+    WIDTH,
+    Plot,
+    dress,
+    label_rows,
+    legend_beside,
+    legend_height,
+    literal,
+    plain_log_ticks,
+    rows_height,
+    runs as run_plots,
+    series_style,
+)
+from sacnb.lab.timing.result import Result, reference_name, standing, times
+from sacnb.lab.timing.timings import Measurement
+
+# Paul Tol's colour-blind-safe colours: blues for forward passes, reds for backward passes.
+FORWARD_COLOURS = ("#88CCEE", "#332288", "#4477AA", "#44AA99")
+BACKWARD_COLOURS = ("#CC6677", "#882255", "#AA4499", "#EE8866")
+VERDICT_STYLES = {"faster": (BLUE, ">"), "slower": (VERMILION, "<"), "unclear": (GREY, "o"), "withheld": (GREY, "x")}
+POINTS_PER_BLOCK = 30
+
+
+def phase_colours() -> dict[str, str]:
+    """In the order of an update."""
+    forward: dict[str, str] = {}
+    backward: dict[str, str] = {}
+    for algorithm in DESCRIPTIONS.values():
+        forward |= zip(algorithm.forward_phases, cycle(FORWARD_COLOURS))
+        backward |= zip(algorithm.backward_phases, cycle(BACKWARD_COLOURS))
+    before = {"sampling": "#DDCC77", "conversion": "#999933"}
+    fused = {"fused passes": "#BBCCEE", "fused steps": "#FFCCCC", "fused update": "#BBCCEE"}
+    return {**before, **forward, "losses": "#117733", **backward, "statistics": "#555555", **fused, "other": "#DDDDDD"}
+
+
+def _phase_style(phase: str) -> dict:
+    hatch = "///" if phase.startswith("fused") else None
+    return {"facecolor": phase_colours().get(phase, "#BBBBBB"), "hatch": hatch, "edgecolor": "#555555", "linewidth": 0}
+
+
+def _in_order(phases: set[str]) -> list[str]:
+    known = phase_colours()
+    return [phase for phase in known if phase in phases] + sorted(phases - known.keys())
+
+
+def _labels(variants: Sequence[Measurement]) -> list[str]:
+    return [each.label + (" (failed)" if each.failed else "") for each in variants]
+
+
+def _draw_series(axes: Axes, variant: Measurement, rounds_per_heat: int, style: dict) -> None:
+    """Each heat is a line of its own, and so is the block that was timed alone: time passed between them."""
+    blocks = {key: block for key, block in ({-1: variant.preview} | variant.rounds).items() if block}
+    thinned = {key: block[:: len(block) // POINTS_PER_BLOCK + 1] for key, block in blocks.items()}
+    places = np.concatenate([key + 1 + np.linspace(-0.3, 0.3, len(block)) for key, block in thinned.items()])
+    axes.plot(places, 1e3 * np.concatenate(list(thinned.values())), ".", color=style["color"], alpha=0.25, ms=3)
+    for _, heat in groupby(sorted(blocks), lambda key: key // rounds_per_heat):
+        keys = list(heat)
+        medians = [1e3 * np.median(blocks[key]) for key in keys]
+        axes.plot(np.add(keys, 1), medians, ms=4, linestyle=":" if variant.failed else "-", **style)
+
+
+def _draw_samples(axes: Axes, result: Result) -> None:
+    handles, timed, rounds = [], [], result.method.rounds
+    for index, variant in enumerate(result.variants):
+        if variant.preview or variant.rounds:
+            _draw_series(axes, variant, rounds, series_style(index))
+            handles.append(axes.lines[-1])
+            timed.append(variant)
+    heats = max((key // rounds + 1 for variant in timed for key in variant.rounds), default=1)
+    for heat in range(1, heats):
+        axes.axvline(heat * rounds + 0.5, color=GREY, linewidth=0.8, linestyle="--")
+    hint = "0: timed alone" + ("; dashes part the heats" if heats > 1 else "")
+    dress(axes, "Every call, and each round's median", f"round ({hint})", f"ms per {result.method.unit}", "y")
+    axes.set_xlim(-0.6, heats * rounds + 0.6)
+    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    axes.set_yscale("log")
+    plain_log_ticks(axes.yaxis)
+    legend_beside(axes, handles, _labels(timed))
+
+
+def _speedup_text(result: Result, variant: Measurement) -> str:
+    speedup, ratio = result.speedup(variant), result.ratio_so_far(variant)
+    if variant.failed:
+        return "failed" + (f"; ran at {ratio:.2f}x, not ranked" if ratio else ", not ranked")
+    if not ratio:
+        return "verified; not compared yet"
+    figure, verdict = times(speedup) if speedup else f"{significant(ratio)}x", standing(result, variant)
+    return f"{figure}, {verdict}" if " " not in verdict else f"{figure},\n{verdict}"
+
+
+def _speedup_rows(results: Mapping[str, Result]) -> list[tuple[str, Result, Measurement]]:
+    return [
+        (f"{prefix}: {variant.label}" if prefix else variant.label, result, variant)
+        for prefix, result in results.items()
+        for variant in result.compared
+    ]
+
+
+def _speedups_height(results: Mapping[str, Result]) -> float:
+    rows = _speedup_rows(results)
+    return max(rows_height([label for label, _, _ in rows]), 0.8 + 0.36 * len(rows))  # a reading may have two lines
+
+
+def _draw_speedups(axes: Axes, results: Mapping[str, Result]) -> None:
+    rows, edges = _speedup_rows(results), [0.8, 1.25]
+    for row, (_, result, variant) in enumerate(rows):
+        if not variant.failed and (ratio := result.ratio_so_far(variant)):
+            _, low, high = result.speedup(variant) or (ratio, ratio, ratio)
+            colour, marker = VERDICT_STYLES[result.verdict(variant)]
+            axes.plot([low, high], [row, row], color=colour, linewidth=2.5, solid_capstyle="butt")
+            axes.plot(ratio, row, marker, color=colour, ms=7)
+            edges += [low / 1.15, high * 1.15]
+        look: dict[str, Any] = {"va": "center", "fontsize": 8.5, "color": VERMILION if variant.failed else "black"}
+        axes.text(1.02, row, _speedup_text(result, variant), transform=axes.get_yaxis_transform(), **look)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xscale("log")
+    axes.set_xlim(min(edges), max(edges))
+    plain_log_ticks(axes.xaxis, "x")
+    label_rows(axes, [label for label, _, _ in rows])
+    references = {reference_name(result) for result in results.values()}
+    reference = literal(references.pop()[:50], 50) if len(references) == 1 else "its own reference"
+    is_busy = any(result.disturbed for result in results.values())
+    dress(
+        axes,
+        "Speed-up, on a busy machine" if is_busy else "Speed-up, with its 95% interval",
+        f"times as fast as {reference}",
+    )
+
+
+def _phases_of(result: Result) -> list[str]:
+    return _in_order({phase for variant in result.variants for phase in variant.phases})
+
+
+def _phases_height(result: Result) -> float:
+    return max(rows_height(_labels(result.variants)), legend_height(_phases_of(result)))
+
+
+def _draw_phases(axes: Axes, result: Result) -> None:
+    timed = [variant for variant in result.variants if variant.phases]
+    for row, variant in enumerate(timed):
+        phases = _in_order(set(variant.phases))
+        # The phase clock slows the calls that it watches, so its shares are scaled to the unwatched median.
+        widths = np.array([variant.phases[phase] for phase in phases])
+        widths *= (
+            1e3 * (result.seconds(variant) or np.median(variant.preview or [widths.sum()])) / max(widths.sum(), 1e-12)
+        )
+        for phase, width, right in zip(phases, widths, widths.cumsum(), strict=True):
+            axes.add_patch(Rectangle((right - width, row - 0.35), width, 0.7, **_phase_style(phase)))
+    axes.autoscale_view()
+    axes.set_xlim(left=0)
+    label_rows(axes, _labels(timed))
+    dress(axes, "Where the time goes", f"ms per {result.method.unit}")
+    legend_beside(axes, [Patch(**_phase_style(phase)) for phase in _phases_of(result)], _phases_of(result))
+
+
+def _samples_height(result: Result) -> float:
+    return max(1.75, legend_height(_labels(result.variants)))
+
+
+def plot_samples(result: Result) -> Plot:
+    plot = Plot(1 + _samples_height(result), caption=result.caption)
+    _draw_samples(plot.subplots(), result)
+    return plot
+
+
+def plot_speedups(results: Result | Sequence[Result] | Mapping[str, Result], width: float = WIDTH) -> Plot:
+    """Several results, say from different machines, each stay relative to their own reference."""
+    if isinstance(results, Result):
+        results = {"": results}
+    elif not isinstance(results, Mapping):
+        results = {
+            f"{n}. {each.workload.get('name')}, {each.machine.get('processor')}": each
+            for n, each in enumerate(results, 1)
+        }
+    caption = " ".join(dict.fromkeys(result.caption for result in results.values()))
+    plot = Plot(_speedups_height(results), width, caption)
+    _draw_speedups(plot.subplots(), results)
+    return plot
+
+
+def plot_phases(result: Result, width: float = WIDTH) -> Plot:
+    plot = Plot(_phases_height(result), width, result.caption)
+    _draw_phases(plot.subplots(), result)
+    return plot
+
+
+def _stacked(result: Result, heights: Sequence[float], width: float) -> tuple[Plot, list[Axes]]:
+    """The speed-ups, the samples, and empty axes of these heights below them."""
+    heights = [_speedups_height({"": result}), _samples_height(result), *heights]
+    plot = Plot(sum(heights), width, result.caption)
+    parts: Any = plot.subfigures(len(heights), height_ratios=heights)
+    speedups, samples, *others = (part.subplots() for part in parts)
+    _draw_speedups(speedups, {"": result})
+    _draw_samples(samples, result)
+    return plot, others
+
+
+def plot_live(result: Result) -> Plot:
+    """The speed-ups and the samples, small enough for a laptop's screen."""
+    return _stacked(result, [], COMPACT_WIDTH)[0]
+
+
+def plot_overview(result: Result) -> Plot:
+    """The speed-ups, the samples, the phases and any projected run in one figure."""
+    series = run_plots.series_of(result)
+    heights = [_phases_height(result), *([run_plots.run_height(series)] if series else [])]
+    plot, (phases, *run) = _stacked(result, heights, WIDTH)
+    _draw_phases(phases, result)
+    for axes in run:
+        run_plots.draw_run(axes, series)
+    return plot
+
+
+def plot_timeline(result: Result) -> Plot:
+    """One call of each variant, with a row per thread. Bars above each other ran, or waited, at the same time."""
+    timed = [variant for variant in result.variants if variant.timeline]
+    threads = [list(dict.fromkeys(["MainThread", *sorted(span[1] for span in variant.timeline)])) for variant in timed]
+    heights = [0.45 + 0.2 * len(names) for names in threads] or [1]
+    phases = _in_order({span[0] for variant in timed for span in variant.timeline})
+    plot = Plot(max(legend_height(phases), sum(heights) + 0.9), caption=result.caption)
+    panels = plot.subplots(
+        len(heights), sharex=True, squeeze=False, height_ratios=[len(n) + 0.2 for n in threads] or [1]
+    )[:, 0]
+    for axes, variant, names in zip(panels, timed, threads, strict=False):
+        bars: dict[tuple[str, str], list[tuple[float, float]]] = {}
+        for phase, thread, start, end in variant.timeline:
+            bars.setdefault((phase, thread), []).append((1e3 * start, 1e3 * (end - start)))
+        for (phase, thread), spans in bars.items():
+            axes.broken_barh(spans, (names.index(thread) - 0.4, 0.8), **_phase_style(phase))
+        label_rows(
+            axes, [name.replace("MainThread", "main").replace("sacnb-", "thread ").split("_")[0] for name in names]
+        )
+        dress(axes, literal(variant.label, 90))
+    panels[-1].set_xlabel("ms since the call began")
+    plot.legend(
+        [Patch(**_phase_style(phase)) for phase in phases],
+        phases,
+        loc="outside right center",
+        frameon=False,
+        fontsize=8.5,
+    )
+    return plot
+
+
+def _payback_text(result: Result, variant: Measurement) -> str:
+    if variant is result.reference_variant:
+        return "the reference"
+    if (calls := result.payback(variant)) is not None:
+        return f"pays back after {calls:,} calls" if calls else "pays back at once"
+    return "never pays back" if result.verdict(variant) == "slower" else "not known to pay back"
+
+
+def plot_warmup(result: Result) -> Plot:
+    """The first calls, and each variant's set-up with the calls that make up for it."""
+    timed = {index: each for index, each in enumerate(result.variants) if each.warmup and not each.failed}
+    labels = [variant.label for variant in timed.values()]
+    plot = Plot(max(2.8, rows_height(labels)), caption=result.caption)
+    first, setup = plot.subplots(1, 2)
+    for row, (index, variant) in enumerate(timed.items()):
+        style = series_style(index)
+        first.plot(range(1, len(variant.warmup) + 1), 1e3 * np.array(variant.warmup), **style)
+        setup.barh(row, variant.setup_seconds or 0, 0.6, color=style["color"])
+        text = _payback_text(result, variant)
+        setup.text(1.02, row, text, transform=setup.get_yaxis_transform(), va="center", fontsize=9)
+    first.set_yscale("log")
+    plain_log_ticks(first.yaxis)
+    label_rows(setup, labels)
+    dress(first, "Warm-up, in the bars' colours", "call", f"ms per {result.method.unit}", "y")
+    dress(setup, "Set-up, and when it pays back", "seconds")
+    return plot

@@ -1,0 +1,155 @@
+"""Learning curves of training runs.
+
+A trial's speeds, and who waited for whom.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+
+from sacnb.core.text import significant
+from sacnb.lab.plots import (
+    BLUE,
+    GREEN,
+    GREY,
+    PALETTE,
+    VERMILION,
+    WIDTH,
+    Plot,
+    dress,
+    label_rows,
+    legend_beside,
+    series_style,
+)
+from sacnb.lab.trials.outcome import FLOOR, Point, Trial
+from sacnb.train.record import TRAINER
+
+if TYPE_CHECKING:  # the loop loads the link to Unity, which most panels do not need
+    from sacnb.lab.training.loop import Training
+
+SMOOTHING_EPISODES = 24
+
+
+def training_caption(runs: Sequence["Training"]) -> str:
+    workloads = dict.fromkeys(f"{run.description}." for run in runs if run.description)
+    return " ".join([*workloads, "Mode training."])
+
+
+def by_variant(runs: Sequence["Training"]) -> dict[str, list["Training"]]:
+    return {name: [run for run in runs if run.variant == name] for name in dict.fromkeys(run.variant for run in runs)}
+
+
+def plot_training(runs: Sequence["Training"]) -> Plot:
+    """Return against steps and against time, one line per seed, and how the time splits."""
+    variants = by_variant(runs)
+    plot = Plot(5.4, caption=training_caption(runs))
+    curves, split = plot.subfigures(2, height_ratios=[3.4, 2])  # type: ignore[misc]
+    by_step, by_time = curves.subplots(1, 2, sharey=True)
+    handles = []
+    for index, own in enumerate(variants.values()):
+        style = {"color": series_style(index)["color"], "linewidth": 1.2}
+        if not index:  # broad, so that it still shows under a variant that learns exactly the same
+            style |= {"linestyle": "-", "linewidth": 4, "alpha": 0.35}
+        handles += by_time.plot([], [], **style)
+        for run in own:
+            steps, seconds, returns = np.array(run.episodes).reshape(-1, 3).T
+            smooth = [returns[max(0, end - SMOOTHING_EPISODES) : end].mean() for end in range(1, len(returns) + 1)]
+            by_step.plot(steps, smooth, **style)
+            by_time.plot(seconds, smooth, **style)
+    dress(
+        by_step, "Does it learn the same?", "environment steps", f"return, mean of {SMOOTHING_EPISODES} episodes", "y"
+    )
+    dress(by_time, "Does it learn sooner?", "seconds, without set-up", grid="y")
+    legend_beside(by_time, handles, list(variants))
+    axes, activities = split.subplots(), list(runs[0].seconds) if runs else []
+    means = np.array(
+        [[np.mean([run.seconds[name] for run in own]) for own in variants.values()] for name in activities]
+    )
+    rights = means.cumsum(axis=0)
+    bars = [
+        axes.barh(range(len(variants)), *bar[:1], 0.6, left=bar[1] - bar[0], color=bar[2])
+        for bar in zip(means, rights, PALETTE, strict=False)
+    ]
+    label_rows(axes, list(variants))
+    dress(axes, "Where a run's time goes", "seconds, mean over seeds")
+    legend_beside(axes, bars, activities)
+    return plot
+
+
+LOOP_COLOURS = {FLOOR: "#CCCCCC", "stock": GREY, "in_order": "#56B4E9", "fast": BLUE}
+# Later ones are drawn over earlier ones.
+ACTIVITIES = {
+    "Unity": ("Unity's step", GREEN),
+    "serving": ("messages and acting", BLUE),
+    "recording": ("trajectories", "#E69F00"),
+    "updating": ("update", VERMILION),
+    "waiting": ("waiting", "#F2F2F2"),
+}
+
+
+def plot_trial(trial: Trial, width: float = WIDTH) -> Plot:
+    """Steps per second, with a dot for each block and a dashed line at the floor."""
+    plot = Plot(0.85 + 0.27 * max(len(trial.points), 2), width, trial.description)
+    axes = plot.subplots()
+    for row, point in enumerate(trial.points):
+        axes.barh(row, point.steps_per_second, 0.7, color=LOOP_COLOURS[point.loop])
+        axes.plot(point.blocks, [row] * len(point.blocks), ".", color="black", alpha=0.35, ms=3)
+        if point.interval:
+            axes.plot(point.interval, [row, row], "|-", color="black", linewidth=1)
+        if floor := trial.point(FLOOR, point.num_envs):
+            axes.plot([floor.steps_per_second] * 2, [row - 0.5, row + 0.5], "--", color=GREY, linewidth=1)
+        text = significant(point.steps_per_second)
+        axes.text(1.02, row, text, transform=axes.get_yaxis_transform(), va="center", fontsize=8.5)
+    axes.set_xlim(left=0)
+    label_rows(axes, [point.label for point in trial.points], 30)
+    dress(axes, "Steps a second, beside the floor", "agents' decisions a second, with the 95% interval")
+    return plot
+
+
+def _players(point: Point) -> int:
+    return max(span[1] for span in point.timeline) + 1
+
+
+def _draw_lanes(axes: Axes, point: Point) -> None:
+    players, end = _players(point), max(span[3] for span in point.timeline)
+    spans = [("serving", TRAINER, 0, end), *(("waiting", lane, 0, end) for lane in range(players)), *point.timeline]
+    bars: dict[tuple[str, int], list[tuple[float, float]]] = {}
+    for activity, lane, start, stop in spans:
+        bars.setdefault((activity, lane), []).append((1e3 * start, 1e3 * (stop - start)))
+    for (activity, lane), own in bars.items():
+        row = players if lane == TRAINER else lane
+        axes.broken_barh(own, (row - 0.4, 0.8), facecolor=ACTIVITIES[activity][1], linewidth=0)
+    label_rows(axes, [*(f"player {number + 1}" for number in range(players)), "trainer"])
+    dress(axes, f"Who waits for whom: {point.label}")
+
+
+def timelines_of(trial: Trial) -> list[Point]:
+    """sacnb's loops, with the most environments so far."""
+    points = [each for each in trial.points if each.timeline and each.loop != FLOOR]
+    return [each for each in points if each.num_envs == points[-1].num_envs]
+
+
+def plot_lanes(trial: Trial, width: float = WIDTH) -> Plot:
+    """A few steps, with a lane for each player and one for the trainer. Colours above each other overlap in time."""
+    points = timelines_of(trial)
+    lanes = [_players(point) + 1 for point in points] or [1]
+    plot = Plot(0.7 + sum(0.4 + 0.17 * count for count in lanes), width)
+    panels = plot.subplots(len(lanes), sharex=True, squeeze=False, height_ratios=[count + 0.2 for count in lanes])[:, 0]
+    for axes, point in zip(panels, points, strict=False):
+        _draw_lanes(axes, point)
+    panels[-1].set_xlim(0, 1e3 * max((max(span[3] for span in each.timeline) for each in points), default=1))
+    panels[-1].set_xlabel("ms; a long update is cut off", fontsize=9)
+    names, colours = zip(*ACTIVITIES.values(), strict=True)
+    patches = [Patch(facecolor=colour, edgecolor="#CCCCCC") for colour in colours]
+    plot.legend(patches, names, loc="outside lower center", ncols=5, frameon=False, fontsize=8.5, columnspacing=1)
+    return plot
+
+
+def trial_plots(trial: Trial, width: float = WIDTH) -> dict[str, Plot]:
+    plots = {"speeds": plot_trial(trial, width)}
+    if timelines_of(trial):
+        plots["timeline"] = plot_lanes(trial, width)
+    return plots

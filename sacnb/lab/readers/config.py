@@ -1,0 +1,374 @@
+"""YAML with limits on size, nesting and alias expansion.
+
+Trainer configs, read with ML-Agents' own defaults and merging rules.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, blaming, read_limited, user_path
+from sacnb.core.text import suggestion
+from sacnb.core.workload import (
+    DEFAULTS,
+    DESCRIPTIONS,
+    LARGEST,
+    REWARD_SIGNALS,
+    Description,
+    RewardSignal,
+    Workload,
+    default_settings,
+    plugin_trainers,
+    trained_by,
+)
+from sacnb.lab.readers.events import logged_settings
+from sacnb.train.keys import (
+    PLUGIN_KEYS,
+    as_section,
+    as_trained,
+    behavior_name,
+    files_to_import,
+    ignored_plugin_keys,
+    listed_names,
+)
+
+MAX_YAML_MEGABYTES = 1
+MAX_DEPTH = 50
+MAX_VALUES = 200_000
+
+
+def _check_expansion(content: bytes) -> None:
+    """Count what the document would hold with its aliases written out, without building it."""
+    total = 0
+    anchors: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    for event in yaml.parse(content, yaml.SafeLoader):
+        if isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in opened):
+                raise InputError(f"the alias *{event.anchor} refers to a section that contains it")
+            total += anchors.get(event.anchor, 1)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, total))
+            total += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            anchors[anchor] = total - start
+        else:
+            total += 1
+        if len(opened) > MAX_DEPTH:
+            raise InputError(f"the YAML is nested more than {MAX_DEPTH} levels deep")
+        if total > MAX_VALUES:
+            raise InputError(f"the YAML expands to more than {MAX_VALUES:,} values")
+
+
+class _Loader(yaml.SafeLoader):
+    """Notes repeated keys. As in ML-Agents, the last one wins."""
+
+    notes: list[str]
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    self.notes.append(
+                        f"{key.value!r} is given again at line {key.start_mark.line + 1}, which hides the first"
+                    )
+                seen.add(key.value)
+        return node
+
+
+def read_yaml(path: PathLike, notes: list[str] | None = None) -> Any:
+    content = read_limited(path, MAX_YAML_MEGABYTES)
+    try:
+        _check_expansion(content)
+        loader = _Loader(content)
+        loader.notes = [] if notes is None else notes
+        return loader.get_single_data()
+    except InputError:
+        raise
+    except yaml.reader.ReaderError as error:
+        raise InputError(f"not YAML text in UTF-8 or UTF-16 ({error.reason}, at byte {error.position})") from None
+    except yaml.MarkedYAMLError as error:
+        place = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        if not hint and "\u00a0".encode() in content:
+            hint = "; the file has no-break spaces, as text copied from a web page may: retype them"
+        raise InputError(f"not valid YAML{place}: {error.problem}{hint}") from None
+    except (ValueError, TypeError, AttributeError, KeyError, IndexError) as error:  # such as the date 2024-13-45
+        raise InputError(f"not valid YAML: a value cannot be read ({error})") from None
+
+
+SIZE_SETTINGS = ("batch_size", "hidden_units", "num_layers", "memory_size", "sequence_length")
+MLAGENTS_DEFAULT_TRAINER = "ppo"
+_OTHER_FILES = {
+    ".pt": "a checkpoint (give it as --checkpoint, or give its run's folder)",
+    ".onnx": "an exported model (give its run's folder)",
+    ".nn": "an exported model (give its run's folder)",
+    ".demo": "a recording (give it as --demo)",
+    ".zip": "a zip archive (unpack it and give the folder, or upload it in notebook 02)",
+    ".hdf5": "a saved replay buffer",
+}
+
+
+def _ignored(names: str) -> dict[str, None]:
+    return dict.fromkeys(names.split())
+
+
+# A key maps to its type, to its own section, or to None where it is valid but has no bearing on the update.
+_COMMON = {"batch_size": int, "buffer_size": int, "learning_rate": float, "learning_rate_schedule": str}
+_NETWORK = {
+    **dict.fromkeys(["normalize", "deterministic"], bool),
+    **dict.fromkeys(["hidden_units", "num_layers"], int),
+    **dict.fromkeys(["vis_encode_type", "goal_conditioning_type"], str),
+    "memory": {"sequence_length": int, "memory_size": int},
+}
+_SIGNAL = {
+    "gamma": float,
+    "strength": float,
+    **_ignored("network_settings learning_rate encoding_size use_actions use_vail demo_path"),
+}
+_BEHAVIOR = {
+    "trainer_type": str,
+    "max_steps": int,
+    "network_settings": _NETWORK,
+    "reward_signals": dict.fromkeys(REWARD_SIGNALS, _SIGNAL),
+    **_ignored("checkpoint_interval init_path keep_checkpoints even_checkpoints time_horizon summary_freq"),
+    **_ignored("threaded self_play behavioral_cloning framework"),
+}
+_TOP = _ignored(
+    "behaviors default_settings env_settings engine_settings environment_parameters checkpoint_settings "
+    "torch_settings debug"
+)
+
+
+def algorithm_for(trainer_type: object) -> Description:
+    """A trainer that sacnb lacks, such as POCA, has its keys read like those of ML-Agents' default."""
+    return trained_by(trainer_type) or DESCRIPTIONS[MLAGENTS_DEFAULT_TRAINER]
+
+
+def _schema_of(algorithm: Description) -> dict[str, Any]:
+    def own(section: str) -> dict[str, type]:
+        return {name: setting.kind for name, setting in algorithm.settings.items() if setting.section == section}
+
+    unread = dict.fromkeys([*algorithm.unread_hyperparameters, *PLUGIN_KEYS])
+    return {"hyperparameters": _COMMON | own("hyperparameters") | unread, **_BEHAVIOR, **own("behavior")}
+
+
+def typed_value(value: Any, kind: type, place: str, notes: list[str] | None = None) -> Any:
+    """Convert a value as ML-Agents does, with a note where the outcome may surprise."""
+    if kind is str and isinstance(value, str):
+        return value
+    try:
+        number = math.nan if kind is str else bool(value) if kind is bool else float(value)  # YAML reads 3e-4 as text
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if math.isnan(number):
+        wanted = {int: "a whole number", float: "a number such as 0.0003 or 3e-4", str: "a name"}
+        raise InputError(f"{place} must be {wanted[kind]}, not {'empty' if value is None else repr(value)[:60]}")
+    typed = kind(max(-LARGEST, min(number, LARGEST)))
+    if notes is not None and (isinstance(value, bool) != (kind is bool) or typed != number):
+        notes.append(f"{place} is {repr(value)[:60]}, which counts as {typed}")
+    return typed
+
+
+def _section_holding(key: Any, schema: dict[str, Any], place: str) -> str:
+    if key in schema:
+        return place
+    inner = (_section_holding(key, part, name) for name, part in schema.items() if isinstance(part, dict))
+    return next(filter(None, inner), "")
+
+
+def _home_of(key: Any) -> str:
+    homes = (_section_holding(key, _schema_of(algorithm), "a behaviour") for algorithm in DESCRIPTIONS.values())
+    return next(filter(None, homes), "")
+
+
+def _read_section(section: Any, schema: dict[str, Any], place: str, notes: list[str]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in as_section(section, place).items():
+        if key not in schema:
+            home = _home_of(key)
+            hint = f" (it belongs under {home}: check the indentation)" if home else suggestion(key, schema)
+            if home and place.endswith(f".{home}"):
+                hint = " (it is the other algorithm's: check trainer_type)"
+            notes.append(f"the unknown key {key!r} in {place} is ignored{hint}")
+        elif key == "memory" and value is None:
+            values[key] = None
+        elif isinstance(schema[key], dict):
+            values[key] = _read_section(value, schema[key], f"{place}.{key}", notes)
+        elif schema[key] is not None:
+            values[key] = typed_value(value, schema[key], f"{place}.{key}", notes)
+    return values
+
+
+def _merged(base: dict[str, Any], override: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in override.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if both else value
+    return merged
+
+
+@dataclass(frozen=True)
+class Behavior:
+    trainer_type: str
+    settings: dict[str, Any]  # arguments of Workload
+    notes: tuple[str, ...]
+    section: dict[str, Any]  # as it was written, after merging
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        return self.section.get("hyperparameters") or {}
+
+    @property
+    def optimizations(self) -> list[str]:
+        return listed_names(self.hyperparameters.get("optimizations", "fast"), "optimizations")
+
+    def imports(self, config: PathLike) -> list[Path]:
+        """The files of its own optimizations. `config` is the file that it came from."""
+        return files_to_import(self.hyperparameters.get("imports", []), config)
+
+    def all_settings(self) -> dict[str, Any]:
+        """With the defaults. It raises what a workload with these settings would, whatever its shapes."""
+        workload = Workload.of(name="", observations=((1,),), continuous=1, **self.settings)
+        left_out = ("name", "observations", "continuous", "branches", "goals", "replay_size")
+        settings = {name: value for name, value in workload.settings().items() if name not in left_out}
+        return {"trainer_type": workload.trainer_type} | settings
+
+    def why_untimeable(self) -> str | None:
+        """Return why sacnb cannot build these sizes, though ML-Agents may. It raises what ML-Agents refuses too."""
+        try:
+            self.all_settings()
+        except InputError as error:
+            sizes = {name: min(self.settings[name], 64) or 1 for name in SIZE_SETTINGS if name in self.settings}
+            replace(self, settings=self.settings | sizes).all_settings()
+            return str(error)
+        return None
+
+    def summary(self) -> dict[str, Any]:
+        shown = ("batch_size", "learning_rate", "hidden_units", "num_layers", "max_steps")
+        values = {name: self.settings.get(name, DEFAULTS[name]) for name in shown}
+        return {"trainer_type": self.trainer_type, **values}
+
+
+def _read_behavior(section: dict[str, Any], place: str) -> Behavior:
+    notes: list[str] = []
+    trainer = typed_value(section.get("trainer_type", MLAGENTS_DEFAULT_TRAINER), str, f"{place}.trainer_type")
+    if "trainer_type" not in section:
+        notes.append(f"{place} has no trainer_type, so ML-Agents takes {trainer}")
+    elif not trained_by(trainer) and trainer != "poca":
+        known = [*DESCRIPTIONS, *plugin_trainers().values(), "poca"]
+        notes.append(f"{place} has the unknown trainer_type {trainer!r}{suggestion(trainer, known)}")
+    algorithm = algorithm_for(trainer)
+    values = _read_section(section, _schema_of(algorithm), place, notes)
+    network = values.get("network_settings", {})
+    if network.pop("deterministic", False):
+        notes.append(f"{place} sets deterministic: the plugin then acts without noise, but the kit samples its actions")
+    if (memory := network.pop("memory", None)) is not None:
+        network |= {"memory_size": 128} | memory
+        if network["memory_size"] <= 0:
+            raise InputError(f"{place}: memory_size must be above 0; leave `memory` out for no LSTM")
+    settings = default_settings(algorithm) | algorithm.completed(values.get("hyperparameters", {})) | network
+    settings |= {name: values[name] for name in ("max_steps", *algorithm.settings) if name in values}
+    if "reward_signals" in values:
+        settings["reward_signals"] = tuple(RewardSignal(name, **own) for name, own in values["reward_signals"].items())
+    return Behavior(trainer, as_trained(settings, algorithm), tuple(notes), section)
+
+
+@dataclass(frozen=True)
+class Config:
+    behaviors: dict[str, Behavior]
+    default: Behavior | None
+    notes: tuple[str, ...]
+    document: dict[str, Any]
+
+    @property
+    def sections(self) -> list[Behavior]:
+        """The behaviours, and the default settings."""
+        return [each for each in (*self.behaviors.values(), self.default) if each]
+
+    def option(self, section: str, name: str) -> Any:
+        """Such as env_settings' num_envs. None if it is not there."""
+        return self.document[section].get(name) if isinstance(self.document.get(section), dict) else None
+
+    def choose(self, wanted: str | None, recorded: str | None = None) -> tuple[str, Behavior]:
+        """The behaviour asked for, else the recording's, else the only one. sacnb must have its algorithm."""
+        names = list(self.behaviors)
+        if wanted:
+            name = behavior_name(wanted)
+        elif recorded in names or not names or (recorded and self.default and len(names) > 1):
+            name = recorded or "default_settings"
+        elif len(names) == 1:
+            name = names[0]
+        else:
+            raise InputError(f"it has several behaviours: choose one of {', '.join(names)} (--behavior NAME)")
+        behavior = self.behaviors.get(name, self.default)
+        if behavior is None:
+            raise InputError(f"it has no behaviour {name!r}{suggestion(name, names)}; it has {', '.join(names)}")
+        if not trained_by(behavior.trainer_type):
+            kind = "a POCA config" if behavior.trainer_type == "poca" else f"for trainer {behavior.trainer_type!r}"
+            warnings = "".join(f"; {note}" for note in self.notes + behavior.notes)
+            raise InputError(f"{name} is {kind}, and sacnb needs trainer_type: {' or '.join(DESCRIPTIONS)}{warnings}")
+        if name not in names and names:
+            note = f"{name!r} is not among its behaviours ({', '.join(names)}), so default_settings apply"
+            behavior = replace(behavior, notes=(*behavior.notes, note))
+        return name, behavior
+
+
+NO_CONFIG = Config({}, None, (), {})
+
+
+def _inheriting(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """ML-Agents settles the defaults' schedules before a behaviour can change the learning rate's."""
+    algorithm = algorithm_for(defaults.get("trainer_type"))
+    if defaults and algorithm_for(own.get("trainer_type", defaults.get("trainer_type"))) is algorithm:
+        given = as_section(defaults.get("hyperparameters"), "default_settings.hyperparameters")
+        defaults = defaults | {"hyperparameters": algorithm.completed(given)}
+    return _merged(defaults, own)
+
+
+def _explain_missing_behaviors(document: dict[Any, Any]) -> str:
+    sections = [value for value in document.values() if isinstance(value, dict)]
+    if any(section.keys() & {"trainer", "batch_size", "hidden_units"} for section in sections):
+        return (
+            "this is the old config format without `behaviors:` (before ML-Agents release 3); "
+            "convert it with `python -m mlagents.trainers.upgrade_config OLD NEW`"
+        )
+    near = [key for key in document if key != "behaviors" and suggestion(key, ["behaviors"])]
+    hint = f" (is {near[0]!r} meant to be 'behaviors'?)" if near else ""
+    return f"not a trainer config: it has nothing under `behaviors:`{hint}"
+
+
+def _document(path: PathLike, notes: list[str]) -> Any:
+    if user_path(path).is_dir() and (logged := logged_settings(user_path(path))):
+        return {"behaviors": logged}
+    return read_yaml(path, notes)
+
+
+def read_config(path: PathLike) -> Config:
+    """From a YAML file, or from the folder of a run that has not written one."""
+    with blaming(path):
+        if kind := _OTHER_FILES.get(Path(path).suffix.lower()):
+            raise InputError(f"this is {kind}, not a trainer config")
+        notes: list[str] = []
+        document = _document(path, notes)
+        if not isinstance(document, dict):
+            raise InputError("not a trainer config: it has no `behaviors:` section")
+        sections = as_section(document.get("behaviors"), "behaviors")
+        defaults = as_section(document.get("default_settings"), "default_settings")
+        if not sections and not defaults:
+            raise InputError(_explain_missing_behaviors(document))
+        _read_section(document, _TOP, "the top level", notes)
+        if defaults:  # ML-Agents completes the defaults first, so their extrinsic signal survives a merge
+            defaults = {"reward_signals": {"extrinsic": {}}} | defaults
+        behaviors = {
+            behavior_name(str(name)): _read_behavior(_inheriting(defaults, as_section(own, str(name))), str(name))
+            for name, own in sections.items()
+        }
+        default = _read_behavior(defaults, "default_settings") if defaults else None
+        return Config(behaviors, default, (*notes, *ignored_plugin_keys(document)), document)

@@ -1,0 +1,205 @@
+"""Unity's `.demo` recordings: a header, the behaviour's parameters, then one message per step."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+from mlagents_envs.base_env import ObservationType
+
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, blaming, read_limited, user_path
+from sacnb.core.workload import Columns, Shape
+from sacnb.train.keys import behavior_name
+from sacnb.train.observations import ObservationReader
+
+MAX_MEGABYTES = 2048
+MAX_ACTIONS = 100_000
+UNFINISHED = "has no count of its steps, as after a crash of the Editor"
+HEADER_BYTES = 33  # Unity reserves this much and writes the header last
+
+
+@dataclass(frozen=True)
+class Recording:
+    behavior: str
+    observations: tuple[Shape, ...]
+    continuous: int
+    branches: Shape
+    goals: Shape
+    records: int
+    reward_sum: float
+    episodes: tuple[Columns, ...]
+    notes: tuple[str, ...]
+
+    def shapes(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("observations", "continuous", "branches", "goals")}
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "behavior": self.behavior,
+            "observation_shapes": [list(shape) for shape in self.observations],
+            "continuous_size": self.continuous,
+            "discrete_branches": list(self.branches),
+            "records": self.records,
+            "reward_sum": round(self.reward_sum, 4),
+            "transitions": sum(len(episode["dones"]) for episode in self.episodes),
+        } | ({"warnings": list(self.notes)} if self.notes else {})
+
+
+def _message_at(content: bytes, position: int, kind: Any, complaint: str) -> tuple[Any, int]:
+    """One length-prefixed message, and the position after it."""
+    from google.protobuf.internal.decoder import _DecodeVarint32
+    from google.protobuf.message import DecodeError
+
+    try:
+        size, start = _DecodeVarint32(content, position)
+        if start + size <= len(content):
+            return kind.FromString(content[start : start + size]), start + size
+    except (DecodeError, IndexError, ValueError, TypeError, RecursionError):
+        pass
+    raise InputError(complaint)
+
+
+def _read_messages(content: bytes) -> tuple[Any, list[Any], bool]:
+    """The behaviour's parameters, the steps, and whether Unity got to write their count."""
+    from mlagents_envs.communicator_objects.agent_info_action_pair_pb2 import AgentInfoActionPairProto
+    from mlagents_envs.communicator_objects.brain_parameters_pb2 import BrainParametersProto
+    from mlagents_envs.communicator_objects.demonstration_meta_pb2 import DemonstrationMetaProto
+
+    if content.startswith(b"version https://git-lfs"):
+        raise InputError("this is a Git LFS pointer, not the recording: run `git lfs pull`")
+    foreign = "not a .demo recording, or cut short in its header"
+    header, end = _message_at(content[:256], 0, DemonstrationMetaProto, foreign)
+    if header.api_version not in (0, 1) or end > 2 * HEADER_BYTES:
+        raise InputError(foreign)
+    brain, position = _message_at(content, HEADER_BYTES, BrainParametersProto, foreign)
+    is_finished, records = header.number_steps > 0, list[Any]()
+    while len(records) < header.number_steps or not is_finished:  # a stray copy of the header follows the last step
+        complaint = f"the recording is truncated or damaged at step {len(records) + 1} of {header.number_steps}"
+        try:
+            record, position = _message_at(content, position, AgentInfoActionPairProto, complaint)
+            if not record.agent_info.observations:
+                raise InputError(f"{complaint}: it has no observations")
+        except InputError:
+            if is_finished:
+                raise
+            break
+        records.append(record)
+    if not records:
+        raise InputError("the recording has no steps")
+    return brain, records, is_finished
+
+
+def _action_sizes(brain: Any) -> tuple[int, Shape]:
+    continuous, branches = brain.action_spec.num_continuous_actions, tuple(brain.action_spec.discrete_branch_sizes)
+    if not continuous and not branches:
+        old = tuple(brain.vector_action_size_deprecated)
+        continuous, branches = (sum(old), ()) if brain.vector_action_space_type_deprecated == 1 else (0, old)
+    if continuous < 0 or min(branches, default=1) < 1 or not 0 < continuous + sum(branches) <= MAX_ACTIONS:
+        raise InputError(f"the recording has impossible actions: {continuous} continuous, branches {list(branches)}")
+    return continuous, branches
+
+
+def _read_action(record: Any, continuous: int, branches: Shape) -> dict[str, np.ndarray] | None:
+    """None where Unity recorded no action."""
+    sent = record.action_info
+    values = [*sent.continuous_actions, *sent.discrete_actions] or list(sent.vector_actions_deprecated)
+    if not values:
+        return None
+    chosen = values[continuous:]
+    if len(values) != continuous + len(branches) or not all(map(math.isfinite, values)):
+        raise InputError(f"the action {values[:8]} does not fit {continuous} continuous and branches {list(branches)}")
+    if not all(0 <= choice < size for choice, size in zip(chosen, branches, strict=True)):
+        raise InputError(f"the discrete action {chosen} lies outside the branches {list(branches)}")
+    blocked = list(record.agent_info.action_mask)
+    if not branches or not blocked:
+        blocked = [False] * sum(branches)
+    if len(blocked) != sum(branches):
+        raise InputError(f"an action mask has {len(blocked)} entries for {sum(branches)} choices")
+    return {
+        "continuous_actions": np.array(values[:continuous], np.float32),
+        "discrete_actions": np.array(chosen, np.int64),
+        "action_masks": 1 - np.array(blocked, np.float32),
+    }
+
+
+def _episode(observations: list[np.ndarray], actions: list[Any], records: list[Any], start: int, stop: int) -> Columns:
+    """The transitions out of records start to stop - 1. Each one's outcome stands in the record after it."""
+    outcomes = [record.agent_info for record in records[start + 1 : stop + 1]]
+    interrupted = outcomes[-1].done and outcomes[-1].max_step_reached
+    columns = {name: np.stack([action[name] for action in actions[start:stop]]) for name in actions[start]}
+    for index, values in enumerate(observations):
+        columns[f"obs/{index}"], following = values[start:stop], values[start + 1 : stop + 1]
+        # Like ML-Agents, bootstrap an interrupted episode from its own last observation.
+        columns[f"next_obs/{index}"] = (
+            np.concatenate([following[:-1], values[[stop - 1]]]) if interrupted else following
+        )
+    columns["reward"] = np.array([outcome.reward for outcome in outcomes], np.float32)
+    columns["dones"] = np.array([outcome.done and not interrupted for outcome in outcomes], np.float32)
+    return columns
+
+
+def _read_file(path: Path, image_layout: str | None, spare_bytes: float) -> Recording:
+    brain, records, is_finished = _read_messages(read_limited(path, MAX_MEGABYTES))
+    continuous, branches = _action_sizes(brain)
+    first = records[0].agent_info.observations
+    readers = {index: ObservationReader(message, image_layout) for index, message in enumerate(first)}
+    readers = {index: reader for index, reader in readers.items() if math.prod(reader.shape)}
+    needed = 4 * len(records) * (sum(branches) + sum(math.prod(reader.shape) for reader in readers.values()))
+    if needed > spare_bytes:
+        raise InputError(f"its steps would take {needed / 2**30:,.1f} GB; the limit is half this machine's memory")
+    observations = [np.empty((len(records), *reader.shape), np.float32) for reader in readers.values()]
+    actions = []
+    for step, record in enumerate(records):
+        try:
+            if len(record.agent_info.observations) != len(first):
+                raise InputError("the number of observations changes")
+            if not math.isfinite(record.agent_info.reward):
+                raise InputError("the reward is NaN or infinite")
+            for values, (index, reader) in zip(observations, readers.items(), strict=True):
+                values[step] = reader.read(record.agent_info.observations[index])
+            actions.append(None if record.agent_info.done else _read_action(record, continuous, branches))
+        except InputError as error:
+            raise InputError(f"at step {step + 1}, {error}") from None
+    # An episode is a run of records that have an action and a successor.
+    is_usable = [action is not None for action in actions[:-1]]
+    edges = np.flatnonzero(np.diff([0, *is_usable, 0]))
+    return Recording(
+        behavior=behavior_name(str(brain.brain_name)),
+        observations=tuple(reader.shape for reader in readers.values()),
+        continuous=continuous,
+        branches=branches,
+        goals=tuple(
+            place
+            for place, index in enumerate(readers)
+            if first[index].observation_type == ObservationType.GOAL_SIGNAL.value
+        ),
+        records=len(records),
+        reward_sum=sum(record.agent_info.reward for record in records),
+        episodes=tuple(_episode(observations, actions, records, *span) for span in edges.reshape(-1, 2)),
+        notes=() if is_finished else (f"{path.name} {UNFINISHED}: its first {len(records):,} steps are whole",),
+    )
+
+
+def read_demo(path: PathLike, image_layout: str | None = None) -> Recording:
+    """One recording, or every `.demo` in a folder joined into one."""
+    location = user_path(path)
+    files = sorted(location.glob("[!.]*.demo")) if location.is_dir() else [location]  # macOS leaves ._ sidecars
+    if not files:
+        raise InputError(f"{path}: the folder holds no .demo file")
+    parts: list[Recording] = []
+    for file in files:
+        used = sum(4 * part.records * sum(map(math.prod, part.observations)) for part in parts)
+        with blaming(file):
+            parts.append(_read_file(file, image_layout, psutil.virtual_memory().total / 2 - used))
+            if parts[-1].shapes() != parts[0].shapes():
+                raise InputError(f"its observations or actions differ from those of {files[0].name}")
+    return replace(
+        parts[0],
+        records=sum(part.records for part in parts),
+        reward_sum=sum(part.reward_sum for part in parts),
+        episodes=tuple(episode for part in parts for episode in part.episodes),
+        notes=tuple(note for part in parts for note in part.notes),
+    )

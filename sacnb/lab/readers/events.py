@@ -1,0 +1,119 @@
+"""Protobuf messages of other programs, declared with only the fields that sacnb reads.
+
+A run's TensorBoard files. They hold its statistics, and its settings even before it has a configuration.yaml.
+"""
+
+import math
+import re
+import struct
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+from google.protobuf import descriptor_pb2, message_factory
+from google.protobuf.message import DecodeError
+
+from sacnb.core.files import blaming, read_limited
+
+Field = descriptor_pb2.FieldDescriptorProto
+Schema = Mapping[str, Mapping[str, tuple[int, str]]]  # by message and field: its number, and its type
+
+
+def message_types(package: str, schema: Schema) -> dict[str, Any]:
+    """A type is a scalar's name or another message's, and `[]` after it makes a list."""
+    file = descriptor_pb2.FileDescriptorProto(name=f"{package}.proto", package=package)
+    for name, fields in schema.items():
+        message = file.message_type.add(name=name)
+        for field, (number, declared) in fields.items():
+            kind = declared.removesuffix("[]")
+            label = Field.LABEL_OPTIONAL if kind == declared else Field.LABEL_REPEATED
+            if kind in schema:
+                message.field.add(
+                    name=field, number=number, label=label, type=Field.TYPE_MESSAGE, type_name=f".{package}.{kind}"
+                )
+            else:
+                message.field.add(name=field, number=number, label=label, type=Field.Type.Value(f"TYPE_{kind.upper()}"))
+    classes = message_factory.GetMessages([file])
+    return {name: classes[f"{package}.{name}"] for name in schema}
+
+
+PATTERN = "events.out.tfevents.*"
+IS_TRAINING = "Is Training"  # every summary has this tag
+MAX_MEGABYTES = 1024
+HEAD_BYTES = 2**16  # ML-Agents writes the settings first
+LENGTH_BYTES, CHECKSUM_BYTES = 8, 4
+Event = message_types(
+    "sacnb_events",
+    {
+        "Event": {"time": (1, "double"), "step": (2, "int64"), "summary": (5, "Summary")},
+        "Summary": {"values": (1, "Value[]")},
+        "Value": {"tag": (1, "string"), "number": (2, "float"), "tensor": (8, "Tensor")},
+        "Tensor": {"texts": (8, "bytes[]")},
+    },
+)["Event"]
+
+
+class Sample(NamedTuple):
+    step: int
+    seconds: float  # since the file was begun
+    value: float
+
+
+class Log(NamedTuple):
+    """One file, which is one start of the trainer."""
+
+    began: float
+    host: str
+    statistics: dict[str, list[Sample]]
+
+
+def _records(content: bytes) -> Iterator[bytes]:
+    """The last one may be cut short, while the run is going."""
+    position = 0
+    while (start := position + LENGTH_BYTES + CHECKSUM_BYTES) <= len(content):
+        end = start + struct.unpack_from("<Q", content, position)[0]
+        if end > len(content) or end == start:
+            return
+        yield content[start:end]
+        position = end + CHECKSUM_BYTES
+
+
+def _events(content: bytes, tags: Collection[str]) -> Iterator[Any]:
+    """The first, and those that may have these tags."""
+    wanted = [tag.encode() for tag in tags]
+    with suppress(DecodeError, UnicodeDecodeError):
+        for number, record in enumerate(_records(content)):
+            if not number or any(tag in record for tag in wanted):
+                yield Event.FromString(record)
+
+
+def read_log(file: Path, tags: Collection[str]) -> Log:
+    with blaming(file):
+        events = list(_events(read_limited(file, MAX_MEGABYTES), tags))
+    statistics: dict[str, list[Sample]] = {}
+    began = events[0].time if events else 0.0
+    for event in events:
+        for value in event.summary.values:
+            if value.tag in tags and math.isfinite(value.number + event.time - began):
+                statistics.setdefault(value.tag, []).append(Sample(event.step, event.time - began, value.number))
+    host = re.sub(r"^events\.out\.tfevents\.\d*\.?|(\.\d+){1,2}$", "", file.name)
+    return Log(began, host, statistics)
+
+
+def _settings_in(file: Path) -> Any:
+    with file.open("rb") as stream:
+        events = _events(stream.read(HEAD_BYTES), ["\ttrainer_type:\t"])
+    texts = (text for event in events for value in event.summary.values for text in value.tensor.texts)
+    text = next(texts, b"").decode("utf-8", "replace")
+    try:
+        return yaml.safe_load(re.sub(r"(?m)^\t", "", text).replace(":\tNone", ":").replace(":\t", ": "))
+    except (yaml.YAMLError, ValueError, RecursionError):
+        return None
+
+
+def logged_settings(run: Path) -> dict[str, Any]:
+    """Each behaviour's section of a config, from its latest file that has one."""
+    found = ((file.parent.name, _settings_in(file)) for file in sorted(run.glob(f"*/{PATTERN}")))
+    return {behavior: settings for behavior, settings in found if settings}

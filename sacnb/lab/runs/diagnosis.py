@@ -1,0 +1,255 @@
+"""What to change in a run. Each rule quotes the run's own figures, and is silent unless they support it.
+
+The three lines that every account of a run begins with: what it took, what it would take, and what to do next.
+
+Where a run's time went and what to change, without timing anything.
+"""
+
+from collections.abc import Iterator
+
+from sacnb.core.files import PathLike
+from sacnb.core.text import duration, duration_range, significant, version_of
+from sacnb.core.workload import plugin_trainers
+from sacnb.lab.runs.estimate import has_trainer_for, rough_range
+from sacnb.lab.runs.run import Run, read_run
+from sacnb.lab.runs.timers import LOST, RunTimes
+from sacnb.lab.timing.run_figures import Advice, Diagnosis, RunProjection
+from sacnb.train.keys import OLDEST_MLAGENTS, UPGRADE_ADVICE
+from sacnb.train.record import STOCK
+
+NOTICEABLE_SHARE = 0.05
+LARGE_SHARE = 0.25
+WORTHWHILE_GAIN = 1.2
+SLOW_ACTING_SECONDS = 0.001  # a CPU needs less for a small vector network, even in ML-Agents
+NOTICEABLE_FREEZE_SECONDS = 0.25
+SMALL_WIDTH, FEW_AGENTS = 512, 8
+# Not --torch-device cpu: importing ML-Agents 1.1.0 makes the GPU torch's default, and that flag does not take it back.
+HIDE_GPU = (
+    "To train on the CPU, set the environment variable CUDA_VISIBLE_DEVICES to -1 "
+    "(in PowerShell: $env:CUDA_VISIBLE_DEVICES=-1)."
+)
+
+
+def _part(seconds: float, times: RunTimes) -> str:
+    return f"{duration(seconds)} ({seconds / times.total_seconds:.0%} of the run)"
+
+
+def _plugin(run: Run, times: RunTimes, is_timed: bool) -> Iterator[Advice]:
+    seconds = max(0.0, times.loop_seconds - times.unity_seconds)
+    if times.used_plugin or seconds < NOTICEABLE_SHARE * times.total_seconds or not has_trainer_for(run, times):
+        return
+    text = f"Unity stood waiting for Python for {_part(seconds, times)}. sacnb shortens that."
+    if not is_timed:
+        text += " A timing (sacnb bench) tells how far."
+    yield Advice(seconds, "trainer", text)
+    if needs_upgrade(times):
+        yield Advice(seconds, "version", f"This run used ML-Agents {times.version}. {UPGRADE_ADVICE}")
+
+
+def needs_upgrade(times: RunTimes) -> bool:
+    return bool(times.version) and version_of(times.version) < OLDEST_MLAGENTS
+
+
+def _device(run: Run, times: RunTimes) -> Iterator[Advice]:
+    acting, widths = times.others["acting"], [each.settings.get("hidden_units", 0) for each in run.behaviors.values()]
+    is_small = run.sees_only(1) and max(widths, default=0) <= SMALL_WIDTH
+    is_slow = acting > max(SLOW_ACTING_SECONDS * times.acting_calls, NOTICEABLE_SHARE * times.total_seconds)
+    if run.device == "cuda" and is_small and is_slow and times.acting_calls and not times.used_plugin:
+        where = "a GPU" if run.stated_device else "a CUDA build of torch, so perhaps a GPU"
+        yield Advice(
+            acting,
+            "device",
+            f"Acting took {significant(1e3 * acting / times.acting_calls, 2)} ms a call on {where}: "
+            f"{_part(acting, times)}. For a small vector network, handing each call to a GPU usually costs more than "
+            f"computing it. {HIDE_GPU} Where there is a GPU, sacnb times both.",
+        )
+
+
+def waits_noticeably(times: RunTimes) -> bool:
+    return times.others["environment"] >= LARGE_SHARE * times.loop_seconds
+
+
+def ways_to_speed_unity(run: Run, times: RunTimes) -> list[str]:
+    """Those that the run has not taken yet, if it waits for Unity long enough to gain from them."""
+    if not waits_noticeably(times):
+        return []
+    option, agents = run.config.option, run.agents_per_call
+    in_editor = "env_settings" in run.config.document and not option("env_settings", "env_path")
+    renders_in_vain = option("engine_settings", "no_graphics") is False and run.sees_only(1, 2)
+    more = "several" if times.players == 1 else f"more than {times.players}"
+    ways = {
+        "train on a build (--env) instead of the Editor": in_editor,
+        f"run {more} builds at once (--num-envs)": gain_from_environments(times) >= WORTHWHILE_GAIN,
+        "skip rendering (--no-graphics), since no agent has a camera": renders_in_vain,
+        f"put more agents in the scene (about {agents or 0:.0f} acted at a time)": agents and agents < FEW_AGENTS,
+    }
+    return [way for way, applies in ways.items() if applies]
+
+
+def _unity(run: Run, times: RunTimes) -> Iterator[Advice]:
+    if not waits_noticeably(times):
+        return
+    waiting = times.others["environment"]
+    text = f"Waiting for Unity took {_part(waiting, times)}."
+    if ways := ways_to_speed_unity(run, times):
+        text += f" What helps there: {'; '.join(ways)}."
+    yield Advice(waiting, "Unity", text)
+
+
+def gain_from_environments(times: RunTimes) -> float:
+    """The most that more of them could speed the loop up: the trainer's own work stays."""
+    working = times.loop_seconds - times.others["environment"]
+    if times.threaded:
+        working = max(working, sum(own.loop_seconds for own in times.by_algorithm.values()))
+    return max(1, times.loop_seconds / working) if working > 0 else 1.0
+
+
+def _environments(run: Run, times: RunTimes) -> Iterator[Advice]:
+    if not times.stepping_seconds:
+        return
+    gain, who = gain_from_environments(times), f"Each of the {times.players} players" if times.players > 1 else "Unity"
+    is_unity = times.others["environment"] > times.loop_seconds / 2
+    text = f"The bottleneck was {'Unity' if is_unity else 'the main Python process'}. "
+    text += f"{who} worked for {times.unity_seconds / times.loop_seconds:.0%} of the training. "
+    if gain >= WORTHWHILE_GAIN:
+        text += f"More environments would help, if there are cores for them: by up to {significant(gain, 2)}x."
+    else:
+        text += "More environments would hardly help, because they would all wait for that one process."
+    yield Advice(times.others["environment"], "environments", text)
+
+
+def _freeze(run: Run, times: RunTimes) -> Iterator[Advice]:
+    if times.threaded:
+        return
+    for name, updates in times.by_algorithm.items():
+        if updates.rounds and (each := updates.loop_seconds / updates.rounds) >= NOTICEABLE_FREEZE_SECONDS:
+            often = "once" if updates.rounds == 1 else f"{updates.rounds:,} times"
+            yield Advice(
+                updates.loop_seconds,
+                "freeze",
+                f"Unity freezes for {duration(each)} whenever {name.upper()} updates, {often} in this run. "
+                "That is no bug: it waits for the trainer, and a faster update shortens the wait.",
+            )
+
+
+def advice_for(run: Run, times: RunTimes, is_timed: bool) -> list[Advice]:
+    """The most seconds at stake first."""
+    found = list(_plugin(run, times, is_timed))
+    for rule in (_device, _unity, _environments, _freeze):
+        found += rule(run, times)
+    return sorted(found, key=lambda advice: -advice.seconds)
+
+
+SMALLEST_LISTED_SHARE = 0.02
+
+
+def _where_it_went(run: Run, times: RunTimes) -> str:
+    total, lost = times.total_seconds, times.outside.get(LOST, 0)
+    shares = {
+        "Unity's own work": times.unity_seconds / total,
+        "Python while Unity waited": (times.loop_seconds - times.unity_seconds) / total,
+        LOST: lost / total,
+        "start-up, waiting for Play and export": 1 - (times.loop_seconds + lost) / total,
+    }
+    listed = [f"{share:.0%} {name}" for name, share in shares.items() if share >= SMALLEST_LISTED_SHARE]
+    subject = run.name
+    if run.was_resumed:
+        subject = f"{run.name} was resumed, and its timers cover only {run.timed_steps_text}. That part"
+    return f"{subject} took {duration(total)}: {'; '.join(listed)}."
+
+
+def _trainer_types(run: Run, times: RunTimes) -> list[str]:
+    return list(dict.fromkeys([behavior.trainer_type for behavior in run.behaviors.values()] or times.by_algorithm))
+
+
+def _why_no_gain(run: Run, times: RunTimes) -> str:
+    if run.record and (on_gpu := [name for name, own in run.record.behaviors.items() if own.update == STOCK]):
+        return f"It used sacnb, which kept ML-Agents' own update for {' and '.join(on_gpu)}, as the fastest there."
+    if times.used_plugin:
+        return "It used sacnb already, so that gain is in this time."
+    return f"sacnb has no trainer for {' or '.join(_trainer_types(run, times)).upper()}, so it cannot shorten this run."
+
+
+def _rough_gain(times: RunTimes, bounds: list[float]) -> str:
+    best, worst = bounds
+    gains = " to ".join(dict.fromkeys(f"{significant(times.total_seconds / each, 2)}x" for each in (worst, best)))
+    lead = "It used sacnb's update already. With sacnb's fast loop too," if times.used_plugin else "With sacnb"
+    return f"{lead} it would take roughly {duration_range(best, worst)} ({gains}), going by sacnb's usual gains."
+
+
+def _take_sacnb(run: Run, times: RunTimes) -> str:
+    if run.record and run.record.loop_reason:
+        return f"let sacnb's loop run. It was left out because {run.record.loop_reason}"
+    if times.used_plugin:
+        return "train with the latest sacnb, and with no `loop` line in the config"
+    used = [name for name in _trainer_types(run, times) if name in plugin_trainers()] or list(plugin_trainers())
+    changes = " and ".join(f"from {name} to {plugin_trainers()[name]}" for name in used)
+    upgrade = f"upgrade ML-Agents from {times.version} to 1.1.0, " if needs_upgrade(times) else ""
+    return f"{upgrade}install sacnb beside ML-Agents, and change trainer_type in the config {changes}"
+
+
+def _next_step(run: Run, times: RunTimes, after_seconds: float | None) -> str:
+    saved = 0.0 if after_seconds is None else times.total_seconds - after_seconds
+    ways, mostly_waits = ways_to_speed_unity(run, times), times.others["environment"] > times.loop_seconds / 2
+    if saved > times.loop_seconds * (1 - 1 / WORTHWHILE_GAIN):
+        return _take_sacnb(run, times)
+    if ways and (mostly_waits or saved <= 0):
+        return ways[0]
+    if saved > 0:
+        return _take_sacnb(run, times)
+    if mostly_waits:
+        return "look at the scene with Unity's Profiler, since Unity's own work is what is left"
+    if has_trainer_for(run, times) and not times.used_plugin:
+        return "keep the trainer that you have for a run as short as this"
+    return "nothing is left that keeps the training the same. Fewer updates or a smaller network would be faster"
+
+
+def _without_training(run: Run, times: RunTimes) -> list[str]:
+    if not times.has_connected:
+        return [
+            f"{run.name} ended after {duration(times.total_seconds)}, and Unity never connected.",
+            "Nothing was trained, so there is nothing to speed up yet.",
+            "Next: start mlagents-learn again and press Play while it waits, or give it a build with --env. "
+            "The agents' Behavior Type must be Default.",
+        ]
+    return [
+        f"{run.name} last ran with --inference, for {duration(times.total_seconds)}.",
+        "That trains nothing, and it overwrites the timers of any training. So they cannot tell what sacnb would save.",
+        "Next: give a run that last trained. A few minutes under a new --run-id are enough.",
+    ]
+
+
+def answer_for(run: Run, projection: RunProjection | None = None) -> list[str]:
+    times = run.require_times()
+    if run.why_no_training:
+        return _without_training(run, times)
+    if run.fallbacks:
+        step = "Next: remove that cause, or put `optimizations: [fast]` in the config, and train again."
+        return [_where_it_went(run, times), " ".join(run.fallbacks.values()), step]
+    after: float | None = None
+    if projection:
+        gain, after = projection.outlook, projection.after_seconds
+    elif bounds := rough_range(run, times):
+        gain, after = _rough_gain(times, bounds), sum(bounds) / 2
+    else:
+        gain = _why_no_gain(run, times)
+    return [_where_it_went(run, times), gain, f"Next: {_next_step(run, times, after)}."]
+
+
+def diagnosis_of(run: Run, is_timed: bool = False) -> Diagnosis:
+    """`is_timed`: it goes beside a timing, so it need not ask for one."""
+    times, has_trained = run.require_times(), not run.why_no_training
+    return Diagnosis(
+        run.name,
+        times.total_seconds,
+        dict(sorted(times.breakdown().items(), key=lambda part: -part[1])),
+        max(0.0, times.loop_seconds - times.shortest_loop) if has_trained else 0.0,
+        times.threaded,
+        advice_for(run, times, is_timed) if has_trained and times.loop_seconds else [],
+        answer_for(run),
+    )
+
+
+def diagnose(run: PathLike) -> Diagnosis:
+    """From a `results/<run-id>` folder, or from its timers.json alone."""
+    return diagnosis_of(read_run(run))

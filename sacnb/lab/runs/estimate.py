@@ -1,0 +1,145 @@
+"""Estimates what a run would take with sacnb.
+
+Each part of the run shrinks by what sacnb usually gains on it, at best and at worst, so the estimate is a range.
+A measured gain of the update takes the place of the usual one.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sacnb.core.text import version_of
+from sacnb.core.workload import DEFAULTS, plugin_trainers, trained_by
+from sacnb.lab.runs.run import Run
+from sacnb.lab.runs.timers import MESSAGES, RunTimes
+from sacnb.train.keys import KNOWN_MLAGENTS
+
+
+class Remaining(NamedTuple):
+    """The share of each part's time that remains with sacnb, and the seconds that sacnb takes to start."""
+
+    acting: float
+    messages: float
+    trajectories: float
+    modules: float
+    unity: float  # it shares the cores with the trainer
+    start_up: float
+
+
+class Burst(NamedTuple):
+    """Work that only some steps bring, such as trajectories and updates."""
+
+    times: float
+    seconds: float  # in all
+
+
+AT_BEST = Remaining(0.05, 0.1, 0.1, 0.15, 0.8, 1)
+AT_WORST = Remaining(0.5, 0.5, 0.6, 0.9, 1.15, 8)
+# The update's usual gain, at best and at worst, by its batch size times the weights of its layers.
+SMALL, MEDIUM = 5e6, 1e8
+SMALL_GAINS, MEDIUM_GAINS, LARGE_GAINS = (70, 15), (25, 4), (6, 1.7)
+UPDATE = "update, with the work around it"
+OUTSIDE = "start-up, with sacnb's check, and export"
+
+
+def has_trainer_for(run: Run, times: RunTimes) -> bool:
+    """Return whether sacnb can train any of the run's behaviours."""
+    if run.behaviors:
+        return any(trained_by(behavior.trainer_type) for behavior in run.behaviors.values())
+    return not times.by_algorithm or bool(times.by_algorithm.keys() & plugin_trainers())
+
+
+def gets_own_loop(times: RunTimes) -> bool:
+    """Return whether the run would get sacnb's loop. An older ML-Agents has to be upgraded anyway."""
+    return version_of(times.version) <= KNOWN_MLAGENTS
+
+
+def usual_update_gains(run: Run) -> tuple[float, float]:
+    settings = [DEFAULTS | behavior.settings for behavior in run.behaviors.values()]
+    if not settings:
+        return SMALL_GAINS[0], LARGE_GAINS[1]
+    work = max(sizes["batch_size"] * sizes["num_layers"] * sizes["hidden_units"] ** 2 for sizes in settings)
+    has_memory = any(sizes["memory_size"] for sizes in settings)
+    gains = LARGE_GAINS if work > MEDIUM else MEDIUM_GAINS if work > SMALL or has_memory else SMALL_GAINS
+    if not run.sees_only(1):  # cameras and entities, or shapes that are unknown
+        gains = (LARGE_GAINS if run.knows_its_observations else gains)[0], LARGE_GAINS[1]
+    return (gains[0], 1) if run.device == "cuda" and gains[1] == LARGE_GAINS[1] else gains
+
+
+def fast_loop_seconds(unity: float, answering: float, collecting: float, bursts: list[Burst], times: RunTimes) -> float:
+    """Return the length of the loop `fast`. `unity` is one step's time, and the other times are the run's totals.
+
+    A player waits for its answer, and for the part of a burst that outlasts its step. The rest of the trainer's work
+    hides behind Unity's, unless the trainer is the bottleneck.
+    """
+    stalls = sum(max(0, burst.seconds - burst.times * unity) for burst in bursts)
+    one_player = (unity * times.messages + answering) / times.players + stalls
+    trainer = answering + collecting + sum(burst.seconds for burst in bursts)
+    return max(one_player, trainer)
+
+
+def _update_bursts(run: Run, times: RunTimes, gains: Mapping[str, float], modules_left: float) -> list[Burst]:
+    has_modules = any(map(run.modules_of, run.behaviors))
+    bursts = []
+    for name, updates in times.by_algorithm.items():
+        seconds = updates.loop_seconds
+        if name in gains and not times.used_plugin:
+            modules = updates.loop_seconds - updates.optimizer_seconds if has_modules else 0
+            seconds = (seconds - modules) / gains[name] + modules * modules_left
+        bursts.append(Burst(min(updates.rounds, run.trajectories or updates.rounds), seconds))
+    return bursts
+
+
+def parts_before(times: RunTimes) -> dict[str, float]:
+    """Return the run's seconds, in the parts that `parts_after` estimates."""
+    return {
+        UPDATE: sum(updates.loop_seconds for updates in times.by_algorithm.values()),
+        **{part: times.others[part] for part in ("trajectories", "acting", MESSAGES, "environment")},
+        OUTSIDE: times.total_seconds - times.loop_seconds + times.others["checkpoints"],
+    }
+
+
+def parts_after(run: Run, times: RunTimes, remaining: Remaining, gains: Mapping[str, float]) -> dict[str, float]:
+    """Return each part's seconds with sacnb. `gains` holds the update's speed-up, by algorithm."""
+    if times.used_plugin:  # only the loop is left to gain
+        remaining = remaining._replace(acting=1, trajectories=1, start_up=0)
+    overlaps = gets_own_loop(times) and times.messages
+    if times.loop != "stock" or not overlaps:
+        remaining = remaining._replace(messages=1, unity=1)
+    parts = parts_before(times)
+    share = run.share_of_sacnb
+    shrinking = {"acting": remaining.acting, "trajectories": remaining.trajectories, MESSAGES: remaining.messages}
+    for part, left in shrinking.items():
+        parts[part] *= 1 - share + share * left
+    updates = _update_bursts(run, times, gains, remaining.modules)
+    parts[UPDATE] = sum(burst.seconds for burst in updates)
+    if overlaps:
+        if times.threaded:  # that part then holds the waits for the trainer
+            parts[MESSAGES] = min(parts[MESSAGES], times.others["acting"] * remaining.messages)
+        bursts = [Burst(run.trajectories or times.messages, parts["trajectories"]), *updates]
+        collecting = parts[MESSAGES] / 2
+        unity = remaining.unity * times.step_seconds
+        loop = max(
+            fast_loop_seconds(unity, parts["acting"] + collecting, collecting, bursts, times), times.shortest_loop
+        )
+    else:
+        loop = max(min(sum(parts.values()) - parts[OUTSIDE], times.loop_seconds), times.unity_seconds)
+    parts["environment"] = loop - parts[UPDATE] - sum(parts[part] for part in shrinking)
+    parts[OUTSIDE] += remaining.start_up
+    return parts
+
+
+def best_and_worst(run: Run, times: RunTimes, measured: Mapping[str, tuple[float, float]]) -> list[dict[str, float]]:
+    """Return the parts at best and at worst. `measured` holds an update's best and worst gain, by algorithm."""
+    gains = dict.fromkeys(plugin_trainers(), usual_update_gains(run)) | dict(measured)
+    return [
+        parts_after(run, times, remaining, {name: both[end] for name, both in gains.items()})
+        for end, remaining in enumerate([AT_BEST, AT_WORST])
+    ]
+
+
+def rough_range(run: Run, times: RunTimes) -> list[float] | None:
+    """Return the whole run's seconds at best and at worst, or None if sacnb has nothing more to give it."""
+    is_at_its_best = times.loop == "fast" or (times.used_plugin and not gets_own_loop(times))
+    if is_at_its_best or not has_trainer_for(run, times):
+        return None
+    return sorted(sum(parts.values()) for parts in best_and_worst(run, times, {}))

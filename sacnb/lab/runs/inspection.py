@@ -1,0 +1,94 @@
+"""Says what a config, a recording, a timers file or a run's folder holds."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, blaming, user_path
+from sacnb.lab.readers.config import Behavior, Config, read_config
+from sacnb.lab.readers.demo import read_demo
+from sacnb.lab.readers.models import guess_notes
+from sacnb.lab.readers.run_folder import LATEST_RUNS, run_names, runs_in
+from sacnb.lab.runs.diagnosis import diagnosis_of
+from sacnb.lab.runs.run import NO_TIMERS, Run, read_run
+from sacnb.lab.runs.timers import read_timers, timers_file
+from sacnb.train.record import CHECKPOINT
+
+RECORD_KEYS = ("sacnb", "loop", "loop_reason", "behaviors")
+_SHAPE_KEYS = {"observations": "observation_shapes", "continuous": "continuous_size", "branches": "discrete_branches"}
+
+
+def _config_summary(path: PathLike, config: Config, behaviors: dict[str, Behavior]) -> dict[str, Any]:
+    behaviors = behaviors or ({"default_settings": config.default} if config.default else {})
+    notes = [*config.notes, *(note for behavior in behaviors.values() for note in behavior.notes)]
+    for name, behavior in behaviors.items():
+        with blaming(f"{path}: {name}"):
+            if reason := behavior.why_untimeable():
+                notes.append(f"sacnb cannot time {name} here: {reason}")
+    return {"behaviors": {name: behavior.summary() for name, behavior in behaviors.items()}, "warnings": notes}
+
+
+def _timers_summary(run: Run) -> dict[str, Any]:
+    if not run.times:
+        return {}
+    steps = {"steps": run.total_steps} | ({"resumed": True, "timed_steps": run.steps} if run.was_resumed else {})
+    return run.times.summary() | steps | {"diagnosis": asdict(diagnosis_of(run))}
+
+
+def _run_summary(folder: Path, image_layout: str | None) -> dict[str, Any]:
+    run = read_run(folder)
+    run.image_layout = image_layout
+    if not run.times and run.why_no_times != NO_TIMERS:
+        raise InputError(run.why_no_times)
+    summary = _config_summary(folder, run.config, run.behaviors)
+    for name, shapes in run.shapes.items():
+        listed = shapes | {"observations": list(map(list, shapes.get("observations", ())))}
+        summary["behaviors"][name] |= {key: listed[field] for field, key in _SHAPE_KEYS.items() if field in shapes}
+        summary["warnings"] += [f"{name}: {note}" for note in guess_notes(shapes).values()]
+    summary["warnings"] += run.notes if run.times else [*run.notes, NO_TIMERS]
+    if run.record:
+        summary["trained_with"] = {name: value for name, value in asdict(run.record).items() if name in RECORD_KEYS}
+    checkpoints = sorted(each.parent.name for each in folder.glob(f"*/{CHECKPOINT}"))
+    return summary | _timers_summary(run) | {"checkpoints": checkpoints}
+
+
+def _listed(folder: Path) -> dict[str, Any]:
+    """One run among many, which a damaged file must not hide."""
+    if not timers_file(folder).exists():
+        return {"note": NO_TIMERS}
+    try:
+        times = read_timers(folder)
+    except InputError as error:
+        return {"note": str(error)}
+    resumed = {"note": "it was resumed, and this is only its last part"} if times.has_flag("--resume") else {}
+    return {"total_seconds": round(times.total_seconds, 1)} | resumed
+
+
+def _latest(runs: list[Path]) -> dict[str, Any]:
+    latest = list(run_names(runs).items())[:LATEST_RUNS]
+    older = {"older_runs": len(runs) - LATEST_RUNS} if len(runs) > LATEST_RUNS else {}
+    return {"runs": {name: _listed(run) for name, run in latest}} | older
+
+
+def _summary(file: Path, image_layout: str | None) -> dict[str, Any]:
+    if file.is_dir():
+        if len(runs := runs_in(file)) > 1:
+            return _latest(runs)
+        if runs:
+            return _run_summary(runs[0], image_layout)
+        if (file / "timers.json").is_file():
+            return _timers_summary(read_run(file / "timers.json"))
+        if not any(file.glob("*.demo")):
+            raise InputError(f"{file}: the folder holds no run and no .demo file")
+    if file.is_dir() or file.suffix.lower() == ".demo":
+        return read_demo(file, image_layout).summary()
+    if file.suffix.lower() == ".json":
+        return _timers_summary(read_run(file))
+    config = read_config(file)
+    return _config_summary(file, config, config.behaviors)
+
+
+def inspect_file(path: PathLike, image_layout: str | None = None) -> dict[str, Any]:
+    summary = _summary(user_path(path), image_layout)
+    return {key: value for key, value in summary.items() if value or key != "warnings"}

@@ -1,0 +1,143 @@
+"""From a run's folder to a result with its diagnosis and its projection."""
+
+from dataclasses import replace
+from typing import Any
+
+from sacnb.core.files import PathLike
+from sacnb.core.optimizations.settings import no_gpu
+from sacnb.core.text import significant
+from sacnb.core.workload import Workload, format_shapes
+from sacnb.lab.readers.load import differences, load_workload, shape_differences
+from sacnb.lab.readers.models import guess_notes
+from sacnb.lab.runs.diagnosis import answer_for, diagnosis_of
+from sacnb.lab.runs.estimate import best_and_worst, gets_own_loop, parts_before
+from sacnb.lab.runs.run import Run, read_run
+from sacnb.lab.timing.bench import Variants, bench
+from sacnb.lab.timing.result import NO_PROJECTION, Result, candidates
+from sacnb.lab.timing.run_figures import Advice, Part, RunProjection, label_of
+from sacnb.lab.timing.timings import Measurement
+
+UNNAMED = ("Custom", "default_settings")
+STOCK_OVERHEAD = 2  # ML-Agents' update takes up to this many times as long as the baseline's
+BUSY_ERROR = 2  # a gain that was measured on a busy machine may be off by this factor
+
+
+def default_variants() -> list[str]:
+    """Return the variants to time on a run. With a GPU they answer "CPU or GPU?", for ML-Agents and for sacnb."""
+    return ["fast"] if no_gpu() else ["fast", "device=cuda", "fast+device=cuda"]
+
+
+def _device(variant: Measurement) -> str:
+    return "cuda" if "device=cuda" in variant.parts else "cpu"
+
+
+def _differences(run: Run, workload: Workload) -> list[str]:
+    """Return how the workload differs from what the run trained."""
+    if behavior := run.behaviors.get(workload.name):
+        settings = differences(workload.settings(), behavior.all_settings())
+        if behavior.all_settings()["trainer_type"] != workload.trainer_type:
+            return settings[:1]
+        return settings + shape_differences(workload.settings(), run.shapes.get(workload.name, {}))
+    names = list(run.behaviors) or run.gauged_behaviors
+    if not names or workload.name in UNNAMED or run.require_times().gauge(workload.name, "Step"):
+        return []
+    return [f"it is {workload.name}, and the run trained {' and '.join(names)}"]
+
+
+def _why_no_projection(result: Result, run: Run, workload: Workload) -> str | None:
+    if run.why_no_training:
+        return run.why_no_training
+    times = run.require_times()
+    problems = "; ".join(_differences(run, workload))
+    reasons = {
+        f"what was timed is a what-if, and not this run: {problems}": problems,
+        "this run fell back to ML-Agents' own update; time its config with --config": run.fallbacks,
+        "this run used sacnb already; `sacnb compare` sets it beside another": times.used_plugin,
+        f"this run has no {workload.algorithm.title} updates": workload.trainer_type not in times.by_algorithm,
+        "it needs timings of the update": result.method.mode != "update",
+        "the timing was stopped": result.stopped,
+        "there is no verified variant to recommend": not candidates(result),
+    }
+    return next((reason for reason, applies in reasons.items() if applies), None)
+
+
+def _guess(run: Run, workload: Workload) -> str:
+    shapes = run.shapes.get(workload.name, {})
+    if workload.episodes:
+        return ""
+    if "observations" not in shapes:
+        observations = format_shapes(workload.observations)
+        return f"That rests on a guess of the observations ({observations}), which the run's files do not tell."
+    return " ".join(guess_notes(shapes).values())
+
+
+def _projection(result: Result, run: Run, workload: Workload) -> RunProjection:
+    """Project the run with the variant whose update is the fastest, against the baseline on the run's device."""
+    times = run.require_times()
+    variant = candidates(result)[0]
+    is_on_gpu = run.device == "cuda" and "device=cuda" in result.possible_references
+    stock = result.against("device=cuda" if is_on_gpu else "baseline")
+    gain = stock.ratio_so_far(variant) or 1
+    error = BUSY_ERROR if result.disturbed else 1
+    best, worst = best_and_worst(run, times, {workload.trainer_type: (gain * STOCK_OVERHEAD * error, gain / error)})
+    parts = [
+        Part(label_of(name), seconds, max(0, best[name] + worst[name]) / 2)
+        for name, seconds in parts_before(times).items()
+    ]
+    shortest, longest = sorted([sum(best.values()), sum(worst.values())])
+    assumptions = {
+        f"The update was measured at {significant(gain)}x the baseline's speed, and ML-Agents is slower still.": True,
+        "The other parts shrink by what sacnb usually gains, and Unity's steps take as long as they did.": True,
+        "In sacnb's loop the trainer works while Unity does, which shortens the waiting too.": gets_own_loop(times),
+        f"With ML-Agents {times.version}, the run keeps ML-Agents' own loop.": not gets_own_loop(times),
+        f"The run was resumed, so these times are for {run.timed_steps_text}.": run.was_resumed,
+        f"{run.device_sentence}, and this variant computes on {_device(variant)}.": run.device != _device(variant),
+        "The run was threaded, so its parts overlapped, and they add up to more than it took.": times.threaded,
+    }
+    return RunProjection(
+        variant.label,
+        times.total_seconds,
+        (shortest + longest) / 2,
+        (shortest, longest),
+        parts,
+        [sentence for sentence, applies in assumptions.items() if applies],
+        result.disturbed,
+        _guess(run, workload),
+    )
+
+
+def with_projection(result: Result, run: Run, workload: Workload) -> Result:
+    """Add the run's diagnosis and projection to a timing of this workload."""
+    if reason := _why_no_projection(result, run, workload):
+        result.notes.append(f"{NO_PROJECTION}: {reason}.")
+    else:
+        result.projection = _projection(result, run, workload)
+    if run.times:
+        diagnosis = diagnosis_of(run, is_timed=True)
+        if run.device not in map(_device, result.variants):
+            text = f"{run.device_sentence}. That device was not measured here."
+            diagnosis.advice.append(Advice(0.0, "unmeasured device", text))
+        result.diagnosis = replace(diagnosis, answer=answer_for(run, result.projection))
+    return result
+
+
+def project(
+    run: PathLike, variants: Variants | None = None, *, workload: Workload | None = None, **options: Any
+) -> Result:
+    """Time variants on a run's own network, and estimate what the whole run would take with the fastest.
+
+    Args:
+        run: A `results/<run-id>` folder. With a `workload`, its timers.json is enough.
+        variants: As for `bench`. The default is `fast`, and with a GPU also the baseline and `fast` on the GPU.
+        workload: What to time in place of the run's own workload.
+        options: Those of `bench`.
+
+    Returns:
+        A `Result` with the run's `diagnosis` and a `projection`.
+
+    Example:
+        print(sacnb.project("results/my-run").projection)
+    """
+    workload = workload or load_workload(run=run)
+    found = read_run(run)
+    return with_projection(bench(workload, variants or default_variants(), **options), found, workload)

@@ -1,0 +1,265 @@
+"""What a finished or unfinished run says about itself: its settings, its timers, and what follows from both."""
+
+import math
+import os
+import re
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from sacnb.core.errors import InputError, SacnbWarning
+from sacnb.core.files import PathLike, read_json, user_path
+from sacnb.core.workload import DEFAULTS, Workload, plugin_trainers, trained_by
+from sacnb.lab.readers import events
+from sacnb.lab.readers.config import NO_CONFIG, Behavior, Config, algorithm_for, read_config
+from sacnb.lab.readers.events import Sample
+from sacnb.lab.readers.models import ModelShapes, shapes_in_run
+from sacnb.lab.readers.run_folder import config_of, run_folder, was_trained
+from sacnb.lab.runs.timers import MAX_MEGABYTES, RunTimes, read_timers, timers_file, whole_number
+from sacnb.train.record import RunRecord, read_record
+
+NO_TIMERS = "it has no timers.json, which ML-Agents writes when a run ends or is stopped with Ctrl+C"
+
+
+@dataclass
+class Run:
+    name: str
+    times: RunTimes | None
+    config: Config = NO_CONFIG
+    folder: Path | None = None
+    notes: list[str] = field(default_factory=list)
+    why_no_times: str = NO_TIMERS
+    record: RunRecord | None = None
+    image_layout: str | None = None
+
+    def require_times(self) -> RunTimes:
+        if not self.times:
+            raise InputError(f"{self.name}: {self.why_no_times}")
+        return self.times
+
+    def _was_given(self, flag: str) -> bool:
+        in_command = bool(self.times and self.times.has_flag(f"--{flag}"))
+        return in_command or self.config.option("checkpoint_settings", flag) is True
+
+    @property
+    def why_no_training(self) -> str | None:
+        """If its timers are not those of a training."""
+        if not self.times:
+            return self.why_no_times
+        if not self.times.has_connected:
+            return "Unity never connected"
+        if self._was_given("inference"):
+            return "it last ran with --inference, which trains nothing and overwrites the timers of any training"
+        return None
+
+    def require_training(self) -> RunTimes:
+        if reason := self.why_no_training:
+            raise InputError(reason)
+        return self.require_times()
+
+    @cached_property
+    def behaviors(self) -> dict[str, Behavior]:
+        """Those that it trained, as far as the folder tells."""
+        configured = self.config.behaviors
+        return {
+            name: own for name, own in configured.items() if self.folder and was_trained(self.folder, name)
+        } or configured
+
+    @cached_property
+    def shapes(self) -> dict[str, ModelShapes]:
+        return (
+            {name: shapes_in_run(self.folder, name, self.notes, self.image_layout) for name in self.behaviors}
+            if self.folder
+            else {}
+        )
+
+    @property
+    def knows_its_observations(self) -> bool:
+        return bool(self.shapes) and all("observations" in shapes for shapes in self.shapes.values())
+
+    def sees_only(self, *ranks: int) -> bool:
+        """Whether all observations are known, and have these numbers of dimensions."""
+        every = (shape for shapes in self.shapes.values() for shape in shapes["observations"])
+        return self.knows_its_observations and all(len(shape) in ranks for shape in every)
+
+    def modules_of(self, behavior: str) -> list[str]:
+        """Its reward modules, and cloning."""
+        if not (configured := self.behaviors.get(behavior)):
+            return []
+        signals = [signal.name for signal in configured.settings.get("reward_signals", ())]
+        cloning = ["cloning"] if configured.section.get("behavioral_cloning") else []
+        return [name for name in signals if name != "extrinsic"] + cloning
+
+    @property
+    def fallbacks(self) -> dict[str, str]:
+        """For each behaviour that asked for sacnb's update and got the stock one, a sentence that says so."""
+        if self.record:
+            return {
+                name: f"{name} trained with ML-Agents' own update, not {own.asked}: {own.reason.rstrip('.')}."
+                for name, own in self.record.behaviors.items()
+                if own.fell_back
+            }
+        if not self.times or self.times.has_sacnb_updates or not self.times.updates:
+            return {}
+        return {
+            name: f"{name} trained with ML-Agents' own update, not sacnb's. The run's log says why."
+            for name, behavior in self.behaviors.items()
+            if behavior.trainer_type in plugin_trainers().values()
+        }
+
+    @property
+    def stated_device(self) -> str | None:
+        if self.record and len(devices := {own.device for own in self.record.behaviors.values()}) == 1:
+            return devices.pop().partition(":")[0]
+        command = self.times.metadata.get("command_line_arguments", "") if self.times else ""
+        flags = re.findall(r"--torch-device[ =](\w+)", command)
+        stated = self.config.option("torch_settings", "device") or next(iter(flags), None)
+        return str(stated).partition(":")[0] if stated else None
+
+    @property
+    def device(self) -> str:
+        """Without a choice, ML-Agents takes a GPU if it finds one, so a CUDA build of torch most likely did."""
+        return self.stated_device or ("cuda" if self.times and "+cu" in self.times.torch_version else "cpu")
+
+    @property
+    def device_sentence(self) -> str:
+        if self.stated_device or self.device == "cpu":
+            return f"The run trained on {self.device}"
+        return "The run may have trained on cuda (a guess: its files tell only that torch was built for it)"
+
+    def _checkpoints(self, behavior: str) -> list[tuple[float, int]]:
+        """The time and the step of the latest few."""
+        with suppress(InputError, OSError, KeyError, TypeError, ValueError):
+            if self.folder:
+                status = read_json(self.folder / "run_logs" / "training_status.json", MAX_MEGABYTES)[behavior]
+                return sorted((float(each["creation_time"]), int(each["steps"])) for each in status["checkpoints"])
+        return []
+
+    def _steps_by_updates(self, behavior: Behavior) -> float:
+        algorithm = trained_by(behavior.trainer_type)
+        updates = self.times and self.times.by_algorithm.get(algorithm.name if algorithm else behavior.trainer_type)
+        if not algorithm and behavior.trainer_type != "poca":  # another plugin's may update at any rate
+            return 0
+        per_update = algorithm_for(behavior.trainer_type).steps_per_update(DEFAULTS | behavior.settings)
+        return updates.calls * per_update / len(self.behaviors) if updates else 0
+
+    def steps_of(self, behavior: str) -> int:
+        """In the time that the timers cover: after a resume, they start again and the step count does not."""
+        if not self.times:
+            return 0
+        configured, gauge = self.behaviors.get(behavior), self.times.gauge(behavior, "Step")
+        started_at = whole_number(self.times.metadata.get("start_time_seconds"), 0)
+        checkpoints = self._checkpoints(behavior)
+        earlier = [step for time, step in checkpoints if time < started_at]
+        since = [step for time, step in checkpoints if time >= started_at]
+        if not (last := max([*since, gauge.highest if gauge else 0])):
+            return round(self._steps_by_updates(configured)) if configured else 0
+        if earlier and earlier[-1] < last:
+            return round(last - earlier[-1])
+        if not gauge:
+            return round(last)
+        if gauge.summaries > 1:
+            interval = (gauge.highest - gauge.lowest) / (gauge.summaries - 1)
+        else:
+            interval = whole_number(configured and configured.section.get("summary_freq"), round(gauge.lowest))
+        if not (self._was_given("resume") or gauge.lowest > 1.5 * interval):
+            return round(last)
+        return round(last - max(0, gauge.lowest - interval / 2))  # it began somewhere before its first summary
+
+    @property
+    def gauged_behaviors(self) -> list[str]:
+        """The timers have their names without spaces."""
+        names = self.times.gauges if self.times else ()
+        return [name.removesuffix(".Step.mean") for name in names if name.endswith(".Step.mean")]
+
+    @cached_property
+    def steps(self) -> int:
+        """Of all behaviours."""
+        return sum(map(self.steps_of, self.behaviors or self.gauged_behaviors))
+
+    @cached_property
+    def total_steps(self) -> int:
+        """Of all behaviours, with those before a resume."""
+        total = 0.0
+        for name in self.behaviors or self.gauged_behaviors:
+            gauge = self.times and self.times.gauge(name, "Step")
+            saved = [step for _, step in self._checkpoints(name)]
+            total += max([*saved[-1:], gauge.highest if gauge else 0, self.steps_of(name)])
+        return round(total)
+
+    @property
+    def was_resumed(self) -> bool:
+        return self._was_given("resume") or self.total_steps > self.steps
+
+    @property
+    def timed_steps_text(self) -> str:
+        """The steps that the timers cover, such as "the last 8,084 of its 16,066 steps"."""
+        if self.total_steps > self.steps:
+            return f"the last {self.steps:,} of its {self.total_steps:,} steps"
+        return "the steps since the resume" if self.was_resumed else f"{self.steps:,} steps"
+
+    @property
+    def share_of_sacnb(self) -> float:
+        """Of the steps, those of behaviours that sacnb can train."""
+        others = [name for name, behavior in self.behaviors.items() if not trained_by(behavior.trainer_type)]
+        return 1 - sum(map(self.steps_of, others)) / self.steps if self.steps else 1.0
+
+    @property
+    def trajectories(self) -> float:
+        names = self.behaviors or self.gauged_behaviors
+        return sum(self.steps_of(name) / self.steps_per_trajectory(name) for name in names)
+
+    @property
+    def has_self_play(self) -> bool:
+        return any(behavior.section.get("self_play") for behavior in self.behaviors.values())
+
+    @property
+    def agents_per_call(self) -> float | None:
+        """Of one player. In self-play the opponents act too, and their steps do not count."""
+        if not (self.times and self.times.acting_calls and self.steps):
+            return None
+        acted = self.steps * (2 if self.has_self_play else 1)
+        return max(1, acted / (self.times.acting_calls if self.times.loop == "stock" else self.times.messages or 1))
+
+    def steps_per_trajectory(self, behavior: str) -> int:
+        configured = self.behaviors.get(behavior)
+        horizon = whole_number(configured and configured.section.get("time_horizon"), Workload.time_horizon)
+        lengths = self.times and self.times.gauge(behavior, "Environment/Episode Length")
+        episode = math.sqrt((lengths.lowest + 1) * (lengths.highest + 1)) if lengths else horizon
+        return round(episode / math.ceil(episode / horizon))
+
+
+def _latest_summaries(folder: Path) -> list[Sample]:
+    """Return one behaviour's TensorBoard summaries since the latest start."""
+    with suppress(InputError, ValueError):
+        latest = max(folder.glob(f"*/{events.PATTERN}"), key=lambda file: file.name)
+        return events.read_log(latest, [events.IS_TRAINING]).statistics.get(events.IS_TRAINING, [])
+    return []
+
+
+def read_run(path: PathLike, timers: PathLike | None = None) -> Run:
+    """From a run's folder, or from a timers.json alone. `timers` stand in where the folder has none."""
+    if user_path(path).is_file():
+        return Run(os.fspath(user_path(path).name), read_timers(path))
+    folder = run_folder(path)
+    config = read_config(file) if (file := config_of(folder)) else NO_CONFIG
+    run = Run(folder.resolve().name, None, config, folder)
+    players = whole_number(config.option("env_settings", "num_envs"), 0)
+    if timers_file(folder).exists():  # a run that is still going, or was killed, has none
+        try:
+            run.times = read_timers(folder, players, _latest_summaries(folder))
+        except InputError as error:
+            run.why_no_times = str(error)
+    if timers and run.times and read_timers(timers, players) != read_timers(folder, players):
+        warnings.warn(f"{timers} is left out, because the run has other timers of its own.", SacnbWarning, stacklevel=2)
+    elif timers and not run.times:
+        run.times = read_timers(timers, players)
+    try:
+        run.record = read_record(folder)
+    except InputError as error:
+        run.notes.append(str(error))
+    if run.record and run.times and run.record.started != run.times.metadata.get("start_time_seconds"):
+        run.record = None  # it is of another start than the timers are
+    return run

@@ -1,0 +1,204 @@
+"""What a worker process does on request: build learners, check them, time them and profile them."""
+
+import cProfile
+import gc
+import marshal
+import pickle
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.autograd import profiler_legacy
+
+from sacnb.core.check import Check, check, record_reference
+from sacnb.core.clock import Span
+from sacnb.core.errors import RefusedError
+from sacnb.core.learner import Learner
+from sacnb.core.optimizations.catalogue import FORKS, Optimization, adopt, mechanisms
+from sacnb.core.optimizations.variants import build, own_optimizations, resolve
+from sacnb.core.plan import Plan
+from sacnb.core.rows import observations_in, synthetic_rows
+from sacnb.core.workload import Workload, register_algorithm
+from sacnb.lab.timing.machine import peak_memory_mb
+from sacnb.lab.timing.statistics import phase_seconds
+from sacnb.lab.timing.timings import Method
+
+WARM_UP_CALLS = 6  # TorchScript profiles and rewrites its graphs over the first few
+FEWEST_SAMPLES, MOST_SAMPLES = 2, 2000
+
+
+def _operator_profiler() -> Any:
+    """In old Windows builds of torch, the current profiler crashes the process when it stops."""
+    if sys.platform == "win32" and torch.__version__ < "2.5":
+        return profiler_legacy.profile()
+    return torch.autograd.profiler.profile(use_kineto=True)
+
+
+class Preparation(NamedTuple):
+    """What is known of a variant once it is built and warm. The names are those of `Measurement`."""
+
+    parts: list[str]
+    notes: list[str]
+    threads: int
+    warmup: list[float]
+    setup_seconds: float
+    peak_memory_mb: float
+
+
+class Subject:
+    """One variant, ready to be called."""
+
+    def __init__(self, workload: Workload, variant: str | Plan, method: Method) -> None:
+        start = time.perf_counter()
+        self.learner: Learner = build(workload, variant, method.seed, capacity=workload.replay_capacity)
+        built = time.perf_counter() - start
+        self.learner.fill_replay(method.seed)  # making up data is no part of anyone's set-up
+        self.divisor = 1
+        self.call: Callable[[], object]
+        if method.mode == "act":
+            rows = synthetic_rows(workload, method.agents, np.random.default_rng(method.seed))
+            inputs = observations_in(rows), rows["action_masks"], rows.get("memories")
+            self.call = lambda: self.learner.act(*inputs)
+        else:
+            self.divisor = method.updates_per_call
+            self.call = lambda: self.learner.step(method.updates_per_call)
+        self.warmup = [self.time_once() for _ in range(WARM_UP_CALLS)]
+        self.setup_seconds = built + self.divisor * (sum(self.warmup) - WARM_UP_CALLS * min(self.warmup))
+
+    def time_once(self) -> float:
+        self.learner.synchronize()
+        start = time.perf_counter()
+        self.call()
+        self.learner.synchronize()
+        return (time.perf_counter() - start) / self.divisor
+
+    def time_for(self, seconds: float) -> list[float]:
+        samples: list[float] = []
+        end = time.perf_counter() + seconds
+        while len(samples) < FEWEST_SAMPLES or (time.perf_counter() < end and len(samples) < MOST_SAMPLES):
+            samples.append(self.time_once())
+        return samples
+
+    def timeline(self) -> list[Span]:
+        with self.learner.clock.recording() as spans:
+            if FORKS in mechanisms(self.learner.parts):
+                spans += self._forked_spans()
+            else:
+                self.call()
+        first = min(span.start for span in spans)
+        return [span._replace(start=span.start - first, end=span.end - first) for span in spans]
+
+    def _forked_spans(self) -> list[Span]:
+        """Forks run on torch's own threads, which only its profiler can see."""
+        with _operator_profiler() as profiler, torch.profiler.record_function("sacnb call"):
+            start = time.perf_counter()
+            self.call()
+        events = profiler.function_events
+        call = next(event for event in events if event.name == "sacnb call")
+        shift = start - call.time_range.start / 1e6
+        return [
+            Span(
+                self.learner.workload.algorithm.forked_phase,
+                f"fork {event.thread}",
+                shift + event.time_range.start / 1e6,
+                shift + event.time_range.end / 1e6,
+            )
+            for event in events
+            if event.thread != call.thread and event.name.startswith("aten::")
+            if not (event.cpu_parent and event.cpu_parent.name.startswith("aten::"))
+        ]
+
+    def reference(self) -> bytes:
+        """Return what this learner computes in the check's cases, pickled so that the parent need not unpack it."""
+        return pickle.dumps(record_reference(self.learner))
+
+    def check(self, reference: bytes) -> Check:
+        return check(self.learner, pickle.loads(reference))
+
+    def graphs(self) -> dict[str, str]:
+        return self.learner.graphs()
+
+    def time_block(self, seconds: float) -> list[float]:
+        if min(self.warmup) < seconds / 4:
+            self.call()  # another variant has just had the caches
+        return self.time_for(seconds)
+
+    def phases(self, seconds: float) -> dict[str, Any]:
+        with self.learner.clock.recording() as spans:
+            samples = self.time_for(seconds)
+        phases = {name: total / len(samples) / self.divisor for name, total in phase_seconds(spans).items()}
+        phases["other"] = max(0.0, float(np.mean(samples)) - sum(phases.values()))
+        typical = sorted((self.timeline() for _ in range(3)), key=lambda own: max(span.end for span in own))[1]
+        return {"phases": phases, "timeline": [tuple(span) for span in typical]}
+
+    def profile(self, seconds: float) -> dict[str, Any]:
+        with cProfile.Profile() as python:
+            calls = len(self.time_for(seconds)) * self.divisor
+        python.create_stats()
+        with _operator_profiler() as profiler:
+            for _ in range(3):
+                self.time_once()
+        with tempfile.TemporaryDirectory() as folder:
+            profiler.export_chrome_trace(str(path := Path(folder, "trace.json")))
+            trace = path.read_bytes()
+        scale = 3 * self.divisor
+        operators = [
+            (each.key, each.count / scale, each.self_cpu_time_total / 1e6 / scale, each.cpu_time_total / 1e6 / scale)
+            for each in profiler.key_averages()
+        ]
+        return {"prof": marshal.dumps(python.stats), "calls": calls, "trace": trace, "operators": operators}
+
+
+_subjects: dict[str, Subject] = {}  # by variant
+_uncounted_seconds: list[float] = []  # of imports that count as the next learner's set-up
+
+
+def preload() -> None:
+    """Import what the baseline's set-up would."""
+    start = time.perf_counter()
+    torch.optim.Adam([torch.zeros(1, requires_grad=True)]).step()
+    _uncounted_seconds.append(time.perf_counter() - start)
+
+
+def _keep(variant: str, subject: Subject) -> Preparation:
+    _subjects[variant] = subject
+    plan = subject.learner.plan
+    setup_seconds = subject.setup_seconds + sum(_uncounted_seconds)
+    _uncounted_seconds.clear()
+    notes = list(map(str, plan.notes))
+    # The peak memory is taken before the check, whose copies are not the variant's.
+    return Preparation(
+        list(plan.parts), notes, plan.threads * plan.lanes, subject.warmup, setup_seconds, peak_memory_mb()
+    )
+
+
+def prepare(variant: str, workload: Workload, method: Method, own: list[Optimization]) -> Preparation:
+    register_algorithm(workload.algorithm)  # it may be the user's own
+    adopt(own)
+    return _keep(variant, Subject(workload, variant, method))
+
+
+def replace_engine(variant: str, problem: str, method: Method) -> Preparation | None:
+    """Prepare the variant on torch's operators after a failed check. Return None unless a recipe chose the engine."""
+    learner = _subjects[variant].learner
+    if not learner.plan.engine or own_optimizations(variant):  # the user's own code is the likelier cause
+        return None
+    try:
+        plan = resolve(learner.workload, variant, {learner.plan.engine.name: f"it failed the check {problem}"})
+    except RefusedError:
+        return None
+    return _keep(variant, Subject(learner.workload, plan, method))
+
+
+def call_subject(variant: str, request: Callable[..., Any], *arguments: Any) -> Any:
+    return request(_subjects[variant], *arguments)
+
+
+def drop(variant: str) -> None:
+    _subjects.pop(variant, None)
+    gc.collect()

@@ -1,0 +1,113 @@
+"""What a result needs to say about where it was measured. It names no host and no user.
+
+How many cores other programs keep busy while the variants are timed.
+"""
+
+import os
+import platform
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+import sacnb
+from sacnb.core.threads import available_cores
+
+
+def describe_machine() -> dict[str, Any]:
+    processor = platform.processor() or platform.machine()
+    with suppress(OSError, IndexError):
+        processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text(encoding="utf-8"))[0]
+    return {
+        "system": f"{platform.system()} {platform.machine()}",
+        "processor": processor,
+        "cores": available_cores(),
+        "memory_gb": round(psutil.virtual_memory().total / 2**30),
+        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+    }
+
+
+def describe_versions() -> dict[str, str]:
+    versions = {"sacnb": sacnb.__version__, "python": platform.python_version()}
+    for package in ("torch", "numpy", "numba", "mlagents-envs"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
+
+
+def peak_memory_mb() -> float:
+    """The most that this process has held in memory so far."""
+    if psutil.WINDOWS:  # first, since under Wine /proc/self is another process
+        return psutil.Process().memory_info().peak_wset / 2**20  # type: ignore[attr-defined]
+    with suppress(OSError, IndexError):  # on Linux, getrusage would report the parent's peak if that was higher
+        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text(encoding="utf-8"))[0]) / 2**10
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+SHORTEST_SECONDS = 0.5  # the system counts processor time in ticks of up to 16 ms
+NOTICEABLE_CORES = 0.4
+SLACK_CORES = 0.25
+
+
+def _container_seconds() -> float:
+    with suppress(OSError, IndexError):
+        statistics = Path("/sys/fs/cgroup/cpu.stat").read_text(encoding="ascii")
+        return int(re.findall(r"usage_usec (\d+)", statistics)[0]) / 1e6
+    with suppress(OSError):
+        return int(Path("/sys/fs/cgroup/cpuacct/cpuacct.usage").read_text(encoding="ascii")) / 1e9
+    return 0.0
+
+
+def _busy_seconds() -> float:
+    """On the cores that this process may use. Under a quota, only its own container competes for them."""
+    cores = psutil.cpu_times(percpu=True)
+    if hasattr(os, "sched_getaffinity"):
+        allowed = os.sched_getaffinity(0)
+        cores = [core for number, core in enumerate(cores) if number in allowed] or cores
+    if available_cores() < len(cores):
+        return _container_seconds()
+    return sum(core.user + core.system + getattr(core, "nice", 0) for core in cores)
+
+
+def seconds_by_process(roots: Iterable[int]) -> dict[int, float]:
+    seconds = {}
+    for root in roots:
+        with suppress(psutil.Error):
+            for process in (psutil.Process(root), *psutil.Process(root).children(recursive=True)):
+                seconds[process.pid] = sum(process.cpu_times()[:2])
+    return seconds
+
+
+class LoadMeter:
+    def __init__(self) -> None:
+        self._elapsed = self._competing = 0.0
+
+    @contextmanager
+    def watching(self, workers: list[int]) -> Iterator[None]:
+        """All but these processes and their children compete, even a notebook's own kernel."""
+        own_before, start, busy_before = seconds_by_process(workers), time.monotonic(), _busy_seconds()
+        yield
+        busy, elapsed = _busy_seconds() - busy_before, time.monotonic() - start
+        own_after = seconds_by_process(workers)
+        if own_before.keys() <= own_after.keys():  # a worker that died took its time with it
+            self._elapsed += elapsed
+            self._competing += busy - (sum(own_after.values()) - sum(own_before.values()))
+
+    @property
+    def competing_cores(self) -> float | None:
+        return max(0.0, self._competing / self._elapsed) if self._elapsed >= SHORTEST_SECONDS else None
+
+
+def is_crowded(competing_cores: float | None, needed_cores: float) -> bool:
+    """Whether the other programs left too few cores for a timing to mean anything."""
+    if competing_cores is None or competing_cores < NOTICEABLE_CORES:
+        return False
+    return competing_cores + min(needed_cores, available_cores()) > available_cores() + SLACK_CORES

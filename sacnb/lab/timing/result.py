@@ -1,0 +1,365 @@
+"""A result in words and rows. Every sentence about speed comes from the result's own numbers.
+
+The result of a comparison, and its JSON file.
+"""
+
+import csv
+import io
+import json
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, blaming, read_json, write_atomically
+from sacnb.core.optimizations.catalogue import CATALOGUE, FORKS, Recipe, imported_file, mechanisms
+from sacnb.core.text import counted, significant
+from sacnb.core.workload import DESCRIPTIONS, Description, Workload
+from sacnb.lab import report as markup
+from sacnb.lab.report import Block, Report, Reported
+from sacnb.lab.timing.machine import NOTICEABLE_CORES
+from sacnb.lab.timing.statistics import FEWEST_ROUNDS, Speedup, overlap
+from sacnb.lab.timing.timings import Measurement, Method, Timings
+
+CONFIG_ADVICE = "To train with it, put these lines in place of your behaviour's trainer_type and hyperparameters lines:"
+NO_PROJECTION = "No projection"
+HEADINGS = ["variant", "rounds", "median ms", "p95 ms", "speed-up", "95% interval", "verdict"]
+HEADINGS += ["set-up s", "pays back", "peak MB"]
+_CSV_FIELDS = ("equivalent", "problem", "setup_seconds", "peak_memory_mb", "competing_cores", "disturbed")
+
+
+def _shown(value: float | None, scale: float = 1, digits: int = 3) -> str:
+    return "" if value is None else significant(value * scale, digits)
+
+
+def times(speedup: Speedup) -> str:
+    return f"{significant(speedup.estimate)}x ({significant(speedup.low)} to {significant(speedup.high)})"
+
+
+def reference_name(result: Timings) -> str:
+    return "the baseline" if result.reference == "baseline" else result.reference
+
+
+def standing(result: Timings, variant: Measurement) -> str:
+    """The verdict, or what stands in for one while rounds are missing."""
+    verdict, rounds = result.verdict(variant), len(variant.rounds)
+    if verdict == "withheld":
+        return "verified; verdict withheld"
+    if verdict != "unclear" or (rounds >= result.method.rounds and result.speedup(variant)):
+        return verdict
+    if not result.ratio_so_far(variant):
+        return "not compared yet"
+    return f"{'unclear' if result.speedup(variant) else 'no interval'} after {counted(rounds, 'round')}"
+
+
+def _row(result: Timings, variant: Measurement) -> list[str]:
+    speedup, ratio, payback = result.speedup(variant), result.ratio_so_far(variant), result.payback(variant)
+    compared = variant is not result.reference_variant
+    return [
+        variant.label,
+        str(len(variant.rounds)),
+        _shown(result.seconds(variant), 1e3),
+        _shown(result.seconds(variant, 95), 1e3),
+        f"{significant(ratio)}x" if ratio and compared else "",
+        f"{significant(speedup.low)} to {significant(speedup.high)}" if speedup and compared else "",
+        standing(result, variant),
+        "" if variant.setup_seconds is None else f"{variant.setup_seconds:.1f}",
+        "" if payback is None else f"after {payback:,}" if payback else "at once",
+        _shown(variant.peak_memory_mb),
+    ]
+
+
+def table_rows(result: Timings) -> list[list[str]]:
+    return [HEADINGS, *(_row(result, variant) for variant in result.variants)]
+
+
+def _before_any_interval(result: Timings) -> str:
+    verified = [each for each in result.compared if not each.failed]
+    if not (early := [(ratio, each) for each in verified if (ratio := result.ratio_so_far(each))]):
+        if verified or not result.compared:
+            return f"No round has compared a variant with {reference_name(result)} yet."
+        return "No variant passed the check."
+    ratio, best = max(early, key=lambda pair: pair[0])
+    rounds = counted(len(best.rounds), "round")
+    return (
+        f"After {rounds}, {best.label} runs at {significant(ratio)}x the speed of {reference_name(result)}. "
+        f"An interval needs {FEWEST_ROUNDS} rounds."
+    )
+
+
+def _noise(speedup: Speedup) -> str:
+    within = "which includes 1x, as it should" if speedup.verdict == "unclear" else "which leaves out 1x"
+    advice = "" if speedup.verdict == "unclear" else " That is noise: distrust differences of this size here."
+    return f"The baseline against itself ran at {times(speedup)}, {within}.{advice}"
+
+
+def _competition(result: Timings) -> str:
+    cores = result.machine.get("cores")
+    return f"Other programs kept {result.competing_cores or 0:.1f} of {cores} cores busy during the rounds"
+
+
+def conclusion(result: Timings) -> str:
+    if result.disturbed:
+        return f"No verdict. {_competition(result)}, which spoils the timings. Close them and measure again."
+    reference = reference_name(result)
+    winner = result.winner or "baseline"
+    if result.reference == "baseline" and winner != "baseline" and (speedup := result.speedup(winner)):
+        return f"The winner is {winner}, at {times(speedup)} the baseline's speed in fresh rounds."
+    if not (ranking := result.ranking()):
+        return _before_any_interval(result)
+    if result.reference == "baseline" and not (ranking := [pair for pair in ranking if not pair[0].is_control]):
+        return _noise(result.ranking()[0][1])
+    if not (faster := [pair for pair in ranking if pair[1].verdict == "faster"]):
+        best, speedup = ranking[0]
+        nearest = f"The best, {best.label}, ran at {times(speedup)}."
+        return f"No verified variant is clearly faster than {reference}. {nearest}"
+    best, speedup = faster[0]
+    close = [other.label for other, own in ranking if other is not best and own.high >= speedup.low]
+    tie = f" Its interval overlaps with these: {', '.join(close)}." if close else ""
+    lead = "The fastest verified variant" if best is ranking[0][0] else "The best variant that is clearly faster"
+    return f"{lead} is {best.label}, at {times(speedup)} the speed of {reference}.{tie}"
+
+
+def _rounds_made(result: Timings) -> str:
+    heat, rounds = divmod(len(result.variants[0].rounds) if result.variants else 0, result.method.rounds)
+    if heat and not rounds:
+        return f"after {counted(heat, 'whole heat')} of {result.method.rounds} rounds"
+    return f"after {rounds} of {result.method.rounds} rounds" + (f" of heat {heat + 1}" if heat else "")
+
+
+def problems(result: Timings) -> list[str]:
+    lines = [f"{variant.label} failed: {variant.problem}" for variant in result.variants if variant.problem]
+    for reason in dict.fromkeys(result.skipped.values()):
+        lines.append(f"Skipped {', '.join(name for name, why in result.skipped.items() if why == reason)}: {reason}")
+    return [*lines, f"The run was stopped {_rounds_made(result)}."] if result.stopped else lines
+
+
+def _algorithm(result: Timings) -> Description | None:
+    """None for a saved result whose algorithm is not registered here."""
+    return DESCRIPTIONS.get(result.workload.get("trainer_type", Workload.trainer_type))
+
+
+def _overlap_remark(variant: Measurement, algorithm: Description | None) -> str | None:
+    """From the very call that the timeline draws."""
+    forks = [span for span in variant.timeline if span[1].startswith("fork")]
+    used = mechanisms(variant.parts)
+    if FORKS in used and "schedule" not in used:
+        threads = len({span[1] for span in forks})
+        passes = (algorithm or Description).forked_passes
+        if threads < 2:
+            place = "one fork thread" if threads else "the calling thread"
+            return f"{passes} did not overlap in the call traced: all ran on {place}"
+        return f"{passes} overlapped for {overlap(forks):.0%} of their time in the call traced ({threads} threads)"
+    if (threads := len({span[1] for span in variant.timeline})) < 2:
+        return None
+    return (
+        f"phases on {threads} threads overlapped for {overlap(variant.timeline):.0%} of the call traced "
+        "(waiting for a core or for the interpreter counts too)"
+    )
+
+
+def remarks(result: Timings) -> list[str]:
+    lines = [note for note in result.notes if not (result.diagnosis and note.startswith(NO_PROJECTION))]
+    if not result.disturbed and (result.competing_cores or 0) >= NOTICEABLE_CORES:
+        lines.append(f"{_competition(result)}.")
+    if result.has_heats:
+        lines.append(
+            "The variants ran in several heats. Each one's times are scaled by the baseline's drift in its heat."
+        )
+    for variant in result.variants:
+        if any(isinstance(CATALOGUE.get(name), Recipe) for name in variant.name.split("+")) and variant.parts:
+            lines.append(f"{variant.label} is {'+'.join(variant.parts)}")
+        if variant.timeline and (remark := _overlap_remark(variant, _algorithm(result))):
+            lines.append(f"{variant.label}: {remark}.")
+    for note in dict.fromkeys(note for variant in result.variants for note in variant.notes):
+        lines.append(f"{', '.join(each.label for each in result.variants if note in each.notes)}: {note}")
+    return lines
+
+
+def findings(result: Timings) -> list[Block]:
+    """Return the conclusion, the table and the problems."""
+    headline = markup.paragraph(conclusion(result), "headline")
+    figures = [
+        markup.paragraph(result.caption, "quiet"),
+        markup.table(table_rows(result)),
+        markup.bullets(problems(result)),
+    ]
+    return figures if result.disturbed else [headline, *figures]
+
+
+def config_advice(lines: str) -> list[Block]:
+    return [markup.paragraph(lines and CONFIG_ADVICE), markup.code(lines)]
+
+
+def candidates(result: Timings) -> list[Measurement]:
+    """The verified variants that could be recommended, the fastest update first: a tuning run's winner, or any."""
+    ranked = (variant for variant, _ in result.against("baseline").ranking())
+    return [variant for variant in ranked if not variant.is_control and result.winner in (None, variant.name)]
+
+
+def fastest(result: Timings) -> Measurement | None:
+    """The one that would end the run soonest, or else the top candidate; only if it beats the baseline."""
+    if result.disturbed or result.method.mode != "update":
+        return None
+    if projection := result.projection:
+        gains = projection.after_seconds < projection.before_seconds
+        return next((each for each in candidates(result) if gains and each.label == projection.variant), None)
+    best = next(iter(candidates(result)), None)
+    return best if best and result.against("baseline").verdict(best) == "faster" else None
+
+
+def _imports_line(names: list[str]) -> str | None:
+    entries = {name: CATALOGUE.get(name.partition("=")[0]) for name in names}
+    own = {name: entry for name, entry in entries.items() if not (entry and entry.is_built_in)}
+    if not own:
+        return None
+    files = [imported_file(getattr(entry, "apply", None)) for entry in own.values()]
+    if all(files):
+        return f"      imports: {json.dumps(list(dict.fromkeys(files)), ensure_ascii=False)}"
+    return f"      imports: [my_optimizations.py]  # save the code of {' and '.join(own)} there, with its imports"
+
+
+def config_lines(algorithm: Description, variant: str, loop: str = "fast") -> str:
+    """What selects a variant in `mlagents-learn`."""
+    names = variant.split("+")
+    lines = [
+        f"    trainer_type: {algorithm.plugin_trainer}",
+        "    hyperparameters:  # your own stay under this line",
+        f"      optimizations: [{', '.join(names)}]",
+        None if variant == "baseline" else _imports_line(names),
+        None if loop == "fast" else f"      loop: {loop}",
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def plugin_lines(result: Timings) -> str:
+    """Those of the fastest variant."""
+    best, algorithm = fastest(result), _algorithm(result)
+    return config_lines(algorithm, best.name) if best and algorithm and algorithm.plugin_trainer else ""
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+
+
+def csv_text(rows: list[dict[str, object]]) -> str:
+    text = io.StringIO()
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    writer = csv.writer(text)
+    writer.writerow(map(_inert, columns))
+    writer.writerows([_inert(row.get(name)) for name in columns] for row in rows)
+    return text.getvalue()
+
+
+def csv_rows(result: Timings) -> list[dict[str, object]]:
+    rows: list[dict[str, object]] = []
+    for variant in result.variants:
+        figures = result.figures(variant)
+        low, high = figures.pop("interval") or (None, None)
+        own = {name: getattr(variant, name) for name in _CSV_FIELDS}
+        rows.append(
+            {"workload": result.workload.get("name"), "variant": variant.label, "mode": result.method.mode}
+            | figures
+            | {"speedup": result.ratio_so_far(variant), "speedup_low": low, "speedup_high": high}
+            | own
+            | {"reference": result.reference, "rounds": len(variant.rounds), "measured": result.caption}
+            | {f"{phase} seconds": seconds for phase, seconds in variant.phases.items()}
+        )
+    return rows
+
+
+def script(own_code: str, body: str) -> str:
+    return f"import sacnb\n{own_code}\n\n\n{body}" if own_code else f"import sacnb\n\n{body}"
+
+
+def repeat_code(result: Timings) -> str:
+    """The Python that runs this comparison again."""
+    from_files = result.source.keys() & {"preset", "config", "demo"}
+    source = result.source if from_files else result.workload | result.source
+    arguments = [f"{name}={value!r}" for name, value in source.items() if name.isidentifier()]
+    changed = [f"{name}={value!r}" for name, value in asdict(result.method).items() if value != getattr(Method, name)]
+    variants = repr([variant.name for variant in result.variants[1:]])
+    against = "" if result.reference == "baseline" else f".against({result.reference_variant.name!r})"
+    call = f"bench({', '.join(['workload', variants, *changed])})"
+    if result.diagnosis and "run" in source:
+        call = f"project({', '.join([repr(source['run']), variants, 'workload=workload', *changed])})"
+    body = (
+        f"workload = sacnb.load_workload({', '.join(arguments)})\n"
+        f"result = sacnb.{call}{against}\n"
+        "print(result)\nsacnb.plot_overview(result).savefig('overview.png')\n"
+    )
+    return script(result.own_code, body)
+
+
+FORMAT_VERSION = 1
+MAX_MEGABYTES = 512
+
+
+@dataclass
+class Result(Timings, Reported):
+    """Timings that can be shown and saved."""
+
+    def to_dict(self) -> dict[str, Any]:
+        variants = [{"name": each.name} | self.figures(each) | vars(each) for each in self.variants]
+        stored = {each.name: getattr(self, each.name) for each in fields(Result)}
+        plain = {name: asdict(value) for name, value in stored.items() if is_dataclass(value)}  # type: ignore[arg-type]
+        return {"format_version": FORMAT_VERSION} | stored | plain | {"variants": variants}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), allow_nan=False)
+
+    def save(self, path: PathLike) -> Path:
+        return write_atomically(path, self.to_json())
+
+    @classmethod
+    def from_dict(cls, content: Any) -> "Result":
+        """The derived figures in the file are for other readers; here they follow from the samples again."""
+        check_version(content, "variants", "result")
+        result = structured(cls, content, "the result")
+        for variant in result.variants:
+            blocks = [*variant.rounds.values(), variant.warmup or [1], variant.preview or [1]]
+            if not all(block and 1e-12 < min(block) <= max(block) < 1e9 for block in blocks):
+                raise InputError(f"{variant.name} has an empty round or an impossible time")
+        if result.reference not in ["baseline", *result.possible_references]:
+            raise InputError(f"its reference {result.reference!r} is not one of its verified variants")
+        if result.winner not in [None, "baseline", *(each.name for each in result.variants)]:
+            raise InputError(f"its winner {result.winner!r} is not one of its variants")
+        return result
+
+    def report(self) -> Report:
+        answer: list[Block] = []
+        if self.diagnosis:
+            answer += self.diagnosis.report().answer
+            answer += [markup.paragraph(note, "notice") for note in self.notes if note.startswith(NO_PROJECTION)]
+        if self.disturbed:
+            answer.append(markup.paragraph(conclusion(self), "notice"))
+        projection = self.projection.report().blocks if self.projection else []
+        details = [markup.bullets(remarks(self), "quiet")]
+        if self.diagnosis:
+            details += self.diagnosis.report().details
+        return Report(answer, projection + findings(self), details)
+
+
+def structured(kind: Any, content: Any, place: str) -> Any:
+    """Parsed JSON as the type `kind`. Keys that it does not have are left out."""
+    try:
+        return msgspec.convert(content, kind, str_keys=True)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{place} is damaged: {error}") from None
+
+
+def check_version(content: Any, key: str, kind: str) -> None:
+    if not isinstance(content, dict) or "format_version" not in content or key not in content:
+        raise InputError(f"not a sacnb {kind}: it lacks format_version or {key}")
+    if content["format_version"] != FORMAT_VERSION:
+        raise InputError(
+            f"format_version is {content['format_version']!r}; this sacnb reads {FORMAT_VERSION}, so upgrade it"
+        )
+
+
+def load_result(path: PathLike) -> Result:
+    with blaming(path):
+        return Result.from_dict(read_json(path, MAX_MEGABYTES))

@@ -1,0 +1,94 @@
+"""What a result stores about the run that its workload came from. `lab.runs` computes these."""
+
+from dataclasses import dataclass, field
+
+from sacnb.core.text import duration, duration_range, significant
+from sacnb.lab import report as markup
+from sacnb.lab.report import Report, Reported
+
+_LABELS = {"environment": "waiting for Unity", "sampling around it": "work around the update"}
+
+
+def label_of(part: str) -> str:
+    return _LABELS.get(part, part)
+
+
+@dataclass(frozen=True)
+class Advice:
+    seconds: float  # at stake
+    topic: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Diagnosis(Reported):
+    run: str
+    total_seconds: float
+    seconds: dict[str, float]  # by part, the longest first
+    most_saved_seconds: float  # by any trainer
+    threaded: bool
+    advice: list[Advice]
+    answer: list[str] = field(default_factory=list)  # what it took, what it would take, and what to do next
+
+    @property
+    def _limit(self) -> str:
+        fastest, sentences = self.total_seconds - self.most_saved_seconds, []
+        if self.most_saved_seconds:
+            sentences.append(f"With a trainer that cost nothing, it would have taken {duration(fastest)}.")
+        if fastest < self.seconds.get("environment", 0):
+            sentences.append("That is less than the wait for Unity, which also holds a pipe inside ML-Agents.")
+        if self.threaded:
+            sentences.append("It was threaded, so the parts overlap.")
+        return " ".join(sentences)
+
+    def report(self) -> Report:
+        first_lines = self.answer or [f"{self.run} took {duration(self.total_seconds)}."]  # release 0.2 stored none
+        parts = [
+            (label_of(part), seconds / self.total_seconds, duration(seconds)) for part, seconds in self.seconds.items()
+        ]
+        advice = [each.text for each in self.advice]
+        details = [markup.bars(parts), markup.paragraph(self._limit, "quiet"), markup.bullets(advice)]
+        return Report([markup.answer(first_lines, ends_with_advice=True)], details=details)
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    before_seconds: float
+    after_seconds: float
+    # Only the projections of release 0.3 and earlier have these three.
+    calls: int = 0
+    baseline_ms: float | None = None
+    variant_ms: float | None = None
+
+
+@dataclass(frozen=True)
+class RunProjection(Reported):
+    variant: str
+    before_seconds: float
+    after_seconds: float
+    range_seconds: tuple[float, float] | None
+    parts: list[Part]
+    assumptions: list[str]
+    is_rough: bool = False  # it was timed on a busy machine, so only its range counts
+    guess: str = ""  # what it rests on that the run's files do not tell
+
+    @property
+    def _after(self) -> str:
+        span = duration_range(*self.range_seconds) if self.range_seconds else ""
+        if self.is_rough:
+            after = f"roughly {span} (only a rough range: the machine was busy)"
+        else:
+            gain = significant(self.before_seconds / self.after_seconds, 2)
+            after = f"about {duration(self.after_seconds)} ({gain}x)" + (span and f", within a range of {span}")
+        return f"{after}. {self.guess}".strip()
+
+    @property
+    def outlook(self) -> str:
+        return f"With sacnb{'' if self.variant == 'fast' else f' ({self.variant})'} it would take {self._after}"
+
+    def report(self) -> Report:
+        headline = f"This run took {duration(self.before_seconds)}; with {self.variant} it would take {self._after}"
+        rows = [(part.name, duration(part.before_seconds), duration(part.after_seconds)) for part in self.parts]
+        parts = markup.table([("part", "before", "after"), *rows])
+        return Report([markup.paragraph(headline, "headline")], [parts], [markup.bullets(self.assumptions, "quiet")])

@@ -1,0 +1,161 @@
+"""Searches for the fastest verified variant within a time budget, then confirms it in fresh workers."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from sacnb.core.errors import InputError
+from sacnb.core.optimizations.catalogue import CATALOGUE
+from sacnb.core.optimizations.variants import parse, parts_of, variant_name, why_not
+from sacnb.core.threads import available_cores
+from sacnb.core.workload import Workload
+from sacnb.lab.jobs import Monitor, StoppedError
+from sacnb.lab.timing.bench import Comparison, method_from, new_result
+from sacnb.lab.timing.host import Subject
+from sacnb.lab.timing.result import Result
+from sacnb.lab.timing.statistics import paired_speedup
+from sacnb.lab.timing.timings import Method
+from sacnb.lab.timing.workers import RemoteSubject, WorkerError, Workers
+
+SEARCH_SHARE = 0.55
+DUEL_ROUNDS, DUEL_SECONDS = 6, 0.04
+
+
+def _moves() -> list[str]:
+    """What may be added to the best variant so far: the quickest to set up first."""
+    counts = sorted({1, 2, 4, available_cores()} & set(range(available_cores() + 1)))
+    moves = [f"{setting}={count}" for setting in ("lanes", "threads") for count in counts] + ["device=cuda"]
+    moves += ["products=blas", "forward_threads+backward_threads", "jit_script+fork", "jit_trace+fork"]
+    entries = sorted(CATALOGUE.values(), key=lambda entry: entry.typical_setup_seconds)
+    return moves + [entry.name for entry in entries if not entry.is_setting and entry.name != "fork"]
+
+
+def _moved(variant: str, move: str) -> str:
+    """A count in the move replaces the one that the variant has."""
+    replaced = parse(move)
+    kept = [part for part in variant.split("+") if part.partition("=")[0] not in replaced]
+    return "+".join([*kept, move])
+
+
+class Search:
+    """Hill climbing from `fast`. One worker holds the best so far and its challenger, and they take turns."""
+
+    def __init__(self, workload: Workload, method: Method, workers: Workers, seconds: float) -> None:
+        self.workload, self.method, self.workers, self.seconds = workload, method, workers, seconds
+        self.deadline = time.monotonic() + seconds
+        self.best = "fast"
+        self.seen = {parts_of(workload, self.best)}
+        self.skipped: dict[str, str] = {}
+        self.notes: list[str] = []
+
+    @property
+    def remaining(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def _report(self, message: str) -> None:
+        self.workers.monitor.report(SEARCH_SHARE * min(1, 1 - self.remaining / self.seconds), message)
+
+    def _subject(self, variant: str) -> RemoteSubject:
+        return RemoteSubject(self.worker, variant, self.method)
+
+    def _start(self) -> None:
+        self._report("Setting up the baseline and fast")
+        (self.worker,) = self.workers.take(1)
+        baseline = self._subject("baseline")
+        baseline.prepare(self.workload)
+        self.reference = baseline.call(Subject.reference)
+        baseline.drop()
+        self._subject(self.best).prepare(self.workload)
+
+    def _challengers(self) -> Iterator[str]:
+        """Every valid, new neighbour of the best so far, even as that changes."""
+        while True:
+            valid = (name for move in _moves() if not why_not(self.workload, name := _moved(self.best, move)))
+            new = ((name, parts) for name in valid if (parts := parts_of(self.workload, name)) not in self.seen)
+            if not (found := next(new, None)):
+                return
+            self.seen.add(found[1])
+            yield variant_name(found[0])
+
+    def _duel(self, challenger: str) -> None:
+        subject = self._subject(challenger)
+        subject.prepare(self.workload, self.remaining)
+        problem, _ = subject.call(Subject.check, self.reference, timeout=max(self.remaining, 1))
+        if problem:
+            raise WorkerError(problem)
+        rounds: dict[str, dict[int, list[float]]] = {self.best: {}, challenger: {}}
+        for number in range(DUEL_ROUNDS):
+            for name in list(rounds)[:: -1 if number % 2 else 1]:
+                rounds[name][number] = self._subject(name).timed(Subject.time_block, DUEL_SECONDS)
+            speedup = paired_speedup(*rounds.values())
+            if speedup and (speedup.verdict != "unclear" or speedup.estimate < 1 or self.remaining < 0):
+                break
+        assert speedup is not None
+        self.notes.append(f"Search: {challenger} ran at {speedup.estimate:.2f}x the speed of {self.best}.")
+        loser = challenger
+        if speedup.verdict == "faster":
+            loser, self.best = self.best, challenger
+        self._subject(loser).drop()
+
+    def run(self) -> None:
+        self.workers.wait_for_turn()
+        self.deadline = time.monotonic() + self.seconds  # waiting is no part of the budget
+        self._start()
+        for challenger in self._challengers():
+            parts = parts_of(self.workload, challenger)
+            needed = sum(CATALOGUE[part.partition("=")[0]].typical_setup_seconds for part in parts)
+            if self.remaining < needed + 0.5:
+                self.skipped[challenger] = "its set-up does not fit in what is left of the budget"
+                continue
+            if not self.worker.alive:
+                self._start()
+            self._report(f"Trying {challenger}")
+            try:
+                self._duel(challenger)
+            except WorkerError as error:
+                out_of_time = not self.worker.alive and self.remaining <= 0
+                self.skipped[challenger] = "its set-up ran past the budget" if out_of_time else f"it failed: {error}"
+                if self.worker.alive:
+                    self._subject(challenger).drop()
+
+
+def _winner(result: Result, found: str) -> str:
+    """The search's choice must beat `fast` again, in rounds that played no part in choosing it."""
+    faster = [name for name in dict.fromkeys(["fast", found]) if result.verdict(name) == "faster"]
+    if len(faster) == 2:
+        return found if result.against("fast").verdict(found) == "faster" else "fast"
+    return faster[0] if faster else "baseline"
+
+
+def tune(
+    workload: Workload,
+    budget: float = 60,
+    *,
+    beside: Sequence[str] = (),
+    monitor: Monitor | None = None,
+    **options: Any,
+) -> Result:
+    """The result names its `winner`. The baseline and `fast` are measured even if they alone overrun the budget.
+
+    The variants `beside` are timed in the confirming rounds too, on top of the budget. They cannot win.
+    """
+    if not 0 < budget < math.inf:
+        raise InputError(f"the budget must be a number of seconds above 0, not {budget!r}")
+    monitor, method = monitor or Monitor(), method_from(options)
+    result = replace(new_result(workload, method), stopped=True)
+    with Workers(monitor) as workers:
+        search = Search(workload, method, workers, SEARCH_SHARE * budget)
+        with suppress(StoppedError, KeyboardInterrupt):
+            search.run()
+            search.worker.kill()
+            if "seconds" not in options:
+                method = replace(method, seconds=min(method.seconds, 0.15 * budget / method.rounds / 3))
+            workers.monitor = monitor.part(SEARCH_SHARE, 1, "Confirming: ", lambda result: result)
+            finalists = ["fast", search.best, *beside]  # these two first, so that they share a heat
+            result = Comparison(workload, finalists, method, workers, skip_refused=True).run()
+    result.skipped, result.notes = search.skipped | result.skipped, result.notes + search.notes
+    result.winner = None if result.stopped or result.disturbed else _winner(result, search.best)
+    return result

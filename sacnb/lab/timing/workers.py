@@ -1,0 +1,257 @@
+"""Starting workers, asking them things, and making sure that none is left."""
+
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import cloudpickle
+import psutil
+
+from sacnb.core.errors import SacnbError
+from sacnb.core.optimizations.variants import own_optimizations
+from sacnb.core.workload import Workload
+from sacnb.lab.jobs import Monitor, StoppedError, is_idle, turn, undisturbed
+from sacnb.lab.timing import host
+from sacnb.lab.timing.host import Preparation, Subject
+from sacnb.lab.timing.timings import Method
+from sacnb.lab.timing.worker_main import INTERRUPTED, Interim, kill_tree
+
+# A fresh interpreter, unlike multiprocessing, never runs the user's script again.
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = sys.argv[2:]; from sacnb.lab.timing.worker_main import serve; serve(int(sys.argv[1]))"
+)
+START_TIMEOUT = 300
+STANDBY_SECONDS = 300  # then its memory is given back
+
+
+Reply = TypeVar("Reply")
+
+
+class WorkerError(SacnbError):
+    """A request failed, or its worker crashed or hung."""
+
+
+class Worker:
+    def __init__(self, monitor: Monitor) -> None:
+        self.monitor, self._unread = monitor, 1  # the first reply says that it has started
+        self._start_failure: WorkerError | None = None
+        self._replies: queue.Queue[tuple[bool, Any] | None] = queue.Queue()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in kill)
+        command = [sys.executable, "-c", _BOOTSTRAP, str(os.getpid()), *map(str, sys.path)]
+        self._process: Any = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
+        threading.Thread(target=self._read_replies, daemon=True).start()
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    @property
+    def process_id(self) -> int:
+        return self._process.pid
+
+    def _read_replies(self) -> None:
+        with suppress(Exception), self._process.stdout as stream:  # a killed worker may end mid-message
+            while True:
+                self._replies.put(pickle.load(stream))
+        self._replies.put(None)
+
+    def _crash(self) -> Exception:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        code = self._process.returncode
+        self._log.seek(0)
+        last_words = self._log.read().decode("utf-8", "replace").strip().rpartition("\n")[2][-200:]
+        self.kill()
+        if code in (INTERRUPTED, -signal.SIGINT) or last_words == "KeyboardInterrupt":
+            self.monitor.stop()  # an interrupt goes to the whole process group
+            return StoppedError()
+        return WorkerError(f"its worker crashed with exit code {code}" + (f" ({last_words})" if last_words else ""))
+
+    def _reply(self, timeout: float) -> Any:
+        deadline = time.monotonic() + timeout
+        while not self.monitor.stopped:
+            try:
+                reply = self._replies.get(timeout=0.1)
+            except queue.Empty:
+                if time.monotonic() > deadline:
+                    self.kill()
+                    raise WorkerError(f"its worker gave no answer in {timeout:.0f} s") from None
+                continue
+            if reply is None:
+                raise self._crash()
+            succeeded, value = reply
+            if not succeeded:
+                raise WorkerError(value)
+            return value
+        raise StoppedError
+
+    def wait_until_ready(self) -> None:
+        while self._unread and not self._start_failure:
+            self._unread -= 1
+            try:
+                self._reply(START_TIMEOUT)
+            except WorkerError as error:
+                self._start_failure = error  # for the variant that gets this worker, and no other
+
+    def _send(self, request: Callable[[], Any]) -> None:
+        try:
+            message = cloudpickle.dumps(request)  # it can carry functions from a notebook cell
+        except Exception as error:  # a user's object may raise anything while it is pickled
+            raise WorkerError(f"it uses something that cannot be sent to a worker ({error})") from None
+        with suppress(OSError):  # a dead worker is reported when its reply is due
+            pickle.dump(message, self._process.stdin)
+            self._process.stdin.flush()
+
+    def preload(self) -> None:
+        """Make the baseline's slow imports a part of starting."""
+        self._send(host.preload)
+        self._unread += 1
+
+    def ask(self, request: Callable[[], Reply], timeout: float) -> Reply:
+        """Call a function in the worker, and return its result."""
+        self.wait_until_ready()
+        if self._start_failure:
+            raise self._start_failure
+        self._send(request)
+        return self._reply(timeout)
+
+    def converse(self, request: Callable[[], None], timeout: float) -> Iterator[Any]:
+        """Yield the values that the function passes to `tell`. The worker waits while each one is handled."""
+        reply: Any = self.ask(request, timeout)
+        while isinstance(reply, Interim):
+            yield reply.value
+            reply = self.ask(tuple, timeout)  # any message lets the worker go on
+
+    def kill(self) -> None:
+        if self.alive:
+            with suppress(psutil.Error):
+                kill_tree(psutil.Process(self._process.pid))
+        self._process.wait()
+        with suppress(OSError):
+            self._process.stdin.close()
+        self._log.close()
+
+
+@dataclass
+class RemoteSubject:
+    """The client for one variant's `Subject` in a worker."""
+
+    worker: Worker
+    variant: str
+    method: Method
+
+    def prepare(self, workload: Workload, timeout: float | None = None) -> Preparation:
+        request = partial(host.prepare, self.variant, workload, self.method, own_optimizations(self.variant))
+        return self.worker.ask(request, timeout or self.method.timeout)
+
+    def replace_engine(self, problem: str) -> Preparation | None:
+        return self.worker.ask(partial(host.replace_engine, self.variant, problem, self.method), self.method.timeout)
+
+    def call(self, request: Callable[..., Reply], *arguments: Any, timeout: float | None = None) -> Reply:
+        """Call a method of the subject, as in `call(Subject.check, reference)`."""
+        return self.worker.ask(
+            partial(host.call_subject, self.variant, request, *arguments), timeout or self.method.timeout
+        )
+
+    def timed(self, request: Callable[[Subject, float], Reply], seconds: float) -> Reply:
+        """Call a method that times the subject. The call is repeated if a panel drew meanwhile."""
+        return undisturbed(lambda: self.call(request, seconds))
+
+    def drop(self) -> None:
+        self.worker.ask(partial(host.drop, self.variant), self.method.timeout)
+
+
+class Standby:
+    """One worker, started while the user is still choosing, so that the next job's baseline need not wait for torch."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._worker: Worker | None = None
+        self._started_in: object = None
+
+    @staticmethod
+    def _surroundings() -> object:
+        paths = [path for path in sys.path if not path.endswith("_vendor")]  # setuptools adds its own when imported
+        return paths, dict(os.environ), Path.cwd()
+
+    def start(self) -> None:
+        with self._lock:
+            if self._worker or not is_idle():  # its imports would disturb a running job
+                return
+            self._worker, self._started_in = Worker(Monitor()), self._surroundings()
+            self._worker.preload()
+            expiry = threading.Timer(STANDBY_SECONDS, self._expire, [self._worker])
+        expiry.daemon = True
+        expiry.start()
+
+    def _expire(self, worker: Worker) -> None:
+        with self._lock:
+            if self._worker is worker:
+                self._worker = None
+                worker.kill()
+
+    def take(self, monitor: Monitor) -> Worker | None:
+        with self._lock:
+            worker, self._worker = self._worker, None
+        if worker and worker.alive and self._started_in == self._surroundings():
+            worker.monitor = monitor
+            return worker
+        if worker:
+            worker.kill()
+        return None
+
+
+STANDBY = Standby()
+
+
+class Workers:
+    """Owns every worker of a job, and its turn in the queue, for which it waits when the first worker is needed.
+
+    With `reuse`, one worker serves variant after variant, which saves its start-up.
+    """
+
+    def __init__(self, monitor: Monitor, reuse: bool = False) -> None:
+        self.monitor, self.reuse = monitor, reuse
+        self._owned = ExitStack()
+        self._idle: list[Worker] = []
+
+    def wait_for_turn(self) -> None:
+        self._owned.enter_context(turn("a comparison", self.monitor))
+
+    def take(self, count: int) -> list[Worker]:
+        """New ones start side by side, and all are quiet by the time this returns."""
+        self.wait_for_turn()
+        taken = [self._idle.pop() for _ in range(min(count, len(self._idle)))]
+        while len(taken) < count:
+            taken.append(worker := STANDBY.take(self.monitor) or Worker(self.monitor))
+            self._owned.callback(worker.kill)
+        for worker in taken:
+            worker.wait_until_ready()
+        return taken
+
+    def release(self, subject: RemoteSubject) -> None:
+        worker = subject.worker
+        if self.reuse and worker.alive and "interop_threads" not in subject.variant:  # that stays with its process
+            with suppress(WorkerError):
+                subject.drop()
+                self._idle.append(worker)
+                return
+        worker.kill()
+
+    def __enter__(self) -> "Workers":
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self._owned.close()

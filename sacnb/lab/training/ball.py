@@ -1,0 +1,98 @@
+"""A ball-balancing task with 3DBall's shapes, so that training needs no Unity."""
+
+import numpy as np
+from mlagents_envs import base_env as api
+
+from sacnb.core.errors import InputError
+from sacnb.core.workload import Workload, description_of
+from sacnb.lab.readers.load import load_workload
+
+NAME = "Ball"
+SECONDS_PER_STEP = 0.1
+ROLLING_GRAVITY = 5 / 7 * 9.81  # a solid sphere that rolls without slipping
+TILT_PER_STEP, STEEPEST_TILT = np.radians(8), np.radians(28)
+HALF_WIDTH = 3.0
+STEP_REWARD, FALL_REWARD, EPISODE_STEPS = 0.1, -1.0, 200
+
+
+def ball_workload(trainer_type: str = Workload.trainer_type) -> Workload:
+    """3DBall's sizes, with settings that learn this task in a short run."""
+    return load_workload("3DBall", trainer_type=trainer_type, name=NAME, **description_of(trainer_type).ball_settings)
+
+
+class BallBalance(api.BaseEnv):
+    """Each agent tilts a square platform about two axes, and is rewarded while its ball stays on.
+
+    It sees the two tilts and the ball's position and velocity in space. Continuous actions are the two tilting
+    speeds. Discrete ones are down, hold or up for each axis, masked at the steepest tilt. With a `decision_period`
+    above 1 the agents take turns to decide, and repeat their action in between.
+    """
+
+    def __init__(self, discrete: bool = False, agents: int = 12, seed: int = 0, decision_period: int = 1) -> None:
+        sensor = api.ObservationSpec((8,), (api.DimensionProperty.NONE,), api.ObservationType.DEFAULT, "ball")
+        self._spec = api.BehaviorSpec([sensor], api.ActionSpec(0, (3, 3)) if discrete else api.ActionSpec(2, ()))
+        self._discrete, self._period, self._random = discrete, decision_period, np.random.default_rng(seed)
+        self._tilt, self._position, self._velocity, self._command = np.zeros((4, agents, 2))
+        self._ids, self._age, self._reward = np.arange(agents, dtype=np.int32), np.zeros(agents, int), np.zeros(agents)
+        self.reset()
+
+    @property
+    def behavior_specs(self) -> api.BehaviorMapping:
+        return api.BehaviorMapping({NAME: self._spec})
+
+    def _restart(self, chosen: np.ndarray) -> None:
+        for state, extent in ((self._tilt, np.radians(10)), (self._position, 1.5), (self._velocity, 0.5)):
+            state[chosen] = self._random.uniform(-extent, extent, (len(chosen), 2))
+        self._age[chosen] = self._reward[chosen] = self._command[chosen] = 0
+
+    def _observe(self, chosen: np.ndarray) -> list[np.ndarray]:
+        tilt, position, velocity = self._tilt[chosen], self._position[chosen], self._velocity[chosen]
+        height, climb = (-(along * np.sin(tilt)).sum(axis=1) for along in (position, velocity))
+        return [np.column_stack([tilt, position, height, velocity, climb]).astype(np.float32)]
+
+    def _publish(self, ended: np.ndarray, interrupted: np.ndarray) -> None:
+        def no_groups(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return np.zeros(len(chosen), np.int32), np.zeros(len(chosen), np.float32)
+
+        rewards = self._reward[ended].astype(np.float32)
+        self._terminal = api.TerminalSteps(self._observe(ended), rewards, interrupted, ended, *no_groups(ended))
+        self._restart(ended)
+        deciding = self._ids[((self._age + self._ids) % self._period == 0) | (self._age == 0)]
+        blocked = None
+        if self._discrete:
+            limits = (self._tilt[deciding, :, None] * [-1, 0, 1]) >= STEEPEST_TILT
+            blocked = [limits[:, 0], limits[:, 1]]
+        rewards = self._reward[deciding].astype(np.float32)
+        self._decisions = api.DecisionSteps(self._observe(deciding), rewards, deciding, blocked, *no_groups(deciding))
+        self._reward[deciding] = 0
+
+    def reset(self) -> None:
+        self._restart(self._ids)
+        self._publish(self._ids[:0], np.zeros(0, bool))
+
+    def step(self) -> None:
+        self._tilt[:] = np.clip(self._tilt + TILT_PER_STEP * self._command, -STEEPEST_TILT, STEEPEST_TILT)
+        self._velocity += SECONDS_PER_STEP * ROLLING_GRAVITY * np.sin(self._tilt)
+        self._position += SECONDS_PER_STEP * self._velocity
+        self._age += 1
+        fallen = np.abs(self._position).max(axis=1) > HALF_WIDTH
+        self._reward += np.where(fallen, FALL_REWARD, STEP_REWARD)
+        ended = self._ids[fallen | (self._age >= EPISODE_STEPS)]
+        self._publish(ended, ~fallen[ended])
+
+    def _command_of(self, action: api.ActionTuple) -> np.ndarray:
+        return action.discrete - 1 if self._discrete else np.clip(action.continuous, -1, 1)
+
+    def set_actions(self, behavior_name: str, action: api.ActionTuple) -> None:
+        self._command[self._decisions.agent_id] = self._command_of(action)
+
+    def set_action_for_agent(self, behavior_name: str, agent_id: int, action: api.ActionTuple) -> None:
+        self._command[agent_id] = self._command_of(action)[0]
+
+    def get_steps(self, behavior_name: str) -> tuple[api.DecisionSteps, api.TerminalSteps]:
+        if behavior_name != NAME:
+            raise InputError(f"the ball task's behaviour is {NAME!r}, not {behavior_name!r}")
+        return self._decisions, self._terminal
+
+    def close(self) -> None:
+        """There is nothing to release."""

@@ -1,0 +1,405 @@
+"""Environments in this process, served as players are.
+
+One compact training loop.
+
+The baseline and a variant, trained in turn on several seeds.
+"""
+
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mlagents_envs.base_env import BaseEnv
+from mlagents_envs.exception import UnityException
+
+from sacnb.core.batch import Batch
+from sacnb.core.check import Verifier
+from sacnb.core.checkpoint import GLOBAL_STEP, write_checkpoint
+from sacnb.core.errors import InputError, NotFiniteError, RefusedError, SacnbError, SacnbWarning
+from sacnb.core.files import PathLike, blaming, check_writable, read_checkpoint, user_path
+from sacnb.core.guard import Checkpoint, Guard
+from sacnb.core.interrupts import interrupts_kept, on_interrupt
+from sacnb.core.learner import Action, Learner
+from sacnb.core.optimizations.variants import Variant, build, finish, resolve, variant_name
+from sacnb.core.recorder import Trajectory
+from sacnb.core.rows import synthetic_rows
+from sacnb.core.text import suggestion
+from sacnb.core.workload import Workload
+from sacnb.lab.jobs import Monitor, StoppedError, stoppable, turn, wait_for_quiet
+from sacnb.lab.timing.bench import require_equivalence
+from sacnb.train.collector import Team
+from sacnb.train.keys import OWN_LOOPS, behavior_name
+from sacnb.train.observations import shapes_of
+from sacnb.train.player import Player
+from sacnb.train.players import Answers, Messages, Players, by_behavior, by_player
+from sacnb.train.seeds import stream_seed
+
+
+def messages_of(envs: Sequence[BaseEnv]) -> Messages:
+    return {number: {name: env.get_steps(name) for name in env.behavior_specs} for number, env in enumerate(envs)}
+
+
+class LocalPlayers:
+    """Each steps while it is waited for, so nothing overlaps."""
+
+    def __init__(self, envs: Sequence[BaseEnv]) -> None:
+        self.envs = envs
+
+    def answer(self, answers: Answers) -> None:
+        for number, actions in answers.items():
+            for name, own in actions.items():
+                self.envs[number].set_actions(name, own)
+
+    def wait(self) -> list[int]:
+        for env in self.envs:
+            env.step()
+        return list(range(len(self.envs)))
+
+    def listen(self, numbers: Sequence[int]) -> Messages:
+        return messages_of(self.envs)
+
+
+REPORT_SECONDS = 0.5
+UPDATES_BETWEEN_STOPS = 8
+WARM_UP_CALLS = 3  # TorchScript rewrites its graphs over the first few
+
+
+@dataclass
+class Training:
+    variant: str
+    seed: int
+    steps: int = 0  # in all, those before a resume included
+    updates: int = 0  # in this call
+    episodes: list[tuple[int, float, float]] = field(default_factory=list)  # step, second and return at each end
+    seconds: dict[str, float] = field(
+        default_factory=lambda: dict.fromkeys(["set-up", "environment", "acting", "storing", "updating"], 0.0)
+    )
+    stopped: bool = False
+    learner: Learner | None = field(default=None, repr=False)
+    description: str = ""  # of the workload, with the environment's shapes
+    checkpoint: Path | None = None
+
+    @property
+    def total_seconds(self) -> float:
+        """Without the time spent reporting, drawing and saving."""
+        return sum(self.seconds.values())
+
+    @property
+    def training_seconds(self) -> float:
+        """Without the set-up, which holds all compiling."""
+        return self.total_seconds - self.seconds["set-up"]
+
+    def recent_return(self, episodes: int = 24) -> float:
+        return float(np.mean([each[2] for each in self.episodes[-episodes:]])) if self.episodes else float("nan")
+
+    @contextmanager
+    def timing(self, activity: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[activity] += time.perf_counter() - start
+
+    def __str__(self) -> str:
+        split = ", ".join(f"{activity} {seconds:.1f} s" for activity, seconds in self.seconds.items())
+        recent = f"recent mean return {self.recent_return():.2f}" if self.episodes else "no episode has ended"
+        return f"{self.variant}: step {self.steps:,}, {self.updates:,} updates, {recent} ({split})"
+
+
+class Observer:
+    """Gets each piece of a loop's learning to run. A trial's observer also times it."""
+
+    def record(self, work: Callable[[], Any], trajectories: Iterable[Any], steps: int) -> Any:
+        return work()
+
+    def update(self, work: Callable[[], bool]) -> bool:
+        """`work` returns whether it made any update."""
+        return work()
+
+
+class TrainingLoop:
+    observer = Observer()
+
+    def __init__(self, envs: Sequence[BaseEnv], behavior: str, learner: Learner, training: Training, loop: str) -> None:
+        self.behavior, self.learner, self.training, self.answers_first = behavior, learner, training, loop == "fast"
+        self.players = Players(envs) if all(isinstance(env, Player) for env in envs) else LocalPlayers(envs)
+        self.messages = messages_of(envs)
+        self.guard, workload = Guard(learner.state_dict), learner.workload
+        self.recorder = learner.recorder(self.guard)
+        new_team = partial(Team, workload.algorithm.horizon(workload), workload.memory_size)
+        self.teams: dict[str, Team] = defaultdict(new_team)
+
+    def _act(self, obs: list[np.ndarray], allowed: np.ndarray, memories: np.ndarray) -> Action:
+        self.guard.admit("observation", obs)
+        return self.learner.act(obs, allowed, memories)
+
+    def _answer(self, names: list[str]) -> None:
+        with self.training.timing("acting"):
+            decided = {name: self.teams[name].decide(self.learner, self._act) for name in names}
+        with self.training.timing("environment"):
+            self.players.answer(by_player(self.messages, decided))
+
+    def _store(self, name: str) -> None:
+        team, training = self.teams[name], self.training
+        steps_before = team.collector.steps
+        finished = team.finish()
+        episodes = [episode for _, episode in finished if episode]
+        for step, episode in enumerate(episodes, start=training.steps + 1):
+            training.episodes.append((step, training.training_seconds, episode.total_reward))
+        training.steps += team.collector.steps - steps_before
+        self.learner.global_step = training.steps
+        if finished:
+            self.record([trajectory._replace(agent=(name, trajectory.agent)) for trajectory, _ in finished])
+
+    def record(self, trajectories: list[Trajectory]) -> None:
+        steps = sum(trajectory.length for trajectory in trajectories)
+        self.observer.record(partial(self.recorder.record, trajectories), trajectories, steps)
+
+    def advance(self, monitor: Monitor) -> None:
+        """The behaviour's teams share the policy. Other behaviours stand still."""
+        names = []
+        for name, steps in by_behavior(self.messages).items():
+            if behavior_name(name) == self.behavior:
+                self.teams[name].receive(steps)
+                names.append(name)
+        if self.answers_first:
+            self._answer(names)
+        with self.training.timing("storing"):
+            for name in names:
+                self._store(name)
+        self.learn(monitor)
+        if not self.answers_first:
+            self._answer(names)
+        with self.training.timing("storing"):
+            for name in names:
+                self.teams[name].begin()
+        with self.training.timing("environment"):
+            self.messages = self.players.listen(self.players.wait())
+
+    def learn(self, monitor: Monitor) -> None:
+        self.observer.update(partial(self._make_due_updates, monitor))
+
+    def _make_due_updates(self, monitor: Monitor) -> bool:
+        due = owed = self.recorder.take_updates()
+        while (count := min(owed, UPDATES_BETWEEN_STOPS)) and not monitor.stopped:
+            with self.training.timing("updating"):
+                self.learner.step(count)
+            owed -= count
+            self.training.updates += count
+        return due > 0
+
+    def _save(self, state: Checkpoint) -> None:
+        if self.training.checkpoint:
+            write_checkpoint(self.training.checkpoint, state)
+
+    def _save_meanwhile(self) -> None:
+        state = self.guard.snapshot()
+        try:
+            self._save(state)
+        except InputError as error:  # the next attempt may work, and stopping would lose more
+            warnings.warn(f"The checkpoint was not saved: {error}", SacnbWarning, stacklevel=1)
+
+    def _save_last_good(self) -> str:
+        """After a failure. It says what was kept."""
+        with suppress(NotFiniteError):
+            self.guard.snapshot()
+        self._save(self.guard.last_good)
+        if not self.training.checkpoint:
+            return ""
+        step = int(self.guard.last_good["global_step"][GLOBAL_STEP])
+        return f" The checkpoint {self.training.checkpoint} is saved, at step {step:,}."
+
+    def run(self, goal: int, monitor: Monitor) -> None:
+        training, reported = self.training, time.monotonic()
+        self.guard.snapshot()
+        try:
+            with suppress(StoppedError):
+                while training.steps < goal and not monitor.stopped:
+                    wait_for_quiet()
+                    self.advance(monitor)
+                    if self.guard.snapshot_is_due:
+                        self._save_meanwhile()
+                    if time.monotonic() > reported + REPORT_SECONDS:
+                        monitor.report(training.steps / goal, str(training), training)
+                        reported = time.monotonic()
+            self._save(self.guard.snapshot())
+        except UnityException as error:
+            kept = self._save_last_good()
+            raise SacnbError(f"the environment ended at step {training.steps:,} ({error}).{kept}") from None
+        except NotFiniteError as error:
+            kept = self._save_last_good()
+            raise NotFiniteError(f"{self.guard.explained(error, training.steps)}{kept}") from None
+
+
+def choose_behavior(env: BaseEnv, wanted: str | None = None) -> tuple[str, Any]:
+    """The behaviour's name without its team, and its spec. The environment must have been reset."""
+    specs = {behavior_name(name): spec for name, spec in env.behavior_specs.items()}
+    name = behavior_name(wanted or "")
+    if not wanted and len(specs) == 1:
+        (name,) = specs
+    if name not in specs:
+        problem = f"has no behaviour {name!r}{suggestion(name, specs)}" if wanted else "needs a choice of behaviour"
+        raise InputError(f"the environment {problem}; it has {', '.join(specs) or 'none with an active agent'}")
+    return name, specs[name]
+
+
+def _warm_up(learner: Learner, agents: int) -> None:
+    """Get all compiling done before the clock of the training starts. It leaves no mark on the learner."""
+    workload, state = learner.workload, learner.state_dict()
+    rows = synthetic_rows(workload, max(workload.rows, agents), np.random.default_rng(0))
+    batch = Batch.from_columns(rows)
+    for _ in range(WARM_UP_CALLS):
+        learner.update(batch.part(slice(workload.rows)))
+        learner.act([values[:agents].numpy() for values in batch.obs])
+    learner.load_state_dict(state)
+
+
+def ready_learner(
+    workload: Workload, variant: str, seed: int, goal: int, agents: int, resumed: Path | None, check: bool
+) -> Learner:
+    capacity = workload.algorithm.capacity(workload, goal)
+    if check and variant != "baseline":
+        resolve(workload, variant)  # a refusal need not wait for the reference
+        try:
+            learner = Verifier(workload, seed).learner(variant, capacity)
+        except RefusedError as error:
+            raise RefusedError(f"{variant} failed the check, so it does not train: {error}") from None
+        finish(learner)
+    else:
+        learner = build(workload, variant, seed, capacity=capacity)
+    learner.global_step = 0  # starting weights bring no steps with them
+    _warm_up(learner, agents)
+    if resumed:
+        state = read_checkpoint(resumed)
+        with blaming(resumed):
+            learner.load_state_dict(state)
+    learner.reseed(stream_seed(seed, "training", learner.global_step))  # the environment may have this seed too
+    return learner
+
+
+def train(
+    env: BaseEnv | Sequence[BaseEnv],
+    workload: Workload,
+    optimizations: Variant = ("fast",),
+    *,
+    steps: int | None = None,
+    seed: int = 0,
+    behavior: str | None = None,
+    checkpoint: PathLike | None = None,
+    resume: bool = False,
+    monitor: Monitor | None = None,
+    loop: str = "fast",
+    check: bool = True,
+) -> Training:
+    """Train until the step count reaches `steps` (by default `max_steps`), with the environment's own shapes.
+
+    `checkpoint` is written every minute and at the end, also after a stop, an interrupt or a lost connection.
+    `env` may be a list of copies. With `loop="in_order"`, they wait for their actions until the learning is done.
+    The variant must first pass the check against the baseline, unless `check` is false.
+    """
+    envs: list[BaseEnv] = list(env) if isinstance(env, list | tuple) else [env]
+    if not envs:
+        raise InputError("there is no environment to train in")
+    if loop not in OWN_LOOPS:
+        raise InputError(f"loop must be {' or '.join(OWN_LOOPS)}, not {loop!r}")
+    monitor, goal = monitor or Monitor(), workload.max_steps if steps is None else steps
+    if others := [signal.name for signal in workload.reward_signals if signal.name != "extrinsic"]:
+        raise InputError(f"the kit trains on extrinsic rewards only; for {others[0]}, use the ML-Agents plugin")
+    if checkpoint and not resume and user_path(checkpoint).exists():
+        raise InputError(f"{checkpoint}: it exists already; resume from it (--resume) or choose another run id")
+    if resume and not checkpoint:
+        raise InputError("resume needs a checkpoint")
+    if checkpoint:
+        check_writable(checkpoint)
+    training = Training(variant_name(optimizations), seed, checkpoint=user_path(checkpoint) if checkpoint else None)
+    with suppress(StoppedError), turn("a training run", monitor):
+        with training.timing("set-up"), interrupts_kept():
+            for each in envs:
+                each.reset()
+            name, spec = choose_behavior(envs[0], behavior)
+            workload = workload.resized(**shapes_of(spec))
+            teams = [steps for team, steps in messages_of(envs)[0].items() if behavior_name(team) == name]
+            agents = max(1, *(len(decisions) for decisions, _ in teams))
+            resumed = training.checkpoint if resume else None
+            learner = stoppable(lambda: ready_learner(workload, training.variant, seed, goal, agents, resumed, check))
+        training.learner, training.steps, training.description = learner, learner.global_step, str(workload)
+        with on_interrupt(monitor.stop):  # in the middle of an update it would leave half of that in the checkpoint
+            TrainingLoop(envs, name, learner, training, loop).run(goal, monitor)
+    training.stopped = monitor.stopped
+    return training
+
+
+MakeEnvironment = Callable[[int], BaseEnv]  # from a seed
+
+
+def _joined(before: Training | None, after: Training) -> Training:
+    """A run and its continuation as one, without the learner, whose replay buffer may be large."""
+    before = before or Training(after.variant, after.seed)
+    later = [(step, before.training_seconds + second, total) for step, second, total in after.episodes]
+    return replace(
+        after,
+        updates=before.updates + after.updates,
+        episodes=before.episodes + later,
+        seconds={name: before.seconds[name] + seconds for name, seconds in after.seconds.items()},
+        learner=None,
+    )
+
+
+@dataclass
+class Series:
+    """It keeps what has been trained, so `run` goes on after a stop or a failure, or to more steps or seeds."""
+
+    make_environment: MakeEnvironment
+    workload: Workload
+    variant: str
+    folder: Path
+    runs: dict[tuple[int, str], Training] = field(default_factory=dict)  # by seed and variant
+
+    def remaining(self, steps: int, seeds: int) -> list[tuple[int, str]]:
+        planned = [(seed, name) for seed in range(seeds) for name in dict.fromkeys(["baseline", self.variant])]
+        return [key for key in planned if key not in self.runs or self.runs[key].steps < steps]
+
+    def _train(self, key: tuple[int, str], steps: int, monitor: Monitor, span: tuple[float, float]) -> None:
+        (seed, name), before = key, self.runs.get(key)
+
+        def keep(run: Training) -> list[Training]:
+            if run.learner:  # it got past its set-up
+                self.runs[key] = _joined(before, run)
+            return list(self.runs.values())
+
+        stage = monitor.part(*span, f"Seed {seed}, ", keep)
+        stage.report(0, f"starting {name}")
+        with closing(self.make_environment(seed)) as env:
+            env.reset()
+            behavior, spec = choose_behavior(env)
+            if not self.runs and self.variant != "baseline":  # only the environment knows the shapes
+                checking = monitor.part(span[0], span[0], f"Checking {self.variant} first. ")
+                require_equivalence(self.workload.resized(**shapes_of(spec)), self.variant, checking)
+            path = self.folder / f"{name}-{seed}" / Path(behavior).name / "checkpoint.pt"
+            resume = path.exists()
+            run = train(
+                env,
+                self.workload,
+                name,
+                steps=steps,
+                seed=seed,
+                checkpoint=path,
+                resume=resume,
+                monitor=stage,
+                check=False,
+            )
+            keep(run)
+        stage.report(1, str(run), run)
+
+    def run(self, steps: int, seeds: int, monitor: Monitor) -> list[Training]:
+        remaining = self.remaining(steps, seeds)
+        with suppress(StoppedError):
+            for index, key in enumerate(remaining):
+                span = index / len(remaining), (index + 1) / len(remaining)
+                self._train(key, steps, monitor, span)
+        return list(self.runs.values())

@@ -1,0 +1,193 @@
+"""What a trainer config tells the players: engine settings, arguments and environment parameters.
+
+The kit's player: it listens on loopback, takes images in either layout, and stops when its job does.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from mlagents_envs import exception as unity
+from mlagents_envs.env_utils import validate_environment_path
+from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
+from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
+
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, user_path
+from sacnb.core.workload import Setting
+from sacnb.lab.jobs import Monitor, StoppedError, current_monitor
+from sacnb.lab.readers.config import Behavior, Config, algorithm_for, typed_value
+from sacnb.train.decoder import Steps
+from sacnb.train.player import Player
+from sacnb.train.sockets import check_host, waiting_for_play
+
+INT32 = Setting(int, -(2**31), 2**31 - 1)
+ENGINE_SETTINGS = {
+    **dict.fromkeys(["width", "height", "quality_level", "target_frame_rate", "capture_frame_rate"], INT32),
+    "time_scale": Setting(float, 0),
+    "no_graphics": Setting(bool),
+}
+ENV_SETTINGS = {"num_areas": Setting(int, 1, 2**31 - 1), "timeout_wait": Setting(int, 1)}
+PLAYER_KEYS = [*ENGINE_SETTINGS, *ENV_SETTINGS, "env_args", "environment_parameters"]
+WORKLOAD_KEYS = ("trainer_type", "hyperparameters", "network_settings", "reward_signals", "max_steps")
+# By sampler_type: the channel's method, and its parameters with ML-Agents' defaults.
+SAMPLERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "uniform": ("set_uniform_sampler_parameters", {"min_value": 0, "max_value": 1}),
+    "gaussian": ("set_gaussian_sampler_parameters", {"mean": 1, "st_dev": 1}),
+    "multirangeuniform": ("set_multirangeuniform_sampler_parameters", {"intervals": [[0, 1]]}),
+}
+
+
+def read_options(config: Config, section: str, settings: Mapping[str, Setting]) -> dict[str, Any]:
+    """Return those of the settings that the config's section gives, checked."""
+    return {
+        name: setting.checked(name, typed_value(value, setting.kind, name))
+        for name, setting in settings.items()
+        if (value := config.option(section, name)) is not None
+    }
+
+
+def player_settings(config: Config) -> dict[str, Any]:
+    """Return the config's settings for the players, as keywords of `UnityLink`."""
+    settings = read_options(config, "engine_settings", ENGINE_SETTINGS)
+    settings |= read_options(config, "env_settings", ENV_SETTINGS)
+    if "timeout_wait" in settings:
+        settings["timeout"] = settings.pop("timeout_wait")
+    if arguments := config.option("env_settings", "env_args"):
+        if not isinstance(arguments, list):
+            raise InputError("env_args must be a list, such as [--level, 2]")
+        settings["env_args"] = list(map(str, arguments))
+    if parameters := config.document.get("environment_parameters"):
+        parameters_channel(parameters, 0)  # a mistake should not cost a launch of Unity
+        settings["parameters"] = parameters
+    return settings
+
+
+def _numbers(value: Any) -> Any:
+    return list(map(_numbers, value)) if isinstance(value, list) else float(value)
+
+
+def _send_parameter(channel: EnvironmentParametersChannel, name: str, value: Any, seed: int) -> None:
+    if isinstance(value, dict) and "curriculum" in value:
+        value = value["curriculum"][0]["value"]
+    if not isinstance(value, dict):
+        channel.set_float_parameter(name, float(value))
+        return
+    given = value["sampler_parameters"]
+    if value["sampler_type"] == "constant":
+        channel.set_float_parameter(name, float(given.get("value", 0)))
+        return
+    method, defaults = SAMPLERS[value["sampler_type"]]
+    arguments = [_numbers(given.get(key, default)) for key, default in defaults.items()]
+    own_seed = given.get("seed", -1)
+    getattr(channel, method)(name, *arguments, seed if own_seed == -1 else own_seed)
+
+
+def parameters_channel(parameters: Any, seed: int) -> EnvironmentParametersChannel:
+    """Return a channel with a config's `environment_parameters` queued. A curriculum gives its first lesson."""
+    channel = EnvironmentParametersChannel()
+    name = ""
+    try:
+        for offset, (name, value) in enumerate(parameters.items()):
+            _send_parameter(channel, str(name), value, seed + offset)
+    except Exception:  # any shape of YAML may stand here
+        raise InputError(f"environment_parameters: {name or 'it'} is not a number, a sampler or a curriculum") from None
+    return channel
+
+
+def unused_keys(config: Config, behaviors: Collection[Behavior], used: Collection[str]) -> list[str]:
+    """Return the keys that the config sets, and that neither the workload reads nor `used` names."""
+    given: dict[str, Any] = {}
+    read = {*used, *WORKLOAD_KEYS, "behaviors", "default_settings"}
+    for behavior in behaviors:
+        algorithm = algorithm_for(behavior.trainer_type)
+        given |= behavior.section | behavior.hyperparameters
+        read |= {*algorithm.settings, *behavior.hyperparameters} - {*algorithm.unread_hyperparameters, "loop", "host"}
+    for name, value in config.document.items():
+        given |= value if name.endswith("_settings") and name not in read and isinstance(value, dict) else {name: value}
+    unused = [str(name) for name, value in given.items() if name not in read and (value or value == {})]
+    parameters = given.get("environment_parameters")
+    if isinstance(parameters, dict) and "environment_parameters" in used and "curriculum" not in used:
+        lessons = (value.get("curriculum", ()) for value in parameters.values() if isinstance(value, dict))
+        if any(len(curriculum) > 1 for curriculum in lessons):
+            unused.append("lessons after the first")
+    return unused
+
+
+OPEN_HOST, EACH_RUN = 'host="0.0.0.0"', "Each run needs its own press."
+SECONDS_TO_QUIT, SECONDS_TO_QUIT_WHEN_STOPPED = 5, 0.5
+
+
+class UnityLink(Player):
+    """Launches `build`, or without one waits for Play in the Editor. Observations come out channel-first.
+
+    Each of several builds needs a `worker_id` of its own, which is added to the port.
+    The engine's defaults are those of `mlagents-learn`. `parameters` are a config's `environment_parameters`.
+    """
+
+    def __init__(
+        self,
+        build: PathLike | None = None,
+        *,
+        port: int | None = None,
+        host: str = "localhost",
+        timeout: float = 60,
+        seed: int = 0,
+        no_graphics: bool = False,
+        time_scale: float = 20,
+        image_layout: str | None = None,
+        monitor: Monitor | None = None,
+        width: int = 84,
+        height: int = 84,
+        worker_id: int = 0,
+        env_args: Sequence[str] = (),
+        num_areas: int = 1,
+        quality_level: int = 5,
+        target_frame_rate: int = -1,
+        capture_frame_rate: int = 60,
+        parameters: Mapping[str, Any] | None = None,
+    ) -> None:
+        build = build and user_path(build)
+        if build and not validate_environment_path(str(build)):
+            raise InputError(f"{build}: there is no Unity build here")
+        if port is not None and not 0 < port + worker_id < 2**16:
+            raise InputError(f"a port is a number from 1 to 65535, not {port + worker_id}")
+        for name, value in (("width", width), ("height", height)):
+            INT32.checked(name, value)
+        check_host(host)
+        self._monitor, self.image_layout = monitor or current_monitor(), image_layout
+        engine = EngineConfigurationChannel()
+        engine.set_configuration_parameters(
+            width, height, quality_level, time_scale, target_frame_rate, capture_frame_rate
+        )
+        options: dict[str, Any] = {"base_port": port, "seed": seed, "no_graphics": no_graphics, "timeout_wait": timeout}
+        options |= {"file_name": str(build) if build else None, "worker_id": worker_id}
+        options["side_channels"] = [engine, parameters_channel(parameters or {}, seed)]
+        options |= {"additional_args": list(env_args), "num_areas": num_areas}
+        self._monitor.report(0, f"Starting {build}" if build else f"{waiting_for_play(host, OPEN_HOST)} {EACH_RUN}")
+        try:
+            super().__init__(host, self._raise_if_stopped, **options)
+        except unity.UnityWorkerInUseException:
+            raise InputError(
+                f"port {self._port} on {host} is busy or unusable: end the other trainer, or choose another port"
+            ) from None
+        except unity.UnityException as error:
+            advice = f"check that {build} starts" if build else "press Play in the Editor while sacnb waits"
+            raise InputError(f"no Unity connected on port {self._port}: {advice}. ({error})") from None
+
+    def _raise_if_stopped(self) -> None:
+        if self._monitor.stopped:
+            raise StoppedError
+
+    def _close(self, timeout: float | None = None) -> None:
+        self.seconds_to_quit = SECONDS_TO_QUIT_WHEN_STOPPED if self._monitor.stopped else SECONDS_TO_QUIT
+        super()._close(timeout)
+
+    def _meet(self, name: str, first_agent: Any) -> None:
+        self._readers[name] = self._new_reader(name, first_agent)
+        self._env_specs[name] = self._readers[name].spec
+
+    def _stock_steps(self, name: str, agents: Any) -> Steps:
+        """mlagents-envs reads only the image layout of its own release."""
+        if any(len(sensor.shape) == 3 for sensor in self._env_specs[name].observation_specs):
+            return self._readers[name].read_parsed(agents)
+        return super()._stock_steps(name, agents)

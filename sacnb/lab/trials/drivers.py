@@ -1,0 +1,156 @@
+"""The three ways to run a point, in a worker: the floor, the kit's loop, and `mlagents-learn`."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sacnb.core.optimizations.catalogue import Optimization, adopt
+from sacnb.core.recorder import Trajectory
+from sacnb.core.text import counted
+from sacnb.core.workload import RewardSignal, Workload, trained_by
+from sacnb.lab.jobs import Monitor
+from sacnb.lab.readers.config import Behavior
+from sacnb.lab.timing.worker_main import tell
+from sacnb.lab.training.loop import Training, TrainingLoop, messages_of, ready_learner
+from sacnb.lab.trials.games import BuildGame, Game
+from sacnb.lab.trials.meter import Ledger, TimedLoop, measure
+from sacnb.train.keys import PLUGIN_KEYS, behavior_name
+from sacnb.train.player import Player
+from sacnb.train.players import Players, close_all, launch_all
+from sacnb.train.sockets import free_port
+
+MOST_BUFFERED_STEPS, FEWEST_BATCHES = 16_384, 8
+ENDLESS = 10**12
+
+
+def quick_buffer(settings: dict[str, Any], is_on_policy: bool) -> dict[str, int]:
+    """Settings that bring the first update sooner, and leave the work for each step as it is."""
+    if not is_on_policy:
+        return {"buffer_init_steps": 0}
+    return {
+        "buffer_size": min(settings["buffer_size"], max(MOST_BUFFERED_STEPS, FEWEST_BATCHES * settings["batch_size"]))
+    }
+
+
+@contextmanager
+def _playing(game: Game, count: int) -> Iterator[Sequence[Player]]:
+    tell(f"starting {counted(count, 'player')}")
+    players = launch_all(partial(game.player, free_port(count)), count, lambda: None)
+    try:
+        for player in players:
+            player.reset()
+        yield players
+    finally:
+        close_all(players)
+
+
+class _Floor(TimedLoop):
+    def __init__(self, players: Sequence[Player]) -> None:
+        super().__init__()
+        self.players, self.messages = Players(players), messages_of(players)
+        self.watch(self.players)
+
+    def advance(self) -> int:
+        self.players.answer({number: {} for number in self.messages})
+        self.messages = self.players.listen(self.players.wait())
+        return sum(len(decisions) for message in self.messages.values() for decisions, _ in message.values())
+
+
+def run_floor(game: Game, count: int, seconds: float) -> None:
+    with _playing(game, count) as players:
+        measure(_Floor(players), seconds, tell)
+
+
+class _Kit(TimedLoop):
+    def __init__(self, loop: TrainingLoop) -> None:
+        super().__init__()
+        self.loop, self.monitor, self.ledger = loop, Monitor(), Ledger(self._learn_from)
+        self.ledgers.append(self.ledger)
+        self.watch(loop.players)
+        loop.observer = self.ledger
+
+    def _learn_from(self, trajectory: Trajectory) -> None:
+        self.loop.record([trajectory])
+        self.loop.learn(self.monitor)
+
+    def advance(self) -> int:
+        self.loop.advance(self.monitor)
+        steps = 0
+        for message in self.loop.messages.values():
+            for name, (decisions, _) in message.items():
+                steps += len(decisions)
+                if name in self.loop.teams:
+                    self.ledger.steps += len(decisions)
+        return steps
+
+    def horizons(self) -> list[tuple[object, str]]:
+        return [(team.collector, "horizon") for team in self.loop.teams.values()]
+
+
+def _kit_workload(game: Game, player: Player) -> Workload:
+    workload = game.workload({behavior_name(name): spec for name, spec in player.behavior_specs.items()})
+    extrinsic = [each for each in workload.reward_signals if each.name == "extrinsic"] or [RewardSignal("extrinsic")]
+    quick = quick_buffer(workload.settings(), workload.algorithm.is_on_policy)
+    return workload.resized(reward_signals=tuple(extrinsic), **quick)
+
+
+def run_kit(game: Game, count: int, seconds: float, loop: str, checks: bool) -> None:
+    with _playing(game, count) as players:
+        workload = _kit_workload(game, players[0])
+        if isinstance(game, BuildGame):
+            variant = game.variant_of(game.config.choose(workload.name)[1])
+        else:
+            variant = game.trained[workload.name].variant
+        if checks:
+            tell(f"checking {variant}")
+        learner = ready_learner(workload, variant, 0, workload.max_steps, 1, None, checks)
+        measure(_Kit(TrainingLoop(players, workload.name, learner, Training(variant, 0), loop)), seconds, tell)
+
+
+def _section(game: BuildGame, behavior: Behavior, loop: str) -> dict[str, Any]:
+    """The behaviour as a trial trains it."""
+    section = copy.deepcopy(behavior.section)
+    section |= {"max_steps": ENDLESS, "checkpoint_interval": ENDLESS, "threaded": False, "init_path": None}
+    hyperparameters = {name: value for name, value in behavior.hyperparameters.items() if name not in PLUGIN_KEYS}
+    algorithm = trained_by(behavior.trainer_type)
+    if algorithm or behavior.trainer_type == "poca":
+        hyperparameters |= quick_buffer(behavior.all_settings(), not algorithm or algorithm.is_on_policy)
+    if algorithm:
+        section["trainer_type"] = algorithm.name if loop == "stock" else algorithm.plugin_trainer
+    if algorithm and loop != "stock":
+        imports = [str(file) for file in behavior.imports(game.config_path)]
+        hyperparameters |= {"loop": loop, "optimizations": game.variant_of(behavior), "imports": imports}
+        if "host" in behavior.hyperparameters:
+            hyperparameters["host"] = behavior.hyperparameters["host"]
+    return section | {"hyperparameters": hyperparameters}
+
+
+def trial_config(game: BuildGame, loop: str) -> dict[str, Any]:
+    """The user's config, with no run to resume and nowhere to write."""
+    config = game.config
+    document = {name: value for name, value in config.document.items() if name != "checkpoint_settings"}
+    document["behaviors"] = {name: _section(game, each, loop) for name, each in config.behaviors.items()}
+    if config.default:
+        document["default_settings"] = _section(game, config.default, loop)
+    return document
+
+
+def run_mlagents(game: BuildGame, count: int, seconds: float, loop: str, folder: Path) -> None:
+    tell("starting mlagents-learn")
+    from sacnb.lab.trials.mlagents_run import learn_timed
+
+    config = folder / "trial.yaml"
+    config.write_text(yaml.safe_dump(trial_config(game, loop), sort_keys=False), encoding="ascii")
+    flags = "--results-dir", str(folder), "--run-id", f"{loop}-{count}", "--base-port", str(free_port(count))
+    learn_timed(game.learn_words(config, count, *flags), loop, seconds)
+
+
+def run_point(job: Callable[[], None], own: list[Optimization]) -> None:
+    """Run one of the functions above, with the user's optimizations in the catalogue."""
+    adopt(own)
+    job()

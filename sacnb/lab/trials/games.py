@@ -1,0 +1,135 @@
+"""What a trial plays: the user's build with their config, or the ball task."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from mlagents_envs.env_utils import validate_environment_path
+
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, blaming, starting_point, user_path
+from sacnb.core.optimizations.catalogue import run_imports
+from sacnb.core.optimizations.variants import variant_name
+from sacnb.core.workload import Workload, description_of, trained_by
+from sacnb.lab.readers.config import Behavior, Config, read_config
+from sacnb.lab.readers.load import load_workload
+from sacnb.lab.training.ball import NAME
+from sacnb.lab.training.ball_player import BallPlayer, check_scene
+from sacnb.lab.training.unity import ENGINE_SETTINGS, ENV_SETTINGS, UnityLink, player_settings
+from sacnb.train.observations import shapes_of
+from sacnb.train.player import Player
+
+
+def quoted(word: str, is_windows: bool = os.name == "nt") -> str:
+    """Double quotes suit both of Windows' shells. Only PowerShell's single ones keep every character as it is."""
+    if not is_windows:
+        return shlex.quote(word)
+    if re.fullmatch(r"[\w.:\\/=-]+", word):
+        return word
+    return "'" + word.replace("'", "''") + "'" if re.search(r'[$`%!"]|\\$', word) else f'"{word}"'
+
+
+class Trained(NamedTuple):
+    """How sacnb trains one behaviour."""
+
+    algorithm: str
+    variant: str
+
+
+@dataclass
+class BallGame:
+    unity_ms: float
+    agents: int
+    trainer_type: str
+    variant: str | None = None
+
+    def __post_init__(self) -> None:
+        check_scene(self.unity_ms, self.agents)
+        description_of(self.trainer_type)
+
+    def __str__(self) -> str:
+        title = description_of(self.trainer_type).title
+        return (
+            f"The ball task with 3DBall's {title} settings, {self.agents} agents a player, {self.unity_ms:g} ms a step"
+        )
+
+    @property
+    def trained(self) -> dict[str, Trained]:
+        return {NAME: Trained(self.trainer_type, self.variant or "fast")}
+
+    def player(self, first_port: int, number: int) -> Player:
+        return BallPlayer(self.unity_ms, self.agents, seed=number, port=first_port + number)
+
+    def workload(self, specs: dict[str, Any]) -> Workload:
+        return load_workload("3DBall", trainer_type=self.trainer_type, name=NAME)
+
+
+@dataclass
+class BuildGame:
+    build: str
+    config_path: str
+    behavior: str | None
+    flags: dict[str, Any]  # settings of the player that win over the config's
+    env_args: Sequence[str]
+    variant: str | None = None  # it wins over each behaviour's own
+    config: Config = field(init=False)
+    settings: dict[str, Any] = field(init=False)  # keywords of `UnityLink`
+
+    def __post_init__(self) -> None:
+        self.build = str(user_path(self.build))
+        self.config_path = str(user_path(self.config_path))  # mlagents-learn would not expand a ~
+        if not validate_environment_path(self.build):
+            raise InputError(f"{self.build}: there is no Unity build here{starting_point(self.build)}")
+        self.config = read_config(self.config_path)
+        for behavior in self.config.sections:
+            run_imports(behavior.imports(self.config_path))
+        with blaming(self.config_path):
+            if self.behavior or not self.trained:
+                self.config.choose(self.behavior or next(iter(self.config.behaviors), None))  # it says why not
+            self.settings = player_settings(self.config)
+        known = ENGINE_SETTINGS | ENV_SETTINGS
+        self.settings |= {name: known[name].checked(name, value) for name, value in self.flags.items()}
+        if self.env_args:
+            self.settings["env_args"] = list(self.env_args)
+
+    def __str__(self) -> str:
+        return f"{self.build} with {self.config_path}"
+
+    def variant_of(self, behavior: Behavior) -> str:
+        return self.variant or variant_name(behavior.optimizations)
+
+    @property
+    def trained(self) -> dict[str, Trained]:
+        """The config's behaviours that sacnb has a trainer for."""
+        behaviors = self.config.behaviors or dict(zip(["default_settings"], self.config.sections, strict=True))
+        return {
+            name: Trained(algorithm.name, self.variant_of(behavior))
+            for name, behavior in behaviors.items()
+            if (algorithm := trained_by(behavior.trainer_type))
+        }
+
+    def player(self, first_port: int, number: int) -> Player:
+        return UnityLink(self.build, port=first_port, worker_id=number, seed=number, **self.settings)
+
+    def workload(self, specs: dict[str, Any]) -> Workload:
+        """`specs` are the player's, by behaviour."""
+        if not self.behavior and len(specs) != 1:
+            raise InputError(f"choose one of the build's behaviours (--behavior): {', '.join(specs) or 'it has none'}")
+        name = self.behavior or next(iter(specs))
+        if name not in specs:
+            raise InputError(f"the build has no behaviour {name!r}; it has {', '.join(specs)}")
+        return load_workload(config=self.config_path, behavior=name, **shapes_of(specs[name]))
+
+    def learn_words(self, config: PathLike, num_envs: int, *more: str) -> list[str]:
+        """What follows `mlagents-learn`."""
+        words = [str(config), "--env", self.build, "--num-envs", str(num_envs), *more]
+        for name, value in self.flags.items():
+            flag = "--" + name.replace("_", "-")
+            words += [flag] if value is True else [flag, f"{value:g}"]
+        return [*words, "--env-args", *self.env_args] if self.env_args else words
+
+
+Game = BallGame | BuildGame

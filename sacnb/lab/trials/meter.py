@@ -1,0 +1,252 @@
+"""What a trainer's learning costs for each step.
+
+Learning comes in bursts, and a short run may meet one too many or none. So a trial takes the bursts that it met out of
+its time, and puts their mean cost for each of its steps back in.
+
+Times a running loop in blocks, with its learning at its true share.
+"""
+
+import math
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import psutil
+from scipy.special import stdtrit
+
+from sacnb.core.errors import SacnbError
+from sacnb.lab.timing.machine import seconds_by_process
+from sacnb.lab.timing.statistics import BETWEEN_PROCESSES, FEWEST_ROUNDS
+from sacnb.lab.training.loop import Observer
+from sacnb.lab.trials.outcome import BLOCKS, Reading
+from sacnb.train.record import TRAINER, Activity
+
+KEPT_TRAJECTORIES = 64
+REHEARSAL_SECONDS = 0.5
+
+
+class Account(list[tuple[float, int]]):
+    """Pieces of work: the seconds of each, and the steps that it was for."""
+
+    @property
+    def seconds_per_step(self) -> float:
+        seconds, steps = np.reshape(self, (-1, 2)).sum(axis=0)
+        return float(seconds / steps) if steps else 0.0
+
+    @property
+    def margin(self) -> float:
+        """Half of that figure's 95% interval. One piece alone shows none."""
+        seconds, steps = np.reshape(self, (-1, 2)).T
+        if len(self) < 2 or not steps.any():
+            return 0.0
+        scatter = np.std(seconds - self.seconds_per_step * steps, ddof=1)
+        return float(stdtrit(len(self) - 1, 0.975) * scatter / math.sqrt(len(self)) / steps.mean())
+
+
+class Ledger(Observer):
+    """One trainer's. `learn_from` hands it a trajectory, and lets it make the updates that are then due."""
+
+    def __init__(self, learn_from: Callable[[Any], object]) -> None:
+        self._learn_from = learn_from
+        self.recording, self.updating = Account(), Account()
+        self.steps = 0  # that its agents made in the timed blocks
+        self.spans: list[tuple[str, float, float]] = []  # since they were last taken
+        self.trajectories: list[Any] = []
+        self._steps_since_update = 0
+
+    def record(self, work: Callable[[], Any], trajectories: Iterable[Any], steps: int) -> Any:
+        start, outcome, end = time.perf_counter(), work(), time.perf_counter()
+        self.recording.append((end - start, steps))
+        self.spans.append(("recording", start, end))
+        self._steps_since_update += steps
+        if len(self.trajectories) < KEPT_TRAJECTORIES:
+            self.trajectories += trajectories
+        return outcome
+
+    def update(self, work: Callable[[], bool]) -> bool:
+        """`work` says whether it made any update."""
+        start, has_updated, end = time.perf_counter(), work(), time.perf_counter()
+        if has_updated:
+            self.updating.append((end - start, self._steps_since_update))
+            self.spans.append(("updating", start, end))
+            self._steps_since_update = 0
+        return has_updated
+
+    def rehearse(self) -> None:
+        """Hand it its own trajectories again until it has updated, so that this cost is known from the start."""
+        trajectories, end = cycle(list(self.trajectories)), time.monotonic() + REHEARSAL_SECONDS
+        recordings = len(self.recording)
+        while not self.updating or time.monotonic() < end:
+            self._learn_from(next(trajectories))
+        del self.recording[recordings:]  # they had warm caches, which a run's never have
+        if len(self.updating) > 1:
+            del self.updating[0]  # it paid for first calls, and perhaps for filling the buffer
+
+
+SETTLING_ROUNDS = 2  # after a pause, every player has a step ready
+ROUNDS_FOR_A_CUT = 50  # in which every agent should have decided
+STEPS_SHOWN, STEPS_BEFORE_UPDATE, MOST_LANES = 12, 9, 16  # in a timeline
+
+
+class TimedLoop(ABC):
+    def __init__(self) -> None:
+        self.ledgers: list[Ledger] = []
+        self.spans: list[Activity] = []  # since they were last taken
+
+    @abstractmethod
+    def advance(self) -> int:
+        """One round. It returns the number of steps, and adds those that are learnt from to the ledgers."""
+
+    def horizons(self) -> list[tuple[object, str]]:
+        """Each object and attribute that limits the length of trajectories."""
+        return []
+
+    def watch(self, players: Any) -> None:
+        """Note when each of these `Players` works, and when the trainer waits for them."""
+        players.observer = self.spans.append
+
+
+def _processor_seconds() -> np.ndarray:
+    """Of the trainer's processes, and of the players'."""
+    everyone = seconds_by_process([os.getpid()])
+    players: set[int] = set()
+    for number in everyone:
+        with suppress(psutil.Error):
+            if "--mlagents-port" in psutil.Process(number).cmdline():
+                players |= seconds_by_process([number]).keys()
+    playing = sum(everyone.get(number, 0.0) for number in players)
+    return np.array([sum(everyone.values()) - playing, playing])
+
+
+def _times(spans: Sequence[Activity], activity: str, lane: int | None = None) -> np.ndarray:
+    own = [span[2:] for span in spans if span[0] == activity and lane in (None, span[1])]
+    return np.reshape(own, (-1, 2))
+
+
+def hidden_seconds(spans: Sequence[Activity]) -> float:
+    """How long a player went on working during the updates, on average."""
+    updates, hidden = _times(spans, "updating"), []
+    for lane in {span[1] for span in spans} - {TRAINER}:
+        steps = _times(spans, "Unity", lane)
+        worked_by_end = np.cumsum(steps[:, 1] - steps[:, 0])
+        worked = np.column_stack([np.append(0, worked_by_end[:-1]), worked_by_end])
+        hidden.append(np.diff(np.interp(updates, steps.ravel(), worked.ravel())).sum())
+    return float(np.mean(hidden or [0]))
+
+
+def excerpt(spans: Sequence[Activity]) -> list[Activity]:
+    """A few steps of the first player, up to an update if one comes late enough. Times start from 0."""
+    starts, updates = _times(spans, "Unity", 0)[:, 0], _times(spans, "updating")[:, 0]
+    if len(starts) < 2:
+        return []
+    places = [place for place in np.searchsorted(starts, updates) if place >= STEPS_BEFORE_UPDATE]
+    around = places[len(places) // 2] if places else len(starts) - 2
+    first = max(0, min(around, len(starts) - 2) - STEPS_BEFORE_UPDATE)
+    begin, end = starts[first], starts[min(first + STEPS_SHOWN, len(starts) - 1)]
+    end = min(end, begin + (STEPS_SHOWN + 2) * np.median(np.diff(starts)))  # a long update would dwarf the steps
+    shown = [span for span in spans if span[3] > begin and span[2] < end and span[1] < MOST_LANES]
+    return [(name, lane, float(max(a, begin) - begin), float(min(b, end) - begin)) for name, lane, a, b in shown]
+
+
+class Meter:
+    def __init__(self, loop: TimedLoop, seconds: float) -> None:
+        self.loop, self.block_seconds = loop, seconds / BLOCKS
+        self.serving, self.unity = Account(), Account()
+        self.processor, self.elapsed, self.updating, self.hidden = np.zeros(2), 0.0, 0.0, 0.0
+        self.timeline: list[Activity] = []
+
+    def _run_block(self) -> tuple[float, int]:
+        start, steps = time.perf_counter(), 0
+        while not steps or time.perf_counter() < start + self.block_seconds:
+            steps += self.loop.advance()
+        return time.perf_counter() - start, steps
+
+    def _cut_trajectories(self) -> None:
+        """For trainers whose episodes outlast the warm-up."""
+        horizons = [(owner, name, getattr(owner, name)) for owner, name in self.loop.horizons()]
+        for owner, name, _ in horizons:
+            setattr(owner, name, 1)
+        for _ in range(ROUNDS_FOR_A_CUT):
+            if all(ledger.trajectories for ledger in self.loop.ledgers):
+                break
+            self.loop.advance()
+        for owner, name, horizon in horizons:
+            setattr(owner, name, horizon)
+
+    def warm_up(self) -> None:
+        self._run_block()
+        self._cut_trajectories()
+        learning = [ledger for ledger in self.loop.ledgers if ledger.trajectories]
+        if self.loop.ledgers and not learning:
+            raise SacnbError("no agent made a second decision during the warm-up, so no update could be timed")
+        for ledger in learning:
+            ledger.rehearse()
+        for ledger in self.loop.ledgers:
+            ledger.steps = 0
+
+    def _take_spans(self) -> list[Activity]:
+        spans = self.loop.spans.copy()
+        self.loop.spans.clear()
+        for ledger in self.loop.ledgers:
+            spans += [(activity, TRAINER, start, end) for activity, start, end in ledger.spans]
+            ledger.spans = []
+        return spans
+
+    def time_block(self) -> None:
+        before, start = _processor_seconds(), time.perf_counter()
+        counted = [ledger.steps for ledger in self.loop.ledgers]
+        for _ in range(SETTLING_ROUNDS):
+            self.loop.advance()
+        for ledger, steps in zip(self.loop.ledgers, counted, strict=False):
+            ledger.steps = steps
+        self._take_spans()
+        seconds, steps = self._run_block()
+        self.elapsed += time.perf_counter() - start
+        self.processor += (_processor_seconds() - before).clip(min=0)
+
+        spans = self._take_spans()
+        recording, updating, unity = (np.diff(_times(spans, name)) for name in ("recording", "updating", "Unity"))
+        self.serving.append((seconds - recording.sum() - updating.sum(), steps))
+        self.unity.append((unity.sum(), len(unity)))
+        self.updating += updating.sum()
+        self.hidden += hidden_seconds(spans)
+        if len(updating) or not len(_times(self.timeline, "updating")):
+            self.timeline = excerpt(spans)
+
+    def reading(self) -> Reading:
+        all_steps, recording, updating = sum(steps for _, steps in self.serving), 0.0, 0.0
+        margins = [self.serving.margin]
+        for ledger in self.loop.ledgers:
+            share = ledger.steps / all_steps
+            recording += share * ledger.recording.seconds_per_step
+            updating += share * ledger.updating.seconds_per_step
+            margins += [share * ledger.recording.margin, share * ledger.updating.margin]
+        seconds = self.serving.seconds_per_step + recording + updating
+        factor = math.exp(math.hypot(math.hypot(*margins) / seconds, 1.96 * BETWEEN_PROCESSES))
+        trainer_cores, player_cores = (self.processor / self.elapsed).tolist()
+        return Reading(
+            1 / seconds,
+            (1 / seconds / factor, factor / seconds) if len(self.serving) >= FEWEST_ROUNDS else None,
+            [float(1 / (own / steps + recording + updating)) for own, steps in self.serving],
+            updating,
+            updating * float(1 - self.hidden / self.updating) if self.updating else updating,
+            1e3 * self.unity.seconds_per_step or None,
+            trainer_cores,
+            player_cores,
+            self.timeline,
+        )
+
+
+def measure(loop: TimedLoop, seconds: float, tell: Callable[[Any], object]) -> None:
+    """`tell` gets a reading after each block, and the loop stands still until it returns."""
+    meter = Meter(loop, seconds)
+    tell("warming up")
+    meter.warm_up()
+    for _ in range(BLOCKS):
+        meter.time_block()
+        tell(meter.reading())

@@ -1,0 +1,110 @@
+"""A `mlagents-learn` run for a trial. It is timed in blocks, and ends without saving a model."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from mlagents.trainers import learn
+from mlagents.trainers.behavior_id_utils import BehaviorIdentifiers
+from mlagents.trainers.ghost.trainer import GhostTrainer
+
+from sacnb.core.errors import InputError, SacnbError
+from sacnb.lab.timing.worker_main import tell
+from sacnb.lab.trials.meter import Ledger, TimedLoop, measure
+from sacnb.train.plugin import hooks
+from sacnb.train.plugin.manager import ArrayRoute, SacnbEnvManager
+from sacnb.train.plugin.trainer import LearnerTrainer
+
+
+class _OverError(Exception):
+    """The last block has been timed."""
+
+
+def _learn_from(trainer: Any, trajectory: Any) -> None:
+    trainer.trajectory_queues[0].put(trajectory)
+    trainer.advance()
+
+
+class _TimedRun(TimedLoop):
+    """The observer that `hooks.observe` takes."""
+
+    def __init__(self, loop: str, seconds: float) -> None:
+        super().__init__()
+        self.loop = loop
+        self.seconds = seconds
+        self._ledgers: dict[str, Ledger] = {}  # by behaviour and team
+        self._by_trainer: dict[Any, Ledger] = {}
+        self._steps: list[Any] = []
+
+    def on_advance(self, advance: Callable[..., int], controller: Any, manager: Any) -> None:
+        """Take the run over at its first step, and end it after the last block."""
+        self._advance = partial(advance, controller, manager)
+        self.controller = controller
+        self.manager = manager
+        controller.train_model = False  # which only decides whether models are saved at the end
+        if isinstance(manager, SacnbEnvManager):
+            self.watch(manager.fleet.players)
+        elif self.loop != "stock":
+            raise SacnbError("the plugin left this run to ML-Agents' own loop; the log of a real run says why")
+        self._meet_behaviors()
+        measure(self, self.seconds, tell)
+        raise _OverError
+
+    def on_steps(self, process: Callable[..., int], manager: Any, steps: list[Any]) -> int:
+        self._steps = steps
+        return process(manager, steps)
+
+    def on_trajectory(self, process: Callable[..., None], trainer: Any, trajectory: Any) -> None:
+        self._ledger_of(trainer).record(partial(process, trainer, trajectory), [trajectory], len(trajectory.steps))
+
+    def on_update(self, update: Callable[..., bool], trainer: Any) -> bool:
+        return self._ledger_of(trainer).update(partial(update, trainer))
+
+    def _ledger_of(self, trainer: Any) -> Ledger:
+        if trainer not in self._by_trainer:
+            self._by_trainer[trainer] = Ledger(partial(_learn_from, trainer))
+            self.ledgers.append(self._by_trainer[trainer])
+        return self._by_trainer[trainer]
+
+    def _meet_behaviors(self) -> None:
+        for name in self.controller.registered_behavior_ids - self._ledgers.keys():
+            outer = self.controller.trainers[name.partition("?")[0]]
+            trainer = outer.trainer if isinstance(outer, GhostTrainer) else outer
+            if isinstance(trainer, LearnerTrainer) and trainer.learner is None:
+                raise SacnbError(f"the plugin fell back to the stock update for {name}; the log of a real run says why")
+            self._ledgers[name] = self._ledger_of(trainer)
+
+    def _is_learnt_from(self, name: str) -> bool:
+        trainer = self.controller.trainers[name.partition("?")[0]]
+        if not isinstance(trainer, GhostTrainer):
+            return True
+        return BehaviorIdentifiers.from_name_behavior_id(name).team_id == trainer.controller.get_learning_team
+
+    def advance(self) -> int:
+        for _ in range(self._advance()):
+            self.controller.reset_env_if_ready(self.manager)
+        self._meet_behaviors()
+        steps = 0
+        for step in self._steps:
+            for name, (decisions, _) in step.current_all_step_result.items():
+                steps += len(decisions)
+                if self._is_learnt_from(name):
+                    self._ledgers[name].steps += len(decisions)
+        return steps
+
+    def horizons(self) -> list[tuple[object, str]]:
+        routes = getattr(self.manager, "_routes", {}).values()
+        ours = [(route.collector, "horizon") for route in routes if isinstance(route, ArrayRoute)]
+        return [*ours, *((each, "_max_trajectory_length") for each in self.manager.agent_managers.values())]
+
+
+def learn_timed(words: Sequence[str], loop: str, seconds: float) -> None:
+    """Run `mlagents-learn` with these arguments. The observer stays for good, so this needs a process of its own."""
+    try:
+        options = learn.parse_command_line(list(words))
+        hooks.observe(_TimedRun(loop, seconds))
+        with suppress(_OverError):
+            learn.run_cli(options)
+    except SystemExit as error:
+        raise InputError(f"mlagents-learn refused the run: {error}") from None

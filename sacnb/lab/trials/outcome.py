@@ -1,0 +1,201 @@
+"""What the meter reports. It stands apart, so that showing a result imports nothing of the link to Unity.
+
+A trial's points, what follows from them, and its JSON file.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, blaming, read_json, write_atomically
+from sacnb.core.text import counted, significant
+from sacnb.lab import report as markup
+from sacnb.lab.report import Report, Reported
+from sacnb.lab.timing import result as summary
+from sacnb.lab.timing.result import FORMAT_VERSION, MAX_MEGABYTES, check_version, config_advice, structured
+from sacnb.lab.timing.timings import Number
+
+BLOCKS = 8  # in a whole reading
+
+
+@dataclass
+class Reading:
+    """A step is one agent's decision."""
+
+    steps_per_second: Number
+    interval: tuple[Number, Number] | None  # 95%
+    blocks: list[Number]  # steps per second in each
+    update_seconds: Number  # for each step
+    update_stall_seconds: Number  # the part of that in which the players stand still
+    unity_ms: Number | None  # from a reply to the player's next message; only sacnb's link sees it
+    trainer_cores: Number
+    player_cores: Number
+    timeline: list[tuple[str, int, Number, Number]] = field(default_factory=list)
+
+
+FLOOR = "floor"
+ROWS = (FLOOR, "stock", "in_order", "fast")
+HEADINGS = ["environments", "loop", "steps a second", "95% interval", "of the floor", "Unity, loop, update"]
+HEADINGS += ["trainer's cores", "players' cores"]
+REMEDIES = {
+    "Unity": "Make the scene's step quicker, or try more environments.",
+    "the loop": "Python is busy with messages, acting and trajectories, so more environments add little.",
+    "the update": "A faster variant, a smaller network or fewer updates for each step would help.",
+}
+
+
+@dataclass(kw_only=True)
+class Point(Reading):
+    loop: str
+    num_envs: int
+
+    @property
+    def label(self) -> str:
+        return label_of(self.loop, self.num_envs)
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.blocks) >= BLOCKS
+
+
+def label_of(loop: str, num_envs: int) -> str:
+    return f"{loop}, {counted(num_envs, 'environment')}"
+
+
+def _rate(value: float) -> str:
+    return significant(value, 3)
+
+
+@dataclass
+class Trial(Reported):
+    description: str
+    arguments: dict[str, Any]  # of `sacnb.trial`
+    machine: dict[str, Any]
+    versions: dict[str, str]
+    created: str
+    points: list[Point] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)  # points that could not run, and why
+    notes: list[str] = field(default_factory=list)
+    stopped: bool = False
+    competing_cores: float | None = None  # the most that other programs used during a point
+    disturbed: bool = False  # they left too few cores for it
+    config_lines: str = ""  # for the best point
+    command: str = ""
+    own_code: str = ""  # of the user's optimizations
+
+    def point(self, loop: str, num_envs: int) -> Point | None:
+        return next((each for each in self.points if (each.loop, each.num_envs) == (loop, num_envs)), None)
+
+    @property
+    def best(self) -> Point | None:
+        """Of those that are not clearly slower than the fastest: the fewest environments, and then the latest loop."""
+        timed = [(each, each.interval) for each in self.points if each.loop != FLOOR and each.interval]
+        if self.disturbed or not timed:
+            return None
+        _, (lowest, _) = max(timed, key=lambda pair: pair[0].steps_per_second)
+        close = [each for each, (_, high) in timed if high >= lowest]
+        return min(close, key=lambda each: (each.num_envs, -ROWS.index(each.loop)))
+
+    def shares(self, point: Point) -> dict[str, float] | None:
+        """Of its time. Unity's is the floor's; the update's is the time in which it keeps the players waiting."""
+        floor = self.point(FLOOR, point.num_envs)
+        if not floor or floor is point:
+            return None
+        unity = min(1.0, point.steps_per_second / floor.steps_per_second)
+        update = min(1 - unity, point.update_stall_seconds * point.steps_per_second)
+        return {"Unity": unity, "the loop": 1 - unity - update, "the update": update}
+
+    def _speed_line(self, best: Point) -> str:
+        line = f"The best choice is {best.label}, at {_rate(best.steps_per_second)} steps a second."
+        stock_points = [each for each in self.points if each.loop == "stock"]
+        if not stock_points or best.loop == "stock":
+            return line
+        stock = max(stock_points, key=lambda each: each.steps_per_second)
+        gain = significant(best.steps_per_second / stock.steps_per_second, 2)
+        return f"{line} That is {gain} times as fast as ML-Agents at its best ({stock.label})."
+
+    @property
+    def answer(self) -> list[str]:
+        if self.disturbed:
+            return ["No verdict: the machine was too busy. Close other programs, and measure again."]
+        if not (best := self.best):
+            return ["No loop has been timed for long enough yet."]
+        lines = [self._speed_line(best)]
+        if shares := self.shares(best):
+            limit = max(shares, key=lambda name: shares[name])
+            parts = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+            lines.append(f"This run is held back by {limit}. Its time goes to {parts}.")
+            lines.append(f"A trainer that cost nothing would gain {1 / shares['Unity'] - 1:.0%}. {REMEDIES[limit]}")
+        return lines
+
+    @property
+    def warnings(self) -> list[str]:
+        lines = [f"{label} failed: {reason}" for label, reason in self.failures.items()]
+        if self.stopped:
+            lines.append("The trial was stopped, so it lacks some points or blocks.")
+        if self.competing_cores:
+            lines.append(f"Other programs kept up to {self.competing_cores:.1f} cores busy.")
+        return lines
+
+    def _row(self, point: Point) -> list[str]:
+        floor, shares = self.point(FLOOR, point.num_envs), self.shares(point)
+        return [
+            str(point.num_envs),
+            point.loop + ("" if point.is_whole else f" ({len(point.blocks)} of {BLOCKS} blocks)"),
+            _rate(point.steps_per_second),
+            " to ".join(map(_rate, point.interval or ())),
+            f"{point.steps_per_second / floor.steps_per_second:.0%}" if floor and shares else "",
+            ", ".join(f"{share:.0%}" for share in (shares or {}).values()),
+            f"{point.trainer_cores:.2f}",
+            f"{point.player_cores:.2f}",
+        ]
+
+    @property
+    def remarks(self) -> list[str]:
+        floor = next((each for each in self.points if each.loop == FLOOR and each.unity_ms), None)
+        lines = ["A step is one agent's decision. The floor gets constant actions, and learns nothing."]
+        if floor and floor.unity_ms:
+            lines.append(
+                f"At the floor, a player took {significant(floor.unity_ms, 2)} ms from a reply to its next message."
+            )
+        return lines + self.notes
+
+    def report(self) -> Report:
+        answer = [markup.answer(self.answer), *(markup.paragraph(line, "notice") for line in self.warnings)]
+        findings = [markup.paragraph(self.description, "quiet"), markup.table([HEADINGS, *map(self._row, self.points)])]
+        command = [markup.paragraph(self.command and "The command for the real run:"), markup.code(self.command)]
+        return Report(
+            answer, findings, [markup.bullets(self.remarks, "quiet"), *config_advice(self.config_lines), *command]
+        )
+
+    def csv_rows(self) -> list[dict[str, object]]:
+        rows: list[dict[str, object]] = []
+        for point in self.points:
+            low, high = point.interval or (None, None)
+            figures = {name: value for name, value in vars(point).items() if not isinstance(value, list | tuple)}
+            figures.pop("interval", None)
+            first = {"loop": point.loop, "num_envs": point.num_envs}
+            rows.append(first | figures | {"low": low, "high": high, "measured": self.description})
+        return rows
+
+    def repeat_code(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items() if name.isidentifier())
+        return summary.script(self.own_code, f"print(sacnb.trial({arguments}))\n")
+
+    def to_json(self) -> str:
+        return json.dumps({"format_version": FORMAT_VERSION, "answer": self.answer} | asdict(self), allow_nan=False)
+
+    def save(self, path: PathLike) -> Path:
+        return write_atomically(path, self.to_json())
+
+
+def load_trial(path: PathLike) -> Trial:
+    with blaming(path):
+        content = read_json(path, MAX_MEGABYTES)
+        check_version(content, "points", "trial")
+        loaded = structured(Trial, content, "the trial")
+        if not all(point.loop in ROWS and point.steps_per_second > 0 for point in loaded.points):
+            raise InputError("a point has an unknown loop or an impossible speed")
+        return loaded

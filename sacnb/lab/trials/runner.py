@@ -1,0 +1,257 @@
+"""Runs a trial's points one after the other, each in a worker, so that a stop ends them and their players at once."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from datetime import datetime, timezone
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.internal import api_implementation
+
+from sacnb.core.errors import InputError, RefusedError, SacnbError
+from sacnb.core.files import PathLike
+from sacnb.core.optimizations.catalogue import CATALOGUE, Optimization
+from sacnb.core.optimizations.variants import Variant, check_variant, own_optimizations, variant_name
+from sacnb.core.text import version_of
+from sacnb.core.workload import description_of
+from sacnb.lab.jobs import Monitor, StoppedError
+from sacnb.lab.timing import result as summary
+from sacnb.lab.timing.machine import NOTICEABLE_CORES, LoadMeter, describe_machine, describe_versions, is_crowded
+from sacnb.lab.timing.own_code import own_code
+from sacnb.lab.timing.workers import Worker, WorkerError, Workers
+from sacnb.lab.training.unity import PLAYER_KEYS, unused_keys
+from sacnb.lab.trials import drivers
+from sacnb.lab.trials.games import BallGame, BuildGame, Game, Trained, quoted
+from sacnb.lab.trials.outcome import BLOCKS, FLOOR, ROWS, Point, Reading, Trial, label_of
+from sacnb.train.keys import KNOWN_MLAGENTS, LOOPS, OWN_LOOPS, behavior_name
+from sacnb.train.players import MOST_ENVIRONMENTS
+
+BALL = "ball"
+SHORTEST_SECONDS, LONGEST_SECONDS = 0.1, 3600
+# The keys of a config that a trial takes out, or sets itself, before `mlagents-learn` gets it.
+SET_BY_A_TRIAL = (
+    *("init_path", "checkpoint_interval", "threaded", "loop", "env_path", "base_port", "num_envs"),
+    *("run_id", "initialize_from", "resume", "force", "inference", "results_dir"),
+)
+PATIENCE_SECONDS = 900  # for a start, or for the first update
+
+
+def why_no_stock(has_build: bool) -> str | None:
+    """Without a reason, a trial runs the real `mlagents-learn`. With one it runs the kit's loop."""
+    if not has_build:
+        return "stock ML-Agents needs a build"
+    try:
+        version = metadata.version("mlagents")
+    except metadata.PackageNotFoundError:
+        return "ML-Agents is not installed here"
+    return None if version_of(version) == KNOWN_MLAGENTS else f"a trial needs ML-Agents 1.1, and this is {version}"
+
+
+def _notes(game: Game, loops: Sequence[str]) -> list[str]:
+    if isinstance(game, BallGame):
+        return []
+    sections = [each.section for each in game.config.sections]
+    notes = []
+    unused = unused_keys(game.config, game.config.sections, PLAYER_KEYS)
+    if reason := why_no_stock(has_build=True):
+        notes.append(f"There is no stock row, since {reason}. The kit's loop ran, which trains one behaviour.")
+        signals = {name for section in sections for name in section.get("reward_signals") or ()} - {"extrinsic"}
+        parts = {name for section in sections for name in ("behavioral_cloning", "self_play") if section.get(name)}
+        if left_out := sorted(signals | parts):
+            notes.append(f"The kit's loop left out {', '.join(left_out)}, so a real run differs.")
+    else:
+        unused = [key for key in unused if key in SET_BY_A_TRIAL]
+        if game.behavior:
+            notes.append("The choice of a behaviour has no effect here: mlagents-learn trains all of them.")
+    if unused:
+        notes.append(f"The trial does not use the config's {', '.join(unused)}.")
+    if any(section.get("threaded") for section in sections) and "stock" in loops:
+        notes.append("Stock ran without `threaded`, since the share of a trainer's thread cannot be told.")
+    if api_implementation.Type() == "python":
+        notes.append("protobuf is pure Python here. That slows camera images and stock, which parse with it.")
+    return notes
+
+
+def _own_optimizations(game: Game) -> list[Optimization]:
+    used = {entry.name for each in game.trained.values() for entry in own_optimizations(each.variant)}
+    return [entry for entry in CATALOGUE.values() if entry.name in used and isinstance(entry, Optimization)]
+
+
+def _by_behavior(game: Game, text_of: Callable[[Trained], str], template: str) -> list[str]:
+    """Return one text for all behaviours if they share a variant, and else one for each, with its name."""
+    if len({each.variant for each in game.trained.values()}) == 1:
+        return list(dict.fromkeys(map(text_of, game.trained.values())))
+    return [template.format(name, text_of(each)) for name, each in game.trained.items()]
+
+
+class _Runner:
+    def __init__(self, game: Game, trial: Trial, seconds: float, workers: Workers, folder: Path) -> None:
+        self.game, self.trial, self.seconds = game, trial, seconds
+        self.workers, self.folder = workers, folder
+        self._worker: Worker | None = None
+        self._is_checked = False
+
+    def _work(self, loop: str, count: int) -> tuple[Callable[..., None], bool]:
+        """And whether it needs a worker that has done nothing else."""
+        game, seconds = self.game, self.seconds
+        if loop == FLOOR:
+            return partial(drivers.run_floor, game, count, seconds), False
+        if isinstance(game, BuildGame) and not why_no_stock(has_build=True):
+            return partial(drivers.run_mlagents, game, count, seconds, loop, self.folder), True
+        return partial(drivers.run_kit, game, count, seconds, loop, not self._is_checked), False
+
+    def _drop_worker(self) -> None:
+        if self._worker:
+            self._worker.kill()
+        self._worker = None
+
+    def _keep(self, point: Point, competing_cores: float | None) -> None:
+        trial = self.trial
+        trial.points = [each for each in trial.points if each.label != point.label] + [point]
+        if point.is_whole and (competing_cores or 0) >= NOTICEABLE_CORES:
+            trial.competing_cores = max(trial.competing_cores or 0, competing_cores or 0)
+            trial.disturbed |= is_crowded(competing_cores, point.trainer_cores + point.player_cores)
+        self._advise()
+
+    def _advise(self) -> None:
+        game, trial = self.game, self.trial
+        trial.config_lines = trial.command = ""
+        if not (best := trial.best):
+            return
+        if best.loop != "stock":
+
+            def lines(trained: Trained) -> str:
+                return summary.config_lines(description_of(trained.algorithm), trained.variant, best.loop)
+
+            trial.config_lines = "\n\n".join(_by_behavior(game, lines, "    # for {}\n{}"))
+        if isinstance(game, BuildGame):
+            words = game.learn_words(game.config_path, best.num_envs, "--run-id", "my-run")
+            trial.command = " ".join(["mlagents-learn", *map(quoted, words)])
+
+    def _time(self, loop: str, count: int, stage: Monitor) -> None:
+        work, is_alone = self._work(loop, count)
+        stage.report(0, "starting")
+        if is_alone:
+            self._drop_worker()
+        worker = self._worker = self._worker or self.workers.take(1)[0]
+        replies = worker.converse(
+            partial(drivers.run_point, work, _own_optimizations(self.game)), PATIENCE_SECONDS + self.seconds
+        )
+        load, reply = LoadMeter(), None
+        while True:
+            with load.watching([worker.process_id]) if isinstance(reply, Reading) else nullcontext():
+                reply = next(replies, None)
+            if reply is None:
+                break
+            if isinstance(reply, Reading):
+                self._keep(Point(**vars(reply), loop=loop, num_envs=count), load.competing_cores)
+                stage.report(len(reply.blocks) / BLOCKS, f"block {len(reply.blocks)} of {BLOCKS}", self.trial)
+            else:
+                stage.report(0, reply)
+        self._is_checked |= loop != FLOOR
+        if is_alone:
+            self._drop_worker()
+
+    def run(self, plan: Sequence[tuple[str, int]]) -> None:
+        for index, (loop, count) in enumerate(plan):
+            label, span = label_of(loop, count), (index / len(plan), (index + 1) / len(plan))
+            try:
+                self._time(loop, count, self.workers.monitor.part(*span, f"{label}: ", lambda trial: trial))
+            except WorkerError as error:
+                self._drop_worker()
+                if not self.trial.points:
+                    raise SacnbError(f"the players did not run: {error}") from None
+                self.trial.points = [each for each in self.trial.points if each.label != label]
+                self.trial.failures[label] = str(error)
+                self._advise()
+
+
+def counts_in(num_envs: int | str | Iterable[int]) -> list[int]:
+    """Also as people type them: "1, 2, 4"."""
+    if isinstance(num_envs, str):
+        num_envs = [int(word) if word.isdecimal() else 0 for word in num_envs[:1000].replace(",", " ").split()]
+    counts = [num_envs] if isinstance(num_envs, int) else list(num_envs)
+    if not counts or not all(isinstance(count, int) and 1 <= count <= MOST_ENVIRONMENTS for count in counts):
+        raise InputError(f"the numbers of environments must be from 1 to {MOST_ENVIRONMENTS}, such as 1,2,4")
+    return sorted(set(counts))
+
+
+def _loops(wanted: str | Iterable[str] | None, has_build: bool) -> list[str]:
+    reason = why_no_stock(has_build)
+    if wanted is None:
+        wanted = OWN_LOOPS if reason else LOOPS
+    names = [wanted] if isinstance(wanted, str) else list(wanted)
+    if unknown := [name for name in names if name not in ROWS]:
+        raise InputError(f"a loop is one of {', '.join(LOOPS)}, not {unknown[0]!r}")
+    if reason and "stock" in names:
+        raise RefusedError(f"the loop stock cannot run: {reason}")
+    return [name for name in ROWS if name in (FLOOR, *names)]
+
+
+def trial(
+    build: PathLike = BALL,
+    config: PathLike | None = None,
+    *,
+    num_envs: int | str | Iterable[int] = 1,
+    seconds: float = 20,
+    loops: str | Iterable[str] | None = None,
+    optimizations: Variant | None = None,
+    behavior: str | None = None,
+    no_graphics: bool = False,
+    time_scale: float | None = None,
+    num_areas: int | None = None,
+    env_args: Sequence[str] = (),
+    unity_ms: float = 4,
+    agents: int = 12,
+    trainer_type: str = "ppo",
+    monitor: Monitor | None = None,
+) -> Trial:
+    """Time the floor and each loop for `seconds`, with each number of environments. Nothing is trained for keeps.
+
+    The build "ball" needs no Unity and no config: `unity_ms`, `agents` and `trainer_type` describe it.
+    After a stop or an interrupt it returns what it has, with `stopped` set.
+    """
+    game: Game
+    given = {"no_graphics": no_graphics or None, "time_scale": time_scale, "num_areas": num_areas}
+    flags: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    arguments: dict[str, Any] = {"build": str(build)}
+    if str(build) == BALL and not config:
+        game = BallGame(unity_ms, agents, trainer_type)
+        arguments |= {"unity_ms": unity_ms, "agents": agents, "trainer_type": trainer_type}
+        unused = flags | {"behavior": behavior, "env_args": env_args}
+    elif str(build) == BALL or not config:
+        raise InputError("give a build together with its trainer config (--config), or the ball task without one")
+    else:
+        unused = {"unity_ms": unity_ms != 4, "agents": agents != 12, "trainer_type": trainer_type != "ppo"}
+        game = BuildGame(str(build), str(config), behavior and behavior_name(behavior), flags, list(env_args))
+        arguments |= {"config": str(config), "behavior": behavior, "env_args": list(env_args), **flags}
+    if not SHORTEST_SECONDS <= seconds <= LONGEST_SECONDS:
+        raise InputError(f"seconds must be from {SHORTEST_SECONDS} to {LONGEST_SECONDS:,}, not {seconds:g}")
+    counts, rows = counts_in(num_envs), _loops(loops, isinstance(game, BuildGame))
+    game.variant = variant = None if optimizations is None else variant_name(optimizations)
+    for trained in game.trained.values():
+        check_variant(trained.variant)
+    variants = ", ".join(_by_behavior(game, lambda trained: trained.variant, "{1} for {0}"))
+    notes = _notes(game, rows)
+    if names := [name for name, value in unused.items() if value]:
+        notes.append(f"{' and '.join(names)} had no effect: that is for {'the ball task' if config else 'a build'}.")
+    arguments |= {"num_envs": counts, "seconds": seconds, "loops": rows[1:], "optimizations": variant}
+    outcome = Trial(
+        f"{game}; optimizations: {variants}; {seconds:g} s for each point.",
+        arguments,
+        describe_machine(),
+        describe_versions(),
+        datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        notes=notes,
+        own_code=own_code(_own_optimizations(game)),
+    )
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, Workers(monitor or Monitor()) as workers:
+        try:
+            runner = _Runner(game, outcome, seconds, workers, Path(folder))
+            runner.run([(loop, count) for count in counts for loop in rows])
+        except (StoppedError, KeyboardInterrupt):
+            outcome.stopped = True
+    return outcome

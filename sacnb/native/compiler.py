@@ -1,0 +1,158 @@
+"""Compiles a kernel when it is first recorded, and keeps it in Numba's cache for as long as the source is the same.
+
+Small functions in LLVM's own language, compiled for this processor by the LLVM that comes with Numba.
+"""
+
+import hashlib
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, cached_property
+from itertools import count
+from pathlib import Path
+from types import FunctionType
+from typing import Annotated, Any, get_args, get_type_hints
+
+import numba
+import numpy as np
+from llvmlite import binding, ir
+from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+from sacnb.core.errors import SacnbWarning, describe
+from sacnb.core.interrupts import interrupts_deferred
+
+# A kernel's annotations are its signature. Arrays are contiguous, which lets loops over them vectorize.
+Vector = Annotated[np.ndarray, numba.float32[::1]]
+Matrix = Annotated[np.ndarray, numba.float32[:, ::1]]
+Totals = Annotated[np.ndarray, numba.float64[::1]]
+Indices = Annotated[np.ndarray, numba.int64[::1]]
+Choices = Annotated[np.ndarray, numba.int64[:, ::1]]
+SCALARS = {int: numba.int64, float: numba.float64}
+f32 = np.float32
+
+# Fused multiply-adds are the only liberty taken with the arithmetic, so a NaN stays a NaN. Kernels allocate nothing.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+part: Any = numba.njit(**_NO_WRAPPERS, **OPTIONS)  # only a kernel may call it
+
+
+@cache
+def _source_digest(folder: Path) -> bytes:
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(folder.glob("*.py")))).digest()
+
+
+def _named_by_source(function: Any) -> FunctionType:
+    """Numba notices an edit only in a function's own file. Its cache goes by name, so the name holds the rest."""
+    constants = [(name, value) for name, value in function.__globals__.items() if name.isupper()]
+    numbers = sorted((name, value) for name, value in constants if isinstance(value, int | float | tuple))
+    digest = hashlib.sha256(_source_digest(Path(function.__code__.co_filename).parent) + repr(numbers).encode())
+    named = FunctionType(function.__code__, function.__globals__)
+    named.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:12]}"
+    return named
+
+
+_cache_problems: list[str] = []
+
+
+def _warn_once(error: Exception) -> None:
+    if not _cache_problems:
+        _cache_problems.append(describe(error))
+        advice = "If this happens at every start, set NUMBA_CACHE_DIR to a folder that you can write to."
+        message = f"The cache of native's kernels cannot be used ({describe(error)}), so they compile again. {advice}"
+        warnings.warn(message, SacnbWarning, stacklevel=1)
+
+
+class Kernel:
+    """A function of arrays and numbers that a tape can call."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function = function
+        hints = get_type_hints(function, include_extras=True)
+        self.types = [SCALARS.get(hint) or get_args(hint)[1] for name, hint in hints.items() if name != "return"]
+
+    @interrupts_deferred()  # LLVM's callbacks would swallow one
+    def _compile(self, function: FunctionType, cached: bool) -> Any:
+        return numba.cfunc(numba.void(*self.types), cache=cached, **OPTIONS)(function)
+
+    @cached_property
+    def compiled(self) -> Any:
+        function = _named_by_source(self.function)
+        try:
+            return self._compile(function, cached=True)
+        except numba.NumbaError:
+            raise  # the kernel's own fault
+        except Exception as error:  # damaged files raise whatever unpickling them leads to
+            _warn_once(error)
+        with suppress(OSError, RuntimeError):  # RuntimeError: Numba found no folder to write to
+            FunctionCache(function).flush()
+            return self._compile(function, cached=True)
+        return self._compile(function, cached=False)
+
+
+WORD = ir.IntType(64)
+ENTRY = ir.FunctionType(ir.VoidType(), [WORD.as_pointer()])  # every call on a tape: it takes its arguments' address
+_numbers = count()
+
+
+@cache
+def processor() -> tuple[str, str, str]:
+    """The system, the processor's name and its features, as Numba compiles for them."""
+    return cpu_target.target_context.codegen().magic_tuple()
+
+
+@cache
+def _engine() -> Any:
+    """Numba's own would optimize each function first, which takes long and finds nothing in these."""
+    triple, name, features = processor()
+    machine = binding.Target.from_triple(triple).create_target_machine(name, features, jit=True)
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+
+
+def new_entry(types: Sequence[ir.Type]) -> tuple[ir.IRBuilder, list[Any]]:
+    """An empty function for a tape, and its arguments of these types."""
+    module = ir.Module()
+    module.triple = binding.get_process_triple()
+    builder = ir.IRBuilder(ir.Function(module, ENTRY, f"sacnb_{next(_numbers)}").append_basic_block())
+    builder.function.attributes.add("nounwind")
+    packed = builder.bitcast(builder.function.args[0], ir.LiteralStructType(types).as_pointer())
+    places = ([WORD(0), ir.IntType(32)(index)] for index in range(len(types)))
+    return builder, [builder.load(builder.gep(packed, place)) for place in places]
+
+
+@interrupts_deferred()
+@global_compiler_lock
+def address_of(builder: ir.IRBuilder) -> int:
+    """End the function, and compile it."""
+    builder.ret_void()
+    _engine().add_module(binding.parse_assembly(str(builder.module)))
+    _engine().finalize_object()
+    return _engine().get_function_address(builder.function.name)
+
+
+def entry_to(address: int, types: Sequence[ir.Type]) -> int:
+    """A function that reads arguments of these types from memory, and calls the one at the address with them."""
+    builder, arguments = new_entry(types)
+    builder.call(builder.inttoptr(WORD(address), ir.FunctionType(ir.VoidType(), types).as_pointer()), arguments)
+    return address_of(builder)
+
+
+@contextmanager
+def loop(builder: ir.IRBuilder, turns: Any, carried: list[Any] | None = None) -> Iterator[Any]:
+    """At least one turn, whose number it yields. What a turn leaves in `carried` is there in the next, and after."""
+    carried, before, body = carried or [], builder.block, builder.append_basic_block()
+    builder.branch(body)
+    builder.position_at_end(body)
+    first = [WORD(0), *carried]
+    current = [builder.phi(value.type) for value in first]
+    turn = current[0]
+    carried[:] = current[1:]
+    yield turn
+    following = [builder.add(turn, WORD(1)), *carried]
+    for value, at_first, later in zip(current, first, following, strict=True):
+        value.add_incoming(at_first, before)
+        value.add_incoming(later, builder.block)
+    after = builder.append_basic_block()
+    builder.cbranch(builder.icmp_signed("<", following[0], turns), body, after)
+    builder.position_at_end(after)

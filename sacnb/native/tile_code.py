@@ -1,0 +1,141 @@
+"""The machine code of tiled products. Every number in an entry's arguments is an address, a count or bytes."""
+
+from functools import cache
+from typing import Any
+
+from llvmlite import ir
+
+from sacnb.native.compiler import WORD, address_of, loop, new_entry, processor
+from sacnb.native.tape import LINE_FLOATS
+
+FLOAT = ir.FloatType()
+TILE_ROWS = 6  # of four vectors each, they take 24 of 32 registers; of two, 12 of 16
+ROWS_AHEAD = 12  # of a copy; the processor would not guess them from so wide a stride
+FUSED = ["contract"]
+
+
+@cache
+def vector_floats() -> int:
+    features = processor()[2].split(",")
+    return 16 if "+avx512f" in features else 8 if "+avx" in features else 4
+
+
+def tile_columns() -> int:
+    has_16_registers = processor()[0].startswith("x86") and vector_floats() < 16
+    return vector_floats() * (2 if has_16_registers else 4)
+
+
+def _at(builder: ir.IRBuilder, address: Any, index: Any, step: Any) -> Any:
+    index, step = (WORD(value) if isinstance(value, int) else value for value in (index, step))
+    return builder.add(address, builder.mul(index, step))
+
+
+def _load(builder: ir.IRBuilder, address: Any, floats: int) -> Any:
+    return builder.load(builder.inttoptr(address, ir.VectorType(FLOAT, floats).as_pointer()), align=4)
+
+
+def _store(builder: ir.IRBuilder, values: Any, address: Any) -> None:
+    builder.store(values, builder.inttoptr(address, values.type.as_pointer()), align=4)
+
+
+def _prefetch(builder: ir.IRBuilder, address: Any) -> None:
+    """Any address will do: the processor ignores one that it cannot read."""
+    number, pointer = ir.IntType(32), builder.inttoptr(address, ir.IntType(8).as_pointer())
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, number, number, number])
+    prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+    builder.call(prefetch, [pointer, number(0), number(3), number(1)])  # to read, into every cache, data
+
+
+def _picked(builder: ir.IRBuilder, first: Any, second: Any, places: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(places))(places))
+
+
+def _vector_lengths(floats: int) -> list[int]:
+    """Powers of two: LLVM would compute a vector of another length one number at a time."""
+    counts = (min(vector_floats(), floats - first) for first in range(0, floats, vector_floats()))
+    return [max(4, 1 << (count - 1).bit_length()) for count in counts]
+
+
+def _load_vectors(builder: ir.IRBuilder, address: Any, floats: int) -> list[Any]:
+    """The last is filled up with zeros."""
+    vectors = []
+    for first, length in zip(range(0, floats, vector_floats()), _vector_lengths(floats), strict=True):
+        count = min(length, floats - first)
+        values = _load(builder, _at(builder, address, first, 4), count)
+        vectors.append(_picked(builder, values, values.type(None), [min(place, count) for place in range(length)]))
+    return vectors
+
+
+def _store_vectors(builder: ir.IRBuilder, vectors: list[Any], address: Any, floats: int) -> None:
+    for first, values in zip(range(0, floats, vector_floats()), vectors, strict=True):
+        kept = [*range(min(vector_floats(), floats - first))]
+        _store(builder, _picked(builder, values, values, kept), _at(builder, address, first, 4))
+
+
+@cache
+def product(rows: int, columns: int) -> int:
+    """`result = start + left @ right` in `down` by `across` tiles of this size, each summed in registers."""
+    builder, arguments = new_entry([WORD] * 12)
+    down, across, depth, left, left_row, left_step, right, right_row, start, start_row, result, result_row = arguments
+    with loop(builder, across) as panel, loop(builder, down) as block:
+        top = builder.mul(block, WORD(rows))
+        corners = [_at(builder, left, top, left_row), _at(builder, right, panel, 4 * columns)]
+        zeros = [ir.VectorType(FLOAT, length)(None) for length in _vector_lengths(columns)]
+        with loop(builder, depth, carried := [*corners, *zeros * rows]):
+            factors, line, *sums = carried
+            vectors, earlier, sums = _load_vectors(builder, line, columns), iter(sums), []
+            for row in range(rows):
+                factor = _load(builder, _at(builder, factors, row, left_row), 1)
+                for values in vectors:
+                    spread = _picked(builder, factor, factor, [0] * values.type.count)
+                    sums.append(builder.fadd(next(earlier), builder.fmul(spread, values, flags=FUSED), flags=FUSED))
+            carried[:] = builder.add(factors, left_step), builder.add(line, right_row), *sums
+        source = _at(builder, _at(builder, start, top, start_row), panel, 4 * columns)
+        target = _at(builder, _at(builder, result, top, result_row), panel, 4 * columns)
+        remaining = iter(sums)
+        for row in range(rows):
+            begun = _load_vectors(builder, _at(builder, source, row, start_row), columns)
+            totals = [builder.fadd(values, next(remaining)) for values in begun]
+            _store_vectors(builder, totals, _at(builder, target, row, result_row), columns)
+    return address_of(builder)
+
+
+@cache
+def copy(columns: int) -> int:
+    builder, (rows, source, source_row, target, target_row) = new_entry([WORD] * 5)
+    with loop(builder, rows) as row:
+        values = _load(builder, line := _at(builder, source, row, source_row), columns)
+        for first in range(0, columns, LINE_FLOATS):
+            _prefetch(builder, _at(builder, _at(builder, line, ROWS_AHEAD, source_row), first, 4))
+        _store(builder, values, _at(builder, target, row, target_row))
+    return address_of(builder)
+
+
+@cache
+def transposition(side: int) -> int:
+    """In squares whose side is a power of two. The last in each direction overlaps the one before it."""
+    builder, (rows, columns, source, source_row, target, target_row) = new_entry([WORD] * 6)
+
+    def squares(size: Any) -> Any:
+        return builder.udiv(builder.add(size, WORD(side - 1)), WORD(side))
+
+    def edge(square: Any, size: Any) -> Any:
+        regular, last = builder.mul(square, WORD(side)), builder.sub(size, WORD(side))
+        return builder.select(builder.icmp_signed("<", regular, last), regular, last)
+
+    with loop(builder, squares(rows)) as down, loop(builder, squares(columns)) as across:
+        top, first = edge(down, rows), edge(across, columns)
+        corner = _at(builder, _at(builder, source, top, source_row), first, 4)
+        lines = [_load(builder, _at(builder, corner, row, source_row), side) for row in range(side)]
+        for row in range(side):
+            _prefetch(builder, _at(builder, corner, side + row, source_row))
+        for bit in (1 << power for power in range(side.bit_length() - 1)):  # rows and columns trade this bit
+            upper = [side + place - bit if place & bit else place for place in range(side)]
+            for row in (row for row in range(side) if not row & bit):
+                pair = lines[row], lines[row + bit]
+                lines[row] = _picked(builder, *pair, upper)
+                lines[row + bit] = _picked(builder, *pair, [place + bit for place in upper])
+        corner = _at(builder, _at(builder, target, first, target_row), top, 4)
+        for row, line in enumerate(lines):
+            _store(builder, line, _at(builder, corner, row, target_row))
+    return address_of(builder)

@@ -1,1 +1,0 @@
-"""Encoders, layers, heads and the normalizer. They know no algorithm."""

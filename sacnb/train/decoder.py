@@ -1,0 +1,172 @@
+"""Agents' records as arrays, without protobuf.
+
+The records of a behaviour differ only in a few values, so one regular expression takes each apart.
+
+One behaviour's part of a message, as arrays with a row per agent.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from mlagents_envs.base_env import BehaviorSpec, DecisionSteps, TerminalSteps
+from mlagents_envs.communicator_objects.unity_rl_output_pb2 import UnityRLOutputProto
+from mlagents_envs.exception import UnityObservationException
+from mlagents_envs.rpc_utils import steps_from_proto
+
+from sacnb.core.errors import InputError
+from sacnb.train.observations import ObservationReader
+from sacnb.train.wire import UnusualError, field_start, fields
+
+Steps = tuple[DecisionSteps, TerminalSteps]
+POSITIVE = rb"[\x80-\xff]{0,3}[\x00-\x7f]|[\x80-\xff]{4}[\x00-\x07]"
+NEGATIVE = rb"[\x80-\xff]{4}[\xf8-\xff]\xff{4}\x01"  # older Unity has such ids
+NUMBER = b"(%s|%s)" % (POSITIVE, NEGATIVE)  # an int32
+REWARD, DONE, INTERRUPTED, ID = rb"(?:\x3d(.{4}))?", rb"(\x40\x01)?", rb"(\x48\x01)?", rb"(?:\x50%s)?" % NUMBER
+GROUP, GROUP_REWARD = rb"(?:\x70%s)?" % NUMBER, rb"(?:\x7d(.{4}))?"
+MASK_FIELD, OBSERVATION_FIELD = 11, 13
+ABSENT = bytes(4)  # protobuf leaves out a field that is zero, and this is zero as a number and as a float
+
+
+@lru_cache(2**16)
+def _number(digits: bytes) -> int:
+    unsigned = sum((digit & 0x7F) << 7 * place for place, digit in enumerate(digits))
+    return unsigned - 2**64 if unsigned >= 2**63 else unsigned
+
+
+def _floats(parts: Sequence[bytes]) -> np.ndarray:
+    return np.frombuffer(bytearray().join(parts), "<f4")
+
+
+def _observation_pattern(observation: Any) -> bytes:
+    """All of it must stay as it is, but for its values."""
+    whole, ending = observation.SerializeToString(), type(observation)()
+    ending.CopyFrom(observation)
+    for name in ("shape", "compression_type", "float_data"):
+        ending.ClearField(name)
+    size, end = 4 * math.prod(observation.shape), len(whole) - ending.ByteSize()
+    before = field_start(OBSERVATION_FIELD, len(whole)) + whole[: end - size]
+    return b"%s(.{%d})%s" % (re.escape(before), size, re.escape(whole[end:]))
+
+
+class RecordPattern:
+    """For a behaviour without compressed observations. Its first agent shows what a record looks like."""
+
+    def __init__(self, spec: BehaviorSpec, first_agent: Any, nobody: Steps) -> None:
+        self._shapes = [tuple(observation.shape) for observation in first_agent.observations]
+        edges = [0, *accumulate(spec.action_spec.discrete_branches)]
+        self._branches, self._choices = list(pairwise(edges)), edges[-1]
+        mask = rb"(?:%s([\x00\x01]{%d}))?" % (re.escape(field_start(MASK_FIELD, self._choices)), self._choices)
+        observations = map(_observation_pattern, first_agent.observations)
+        parts = [REWARD, DONE, INTERRUPTED, ID, mask, *observations, GROUP, GROUP_REWARD]
+        self._match = re.compile(b"".join(parts), re.DOTALL).fullmatch
+        self._nobody = nobody
+
+    def _masks(self, masks: Sequence[bytes]) -> list[np.ndarray] | None:
+        if not self._branches:
+            return None
+        none_blocked = bytes(self._choices)
+        joined = bytearray().join([none_blocked if mask is ABSENT else mask for mask in masks])
+        blocked = np.frombuffer(joined, bool).reshape(len(masks), self._choices)
+        return [blocked[:, first:last] for first, last in self._branches]
+
+    def _steps(self, records: list[tuple[bytes, ...]], ended: bool) -> Any:
+        rewards, _, interrupted, ids, masks, *sensors, groups, group_rewards = zip(*records, strict=True)
+        count = len(records)
+        floats = _floats([part for parts in (rewards, group_rewards, *sensors) for part in parts])
+        if not np.isfinite(floats).all():
+            raise UnusualError
+        reward, group_reward, obs, start = floats[:count], floats[count : 2 * count], [], 2 * count
+        for shape in self._shapes:
+            end = start + count * math.prod(shape)
+            obs.append(floats[start:end].reshape(count, *shape))
+            start = end
+        agent_ids, group_ids = np.array(list(map(_number, ids)), np.int32), list(map(_number, groups))
+        if ended:
+            at_limit = np.array([flag is not ABSENT for flag in interrupted])
+            return TerminalSteps(obs, reward, at_limit, agent_ids, group_ids, group_reward)
+        return DecisionSteps(obs, reward, agent_ids, self._masks(masks), group_ids, group_reward)
+
+    def read(self, data: bytes, start: int, end: int) -> Steps:
+        deciding: list[tuple[bytes, ...]] = []
+        ended: list[tuple[bytes, ...]] = []
+        for number, first, last in fields(data, start, end):
+            if number != 1 or not (match := self._match(data, first, last)):
+                raise UnusualError
+            record = match.groups(ABSENT)
+            (deciding if record[1] is ABSENT else ended).append(record)
+        decisions, terminals = self._nobody
+        if deciding:
+            decisions = self._steps(deciding, ended=False)
+        if ended:
+            terminals = self._steps(ended, ended=True)
+        return decisions, terminals
+
+
+class StepReader:
+    """Images come out channel-first, and `spec` has their shapes so."""
+
+    def __init__(self, name: str, sent: BehaviorSpec, first_agent: Any, image_layout: str | None) -> None:
+        self.name = name
+        self._sensors = [ObservationReader(message, image_layout) for message in first_agent.observations]
+        shaped = zip(sent.observation_specs, self._sensors, strict=True)
+        self.spec = BehaviorSpec([own._replace(shape=sensor.shape) for own, sensor in shaped], sent.action_spec)
+        self.nobody = DecisionSteps.empty(self.spec), TerminalSteps.empty(self.spec)
+        self._pattern = None
+        is_compressed = any(message.compression_type for message in first_agent.observations)
+        if not is_compressed and not any(sensor.channels_last for sensor in self._sensors):
+            self._pattern = RecordPattern(self.spec, first_agent, self.nobody)
+
+    def read(self, data: bytes, start: int, end: int) -> Steps:
+        if self._pattern:
+            with suppress(UnusualError):
+                return self._pattern.read(data, start, end)
+        return self.read_parsed(UnityRLOutputProto.ListAgentInfoProto.FromString(data[start:end]).value)
+
+    def _error(self, agent: Any, problem: str) -> UnityObservationException:
+        return UnityObservationException(f"behaviour {self.name}, agent {agent.id}: {problem}")
+
+    def _observations(self, agents: Sequence[Any]) -> list[np.ndarray]:
+        obs = [np.empty((len(agents), *sensor.shape), np.float32) for sensor in self._sensors]
+        for row, agent in enumerate(agents):
+            for index, message in enumerate(agent.observations):
+                try:
+                    obs[index][row] = self._sensors[index].read(message)
+                except InputError as error:
+                    sensor = self.spec.observation_specs[index].name or f"number {index}"
+                    raise self._error(agent, f"in the sensor {sensor}, {error}") from None
+        return obs
+
+    def read_parsed(self, agents: Sequence[Any]) -> Steps:
+        """The slower way, for images, for unusual records, and to say what is wrong with one."""
+        for agent in agents:
+            if len(agent.observations) != len(self._sensors):
+                raise self._error(agent, f"it has {len(agent.observations)} sensors, not {len(self._sensors)}")
+            if not math.isfinite(agent.reward + agent.group_reward):
+                raise self._error(agent, "its reward is NaN or infinite")
+        decisions, terminals = steps_from_proto(agents, BehaviorSpec([], self.spec.action_spec))
+        decisions.obs = self._observations([agent for agent in agents if not agent.done])
+        terminals.obs = self._observations([agent for agent in agents if agent.done])
+        return decisions, terminals
+
+
+def difference(ours: Steps, theirs: Steps) -> str | None:
+    """The name of the first field that differs."""
+    for own, other in zip(ours, theirs, strict=True):
+        if len(own) != len(other):
+            return "number of agents"
+        if not len(own):
+            continue
+        for name in ("agent_id", "reward", "group_id", "group_reward", "interrupted"):
+            if not np.array_equal(getattr(own, name, ()), getattr(other, name, ())):
+                return name
+        for name in ("obs", "action_mask"):
+            own_parts, other_parts = getattr(own, name, None) or [], getattr(other, name, None) or []
+            if len(own_parts) != len(other_parts) or not all(map(np.array_equal, own_parts, other_parts)):
+                return name
+    return None

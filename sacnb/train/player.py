@@ -1,0 +1,350 @@
+"""The port of one player. Unity calls it with a message, and stands still until the reply comes.
+
+One Unity player. mlagents-envs launches and greets it; its steps are read and answered here.
+"""
+
+import atexit
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+from uuid import UUID
+
+from google.protobuf.message import DecodeError
+from mlagents_envs import exception as unity
+from mlagents_envs.base_env import ActionTuple
+from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
+from mlagents_envs.environment import UnityEnvironment
+from mlagents_envs.exception import UnityWorkerInUseException
+from mlagents_envs.logging_util import get_logger
+from mlagents_envs.rpc_communicator import RpcCommunicator
+from mlagents_envs.rpc_utils import steps_from_proto
+from mlagents_envs.side_channel import IncomingMessage, SideChannel
+from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
+
+from sacnb.core.errors import describe
+from sacnb.train.decoder import StepReader, Steps, difference
+from sacnb.train.server import Server
+from sacnb.train.sockets import LOOPBACK, is_connected, listening_addresses, pause_notice
+from sacnb.train.wire import ActionWriter, Outline, UnusualError, outline, step_reply
+
+OK = 200
+GOODBYE = UnityMessageProto(header={"status": 400}).SerializeToString()
+CHECK_SECONDS = 0.25  # a wait is cut this often, to notice a dead player, and Ctrl-C on Windows
+
+
+def wrapped(unity_input: Any) -> bytes:
+    return UnityMessageProto(header={"status": OK}, unity_input=unity_input).SerializeToString()
+
+
+class Port(RpcCommunicator):
+    """It holds the player's message in `request`, and rings `bell`, which several ports may share."""
+
+    def __init__(self, host: str, worker_id: int, base_port: int, timeout: float, check: Callable[[], None]) -> None:
+        """`check` is called during a wait, and may raise to end it."""
+        self.host, self.check = host, check
+        self.request: bytes | None = None
+        self.bell: SimpleQueue[None] = SimpleQueue()
+        self.replied_at = self.called_at = time.perf_counter()
+        super().__init__(worker_id, base_port, timeout)
+
+    def create_server(self) -> None:
+        try:
+            addresses = listening_addresses(self.host, self.port)
+            self.server = Server(addresses, self._take, any_size=self.host == LOOPBACK)
+        except OSError:
+            raise UnityWorkerInUseException(self.worker_id) from None
+        self.is_open = True
+
+    def _take(self, request: bytes) -> None:
+        """On the server's thread."""
+        self.called_at, self.request = time.perf_counter(), request
+        self.bell.put(None)
+
+    def reply(self, message: bytes) -> None:
+        self.request, self.replied_at = None, time.perf_counter()
+        self.server.reply(message)
+
+    @property
+    def silent_seconds(self) -> float:
+        """How long the player has been working on its step."""
+        return time.perf_counter() - self.replied_at
+
+    def require_life(self, poll_player: Callable[[], None]) -> None:
+        self.check()
+        if self.request is None:
+            poll_player()
+
+    def wait(self, poll_player: Callable[[], None]) -> bytes:
+        """Return the next message. `poll_player` raises if the player is lost."""
+        while self.request is None:
+            try:
+                self.bell.get(timeout=CHECK_SECONDS)
+            except Empty:
+                self.require_life(poll_player)
+        return self.request
+
+    def initialize(self, inputs: Any, poll_callback: Any = None) -> Any:
+        """Unity says who it is, gets the settings, and then asks for its first command."""
+        while True:
+            greeting = UnityMessageProto.FromString(self.wait(poll_callback)).unity_output
+            if greeting.rl_initialization_output.communication_version:
+                break
+            self.reply(GOODBYE)  # to an Editor that is still playing for an earlier trainer
+        self.reply(wrapped(inputs))
+        self.wait(poll_callback)
+        return greeting
+
+    def close(self, patience: float = 0) -> None:
+        """A player in the middle of a step gets that long to call, and to hear that it should quit."""
+        if not self.is_open:
+            return
+        self.is_open, deadline = False, time.monotonic() + patience
+        while self.request is None and time.monotonic() < deadline:
+            time.sleep(0.01)
+        if self.request is not None:
+            self.reply(GOODBYE)
+        self.server.close()
+
+
+logger = get_logger(__name__)
+CHECKED_MESSAGES = 3  # with decisions, with endings, and with actions, for each behaviour
+SECONDS_TO_QUIT = 10
+SUSPICIOUS_SILENCE_SECONDS = 1
+LOST = (
+    unity.UnityCommunicationException,
+    unity.UnityCommunicatorStoppedException,
+    unity.UnityEnvironmentException,
+    unity.UnityTimeOutException,
+)
+
+
+class _UnreadChannel(SideChannel):
+    def on_message_received(self, message: IncomingMessage) -> None:
+        pass
+
+
+class _Channels(dict[UUID, SideChannel]):
+    """Side channels by id. An unknown one gets one warning; mlagents-envs gives n(n+1)/2 for n messages."""
+
+    def __contains__(self, channel_id: Any) -> bool:
+        if self.get(channel_id) is None:
+            logger.warning(f"Unity sends messages on the side channel {channel_id}, and nothing here reads them.")
+            self[channel_id] = _UnreadChannel(channel_id)
+        return True
+
+
+class Player(UnityEnvironment):
+    """`answer` lets it work, and `listen` takes what it says next. `step` does both.
+
+    The first messages and replies of each behaviour are compared with those of mlagents-envs.
+    After a difference, its functions take over.
+    """
+
+    image_layout: str | None = "chw"  # ML-Agents takes a shape as it comes
+    seconds_to_quit: float = SECONDS_TO_QUIT
+
+    def __init__(self, host: str, check: Callable[[], None], **options: Any) -> None:
+        """`check` is called during a wait, and may raise to end it. The options are those of `UnityEnvironment`."""
+        self._host, self._check = host, check
+        self._readers: dict[str, StepReader] = {}
+        self._writers: dict[str, ActionWriter] = {}
+        self._checked: Counter[tuple[str, str]] = Counter()
+        self.is_trusted, self.is_working = True, False
+        self.loss: Exception | None = None  # why it will never answer again
+        self.working_seconds, self.steps = 0.0, 0
+        self.is_paused = False  # the Editor, for longer than the timeout
+        try:
+            super().__init__(**options)
+        except BaseException:
+            self._close(0)
+            raise
+        statistics = StatsSideChannel().channel_id  # any game with a StatsRecorder sends on it
+        manager = self._side_channel_manager
+        manager._side_channels_dict = _Channels({statistics: _UnreadChannel(statistics)} | manager._side_channels_dict)
+
+    def _get_communicator(self, worker_id: int, base_port: int, timeout_wait: float) -> Port:
+        self.port = Port(self._host, worker_id, base_port, timeout_wait, self._check)
+        return self.port
+
+    def _close(self, timeout: float | None = None) -> None:
+        atexit.unregister(self._close)
+        if not hasattr(self, "port"):
+            return
+        if timeout is None:
+            timeout = 0 if isinstance(self.loss, unity.UnityTimeOutException) else self.seconds_to_quit
+        process = self._process
+        self.port.close(0 if self.loss else min(timeout, 1))
+        super()._close(timeout)
+        if process:
+            process.wait()  # it may just have been killed
+
+    @property
+    def steps_by_behavior(self) -> dict[str, Steps]:
+        return self._env_state
+
+    def _distrust(self, problem: str) -> None:
+        self.is_trusted = False
+        logger.warning(f"sacnb's link {problem}. It goes on with ML-Agents' own functions, which are slower.")
+
+    def _is_due_a_check(self, name: str, kind: str) -> bool:
+        self._checked[name, kind] += 1
+        return self._checked[name, kind] <= CHECKED_MESSAGES
+
+    def _update_behavior_specs(self, output: Any) -> None:
+        super()._update_behavior_specs(output)
+        for brain in output.rl_initialization_output.brain_parameters:
+            name = brain.brain_name
+            if agents := output.rl_output.agentInfos[name].value:
+                self._writers[name] = ActionWriter(name, self._env_specs[name].action_spec)
+                self._meet(name, agents[0])
+
+    def _new_reader(self, name: str, first_agent: Any) -> StepReader:
+        return StepReader(name, self._env_specs[name], first_agent, self.image_layout)
+
+    def _meet(self, name: str, first_agent: Any) -> None:
+        try:
+            self._readers[name] = self._new_reader(name, first_agent)
+        except Exception as error:
+            self._distrust(f"cannot read {name}: {describe(error)}")
+
+    def _stock_steps(self, name: str, agents: Any) -> Steps:
+        try:
+            return steps_from_proto(agents, self._env_specs[name])
+        except Exception:
+            if name in self._readers:
+                self._readers[name].read_parsed(agents)  # its error names the sensor
+            raise
+
+    def _read_with_protobuf(self, data: bytes) -> bytes:
+        """It returns what the side channels got."""
+        message = UnityMessageProto.FromString(data)
+        if message.header.status != OK:
+            raise unity.UnityCommunicatorStoppedException("Communicator has exited.")
+        self._update_behavior_specs(message.unity_output)
+        output = message.unity_output.rl_output
+        self._env_state = {name: self._stock_steps(name, output.agentInfos[name].value) for name in self._env_specs}
+        return output.side_channel
+
+    def _read_outlined(self, data: bytes, parts: Outline) -> bytes:
+        ours = {
+            name: reader.read(data, *parts.agents[name]) if name in parts.agents else reader.nobody
+            for name, reader in self._readers.items()
+        }
+        due = [
+            self._is_due_a_check(name, kind)
+            for name, (decisions, terminals) in ours.items()
+            for kind, steps in (("decisions", decisions), ("endings", terminals))
+            if len(steps)
+        ]
+        if not any(due):
+            self._env_state = ours
+            return parts.side_channel
+        side_channel = self._read_with_protobuf(data)
+        for name, steps in ours.items():
+            if field := difference(steps, self._env_state[name]):
+                self._distrust(f"read a message of {name} otherwise than ML-Agents, in its {field}")
+        if side_channel != parts.side_channel:
+            self._distrust("read the side channels otherwise than ML-Agents")
+        return side_channel
+
+    def _read(self, data: bytes) -> bytes:
+        if self.is_trusted:
+            # If ML-Agents refuses these observations too, the error comes again.
+            with suppress(UnusualError, unity.UnityObservationException):
+                return self._read_outlined(data, outline(data))
+        return self._read_with_protobuf(data)
+
+    @contextmanager
+    def _noting_loss(self) -> Iterator[None]:
+        try:
+            yield
+        except LOST as error:
+            self.loss = error
+            raise
+
+    def _poll_process(self) -> None:
+        """Raise if the player is lost. This is called during every wait for its message."""
+        port = self.port
+        return_code = self._process.poll() if self._process else None
+        # A script may start the player in the background and return 0. Then only the connection shows its life.
+        is_detached = return_code == 0
+        is_suspicious = self.steps and port.silent_seconds > SUSPICIOUS_SILENCE_SECONDS
+        if return_code or (is_detached and is_suspicious and not is_connected(port.port)):
+            raise unity.UnityEnvironmentException(self._returncode_to_env_message(return_code))
+        if port.silent_seconds < port.timeout_wait:
+            return
+        if self._process or not self.steps or not is_connected(port.port):
+            raise unity.UnityTimeOutException(
+                f"Unity gave no answer on port {port.port} for {port.timeout_wait:g} s. It must start on its own "
+                "(in the Editor, press Play), and its agents' Behavior Type must be Default."
+            )
+        if not self.is_paused:
+            self.is_paused = True
+            logger.warning(pause_notice(port.timeout_wait))
+
+    def require_life(self) -> None:
+        with self._noting_loss():
+            self.port.require_life(self._poll_process)
+
+    def listen(self) -> None:
+        with self._noting_loss():
+            data = self.port.wait(self._poll_process)
+            self.is_working = False
+            try:
+                side_channel = self._read(data)
+            except DecodeError as error:
+                raise unity.UnityCommunicationException(f"Unity's message is damaged: {error}") from None
+            self._side_channel_manager.process_side_channel_message(side_channel)
+        if not self.is_paused:
+            self.working_seconds += self.port.called_at - self.port.replied_at
+        self.steps += 1
+        self.is_paused = False
+
+    def _step_reply(self, actions: dict[str, ActionTuple]) -> bytes:
+        if not (self.is_trusted and all(self._writers[name].is_able for name in actions)):
+            return wrapped(self._generate_step_input(actions))
+        entries = [self._writers[name].write(own) for name, own in actions.items()]
+        due = [self._is_due_a_check(name, "actions") for name in actions]
+        if not any(due):
+            return step_reply(entries, bytes(self._side_channel_manager.generate_side_channel_messages()))
+        unity_input = self._generate_step_input(actions)
+        ours, theirs = step_reply(entries, unity_input.rl_input.side_channel), wrapped(unity_input)
+        with suppress(DecodeError):
+            if UnityMessageProto.FromString(ours) == UnityMessageProto.FromString(theirs):
+                return theirs
+        self._distrust("wrote a reply otherwise than ML-Agents")
+        return theirs
+
+    def _send(self, message: bytes) -> None:
+        if not self._loaded:
+            raise unity.UnityEnvironmentException("No Unity environment is loaded.")
+        self.is_working, self._is_first_message = True, False
+        self._env_actions.clear()
+        self.port.reply(message)
+
+    def answer(self, given: Mapping[str, ActionTuple]) -> None:
+        """A behaviour that is given no actions gets zeros."""
+        actions = {}
+        for name, (decisions, _) in self._env_state.items():
+            if len(decisions):
+                actions[name] = given.get(name) or self._env_specs[name].action_spec.empty_action(len(decisions))
+        self._send(self._step_reply(actions))
+
+    def ask_for_reset(self) -> None:
+        self._send(wrapped(self._generate_reset_input()))
+
+    def reset(self) -> None:
+        if self.is_working:
+            self.listen()
+        self.ask_for_reset()
+        self.listen()
+
+    def step(self) -> None:
+        if self._is_first_message:
+            self.ask_for_reset()
+        elif not self.is_working:
+            self.answer(self._env_actions)
+        self.listen()

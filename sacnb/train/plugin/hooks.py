@@ -1,0 +1,218 @@
+"""Every patch that sacnb makes to ML-Agents, whose plugin API reaches only the trainers.
+
+Each patch is a wrapper that gets the original function first. The patches for configs always act. The others act only
+while `ActiveRun.current` is set, so a run without one of sacnb's trainers is untouched.
+"""
+
+import inspect
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from contextvars import ContextVar
+from functools import cache, partial, wraps
+from typing import Any
+
+import grpc
+from mlagents.plugins import all_trainer_types
+from mlagents.trainers import settings
+from mlagents.trainers.env_manager import EnvManager
+from mlagents.trainers.subprocess_env_manager import SubprocessEnvManager
+from mlagents.trainers.trainer_controller import TrainerController
+from mlagents.trainers.training_status import GlobalTrainingStatus
+from mlagents_envs import exception as unity, rpc_communicator
+from mlagents_envs.environment import UnityEnvironment
+from mlagents_envs.logging_util import get_logger
+from mlagents_envs.rpc_communicator import RpcCommunicator
+from mlagents_envs.timers import hierarchical_timer
+
+from sacnb.core.interrupts import SaveShield, on_interrupt
+from sacnb.train.plugin.run import ActiveRun, why_stock_loop
+from sacnb.train.plugin.settings import fitted_hyperparameters, route_plugin_keys
+from sacnb.train.record import LOST_PLAYER, STOCK
+from sacnb.train.sockets import is_connected, listening_addresses, pause_notice
+
+logger = get_logger(__name__)
+_until_saved = ExitStack()  # holds the Ctrl-C handler until the run's last file is written
+_wants_arguments = ContextVar("wants_arguments", default=False)
+
+
+def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """Call `wrapper(original, *arguments)` in place of a method."""
+    original = getattr(owner, name)
+
+    @wraps(original)
+    def patched(*arguments: Any, **keywords: Any) -> Any:
+        return wrapper(original, *arguments, **keywords)
+
+    is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
+    setattr(owner, name, staticmethod(patched) if is_static else patched)
+
+
+def _during_a_run(wrapper: Callable[..., Any], original: Any, *arguments: Any, **keywords: Any) -> Any:
+    call = partial(wrapper, ActiveRun.current, original) if ActiveRun.current else original
+    return call(*arguments, **keywords)
+
+
+# The environment manager. `__new__` also works under `__main__`, and in a project's own copy of learn.py.
+
+
+def _new_environment(cls: type, *arguments: Any, **keywords: Any) -> Any:
+    return keywords if _wants_arguments.get() else object.__new__(cls)
+
+
+def _arguments_from(factory: Callable[..., Any], number: int, channels: list[Any]) -> dict[str, Any]:
+    """Return the keywords that ML-Agents' factory gives to `UnityEnvironment`, without making one."""
+    token = _wants_arguments.set(True)
+    try:
+        return factory(number, channels)
+    finally:
+        _wants_arguments.reset(token)
+
+
+def _new_manager(
+    cls: type, env_factory: Any = None, run_options: Any = None, n_env: int = 1, *more: Any, **_: Any
+) -> Any:
+    run = ActiveRun.current
+    if not run or run.record.loop == STOCK:
+        return object.__new__(cls)
+    reason = why_stock_loop(env_factory) if cls is SubprocessEnvManager else "the environment manager was replaced"
+    if reason:
+        run.keep_stock_loop(reason)
+        return object.__new__(cls)
+    from sacnb.train.plugin.manager import SacnbEnvManager  # only now is it known to load
+
+    return SacnbEnvManager(partial(_arguments_from, env_factory), run_options, n_env, run)
+
+
+# ML-Agents' own port, for runs that keep its loop. It lives in a worker process, which Windows spawns afresh.
+
+
+def _make_environment_in_worker(run: ActiveRun, factory: Callable[..., Any], *arguments: Any) -> Any:
+    ActiveRun.current = ActiveRun.current or run
+    _patch_run()
+    return factory(*arguments)
+
+
+def _create_worker(run: ActiveRun, original: Any, number: int, queue: Any, factory: Any, options: Any) -> Any:
+    return original(number, queue, partial(_make_environment_in_worker, run, factory), options)
+
+
+def _create_server(run: ActiveRun, original: Any, port: Any) -> None:
+    """Listen on the run's host. The original listens on every interface."""
+    port.server = grpc.server(ThreadPoolExecutor(10))
+    port.unity_to_external = rpc_communicator.UnityToExternalServicerImplementation()
+    rpc_communicator.add_UnityToExternalProtoServicer_to_server(port.unity_to_external, port.server)
+    try:
+        for address in listening_addresses(run.host, port.port):
+            port.server.add_insecure_port(address)
+    except (OSError, RuntimeError):
+        raise unity.UnityWorkerInUseException(port.worker_id) from None
+    port.server.start()
+    port.is_open = True
+
+
+def _poll_for_timeout(run: ActiveRun, original: Any, port: Any, poll_process: Any = None) -> None:
+    """Wait for a paused Editor. A restart would take its next step for a greeting, and fail."""
+    port.polls = getattr(port, "polls", 0) + 1
+    has_stepped = port.polls > 2  # after the greeting and the first reset
+    start = time.perf_counter()
+    try:
+        return original(port, poll_process)
+    except unity.UnityTimeOutException:
+        if not (run.is_editor and has_stepped and is_connected(port.port)):
+            raise
+    logger.warning(pause_notice(port.timeout_wait))
+    with hierarchical_timer(LOST_PLAYER) as timer:
+        timer.total += time.perf_counter() - start
+        while is_connected(port.port):
+            with suppress(unity.UnityTimeOutException):
+                return original(port, poll_process)
+        return original(port, poll_process)
+
+
+# The controller.
+
+
+def _start_learning(run: ActiveRun, original: Any, controller: Any, manager: Any) -> None:
+    if run.record.loop != STOCK and not type(manager).__module__.startswith("sacnb."):
+        run.keep_stock_loop("the environment manager was replaced")
+    run.save_record()
+    controller.shield = SaveShield(partial(logger.warning, "sacnb is saving the run. It ends when that is done."))
+    _until_saved.enter_context(on_interrupt(controller.shield))
+    original(controller, manager)
+
+
+def _start_in_order(run: ActiveRun, original: Any, controller: Any, manager: Any, names: set[str]) -> None:
+    """ML-Agents takes the behaviours from a set, so one seed would give other weights in each run."""
+    original(controller, manager, sorted(names))
+
+
+def _advance(run: ActiveRun, original: Any, controller: Any, manager: Any) -> int:
+    if controller.shield.was_interrupted:  # a library has swallowed the interrupt, and no other would get through
+        raise KeyboardInterrupt
+    return original(controller, manager)
+
+
+def _save_models(run: ActiveRun, original: Any, controller: Any) -> None:
+    controller.shield.is_saving = True
+    original(controller)
+
+
+def _save_status(run: ActiveRun, original: Any, path: str) -> None:
+    """This is the last thing that a run does."""
+    with _until_saved:
+        ActiveRun.current = None
+        original(path)
+
+
+RUN_PATCHES = [
+    (SubprocessEnvManager, "create_worker", _create_worker),
+    (RpcCommunicator, "create_server", _create_server),
+    (RpcCommunicator, "poll_for_timeout", _poll_for_timeout),
+    (TrainerController, "start_learning", _start_learning),
+    (TrainerController, "_create_trainers_and_managers", _start_in_order),
+    (TrainerController, "advance", _advance),
+    (TrainerController, "_save_models", _save_models),
+    (GlobalTrainingStatus, "save_state", _save_status),
+]
+
+
+@cache
+def _patch_run() -> None:
+    # These two stay for good: deleting a `__new__` again breaks its class.
+    SubprocessEnvManager.__new__ = staticmethod(_new_manager)
+    UnityEnvironment.__new__ = staticmethod(_new_environment)
+    for owner, name, wrapper in RUN_PATCHES:
+        _wrap(owner, name, partial(_during_a_run, wrapper))  # type: ignore[arg-type]
+
+
+def activate(run: ActiveRun | None) -> None:
+    _until_saved.close()
+    ActiveRun.current = run
+    if run:
+        _patch_run()
+
+
+@cache
+def patch_configs(*trainers: Any) -> None:
+    """Let stock trainers and sacnb's share a config. ML-Agents refuses any key that a trainer lacks."""
+    algorithms = {trainer.settings_type: trainer.algorithm for trainer in trainers}
+    read_strictly, read_options = settings.strict_to_cls, settings.RunOptions.from_dict
+
+    def read_section(given: Any, kind: type) -> Any:
+        if issubclass(kind, settings.HyperparamSettings) and isinstance(given, Mapping):
+            given = fitted_hyperparameters(given, kind, algorithms)
+        return read_strictly(given, kind)
+
+    settings.strict_to_cls = read_section
+    settings.RunOptions.from_dict = staticmethod(lambda options: read_options(route_plugin_keys(options)))
+
+
+def observe(observer: Any) -> None:
+    """Let a trial's observer run every step, trajectory and update, of stock trainers too."""
+    _wrap(TrainerController, "advance", observer.on_advance)
+    _wrap(EnvManager, "process_steps", observer.on_steps)
+    for trainer in all_trainer_types.values():
+        _wrap(trainer, "_process_trajectory", observer.on_trajectory)
+        _wrap(trainer, "_update_policy", observer.on_update)

@@ -1,0 +1,195 @@
+"""ML-Agents' curiosity module, computed by the native engine. The module keeps its weights, so it is saved as ever.
+
+Curiosity, GAIL, RND and behavioural cloning: ML-Agents' own modules beside a learner, with their waste removed.
+
+They get arrays in place of lists, one operator for each swish and a fused Adam. Curiosity runs natively if it can.
+"""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from mlagents.trainers.torch_entities.components.reward_providers import CuriosityRewardProvider, GAILRewardProvider
+from mlagents.trainers.torch_entities.layers import LinearEncoder, Swish
+from mlagents.trainers.trajectory import ObsUtil
+from mlagents_envs.logging_util import get_logger
+from torch import nn
+
+from sacnb.core.errors import RefusedError, describe
+from sacnb.core.optimizations.lean import no_fused_adam_on_cpu
+from sacnb.core.plan import Plan
+from sacnb.core.rows import synthetic_transitions
+from sacnb.core.workload import Columns, Workload
+from sacnb.native.engine import NativeEngine
+from sacnb.train.plugin.buffers import ArrayBuffer, Demonstrations, stock_fields, to_buffer
+
+TOLERANCE = 1e-3
+
+
+def _linear_layers(*networks: nn.Module | None) -> list[nn.Linear]:
+    return [layer for each in networks if each for layer in each.modules() if isinstance(layer, nn.Linear)]
+
+
+def _statistics(normalizer: Any) -> tuple[np.ndarray, ...]:
+    """Curiosity never moves them, but they still clip."""
+    names = ("running_mean", "running_variance", "normalization_steps") if normalizer else ()
+    return tuple(getattr(normalizer, name).numpy().reshape(-1) for name in names)
+
+
+class Curiosity:
+    def __init__(self, module: Any, workload: Workload, plan: Plan) -> None:
+        from sacnb.native.curiosity import (  # it loads Numba, which stock runs should not wait for
+            Model,
+            NativeCuriosity,
+        )
+
+        self.module, network = module, module._network
+        heads = (getattr(network, f"{kind}_action_prediction", None) for kind in ("continuous", "discrete"))
+        model = Model(
+            encoder=_linear_layers(network._state_encoder),
+            forward=_linear_layers(network.forward_model_next_state_prediction),
+            inverse=_linear_layers(network.inverse_model_action_encoding),
+            heads=_linear_layers(*heads),
+            normalizers=[_statistics(sensor.normalizer) for sensor in network._state_encoder.processors],
+            forward_weight=module.loss_multiplier * module.beta,
+            inverse_weight=module.loss_multiplier * (1 - module.beta),
+            learning_rate=module.optimizer.param_groups[0]["lr"],
+        )
+        self.native = NativeCuriosity(model, workload, plan)
+
+    def evaluate(self, columns: Columns) -> np.ndarray:
+        return np.minimum(self.native.surprises(columns), 1 / self.module.strength) * self.module._has_updated_once
+
+    def update(self, columns: Columns) -> dict[str, float]:
+        self.module._has_updated_once = True
+        forward, inverse = self.native.update(columns)
+        return {"Losses/Curiosity Forward Loss": forward, "Losses/Curiosity Inverse Loss": inverse}
+
+
+def verified_curiosity(module: Any, workload: Workload, plan: Plan) -> Curiosity:
+    """Once copies of the module have learned alike in both ways."""
+    theirs, ours = copy.deepcopy(module), Curiosity(copy.deepcopy(module), workload, plan)
+    rows = synthetic_transitions(workload, workload.rows, np.random.default_rng(0))
+    buffer = to_buffer(rows, workload)
+    for _ in range(2):  # the second losses show the first step
+        expected, actual = [*theirs.update(buffer).values()], [*ours.update(rows).values()]
+        if not np.allclose(
+            [*actual, ours.evaluate(rows).mean()], [*expected, theirs.evaluate(buffer).mean()], TOLERANCE
+        ):
+            raise RefusedError("its losses or rewards differ from the stock module's")
+    return Curiosity(module, workload, plan)
+
+
+logger = get_logger(__name__)
+
+
+def _fuse_adam(module: Any) -> None:
+    """It has not stepped yet: ML-Agents saves no state of these optimizers."""
+    (group,) = module.optimizer.param_groups
+    if group["params"][0].is_cpu and not no_fused_adam_on_cpu():
+        module.optimizer = torch.optim.Adam(group["params"], lr=group["lr"], fused=True)
+
+
+def _fuse_swishes(network: nn.Module) -> None:
+    for parent in list(network.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, Swish):
+                setattr(parent, name, nn.SiLU())
+
+
+@contextmanager
+def _encoded_once(curiosity: Any, buffer: ArrayBuffer) -> Iterator[None]:
+    """Its two losses would each encode the observations and the next ones. One pass gives them all."""
+    encoder = curiosity._state_encoder
+    moments = (read(buffer, len(encoder.processors)) for read in (ObsUtil.from_buffer, ObsUtil.from_buffer_next))
+    hidden, _ = encoder(
+        [torch.as_tensor(np.concatenate(both), dtype=torch.float32) for both in zip(*moments, strict=True)]
+    )
+    now, later = hidden.chunk(2)
+    curiosity.get_current_state, curiosity.get_next_state = lambda _: now, lambda _: later
+    try:
+        yield
+    finally:
+        del curiosity.get_current_state, curiosity.get_next_state
+
+
+class _Driver(Protocol):
+    """How a reward module is run."""
+
+    module: Any
+
+    def evaluate(self, columns: Columns) -> np.ndarray: ...
+
+    def update(self, columns: Columns) -> dict[str, float]: ...
+
+
+class _Lean:
+    """A reward module on torch. It is changed in place."""
+
+    def __init__(self, module: Any, workload: Workload) -> None:
+        self.module, self.workload = module, workload
+        _fuse_adam(module)
+        for network in module.get_modules().values():
+            _fuse_swishes(network)
+        if isinstance(module, GAILRewardProvider):
+            module._demo_buffer = Demonstrations(module._demo_buffer)
+
+    def evaluate(self, columns: Columns) -> np.ndarray:
+        return self.module.evaluate(ArrayBuffer(stock_fields(columns, self.workload)))
+
+    def update(self, columns: Columns) -> dict[str, float]:
+        module, buffer = self.module, ArrayBuffer(stock_fields(columns, self.workload))
+        with _encoded_once(module._network, buffer) if isinstance(module, CuriosityRewardProvider) else nullcontext():
+            return module.update(buffer)
+
+
+def _can_run_natively(curiosity: Any, plan: Plan) -> bool:
+    """Where the learner does, unless the module has a hypernetwork of its own or lives on a GPU."""
+    encoder = curiosity._network._state_encoder._body_endoder
+    is_plain = isinstance(encoder, LinearEncoder) and next(encoder.parameters()).is_cpu
+    return is_plain and isinstance(plan.engine, NativeEngine)
+
+
+def _driver(module: Any, workload: Workload, plan: Plan) -> _Driver:
+    if isinstance(module, CuriosityRewardProvider) and _can_run_natively(module, plan):
+        try:
+            return verified_curiosity(module, workload, plan)
+        except Exception as error:  # whatever went wrong, the user's run goes on
+            logger.warning(f"sacnb leaves {workload.name}'s curiosity to torch: {describe(error)}")
+    return _Lean(module, workload)
+
+
+class Modules:
+    """It takes over the optimizer's modules, so there is one for each optimizer."""
+
+    def __init__(self, optimizer: Any, workload: Workload, plan: Plan) -> None:
+        self.optimizer = optimizer
+        signals = optimizer.reward_signals.items()
+        self.intrinsic = {name: _driver(module, workload, plan) for name, module in signals if name != "extrinsic"}
+        rnd = optimizer.reward_signals.get("rnd")
+        self._learns_as_it_judges = bool(rnd and rnd._training_network._encoder.normalize)
+        if cloning := optimizer.bc_module:  # the actor keeps its swishes, which ONNX exports
+            _fuse_adam(cloning)
+            cloning.demonstration_buffer = Demonstrations(cloning.demonstration_buffer)
+
+    def rewards(self, columns: Columns, parts: Sequence[slice] = ()) -> Columns:
+        """Each intrinsic reward as its module judges it now. RND's normalizer moves after each of the rows' `parts`."""
+        batches = [columns]
+        if parts and self._learns_as_it_judges:
+            batches = [{name: values[part] for name, values in columns.items()} for part in parts]
+        return {
+            f"rewards/{name}": each.module.strength * np.concatenate([*map(each.evaluate, batches)])
+            for name, each in self.intrinsic.items()
+        }
+
+    def update(self, columns: Columns) -> dict[str, float]:
+        return {name: value for each in self.intrinsic.values() for name, value in each.update(columns).items()}
+
+    def clone(self) -> dict[str, float]:
+        self.optimizer.policy.refresh_actor()
+        statistics = self.optimizer.bc_module.update()
+        self.optimizer.policy.adopt_actor()
+        return statistics

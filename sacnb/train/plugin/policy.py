@@ -1,0 +1,115 @@
+"""Working in ML-Agents' process without leaning on its state, or changing it.
+
+Acting and exporting inside ML-Agents.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from mlagents.torch_utils import default_device
+from mlagents.trainers.policy.torch_policy import TorchPolicy
+from mlagents.trainers.torch_entities.action_log_probs import LogProbsTuple
+from mlagents_envs.base_env import ActionTuple, DecisionSteps
+from mlagents_envs.timers import hierarchical_timer
+
+from sacnb.core.checkpoint import live_sections
+from sacnb.core.learner import Action, Learner
+from sacnb.core.threads import threads_restored
+from sacnb.train.collector import allowed_choices, stores_log_probs
+
+
+@contextmanager
+def as_guest() -> Iterator[None]:
+    """torch's thread count is as before afterwards. Meanwhile, new tensors go where ML-Agents' networks are.
+
+    ML-Agents leaves that to torch's default device, which is wrong after `--torch-device cpu` and on its own threads.
+    """
+    device = default_device()
+    with threads_restored(), nullcontext() if torch.empty(0).device.type == device.type else device:
+        yield
+
+
+ACTING = "SacnbPolicy.evaluate"  # its timer
+
+
+class SacnbPolicy(TorchPolicy):
+    """With a learner, that acts and holds the true weights. One that is not trained, as in self-play, gets its own."""
+
+    learner: Learner | None = None
+    _has_asked_for_learner, _uncounted_steps = False, 0
+    new_learner: Callable[[], Learner | None]
+    before_acting: Callable[[Sequence[np.ndarray]], None]  # the trainer's; it gets the observations, and may raise
+
+    def increment_step(self, n_steps: int) -> None:
+        """ML-Agents counts in a tensor, which is slow to change for every trajectory."""
+        self._uncounted_steps += n_steps
+
+    def get_current_step(self) -> int:
+        """It also brings that tensor up to date."""
+        steps, self._uncounted_steps = self._uncounted_steps, 0
+        self.global_step.increment(steps)
+        return super().get_current_step()
+
+    def find_learner(self) -> Learner | None:
+        if self.learner is None and not self._has_asked_for_learner:
+            self.learner, self._has_asked_for_learner = self.new_learner(), True
+            self.adopt_actor()
+        return self.learner
+
+    def evaluate(self, decision_requests: DecisionSteps, global_agent_ids: list[str]) -> dict[str, Any]:
+        """For ML-Agents' own loop."""
+        if (learner := self.find_learner()) is None:
+            self.before_acting(decision_requests.obs)
+            with as_guest():
+                return super().evaluate(decision_requests, global_agent_ids)
+        with hierarchical_timer(ACTING):
+            memories = self.retrieve_memories(global_agent_ids) if self.use_recurrent else None
+            action = self._act(decision_requests.obs, allowed_choices(learner.workload, decision_requests), memories)
+            log_probs = action.log_probs if stores_log_probs(learner) else action.sampled  # else nothing reads them
+            outputs = {
+                "action": ActionTuple(action.sampled, action.discrete),
+                "env_action": ActionTuple(action.continuous, action.discrete),
+                "log_probs": LogProbsTuple(*np.hsplit(log_probs, [learner.workload.continuous])),
+                "entropy": action.entropy,
+            }
+            if self.use_recurrent:
+                outputs["memory_out"] = action.memories
+            return outputs
+
+    def decide(self, obs: Sequence[np.ndarray], allowed: np.ndarray, memories: np.ndarray) -> Action:
+        """For sacnb's loop."""
+        with hierarchical_timer(ACTING):
+            action = self._act(obs, allowed, memories)
+            self.check_nan_action(action)
+            return action
+
+    def _act(self, obs: Sequence[np.ndarray], allowed: np.ndarray, memories: np.ndarray | None) -> Action:
+        assert self.learner
+        self.before_acting(obs)
+        with threads_restored():
+            return self.learner.act(obs, allowed, memories, deterministic=self.network_settings.deterministic)
+
+    def _twins(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """Each of ML-Agents' actor tensors beside the learner's."""
+        stock = self.actor.state_dict()
+        own = live_sections(self.learner.state)["Policy"] if self.learner else {}
+        return [(stock[name], tensor.detach()) for name, tensor in own.items()]
+
+    def refresh_actor(self) -> None:
+        for stock, own in self._twins():
+            stock.copy_(own)
+
+    def adopt_actor(self) -> None:
+        for stock, own in self._twins():
+            own.copy_(stock)
+
+    def get_weights(self) -> Any:
+        self.refresh_actor()
+        return super().get_weights()
+
+    def load_weights(self, values: Any) -> None:
+        super().load_weights(values)
+        self.adopt_actor()

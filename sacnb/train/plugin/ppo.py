@@ -1,0 +1,80 @@
+"""ML-Agents' PPO trainer with sacnb's acting, trajectory processing, buffer and update."""
+
+from collections import defaultdict
+from typing import Any
+
+import attr
+import numpy as np
+from mlagents.trainers.ppo.optimizer_torch import PPOSettings
+from mlagents.trainers.ppo.trainer import PPOTrainer
+from mlagents.trainers.torch_entities.networks import SharedActorCritic
+from mlagents_envs.timers import hierarchical_timer
+
+from sacnb.core.learner import Learner
+from sacnb.core.optimizations.lean import CompactReplay
+from sacnb.core.plan import Plan
+from sacnb.core.ppo import PpoDescription
+from sacnb.core.rows import transition_shapes
+from sacnb.core.storage import InEpochs, TensorReplay
+from sacnb.train.plugin.buffers import value_clip_acts
+from sacnb.train.plugin.policy import SacnbPolicy
+from sacnb.train.plugin.settings import PluginSettings
+from sacnb.train.plugin.stock import Stock
+from sacnb.train.plugin.trainer import LearnerTrainer
+from sacnb.train.record import MODULES
+
+
+@attr.s(auto_attribs=True)
+class SacnbPpoSettings(PluginSettings, PPOSettings):
+    pass
+
+
+class StockPpo(Stock):
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | ({"value_clip": True} if value_clip_acts() else {})
+
+
+class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):
+    algorithm = PpoDescription()
+    settings_type, stock_type = SacnbPpoSettings, StockPpo
+    value_statistic = "Policy/{} Value Estimate"
+
+    def create_policy(self, parsed_behavior_id: Any, behavior_spec: Any) -> SacnbPolicy:
+        if not self.shared_critic:
+            return self._new_policy(behavior_spec)
+        names = [kind.value for kind in self.trainer_settings.reward_signals]
+        return self._new_policy(behavior_spec, SharedActorCritic, stream_names=names)
+
+    def _new_recorder(self, learner: Learner) -> Any:
+        recorder, workload = super()._new_recorder(learner), learner.workload
+        if any(signal.name != "extrinsic" for signal in workload.reward_signals):  # modules learn from other columns
+            storage = CompactReplay if workload.has_images else TensorReplay
+            self._transitions = storage(workload, learner.replay.capacity, Plan(), transition_shapes(workload))
+            recorder.buffers.append(self._transitions)
+        return recorder
+
+    def _is_ready_update(self) -> bool:
+        return self.recorder.is_full if self.learner else super()._is_ready_update()
+
+    def _update_modules(self, updates: int) -> None:
+        """They share no weight with the policy, so they can go through their epochs on their own."""
+        assert self.learner
+        epochs, transitions, statistics = InEpochs(self.learner.random), self._transitions, defaultdict(list)
+        for _ in range(updates):
+            for name, value in self.modules.update(transitions.columns_at(epochs.draw(transitions, 1))).items():
+                statistics[name].append(value)
+        self._report({name: float(np.mean(values)) for name, values in statistics.items()})
+
+    def _update_policy(self) -> bool:
+        if self.learner is None:
+            return super()._update_policy()
+        self.cumulative_returns_since_policy_update.clear()
+        self.learner.global_step = self._step
+        if updates := self.recorder.take_updates():
+            with self._updating(updates):
+                self._report(self.learner.step(updates))
+        if self.modules.intrinsic:
+            with hierarchical_timer(MODULES):
+                self._update_modules(updates)
+        self._clone()
+        return True

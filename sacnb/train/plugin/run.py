@@ -1,0 +1,122 @@
+"""The `mlagents-learn` run of this process, while it has one of sacnb's trainers.
+
+Decides whether sacnb's loop can take the place of ML-Agents' loop without losing a user's change to it.
+"""
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+from mlagents import trainers
+from mlagents.trainers import subprocess_env_manager
+from mlagents.trainers.settings import RunOptions, TrainerSettings
+from mlagents_envs.environment import UnityEnvironment
+from mlagents_envs.logging_util import get_logger
+from mlagents_envs.timers import get_timer_tree
+
+from sacnb import __version__
+from sacnb.core.errors import InputError, describe
+from sacnb.core.optimizations.conflicts import names_in
+from sacnb.core.text import version_of
+from sacnb.train.keys import KNOWN_MLAGENTS, LOOPS
+from sacnb.train.record import STOCK, RunRecord
+from sacnb.train.sockets import LOOPBACK, waiting_for_play
+
+logger = get_logger(__name__)
+
+
+def _chosen_loop(behaviors: list[TrainerSettings]) -> str:
+    wanted = sorted({each.hyperparameters.loop for each in behaviors}, key=LOOPS.index)
+    if len(wanted) > 1:
+        logger.info(f"The behaviours ask for the loops {' and '.join(wanted)}. A run has one, so it gets {wanted[-1]}.")
+    return wanted[-1]
+
+
+def _chosen_host(behaviors: list[TrainerSettings]) -> str:
+    named = sorted({each.hyperparameters.host for each in behaviors} - {LOOPBACK})
+    if len(named) > 1:
+        raise SystemExit(f"sacnb cannot use this config: a run has one host, and it names {' and '.join(named)}")
+    return named[0] if named else LOOPBACK
+
+
+class ActiveRun:
+    """The choices that hold for the whole run, and its record. `behaviors` are those with one of sacnb's trainers."""
+
+    current: ClassVar["ActiveRun | None"] = None
+
+    def __init__(self, options: RunOptions, behaviors: list[TrainerSettings]) -> None:
+        logger.info(f"This run uses sacnb {__version__}.")
+        self.behaviors = behaviors
+        self.host = _chosen_host(behaviors)
+        self.is_editor = not options.env_settings.env_path
+        self.names_device = options.torch_settings.device is not None
+        self.folder = Path(options.checkpoint_settings.write_path).absolute()
+        started = get_timer_tree()["metadata"]["start_time_seconds"]
+        self.record = RunRecord(__version__, started, _chosen_loop(behaviors))
+        if options.checkpoint_settings.write_path.startswith("~"):
+            logger.warning(f"ML-Agents takes ~ as the name of a folder, so this run is in {self.folder}.")
+        if self.is_editor:
+            logger.info(waiting_for_play(self.host, "`host: 0.0.0.0` to the hyperparameters"))
+
+    def keep_stock_loop(self, reason: str) -> None:
+        logger.warning(f"sacnb leaves this run to ML-Agents' own loop, which is slower: {reason}.")
+        self.record.loop = STOCK
+        self.record.loop_reason = reason
+
+    def save_record(self) -> None:
+        try:
+            self.record.save(self.folder)
+        except InputError as error:
+            logger.warning(f"The record of what trains was not saved: {error}")
+
+
+STOCK_FACTORY = "create_environment_factory.<locals>.create_unity_environment"
+# The globals and attributes in ML-Agents' `worker()`. A side channel of the user's would add a name.
+STOCK_WORKER_NAMES = """
+AllStepResult Any BEHAVIOR_SPECS CLOSE CLOSED ENVIRONMENT_PARAMETERS ENV_EXITED EngineConfig
+EngineConfigurationChannel EnvironmentCommand EnvironmentParametersChannel EnvironmentResponse Exception
+KeyboardInterrupt ParameterRandomizationSettings RESET STEP StatsSideChannel StepResponse TRAINING_STARTED
+TrainingAnalyticsSideChannel UnityCommunicationException UnityCommunicatorStoppedException UnityEnvironmentException
+UnityTimeOutException academy_capabilities agent_ids append apply behavior_specs capture_frame_rate close cloudpickle
+cmd debug engine_settings env_action environment_initialized exception get_and_reset_stats get_steps get_timer_root
+height isinstance items len loads logger logging_util payload put quality_level recv reset reset_timers send
+set_actions set_configuration set_log_level step target_frame_rate time_scale trainingAnalytics training_started width
+"""
+
+
+def _is_stock_factory(factory: Any) -> bool:
+    return (
+        getattr(factory, "__qualname__", "") == STOCK_FACTORY
+        and factory.__code__.co_names == ("UnityEnvironment",)
+        and factory.__globals__["UnityEnvironment"] is UnityEnvironment
+    )
+
+
+def _additions_to_worker() -> list[str]:
+    """Return the names in `worker()` that ML-Agents' own lacks, or that stand for another class there."""
+    worker = subprocess_env_manager.worker
+    if not hasattr(worker, "__code__"):
+        return [repr(worker)]
+    known = STOCK_WORKER_NAMES.split()
+    added = []
+    for name in dict.fromkeys(names_in(worker.__code__)):
+        module = getattr(worker.__globals__.get(name), "__module__", "mlagents")
+        if name not in known or (name.endswith("Channel") and not module.startswith("mlagents")):
+            added.append(name)
+    return added
+
+
+def why_stock_loop(factory: Any) -> str | None:
+    """Return the reason why this run needs ML-Agents' own loop, if there is one."""
+    if version_of(trainers.__version__) != KNOWN_MLAGENTS:
+        return f"it does not know the loop of ML-Agents {trainers.__version__}"
+    if not _is_stock_factory(factory):
+        return "the environment factory was replaced"
+    if added := _additions_to_worker():
+        return f"ML-Agents' worker() was changed, as for a side channel of your own: it uses {', '.join(added[:5])}"
+    try:
+        from sacnb.train.server import self_test
+
+        self_test()
+    except Exception as error:  # such as a grpcio that works otherwise
+        return f"its link to Unity does not work here ({describe(error)})"
+    return None

@@ -1,0 +1,169 @@
+"""ML-Agents' SAC trainer with sacnb's replay buffer, update and acting."""
+
+import math
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import attr
+import numpy as np
+import torch
+from mlagents.trainers.sac.optimizer_torch import SACSettings, TorchSACOptimizer
+from mlagents.trainers.sac.trainer import SACTrainer
+from mlagents_envs.timers import hierarchical_timer
+from torch import Tensor
+
+from sacnb.core.batch import Batch
+from sacnb.core.errors import InputError, describe
+from sacnb.core.files import read_checkpoint
+from sacnb.core.learner import Learner
+from sacnb.core.sac import SacDescription
+from sacnb.core.sac.networks import COEFFICIENTS, LOG_OF_ZERO
+from sacnb.core.threads import use_threads
+from sacnb.core.workload import Columns, Workload
+from sacnb.train.plugin import saver as replay_file
+from sacnb.train.plugin.policy import SacnbPolicy
+from sacnb.train.plugin.settings import PluginSettings
+from sacnb.train.plugin.stock import Stock
+from sacnb.train.plugin.trainer import LearnerTrainer, logger
+from sacnb.train.record import MODULES
+
+
+@attr.s(auto_attribs=True)
+class SacnbSettings(PluginSettings, SACSettings):
+    pass
+
+
+class EntropyCoefficients:
+    """Lets ML-Agents' saver keep the coefficients, which it would leave out, under sacnb's key."""
+
+    def __init__(self, optimizer: TorchSACOptimizer) -> None:
+        coefficients = optimizer._log_ent_coef
+        self.tensors = {"log_discrete": coefficients.discrete.data, "log_continuous": coefficients.continuous.data}
+        for tensor in self.tensors.values():
+            tensor.clamp_(min=LOG_OF_ZERO)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self.tensors
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        for name, tensor in self.tensors.items():
+            tensor.copy_(state[name])
+
+
+class StockSac(Stock):
+    def modules(self) -> dict[str, Any]:
+        return super().modules() | {COEFFICIENTS: EntropyCoefficients(self.optimizer)}
+
+    def why_it_cannot_update(self, workload: Workload) -> str | None:
+        """It raises an IndexError. A new behaviour in Unity has such a branch."""
+        return "where the only branch has one choice" if workload.branches == (1,) else None
+
+
+def _act_without_tanh(learner: Learner, obs: Any, action_masks: Any, memories: Any, noise: Any) -> list[np.ndarray]:
+    """Return the Gaussian's mean as the action, as ML-Agents' deterministic SAC does."""
+    actor: Any = learner.networks.actor
+    use_threads(learner.plan.threads)
+    tensor = partial(torch.as_tensor, dtype=learner.plan.dtype, device=learner.plan.device)
+    with torch.no_grad():
+        features = actor.body.encode(learner.networks.shared([tensor(values) for values in obs]))
+        hidden, memories = actor.body(features, tensor(noise), tensor(memories))
+        mean, sigma = actor.continuous[0].distribution(hidden)
+        probabilities = tensor(action_masks)
+        for categorical in actor.discrete:
+            probabilities = categorical.probabilities(hidden, probabilities)
+    return [output.cpu().numpy() for output in (mean, memories, sigma, probabilities)]
+
+
+class SacnbTrainer(LearnerTrainer, SACTrainer):
+    algorithm = SacDescription()
+    settings_type, stock_type = SacnbSettings, StockSac
+    value_statistic = "Policy/{} Value"
+
+    def create_policy(self, parsed_behavior_id: Any, behavior_spec: Any) -> SacnbPolicy:
+        return self._new_policy(behavior_spec, conditional_sigma=True, tanh_squash=True)
+
+    def _add_stock_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
+        self.model_saver.modules.pop(COEFFICIENTS, None)  # a checkpoint from `sac` lacks it, and that is no failure
+        super()._add_stock_policy(parsed_behavior_id, policy)
+        self.model_saver.modules[COEFFICIENTS] = coefficients = EntropyCoefficients(self.optimizer)
+        resumed = self.load and not self.trainer_settings.init_path  # a new run starts from init_entcoef
+        if resumed and COEFFICIENTS in (saved := read_checkpoint(self.model_saver.folder / "checkpoint.pt")):
+            with suppress(RuntimeError):  # the actions have changed, and ML-Agents has said so
+                coefficients.load_state_dict(saved[COEFFICIENTS])
+
+    def _adapted(self, learner: Learner) -> Learner:
+        if self.trainer_settings.network_settings.deterministic and learner.workload.continuous:
+            learner.acting = partial(_act_without_tanh, learner)
+        return learner
+
+    def _load_saved_rows(self) -> None:
+        self.maybe_load_replay_buffer()
+
+    def load_replay_buffer(self) -> None:
+        if self.learner is None:
+            super().load_replay_buffer()
+            return
+        try:
+            replay_file.load_replay(self.learner, self.model_saver.folder / replay_file.REPLAY_FILE)
+        except (OSError, KeyError, ValueError, MemoryError) as error:
+            self.learner.replay.clear()
+            logger.warning(f"The saved replay buffer cannot be used, so it starts empty: {describe(error)}")
+
+    def save_replay_buffer(self) -> None:
+        """In ML-Agents' format, so that `sac` can resume from it."""
+        if self.failure:  # its rows may be the cause, and a resume would meet them again
+            return
+        logger.info(f"Saving the replay buffer to {(path := self.model_saver.folder / replay_file.REPLAY_FILE)}.")
+        try:
+            if self.learner:
+                replay_file.save_replay(self.learner, path)
+            else:
+                with replay_file.hdf5_stream(path) as stream:
+                    self.update_buffer.save_to_file(stream)
+        except InputError as error:
+            logger.warning(f"The replay buffer was not saved: {error}")
+
+    def _sample(self) -> Columns:
+        assert self.learner
+        return self.learner.replay.columns_at(self.learner.replay.draw(self.learner.random))
+
+    def _rewarded_batch(self) -> Batch:
+        with hierarchical_timer(MODULES):
+            columns = self._sample()
+            return Batch.from_columns(columns | self.modules.rewards(columns))
+
+    def _is_ready_update(self) -> bool:
+        if self.learner is None:
+            return super()._is_ready_update()
+        enough = len(self.learner.replay) >= self.learner.workload.rows
+        return enough and self._step >= self.hyperparameters.buffer_init_steps
+
+    def _due(self, done: int, steps_per_update: float) -> int:
+        return max(0, math.ceil((self._step - self.hyperparameters.buffer_init_steps) / steps_per_update) - done)
+
+    def _update_with_modules(self, learner: Learner) -> None:
+        batch = self._rewarded_batch() if self.modules.intrinsic else None
+        with self._updating(1):
+            self._report(learner.update(batch) if batch else learner.step())
+        self._clone()
+
+    def _update_policy(self) -> bool:
+        if self.learner is None:
+            return super()._update_policy()
+        self.cumulative_returns_since_policy_update.clear()
+        self.learner.global_step = self._step
+        due, intrinsic = self._due(self.update_steps, self.steps_per_update), self.modules.intrinsic
+        if intrinsic or self.optimizer.bc_module:
+            for _ in range(due):
+                self._update_with_modules(self.learner)
+        elif due:
+            with self._updating(due):
+                self._report(self.learner.step(due))
+        self.update_steps += due
+        signals_due = self._due(self.reward_signal_update_steps, self.reward_signal_steps_per_update)
+        for _ in range(signals_due if intrinsic else 0):  # the extrinsic signal has nothing to learn
+            with hierarchical_timer(MODULES):
+                self._report(self.modules.update(self._sample()))
+        self.reward_signal_update_steps += signals_due
+        return due > 0

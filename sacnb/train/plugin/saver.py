@@ -1,0 +1,147 @@
+"""Checkpoints and models under ML-Agents' names, each written whole or not at all.
+
+ML-Agents' `last_replay_buffer.hdf5`, read and written a little at a time.
+"""
+
+import inspect
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import h5py
+import torch
+from mlagents.trainers.buffer import AgentBuffer, BufferKey
+from mlagents.trainers.model_saver.torch_model_saver import TorchModelSaver
+from mlagents.trainers.settings import SerializationSettings
+from mlagents.trainers.torch_entities.model_serialization import exporting_to_onnx
+from mlagents_envs.logging_util import get_logger
+
+from sacnb.core.checkpoint import write_checkpoint
+from sacnb.core.errors import InputError
+from sacnb.core.files import replacing, write_atomically
+from sacnb.core.interrupts import current_reaction, on_interrupt
+from sacnb.core.learner import Learner
+from sacnb.train.plugin.buffers import stock_fields, to_columns
+from sacnb.train.record import CHECKPOINT
+
+logger = get_logger(__name__)
+
+
+class SacnbSaver(TorchModelSaver):
+    """Every path is made absolute before use: sacnb would expand a leading `~`, and ML-Agents does not."""
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.model_path).absolute()
+
+    def save_checkpoint(self, behavior_name: str, step: int) -> tuple[str, list[str]]:
+        """It returns the paths of the numbered model and checkpoint, and raises if those cannot be written."""
+        state = {name: module.state_dict() for name, module in self.modules.items()}
+        try:
+            write_checkpoint(self.folder / CHECKPOINT, state)
+        except InputError as error:  # the numbered one holds the same
+            logger.warning(f"The checkpoint for --resume was not renewed: {error}")
+        numbered = str(Path(self.model_path, f"{behavior_name}-{step}"))
+        write_checkpoint(Path(f"{numbered}.pt").absolute(), state)
+        self.export(numbered, behavior_name)
+        return f"{numbered}.onnx", [f"{numbered}.pt"]
+
+    def export(self, output_filepath: str, behavior_name: str) -> None:
+        options = {name: getattr(self.exporter, name) for name in ("input_names", "output_names", "dynamic_axes")}
+        options["opset_version"] = SerializationSettings.onnx_opset
+        if "dynamo" in inspect.signature(torch.onnx.export).parameters:
+            options["dynamo"] = False  # recent torch defaults to an exporter that ML-Agents' networks do not suit
+        model = io.BytesIO()
+        with exporting_to_onnx():
+            torch.onnx.export(self.policy.actor, self.exporter.dummy_input, model, **options)  # type: ignore[arg-type]
+        path = Path(f"{output_filepath}.onnx").absolute()
+        logger.info(f"Exported {write_atomically(path, model.getvalue())}")
+
+    def copy_final_model(self, source_nn_path: str) -> None:
+        try:
+            copy = write_atomically(f"{self.folder}.onnx", Path(source_nn_path).read_bytes())
+        except (InputError, OSError) as error:
+            logger.warning(f"The final model is {source_nn_path}. Its copy was not written: {error}")
+        else:
+            logger.info(f"Copied {source_nn_path} to {copy}.")
+
+
+REPLAY_FILE = "last_replay_buffer.hdf5"
+
+
+class _QuietStream:
+    """HDF5 crashes the process after an exception in its file's methods, so this keeps it to be raised later."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self.stream, self.tell = stream, stream.tell
+        self.failure: BaseException | None = None
+        self._react = current_reaction()
+
+    def _quietly(self, method: str, *arguments: Any) -> Any:
+        try:
+            return getattr(self.stream, method)(*arguments)
+        except OSError as error:
+            self.failure = self.failure or error
+
+    def read(self, size: int) -> bytes:
+        return self._quietly("read", size) or b""
+
+    def write(self, content: bytes) -> int:
+        self._quietly("write", content)
+        return len(content)
+
+    def seek(self, *place: int) -> None:
+        self._quietly("seek", *place)
+
+    def truncate(self, size: int) -> None:
+        self._quietly("truncate", size)
+
+    def flush(self) -> None:
+        self._quietly("flush")
+
+    def interrupt(self) -> None:
+        try:
+            self._react()
+        except KeyboardInterrupt as error:
+            self.failure = error
+
+    def raise_failure(self) -> None:
+        if self.failure:
+            raise self.failure
+
+
+@contextmanager
+def hdf5_stream(path: Path) -> Iterator[_QuietStream]:
+    """A file for h5py that takes the path's place once it is whole."""
+    with replacing(path) as file:
+        stream = _QuietStream(file)
+        try:
+            with on_interrupt(stream.interrupt):
+                yield stream
+        finally:  # whatever else went wrong followed from it
+            stream.raise_failure()
+
+
+def save_replay(learner: Learner, path: Path) -> None:
+    replay, start = learner.replay, 0
+    with hdf5_stream(path) as stream, h5py.File(stream, "w") as file:
+        for chunk in replay.chunks():
+            for key, values in stock_fields(chunk, learner.workload).items():
+                packing = {"chunks": values.shape, "compression": "gzip"} if values.size else {}
+                if (name := AgentBuffer._encode_key(key)) not in file:
+                    file.create_dataset(name, (len(replay), *values.shape[1:]), "f", **packing)
+                file[name][start : start + len(values)] = values
+                stream.raise_failure()
+            start += len(chunk["masks"])
+
+
+def load_replay(learner: Learner, path: Path) -> None:
+    replay = learner.replay
+    with h5py.File(path, "r") as file:
+        fields = {AgentBuffer._decode_key(name): dataset for name, dataset in file.items()}
+        # After `sac` has resumed from sacnb's file, the fields that only it keeps are shorter than the others.
+        rows = len(fields.get(BufferKey.MASKS, ())) // replay.length * replay.length
+        for start in range(0, rows, replay.rows_per_chunk):
+            replay.add(to_columns(fields, learner.workload, start, min(start + replay.rows_per_chunk, rows)))

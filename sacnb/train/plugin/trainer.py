@@ -1,0 +1,272 @@
+"""A trainer that does not lose its run: it saves whole files, and keeps its last good state.
+
+A trainer with a verified learner in place of ML-Agents' networks and optimizer.
+
+The stock networks stay, and are brought up to date whenever ML-Agents reads them: for a checkpoint, an export,
+a self-play snapshot or behavioural cloning. Without a learner, the stock trainer trains.
+"""
+
+import copy
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import torch
+from mlagents.torch_utils import default_device
+from mlagents.trainers.torch_entities.networks import SimpleActor
+from mlagents.trainers.trainer.rl_trainer import RLTrainer
+from mlagents_envs.logging_util import get_logger
+from mlagents_envs.timers import hierarchical_timer
+
+from sacnb.core.errors import InputError, NotFiniteError, describe
+from sacnb.core.files import remove_partial_files
+from sacnb.core.guard import Checkpoint, Guard
+from sacnb.core.interrupts import interrupts_kept
+from sacnb.core.learner import Learner
+from sacnb.core.optimizations.variants import variant_name
+from sacnb.core.plan import Caution
+from sacnb.core.workload import Description
+from sacnb.train.plugin.modules import Modules
+from sacnb.train.plugin.policy import SacnbPolicy, as_guest
+from sacnb.train.plugin.recording import RecordingTrainer
+from sacnb.train.plugin.run import ActiveRun
+from sacnb.train.plugin.saver import SacnbSaver
+from sacnb.train.plugin.start_up import give_back_memory, verified_learner
+from sacnb.train.plugin.stock import Stock
+from sacnb.train.record import MODULES, START_UP_CHECK, STOCK, BehaviorRecord
+from sacnb.train.seeds import stream_seed
+
+logger = get_logger(__name__)
+
+
+class GuardedTrainer(RLTrainer):
+    failure: NotFiniteError | None = None
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.guard = Guard(self._saved_state)
+        remove_partial_files(self.model_saver.folder)
+
+    @staticmethod
+    def create_model_saver(trainer_settings: Any, model_path: str, load: bool) -> SacnbSaver:
+        return SacnbSaver(trainer_settings, model_path, load)
+
+    def _refresh_stock(self) -> None:
+        """Bring ML-Agents' networks up to date, if others are trained in their place."""
+
+    def _adopt_stock(self) -> None:
+        """The other way round."""
+
+    def _saved_state(self) -> Checkpoint:
+        self._refresh_stock()
+        return {name: copy.deepcopy(module.state_dict()) for name, module in self.model_saver.modules.items()}
+
+    def _fail(self, error: NotFiniteError) -> NotFiniteError:
+        if not self.failure:
+            explained = self.guard.explained(error, self._step)
+            self.failure = NotFiniteError(f"{self.brain_name}: {explained} Its last good state is saved.")
+            logger.error(str(self.failure))
+        return self.failure
+
+    def _before_acting(self, obs: Sequence[np.ndarray]) -> None:
+        """Acting runs on the main thread, so it is also where a trainer's thread can end the run."""
+        try:
+            self.guard.admit("observation", obs)
+        except NotFiniteError as error:
+            self._fail(error)
+        if self.failure:
+            raise self.failure from None
+
+    def advance(self) -> None:
+        if self.failure:
+            for queue in self.trajectory_queues:  # the main thread may be waiting for room there
+                with suppress(queue.Empty):
+                    queue.get_nowait()
+            return
+        if not self.threaded and all(queue.empty() for queue in self.trajectory_queues):
+            return  # only trajectories earn updates
+        try:
+            with as_guest():
+                super().advance()
+            if self.guard.snapshot_is_due:
+                self.guard.snapshot()
+        except NotFiniteError as error:
+            self._fail(error)
+
+    def _checkpoint(self) -> Any:
+        try:
+            self.guard.snapshot()
+        except NotFiniteError as error:
+            self._fail(error)
+            for name, module in self.model_saver.modules.items():
+                module.load_state_dict(copy.deepcopy(self.guard.last_good[name]))
+            self._adopt_stock()
+        return super()._checkpoint()
+
+    def _maybe_save_model(self, step_after_process: int) -> None:
+        try:
+            super()._maybe_save_model(step_after_process)
+        except InputError as error:  # the next attempt may work, and stopping would lose more
+            logger.warning(f"The checkpoint of {self.brain_name} was not saved, and training goes on: {error}")
+
+    @as_guest()
+    def save_model(self) -> None:
+        if self.guard.last_good:  # else its start-up was interrupted, or its checkpoint was not finite
+            super().save_model()
+
+
+class LearnerTrainer(GuardedTrainer, RecordingTrainer):
+    """It goes before the stock trainer among the base classes."""
+
+    algorithm: Description
+    settings_type: type  # of its hyperparameters
+    stock_type = Stock
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._acting_learners = itertools.count(1)
+
+    @classmethod
+    def get_trainer_name(cls) -> str | None:
+        return cls.algorithm.plugin_trainer
+
+    @as_guest()
+    def _new_policy(self, behavior_spec: Any, actor: type = SimpleActor, **options: Any) -> SacnbPolicy:
+        policy = SacnbPolicy(self.seed, behavior_spec, self.trainer_settings.network_settings, actor, options)
+        policy.before_acting = self._before_acting
+        policy.new_learner = self._learner_for_acting
+        return policy
+
+    def _seed_for(self, *purpose: str | int) -> int:
+        """ML-Agents gives every behaviour the run's seed, and gives it again on a resume."""
+        return stream_seed(self.seed, self.brain_name, self._step, *purpose)
+
+    @as_guest()
+    def _learner_for_acting(self) -> Learner | None:
+        if self.learner is None:
+            return None
+        seed = self._seed_for("acting", next(self._acting_learners))
+        try:
+            return self._adapted(Learner(self.learner.workload, self.learner.plan, seed, capacity=1))
+        except Exception as error:  # such as too little memory for a second one
+            logger.warning(f"A team of {self.brain_name} acts with the stock policy: {describe(error)}")
+            return None
+
+    def _add_stock_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
+        super().add_policy(parsed_behavior_id, policy)
+
+    @as_guest()
+    def add_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
+        """ML-Agents calls this again for each further team, and then trains only the last one's policy."""
+        is_first = self.policy is None
+        if not is_first:
+            self._refresh_stock()
+            self.policy.learner = None
+        self._add_stock_policy(parsed_behavior_id, policy)
+        if is_first and self._step:  # or the modules and self-play would repeat their draws from before the resume
+            np.random.seed(self._seed_for("numpy") % 2**32)
+            torch.manual_seed(self._seed_for("torch"))
+        if is_first or self.learner:
+            with interrupts_kept(), hierarchical_timer(START_UP_CHECK):
+                self._take_over_optimizer()
+                give_back_memory()
+        policy.learner = self.learner
+        if is_first:
+            self._load_saved_rows()
+        self.guard.snapshot()
+
+    def _stock(self) -> Stock:
+        return self.stock_type(self.optimizer, self.algorithm)
+
+    def _adapted(self, learner: Learner) -> Learner:
+        """Make a checked learner act as the stock policy does under this trainer's settings."""
+        return learner
+
+    def _load_saved_rows(self) -> None:
+        """On a resume, where the algorithm saves any."""
+
+    def _new_recorder(self, learner: Learner) -> Any:
+        recorder = learner.recorder(self.guard)
+        recorder.needs_values = True  # for the statistics
+        return recorder
+
+    def _take_over_optimizer(self) -> None:
+        name, variant = self.brain_name, variant_name(self.hyperparameters.optimizations)
+        run = ActiveRun.current
+        learner, reason = self.learner, ""
+        try:
+            if learner:
+                self._adopt_stock()
+            else:
+                logger.info(
+                    f"sacnb checks {variant} against the stock update for {name}. The first start also compiles."
+                )
+                seed = self._seed_for("learning")
+                learner, reason = verified_learner(self._stock(), name, variant, seed, bool(run and run.names_device))
+                if not learner:
+                    logger.info(f"sacnb trains {name} with the stock update, because {reason}.")
+                    self._record(STOCK, str(default_device()), reason)
+                    return
+                self.recorder = self._new_recorder(self._adapted(learner))
+            self.modules = Modules(self.optimizer, learner.workload, learner.plan)
+        except Exception as error:  # whatever went wrong, the user's run goes on
+            logger.warning(f"sacnb trains {name} with the stock update, not {variant}: {describe(error)}")
+            self._record(STOCK, str(default_device()), describe(error), fell_back=True)
+            self.learner = None
+            return
+        self.recorder.intrinsic_rewards = self.modules.rewards if self.modules.intrinsic else None
+        if self.learner is None:
+            self.learner = learner
+            self._announce(learner, reason)
+
+    def _record(self, update: str, device: str, reason: str, fell_back: bool = False) -> None:
+        if run := ActiveRun.current:
+            asked = variant_name(self.hyperparameters.optimizations)
+            run.record.behaviors[self.brain_name] = BehaviorRecord(asked, update, device, reason, fell_back)
+            run.save_record()
+
+    def _announce(self, learner: Learner, reason_for_device: str) -> None:
+        name, parts, device = self.brain_name, "+".join(learner.parts), learner.plan.device
+        reference = "the stock update"
+        if reason := self._stock().why_it_cannot_update(learner.workload):
+            reference = f"sacnb's baseline. The stock update fails {reason}"
+        cautions: list[str] = [note for note in learner.notes if isinstance(note, Caution)]
+        remarks = [note for note in learner.notes if note not in cautions]
+        logger.info(
+            " ".join([f"sacnb trains {name} with {parts or 'its baseline'}, which matches {reference}.", *remarks])
+        )
+        for caution in cautions:
+            logger.warning(f"sacnb, for {name}: {caution}")
+        if device != default_device().type:
+            reason_for_device = reason_for_device or f"its optimizations say device={device}"
+        if reason_for_device:
+            cautions.append(f"{name} trains on {device}, because {reason_for_device}.")
+            logger.info(cautions[-1])
+        self._record(parts or "baseline", device, " ".join(cautions))
+
+    def _refresh_stock(self) -> None:
+        step = self.policy.get_current_step()
+        if self.learner:
+            self.learner.global_step = step
+            self._stock().write_state(self.learner.state_dict())
+
+    def _adopt_stock(self) -> None:
+        if self.learner:
+            self.learner.load_state_dict(self._stock().read_state())
+
+    @contextmanager
+    def _updating(self, updates: int) -> Iterator[None]:
+        with hierarchical_timer(self.algorithm.plugin_timer) as timer:
+            yield
+            timer.count += updates - 1
+
+    def _clone(self) -> None:
+        if self.optimizer.bc_module:
+            with hierarchical_timer(MODULES):
+                self._report(self.modules.clone())
+
+    def _report(self, statistics: dict[str, float]) -> None:
+        for name, value in statistics.items():
+            self._stats_reporter.add_stat(name, value)

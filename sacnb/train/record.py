@@ -1,0 +1,65 @@
+"""`run_logs/sacnb.json`: the update, loop and device that really trained each behaviour of a run."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from sacnb.core.errors import InputError
+from sacnb.core.files import blaming, read_json, write_atomically
+
+RECORD_FILE = "run_logs/sacnb.json"
+FORMAT_VERSION = 1
+MAX_MEGABYTES = 1
+STOCK = "stock"
+
+
+@dataclass
+class BehaviorRecord:
+    asked: str  # the variant in the config
+    update: str  # the parts that ran, or "stock" for ML-Agents' own update
+    device: str
+    reason: str = ""  # why sacnb chose this update or device
+    fell_back: bool = False  # to the stock update, because the variant failed
+
+
+@dataclass
+class RunRecord:
+    sacnb: str  # its version
+    started: str  # the `start_time_seconds` of the timers that this record belongs to
+    loop: str
+    loop_reason: str = ""  # why the run fell back to ML-Agents' loop
+    behaviors: dict[str, BehaviorRecord] = field(default_factory=dict)
+    format_version: int = FORMAT_VERSION
+
+    def save(self, run: Path) -> None:
+        write_atomically(run / RECORD_FILE, json.dumps(asdict(self), indent=2))
+
+
+def read_record(run: Path) -> RunRecord | None:
+    """Return the record of the run's latest start with sacnb, if there was one."""
+    file = run / RECORD_FILE
+    if not file.exists():
+        return None
+    with blaming(file):
+        try:
+            return msgspec.convert(read_json(file, MAX_MEGABYTES), RunRecord)
+        except msgspec.ValidationError as error:
+            raise InputError(f"the record is damaged: {error}") from None
+
+
+CHECKPOINT = "checkpoint.pt"
+
+
+UNITY_STEP = "UnityEnvironment.step"
+
+START_UP_CHECK = "sacnb start-up check"  # the plugin's timer; the updates under it are no training
+MODULES = "sacnb reward modules"  # the plugin's timer; ML-Agents has none for them
+WAITING, LOST_PLAYER = "sacnb waits for Unity", "sacnb restarts a player"  # timers of sacnb's loop
+LOOP, PLAYERS = "sacnb_loop", "sacnb_players"  # its metadata
+
+
+# What a loop tells its observer: an activity's name, the player's number or TRAINER, its start and its end.
+Activity = tuple[str, int, float, float]
+TRAINER = -1

@@ -1,0 +1,68 @@
+"""Where a player's port listens, and whether a player is connected to it."""
+
+import socket
+from contextlib import suppress
+
+import psutil
+
+from sacnb.core.errors import InputError
+
+LOOPBACK = "localhost"
+
+
+def free_port(count: int = 1) -> int:
+    """Return the first of that many free ports in a row."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe, suppress(OSError, OverflowError):
+            first = probe.getsockname()[1]
+            for port in range(first + 1, first + count):
+                socket.create_server(("127.0.0.1", port)).close()
+            return first
+
+
+def _try_binding(address: str, port: int) -> None:
+    socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET).close()
+
+
+def check_host(host: object) -> None:
+    try:
+        _try_binding(str(host).strip("[]") or "''", 0)
+    except (OSError, ValueError):
+        raise InputError(f"host must be localhost, 0.0.0.0 or an address of this computer, not {host!r}") from None
+
+
+def listening_addresses(host: str, port: int) -> list[str]:
+    """Return the addresses for gRPC to bind, or raise OSError if one is taken.
+
+    Unity dials `localhost`, which may resolve to either family, so loopback means both.
+    """
+    hosts = [host.strip("[]")]
+    if host == LOOPBACK:
+        hosts = ["127.0.0.1"]
+        with suppress(OSError):  # IPv6 may be switched off
+            _try_binding("::1", 0)
+            hosts.append("::1")
+    for address in hosts:
+        _try_binding(address, port)
+    return [f"[{address}]:{port}" if ":" in address else f"{address}:{port}" for address in hosts]
+
+
+def is_connected(port: int) -> bool:
+    """Return whether a player holds a connection to this process's port. A paused Editor does, a closed one not."""
+    with suppress(psutil.Error, OSError):
+        connections = psutil.Process().net_connections("tcp")
+        return any(each.status == psutil.CONN_ESTABLISHED and each.laddr.port == port for each in connections)
+    return False
+
+
+def waiting_for_play(host: str, option: str) -> str:
+    """Return the line that asks for Play. `option` is how the user would open the port to other computers."""
+    if host != LOOPBACK:
+        return f"Press Play in the Unity Editor. sacnb listens on {host}, and anyone who reaches that can connect."
+    return f"Press Play in the Unity Editor. sacnb listens on this computer only: from a container, add {option}."
+
+
+def pause_notice(seconds: float) -> str:
+    return (
+        f"The Editor has been paused or busy for {seconds:g} s. Training goes on when it does. Ctrl-C saves and ends."
+    )

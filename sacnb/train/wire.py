@@ -1,0 +1,154 @@
+"""The outline of a message in protobuf's wire format. It reads only the usual one, and leaves the rest to protobuf.
+
+Actions as the bytes of a reply.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from mlagents_envs.base_env import ActionSpec, ActionTuple
+
+ByteRange = tuple[int, int]
+OK_HEADER = b"\x0a\x03\x08\xc8\x01"  # status 200
+LONGEST_SIZE = 4  # bytes; it allows 256 MB
+
+
+class UnusualError(Exception):
+    """The bytes may well be valid, but they are not laid out as Unity usually does it."""
+
+
+class Outline(NamedTuple):
+    agents: dict[str, ByteRange]  # by behaviour: where its list of agents is, unless that is empty
+    side_channel: bytes
+
+
+def varint(value: int) -> bytes:
+    digits = bytearray()
+    while value > 0x7F:
+        digits.append(value & 0x7F | 0x80)
+        value >>= 7
+    digits.append(value)
+    return bytes(digits)
+
+
+def field_start(number: int, size: int) -> bytes:
+    """Of a field that holds bytes, a string, a message or packed numbers."""
+    return bytes([number << 3 | 2]) + varint(size)
+
+
+def field(number: int, content: bytes) -> bytes:
+    return field_start(number, len(content)) + content
+
+
+def fields(data: bytes, start: int, end: int) -> list[tuple[int, int, int]]:
+    """The number, the start and the end of each such field in a message that has no others."""
+    found = []
+    while start < end:
+        tag, size = data[start], 0
+        if tag & 0x87 != 2:
+            raise UnusualError
+        for place, digit in enumerate(data[start + 1 : start + 1 + LONGEST_SIZE]):
+            size |= (digit & 0x7F) << 7 * place
+            if digit < 0x80:
+                break
+        else:
+            raise UnusualError
+        first = start + place + 2
+        start = first + size
+        found.append((tag >> 3, first, start))
+    if start > end:
+        raise UnusualError
+    return found
+
+
+def _inside(data: bytes, start: int, end: int, number: int) -> ByteRange:
+    """The message's only field."""
+    found = fields(data, start, end)
+    if len(found) != 1 or found[0][0] != number:
+        raise UnusualError
+    return found[0][1:]
+
+
+def _behavior(data: bytes, start: int, end: int) -> tuple[str, ByteRange]:
+    match fields(data, start, end):
+        case [(1, name_start, name_end), (2, first, last)]:
+            try:
+                return data[name_start:name_end].decode(), (first, last)
+            except UnicodeDecodeError:
+                pass
+    raise UnusualError
+
+
+def outline(data: bytes) -> Outline:
+    """Of a `UnityMessageProto` that holds one step, and announces no new behaviour."""
+    if not data.startswith(OK_HEADER):
+        raise UnusualError
+    unity_output = _inside(data, len(OK_HEADER), len(data), 2)
+    agents, side_channel = {}, b""
+    for number, start, end in fields(data, *_inside(data, *unity_output, 1)):
+        if number == 3:
+            side_channel = data[start:end]
+        elif number == 2:
+            name, span = _behavior(data, start, end)
+            if name in agents:
+                raise UnusualError
+            agents[name] = span
+        else:
+            raise UnusualError
+    return Outline({name: (start, end) for name, (start, end) in agents.items() if start < end}, side_channel)
+
+
+MOST_CHOICES = 128  # in a branch, so that a choice takes one byte and every record has the same size
+OLD_ACTIONS, CONTINUOUS_ACTIONS, DISCRETE_ACTIONS = 1, 6, 7  # the first holds both kinds as floats, for older Unity
+
+
+class ActionWriter:
+    """It writes one behaviour's actions into ready-made records."""
+
+    def __init__(self, name: str, spec: ActionSpec) -> None:
+        self._name = field(1, name.encode())
+        self.is_able = max(spec.discrete_branches, default=0) <= MOST_CHOICES
+        continuous, discrete = spec.continuous_size, spec.discrete_size
+        sizes = {
+            OLD_ACTIONS: 4 * (continuous + discrete),
+            CONTINUOUS_ACTIONS: 4 * continuous,
+            DISCRETE_ACTIONS: discrete,
+        }
+        content, starts = b"", {}
+        for number, size in sizes.items():
+            if size:
+                content += field(number, bytes(size))
+            starts[number] = len(content) - size
+        self._blank, inside = field(1, content), len(field_start(1, len(content)))
+        parts = {
+            "old_continuous": ("<f4", continuous, starts[OLD_ACTIONS]),
+            "old_discrete": ("<f4", discrete, starts[OLD_ACTIONS] + 4 * continuous),
+            "continuous": ("<f4", continuous, starts[CONTINUOUS_ACTIONS]),
+            "discrete": ("u1", discrete, starts[DISCRETE_ACTIONS]),
+        }
+        self._layout = np.dtype(
+            {
+                "names": list(parts),
+                "formats": [(kind, (count,)) for kind, count, _ in parts.values()],
+                "offsets": [inside + start for _, _, start in parts.values()],
+                "itemsize": len(self._blank),
+            }
+        )
+
+    def write(self, actions: ActionTuple) -> bytes:
+        """The behaviour's entry in a reply."""
+        content = bytearray(self._blank * len(actions.continuous))
+        records = np.frombuffer(content, self._layout)
+        if actions.continuous.size:
+            records["old_continuous"] = records["continuous"] = actions.continuous
+        if actions.discrete.size:
+            records["old_discrete"] = records["discrete"] = actions.discrete
+        return field(1, self._name + field(2, bytes(content)))
+
+
+def step_reply(entries: Iterable[bytes], side_channel: bytes) -> bytes:
+    rl_input = b"".join(entries)
+    if side_channel:
+        rl_input += field(5, side_channel)
+    return OK_HEADER + field(3, field(1, rl_input))

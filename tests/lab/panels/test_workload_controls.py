@@ -1,0 +1,95 @@
+"""Choosing a workload in a panel: typed sizes, paths and uploads."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from demos import demo_bytes, raw, step
+from runs import make_run
+
+import sacnb
+from sacnb.lab.panels import upload as stored
+
+EXAMPLE = sacnb.example_folder()
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def recording(name, steps=5):
+    content = demo_bytes([step([raw([n, 1, 2])], discrete=[1]) for n in range(steps)], branches=[4])
+    return {"name": name, "content": content}
+
+
+def test_typed_sizes_outlast_another_run_file_and_end_with_their_source():
+    controls = sacnb.WorkloadControls(config=EXAMPLE / "sac.yaml")
+    controls.sizes["observations"].value, controls.sizes["batch_size"].value = "243", 48
+    controls.paths["run"].value = str(EXAMPLE / "run" / "run_logs" / "timers.json")
+    assert (controls.workload.observations, controls.workload.batch_size) == (((243,),), 48)
+    controls.paths["demo"].value = str(EXAMPLE / "Ball.demo")
+    assert (controls.workload.observations, controls.workload.batch_size) == (((8,),), 48)
+    controls.picker.value = "PushBlock"
+    assert controls.workload == sacnb.load_workload("PushBlock")
+
+
+def test_a_config_that_is_saved_again_is_read_again():
+    config = Path(shutil.copy(EXAMPLE / "sac.yaml", "mine.yaml"))
+    controls = sacnb.WorkloadControls(config='"mine.yaml"')
+    before = controls.identity
+    config.write_text("behaviors:\n  A:\n    trainer_type: sac\n    hyperparameters: {batch_size: 7}", encoding="utf-8")
+    assert controls.identity != before and controls.workload.batch_size == 7
+    assert f"A relative path starts from {Path.cwd()}" in controls.upload_note.value
+
+
+def test_uploaded_recordings_are_joined_and_replace_the_example():
+    controls = sacnb.WorkloadControls(run=EXAMPLE / "run")
+    controls.upload.value = (recording("..\\..\\first.demo"), recording("second.DEMO", 8))
+    workload = controls.workload
+    assert (workload.observations, workload.branches, workload.replay_rows) == (((3,),), (4,), 4 + 7)
+    assert controls.path("run") is None and Path(controls.path("demo")).parent == stored.FOLDER
+
+
+def test_the_same_upload_gets_the_same_path():
+    paths = [stored.store([recording("a.demo", steps)]) for steps in (5, 6, 5)]
+    assert paths[0] == paths[2] != paths[1]
+
+
+@pytest.mark.parametrize(
+    ("files", "reason"),
+    [
+        ([{"name": "a.demo", "size": 2**31}], "past the limit of 1,024 MB: type the path"),
+        ([{"name": "a.yaml", "size": 1}, {"name": "b.yml", "size": 1}], "would each be the config"),
+        ([{"name": "a.exe", "size": 1}], "upload a .yaml"),
+    ],
+)
+def test_an_upload_is_refused_with_its_reason_before_any_of_it_is_sent(files, reason, monkeypatch):
+    controls, replies = sacnb.WorkloadControls(config=EXAMPLE / "sac.yaml"), []
+    monkeypatch.setattr(controls.upload, "send", replies.append)
+    controls.upload._handle_custom_msg({"step": "begin", "files": files}, [])
+    assert replies == [{"accepted": False}] and reason in controls.upload_note.value
+
+
+def test_the_algorithm_is_picked_for_a_preset_and_follows_a_config():
+    controls = sacnb.WorkloadControls("3DBall")
+    controls.algorithm.value = "ppo"
+    assert controls.workload == sacnb.load_workload("3DBall", trainer_type="ppo")
+    controls.picker.value = "Hallway"
+    assert (controls.workload.trainer_type, controls.sizes["batch_size"].value) == ("ppo", 128)
+    controls.paths["config"].value = str(sacnb.example_folder() / "sac.yaml")
+    controls.picker.value = "your own files"
+    assert controls.algorithm.disabled and controls.algorithm.value == controls.workload.trainer_type == "sac"
+
+
+def test_a_zipped_run_keeps_its_name_and_replaces_the_other_files(tmp_path):
+    run = make_run(tmp_path / "somewhere")
+    archive = Path(shutil.make_archive(str(tmp_path / "packed"), "zip", run))
+    panel = sacnb.ProjectPanel(
+        config=shutil.copy(EXAMPLE / "sac.yaml", "."), demo=shutil.copy(EXAMPLE / "Ball.demo", ".")
+    )
+    controls = panel.workload_controls
+    controls.upload.value = ({"name": "Tuesday run.zip", "content": archive.read_bytes()},)
+    assert not controls.path("config") and not controls.path("demo") and controls.workload.name == "My Agent"
+    assert "the place of the earlier config and demo" in controls.upload_note.value
+    assert "Tuesday run took 17 minutes" in panel.answer.value

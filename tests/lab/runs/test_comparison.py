@@ -1,0 +1,105 @@
+"""Two runs: which was faster, and did they learn the same?"""
+
+import json
+
+import pytest
+from runs import STARTED, make_run, timers, write_events
+
+import sacnb
+from sacnb.lab.cli import main
+
+REWARD = "Environment/Cumulative Reward"
+
+
+def learning(top=10.0, seconds=10, steps=range(1, 21), **others):
+    """It rises to `top` in ten summaries."""
+    return [(1000 * n, seconds * place, {REWARD: top * min(1, n / 10), **others}) for place, n in enumerate(steps, 1)]
+
+
+@pytest.fixture
+def slow(tmp_path):
+    write_events(run := make_run(tmp_path / "slow"), learning())
+    return run
+
+
+def test_speeds_are_per_step_and_leave_out_the_wait_for_play(slow, tmp_path):
+    later = make_run(tmp_path / "later", times=timers(steps=(50_000, 2_000_000, 40), acting=100, unity=520, play=9000))
+    comparison = sacnb.compare_runs(slow, later)
+    assert comparison.steps == (10**6, 2 * 10**6) and comparison.ms_per_step["acting"] == (0.3, 0.05)
+    assert "2.00x the speed of slow" in comparison.headline and comparison.outside_seconds == (40, 9010)
+    assert "is unknown" in comparison.answer[1] and comparison.differences == {"steps": ("1,000,000", "2,000,000")}
+
+
+@pytest.mark.parametrize(
+    ("rows", "verdict", "said"),
+    [
+        (learning(10.2, seconds=2), "alike", "slow took 100 seconds and other 20 seconds"),
+        (
+            learning(5),
+            "different",
+            "slow learned more: up to step 20,000, reward came to 10.0 in slow and 5.00 in other",
+        ),
+        (learning(steps=range(1, 6)), "alike", "up to step 5,000"),
+        (learning(steps=[1, 2]), "too short", "too few"),
+    ],
+)
+def test_rewards_are_compared_where_both_runs_have_them(slow, tmp_path, rows, verdict, said):
+    write_events(other := make_run(tmp_path / "other"), rows)
+    comparison = sacnb.compare_runs(slow, other)
+    assert comparison.learning[0].verdict == verdict and said in comparison.answer[1]
+    assert "One run of each proves little" in comparison.answer[-1]
+
+
+def test_a_resume_goes_on_without_its_pause_and_inference_does_not_count(slow, tmp_path):
+    other = make_run(tmp_path / "other")
+    write_events(other, learning(steps=range(1, 13)))
+    write_events(other, learning(steps=range(11, 21)), began=STARTED + 86_400)
+    write_events(other, learning(0, steps=range(21, 25), **{"Is Training": 0}), began=STARTED + 99_000)
+    whole, resumed = sacnb.compare_runs(slow, other).learning[0].curves
+    assert (resumed.steps, resumed.values, resumed.seconds[-1]) == (whole.steps, whole.values, 220)
+
+
+def test_a_run_that_is_still_going_has_its_rewards_compared(slow, tmp_path):
+    file = write_events(other := make_run(tmp_path / "other"), learning())
+    file.write_bytes(file.read_bytes()[:-9])
+    (other / "run_logs" / "timers.json").unlink()
+    comparison = sacnb.compare_runs(slow, other)
+    assert not comparison.ms_per_step and "no timers.json" in comparison.notes[0] and "19,000" in str(comparison)
+    assert sacnb.plot_comparison(comparison).encoded()
+
+
+def test_it_has_elo_and_what_else_differed_in_every_output(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first = make_run(tmp_path / "a&b", env_settings={"num_envs": 1, "base_port": 1})
+    changed = {"My Agent": {"trainer_type": "sacnb_ppo", "hyperparameters": {"batch_size": 32, "buffer_size": 64}}}
+    second = make_run(tmp_path / "$b$", changed, env_settings={"num_envs": 4, "base_port": 2})
+    for run, host in ((first, "desk"), (second, "lab.example.org")):
+        write_events(run, learning(**{"Self-play/ELO": 1200.0}), host=host)
+    assert main(["compare", str(first), str(second), "--json", "--plot", "c.svg", "--report", "c.html"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert [each["measure"] for each in printed["learning"]] == ["reward", "ELO"]
+    assert printed["differences"] == {
+        "trainer_type": ["ppo", "sacnb_ppo"],
+        "hyperparameters.batch_size": ["16", "32"],
+        "machine": ["desk", "lab.example.org"],
+        "environments": ["1", "4"],
+    }
+    page, plot = ((tmp_path / name).read_text(encoding="utf-8") for name in ("c.html", "c.svg"))
+    assert "a&amp;b" in page and "a&b" not in page and "ELO came to 1,200" in page and "ELO" in plot
+
+
+def test_the_panel_compares_marks_and_exports(slow, tmp_path):
+    panel = sacnb.ComparePanel(slow, folder=tmp_path / "exports")
+    assert panel.run().wait() is None and "two runs" in panel.error
+    panel.paths[1].value = f'"{slow}"'
+    assert panel.run().wait().names == ("the first slow", "the second slow") and "learned alike" in panel.reading.value
+    panel.export()
+    assert {"report.html", "comparison.json", "comparison.png"} <= {file.name for file in tmp_path.glob("exports/*/*")}
+    panel.paths[0].value = "elsewhere"
+    assert "the first run" in panel.state.mark
+
+
+def test_the_plugins_defaults_are_not_listed_as_differences():
+    example = sacnb.example_folder()
+    differences = sacnb.compare_runs(example / "run", example / "later" / "with_sacnb").differences
+    assert differences.keys() == {"trainer_type", "loop", "hyperparameters.optimizations"}

@@ -1,0 +1,136 @@
+"""What timers.json says, also where it is easy to misread."""
+
+import copy
+import json
+
+import pytest
+from runs import PLAIN, SAC, STEPPING, make_run, node, renamed, timer, timers, write_events
+
+import sacnb
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        (tmp_path / "run_logs").mkdir(exist_ok=True)
+        (tmp_path / "run_logs" / "timers.json").write_text(json.dumps(content), encoding="utf-8-sig")
+        return sacnb.read_timers(tmp_path)
+
+    return read
+
+
+def test_a_plain_run_is_counted_once(read):
+    run = read(PLAIN)
+    assert (run.summary()["updates"], run.summary()["update_ms"], run.summary()["update_share"]) == (2000, 30, 0.6)
+    assert run.breakdown() == {
+        "SAC update": 60,
+        "sampling around it": 20,
+        "acting": 5,
+        "environment": 9,
+        "messages and collecting": 1,
+        "everything else": 5,
+    }
+
+
+def test_a_threaded_run_is_recognized(read):
+    run = read(
+        timer(
+            85, env_step=STEPPING | {"total": 84}, trainer_threads=timer(0, thread_root=timer(0, 0, _update_policy=SAC))
+        )
+    )
+    assert run.threaded
+
+
+def test_a_ppo_behaviour_beside_sac_is_counted_apart(read):
+    both = timer(95, TorchPPOOptimizer__update=timer(14)) | {}
+    both["children"] |= SAC["children"]
+    run = read(timer(100, _update_policy=both))
+    assert run.breakdown()["other trainers' updates"] == 15
+
+
+def test_ppos_updates_count_where_there_are_no_others(read):
+    run = read(timer(10, _update_policy=timer(5, TorchPPOOptimizer__update=timer(4, 8))))
+    assert (run.summary()["updates"], run.summary()["update_ms"]) == (8, 500)
+
+
+def test_other_json_is_named(read):
+    with pytest.raises(sacnb.InputError, match="timers.json: not ML-Agents' timers.json"):
+        read({"variants": []})
+
+
+def test_start_up_and_export_are_no_part_of_the_loop(read):
+    run = read(timers(play=600))
+    assert (run.total_seconds, run.loop_seconds) == (1570, 960) and "everything else" not in run.breakdown()
+    assert (run.breakdown()["start-up and waiting for Play"], run.breakdown()["export"]) == (600, 10)
+
+
+def test_the_wait_after_stop_in_the_editor_is_not_unitys_work(read):
+    """ML-Agents waits for Play again, inside a step, while no worker reports."""
+    tree = timers(play=0)
+    for name in ("env_step", "TrainerController.advance", "TrainerController.start_learning"):
+        node(tree, name)["total"] += 60
+    run = read(tree | {"total": tree["total"] + 60})
+    assert run.loop_seconds == 960 and run.loop_breakdown() == read(timers()).loop_breakdown()
+
+
+def test_a_restarted_workers_copy_of_the_timers_is_not_counted(read):
+    tree, plain = timers(), read(timers())
+    worker = node(tree, "worker_root")
+    worker["children"] |= copy.deepcopy(tree["children"]) | {"run_training.setup": timer(0)}
+    worker["total"] += tree["total"]
+    assert read(tree) == plain and plain.updates == 3000
+
+
+def test_checkpoints_are_no_trajectories(read):
+    tree = timers()
+    node(tree, "process_trajectory")["children"]["RLTrainer._checkpoint"] = timer(45, 2)
+    assert (read(tree).others["trajectories"], read(tree).others["checkpoints"]) == (15, 45)
+
+
+@pytest.mark.parametrize(("polls", "seconds"), [(87_000, 0), (100, 498)])
+def test_an_idle_trainer_thread_is_not_at_work(read, polls, seconds):
+    thread = timer(0, thread_root=timer(0, 0, process_trajectory=timer(500, polls)))
+    assert read(timer(510, env_step=STEPPING, trainer_threads=thread)).others["trajectories"] == seconds
+
+
+def test_the_players_are_counted_and_each_works_its_share(read):
+    run = read(timers(players=4))
+    assert (run.players, run.unity_seconds) == (4, 320) and 0 < run.others["environment"] < 40
+
+
+def test_another_plugins_updates_count_under_its_own_name(read):
+    run = read(renamed(PLAIN, "TorchSAC", "DQN"))
+    assert (run.algorithm, run.updates, run.breakdown()["DQN update"]) == (
+        "dqn",
+        2000,
+        60,
+    ) and "note" not in run.summary()
+    assert list(run.by_algorithm) == ["dqn"] and run.sample_and_update_seconds == 80
+
+
+def with_a_wait(tree, seconds):
+    """The same run, with one step that took this much longer."""
+    for name in ("env_step", "TrainerController.advance", "TrainerController.start_learning"):
+        node(tree, name)["total"] += seconds
+    return tree | {"total": tree["total"] + seconds}
+
+
+@pytest.mark.parametrize("players", [1, 4])
+@pytest.mark.parametrize("restart", ["never reports", "forked", "spawned"])
+def test_the_wait_for_a_lost_player_is_named_in_a_stock_run(tmp_path, players, restart):
+    tree = with_a_wait(timers(players=players), 60)
+    worker = node(tree, "worker_root")
+    if restart != "never reports":
+        worker["total"] += 60 * players
+    if restart == "forked":
+        worker["children"] |= timers(players=players)["children"]
+    if restart == "spawned":
+        worker["children"]["steps_from_proto"] = timer(0, 2 * players)  # for two resets
+        node(worker, "UnityEnvironment.step")["children"]["steps_from_proto"] = timer(1, 100_000)
+    run = make_run(tmp_path / "run", times=tree, env_settings={"num_envs": players})
+    if restart == "spawned":
+        write_events(run, [(1000 * n, 96 * n + 60 * (n > 4), {"Is Training": 1}) for n in range(1, 11)])
+    diagnosis = sacnb.diagnose(run)
+    assert diagnosis.seconds["waiting for a lost or paused player"] == pytest.approx(60)
+    assert diagnosis.seconds["start-up and waiting for Play"] == 30
+    assert "6% waiting for a lost or paused player" in diagnosis.answer[0]

@@ -1,0 +1,276 @@
+"""Trials: what is concluded from made-up points, and real ones on the ball task and on the stand-in as a build."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import mlagents_learn
+import numpy as np
+import psutil
+import pytest
+import yaml
+from google.protobuf.internal import api_implementation
+from made_up import until
+from mlagents_envs.base_env import ActionTuple
+from stand_in import as_build
+
+import sacnb
+from sacnb.lab.cli import main
+from sacnb.lab.trials import drivers, runner
+from sacnb.lab.trials.games import BuildGame, quoted
+from sacnb.lab.trials.outcome import Point
+
+PPO = {"trainer_type": "ppo", "hyperparameters": {"batch_size": 64, "buffer_size": 512}, "time_horizon": 1000}
+MARK = "PYTEST_CURRENT_TEST"
+needs_a_shell = pytest.mark.skipif(os.name == "nt", reason="the stand-in build is a shell script")
+
+
+def point(loop, envs, speed, stall=0.0):
+    figures = speed, (0.95 * speed, 1.05 * speed), [speed] * 8, stall, stall, 2.0, 0.5, 0.25
+    return Point(*figures, loop=loop, num_envs=envs)
+
+
+def made_up(*points):
+    return sacnb.Trial("Made up $x$ <b>.", {"build": "ball"}, {}, {}, "today", list(points))
+
+
+def players_alive():
+    """This test's, even if they have lost their parent."""
+    everyone = psutil.process_iter(["cmdline", "environ"], ad_value={})
+    players = (each for each in everyone if "--mlagents-port" in (each.info["cmdline"] or ()))
+    return [each for each in players if each.info["environ"].get(MARK) == os.environ[MARK]]
+
+
+def write_config(folder, behavior=PPO, **more):
+    path = Path(folder, "my config.yaml")
+    path.write_text(yaml.safe_dump({"behaviors": {"Ball": behavior}, **more}), encoding="utf-8")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("speed", "stall", "limit"), [(900, 1e-5, "Unity"), (300, 1e-4, "the loop"), (300, 2e-3, "the update")]
+)
+def test_the_limit_follows_from_the_numbers(speed, stall, limit):
+    outcome = made_up(point("floor", 1, 1000), point("fast", 1, speed, stall))
+    assert f"held back by {limit}. Its time goes to Unity {speed / 1000:.0%}" in outcome.answer[1]
+    assert sum(outcome.shares(outcome.best).values()) == pytest.approx(1)
+
+
+def test_more_environments_are_advised_only_if_they_are_clearly_faster():
+    points = [point("floor", 4, 9000), point("stock", 1, 400), point("stock", 4, 500), point("in_order", 2, 1020)]
+    outcome = made_up(*points, point("fast", 1, 600), point("fast", 2, 1000), point("fast", 4, 1050))
+    assert outcome.best.label == "fast, 2 environments"
+    assert "2.0 times as fast as ML-Agents at its best (stock, 4 environments)" in outcome.answer[0]
+    outcome.disturbed = True
+    assert outcome.best is None and outcome.answer[0].startswith("No verdict")
+
+
+def test_a_trial_opens_again_and_its_text_stays_text(tmp_path):
+    outcome = made_up(point("floor", 1, 1000), point("fast", 1, 500))
+    outcome.points[1].timeline = [("Unity", 0, 0.0, 0.002), ("updating", -1, 0.001, 0.003)]
+    assert sacnb.load_trial(outcome.save(tmp_path / "t.json")) == outcome
+    assert "Made up $x$ &lt;b&gt;" in sacnb.report(outcome, tmp_path / "t.html").read_text(encoding="utf-8")
+    (tmp_path / "t.json").write_text(outcome.to_json().replace('"fast"', '"quick"'), encoding="utf-8")
+    with pytest.raises(sacnb.InputError, match="unknown loop"):
+        sacnb.load_trial(tmp_path / "t.json")
+
+
+@pytest.mark.parametrize(
+    ("word", "on_windows"),
+    [
+        (r"builds\Game.exe", r"builds\Game.exe"),
+        (r"My Game\a&b.exe", r'"My Game\a&b.exe"'),
+        ("it's $(x)", "'it''s $(x)'"),
+    ],
+)
+def test_a_path_stays_one_word_in_the_command(word, on_windows):
+    assert quoted(word, is_windows=True) == on_windows and shlex.split(quoted(word, is_windows=False)) == [word]
+
+
+@needs_a_shell
+def test_the_config_of_a_trial_keeps_the_work_and_touches_no_run(tmp_path):
+    sac = {"trainer_type": "sacnb", "hyperparameters": {"buffer_init_steps": 10**6, "loop": "stock"}, "init_path": "x"}
+    big = {"hyperparameters": {"batch_size": 64, "buffer_size": 409_600}}
+    document = {
+        "behaviors": {"A": sac, "B": big | {"trainer_type": "ppo"}, "C": big | {"trainer_type": "poca"}},
+        "checkpoint_settings": {"resume": True, "results_dir": "mine"},
+    }
+    (tmp_path / "c.yaml").write_text(yaml.safe_dump(document), encoding="utf-8")
+    game = BuildGame(str(as_build(tmp_path)), str(tmp_path / "c.yaml"), None, {}, [])
+    stock, fast = (drivers.trial_config(game, loop) for loop in ("stock", "fast"))
+    assert [each["trainer_type"] for each in stock["behaviors"].values()] == ["sac", "ppo", "poca"]
+    assert [each["trainer_type"] for each in fast["behaviors"].values()] == ["sacnb", "sacnb_ppo", "poca"]
+    assert stock["behaviors"]["A"]["hyperparameters"] == {"buffer_init_steps": 0}
+    assert fast["behaviors"]["A"]["hyperparameters"]["loop"] == "fast" and not fast["behaviors"]["A"]["init_path"]
+    assert fast["behaviors"]["C"]["hyperparameters"] == {"batch_size": 64, "buffer_size": 16_384}
+    assert "checkpoint_settings" not in fast
+
+
+@needs_a_shell
+def test_the_players_settings_are_read_as_the_trainers_are(tmp_path):
+    config = write_config(tmp_path, engine_settings={"time_scale": "1e2", "width": "640"})
+    assert BuildGame(str(as_build(tmp_path)), str(config), None, {}, []).settings == {"time_scale": 100, "width": 640}
+
+
+@needs_a_shell
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("nowhere --config CONFIG", "nowhere: there is no Unity build"),
+        ("BUILD", "together with its trainer config"),
+        ("BUILD --config CONFIG --num-envs 1,999", "from 1 to 256"),
+        ("BUILD --config CONFIG --num-envs two", "from 1 to 256"),
+        ("BUILD --config CONFIG --seconds 0", "seconds must be from"),
+        ("BUILD --config CONFIG --time-scale nan", "time_scale must be a number"),
+        ("BUILD --config CONFIG --behavior Bal", "did you mean 'Ball'"),
+        ("BUILD --config CONFIG --agents 3", "--agents is for the ball task"),
+        ("BUILD --config CONFIG --with fsat", "did you mean 'fast'"),
+        ("ball --loops stock", "stock ML-Agents needs a build"),
+        ("ball --loops quick", "a loop is one of"),
+        ("ball --unity-ms -1", "from 0 to 1,000 ms"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_starts(tmp_path, capsys, monkeypatch, words, cause):
+    monkeypatch.setattr(runner, "Workers", None)
+    names = {"BUILD": str(as_build(tmp_path)), "CONFIG": str(write_config(tmp_path))}
+    assert main(["trial", *(names.get(word, word) for word in words.split())]) == 2
+    assert cause in capsys.readouterr().err
+
+
+@pytest.mark.windows
+def test_the_ball_player_plays_the_ball_task_without_protobuf(monkeypatch):
+    player, ball = sacnb.BallPlayer(unity_ms=0, agents=3, seed=5), sacnb.BallBalance(agents=3, seed=5)
+    try:
+        player.reset()
+        ball.reset()
+        parsed, read = [], player._read_with_protobuf
+        monkeypatch.setattr(player, "_read_with_protobuf", lambda data: parsed.append(data) or read(data))
+        for tilts in np.random.default_rng(0).uniform(-1, 1, (120, 3, 2)):
+            for env, name in ((player, "Ball?team=0"), (ball, "Ball")):
+                env.set_actions(name, ActionTuple(tilts))
+                env.step()
+            for sent, own in zip(player.get_steps("Ball?team=0"), ball.get_steps("Ball"), strict=True):
+                assert np.array_equal(sent.obs[0], own.obs[0]) and np.array_equal(sent.reward, own.reward)
+        assert player.is_trusted and len(parsed) <= 6  # the link's own checks
+    finally:
+        player.close()
+    assert not players_alive()
+
+
+@pytest.mark.windows
+def test_a_stop_keeps_what_was_timed_and_leaves_no_player(workers_alive):
+    def stop_in_the_second_point(progress):
+        if progress.message == "floor, 2 environments: block 2 of 8":
+            assert len(players_alive()) >= 2
+            monitor.stop()
+
+    monitor = sacnb.Monitor(stop_in_the_second_point)
+    outcome = sacnb.trial(num_envs=[2, 1], loops=[], seconds=0.2, unity_ms=1, monitor=monitor)
+    assert outcome.stopped and [len(each.blocks) for each in outcome.points] == [8, 2]
+    until(lambda: not players_alive() and not workers_alive())
+
+
+@pytest.mark.slow
+@pytest.mark.alone
+@needs_a_shell
+def test_a_build_is_tried_with_each_loop_and_number(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "heard").mkdir()
+    build, config = as_build(tmp_path, "--transcripts", "heard"), write_config(tmp_path)
+    words = [
+        "--num-envs",
+        "1,2",
+        "--seconds",
+        "0.3",
+        "--out",
+        "t.json",
+        "--no-graphics",
+        "--env-args",
+        "--level",
+        "a b",
+    ]
+    assert main(["trial", str(build), "--config", config.name, *words]) == 0
+    saved, printed = json.loads(Path("t.json").read_bytes()), capsys.readouterr()
+    assert saved["format_version"] == 1 and not saved["failures"] and "fast, 2 environments: warming up" in printed.err
+    rows = [(each["loop"], each["num_envs"]) for each in saved["points"]]
+    assert rows == [(loop, count) for count in (1, 2) for loop in ("floor", "in_order", "fast")]
+    for each in saved["points"]:
+        assert each["interval"][0] < each["steps_per_second"] < each["interval"][1] and each["player_cores"] > 0
+        assert (each["update_seconds"] > 0) == (each["loop"] != "floor")
+        assert {span[1] for span in each["timeline"]} == {-1, *range(each["num_envs"])}
+    command = shlex.split(printed.out.splitlines()[-1])
+    assert command[:2] == ["mlagents-learn", config.name] and command[-3:] == ["--env-args", "--level", "a b"]
+    assert "trainer_type: sacnb_ppo" in printed.out and "ML-Agents is not installed" in printed.out
+    assert ("pure Python" in printed.out) == (api_implementation.Type() == "python")
+    heard = [json.loads(path.read_bytes())["arguments"] for path in Path("heard").iterdir()]
+    assert len(heard) == 9 and all({"-nographics", "a b"} <= set(own) for own in heard)
+    assert not Path("results").exists() and not players_alive()
+
+
+@pytest.mark.slow
+@needs_a_shell
+def test_an_interrupt_ends_the_players_and_keeps_the_points(tmp_path):
+    words = ["trial", as_build(tmp_path), "--config", write_config(tmp_path), "--seconds", "0.5", "--out", "t.json"]
+    options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "encoding": "utf-8", "start_new_session": True}
+    with subprocess.Popen([sys.executable, "-m", "sacnb", *words], **options) as process:
+        next(line for line in process.stderr if "checking fast" in line)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(30) == 130
+    assert sacnb.load_trial(tmp_path / "t.json").stopped
+    until(lambda: not players_alive())
+
+
+@pytest.mark.slow
+@needs_a_shell
+def test_a_player_that_dies_is_named(tmp_path):
+    with pytest.raises(sacnb.SacnbError, match="the players did not run: .*return code 3"):
+        sacnb.trial(as_build(tmp_path, "--die-after", "5"), write_config(tmp_path), seconds=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("behavior", "player"),
+    [
+        pytest.param(PPO | {"self_play": {}}, ["--teams", "2"], marks=mlagents_learn.MARKS, id="self-play"),
+        pytest.param(
+            {"trainer_type": "sac", "hyperparameters": {"buffer_init_steps": 10**6, "steps_per_update": 100}},
+            [],
+            marks=mlagents_learn.MARKS,
+            id="sac",
+        ),
+    ],
+)
+def test_beside_ml_agents_stock_is_a_row(tmp_path, behavior, player):
+    config = write_config(tmp_path, behavior, checkpoint_settings={"results_dir": "mine", "resume": True})
+    words = [as_build(tmp_path, *player), "--config", config, "--loops", "stock,fast", "--seconds", 0.3]
+    mlagents_learn.run(
+        mlagents_learn.mlagents_python(), "-m", "sacnb", "trial", *words, "--out", "t.json", cwd=tmp_path
+    )
+    outcome = sacnb.load_trial(tmp_path / "t.json")
+    assert not outcome.failures and [each.loop for each in outcome.points] == ["floor", "stock", "fast"]
+    assert all(each.update_seconds > 0 and each.is_whole for each in outcome.points[1:])
+    assert {path.name for path in tmp_path.iterdir()} == {"player.x86_64", config.name, "t.json"}
+    assert not players_alive()
+
+
+@needs_a_shell
+def test_each_behaviour_keeps_its_own_optimizations(tmp_path, monkeypatch):
+    sac = {"trainer_type": "sacnb", "hyperparameters": {"optimizations": ["backward_threads"]}, "init_path": "a.pt"}
+    (config := tmp_path / "c.yaml").write_text(yaml.safe_dump({"behaviors": {"A": sac, "B": PPO}}), encoding="utf-8")
+    trained = {}
+
+    def run(trial_runner, plan):
+        trained.update(drivers.trial_config(trial_runner.game, "fast")["behaviors"])
+        trial_runner._keep(point("fast", 1, 500), None)
+
+    monkeypatch.setattr(runner._Runner, "run", run)
+    outcome = sacnb.trial(as_build(tmp_path), config)
+    assert [each["hyperparameters"]["optimizations"] for each in trained.values()] == ["backward_threads", "fast"]
+    assert "backward_threads for A, fast for B" in outcome.description
+    for_a, for_b = (yaml.safe_load(lines)["hyperparameters"] for lines in outcome.config_lines.split("\n\n"))
+    assert (for_a["optimizations"], for_b["optimizations"]) == (["backward_threads"], ["fast"])
+    assert "does not use the config's init_path" in " ".join(outcome.notes)

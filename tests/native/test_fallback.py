@@ -1,0 +1,68 @@
+"""Where native cannot load, compile or compute right, `fast` goes on with torch and says so."""
+
+import os
+import sys
+
+import pytest
+
+import sacnb
+from sacnb.native import engine as self_test, kernels, products as tiles, tape
+
+# It passes the self-test, whose learners have eight units.
+WRONG_WHEN_WIDE = """
+import sys
+if "sacnb.lab.timing.worker_main" in " ".join(sys.orig_argv):
+    from sacnb.native.sac import SacHead
+    right = SacHead.statistics
+    def statistics(head, losses):
+        return right(head, losses if head.networks.actor.body.size == 8 else [2 * loss for loss in losses])
+    SacHead.statistics = statistics
+"""
+
+
+def _cannot_load(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sacnb.native.runner", None)
+    return "ModuleNotFoundError"
+
+
+def _cannot_compile(monkeypatch):
+    def refuse(kernel):
+        raise AttributeError("Numba has moved it")
+
+    monkeypatch.setattr(tape, "_entry_of", refuse)
+    return "Numba has moved it"
+
+
+def _multiplies_wrongly(monkeypatch):
+    right = tiles.Tiles.multiply
+    monkeypatch.setattr(tiles.Tiles, "multiply", lambda own, a, b, c, start: right(own, a[:, :1], b[:1], c, start))
+    return "differ from torch's"
+
+
+def _never_steps(monkeypatch):
+    add = tape.Tape.add
+    monkeypatch.setattr(tape.Tape, "add", lambda own, kernel, *rest: kernel is kernels.adam or add(own, kernel, *rest))
+    return "gradients differ from torch's"
+
+
+@pytest.mark.parametrize("spoil", [_cannot_load, _cannot_compile, _multiplies_wrongly, _never_steps])
+def test_fast_goes_on_with_torch_and_native_by_name_is_refused(tiny, monkeypatch, spoil):
+    monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: "AVX2")
+    self_test._compare_with_torch.cache_clear()
+    cause = spoil(monkeypatch)
+    with pytest.warns(sacnb.SacnbWarning, match=f"native cannot run here, so the best other parts stand in.*{cause}"):
+        learner = sacnb.build(tiny, "fast")
+    assert "native" not in learner.parts and "no_wasted_passes" in learner.parts and learner.step()
+    for variant in ("products", "fast+products+lanes=2"):
+        with pytest.raises(sacnb.RefusedError, match=f"native cannot run: .*{cause}"):
+            sacnb.build(tiny, variant)
+
+
+@pytest.mark.slow
+def test_a_comparison_times_fast_on_torch_once_native_has_failed_the_check(tiny, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(WRONG_WHEN_WIDE, encoding="utf-8")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    result = sacnb.bench(tiny.resized(hidden_units=9), ["fast", "native"], rounds=3, seconds=0.01, reuse_workers=True)
+    _, fast, native = result.variants
+    assert fast.equivalent and "native" not in fast.parts and "it failed the check" in str(result)
+    assert "statistics differ" in native.problem

@@ -1,0 +1,236 @@
+"""The link's reading and writing, held to protobuf and mlagents-envs."""
+
+import sys
+import threading
+from contextlib import closing, suppress
+from types import SimpleNamespace
+
+import grpc
+import numpy as np
+import pytest
+from google.protobuf.internal.decoder import _DecodeVarint32
+from hypothesis import given, settings, strategies as st
+from made_up import until
+from mlagents_envs.base_env import ActionSpec, ActionTuple
+from mlagents_envs.communicator_objects.agent_info_action_pair_pb2 import AgentInfoActionPairProto
+from mlagents_envs.communicator_objects.brain_parameters_pb2 import BrainParametersProto
+from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
+from mlagents_envs.environment import UnityEnvironment
+from mlagents_envs.rpc_utils import behavior_spec_from_proto, steps_from_proto
+from places import SHARED
+from schedules import SPEC, steps_of
+from stand_in import add_agents, as_build
+
+import sacnb
+from sacnb.lab.cli import main
+from sacnb.lab.training.ball import ball_workload
+from sacnb.train import decoder, wire
+from sacnb.train.decoder import RecordPattern, StepReader, difference
+from sacnb.train.player import wrapped
+from sacnb.train.server import METHOD, Server
+from sacnb.train.sockets import free_port
+from sacnb.train.wire import ActionWriter, step_reply
+
+DEMOS = sorted((SHARED / "samples").rglob("*.demo"))
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in poses as a Linux build")
+
+
+def message_of(deciding, ending, seed=0):
+    random, message = np.random.default_rng(seed), UnityMessageProto(header={"status": 200})
+    output = message.unity_output.rl_output
+    output.agentInfos["Idle"].SetInParent()
+    output.side_channel = b"side"
+    for steps in (steps_of(ending, random, ended=True), steps_of(deciding, random)):
+        add_agents(output.agentInfos["Bäll"].value, SPEC, steps)
+    return message
+
+
+def agents_in(message, name="Bäll"):
+    return message.unity_output.rl_output.agentInfos[name].value
+
+
+USUAL = message_of([0, -5, 300], [7])
+PATTERN = RecordPattern(SPEC, agents_in(USUAL)[0], steps_from_proto([], SPEC))
+IDS = st.lists(st.integers(-(2**31), 2**31 - 1), max_size=5)
+
+
+def assert_read_as_protobuf_does(data):
+    """Or it raises `UnusualError`."""
+    outline = wire.outline(data)
+    ours = {name: PATTERN.read(data, *span) for name, span in outline.agents.items()}
+    parsed = UnityMessageProto.FromString(data)
+    output = parsed.unity_output.rl_output
+    assert parsed.header.status == 200 and output.side_channel == outline.side_channel
+    assert ours.keys() == {name for name, agents in output.agentInfos.items() if agents.value}
+    for name, steps in ours.items():
+        assert difference(steps, steps_from_proto(agents_in(parsed, name), SPEC)) is None
+
+
+@pytest.mark.windows
+@given(deciding=IDS, ending=IDS, seed=st.integers(0, 99))
+def test_usual_messages_are_read_without_protobuf(deciding, ending, seed):
+    assert_read_as_protobuf_does(message_of(deciding, ending, seed).SerializeToString())
+
+
+def test_a_damaged_message_is_read_as_protobuf_reads_it_or_left_to_it():
+    whole, random, read = USUAL.SerializeToString(deterministic=True), np.random.default_rng(0), 0
+    mutants = [whole[:end] for end in range(len(whole))]
+    for place in range(len(whole)):
+        for byte in (0, 1, 0x80, 0xFF, whole[place] ^ 8, whole[place] + 1 & 0xFF):
+            mutants.append(whole[:place] + bytes([byte]) + whole[place + 1 :])
+    for start, end, source in np.sort(random.integers(len(whole), size=(1000, 3))):
+        mutants += [whole[:start] + whole[source : source + end - start] + whole[end:], whole[:end] + whole[start:]]
+    for data in mutants:
+        with suppress(wire.UnusualError):
+            assert_read_as_protobuf_does(data)
+            read += 1
+    assert 100 < read < len(mutants) / 2
+
+
+@settings(max_examples=300)
+@given(st.binary(max_size=60))
+def test_any_bytes_in_a_list_of_agents_raise_nothing_else(content):
+    entry = wire.field(2, wire.field(1, b"A") + wire.field(2, content))
+    for output in (content, entry):
+        with suppress(wire.UnusualError):
+            assert_read_as_protobuf_does(wire.OK_HEADER + wire.field(2, wire.field(1, output)))
+
+
+def test_an_unusual_record_goes_through_protobuf():
+    message = message_of([4, 1], [])
+    agents_in(message)[0].observations[0].name = "renamed"
+    data, reader = message.SerializeToString(), StepReader("Bäll", SPEC, agents_in(USUAL)[0], None)
+    assert (
+        difference(reader.read(data, *wire.outline(data).agents["Bäll"]), steps_from_proto(agents_in(message), SPEC))
+        is None
+    )
+
+
+def delimited_messages(data, start):
+    while True:
+        size, start = _DecodeVarint32(data, start)
+        yield data[start : start + size]
+        start += size
+
+
+@pytest.mark.skipif(not DEMOS, reason="needs the shared sample files")
+@pytest.mark.parametrize("path", DEMOS, ids=lambda path: path.name)
+def test_records_that_unity_wrote(path):
+    """The agents' own bytes, as they stand in the file."""
+    messages = delimited_messages(path.read_bytes(), 33)
+    brain, pairs = BrainParametersProto.FromString(next(messages)), [next(messages) for _ in range(5)]
+    agents = [AgentInfoActionPairProto.FromString(pair).agent_info for pair in pairs]
+    data = b"".join(pair[: wire.fields(pair, 0, len(pair))[0][2]] for pair in pairs)  # field 1 in both messages
+    spec = behavior_spec_from_proto(brain, agents[0])
+    reader = StepReader("Demo", spec, agents[0], None)
+    if any(len(sensor.shape) == 3 for sensor in spec.observation_specs):
+        first = sacnb.load_workload(demo=path).episodes[0]["obs/0"][0]
+        np.testing.assert_array_equal(reader.read(data, 0, len(data))[0].obs[0][0], first)
+    else:
+        assert difference(reader._pattern.read(data, 0, len(data)), steps_from_proto(agents, spec)) is None
+
+
+@pytest.mark.windows
+@given(
+    size=st.sampled_from([0, 1, 40]),
+    branches=st.lists(st.integers(1, 128), max_size=3),
+    agents=st.integers(1, 9),
+    side=st.binary(max_size=4),
+)
+def test_a_reply_is_that_of_mlagents(size, branches, agents, side):
+    spec = ActionSpec(size, tuple(branches))
+    actions = ActionTuple(
+        np.float32(np.arange(agents * size).reshape(agents, size) / 3), np.tile(np.int32(branches) - 1, (agents, 1))
+    )
+    env = SimpleNamespace(
+        _env_state={"Bäll": [range(agents)]},
+        _side_channel_manager=SimpleNamespace(generate_side_channel_messages=lambda: side),
+        _wrap_unity_input=UnityEnvironment._wrap_unity_input,
+    )
+    theirs = wrapped(UnityEnvironment._generate_step_input(env, {"Bäll": actions}))
+    assert step_reply([ActionWriter("Bäll", spec).write(actions)], side) == theirs
+
+
+def test_a_branch_with_more_choices_than_a_byte_holds_is_left_to_mlagents():
+    assert not ActionWriter("A", ActionSpec(0, (3, 129))).is_able
+
+
+@needs_linux
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("broken", "said"),
+    [
+        (None, None),
+        (
+            (decoder, "_number", lambda digits: 0),
+            "read a message of Ball?team=0 otherwise than ML-Agents, in its agent_id",
+        ),
+        ((wire, "OK_HEADER", b""), "wrote a reply otherwise"),
+    ],
+)
+def test_after_a_difference_mlagents_functions_take_over(tmp_path, monkeypatch, caplog, broken, said):
+    if broken:
+        monkeypatch.setattr(*broken)
+    with closing(sacnb.UnityLink(as_build(tmp_path), port=free_port())) as env:
+        for _ in range(8):
+            env.step()
+        assert env.get_steps("Ball?team=0")[0].agent_id.all() and env.is_trusted == (not broken)
+    assert [said in message for message in caplog.messages if "sacnb" in message] == [True] * bool(broken)
+
+
+@needs_linux
+@pytest.mark.slow
+@pytest.mark.parametrize("loop", ["fast", "in_order"])
+def test_the_kit_trains_on_several_builds(tmp_path, loop):
+    port, build = free_port(2), as_build(tmp_path, "--transcripts", str(tmp_path))
+    words = [
+        "train",
+        build,
+        "--port",
+        port,
+        "--results-dir",
+        tmp_path,
+        "--num-envs",
+        2,
+        "--loop",
+        loop,
+        "--steps",
+        2000,
+    ]
+    assert main(list(map(str, words))) == 0
+    assert all((tmp_path / f"{port + player}.json").stat().st_size > 5000 for player in range(2))
+
+
+def test_the_kits_loops_differ_in_who_waits(monkeypatch):
+    order, step = [], sacnb.Learner.step
+
+    class Watched(sacnb.BallBalance):
+        def set_actions(self, *arguments):
+            order.append("a")
+            super().set_actions(*arguments)
+
+        def step(self):
+            order.append("|")
+            super().step()
+
+    monkeypatch.setattr(sacnb.Learner, "step", lambda *arguments: order.append("u") or step(*arguments))
+    for loop, seen, never in (("fast", "au", "ua"), ("in_order", "ua", "au")):
+        order.clear()
+        sacnb.train(Watched(), ball_workload(), steps=400, loop=loop)
+        after_set_up = "".join(order).partition("|")[2]
+        assert seen in after_set_up and never not in after_set_up
+    with pytest.raises(sacnb.InputError, match="loop must be fast or in_order"):
+        sacnb.train(Watched(), ball_workload(), loop="stock")
+
+
+@pytest.mark.parametrize(
+    ("method", "size"),
+    [pytest.param("/other/Method", 1, marks=pytest.mark.windows), (METHOD, 5 * 2**20)],  # Wine stalls on 5 MB
+)
+def test_the_server_outlives_a_call_that_is_not_unitys(method, size):
+    server = Server(["localhost:0"], lambda message: server.reply(message))
+    with closing(server), grpc.insecure_channel(f"localhost:{server.port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        with pytest.raises(grpc.RpcError, match="CANCELLED|RESOURCE_EXHAUSTED"):
+            channel.unary_unary(method)(bytes(size), timeout=10)
+        assert channel.unary_unary(METHOD)(large := bytes(2**20), timeout=10) == large
+    until(lambda: "sacnb-link" not in [thread.name for thread in threading.enumerate()])
