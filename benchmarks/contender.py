@@ -32,7 +32,8 @@ def sacnb_stepper(option: str, settings: Settings) -> Stepper:
     import sacnb
 
     variant, _, updates = option.partition("/")
-    learner, count = sacnb.build(sacnb.Workload(**settings), variant), int(updates or 1)
+    learner = sacnb.build(sacnb.Workload(**settings), variant)
+    count = int(updates or 1)
     calls = minibatches(settings) if is_ppo(settings) else 1
     return lambda: [learner.step(count) for _ in range(calls)], calls * count, sacnb.__version__
 
@@ -51,7 +52,9 @@ def mlagents_stepper(threads: str, settings: Settings) -> Stepper:
     hyperparameters = {name: settings[name] for name in ("batch_size", "beta" if is_ppo(settings) else "init_entcoef")}
     behavior = {"hyperparameters": hyperparameters, "network_settings": network}
     optimizer = stock.optimizer_for(settings, behavior | {"trainer_type": settings.get("trainer_type", "sac")})
-    policy, buffer, random = optimizer.policy, AgentBuffer(), np.random.default_rng(0)
+    policy = optimizer.policy
+    buffer = AgentBuffer()
+    random = np.random.default_rng(0)
     while buffer.num_experiences < settings["replay_size"]:
         episode = stock.random_episode(policy, 64, random)
         policy.actor.update_normalization(episode)
@@ -99,10 +102,12 @@ def _filled_ppo(algorithm: Any, settings: Settings) -> Any:
     layers = {"net_arch": [settings["hidden_units"]] * settings["num_layers"]}
     model = algorithm("MlpPolicy", _spaces(settings), n_epochs=1, policy_kwargs=layers, **sizes)
     model.set_logger(Logger(None, []))
-    buffer, random = model.rollout_buffer, np.random.default_rng(0)
+    buffer = model.rollout_buffer
+    random = np.random.default_rng(0)
     for name in ("observations", "returns", "advantages", "values", *["actions"] * bool(settings["continuous"])):
         getattr(buffer, name)[:] = random.standard_normal(getattr(buffer, name).shape)
-    buffer.log_probs[:], buffer.full = -1.4 * (settings["continuous"] or 1), True
+    buffer.log_probs[:] = -1.4 * (settings["continuous"] or 1)
+    buffer.full = True
     return model
 
 
@@ -110,7 +115,8 @@ def _filled_model(algorithm: Any, settings: Settings) -> Any:
     from stable_baselines3.common.logger import Logger
 
     spaces = _spaces(settings)
-    (size,), actions = spaces.observation_space.shape, settings["continuous"]
+    (size,) = spaces.observation_space.shape
+    actions = settings["continuous"]
     layers = {"net_arch": [settings["hidden_units"]] * settings["num_layers"]}
     rows = settings["replay_size"]
     model = algorithm("MlpPolicy", spaces, batch_size=settings["batch_size"], buffer_size=rows, policy_kwargs=layers)

@@ -80,7 +80,8 @@ def main() -> None:
             page.get_by_text("Done", exact=True).wait_for()
             page.wait_for_timeout(1000)
             print(panels(page).locator("table").inner_text())
-            panel, table = panels(page).bounding_box(), panels(page).locator("table").bounding_box()
+            panel = panels(page).bounding_box()
+            table = panels(page).locator("table").bounding_box()
             page.screenshot(path=screenshot, clip=panel | {"height": table["y"] + table["height"] + 8 - panel["y"]})
 
 

@@ -29,7 +29,8 @@ INSTALLS = {
 def python_of(name: str) -> Path:
     home = FOLDER / name
     python = home / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    stamp, recipe = home / "installed.txt", "\n".join(INSTALLS[name])
+    stamp = home / "installed.txt"
+    recipe = "\n".join(INSTALLS[name])
     if not stamp.exists() or stamp.read_text(encoding="utf-8") != recipe:
         if name == "mlagents" and sys.version_info >= (3, 12):
             sys.exit("ML-Agents needs numpy 1.23, so run this with Python 3.10 or 3.11")

@@ -14,7 +14,8 @@ from mlagents_envs.communicator_objects.unity_rl_input_pb2 import UnityRLInputPr
 from sacnb.lab.training.ball_player import BEHAVIOR
 from sacnb.train.server import METHOD
 
-SECONDS_TO_START, SECONDS = 4, 5
+SECONDS_TO_START = 4
+SECONDS = 5
 
 
 def reply(status: int = 200, **rl_input: Any) -> bytes:
@@ -23,10 +24,8 @@ def reply(status: int = 200, **rl_input: Any) -> bytes:
 
 def serve(port: int, agents: int, start: float) -> Any:
     actions = [{"continuous_actions": [0, 0], "discrete_actions": [0]}] * agents
-    step, opening = (
-        reply(agent_actions={BEHAVIOR: UnityRLInputProto.ListAgentActionProto(value=actions)}),
-        [reply(command=RESET), reply()],
-    )
+    step = reply(agent_actions={BEHAVIOR: UnityRLInputProto.ListAgentActionProto(value=actions)})
+    opening = [reply(command=RESET), reply()]
 
     def exchange(request: bytes, context: Any) -> bytes:
         if opening:
@@ -43,8 +42,10 @@ def serve(port: int, agents: int, start: float) -> Any:
 
 
 if __name__ == "__main__":
-    build, (first_port, players, agents) = sys.argv[1], map(int, sys.argv[2:])
-    ports, start = range(first_port, first_port + players), time.time() + SECONDS_TO_START
+    build = sys.argv[1]
+    (first_port, players, agents) = map(int, sys.argv[2:])
+    ports = range(first_port, first_port + players)
+    start = time.time() + SECONDS_TO_START
     servers = [serve(port, agents, start) for port in ports]
     for process in [subprocess.Popen([build, "--mlagents-port", str(port)]) for port in ports]:
         process.wait()

@@ -11,12 +11,14 @@ from sacnb.lab.training.ball import ball_workload
 
 SOLVED_RETURN = 19  # of at most 20
 
-BALL_STEPS, PENDULUM_STEPS = 20_000, 30_000
+BALL_STEPS = 20_000
+PENDULUM_STEPS = 30_000
 
 
 class Pendulum(api.BaseEnv):
     def __init__(self, seed: int) -> None:
-        self.env, self.seed = gymnasium.make("Pendulum-v1"), seed
+        self.env = gymnasium.make("Pendulum-v1")
+        self.seed = seed
         sensor = api.ObservationSpec((3,), (api.DimensionProperty.NONE,), api.ObservationType.DEFAULT, "state")
         self.spec = api.BehaviorSpec([sensor], api.ActionSpec(1, ()))
 
@@ -25,7 +27,8 @@ class Pendulum(api.BaseEnv):
         return api.BehaviorMapping({"Pendulum": self.spec})
 
     def _show(self, obs: np.ndarray, reward: float, final: np.ndarray | None = None) -> None:
-        agent, rewards = np.zeros(1, np.int32), np.float32([reward])
+        agent = np.zeros(1, np.int32)
+        rewards = np.float32([reward])
         self.decision = api.DecisionSteps([obs[None]], rewards, agent, None, agent, 0 * rewards)
         self.ending = api.TerminalSteps.empty(self.spec)
         if final is not None:  # Pendulum ends by its time limit only

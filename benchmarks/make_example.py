@@ -23,7 +23,8 @@ CASE = CASES["sac"]._replace(behavior=CASES["sac"].behavior | {"summary_freq": 3
 
 def record(run: Path, count: int) -> bytes:
     sac = sacnb.build(sacnb.load_workload(run=run))
-    env, steps = sacnb.BallBalance(agents=1), []
+    env = sacnb.BallBalance(agents=1)
+    steps = []
     while len(steps) < count:
         decision, ending = env.get_steps(NAME)
         if len(ending):

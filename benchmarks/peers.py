@@ -33,7 +33,8 @@ SECONDS_PER_BLOCK = 0.4
 
 def contenders(workload: sacnb.Workload) -> dict[str, list[tuple[Path, str, str]]]:
     """Each label with the ways to run it; the fastest way counts."""
-    own, mlagents = Path(sys.executable), python_of("mlagents")
+    own = Path(sys.executable)
+    mlagents = python_of("mlagents")
     counts = sorted({1, min(2, available_cores()), mlagents_threads(), available_cores()})
     others = ["default" if count == mlagents_threads() else str(count) for count in counts]
     entries = {
@@ -140,7 +141,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
-    rate, results = matrix_rate(), {}
+    rate = matrix_rate()
+    results = {}
     report = partial(print, flush=True)
     report(f"Matrix products: {rate / 1e9:.0f} GFLOP/s on {available_cores()} cores")
     for name in arguments.presets:

@@ -44,9 +44,12 @@ def picture(shape: tuple[int, ...], seed: int) -> bytes:
 
 class Sensor:
     def __init__(self, shape: tuple[int, ...], repeats_pictures: bool) -> None:
-        self.shape, self.repeats_pictures, self.seeds = shape, repeats_pictures, count()
+        self.shape = shape
+        self.repeats_pictures = repeats_pictures
+        self.seeds = count()
         self.pictures = [field(OBSERVATION_FIELD, picture(shape, seed)) for seed in range(PICTURES) if len(shape) == 3]
-        self.columns, self.start = np.arange(math.prod(shape)) % 8, vector_start(shape)
+        self.columns = np.arange(math.prod(shape)) % 8
+        self.start = vector_start(shape)
 
     def write(self, states: np.ndarray) -> list[bytes]:
         if self.pictures and not self.repeats_pictures:

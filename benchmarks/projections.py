@@ -29,19 +29,23 @@ def check(folder: Path, name: str, repeats: int) -> str:
     """A row of the table. Projections and runs with the plugin take turns, since the machine's speed drifts."""
     case = PROJECTED[name]
     case = case._replace(behavior=case.behavior | {"summary_freq": 3000})
-    stock, ours = folder / name / "stock", folder / name / "sacnb"
+    stock = folder / name / "stock"
+    ours = folder / name / "sacnb"
     if not stock.exists():
         stock.mkdir(parents=True)
         learn(stock, case, "ML-Agents", seed=0)
     ours.mkdir(exist_ok=True)
-    projections, runs = [], []
+    projections = []
+    runs = []
     for _ in range(repeats):
         result = undisturbed(partial(sacnb.project, stock, rounds=6))
         result.save(folder / name / "result.json")
         projections.append(result.projection.after_seconds)
         learn(ours, case, "fast", seed=0)
         runs.append(sacnb.read_timers(ours / "results/ball").total_seconds)
-    run, projected, measured = read_run(stock), statistics.median(projections), statistics.median(runs)
+    run = read_run(stock)
+    projected = statistics.median(projections)
+    measured = statistics.median(runs)
     rough = " to ".join(f"{each:.0f}" for each in rough_range(run, run.times))
     return (
         f"| {name} | {case.scene.unity_ms} | {run.times.total_seconds:.1f} | {rough} | {projected:.1f} "

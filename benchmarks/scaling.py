@@ -40,7 +40,8 @@ def time_ratios(preset: str, variations: list[dict[str, int]]) -> list[float]:
     for _ in range(12):
         rounds.append([])
         for sac in learners:
-            updates, start = 0, time.perf_counter()
+            updates = 0
+            start = time.perf_counter()
             while time.perf_counter() < start + 0.3:
                 sac.step()
                 updates += 1

@@ -16,7 +16,8 @@ from mlagents_envs.base_env import ActionSpec, BehaviorSpec, DimensionProperty, 
 
 
 def behavior_spec(shapes: dict[str, Any]) -> BehaviorSpec:
-    plain, spatial = DimensionProperty.NONE, DimensionProperty.TRANSLATIONAL_EQUIVARIANCE
+    plain = DimensionProperty.NONE
+    spatial = DimensionProperty.TRANSLATIONAL_EQUIVARIANCE
     by_rank = [None, (plain,), (DimensionProperty.VARIABLE_SIZE, plain), (plain, spatial, spatial)]
     sensors = [
         ObservationSpec(tuple(shape), by_rank[len(shape)], ObservationType(int(i in shapes.get("goals", ()))), str(i))

@@ -30,7 +30,8 @@ from sacnb.train.keys import LOOPS
 
 HERE = Path(__file__).resolve().parent
 PORT = 15_005
-MOST_STOLEN_CORES, ATTEMPTS = 0.06, 3
+MOST_STOLEN_CORES = 0.06
+ATTEMPTS = 3
 Outcome = TypeVar("Outcome")
 WAYS = ("floor", "ML-Agents", "stock", "in_order", "fast")  # the last three are sacnb's trainer under each loop
 # ML-Agents' own export fails on recent torch without this argument.
@@ -105,7 +106,8 @@ def install_plugin() -> None:
 
 
 def _command(folder: Path, case: Case, way: str, seed: int) -> list[Any]:
-    python, build = python_of("users"), folder / "player.x86_64"
+    python = python_of("users")
+    build = folder / "player.x86_64"
     player = shlex.join(map(str, [python, HERE / "player.py", json.dumps(case.scene), folder]))
     build.write_text(f'#!/bin/sh\nexec {player} "$@"\n', encoding="utf-8")
     build.chmod(0o755)
@@ -157,10 +159,12 @@ def _learn(folder: Path, case: Case, way: str, seed: int) -> Measured:
     start = time.perf_counter()
     process = launch(folder, case, way, seed)
     samples = _watch(process)
-    whole_seconds, log = time.perf_counter() - start, checked_log(folder, way, process.returncode)
+    whole_seconds = time.perf_counter() - start
+    log = checked_log(folder, way, process.returncode)
     players = [json.loads(path.read_text(encoding="utf-8")) for path in folder.glob("player-*.json")]
     totals = {name: sum(player[name] for player in players) for name in ("decisions", "steps", "unity_seconds")}
-    first, last = min(player["first"] for player in players), max(player["last"] for player in players)
+    first = min(player["first"] for player in players)
+    last = max(player["last"] for player in players)
     seconds = last - first
     if way != "floor":  # ML-Agents' timer also has the last update
         timers = json.loads((folder / "results/ball/run_logs/timers.json").read_text(encoding="utf-8"))
@@ -177,7 +181,8 @@ def _learn(folder: Path, case: Case, way: str, seed: int) -> Measured:
 def undisturbed(work: Callable[[], Outcome]) -> Outcome:
     """On a virtual machine, the work is repeated if the host took the processor away from it."""
     for attempt in range(1, ATTEMPTS + 1):
-        before, start = psutil.cpu_times().steal, time.monotonic()
+        before = psutil.cpu_times().steal
+        start = time.monotonic()
         outcome = work()
         stolen = (psutil.cpu_times().steal - before) / (time.monotonic() - start)
         if stolen < MOST_STOLEN_CORES:
@@ -193,7 +198,8 @@ def learn(folder: Path, case: Case, way: str, seed: int) -> Measured:
 
 def compare(folder: Path, name: str, ways: list[str], seeds: int) -> None:
     """Each seed has its own floor, and goes through the ways in the other direction."""
-    case, ratios = (CASES | FURTHER_CASES)[name], {way: [] for way in ways}
+    case = (CASES | FURTHER_CASES)[name]
+    ratios = {way: [] for way in ways}
     for seed in range(seeds):
         runs = {way: learn(folder, case, way, seed) for way in ways[:: -1 if seed % 2 else 1]}
         for way, run in runs.items():

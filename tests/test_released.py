@@ -16,7 +16,8 @@ def read(name):
 
 
 def test_a_result_opens_whole():
-    saved, loaded = read("result-1.json"), sacnb.load_result(FORMATS / "result-1.json")
+    saved = read("result-1.json")
+    loaded = sacnb.load_result(FORMATS / "result-1.json")
     again = json.loads(loaded.to_json())
     assert {key: again[key] for key in saved if key != "variants"} == {k: saved[k] for k in saved if k != "variants"}
     for old, new in zip(saved["variants"], again["variants"], strict=True):
@@ -25,11 +26,13 @@ def test_a_result_opens_whole():
 
 
 def test_a_sweep_opens_and_resumes(tiny, tmp_path, monkeypatch):
-    saved, loaded = read("sweep-1.json"), sacnb.load_sweep(FORMATS / "sweep-1.json")
+    saved = read("sweep-1.json")
+    loaded = sacnb.load_sweep(FORMATS / "sweep-1.json")
     for point, result in saved["points"]:
         assert loaded.speedup("tensor_replay", point).estimate == pytest.approx(result["variants"][1]["speedup"])
     blank = sweeps.new_result(tiny, sacnb.Method(rounds=3, seconds=0.001))
-    blank.machine, blank.versions = loaded.points[0][1].machine, loaded.points[0][1].versions | {"sacnb": "9.0"}
+    blank.machine = loaded.points[0][1].machine
+    blank.versions = loaded.points[0][1].versions | {"sacnb": "9.0"}
     monkeypatch.setattr(sweeps, "new_result", lambda workload, method: blank)  # as on the machine that made it
     path = shutil.copy(FORMATS / "sweep-1.json", tmp_path)
     resumed = sacnb.sweep(tiny, ["tensor_replay"], {"batch_size": [8, 16]}, path=path, rounds=3, seconds=0.001)
@@ -60,7 +63,8 @@ def test_a_strategy_for_acting_gets_the_learner(tiny, catalogue):
 
 
 def test_a_result_with_a_diagnosis_and_a_projection_opens_whole():
-    saved, loaded = read("result-1-projected.json"), sacnb.load_result(FORMATS / "result-1-projected.json")
+    saved = read("result-1-projected.json")
+    loaded = sacnb.load_result(FORMATS / "result-1-projected.json")
     again = json.loads(loaded.to_json())
     for part in ("diagnosis", "projection"):
         assert {key: again[part][key] for key in saved[part]} == saved[part]

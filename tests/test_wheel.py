@@ -33,7 +33,8 @@ def test_the_wheel_benches_and_opens_the_lab(tmp_path, monkeypatch):
     found = subprocess.check_output(
         [python, "-c", "import sacnb; print(sacnb.example_folder())"], cwd=work, encoding="utf-8"
     )
-    assert Path(found.strip()).is_relative_to(home) and Path(found.strip(), "run", "Ball", "checkpoint.pt").exists()
+    assert Path(found.strip()).is_relative_to(home)
+    assert Path(found.strip(), "run", "Ball", "checkpoint.pt").exists()
     assert Path(places["purelib"], "sacnb", "py.typed").exists()
     subprocess.run([program, "bench", "--with", "fast", "--rounds", "3", "--out", "r.json"], cwd=work, check=True)
     assert json.loads((work / "r.json").read_text(encoding="utf-8"))["variants"][1]["equivalent"] is True

@@ -12,14 +12,14 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from torch import Tensor, nn
 
-from sacnb.core.batch import Batch
-from sacnb.core.clock import PhaseClock
-from sacnb.core.guard import Checkpoint
-from sacnb.core.networks import Networks, Passes
-from sacnb.core.recorder import Recorder
-from sacnb.core.storage import Sampler
-from sacnb.core.strategies import Group, Rate
-from sacnb.core.workload import Columns, Workload
+from .batch import Batch
+from .clock import PhaseClock
+from .guard import Checkpoint
+from .networks import Networks, Passes
+from .recorder import Recorder
+from .storage import Sampler
+from .strategies import Group, Rate
+from .workload import Columns, Workload
 
 Module = TypeVar("Module", bound=nn.Module)
 Output = TypeVar("Output")
@@ -47,7 +47,7 @@ class Executor(Protocol):
     def descend(self, learning_rate: Rate, **losses: list[Tensor]) -> None:
         """Step each Adam, by its name, on the sum of its losses. The graphs of those must share nothing."""
 
-    def follow(self) -> None:
+    def update_targets(self) -> None:
         """Move each target network towards its source."""
 
 

@@ -7,15 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sacnb.core.errors import InputError
-from sacnb.core.rows import MEMORIES, column_shapes, observations_in
-from sacnb.core.workload import Shape, Workload
+from .errors import InputError
+from .rows import MEMORIES, column_shapes, observations_in
+from .workload import Shape, Workload
 
 _PLAIN_FIELDS = (
     *("continuous_actions", "discrete_actions", "action_masks", "dones", "masks", "log_probs", "advantages"),
     *MEMORIES,
 )
-_BY_SENSOR, _BY_SIGNAL = ("obs", "next_obs"), ("rewards", "returns")
+_BY_SENSOR = ("obs", "next_obs")
+_BY_SIGNAL = ("rewards", "returns")
 
 
 def check_columns(columns: Mapping[str, Any], shapes: Mapping[str, Shape], rows: int) -> None:
@@ -103,7 +104,9 @@ class Batch:
 
     def checked(self, workload: Workload, device: str, dtype: torch.dtype) -> "Batch":
         """This batch as the update needs it, or an error that names the field that does not fit."""
-        columns, shapes, rows = self.columns(), column_shapes(workload), len(self.masks)
+        columns = self.columns()
+        shapes = column_shapes(workload)
+        rows = len(self.masks)
         if not rows or rows % workload.steps_per_sequence:
             raise InputError(f"a batch of {rows} rows is not whole sequences of {workload.steps_per_sequence}")
         if len(self.obs) > len(workload.observations):

@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from sacnb.core.check_cases import Outcome, run_cases, starting_state
-from sacnb.core.cuda import full_float32
-from sacnb.core.errors import RefusedError
-from sacnb.core.guard import Checkpoint
-from sacnb.core.learner import Learner
-from sacnb.core.optimizations.variants import Failures, Variant, build, started
-from sacnb.core.plan import Plan
-from sacnb.core.workload import Workload
+from .check_cases import Outcome, run_cases, starting_state
+from .cuda import full_float32
+from .errors import RefusedError
+from .guard import Checkpoint
+from .learner import Learner
+from .optimizations.variants import Failures, Variant, build, started
+from .plan import Plan
+from .workload import Workload
 
 TOLERANCES = {
     "statistics": 2e-4,  # relative, with a floor of 0.1 on the scale
@@ -76,7 +76,8 @@ def record_reference(baseline: Learner) -> Reference:
 
 def check(learner: Learner, reference: Reference) -> Check:
     """Take the very learner that is timed through the run_cases."""
-    worst, outcomes = dict[str, float](), run_cases(learner, reference.start)
+    worst = dict[str, float]()
+    outcomes = run_cases(learner, reference.start)
     with _on_trial(learner):
         for trial, expected in reference.outcomes.items():
             try:
@@ -144,7 +145,8 @@ class Verifier:
     ) -> None:
         self.workload = replace(workload, replay_size=workload.rows, episodes=())
         self.checked = _affordable(self.workload)
-        self.seed, self.reference_name = seed, reference_name
+        self.seed = seed
+        self.reference_name = reference_name
         self.reference = record(self.checked, seed)
 
     def learner(self, variant: Variant, capacity: int, failures: Failures | None = None) -> Learner:

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 import torch
 
-from sacnb.core.batch import Batch
-from sacnb.core.checkpoint import live_sections, step_section
-from sacnb.core.guard import Checkpoint
-from sacnb.core.learner import Learner
-from sacnb.core.rows import observations_in, synthetic_rows
-from sacnb.core.workload import Columns, Workload
+from .batch import Batch
+from .checkpoint import live_sections, step_section
+from .guard import Checkpoint
+from .learner import Learner
+from .rows import observations_in, synthetic_rows
+from .workload import Columns, Workload
 
 Outcome = dict[tuple[str, str], np.ndarray]  # by kind and name
 ADAM_STEP_COUNTS = {"early": 1, "late": 100_000}  # with a large bias correction, and with none
@@ -21,7 +21,8 @@ ADAM_STEP_COUNTS = {"early": 1, "late": 100_000}  # with a large bias correction
 def _perturbed_state(learner: Learner) -> Checkpoint:
     """The learner's state, changed so that a mix-up shows: no two networks or coefficients are equal."""
     random = torch.Generator().manual_seed(0)
-    workload, state = learner.workload, learner.state_dict()
+    workload = learner.workload
+    state = learner.state_dict()
     targets = {id(target) for target, _ in learner.networks.followers()}
     start: Checkpoint = {}
     for section, members in learner.networks.sections().items():

@@ -13,15 +13,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sacnb.core.algorithm import LearnerState
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, write_atomically
-from sacnb.core.layers import Normalizer
-from sacnb.core.networks import POLICY
-from sacnb.core.strategies import ADAM_EPSILON, BETA1, BETA2, Group
-from sacnb.core.workload import Workload
+from .algorithm import LearnerState
+from .errors import InputError
+from .files import PathLike, write_atomically
+from .layers import Normalizer
+from .networks import POLICY
+from .strategies import ADAM_EPSILON, BETA1, BETA2, Group
+from .workload import Workload
 
-GAUSSIAN, CATEGORICAL = "action_model._continuous_distribution", "action_model._discrete_distribution"
+GAUSSIAN = "action_model._continuous_distribution"
+CATEGORICAL = "action_model._discrete_distribution"
 _ENCODER = "network_body.observation_encoder."
 _SENSOR = _ENCODER + r"processors.\1."
 

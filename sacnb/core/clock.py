@@ -33,7 +33,8 @@ class PhaseClock:
 
     @contextmanager
     def _writing_to(self, spans: Any) -> Iterator[Any]:
-        before, self._spans = self._spans, spans
+        before = self._spans
+        self._spans = spans
         try:
             yield spans
         finally:

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sacnb.core.algorithm import LearnerState
-from sacnb.core.batch import Batch
-from sacnb.core.plan import Plan, Runner
-from sacnb.core.torch_engine import TorchEngine, TorchRunner
+from .algorithm import LearnerState
+from .batch import Batch
+from .plan import Plan, Runner
+from .torch_engine import TorchEngine, TorchRunner
 
 
 @contextmanager
@@ -37,7 +37,8 @@ class CapturedUpdate:
     """A graph for one batch size, and the fixed tensors that it reads and writes."""
 
     def __init__(self, runner: TorchRunner, batch: Batch, noise: Tensor) -> None:
-        self.batch, self.noise = batch.map(torch.clone), noise.clone()
+        self.batch = batch.map(torch.clone)
+        self.noise = noise.clone()
         self.rates = [torch.zeros((), device=noise.device) for _ in runner.state.rates]
         # Capturing needs real updates first, and those must leave no mark.
         state: list[Tensor] = [*runner.state.networks.parameters()]

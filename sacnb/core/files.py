@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from sacnb.core.errors import InputError
+from .errors import InputError
 
 PathLike = str | os.PathLike[str]
 MEGABYTE = 2**20
@@ -40,7 +40,7 @@ def example_folder() -> Path:
 
 
 @contextmanager
-def blaming(path: PathLike) -> Iterator[None]:
+def prefix_errors(path: PathLike) -> Iterator[None]:
     """Put the file's name in front of any complaint raised inside."""
     try:
         yield
@@ -91,7 +91,7 @@ def remove_partial_files(folder: PathLike) -> None:
 def check_writable(path: PathLike) -> None:
     """Find out before the work, not after it."""
     target = user_path(path)
-    with blaming(target):
+    with prefix_errors(target):
         if target.is_dir():
             raise InputError("this is a folder, not a file")
         probe = _beside(target)  # on Windows, tempfile would try name after name in a folder that refuses them all
@@ -118,7 +118,7 @@ def _replace(target: Path, written: Path) -> None:
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file to write that then takes the path's place. A reader sees the old file or the new one, never a part."""
     target = user_path(path)
-    with blaming(target):
+    with prefix_errors(target):
         target = Path(os.path.realpath(target))  # a symbolic link stays, and the file behind it is replaced
         partial = _beside(target)
         try:
@@ -144,7 +144,7 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
     """Load a `checkpoint.pt` as plain tensors, so that the file cannot run code."""
     import torch
 
-    with blaming(path):
+    with prefix_errors(path):
         content = read_limited(path, MAX_CHECKPOINT_MEGABYTES)
         try:
             state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from sacnb.core.errors import NotFiniteError
+from .errors import NotFiniteError
 
 LARGEST = 1e18  # losses and normalizers square a value, and float32 ends at 3e38
 SUSPICIOUS = 1e6
@@ -53,7 +53,8 @@ class Guard:
     def snapshot(self) -> Checkpoint:
         """The state now becomes the last good one, unless it is not finite."""
         require_finite(state := self._read_state())
-        self.last_good, self._kept_at = state, time.monotonic()
+        self.last_good = state
+        self._kept_at = time.monotonic()
         return state
 
     def explained(self, error: NotFiniteError, step: int) -> NotFiniteError:

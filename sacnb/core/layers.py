@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sacnb.core.workload import ATTENTION_WIDTH, Shape, Workload
+from .workload import ATTENTION_WIDTH, Shape, Workload
 
 
 def dense(inputs: int, outputs: int, gain: float = 1.0, *, std: float | None = None) -> nn.Linear:
@@ -64,7 +64,9 @@ class RunningStatistics(nn.Module):
 
         Training does this for every trajectory, and numpy's small operations cost a fraction of torch's.
         """
-        count, mean, spread = int(self.count), self.mean.cpu().numpy(), self.spread.cpu().numpy()
+        count = int(self.count)
+        mean = self.mean.cpu().numpy()
+        spread = self.spread.cpu().numpy()
         normalized = np.empty(values.shape, mean.dtype)
         for span in spans:
             steps = values[span][:-1]
@@ -108,7 +110,8 @@ class Memory(nn.Module):
 
     def __init__(self, inputs: int, memory_size: int) -> None:
         super().__init__()
-        self.inputs, self.width = inputs, memory_size // 2
+        self.inputs = inputs
+        self.width = memory_size // 2
         self.lstm = nn.LSTM(inputs, self.width, batch_first=True)
         for name, parameter in self.lstm.named_parameters():
             for gate, block in enumerate(parameter.detach().chunk(4)):
@@ -131,7 +134,8 @@ class GoalLayer(nn.Module):
 
     def __init__(self, inputs: int, width: int, goal_columns: list[int]) -> None:
         super().__init__()
-        self.inputs, self.width = inputs, width
+        self.inputs = inputs
+        self.width = width
         self.register_buffer("goal_columns", torch.tensor(goal_columns), persistent=False)
         self.bias = nn.Parameter(torch.zeros(width))
         last = dense(width, inputs * width)
@@ -175,12 +179,14 @@ class ImageEncoder(nn.Module):
             for width in RESNET_CHANNELS:
                 layers += [nn.Conv2d(channels, width, 3, padding=1), nn.MaxPool2d(3, 2)]
                 layers += [ResidualBlock(width), ResidualBlock(width)]
-                channels, sides = width, [(side - 3) // 2 + 1 for side in sides]
+                channels = width
+                sides = [(side - 3) // 2 + 1 for side in sides]
             layers.append(Swish())
         else:
             for width, kernel, stride in CONVOLUTIONS[kind]:
                 layers += [nn.Conv2d(channels, width, kernel, stride), nn.LeakyReLU()]
-                channels, sides = width, [(side - kernel) // stride + 1 for side in sides]
+                channels = width
+                sides = [(side - kernel) // stride + 1 for side in sides]
         self.convolutions = nn.Sequential(*layers)
         self.dense = dense(channels * sides[0] * sides[1], outputs, gain=1.41)
         self.activation = nn.ReLU() if kind == "resnet" else nn.LeakyReLU()
@@ -212,7 +218,8 @@ class Attention(nn.Module):
 
     def __init__(self, workload: Workload, agent_size: int) -> None:
         super().__init__()
-        self.heads, self.width = ATTENTION_HEADS, ATTENTION_WIDTH
+        self.heads = ATTENTION_HEADS
+        self.width = ATTENTION_WIDTH
         self.embeddings = nn.ModuleDict(
             {
                 str(index): EntityEmbedding(index, shape[1] + (ATTENTION_WIDTH if agent_size else 0))
@@ -229,12 +236,14 @@ class Attention(nn.Module):
 
     def forward(self, observations: list[Tensor], features: Tensor) -> Tensor:
         agent = self.agent(features)
-        embedded, missing = [], []
+        embedded = []
+        missing = []
         for embedding in self.embeddings.values():
             entities, absent = embedding(observations, agent)
             embedded.append(entities)
             missing.append(absent)
-        entities, absent = self.standardize(torch.cat(embedded, dim=1)), torch.cat(missing, dim=1)
+        entities = self.standardize(torch.cat(embedded, dim=1))
+        absent = torch.cat(missing, dim=1)
         scores = self._by_head(self.query(entities)) @ self._by_head(self.key(entities)).transpose(2, 3)
         hidden = absent.unsqueeze(1).unsqueeze(1)
         shares = torch.softmax((1 - hidden) * scores / self.width**0.5 - 1e6 * hidden, dim=3)

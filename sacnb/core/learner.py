@@ -14,20 +14,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sacnb.core import checkpoint
-from sacnb.core.algorithm import Algorithm, LearnerState
-from sacnb.core.batch import Batch, check_columns
-from sacnb.core.clock import PhaseClock
-from sacnb.core.errors import InputError, NotFiniteError, RefusedError, SacnbError
-from sacnb.core.guard import Guard
-from sacnb.core.networks import EPSILON, LOG_ROOT_2_PI
-from sacnb.core.plan import Plan, Statistics, unused_strategies
-from sacnb.core.recorder import Recorder
-from sacnb.core.rows import observations_in, replay_chunks
-from sacnb.core.strategies import Group
-from sacnb.core.threads import use_interop_threads, use_threads
-from sacnb.core.torch_engine import TorchEngine
-from sacnb.core.workload import Workload
+from . import checkpoint
+from .algorithm import Algorithm, LearnerState
+from .batch import Batch, check_columns
+from .clock import PhaseClock
+from .errors import InputError, NotFiniteError, RefusedError, SacnbError
+from .guard import Guard
+from .networks import EPSILON, LOG_ROOT_2_PI
+from .plan import Plan, Statistics, unused_strategies
+from .recorder import Recorder
+from .rows import observations_in, replay_chunks
+from .strategies import Group
+from .threads import use_interop_threads, use_threads
+from .torch_engine import TorchEngine
+from .workload import Workload
 
 
 class _Fields(NamedTuple):
@@ -117,14 +117,18 @@ class Learner:
         _require_numpy_in_torch()
         use_interop_threads(plan.interop_threads)
         use_threads(plan.threads)
-        self.workload, self.plan = workload, plan
+        self.workload = workload
+        self.plan = plan
         self.state = state = _new_state(workload, plan, seed)
-        self.networks, self.groups, self.clock = state.networks, state.groups, state.clock
+        self.networks = state.networks
+        self.groups = state.groups
+        self.clock = state.clock
         self.replay = plan.replay(workload, capacity, plan)
         self.runner = engine.start(state, plan)
         self.acting = plan.acting(self)
         self.reseed(seed)
-        self._rows, self._noise_size = workload.rows, state.noise_size
+        self._rows = workload.rows
+        self._noise_size = state.noise_size
         self._first_choices = np.cumsum([0, *workload.branches])[:-1]
         self._batches_per_draw = max(1, BYTES_PER_DRAW // (workload.rows * workload.row_bytes))
         names = workload.algorithm.statistics(workload)
@@ -228,13 +232,15 @@ class Learner:
         deterministic: bool = False,
     ) -> Action:
         """Actions for a batch of agents. Masks (1 = allowed) default to ones, memories to zeros."""
-        workload, obs = self.workload, [_as_rows("each observation", values) for values in obs]
+        workload = self.workload
+        obs = [_as_rows("each observation", values) for values in obs]
         agents = len(obs[0]) if obs else 0
         if action_masks is None:
             action_masks = np.ones((agents, sum(workload.branches)), np.float32)
         if memories is None:
             memories = np.zeros((agents, workload.memory_size), np.float32)
-        action_masks, memories = _as_rows("action_masks", action_masks), _as_rows("memories", memories)
+        action_masks = _as_rows("action_masks", action_masks)
+        memories = _as_rows("memories", memories)
         needed = [
             (agents, *shape) for shape in (*workload.observations, (sum(workload.branches),), (workload.memory_size,))
         ]
@@ -247,7 +253,9 @@ class Learner:
         with self.clock("sampling"):
             discrete = self._choose(probabilities, deterministic)
         action = Action(self.state.algorithm.for_environment(sampled), discrete, memories, sigma, probabilities)
-        action.sampled, action.noise, action.first_choices = sampled, noise, self._first_choices
+        action.sampled = sampled
+        action.noise = noise
+        action.first_choices = self._first_choices
         return action
 
     def _choose(self, probabilities: np.ndarray, deterministic: bool) -> np.ndarray:

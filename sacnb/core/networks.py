@@ -17,9 +17,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sacnb.core.errors import InputError
-from sacnb.core.layers import Encoder, GoalLayer, Memory, Normalizer, dense, swish_layers
-from sacnb.core.workload import Workload
+from .errors import InputError
+from .layers import Encoder, GoalLayer, Memory, Normalizer, dense, swish_layers
+from .workload import Workload
 
 EPSILON = 1e-7
 LOG_SIGMA_RANGE = (-20.0, 2.0)
@@ -84,7 +84,9 @@ class MaskedCategorical(nn.Module):
 
     def __init__(self, inputs: int, branches: tuple[int, ...]) -> None:
         super().__init__()
-        self.sizes, self.blocked, self.epsilon = list(branches), BLOCKED_LOGIT, EPSILON
+        self.sizes = list(branches)
+        self.blocked = BLOCKED_LOGIT
+        self.epsilon = EPSILON
         self.branches = nn.ModuleList(dense(inputs, size, gain=0.1) for size in branches)
 
     def probabilities(self, hidden: Tensor, action_masks: Tensor) -> Tensor:
@@ -104,7 +106,8 @@ class Body(nn.Module):
         super().__init__()
         self.normalizer = Normalizer(workload, own_normalizer)
         self.encoder = Encoder(workload)
-        inputs, width = self.encoder.size + actions, workload.hidden_units
+        inputs = self.encoder.size + actions
+        width = workload.hidden_units
         depth = workload.num_layers - workload.has_hypernetwork
         self.takes_actions = actions > 0
         self.layers = nn.Sequential(*swish_layers(inputs, width, depth))
@@ -188,10 +191,13 @@ class Actor(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
         """The fields of `Policy`, as a plain tuple for TorchScript's sake."""
         hidden, memories = self.body(self.body.encode(observations), noise, memories)
-        actions, log_prob, sigma = noise, noise, noise
+        actions = noise
+        log_prob = noise
+        sigma = noise
         for gaussian in self.continuous:
             actions, log_prob, sigma = gaussian(hidden, noise)
-        probabilities, choice_log_probs = action_masks, action_masks
+        probabilities = action_masks
+        choice_log_probs = action_masks
         for categorical in self.discrete:
             probabilities, choice_log_probs = categorical(hidden, action_masks)
         return actions, log_prob, choice_log_probs, sigma.detach(), probabilities.detach(), memories.detach()

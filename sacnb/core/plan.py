@@ -15,15 +15,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sacnb.core import strategies
-from sacnb.core.algorithm import LearnerState
-from sacnb.core.batch import Batch
-from sacnb.core.clock import PhaseClock
-from sacnb.core.networks import Networks, Passes
-from sacnb.core.storage import Replay, RowReplay
-from sacnb.core.text import plain_table
-from sacnb.core.threads import mlagents_threads
-from sacnb.core.workload import Workload
+from . import strategies
+from .algorithm import LearnerState
+from .batch import Batch
+from .clock import PhaseClock
+from .networks import Networks, Passes
+from .storage import Replay, RowReplay
+from .text import plain_table
+from .threads import mlagents_threads
+from .workload import Workload
 
 Statistics = list[list[float]]  # for each update, the values that `Description.statistics` names
 

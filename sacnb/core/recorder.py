@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sacnb.core.guard import Guard
-from sacnb.core.layers import RunningStatistics
-from sacnb.core.networks import Networks
-from sacnb.core.rows import observations_in, padded
-from sacnb.core.storage import Replay
-from sacnb.core.workload import Columns, Workload
+from .guard import Guard
+from .layers import RunningStatistics
+from .networks import Networks
+from .rows import observations_in, padded
+from .storage import Replay
+from .workload import Columns, Workload
 
 
 class Trajectory(NamedTuple):
@@ -51,7 +51,10 @@ class Recorder(ABC):
     observations_per_step = 1  # how often the normalizer sees each
 
     def __init__(self, workload: Workload, networks: Networks, replay: Replay, guard: Guard) -> None:
-        self.workload, self.networks, self.replay, self.guard = workload, networks, replay, guard
+        self.workload = workload
+        self.networks = networks
+        self.replay = replay
+        self.guard = guard
         self.intrinsic_rewards: Callable[[Columns, Sequence[slice]], Columns] | None = None  # with each one's rows
         self._critic_memories: dict[Hashable, Tensor] = {}
 
@@ -94,7 +97,8 @@ class Recorder(ABC):
             columns[f"rewards/{signal.name}"] = strength * rewards
 
         lengths = [each.length for each in trajectories]
-        columns["masks"], columns["dones"] = np.ones_like(rewards), np.zeros_like(rewards)
+        columns["masks"] = np.ones_like(rewards)
+        columns["dones"] = np.zeros_like(rewards)
         columns["dones"][np.cumsum(lengths) - 1] = [self.ending(each)[1] for each in trajectories]
 
         finals_before = np.repeat(np.arange(len(lengths)), lengths)
@@ -107,7 +111,8 @@ class Recorder(ABC):
 
     def _normalized(self, visited: list[np.ndarray], spans: list[slice], observe: bool) -> list[Tensor]:
         """Each trajectory moves the normalizer, and is normalized before the next one does."""
-        observations, obs = self.observations_per_step if observe else 0, []
+        observations = self.observations_per_step if observe else 0
+        obs = []
         for sensor, values in zip(self.networks.normalizer.sensors, visited, strict=True):
             if isinstance(sensor, RunningStatistics):
                 values = sensor.normalize_in_turn(values, spans, observations)
@@ -116,9 +121,11 @@ class Recorder(ABC):
 
     def _remembering(self, trajectory: Trajectory, features: Tensor) -> tuple[Tensor, Tensor]:
         """V sequence by sequence, and at each step the memory that its sequence started with."""
-        critic, length = self.networks.value, self.workload.sequence_length
+        critic = self.networks.value
+        length = self.workload.sequence_length
         memory = self._critic_memories.pop(trajectory.agent, features.new_zeros((1, self.workload.memory_size)))
-        values, memories = [], []
+        values = []
+        memories = []
         for sequence in features[:-1].split(length):
             memories.append(memory.expand(len(sequence), -1))
             value, memory = critic.evaluate(sequence, memory[:, :0], memory)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sacnb.core.workload import Columns, Shape, Shapes, Workload
+from .workload import Columns, Shape, Shapes, Workload
 
 MEMORIES = ("memories", "critic_memories")
 

@@ -16,13 +16,14 @@ from weakref import WeakValueDictionary
 import numpy as np
 import torch
 
-from sacnb.core.batch import Batch, check_columns
-from sacnb.core.errors import InputError
-from sacnb.core.rows import column_shapes
-from sacnb.core.workload import Columns, Shape, Shapes, Workload
+from .batch import Batch, check_columns
+from .errors import InputError
+from .rows import column_shapes
+from .workload import Columns, Shape, Shapes, Workload
 
 # Below these counts of values, the objects around a single frame would cost more than a second copy.
-FEWEST_PER_ROW, FEWEST_PER_FRAME = 256, 64
+FEWEST_PER_ROW = 256
+FEWEST_PER_FRAME = 64
 
 
 def framed_columns(shapes: Mapping[str, Shape]) -> set[str]:
@@ -73,8 +74,11 @@ class Replay(ABC):
         self.length = workload.steps_per_sequence
         self.sequences_per_batch = workload.rows // self.length
         self.capacity = capacity + -capacity % self.length
-        self.device, self.dtype, self.lanes = plan.device, plan.dtype, plan.lanes
-        self.framed, self._frames = framed_columns(self.shapes), FramePool()
+        self.device = plan.device
+        self.dtype = plan.dtype
+        self.lanes = plan.lanes
+        self.framed = framed_columns(self.shapes)
+        self._frames = FramePool()
         self.rows_per_chunk = self.length * max(1, CHUNK_BYTES // (self.length * workload.row_bytes))
         self._size = self._next = 0
 
@@ -179,7 +183,8 @@ class TensorReplay(Replay):
         return [] if name in self.framed else np.empty((0, *self.shapes[name]), kind)
 
     def _write(self, name: str, start: int, values: np.ndarray) -> None:
-        field, stop = self.fields[name], start + len(values)
+        field = self.fields[name]
+        stop = start + len(values)
         if name in self.framed:
             field[start:stop] = self._frames.copies(self._as_stored(values))
             return
@@ -228,19 +233,23 @@ class InEpochs:
 
     def __init__(self, random: np.random.Generator) -> None:
         self.random = random
-        self._upcoming, self._stored = np.empty(0, np.int64), 0
+        self._upcoming = np.empty(0, np.int64)
+        self._stored = 0
 
     def _epoch(self, replay: Replay) -> np.ndarray:
-        starts, size = self.random.permutation(len(replay) // replay.length) * replay.length, replay.sequences_per_batch
+        starts = self.random.permutation(len(replay) // replay.length) * replay.length
+        size = replay.sequences_per_batch
         return np.resize(starts, max(size, len(starts) // size * size))  # too few for one batch are repeated
 
     def draw(self, replay: Replay, batches: int) -> np.ndarray:
         if not len(replay):
             raise InputError("the buffer is empty")
         if self._stored != len(replay):
-            self._upcoming, self._stored = self._upcoming[:0], len(replay)
+            self._upcoming = self._upcoming[:0]
+            self._stored = len(replay)
         count = batches * replay.sequences_per_batch
         while len(self._upcoming) < count:
             self._upcoming = np.concatenate([self._upcoming, self._epoch(replay)])
-        drawn, self._upcoming = self._upcoming[:count], self._upcoming[count:]
+        drawn = self._upcoming[:count]
+        self._upcoming = self._upcoming[count:]
         return drawn

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sacnb.core.clock import PhaseClock
-from sacnb.core.networks import Networks, Passes
-from sacnb.core.workload import Workload
+from .clock import PhaseClock
+from .networks import Networks, Passes
+from .workload import Workload
 
-BETA1, BETA2, ADAM_EPSILON = 0.9, 0.999, 1e-8
+BETA1 = 0.9
+BETA2 = 0.999
+ADAM_EPSILON = 1e-8
 Rate = float | Tensor  # a scheduled value; a tensor where a CUDA graph has to follow it
 AdamStep = Callable[[Rate], None]  # takes the learning rate
 

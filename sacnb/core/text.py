@@ -32,7 +32,8 @@ def duration(seconds: float) -> str:
 
 def duration_range(shorter: float, longer: float) -> str:
     """'3.0 to 4.5 minutes', or '90 seconds to 3.0 minutes'."""
-    first, last = duration(shorter), duration(longer)
+    first = duration(shorter)
+    last = duration(longer)
     if first == last:
         return last
     number, unit = first.split()

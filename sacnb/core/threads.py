@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import torch
 
-from sacnb.core.errors import RefusedError
+from .errors import RefusedError
 
 Result = TypeVar("Result")
 

@@ -10,20 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sacnb.core.algorithm import LearnerState, Module, Output
-from sacnb.core.batch import Batch, equal_slices
-from sacnb.core.networks import Passes, Policy
-from sacnb.core.plan import DECIDES, Engine, Plan, Runner, Statistics
-from sacnb.core.rows import synthetic_rows
-from sacnb.core.strategies import Objective, Rate, Task
-from sacnb.core.threads import use_threads
+from .algorithm import LearnerState, Module, Output
+from .batch import Batch, equal_slices
+from .networks import Passes, Policy
+from .plan import DECIDES, Engine, Plan, Runner, Statistics
+from .rows import synthetic_rows
+from .strategies import Objective, Rate, Task
+from .threads import use_threads
 
 
 class TorchExecutor:
     """An `Executor`."""
 
     def __init__(self, state: LearnerState, plan: Plan) -> None:
-        self.state, self.plan = state, plan
+        self.state = state
+        self.plan = plan
         self.adams = {group.name: (group.parameters, plan.adam(group)) for group in state.groups}
         self.followers = [
             (list[Tensor](target.parameters()), list[Tensor](source.parameters()))
@@ -59,7 +60,8 @@ class TorchExecutor:
         return output
 
     def _run_queued(self) -> None:
-        queued, self.queued = self.queued, []
+        queued = self.queued
+        self.queued = []
         for (_, done), output in zip(queued, self.plan.schedule([task for task, _ in queued]), strict=True):
             done.append(output)
 
@@ -74,7 +76,7 @@ class TorchExecutor:
             objectives.append(Objective(phase, terms, parameters, partial(adam, learning_rate)))
         self.plan.descend(objectives, self.state.clock)
 
-    def follow(self) -> None:
+    def update_targets(self) -> None:
         with torch.no_grad(), self.state.clock("soft update"):
             for targets, sources in self.followers:
                 self.plan.soft_update(targets, sources, self.state.workload.tau)
@@ -82,7 +84,9 @@ class TorchExecutor:
 
 class TorchRunner(Runner):
     def __init__(self, state: LearnerState, plan: Plan) -> None:
-        self.state, self.plan, self.clock = state, plan, state.clock
+        self.state = state
+        self.plan = plan
+        self.clock = state.clock
         self.executor = TorchExecutor(state, plan)
         self.update = state.algorithm.update(state.workload, state.networks, self.executor)
         self.wrapped = self.executor.wrapped
@@ -124,7 +128,9 @@ class TorchRunner(Runner):
         actor: Any = self.state.networks.actor
         with torch.inference_mode():
             hidden, memories = actor.body(actor.body.encode(obs), noise, memories)
-            actions, sigma, probabilities = noise, noise, action_masks
+            actions = noise
+            sigma = noise
+            probabilities = action_masks
             for gaussian in actor.continuous:
                 actions, sigma = gaussian.sample(hidden, noise)
             for categorical in actor.discrete:

@@ -18,9 +18,9 @@ import numpy as np
 import psutil
 import yaml
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import shipped
-from sacnb.core.text import suggestion
+from .errors import InputError
+from .files import shipped
+from .text import suggestion
 
 Shape = tuple[int, ...]
 Shapes = dict[str, Shape]  # of one row of each column
@@ -42,16 +42,16 @@ class Setting:
     def checked(self, name: str, value: Any) -> Any:
         """The value as a plain one of its kind, or an error that says what it may be."""
         if self.kind is bool:
-            is_allowed, allowed = isinstance(value, bool), "true or false"
+            is_allowed = isinstance(value, bool)
+            allowed = "true or false"
         elif self.kind is str:
-            is_allowed, allowed = value in self.choices, f"one of {', '.join(self.choices)}"
+            is_allowed = value in self.choices
+            allowed = f"one of {', '.join(self.choices)}"
         else:
             number, noun = (Integral, "a whole number") if self.kind is int else (Real, "a number")
             is_number = isinstance(value, number) and not isinstance(value, bool)
-            is_allowed, allowed = (
-                is_number and self.low <= value <= self.high,
-                f"{noun} from {self.low:g} to {self.high:g}",
-            )
+            is_allowed = is_number and self.low <= value <= self.high
+            allowed = f"{noun} from {self.low:g} to {self.high:g}"
         if not is_allowed:
             raise InputError(f"{name} must be {allowed}, not {value!r}")
         return self.kind(value)
@@ -90,7 +90,9 @@ class Description(ABC):
     # The phases of an update, in their order
     forward_phases: tuple[str, ...] = ()
     backward_phases: tuple[str, ...] = ("backward + step",)
-    forked_phase, forked_passes = "forked passes", "the passes"  # under `fork`: its phase, and what runs there
+    # under `fork`: its phase, and what runs there
+    forked_phase = "forked passes"
+    forked_passes = "the passes"
 
     # In ML-Agents, if that has the algorithm
     plugin_trainer: str | None = None  # the trainer_type of sacnb's stand-in
@@ -373,7 +375,8 @@ class Workload:
 
     @property
     def row_bytes(self) -> int:
-        observed, mask = sum(map(math.prod, self.observations)), 1
+        observed = sum(map(math.prod, self.observations))
+        mask = 1
         common = observed + self.continuous + sum(self.branches) + 2 * self.memory_size + mask
         return 4 * (common + self.algorithm.values_per_row(self))
 
@@ -411,7 +414,8 @@ class Workload:
                 activations += shape[0] * (12 * ATTENTION_WIDTH + 8 * shape[0])
         if self.has_hypernetwork:
             generated = width * (width if self.num_layers > 1 else inputs)
-            weights, activations = weights + generated * width, activations + generated
+            weights = weights + generated * width
+            activations = activations + generated
         work = self.algorithm.work(self)
         copies = 4 * work.networks + work.has_target  # a trained network has a gradient and two Adam moments
         passes = work.networks + work.has_target + work.shares_body
@@ -422,11 +426,13 @@ class Workload:
         """A copy with other sizes or settings, such as `batch_size=512`."""
         check_setting_names(changes, changes.get("trainer_type", self.trainer_type))
         more = {name: changes.pop(name) for name in list(changes) if name not in SETTINGS}
-        changed, before = replace(self, **changes, more_settings=self.more_settings | more), self.settings()
+        changed = replace(self, **changes, more_settings=self.more_settings | more)
+        before = self.settings()
         differing = {name: value for name, value in changed.settings().items() if value != before.get(name)}
         if self.episodes and differing.keys() & {"observations", "continuous", "branches"}:
             raise InputError("the recording fixes the observations and actions: drop the demo to change them")
-        source, notes = self.source | differing, self.notes
+        source = self.source | differing
+        notes = self.notes
         if changed.trainer_type != self.trainer_type:  # the files would give the other algorithm other settings
             kept = {name: value for name, value in source.items() if name not in (*SETTINGS, *known_settings())}
             source = kept | changed.settings()
@@ -465,7 +471,8 @@ def default_settings(algorithm: Description) -> dict[str, Any]:
 
 
 def check_setting_names(settings: Iterable[str], trainer_type: object) -> None:
-    own, known = description_of(trainer_type).settings, [*SETTINGS, *known_settings()]
+    own = description_of(trainer_type).settings
+    known = [*SETTINGS, *known_settings()]
     for name in settings:
         if name not in known:
             raise InputError(f"a workload has no setting {name!r}{suggestion(name, known)}")

@@ -20,21 +20,23 @@ from sacnb.core.errors import InputError, SacnbError, SacnbWarning, describe
 from sacnb.core.files import check_writable, user_path, write_atomically
 from sacnb.core.text import plain_table
 from sacnb.core.workload import DESCRIPTIONS, Workload, parse_shapes, parse_sizes, preset_names
-from sacnb.lab.jobs import Monitor, Progress, StoppedError
-from sacnb.lab.readers.config import read_config
-from sacnb.lab.readers.load import load_workload
-from sacnb.lab.runs.comparison import RunComparison, compare_runs
-from sacnb.lab.runs.inspection import inspect_file
-from sacnb.lab.runs.run import Run, read_run
-from sacnb.lab.runs.timers import read_timers
-from sacnb.lab.timing.run_figures import Diagnosis
 from sacnb.train.keys import OWN_LOOPS
 
-if TYPE_CHECKING:
-    from sacnb.lab.timing.result import Result
-    from sacnb.lab.trials.outcome import Trial
+from .jobs import Monitor, Progress, StoppedError
+from .readers.config import read_config
+from .readers.load import load_workload
+from .runs.comparison import RunComparison, compare_runs
+from .runs.inspection import inspect_file
+from .runs.run import Run, read_run
+from .runs.timers import read_timers
+from .timing.run_figures import Diagnosis
 
-BAD_INPUT, INTERRUPTED = 2, 130
+if TYPE_CHECKING:
+    from .timing.result import Result
+    from .trials.outcome import Trial
+
+BAD_INPUT = 2
+INTERRUPTED = 130
 OUTPUTS = ("out", "plot", "report")
 PLOTS = {"Result": "plot_overview", "RunComparison": "plot_comparison", "Trial": "plot_trial"}
 ABOUT = """Find out what slows a Unity ML-Agents run, and make its SAC or PPO faster.
@@ -101,10 +103,12 @@ def _configured_variant(config: str, workload: Workload) -> list[str]:
 
 def _compare(arguments: argparse.Namespace, workload: Workload, run: Run | None, monitor: Monitor) -> "Result":
     from sacnb.core.optimizations.variants import variant_name
-    from sacnb.lab.runs.project import default_variants, with_projection
-    from sacnb.lab.timing import bench as runner, tuning
 
-    options, reference = _given(arguments, "mode", *TIMING), "baseline"
+    from .runs.project import default_variants, with_projection
+    from .timing import bench as runner, tuning
+
+    options = _given(arguments, "mode", *TIMING)
+    reference = "baseline"
     if arguments.command == "tune":
         compare = partial(tuning.tune, workload, arguments.budget, **options)
     else:
@@ -144,7 +148,8 @@ def _take_folder_as_run(arguments: argparse.Namespace) -> None:
     ):
         if arguments.run:
             raise InputError(f"give one run, not both {word} and {arguments.run}")
-        arguments.preset, arguments.run = None, word
+        arguments.preset = None
+        arguments.run = word
 
 
 def _run(arguments: argparse.Namespace) -> Run | None:
@@ -169,7 +174,8 @@ def _warn_of_unused(arguments: argparse.Namespace, workload: Workload) -> None:
 def _measure(arguments: argparse.Namespace) -> int:
     """`bench` and `tune`. Whatever can be refused is refused before the timing starts."""
     _take_folder_as_run(arguments)
-    workload, run = _workload(arguments), _run(arguments)
+    workload = _workload(arguments)
+    run = _run(arguments)
     _check_outputs(arguments)
     _warn_of_unused(arguments, workload)
     with _progress() as monitor:
@@ -182,7 +188,7 @@ def _measure(arguments: argparse.Namespace) -> int:
 
 
 def _print_result(result: "Result") -> None:
-    from sacnb.lab.timing import result as summary
+    from .timing import result as summary
 
     print(result, flush=True)
     if lines := summary.plugin_lines(result):
@@ -250,7 +256,7 @@ def _compare_runs(arguments: argparse.Namespace) -> int:
 
 
 def _train(arguments: argparse.Namespace) -> int:
-    from sacnb.lab.training.command import run_training
+    from .training.command import run_training
 
     with _progress() as monitor:
         training = run_training(arguments, monitor)
@@ -407,7 +413,7 @@ def main(words: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a Windows pipe cannot spell every name
     try:
         if words[:1] == ["lab"]:
-            from sacnb.lab.jupyter import open_lab
+            from .jupyter import open_lab
 
             return open_lab(words[1:])
         arguments = _parser().parse_args(words)

@@ -10,18 +10,18 @@ from collections.abc import Mapping
 from html import escape
 from pathlib import Path
 
-from sacnb.core.files import PathLike, blaming, user_path, write_atomically
-from sacnb.lab import report as markup
-from sacnb.lab.jobs import drawing
-from sacnb.lab.plots import FORMATS, Plot
-from sacnb.lab.plots.runs import plot_comparison
-from sacnb.lab.plots.timing import plot_overview, plot_timeline, plot_warmup
-from sacnb.lab.plots.training import trial_plots
-from sacnb.lab.report import Block
-from sacnb.lab.runs.comparison import RunComparison
-from sacnb.lab.timing import result as summary
-from sacnb.lab.timing.result import Result
-from sacnb.lab.trials.outcome import Trial
+from sacnb.core.files import PathLike, prefix_errors, user_path, write_atomically
+
+from . import report as markup
+from .jobs import drawing
+from .plots import FORMATS, Plot
+from .plots.runs import plot_comparison
+from .plots.timing import plot_overview, plot_timeline, plot_warmup
+from .plots.training import trial_plots
+from .report import Block
+from .runs.comparison import RunComparison
+from .timing.result import Result, config_advice, csv_rows, csv_text, plugin_lines, repeat_code
+from .trials.outcome import Trial
 
 PAGE_STYLE = "font: 15px system-ui, sans-serif; max-width: 1050px; margin: 2em auto; padding: 0 1em; background: white"
 
@@ -39,7 +39,7 @@ def _result_page(result: Result) -> tuple[str, Mapping[str, Plot], list[Block]]:
         *_facts("Method", vars(result.method)),
         *_facts("Machine", result.machine | result.versions),
         markup.heading("Repeat this run"),
-        markup.code(summary.repeat_code(result)),
+        markup.code(repeat_code(result)),
     ]
     return title, {name: draw(result) for name, draw in figures.items()}, appendix
 
@@ -49,11 +49,15 @@ def report_page(result: Result | RunComparison | Trial) -> str:
     answer, findings, details = result.report()
     if isinstance(result, Result):
         title, figures, appendix = _result_page(result)
-        answer = [*answer, *summary.config_advice(summary.plugin_lines(result) if result.diagnosis else "")]
+        answer = [*answer, *config_advice(plugin_lines(result) if result.diagnosis else "")]
     elif isinstance(result, Trial):
-        title, figures, appendix = "A trial", trial_plots(result), _facts("Machine", result.machine | result.versions)
+        title = "A trial"
+        figures = trial_plots(result)
+        appendix = _facts("Machine", result.machine | result.versions)
     else:
-        title, figures, appendix = " and ".join(result.names), {"Both runs": plot_comparison(result)}, []
+        title = " and ".join(result.names)
+        figures = {"Both runs": plot_comparison(result)}
+        appendix = []
     pictures = [markup.picture(name, figure.encoded()) for name, figure in figures.items()]
     body = markup.as_html([Block("h1", title), *answer, *findings, *pictures, *details, *appendix])
     head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(title)}</title>'
@@ -91,10 +95,10 @@ def figure_files(figures: Mapping[str, Plot], on_screen: Mapping[str, bytes] | N
 
 def result_files(result: Result) -> dict[str, bytes]:
     return {
-        "results.csv": summary.csv_text(summary.csv_rows(result)).encode("utf-8-sig"),  # the mark is for Excel
+        "results.csv": csv_text(csv_rows(result)).encode("utf-8-sig"),  # the mark is for Excel
         "results.json": result.to_json().encode(),
         "report.html": report_page(result).encode(),
-        "repeat.py": summary.repeat_code(result).encode(),
+        "repeat.py": repeat_code(result).encode(),
     }
 
 
@@ -102,7 +106,7 @@ def new_folder(parent: PathLike, name: str) -> Path:
     safe_name = re.sub(r"[^\w-]+", "_", name)[:60]
     stem = f"{safe_name}-{time.strftime('%Y%m%d-%H%M%S')}"
     folders = (user_path(parent) / f"{stem}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
-    with blaming(parent):
+    with prefix_errors(parent):
         return next(folder for folder in folders if not folder.exists())
 
 

@@ -72,7 +72,8 @@ class Turn:
     """A place in the queue, taken when it is made. Entering waits until it is first, and leaving gives it up."""
 
     def __init__(self, name: str, monitor: Monitor) -> None:
-        self.name, self.monitor = name, monitor
+        self.name = name
+        self.monitor = monitor
         self.leftover: Future | None = None  # stopped work that cannot be cut short, and must end before the next job
         with _line_moved:
             _line.append(self)

@@ -141,7 +141,9 @@ def entry_to(address: int, types: Sequence[ir.Type]) -> int:
 @contextmanager
 def loop(builder: ir.IRBuilder, turns: Any, carried: list[Any] | None = None) -> Iterator[Any]:
     """At least one turn, whose number it yields. What a turn leaves in `carried` is there in the next, and after."""
-    carried, before, body = carried or [], builder.block, builder.append_basic_block()
+    carried = carried or []
+    before = builder.block
+    body = builder.append_basic_block()
     builder.branch(body)
     builder.position_at_end(body)
     first = [WORD(0), *carried]

@@ -16,11 +16,12 @@ from sacnb.core.clock import PhaseClock
 from sacnb.core.plan import Plan
 from sacnb.core.rows import transition_shapes
 from sacnb.core.workload import Columns, Workload
-from sacnb.native.compiler import Choices, Indices, Kernel, Matrix, Totals, Vector
-from sacnb.native.flat import Flat, Normalizer
-from sacnb.native.lane import Array, Lane, staging
-from sacnb.native.layers import Chain, Linear, swish_layers
-from sacnb.native.runner import Update, product_threads
+
+from .compiler import Choices, Indices, Kernel, Matrix, Totals, Vector
+from .flat import Flat, Normalizer
+from .lane import Array, Lane, staging
+from .layers import Chain, Linear, swish_layers
+from .runner import Update, product_threads
 
 EPSILON = 1e-10  # under the logarithm of a choice's probability
 
@@ -38,7 +39,9 @@ def surprise(predictions: Matrix, encodings: Matrix, surprises: Vector) -> None:
     """The predictions become their errors."""
     width = predictions.shape[1]
     for row in range(predictions.shape[0]):
-        total, errors, later = 0.0, predictions[row], encodings[row, width:]
+        total = 0.0
+        errors = predictions[row]
+        later = encodings[row, width:]
         for unit in range(width):
             errors[unit] -= later[unit]
             total += errors[unit] * errors[unit]
@@ -48,10 +51,12 @@ def surprise(predictions: Matrix, encodings: Matrix, surprises: Vector) -> None:
 @Kernel
 def losses_and_errors(
     errors: Matrix, surprises: Vector, head: Matrix, actions: Matrix, probabilities: Matrix, marks: Matrix,
-    bounds: Indices, masked: Vector, forward_weight: float, inverse_weight: float, by_head: Matrix, losses: Totals,
+    bounds: Indices, masked: Vector, forward_weight: float, inverse_weight: float, grad_head: Matrix, losses: Totals,
 ) -> None:  # fmt: skip
     """The head holds the guessed continuous actions, then the logits. `errors` become the loss's by the predictions."""
-    size, forward_loss, inverse_loss = actions.shape[1], 0.0, 0.0
+    size = actions.shape[1]
+    forward_loss = 0.0
+    inverse_loss = 0.0
     for row in range(head.shape[0]):
         forward_loss += masked[row] * surprises[row]
         for unit in range(errors.shape[1]):
@@ -60,7 +65,7 @@ def losses_and_errors(
         for axis in range(size):
             miss = head[row, axis] - actions[row, axis]
             inverse_loss += masked[row] * miss * miss
-            by_head[row, axis] = 2 * weight * miss
+            grad_head[row, axis] = 2 * weight * miss
         for branch in range(len(bounds) - 1):
             share = 0.0
             for choice in range(bounds[branch], bounds[branch + 1]):
@@ -68,8 +73,9 @@ def losses_and_errors(
             inverse_loss -= masked[row] * math.log(share + EPSILON)
             for choice in range(bounds[branch], bounds[branch + 1]):
                 miss = probabilities[row, choice] - marks[row, choice]
-                by_head[row, size + choice] = weight * miss * share / (share + EPSILON)
-    losses[0], losses[1] = forward_loss, inverse_loss
+                grad_head[row, size + choice] = weight * miss * share / (share + EPSILON)
+    losses[0] = forward_loss
+    losses[1] = inverse_loss
 
 
 @Kernel
@@ -77,7 +83,8 @@ def add_forward_errors(by_forward_inputs: Matrix, by_predictions: Matrix, by_enc
     """The forward model reads one encoding, and has the other as its target, which learns too."""
     width = by_predictions.shape[1]
     for row in range(by_encodings.shape[0]):
-        now, later = by_encodings[row], by_encodings[row, width:]
+        now = by_encodings[row]
+        later = by_encodings[row, width:]
         for unit in range(width):
             now[unit] += by_forward_inputs[row, unit]
         for unit in range(width):
@@ -102,29 +109,34 @@ class _Passes:
     """One lane's, as far as the surprises. Each row's two observations are encoded as two rows of one pass."""
 
     def __init__(self, lane: Lane, model: Model) -> None:
-        self.lane, self.model = lane, model
+        self.lane = lane
+        self.model = model
         both = lane.joined("both moments", [lane.features("obs"), lane.features("next_obs")])
         self.encoder = Chain(swish_layers(lane.beside(2 * lane.size), "encoder", model.encoder))
         self.encodings = self.encoder.forward(both.reshape(2 * lane.size, -1)).reshape(lane.size, -1)
-        self.actions, self.marks = lane.column("continuous_actions"), lane.buffer("marks", int(lane.bounds[-1]))
+        self.actions = lane.column("continuous_actions")
+        self.marks = lane.buffer("marks", int(lane.bounds[-1]))
         if lane.workload.branches:
             lane.tape.add(one_hot, lane.column("discrete_actions"), lane.bounds, self.marks)
         *hidden, last = model.forward
         self.forward = Chain([*swish_layers(lane, "forward", hidden), Linear(lane, "predictions", [last])])
         self.inputs = lane.joined("inputs", [self.encodings[:, : last.out_features], self.actions, self.marks])
-        self.errors, self.surprises = self.forward.forward(self.inputs), lane.buffer("surprises")
+        self.errors = self.forward.forward(self.inputs)
+        self.surprises = lane.buffer("surprises")
         lane.tape.add(surprise, self.errors, self.encodings, self.surprises)
 
     def differentiate(self) -> Array:
-        lane, model, losses = self.lane, self.model, np.zeros(2)
+        lane = self.lane
+        model = self.model
+        losses = np.zeros(2)
         inverse = Chain([*swish_layers(lane, "inverse", model.inverse), Linear(lane, "head", model.heads)])
         head = inverse.forward(self.encodings)
         probabilities = lane.probabilities(head, lane.workload.continuous, np.ones_like(self.marks))
         guesses = head, self.actions, probabilities, self.marks, lane.bounds
         weights = lane.row_weights()[0], model.forward_weight, model.inverse_weight
-        by_head = lane.buffer("by head", head.shape[1])
-        lane.tape.add(losses_and_errors, self.errors, self.surprises, *guesses, *weights, by_head, losses)
-        inverse.backward(by_head, by_inputs=self.encodings)
+        grad_head = lane.buffer("by head", head.shape[1])
+        lane.tape.add(losses_and_errors, self.errors, self.surprises, *guesses, *weights, grad_head, losses)
+        inverse.backward(grad_head, by_inputs=self.encodings)
         self.forward.backward(self.errors, by_inputs=self.inputs)
         lane.tape.add(add_forward_errors, self.inputs, self.errors, self.encodings)
         self.encoder.backward(self.encodings.reshape(2 * lane.size, -1))
@@ -140,7 +152,8 @@ class NativeCuriosity:
         parts = [[getattr(layer, name) for name in ("weight", "bias") for layer in each] for each in layers]
         without_memory = replace(workload, memory_size=0)
         self.flat = flat = Flat(without_memory, transition_shapes(without_memory), parts, model.normalizers, groups=1)
-        no_noise, rates = np.zeros((workload.rows, 0), np.float32), np.array([model.learning_rate])
+        no_noise = np.zeros((workload.rows, 0), np.float32)
+        rates = np.array([model.learning_rate])
         clock = PhaseClock(lambda: None)
         self._update = Update(flat, lambda lane: _Passes(lane, model).differentiate(), no_noise, rates, plan, clock)
         lane = Lane(flat, slice(0, REWARD_ROWS), no_noise, rates, np.zeros(0, np.float32), plan.tiles)

@@ -56,14 +56,15 @@ class NativeEngine(Engine):
         _compare_with_torch(_miniature(workload), plan.tiles, plan.threads)
 
     def start(self, state: LearnerState, plan: Plan) -> Runner:
-        from sacnb.native.runner import NativeRunner
+        from .runner import NativeRunner
 
         if reason := obstacle(state.workload, plan.dtype == torch.float32, plan.device == "cpu"):
             raise RefusedError(f"native cannot run: {reason}")
         return NativeRunner(state, plan, pkgutil.resolve_name(HEADS[state.workload.trainer_type]))
 
 
-ROWS, OBSERVED = 8, 4
+ROWS = 8
+OBSERVED = 4
 SELF_TEST_TOLERANCE = 0.02  # as the check has for gradients
 
 

@@ -12,8 +12,9 @@ from sacnb.core.algorithm import LearnerState
 from sacnb.core.layers import RunningStatistics
 from sacnb.core.rows import column_shapes
 from sacnb.core.workload import Shapes, Workload
-from sacnb.native import kernels
-from sacnb.native.tape import LINE_FLOATS, Tape, aligned_zeros
+
+from . import kernels
+from .tape import LINE_FLOATS, Tape, aligned_zeros
 
 Normalizer = tuple[np.ndarray, ...]  # live views of a mean, a spread and a count; none if there is nothing to do
 ADAM_BLOCK = 1024  # so that the lanes' sum is still in the cache when it is used
@@ -54,14 +55,18 @@ class Flat:
         self, workload: Workload, shapes: Shapes, parts: list[list[Tensor]], normalizers: list[Normalizer], groups: int
     ) -> None:
         """`shapes` are those of the columns that the weights learn from."""
-        self.workload, self.shapes, self.parts, self.normalizers = workload, shapes, parts, normalizers
+        self.workload = workload
+        self.shapes = shapes
+        self.parts = parts
+        self.normalizers = normalizers
         self._places: dict[int, slice] = {}
         end = 0
         for part in parts:
             for tensor in part:
                 self._places[id(tensor)] = slice(end, end := end + tensor.numel())
             end += -end % LINE_FLOATS
-        self.rows, self.steps = aligned_zeros(3, end), np.zeros(groups, np.float32)
+        self.rows = aligned_zeros(3, end)
+        self.steps = np.zeros(groups, np.float32)
         self.weights = self.rows[0]
         for tensor in (tensor for part in parts for tensor in part):
             tensor.data = self._view(0, tensor).copy_(tensor.detach())
@@ -78,7 +83,8 @@ class Flat:
 
     def steps_of(self, lane: int, gradients: np.ndarray, rates: np.ndarray) -> Tape:
         """Adam on one lane's share of every part. `gradients` has a row per lane."""
-        tape, block = Tape(), aligned_zeros(ADAM_BLOCK)
+        tape = Tape()
+        block = aligned_zeros(ADAM_BLOCK)
         for group in range(len(self.steps)):
             for part in self._trained(group):
                 share = _share(self.place(part), lane, len(gradients))
@@ -90,7 +96,8 @@ class FlatState(Flat):
     """A learner's. Each network is a part, and the state of its optimizers becomes views too."""
 
     def __init__(self, state: LearnerState) -> None:
-        self.state, networks = state, state.networks
+        self.state = state
+        networks = state.networks
         critics = [critic for critic in networks.critics if critic.body is not networks.actor.body]
         parts = [_in_order(network) for network in (networks.actor, *critics)]
         parts += [[tensor] for tensor in networks.parameters(recurse=False)]
@@ -107,7 +114,8 @@ class FlatState(Flat):
 
     def steps_of(self, lane: int, gradients: np.ndarray, rates: np.ndarray) -> Tape:
         """With the soft update."""
-        tape, lanes = super().steps_of(lane, gradients, rates), len(gradients)
+        tape = super().steps_of(lane, gradients, rates)
+        lanes = len(gradients)
         for networks in self.state.networks.followers():
             target, source = (self.weights[_share(self.place(_in_order(each)), lane, lanes)] for each in networks)
             tape.add(kernels.blend, target, source, self.workload.tau)

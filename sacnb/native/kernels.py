@@ -12,7 +12,8 @@ import numpy as np
 
 from sacnb.core.networks import BLOCKED_LOGIT
 from sacnb.core.strategies import ADAM_EPSILON, BETA1, BETA2
-from sacnb.native.compiler import Indices, Kernel, Matrix, Totals, Vector, f32, part
+
+from .compiler import Indices, Kernel, Matrix, Totals, Vector, f32, part
 
 
 @part
@@ -29,7 +30,8 @@ def sigmoid(x: f32) -> f32:
 @Kernel
 def gather(source: Matrix, rows: Indices, target: Matrix, first_column: int) -> None:
     for row in range(target.shape[0]):
-        old, new = source[rows[row]], target[row, first_column:]
+        old = source[rows[row]]
+        new = target[row, first_column:]
         for column in range(source.shape[1]):
             new[column] = old[column]
 
@@ -76,11 +78,15 @@ def masked_softmax(head: Matrix, first_logit: int, allowed: Matrix, bounds: Indi
     """`bounds` holds the edges of the branches."""
     for row in range(head.shape[0]):
         for branch in range(len(bounds) - 1):
-            first, last, highest, total = bounds[branch], bounds[branch + 1], f32(-math.inf), f32(0)
+            first = bounds[branch]
+            last = bounds[branch + 1]
+            highest = f32(-math.inf)
+            total = f32(0)
             for choice in range(first, last):
                 mask = allowed[row, choice]
                 logit = head[row, first_logit + choice] * mask + f32(BLOCKED_LOGIT) * (f32(1) - mask)
-                probabilities[row, choice], highest = logit, max(highest, logit)
+                probabilities[row, choice] = logit
+                highest = max(highest, logit)
             for choice in range(first, last):
                 probabilities[row, choice] = share = math.exp(probabilities[row, choice] - highest)
                 total += share
@@ -92,7 +98,8 @@ def masked_softmax(head: Matrix, first_logit: int, allowed: Matrix, bounds: Indi
 def adam(state: Matrix, gradients: Matrix, start: int, stop: int, step: Vector, rates: Totals, block: Vector) -> None:
     """One step on a range of `state` (weights, means, squares). The lanes' gradients are added up in `block`."""
     count = np.float64(step[0])
-    rate, correction = f32(rates[0] / (1 - BETA1**count)), f32(1 / math.sqrt(1 - BETA2**count))
+    rate = f32(rates[0] / (1 - BETA1**count))
+    correction = f32(1 / math.sqrt(1 - BETA2**count))
     for first in range(start, stop, len(block)):
         total = gradients[0, first : min(first + len(block), stop)]
         for lane in range(1, gradients.shape[0]):
@@ -100,7 +107,9 @@ def adam(state: Matrix, gradients: Matrix, start: int, stop: int, step: Vector, 
             for place in range(len(total)):
                 block[place] = total[place] + other[place]
             total = block[: len(total)]
-        weights, means, squares = state[0, first:], state[1, first:], state[2, first:]
+        weights = state[0, first:]
+        means = state[1, first:]
+        squares = state[2, first:]
         for place in range(len(total)):
             mean = means[place] + f32(1 - BETA1) * (total[place] - means[place])
             square = f32(BETA2) * squares[place] + f32(1 - BETA2) * total[place] * total[place]
@@ -130,10 +139,16 @@ def forward(
 
     Each loop touches few arrays, or the compiler would not vectorize it.
     """
-    width, length = outputs.shape[1], outputs.shape[0] // memories.shape[0]
+    width = outputs.shape[1]
+    length = outputs.shape[0] // memories.shape[0]
     for sequence in range(memories.shape[0]):
-        row, hidden, cell = sequence * length + step, memories[sequence], memories[sequence, width:]
-        into, forget, candidate, out = gates[row], gates[row, width:], gates[row, 2 * width :], gates[row, 3 * width :]
+        row = sequence * length + step
+        hidden = memories[sequence]
+        cell = memories[sequence, width:]
+        into = gates[row]
+        forget = gates[row, width:]
+        candidate = gates[row, 2 * width :]
+        out = gates[row, 3 * width :]
         for unit in range(width):
             hidden_before[row, unit] = hidden[unit]
             candidate[unit] *= f32(2)  # for its tanh
@@ -155,17 +170,25 @@ def backward(
     step: int, errors: Matrix, gates: Matrix, cells_before: Matrix, squashed_cells: Matrix, by_cells: Matrix
 ) -> None:
     """The gates' errors take their place. `by_cells` has a row per sequence, and moves back."""
-    width, length = errors.shape[1], errors.shape[0] // by_cells.shape[0]
+    width = errors.shape[1]
+    length = errors.shape[0] // by_cells.shape[0]
     for sequence in range(by_cells.shape[0]):
-        row, by_cell = sequence * length + step, by_cells[sequence]
-        into, forget, candidate, out = gates[row], gates[row, width:], gates[row, 2 * width :], gates[row, 3 * width :]
-        by_hidden, squashed, before = errors[row], squashed_cells[row], cells_before[row]
+        row = sequence * length + step
+        by_cell = by_cells[sequence]
+        into = gates[row]
+        forget = gates[row, width:]
+        candidate = gates[row, 2 * width :]
+        out = gates[row, 3 * width :]
+        by_hidden = errors[row]
+        squashed = squashed_cells[row]
+        before = cells_before[row]
         for unit in range(width):
             by_cell[unit] += by_hidden[unit] * out[unit] * (f32(1) - squashed[unit] * squashed[unit])
         for unit in range(width):
             out[unit] = by_hidden[unit] * squashed[unit] * out[unit] * (f32(1) - out[unit])
         for unit in range(width):
-            let_in, offered = into[unit], candidate[unit]
+            let_in = into[unit]
+            offered = candidate[unit]
             into[unit] = by_cell[unit] * offered * let_in * (f32(1) - let_in)
             candidate[unit] = by_cell[unit] * let_in * (f32(1) - offered * offered)
         for unit in range(width):

@@ -9,10 +9,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from torch import Tensor
 
-from sacnb.native import kernels, products as blas
-from sacnb.native.flat import Flat
-from sacnb.native.products import Tiles, copy
-from sacnb.native.tape import Tape, aligned_zeros
+from . import kernels
+from .flat import Flat
+from .products import Tiles, copy, multiply
+from .tape import Tape, aligned_zeros
 
 Array = np.ndarray
 
@@ -41,10 +41,16 @@ class Lane:
         self, flat: Flat, rows: slice, noise: Array, rates: Array, gradients: Array, tiled: bool, length: int = 1
     ) -> None:
         """`noise` is the whole batch's, and `gradients` are the lane's own. A sequence has `length` rows."""
-        self.length, self.tiled = length, tiled
-        self.flat, self.workload = flat, flat.workload
-        self.rows, self.size, self._batch_size = rows, rows.stop - rows.start, len(noise)
-        self.noise, self.rates, self._gradients = noise[rows], rates, gradients
+        self.length = length
+        self.tiled = tiled
+        self.flat = flat
+        self.workload = flat.workload
+        self.rows = rows
+        self.size = rows.stop - rows.start
+        self._batch_size = len(noise)
+        self.noise = noise[rows]
+        self.rates = rates
+        self._gradients = gradients
         self.bounds = np.cumsum([0, *self.workload.branches], dtype=np.int64)  # the edges of the branches
         self.tape = Tape()
         self.tiles = Tiles(self.tape)
@@ -62,7 +68,7 @@ class Lane:
         if self.tiled:
             self.tiles.multiply(left, right, result, start)
         else:
-            blas.multiply(self.tape, left, right, result, start)
+            multiply(self.tape, left, right, result, start)
 
     def sum_rows(self, values: Array, sums: Array) -> None:
         """Into each row of `sums`."""
@@ -92,7 +98,8 @@ class Lane:
     def beside(self, rows: int) -> "Lane":
         """A lane on the same tape, for layers on another number of rows. It has no sequences, and reads no columns."""
         lane = Lane(self.flat, slice(0, rows), self.noise, self.rates, self._gradients, self.tiled)
-        lane.tape, lane.tiles = self.tape, self.tiles
+        lane.tape = self.tape
+        lane.tiles = self.tiles
         return lane
 
     def by_signal(self, group: str) -> Array:
@@ -115,7 +122,8 @@ class Lane:
         return features
 
     def joined(self, name: str, parts: Sequence[Array]) -> Array:
-        result, first = self.buffer(name, sum(part.shape[1] for part in parts)), 0
+        result = self.buffer(name, sum(part.shape[1] for part in parts))
+        first = 0
         for part in parts:
             copy(self.tape, part, result[:, first : first + part.shape[1]])
             first += part.shape[1]
@@ -124,7 +132,8 @@ class Lane:
     def row_weights(self) -> tuple[Array, Array]:
         """Each row's weight in a mean that skips padding, and the one weight in a mean that counts it."""
         masks = self._fill(np.zeros(self._batch_size, np.float32), "masks", slice(None))
-        masked, unmasked = self.buffer("row weights"), np.zeros(1)
+        masked = self.buffer("row weights")
+        unmasked = np.zeros(1)
         self.tape.add(kernels.weigh_rows, masks, self.rows.start, masked, unmasked)
         return masked, unmasked
 
@@ -141,7 +150,8 @@ class Lane:
             values, order = sources[column]
             places = order[rows]
             if not places.flags.c_contiguous:  # a kernel cannot skip, so the tape first picks the rows' numbers
-                places, picked = np.zeros(len(buffer), np.int64), np.arange(len(order), dtype=np.int64)[rows].copy()
+                places = np.zeros(len(buffer), np.int64)
+                picked = np.arange(len(order), dtype=np.int64)[rows].copy()
                 gathering.add(kernels.gather, _as_floats(order), picked, _as_floats(places), 0)
             gathering.add(kernels.gather, _as_floats(values), places, _as_floats(buffer), first_column)
         return Tape(gathering, self.tape)
@@ -149,7 +159,8 @@ class Lane:
 
 def staging(lanes: Sequence[Lane], rows: int) -> dict[str, Source]:
     """Fixed arrays to copy a batch into, for each column that the lanes need."""
-    shapes, order = lanes[0].flat.shapes, np.arange(rows, dtype=np.int64)
+    shapes = lanes[0].flat.shapes
+    order = np.arange(rows, dtype=np.int64)
     needs = (need for lane in lanes for need in lane.needs)
     return {need.column: Source(np.zeros((rows, *shapes[need.column]), need.buffer.dtype), order) for need in needs}
 

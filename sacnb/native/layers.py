@@ -9,11 +9,12 @@ from typing import Any, Protocol
 import numpy as np
 from torch import nn
 
-from sacnb.native import kernels, kernels as lstm_kernels
-from sacnb.native.flat import heads_of
-from sacnb.native.lane import Array, Lane
-from sacnb.native.products import copy
-from sacnb.native.tape import aligned_zeros
+from . import kernels
+from .flat import heads_of
+from .kernels import backward, forward
+from .lane import Array, Lane
+from .products import copy
+from .tape import aligned_zeros
 
 _KEPT_BY_LSTM = ("hidden states before", "cells before", "squashed cells")
 
@@ -32,13 +33,16 @@ class Linear:
     """One or more of torch's linear layers on the same inputs, side by side."""
 
     def __init__(self, lane: Lane, name: str, layers: Sequence[nn.Linear]) -> None:
-        self.lane, self.name = lane, name
-        self._weights, self._biases = [layer.weight for layer in layers], [layer.bias for layer in layers]
+        self.lane = lane
+        self.name = name
+        self._weights = [layer.weight for layer in layers]
+        self._biases = [layer.bias for layer in layers]
         self.bias = lane.weights(*self._biases)
         self.weight = lane.weights(*self._weights).reshape(len(self.bias), -1)
 
     def forward(self, inputs: Array) -> Array:
-        self.inputs, outputs = inputs, self.lane.buffer(self.name, len(self.bias))
+        self.inputs = inputs
+        outputs = self.lane.buffer(self.name, len(self.bias))
         self.lane.multiply(inputs, self.weight.T, outputs, start=self.bias)
         return outputs
 
@@ -70,8 +74,12 @@ class Lstm:
     """
 
     def __init__(self, lane: Lane, name: str, lstm: Any, memories: Array) -> None:
-        self.lane, self.name, self.lstm, self.width = lane, name, lstm, lstm.hidden_size
-        self.memories, self.next_memories = memories, aligned_zeros(*memories.shape)
+        self.lane = lane
+        self.name = name
+        self.lstm = lstm
+        self.width = lstm.hidden_size
+        self.memories = memories
+        self.next_memories = aligned_zeros(*memories.shape)
         self.input_weight = lane.weights(lstm.weight_ih_l0).reshape(4 * self.width, -1)
         self.hidden_weight = lane.weights(lstm.weight_hh_l0).reshape(4 * self.width, -1)
         self._biases = lstm.bias_ih_l0, lstm.bias_hh_l0
@@ -79,8 +87,10 @@ class Lstm:
         self.hidden_before, *self.cells = (lane.buffer(f"{name} {each}", self.width) for each in _KEPT_BY_LSTM)
 
     def forward(self, inputs: Array) -> Array:
-        lane, bias = self.lane, aligned_zeros(1, 4 * self.width)
-        self.inputs, outputs = inputs, lane.buffer(self.name, self.width)
+        lane = self.lane
+        bias = aligned_zeros(1, 4 * self.width)
+        self.inputs = inputs
+        outputs = lane.buffer(self.name, self.width)
         lane.sum_rows(lane.weights(*self._biases).reshape(2, -1), bias)
         lane.multiply(inputs, self.input_weight.T, self.gates, start=bias)
         copy(lane.tape, self.memories, self.next_memories)
@@ -89,14 +99,16 @@ class Lstm:
         for step in range(lane.length):
             gates = self.gates[step :: lane.length]
             lane.tiles.multiply(self.next_memories[:, : self.width], transposed, gates, start=gates)
-            lane.tape.add(lstm_kernels.forward, step, self.gates, self.next_memories, *kept, outputs)
+            lane.tape.add(forward, step, self.gates, self.next_memories, *kept, outputs)
         return outputs
 
     def backward(self, errors: Array, learns: bool, by_inputs: Array | None) -> None:
-        lane, lstm, by_cells = self.lane, self.lstm, aligned_zeros(len(self.memories), self.width)
+        lane = self.lane
+        lstm = self.lstm
+        by_cells = aligned_zeros(len(self.memories), self.width)
         copy(lane.tape, np.zeros_like(by_cells), by_cells)
         for step in reversed(range(lane.length)):
-            lane.tape.add(lstm_kernels.backward, step, errors, self.gates, *self.cells, by_cells)
+            lane.tape.add(backward, step, errors, self.gates, *self.cells, by_cells)
             if step:
                 earlier = errors[step - 1 :: lane.length]
                 lane.tiles.multiply(self.gates[step :: lane.length], self.hidden_weight, earlier, start=earlier)

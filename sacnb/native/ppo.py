@@ -12,9 +12,10 @@ import numpy as np
 from sacnb.core.algorithm import LearnerState
 from sacnb.core.networks import EPSILON, LOG_ROOT_2_PI
 from sacnb.core.ppo.losses import VALUE_WEIGHT
-from sacnb.native.compiler import Choices, Indices, Kernel, Matrix, Totals, Vector, part
-from sacnb.native.lane import Array, Decision, Lane
-from sacnb.native.layers import Network
+
+from .compiler import Choices, Indices, Kernel, Matrix, Totals, Vector, part
+from .lane import Array, Decision, Lane
+from .layers import Network
 
 ENTROPY_SCALE = 2 * math.pi * math.e
 
@@ -23,7 +24,8 @@ ENTROPY_SCALE = 2 * math.pi * math.e
 def clipped_gain(log_ratio: float, advantage: float, epsilon: float) -> tuple[float, float]:
     """The gain, and its derivative by the log-probability."""
     ratio = math.exp(log_ratio)
-    plain, clipped = ratio * advantage, min(max(ratio, 1 - epsilon), 1 + epsilon) * advantage
+    plain = ratio * advantage
+    clipped = min(max(ratio, 1 - epsilon), 1 + epsilon) * advantage
     return (clipped, 0.0) if clipped < plain else (plain, plain)
 
 
@@ -32,49 +34,61 @@ def draw(head: Matrix, log_sigma: Vector, noise: Matrix, actions: Matrix, sigmas
     for axis in range(len(log_sigma)):
         sigma = math.exp(log_sigma[axis])
         for row in range(head.shape[0]):
-            actions[row, axis], sigmas[row, axis] = head[row, axis] + noise[row, axis] * sigma, sigma
+            actions[row, axis] = head[row, axis] + noise[row, axis] * sigma
+            sigmas[row, axis] = sigma
 
 
 @Kernel
 def value_loss(
-    head: Matrix, returns: Matrix, old_values: Matrix, masked: Vector, rates: Totals, by_head: Matrix, losses: Totals
+    head: Matrix, returns: Matrix, old_values: Matrix, masked: Vector, rates: Totals, grad_head: Matrix, losses: Totals
 ) -> None:
     """The values are the head's last columns. It comes first, and starts the policy loss at zero.
 
     `old_values` has no columns unless the value clip acts.
     """
-    signals, epsilon, total = returns.shape[1], rates[1], 0.0
+    signals = returns.shape[1]
+    epsilon = rates[1]
+    total = 0.0
     first = head.shape[1] - signals
     for row in range(head.shape[0]):
         for signal in range(signals):
             error = head[row, first + signal] - returns[row, signal]
-            squared, slope = error * error, 2 * error
+            squared = error * error
+            slope = 2 * error
             moved = head[row, first + signal] - old_values[row, signal] if old_values.shape[1] else 0.0
             if abs(moved) > epsilon:
                 clipped_error = old_values[row, signal] + math.copysign(epsilon, moved) - returns[row, signal]
                 if clipped_error * clipped_error > squared:
-                    squared, slope = clipped_error * clipped_error, 0.0
-            by_head[row, first + signal] = VALUE_WEIGHT * masked[row] * slope / signals
+                    squared = clipped_error * clipped_error
+                    slope = 0.0
+            grad_head[row, first + signal] = VALUE_WEIGHT * masked[row] * slope / signals
             total += masked[row] * squared / signals
-    losses[0], losses[1] = 0.0, total
+    losses[0] = 0.0
+    losses[1] = total
 
 
 @Kernel
 def gaussian_loss(
     head: Matrix, log_sigma: Vector, actions: Matrix, old_log_probs: Matrix, advantages: Vector, masked: Vector,
-    rates: Totals, by_head: Matrix, by_log_sigma: Vector, losses: Totals,
+    rates: Totals, grad_head: Matrix, by_log_sigma: Vector, losses: Totals,
 ) -> None:  # fmt: skip
-    size, columns, loss = len(log_sigma), old_log_probs.shape[1], 0.0
+    size = len(log_sigma)
+    columns = old_log_probs.shape[1]
+    loss = 0.0
     for axis in range(size):
         sigma = math.exp(log_sigma[axis])
-        precision, log_scale = 1 / (2 * sigma * sigma + EPSILON), math.log(sigma + EPSILON) + LOG_ROOT_2_PI
+        precision = 1 / (2 * sigma * sigma + EPSILON)
+        log_scale = math.log(sigma + EPSILON) + LOG_ROOT_2_PI
         entropy_slope = ENTROPY_SCALE * sigma * sigma / (ENTROPY_SCALE * sigma * sigma + EPSILON) / size
-        spread, scale_slope, total = 4 * (sigma * precision) ** 2, sigma / (sigma + EPSILON), 0.0
+        spread = 4 * (sigma * precision) ** 2
+        scale_slope = sigma / (sigma + EPSILON)
+        total = 0.0
         for row in range(head.shape[0]):
-            offset, weight = actions[row, axis] - head[row, axis], masked[row] / columns
+            offset = actions[row, axis] - head[row, axis]
+            weight = masked[row] / columns
             log_ratio = -offset * offset * precision - log_scale - old_log_probs[row, axis]
             gain, slope = clipped_gain(log_ratio, advantages[row], rates[1])
-            by_head[row, axis] = -weight * slope * 2 * offset * precision
+            grad_head[row, axis] = -weight * slope * 2 * offset * precision
             total -= weight * slope * (offset * offset * spread - scale_slope) + masked[row] * rates[2] * entropy_slope
             loss -= weight * gain
         by_log_sigma[axis] = total
@@ -84,13 +98,17 @@ def gaussian_loss(
 @Kernel
 def categorical_loss(
     probabilities: Matrix, allowed: Matrix, bounds: Indices, taken: Choices, old_log_probs: Matrix, advantages: Vector,
-    masked: Vector, rates: Totals, by_head: Matrix, losses: Totals,
+    masked: Vector, rates: Totals, grad_head: Matrix, losses: Totals,
 ) -> None:  # fmt: skip
-    branches, columns, loss = taken.shape[1], old_log_probs.shape[1], 0.0
+    branches = taken.shape[1]
+    columns = old_log_probs.shape[1]
+    loss = 0.0
     first_logit = columns - branches
     for row in range(probabilities.shape[0]):
         for branch in range(branches):
-            first, last, expected = bounds[branch], bounds[branch + 1], 0.0
+            first = bounds[branch]
+            last = bounds[branch + 1]
+            expected = 0.0
             for choice in range(first, last):
                 share = probabilities[row, choice] + EPSILON
                 log_share = math.log(share)
@@ -100,17 +118,18 @@ def categorical_loss(
                     gain, slope = clipped_gain(log_ratio, advantages[row], rates[1])
                     by_share -= masked[row] / columns * slope / share
                     loss -= masked[row] / columns * gain
-                by_head[row, first_logit + choice] = by_share
-                expected += probabilities[row, choice] * by_head[row, first_logit + choice]  # as it was rounded
+                grad_head[row, first_logit + choice] = by_share
+                expected += probabilities[row, choice] * grad_head[row, first_logit + choice]  # as it was rounded
             for choice in range(first, last):  # back through the softmax and the mask
-                by_logit = probabilities[row, choice] * (by_head[row, first_logit + choice] - expected)
-                by_head[row, first_logit + choice] = by_logit * allowed[row, choice]
+                by_logit = probabilities[row, choice] * (grad_head[row, first_logit + choice] - expected)
+                grad_head[row, first_logit + choice] = by_logit * allowed[row, choice]
     losses[0] += loss
 
 
 class PpoHead:
     def __init__(self, state: LearnerState) -> None:
-        self.workload, self.networks = state.workload, state.networks
+        self.workload = state.workload
+        self.networks = state.networks
         self.gaussians: Any = state.networks.actor.continuous
 
     def _actor(self, lane: Lane) -> Network:
@@ -120,7 +139,8 @@ class PpoHead:
         size = self.workload.continuous
         actor = self._actor(lane)
         head = actor.forward(lane.features("obs"))
-        actions, sigmas = lane.buffer("actions", size), lane.buffer("sigmas", size)
+        actions = lane.buffer("actions", size)
+        sigmas = lane.buffer("sigmas", size)
         for gaussian in self.gaussians:
             lane.tape.add(draw, head, lane.weights(gaussian.log_sigma), lane.noise, actions, sigmas)
         probabilities = lane.probabilities(head, size, lane.column("action_masks"))
@@ -128,25 +148,30 @@ class PpoHead:
 
     def differentiate(self, lane: Lane) -> Array:
         """The critic is done before the actor starts, so both use one scratch."""
-        record, losses = lane.tape.add, np.zeros(2)
-        features, returns, (masked, _) = lane.features("obs"), lane.by_signal("returns"), lane.row_weights()
+        record = lane.tape.add
+        losses = np.zeros(2)
+        features = lane.features("obs")
+        returns = lane.by_signal("returns")
+        (masked, _) = lane.row_weights()
         clips_values = self.workload.setting("value_clip")
         old_values = lane.by_signal("old_values") if clips_values else lane.buffer("old_values", 0)
         value_targets = returns, old_values, masked, lane.rates
         if not self.workload.shared_critic:
             critic = Network(lane, self.networks.value, "V", "hidden", lane.memories("critic_memories"))
-            values, by_value = critic.forward(features), lane.buffer("by V", returns.shape[1])
+            values = critic.forward(features)
+            by_value = lane.buffer("by V", returns.shape[1])
             record(value_loss, values, *value_targets, by_value, losses)
             critic.backward(by_value)
 
         actor = self._actor(lane)
         head = actor.forward(features)
-        by_head = lane.buffer("by policy head", head.shape[1])
+        grad_head = lane.buffer("by policy head", head.shape[1])
         if self.workload.shared_critic:
-            record(value_loss, head, *value_targets, by_head, losses)
-        judging = lane.column("log_probs"), lane.column("advantages"), masked, lane.rates, by_head
+            record(value_loss, head, *value_targets, grad_head, losses)
+        judging = lane.column("log_probs"), lane.column("advantages"), masked, lane.rates, grad_head
         for gaussian in self.gaussians:
-            log_sigma, by_log_sigma = lane.weights(gaussian.log_sigma), lane.gradients(gaussian.log_sigma)
+            log_sigma = lane.weights(gaussian.log_sigma)
+            by_log_sigma = lane.gradients(gaussian.log_sigma)
             record(
                 gaussian_loss,
                 head,
@@ -157,10 +182,11 @@ class PpoHead:
                 losses,
             )
         if self.workload.branches:
-            allowed, taken = lane.column("action_masks"), lane.column("discrete_actions")
+            allowed = lane.column("action_masks")
+            taken = lane.column("discrete_actions")
             probabilities = lane.probabilities(head, self.workload.continuous, allowed)
             record(categorical_loss, probabilities, allowed, lane.bounds, taken, *judging, losses)
-        actor.backward(by_head)
+        actor.backward(grad_head)
         return losses
 
     def statistics(self, losses: list[float]) -> list[float]:

@@ -14,9 +14,9 @@ import numpy as np
 from numba.extending import get_cython_function_address
 from threadpoolctl import ThreadpoolController
 
-from sacnb.native import tile_code
-from sacnb.native.compiler import WORD, entry_to
-from sacnb.native.tape import LINE_FLOATS, Tape, aligned_zeros
+from . import tile_code
+from .compiler import WORD, entry_to
+from .tape import LINE_FLOATS, Tape, aligned_zeros
 
 _BLAS_IS_SET = threading.Lock()
 
@@ -61,8 +61,11 @@ def _layout(matrix: np.ndarray) -> tuple[int, int]:
 def multiply(
     tape: Tape, left: np.ndarray, right: np.ndarray, result: np.ndarray, start: np.ndarray | None = None
 ) -> None:
-    (rows, depth), columns = left.shape, right.shape[1]
-    assert right.shape == (depth, columns) and result.shape == (rows, columns) and _layout(result)[0] == ord("N")
+    (rows, depth) = left.shape
+    columns = right.shape[1]
+    assert right.shape == (depth, columns)
+    assert result.shape == (rows, columns)
+    assert _layout(result)[0] == ord("N")
     if start is not None and start is not result:
         copy(tape, np.broadcast_to(start, result.shape), result)
     # BLAS counts columns first, so it gets the transposed product. It takes every number by address.
@@ -100,7 +103,9 @@ def _where(matrix: np.ndarray) -> tuple[int, int]:
 
 def copy(tape: Tape, source: np.ndarray, target: np.ndarray) -> None:
     """Record `target[:] = source`. The source may be transposed."""
-    assert source.shape == target.shape and len(source) and _lies_in_rows(target)
+    assert source.shape == target.shape
+    assert len(source)
+    assert _lies_in_rows(target)
     if _lies_in_rows(source):
         for first in range(0, source.shape[1], tile_code.tile_columns()):
             old, new = (matrix[:, first : first + tile_code.tile_columns()] for matrix in (source, target))
@@ -130,7 +135,10 @@ class Tiles:
     def _add_tiles(self, left: np.ndarray, right: np.ndarray, result: np.ndarray, start: np.ndarray) -> None:
         for across, width in _pieces(result.shape[1], tile_code.tile_columns()):
             for down, height in _pieces(len(result), tile_code.TILE_ROWS):
-                factors, lines, begun, part = left[down], right[:, across], start[down, across], result[down, across]
+                factors = left[down]
+                lines = right[:, across]
+                begun = start[down, across]
+                part = result[down, across]
                 counts = len(part) // height, part.shape[1] // width, len(lines)
                 words = [*counts, *_where(factors), factors.strides[1], *_where(lines), *_where(begun), *_where(part)]
                 self.tape.add_entry(tile_code.product(height, width), words, (factors, lines, begun, part))
@@ -149,9 +157,11 @@ class Tiles:
     def multiply(
         self, left: np.ndarray, right: np.ndarray, result: np.ndarray, start: np.ndarray | None = None
     ) -> None:
-        assert (len(left), right.shape[1]) == result.shape and left.shape[1] == len(right) > 0
+        assert (len(left), right.shape[1]) == result.shape
+        assert left.shape[1] == len(right) > 0
         start = np.broadcast_to(aligned_zeros(result.shape[1]) if start is None else start, result.shape)
-        assert _lies_in_rows(result) and _lies_in_rows(start)
+        assert _lies_in_rows(result)
+        assert _lies_in_rows(start)
         for first in range(0, len(right), MOST_DEPTH):
             depth = slice(first, first + MOST_DEPTH)
             self._one_pass(left[:, depth], right[depth], result, result if first else start)

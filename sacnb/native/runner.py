@@ -16,10 +16,11 @@ from sacnb.core.clock import PhaseClock
 from sacnb.core.plan import Plan, Runner, Statistics
 from sacnb.core.storage import Replay, TensorReplay
 from sacnb.core.threads import run_on_threads
-from sacnb.native.flat import Flat, FlatState
-from sacnb.native.lane import Array, Lane, LossHead, Source, staging
-from sacnb.native.products import blas_threads
-from sacnb.native.tape import Tape, aligned_zeros
+
+from .flat import Flat, FlatState
+from .lane import Array, Lane, LossHead, Source, staging
+from .products import blas_threads
+from .tape import Tape, aligned_zeros
 
 _AS_THEY_ARE = nullcontext()
 
@@ -41,8 +42,12 @@ class Update:
         plan: Plan,
         clock: PhaseClock,
     ) -> None:
-        self.flat, self.noise, self.rates, self.clock = flat, noise, rates, clock
-        rows, length = len(noise), flat.workload.steps_per_sequence
+        self.flat = flat
+        self.noise = noise
+        self.rates = rates
+        self.clock = clock
+        rows = len(noise)
+        length = flat.workload.steps_per_sequence
         shares = [slice(length * each.start, length * each.stop) for each in equal_slices(rows // length, plan.lanes)]
         self.gradients = aligned_zeros(len(shares), len(flat.weights))
         self.lanes = [
@@ -106,7 +111,9 @@ def _rounded_up(agents: int) -> int:
 
 class NativeRunner(Runner):
     def __init__(self, state: LearnerState, plan: Plan, make_head: Callable[[LearnerState], LossHead]) -> None:
-        self.state, self.plan, self.clock = state, plan, state.clock
+        self.state = state
+        self.plan = plan
+        self.clock = state.clock
         self.flat = FlatState(state)
         self.head = make_head(state)
         self._updates: dict[int, Update] = {}  # by rows
@@ -119,7 +126,8 @@ class NativeRunner(Runner):
         if rows not in self._updates:
             # Those for the workload's own size stay, and those for the latest other one.
             self._updates = {size: kept for size, kept in self._updates.items() if size == len(self._stored_rows)}
-            noise, rates = np.zeros((rows, self.state.noise_size), np.float32), np.zeros(len(self.state.rates))
+            noise = np.zeros((rows, self.state.noise_size), np.float32)
+            rates = np.zeros(len(self.state.rates))
             self._updates[rows] = Update(self.flat, self.head.differentiate, noise, rates, self.plan, self.clock)
         update = self._updates[rows]
         if len(update.rates) > 1:
@@ -134,7 +142,9 @@ class NativeRunner(Runner):
             return self.head.statistics(losses)
 
     def learn(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> Statistics:
-        update, columns, results = self._update_for(len(noise) // updates, learning_rate), batch.columns(), []
+        update = self._update_for(len(noise) // updates, learning_rate)
+        columns = batch.columns()
+        results = []
         with product_threads(self.plan):
             for rows in equal_slices(len(noise), updates):
                 with self.clock("conversion"):
@@ -146,7 +156,9 @@ class NativeRunner(Runner):
     def learn_from(self, replay: Replay, starts: Array, noise: Array, learning_rate: float, updates: int) -> Statistics:
         if type(replay) is not TensorReplay or replay.framed:  # a subclass may read in a way of its own
             return super().learn_from(replay, starts, noise, learning_rate, updates)
-        size, rows, results = len(self._stored_rows), replay.rows_of(starts), []
+        size = len(self._stored_rows)
+        rows = replay.rows_of(starts)
+        results = []
         update = self._update_for(size, learning_rate)
         if self._stored is not replay.fields:
             self._stored = replay.fields

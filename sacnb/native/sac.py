@@ -13,9 +13,10 @@ from sacnb.core.algorithm import LearnerState
 from sacnb.core.networks import EPSILON, LOG_SIGMA_RANGE, Critic
 from sacnb.core.sac.losses import DISCRETE_ENTROPY_SHARE
 from sacnb.core.sac.networks import SacNetworks
-from sacnb.native.compiler import Choices, Indices, Kernel, Matrix, Totals, Vector, f32
-from sacnb.native.lane import Array, Decision, Lane
-from sacnb.native.layers import Network
+
+from .compiler import Choices, Indices, Kernel, Matrix, Totals, Vector, f32
+from .lane import Array, Decision, Lane
+from .layers import Network
 
 LOWEST, HIGHEST = LOG_SIGMA_RANGE
 DENSITY_OFFSET = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)
@@ -31,7 +32,8 @@ def sample(head: Matrix, noise: Matrix, actions: Matrix, sigmas: Matrix, log_pro
             offset = noise[row, axis] * sigma
             drawn = head[row, axis] + offset
             decay = math.exp(-2 * abs(drawn))  # gives both tanh and the log of its slope
-            actions[row, axis], sigmas[row, axis] = math.copysign((1 - decay) / (1 + decay), drawn), sigma
+            actions[row, axis] = math.copysign((1 - decay) / (1 + decay), drawn)
+            sigmas[row, axis] = sigma
             log_prob += 2 * abs(drawn) - offset * offset / (2 * sigma * sigma + EPSILON) - DENSITY_OFFSET
             log_prob -= math.log((sigma + EPSILON) / ((1 + decay) * (1 + decay)))
         log_probs[row] = log_prob
@@ -43,11 +45,15 @@ def q_loss(
     unmasked: Totals, by_q: Matrix, loss: Totals,
 ) -> None:  # fmt: skip
     """`signals` holds each one's gamma, and whether it ends with the episode."""
-    count, branches = signals.shape[0], taken.shape[1]
-    choices, weight, total = q.shape[1] // count, unmasked[0] / count, 0.0
+    count = signals.shape[0]
+    branches = taken.shape[1]
+    choices = q.shape[1] // count
+    weight = unmasked[0] / count
+    total = 0.0
     for row in range(q.shape[0]):
         for signal in range(count):
-            first, going_on = signal * choices, 1 - signals[signal, 1] * dones[row]
+            first = signal * choices
+            going_on = 1 - signals[signal, 1] * dones[row]
             backup = rewards[row, signal] + going_on * signals[signal, 0] * targets[row, signal]
             error = -backup if branches else q[row, first] - backup
             for branch in range(branches):
@@ -76,49 +82,58 @@ def policy_by_q(probabilities: Matrix, masked: Vector, signals: int, by_q1: Matr
 @Kernel
 def gaussian_errors(
     head: Matrix, noise: Matrix, actions: Matrix, sigmas: Matrix, by_action: Matrix, masked: Vector, log_coef: Vector,
-    by_head: Matrix,
+    grad_head: Matrix,
 ) -> None:  # fmt: skip
     """The policy loss's derivative by the means and log-sigmas."""
-    size, coef = noise.shape[1], math.exp(log_coef[0])
+    size = noise.shape[1]
+    coef = math.exp(log_coef[0])
     for row in range(head.shape[0]):
         weight = masked[row] * coef
         for axis in range(size):
-            action, sigma, draw = actions[row, axis], sigmas[row, axis], noise[row, axis]
+            action = actions[row, axis]
+            sigma = sigmas[row, axis]
+            draw = noise[row, axis]
             by_drawn = by_action[row, axis] * (1 - action * action) + weight * 2 * action
             variance = 2 * sigma * sigma + EPSILON
             by_sigma = -weight * (2 * draw * draw * sigma * EPSILON / (variance * variance) + 1 / (sigma + EPSILON))
             is_clamped = head[row, size + axis] < LOWEST or head[row, size + axis] > HIGHEST
-            by_head[row, axis] = by_drawn
-            by_head[row, size + axis] = 0.0 if is_clamped else (by_drawn * draw + by_sigma) * sigma
+            grad_head[row, axis] = by_drawn
+            grad_head[row, size + axis] = 0.0 if is_clamped else (by_drawn * draw + by_sigma) * sigma
 
 
 @Kernel
 def categorical_errors(
     q1: Matrix, probabilities: Matrix, allowed: Matrix, bounds: Indices, log_coefs: Vector, masked: Vector,
-    bonuses: Vector, by_head: Matrix, by_log_coef: Vector,
+    bonuses: Vector, grad_head: Matrix, by_log_coef: Vector,
 ) -> None:  # fmt: skip
     """Each row's entropy term, the policy loss's derivative by the logits, and the entropy loss's."""
-    choices, branches = probabilities.shape[1], len(log_coefs)
-    signals, first_logit = q1.shape[1] // choices, by_head.shape[1] - choices
+    choices = probabilities.shape[1]
+    branches = len(log_coefs)
+    signals = q1.shape[1] // choices
+    first_logit = grad_head.shape[1] - choices
     q_count = 2 if first_logit else 1
     for branch in range(branches):
-        first, last, coef = bounds[branch], bounds[branch + 1], math.exp(log_coefs[branch])
-        entropy_target, shortfall = DISCRETE_ENTROPY_SHARE * math.log(last - first), 0.0
+        first = bounds[branch]
+        last = bounds[branch + 1]
+        coef = math.exp(log_coefs[branch])
+        entropy_target = DISCRETE_ENTROPY_SHARE * math.log(last - first)
+        shortfall = 0.0
         for row in range(q1.shape[0]):
             negative_entropy = expected = 0.0
             for choice in range(first, last):
-                share, mean_q = probabilities[row, choice], 0.0
+                share = probabilities[row, choice]
+                mean_q = 0.0
                 # Rounded as torch rounds it: in a branch with one choice, that rounding is the whole entropy.
                 raised_share = float(f32(share + EPSILON))
                 log_share = math.log(raised_share)
                 for signal in range(signals):
                     mean_q += q1[row, signal * choices + choice] / signals
                 negative_entropy += raised_share * log_share
-                by_head[row, first_logit + choice] = masked[row] * (coef * (log_share + 1) - q_count * mean_q)
-                expected += share * by_head[row, first_logit + choice]
+                grad_head[row, first_logit + choice] = masked[row] * (coef * (log_share + 1) - q_count * mean_q)
+                expected += share * grad_head[row, first_logit + choice]
             for choice in range(first, last):  # back through the softmax and the mask
-                by_share = by_head[row, first_logit + choice]
-                by_head[row, first_logit + choice] = (
+                by_share = grad_head[row, first_logit + choice]
+                grad_head[row, first_logit + choice] = (
                     probabilities[row, choice] * (by_share - expected) * allowed[row, choice]
                 )
             bonuses[row] = (bonuses[row] if branch else 0.0) + coef * negative_entropy
@@ -144,8 +159,10 @@ def policy_and_value_losses(
     branches: int, masked: Vector, unmasked: Totals, by_value: Matrix, by_log_coef: Vector, losses: Totals,
 ) -> None:  # fmt: skip
     """From the expected Qs, with the derivatives by V and by the continuous coefficient."""
-    signals, coef = values.shape[1], math.exp(log_coef[0])
-    weight, q_count = unmasked[0] / signals, 2 if size and branches else 1
+    signals = values.shape[1]
+    coef = math.exp(log_coef[0])
+    weight = unmasked[0] / signals
+    q_count = 2 if size and branches else 1
     policy_loss = value_loss = shortfall = 0.0
     for row in range(values.shape[0]):
         bonus = coef * log_probs[row]
@@ -158,20 +175,27 @@ def policy_and_value_losses(
             error = values[row, signal] - backup
             by_value[row, signal] = weight * error
             value_loss += 0.5 * weight * error * error
-    by_log_coef[0], losses[0], losses[1] = -shortfall, policy_loss, value_loss
+    by_log_coef[0] = -shortfall
+    losses[0] = policy_loss
+    losses[1] = value_loss
 
 
 class _Passes:
     """One lane's. The actor keeps its hidden values until the end, while the critics take turns in one scratch."""
 
     def __init__(self, lane: Lane, networks: SacNetworks) -> None:
-        self.lane, self.networks, self.record = lane, networks, lane.tape.add
-        self.size, self.branches = lane.workload.continuous, len(lane.workload.branches)
+        self.lane = lane
+        self.networks = networks
+        self.record = lane.tape.add
+        self.size = lane.workload.continuous
+        self.branches = len(lane.workload.branches)
         self.signals = len(lane.workload.reward_signals)
-        self.features, self.allowed = lane.features("obs"), lane.column("action_masks")
+        self.features = lane.features("obs")
+        self.allowed = lane.column("action_masks")
         self.actor = Network(lane, networks.actor, "policy head", "actor", lane.memories("memories"))
         self.head = self.actor.forward(self.features)
-        self.actions, self.sigmas = lane.buffer("actions", self.size), lane.buffer("sigmas", self.size)
+        self.actions = lane.buffer("actions", self.size)
+        self.sigmas = lane.buffer("sigmas", self.size)
         self.log_probs = lane.buffer("log-probabilities")
         if self.size:
             self.record(sample, self.head, lane.noise, self.actions, self.sigmas, self.log_probs)
@@ -182,7 +206,8 @@ class _Passes:
         return Network(self.lane, module, name, "critic", self.lane.memories(memories))
 
     def _target_values(self) -> Array:
-        lane, memories = self.lane, self.lane.memories("critic_memories")
+        lane = self.lane
+        memories = self.lane.memories("critic_memories")
         if memories.size:  # the next step's memory is not stored, so V takes one step to get it
             value = Network(lane.beside(len(memories)), self.networks.value, "V", "critic", memories)
             value.forward(self.features[:: lane.length])
@@ -194,7 +219,8 @@ class _Passes:
 
     def _train_q(self, unmasked: Array, losses: Array) -> list[Array]:
         """Q1 and Q2 on the stored actions. It returns their values."""
-        lane, values = self.lane, []
+        lane = self.lane
+        values = []
         targets = self._target_values()
         signals = np.array([(each.gamma, each.ends_with_episode) for each in lane.workload.reward_signals], np.float32)
         stored = lane.by_signal("rewards"), lane.column("dones"), lane.column("discrete_actions")
@@ -208,46 +234,53 @@ class _Passes:
             values.append(q)
         return values
 
-    def _judge_sampled_actions(self, masked: Array, by_head: Array) -> list[Array]:
+    def _judge_sampled_actions(self, masked: Array, grad_head: Array) -> list[Array]:
         """Q1 and Q2 on the sampled actions, and the policy loss's way back through Q1. It returns their values."""
-        lane, inputs = self.lane, self._q_inputs(self.actions)
+        lane = self.lane
+        inputs = self._q_inputs(self.actions)
         q2 = self._critic(self.networks.q2, "Q2 sampled").forward(inputs)
         critic = self._critic(self.networks.q1, "Q1 sampled")
         q1 = critic.forward(inputs)
-        by_q, by_action = lane.buffer("by Q", q1.shape[1]), lane.buffer("by action", self.size)
+        by_q = lane.buffer("by Q", q1.shape[1])
+        by_action = lane.buffer("by action", self.size)
         self.record(policy_by_q, self.probabilities, masked, self.signals, by_q)
         critic.backward(by_q, learns=False, by_inputs=by_action)
-        drawn, log_coef = (lane.noise, self.actions, self.sigmas), lane.weights(self.networks.log_continuous_coef)
-        self.record(gaussian_errors, self.head, *drawn, by_action, masked, log_coef, by_head)
+        drawn = (lane.noise, self.actions, self.sigmas)
+        log_coef = lane.weights(self.networks.log_continuous_coef)
+        self.record(gaussian_errors, self.head, *drawn, by_action, masked, log_coef, grad_head)
         return [q1, q2]
 
-    def _judge_choices(self, qs: list[Array], masked: Array, bonuses: Array, by_head: Array) -> list[Array]:
+    def _judge_choices(self, qs: list[Array], masked: Array, bonuses: Array, grad_head: Array) -> list[Array]:
         """The policy loss's way back to the logits. It returns the expected Q1 and Q2."""
-        lane, log_coefs = self.lane, self.networks.log_discrete_coefs
+        lane = self.lane
+        log_coefs = self.networks.log_discrete_coefs
         choices = self.probabilities, self.allowed, lane.bounds, lane.weights(log_coefs)
-        self.record(categorical_errors, qs[0], *choices, masked, bonuses, by_head, lane.gradients(log_coefs))
+        self.record(categorical_errors, qs[0], *choices, masked, bonuses, grad_head, lane.gradients(log_coefs))
         expected = [lane.buffer(f"expected Q{number}", self.signals) for number in (1, 2)]
         for q, result in zip(qs, expected, strict=True):
             self.record(expectation, q, self.probabilities, result)
         return expected
 
     def differentiate(self) -> Array:
-        lane, log_coef = self.lane, self.networks.log_continuous_coef
+        lane = self.lane
+        log_coef = self.networks.log_continuous_coef
         masked, unmasked = lane.row_weights()
         losses = np.zeros(4)  # policy, value, Q1, Q2
-        by_head, bonuses = lane.buffer("by policy head", self.head.shape[1]), lane.buffer("discrete entropy terms")
+        grad_head = lane.buffer("by policy head", self.head.shape[1])
+        bonuses = lane.buffer("discrete entropy terms")
         qs = self._train_q(unmasked, losses[2:])
         if self.size:
-            qs = self._judge_sampled_actions(masked, by_head)
+            qs = self._judge_sampled_actions(masked, grad_head)
         if self.branches:
-            qs = self._judge_choices(qs, masked, bonuses, by_head)
+            qs = self._judge_choices(qs, masked, bonuses, grad_head)
         value = self._critic(self.networks.value, "V", "critic_memories")
-        values, by_value = value.forward(self.features), lane.buffer("by V", self.signals)
+        values = value.forward(self.features)
+        by_value = lane.buffer("by V", self.signals)
         entropy = self.log_probs, bonuses, lane.weights(log_coef), self.size, self.branches
         results = by_value, lane.gradients(log_coef), losses
         self.record(policy_and_value_losses, *qs, values, *entropy, masked, unmasked, *results)
         value.backward(by_value)
-        self.actor.backward(by_head)
+        self.actor.backward(grad_head)
         return losses
 
 

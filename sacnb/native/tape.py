@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from numba.core.registry import cpu_target
 
-from sacnb.native.compiler import ENTRY, WORD, Kernel, address_of, entry_to, loop, new_entry
+from .compiler import ENTRY, WORD, Kernel, address_of, entry_to, loop, new_entry
 
 LINE_FLOATS = 16  # in a cache line
 
@@ -69,6 +69,7 @@ class Tape:
 
     def play(self) -> None:
         if not self._address:
-            self._program, self._play = np.array([len(self._calls) // 2, *self._calls], np.int64), _player()
+            self._program = np.array([len(self._calls) // 2, *self._calls], np.int64)
+            self._play = _player()
             self._address = self._program.ctypes.data
         self._play(self._address)

@@ -5,8 +5,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from sacnb.native.compiler import WORD, address_of, loop, new_entry, processor
-from sacnb.native.tape import LINE_FLOATS
+from .compiler import WORD, address_of, loop, new_entry, processor
+from .tape import LINE_FLOATS
 
 FLOAT = ir.FloatType()
 TILE_ROWS = 6  # of four vectors each, they take 24 of 32 registers; of two, 12 of 16
@@ -40,7 +40,8 @@ def _store(builder: ir.IRBuilder, values: Any, address: Any) -> None:
 
 def _prefetch(builder: ir.IRBuilder, address: Any) -> None:
     """Any address will do: the processor ignores one that it cannot read."""
-    number, pointer = ir.IntType(32), builder.inttoptr(address, ir.IntType(8).as_pointer())
+    number = ir.IntType(32)
+    pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
     kind = ir.FunctionType(ir.VoidType(), [pointer.type, number, number, number])
     prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
     builder.call(prefetch, [pointer, number(0), number(3), number(1)])  # to read, into every cache, data
@@ -83,7 +84,9 @@ def product(rows: int, columns: int) -> int:
         zeros = [ir.VectorType(FLOAT, length)(None) for length in _vector_lengths(columns)]
         with loop(builder, depth, carried := [*corners, *zeros * rows]):
             factors, line, *sums = carried
-            vectors, earlier, sums = _load_vectors(builder, line, columns), iter(sums), []
+            vectors = _load_vectors(builder, line, columns)
+            earlier = iter(sums)
+            sums = []
             for row in range(rows):
                 factor = _load(builder, _at(builder, factors, row, left_row), 1)
                 for values in vectors:
@@ -120,11 +123,13 @@ def transposition(side: int) -> int:
         return builder.udiv(builder.add(size, WORD(side - 1)), WORD(side))
 
     def edge(square: Any, size: Any) -> Any:
-        regular, last = builder.mul(square, WORD(side)), builder.sub(size, WORD(side))
+        regular = builder.mul(square, WORD(side))
+        last = builder.sub(size, WORD(side))
         return builder.select(builder.icmp_signed("<", regular, last), regular, last)
 
     with loop(builder, squares(rows)) as down, loop(builder, squares(columns)) as across:
-        top, first = edge(down, rows), edge(across, columns)
+        top = edge(down, rows)
+        first = edge(across, columns)
         corner = _at(builder, _at(builder, source, top, source_row), first, 4)
         lines = [_load(builder, _at(builder, corner, row, source_row), side) for row in range(side)]
         for row in range(side):

@@ -15,7 +15,8 @@ from sacnb.core.learner import Action, Learner
 from sacnb.core.recorder import Trajectory
 from sacnb.core.rows import named_observations
 from sacnb.core.workload import Columns, Workload
-from sacnb.train.decoder import Steps
+
+from .decoder import Steps
 
 GROWTH = 1.25
 
@@ -25,7 +26,9 @@ class RowPool:
 
     def __init__(self) -> None:
         self.columns: Columns = {}
-        self._free, self._free_count = np.empty(0, np.int64), 0  # a stack
+        # a stack
+        self._free = np.empty(0, np.int64)
+        self._free_count = 0
 
     @property
     def capacity(self) -> int:
@@ -36,7 +39,8 @@ class RowPool:
         return sum(values.nbytes for values in self.columns.values())
 
     def _grow(self, missing: int) -> None:
-        before, after = self.capacity, int(GROWTH * (self.capacity + missing))
+        before = self.capacity
+        after = int(GROWTH * (self.capacity + missing))
         for values in self.columns.values():  # in place, so that the system can move pages instead of copying
             values.resize((after, *values.shape[1:]), refcheck=False)
         self._free.resize(after, refcheck=False)
@@ -71,7 +75,8 @@ class RowPool:
         moved_to = np.zeros(self.capacity, np.int64)
         moved_to[used] = np.arange(len(used))
         self.columns = {name: values.take(used, 0) for name, values in self.columns.items()}
-        self._free, self._free_count = np.empty(len(used), np.int64), 0
+        self._free = np.empty(len(used), np.int64)
+        self._free_count = 0
         return moved_to
 
 
@@ -100,7 +105,8 @@ class Collector:
 
     def forget_agents(self) -> None:
         """With their unfinished trajectories, as after a reset."""
-        self._pool, self._longest = RowPool(), 1
+        self._pool = RowPool()
+        self._longest = 1
         self._keep(self._new_agents(np.array([NOBODY])))
 
     @property
@@ -114,7 +120,8 @@ class Collector:
 
     def _keep(self, agents: np.ndarray) -> None:
         """They are sorted by id."""
-        self._agents, self._ids = agents, agents["id"].copy()
+        self._agents = agents
+        self._ids = agents["id"].copy()
 
     def _find(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where each agent is, and whether it is there at all."""
@@ -133,7 +140,8 @@ class Collector:
             agents = np.concatenate([self._agents, self._new_agents(np.unique(ids[~known]))])
             self._keep(agents[agents["id"].argsort(kind="stable")])
             places, _ = self._find(ids)
-        agents, to_come = self._agents, np.zeros(len(ids), np.float32)
+        agents = self._agents
+        to_come = np.zeros(len(ids), np.float32)
         own = {"reward": to_come, "group_reward": to_come, "previous": agents["last_row"][places]}
         agents["last_row"][places] = self._pool.add(columns | own)
         agents["rows"][places] += 1
@@ -147,7 +155,8 @@ class Collector:
             rows[:] = moved_to[rows]
 
     def _reward(self, steps: DecisionSteps | TerminalSteps, chosen: np.ndarray, places: np.ndarray) -> None:
-        agents, rows = self._agents, self._agents["last_row"][places]
+        agents = self._agents
+        rows = self._agents["last_row"][places]
         self._pool.columns["reward"][rows] = reward = steps.reward[chosen]
         self._pool.columns["group_reward"][rows] = group_reward = steps.group_reward[chosen]
         agents["total_reward"][places] += reward + group_reward
@@ -158,7 +167,8 @@ class Collector:
 
     def _take_rows(self, places: np.ndarray) -> list[Columns]:
         """Each of these agents' rows, out of the pool."""
-        lengths, previous = self._agents["rows"][places], self._pool.columns["previous"]
+        lengths = self._agents["rows"][places]
+        previous = self._pool.columns["previous"]
         backwards = [self._agents["last_row"][places]]
         for _ in range(lengths.max() - 1):
             backwards.append(previous[backwards[-1]])
@@ -170,9 +180,11 @@ class Collector:
         return taken
 
     def _cut(self, steps: DecisionSteps | TerminalSteps, chosen: np.ndarray, places: np.ndarray) -> list[Trajectory]:
-        ended, trajectories = isinstance(steps, TerminalSteps), []
+        ended = isinstance(steps, TerminalSteps)
+        trajectories = []
         for row, columns in zip(chosen, self._take_rows(places), strict=True):
-            final_obs, interrupted = [values[row] for values in steps.obs], ended and bool(steps.interrupted[row])
+            final_obs = [values[row] for values in steps.obs]
+            interrupted = ended and bool(steps.interrupted[row])
             trajectories.append(Trajectory(int(steps.agent_id[row]), columns, final_obs, ended, interrupted))
         return trajectories
 
@@ -195,11 +207,13 @@ class Collector:
         last_endings = {agent: row for row, agent in enumerate(steps.agent_id.tolist())}
         chosen = np.array(list(last_endings.values()))
         places, known = self._find(steps.agent_id[chosen])
-        chosen, places = chosen[known], places[known]
+        chosen = chosen[known]
+        places = places[known]
         if not len(chosen):
             return []
         self._reward(steps, chosen, places)
-        trajectories, ended = self._cut(steps, chosen, places), self._agents[places]
+        trajectories = self._cut(steps, chosen, places)
+        ended = self._agents[places]
         plays_on = np.ones(len(self._agents), bool)
         plays_on[places] = False
         self._keep(self._agents[plays_on])
@@ -237,7 +251,8 @@ def _joined(by_player: Mapping[int, Any]) -> Any:
         return [np.concatenate(own) for own in zip(*(getattr(steps, name) for steps in parts), strict=True)]
 
     offsets = np.repeat(np.array(list(present), np.int64) * IDS_PER_PLAYER, [len(steps) for steps in parts])
-    ids, groups = column("agent_id") + offsets, column("group_id")
+    ids = column("agent_id") + offsets
+    groups = column("group_id")
     grouped = np.where(groups, groups + offsets, 0), column("group_reward")
     if isinstance(parts[0], TerminalSteps):
         return TerminalSteps(columns("obs"), column("reward"), column("interrupted"), ids, *grouped)
@@ -261,7 +276,8 @@ class Team:
         ids = self.decisions.agent_id
         if not size:
             return np.empty((len(ids), 0), np.float32)
-        memories, terminals = self.collector.memories(ids), _joined(self._endings)
+        memories = self.collector.memories(ids)
+        terminals = _joined(self._endings)
         if len(terminals):  # one that starts again under its old id
             memories[np.isin(ids, terminals.agent_id)] = 0
         return memories
@@ -274,7 +290,8 @@ class Team:
         memories = self._memories(learner.workload.memory_size)
         action = act(self.decisions.obs, allowed, memories)
         self._decided = learner, allowed, memories, action
-        answers, start = {}, 0
+        answers = {}
+        start = 0
         for player, count in self._deciding.items():
             if count:
                 rows = slice(start, start + count)
@@ -291,7 +308,8 @@ class Team:
         """Keep the decision, if there was one."""
         if self._decided is None:
             return None
-        (learner, allowed, memories, action), self._decided = self._decided, None
+        (learner, allowed, memories, action) = self._decided
+        self._decided = None
         columns = named_observations(self.decisions.obs)
         columns |= {"action_masks": allowed, "memories": memories, "continuous_actions": action.sampled}
         if stores_log_probs(learner):

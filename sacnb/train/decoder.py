@@ -20,16 +20,22 @@ from mlagents_envs.exception import UnityObservationException
 from mlagents_envs.rpc_utils import steps_from_proto
 
 from sacnb.core.errors import InputError
-from sacnb.train.observations import ObservationReader
-from sacnb.train.wire import UnusualError, field_start, fields
+
+from .observations import ObservationReader
+from .wire import UnusualError, field_start, fields
 
 Steps = tuple[DecisionSteps, TerminalSteps]
 POSITIVE = rb"[\x80-\xff]{0,3}[\x00-\x7f]|[\x80-\xff]{4}[\x00-\x07]"
 NEGATIVE = rb"[\x80-\xff]{4}[\xf8-\xff]\xff{4}\x01"  # older Unity has such ids
 NUMBER = b"(%s|%s)" % (POSITIVE, NEGATIVE)  # an int32
-REWARD, DONE, INTERRUPTED, ID = rb"(?:\x3d(.{4}))?", rb"(\x40\x01)?", rb"(\x48\x01)?", rb"(?:\x50%s)?" % NUMBER
-GROUP, GROUP_REWARD = rb"(?:\x70%s)?" % NUMBER, rb"(?:\x7d(.{4}))?"
-MASK_FIELD, OBSERVATION_FIELD = 11, 13
+REWARD = rb"(?:\x3d(.{4}))?"
+DONE = rb"(\x40\x01)?"
+INTERRUPTED = rb"(\x48\x01)?"
+ID = rb"(?:\x50%s)?" % NUMBER
+GROUP = rb"(?:\x70%s)?" % NUMBER
+GROUP_REWARD = rb"(?:\x7d(.{4}))?"
+MASK_FIELD = 11
+OBSERVATION_FIELD = 13
 ABSENT = bytes(4)  # protobuf leaves out a field that is zero, and this is zero as a number and as a float
 
 
@@ -45,11 +51,13 @@ def _floats(parts: Sequence[bytes]) -> np.ndarray:
 
 def _observation_pattern(observation: Any) -> bytes:
     """All of it must stay as it is, but for its values."""
-    whole, ending = observation.SerializeToString(), type(observation)()
+    whole = observation.SerializeToString()
+    ending = type(observation)()
     ending.CopyFrom(observation)
     for name in ("shape", "compression_type", "float_data"):
         ending.ClearField(name)
-    size, end = 4 * math.prod(observation.shape), len(whole) - ending.ByteSize()
+    size = 4 * math.prod(observation.shape)
+    end = len(whole) - ending.ByteSize()
     before = field_start(OBSERVATION_FIELD, len(whole)) + whole[: end - size]
     return b"%s(.{%d})%s" % (re.escape(before), size, re.escape(whole[end:]))
 
@@ -60,7 +68,8 @@ class RecordPattern:
     def __init__(self, spec: BehaviorSpec, first_agent: Any, nobody: Steps) -> None:
         self._shapes = [tuple(observation.shape) for observation in first_agent.observations]
         edges = [0, *accumulate(spec.action_spec.discrete_branches)]
-        self._branches, self._choices = list(pairwise(edges)), edges[-1]
+        self._branches = list(pairwise(edges))
+        self._choices = edges[-1]
         mask = rb"(?:%s([\x00\x01]{%d}))?" % (re.escape(field_start(MASK_FIELD, self._choices)), self._choices)
         observations = map(_observation_pattern, first_agent.observations)
         parts = [REWARD, DONE, INTERRUPTED, ID, mask, *observations, GROUP, GROUP_REWARD]
@@ -81,12 +90,16 @@ class RecordPattern:
         floats = _floats([part for parts in (rewards, group_rewards, *sensors) for part in parts])
         if not np.isfinite(floats).all():
             raise UnusualError
-        reward, group_reward, obs, start = floats[:count], floats[count : 2 * count], [], 2 * count
+        reward = floats[:count]
+        group_reward = floats[count : 2 * count]
+        obs = []
+        start = 2 * count
         for shape in self._shapes:
             end = start + count * math.prod(shape)
             obs.append(floats[start:end].reshape(count, *shape))
             start = end
-        agent_ids, group_ids = np.array(list(map(_number, ids)), np.int32), list(map(_number, groups))
+        agent_ids = np.array(list(map(_number, ids)), np.int32)
+        group_ids = list(map(_number, groups))
         if ended:
             at_limit = np.array([flag is not ABSENT for flag in interrupted])
             return TerminalSteps(obs, reward, at_limit, agent_ids, group_ids, group_reward)
@@ -166,7 +179,8 @@ def difference(ours: Steps, theirs: Steps) -> str | None:
             if not np.array_equal(getattr(own, name, ()), getattr(other, name, ())):
                 return name
         for name in ("obs", "action_mask"):
-            own_parts, other_parts = getattr(own, name, None) or [], getattr(other, name, None) or []
+            own_parts = getattr(own, name, None) or []
+            other_parts = getattr(other, name, None) or []
             if len(own_parts) != len(other_parts) or not all(map(np.array_equal, own_parts, other_parts)):
                 return name
     return None

@@ -25,10 +25,11 @@ from mlagents_envs.side_channel import IncomingMessage, SideChannel
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
 from sacnb.core.errors import describe
-from sacnb.train.decoder import StepReader, Steps, difference
-from sacnb.train.server import Server
-from sacnb.train.sockets import LOOPBACK, is_connected, listening_addresses, pause_notice
-from sacnb.train.wire import ActionWriter, Outline, UnusualError, outline, step_reply
+
+from .decoder import StepReader, Steps, difference
+from .server import Server
+from .sockets import LOOPBACK, is_connected, listening_addresses, pause_notice
+from .wire import ActionWriter, Outline, UnusualError, outline, step_reply
 
 OK = 200
 GOODBYE = UnityMessageProto(header={"status": 400}).SerializeToString()
@@ -44,7 +45,8 @@ class Port(RpcCommunicator):
 
     def __init__(self, host: str, worker_id: int, base_port: int, timeout: float, check: Callable[[], None]) -> None:
         """`check` is called during a wait, and may raise to end it."""
-        self.host, self.check = host, check
+        self.host = host
+        self.check = check
         self.request: bytes | None = None
         self.bell: SimpleQueue[None] = SimpleQueue()
         self.replied_at = self.called_at = time.perf_counter()
@@ -60,11 +62,13 @@ class Port(RpcCommunicator):
 
     def _take(self, request: bytes) -> None:
         """On the server's thread."""
-        self.called_at, self.request = time.perf_counter(), request
+        self.called_at = time.perf_counter()
+        self.request = request
         self.bell.put(None)
 
     def reply(self, message: bytes) -> None:
-        self.request, self.replied_at = None, time.perf_counter()
+        self.request = None
+        self.replied_at = time.perf_counter()
         self.server.reply(message)
 
     @property
@@ -101,7 +105,8 @@ class Port(RpcCommunicator):
         """A player in the middle of a step gets that long to call, and to hear that it should quit."""
         if not self.is_open:
             return
-        self.is_open, deadline = False, time.monotonic() + patience
+        self.is_open = False
+        deadline = time.monotonic() + patience
         while self.request is None and time.monotonic() < deadline:
             time.sleep(0.01)
         if self.request is not None:
@@ -148,13 +153,16 @@ class Player(UnityEnvironment):
 
     def __init__(self, host: str, check: Callable[[], None], **options: Any) -> None:
         """`check` is called during a wait, and may raise to end it. The options are those of `UnityEnvironment`."""
-        self._host, self._check = host, check
+        self._host = host
+        self._check = check
         self._readers: dict[str, StepReader] = {}
         self._writers: dict[str, ActionWriter] = {}
         self._checked: Counter[tuple[str, str]] = Counter()
-        self.is_trusted, self.is_working = True, False
+        self.is_trusted = True
+        self.is_working = False
         self.loss: Exception | None = None  # why it will never answer again
-        self.working_seconds, self.steps = 0.0, 0
+        self.working_seconds = 0.0
+        self.steps = 0
         self.is_paused = False  # the Editor, for longer than the timeout
         try:
             super().__init__(**options)
@@ -311,7 +319,8 @@ class Player(UnityEnvironment):
         if not any(due):
             return step_reply(entries, bytes(self._side_channel_manager.generate_side_channel_messages()))
         unity_input = self._generate_step_input(actions)
-        ours, theirs = step_reply(entries, unity_input.rl_input.side_channel), wrapped(unity_input)
+        ours = step_reply(entries, unity_input.rl_input.side_channel)
+        theirs = wrapped(unity_input)
         with suppress(DecodeError):
             if UnityMessageProto.FromString(ours) == UnityMessageProto.FromString(theirs):
                 return theirs
@@ -321,7 +330,8 @@ class Player(UnityEnvironment):
     def _send(self, message: bytes) -> None:
         if not self._loaded:
             raise unity.UnityEnvironmentException("No Unity environment is loaded.")
-        self.is_working, self._is_first_message = True, False
+        self.is_working = True
+        self._is_first_message = False
         self._env_actions.clear()
         self.port.reply(message)
 

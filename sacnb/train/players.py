@@ -9,9 +9,9 @@ from typing import TypeVar
 
 from mlagents_envs.base_env import ActionTuple
 
-from sacnb.train.decoder import Steps
-from sacnb.train.player import CHECK_SECONDS, Player
-from sacnb.train.record import TRAINER, Activity
+from .decoder import Steps
+from .player import CHECK_SECONDS, Player
+from .record import TRAINER, Activity
 
 MOST_ENVIRONMENTS = 256  # in the kit's own commands
 Messages = dict[int, dict[str, Steps]]  # by player and behaviour
@@ -51,7 +51,8 @@ class Players:
             self.put(number, player)
 
     def put(self, number: int, player: Player) -> None:
-        self.all[number], player.port.bell = player, self._bell
+        self.all[number] = player
+        player.port.bell = self._bell
 
     def answer(self, answers: Answers) -> None:
         for number, actions in answers.items():

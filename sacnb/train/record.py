@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from sacnb.core.errors import InputError
-from sacnb.core.files import blaming, read_json, write_atomically
+from sacnb.core.files import prefix_errors, read_json, write_atomically
 
 RECORD_FILE = "run_logs/sacnb.json"
 FORMAT_VERSION = 1
@@ -42,7 +42,7 @@ def read_record(run: Path) -> RunRecord | None:
     file = run / RECORD_FILE
     if not file.exists():
         return None
-    with blaming(file):
+    with prefix_errors(file):
         try:
             return msgspec.convert(read_json(file, MAX_MEGABYTES), RunRecord)
         except msgspec.ValidationError as error:
@@ -56,8 +56,12 @@ UNITY_STEP = "UnityEnvironment.step"
 
 START_UP_CHECK = "sacnb start-up check"  # the plugin's timer; the updates under it are no training
 MODULES = "sacnb reward modules"  # the plugin's timer; ML-Agents has none for them
-WAITING, LOST_PLAYER = "sacnb waits for Unity", "sacnb restarts a player"  # timers of sacnb's loop
-LOOP, PLAYERS = "sacnb_loop", "sacnb_players"  # its metadata
+# timers of sacnb's loop
+WAITING = "sacnb waits for Unity"
+LOST_PLAYER = "sacnb restarts a player"
+# its metadata
+LOOP = "sacnb_loop"
+PLAYERS = "sacnb_players"
 
 
 # What a loop tells its observer: an activity's name, the player's number or TRAINER, its start and its end.

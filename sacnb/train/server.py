@@ -14,14 +14,16 @@ from grpc._cython import cygrpc
 
 METHOD = "/communicator_objects.UnityToExternalProto/Exchange"
 NO_FLAGS = 0
-GRACE_SECONDS, SELF_TEST_SECONDS = 0.2, 10
+GRACE_SECONDS = 0.2
+SELF_TEST_SECONDS = 10
 
 
 class _Events:
     """gRPC's queue of events, with a thread that hands each to its tag. Both last while any server does."""
 
     def __init__(self) -> None:
-        self._lock, self._servers = Lock(), 0
+        self._lock = Lock()
+        self._servers = 0
 
     @staticmethod
     def _hand_out(queue: Any) -> None:
@@ -50,7 +52,9 @@ class Server:
     """It takes one call at a time, and hands its message to `on_message` on another thread."""
 
     def __init__(self, addresses: list[str], on_message: Callable[[bytes], None], any_size: bool = False) -> None:
-        self._on_message, self._lock, self._is_open = on_message, Lock(), True
+        self._on_message = on_message
+        self._lock = Lock()
+        self._is_open = True
         self._call: Any = None
         self._is_idle = Event()
         options = [("grpc.so_reuseport", 0)]

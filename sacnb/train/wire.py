@@ -45,7 +45,8 @@ def fields(data: bytes, start: int, end: int) -> list[tuple[int, int, int]]:
     """The number, the start and the end of each such field in a message that has no others."""
     found = []
     while start < end:
-        tag, size = data[start], 0
+        tag = data[start]
+        size = 0
         if tag & 0x87 != 2:
             raise UnusualError
         for place, digit in enumerate(data[start + 1 : start + 1 + LONGEST_SIZE]):
@@ -85,7 +86,8 @@ def outline(data: bytes) -> Outline:
     if not data.startswith(OK_HEADER):
         raise UnusualError
     unity_output = _inside(data, len(OK_HEADER), len(data), 2)
-    agents, side_channel = {}, b""
+    agents = {}
+    side_channel = b""
     for number, start, end in fields(data, *_inside(data, *unity_output, 1)):
         if number == 3:
             side_channel = data[start:end]
@@ -100,7 +102,10 @@ def outline(data: bytes) -> Outline:
 
 
 MOST_CHOICES = 128  # in a branch, so that a choice takes one byte and every record has the same size
-OLD_ACTIONS, CONTINUOUS_ACTIONS, DISCRETE_ACTIONS = 1, 6, 7  # the first holds both kinds as floats, for older Unity
+# the first holds both kinds as floats, for older Unity
+OLD_ACTIONS = 1
+CONTINUOUS_ACTIONS = 6
+DISCRETE_ACTIONS = 7
 
 
 class ActionWriter:
@@ -109,18 +114,21 @@ class ActionWriter:
     def __init__(self, name: str, spec: ActionSpec) -> None:
         self._name = field(1, name.encode())
         self.is_able = max(spec.discrete_branches, default=0) <= MOST_CHOICES
-        continuous, discrete = spec.continuous_size, spec.discrete_size
+        continuous = spec.continuous_size
+        discrete = spec.discrete_size
         sizes = {
             OLD_ACTIONS: 4 * (continuous + discrete),
             CONTINUOUS_ACTIONS: 4 * continuous,
             DISCRETE_ACTIONS: discrete,
         }
-        content, starts = b"", {}
+        content = b""
+        starts = {}
         for number, size in sizes.items():
             if size:
                 content += field(number, bytes(size))
             starts[number] = len(content) - size
-        self._blank, inside = field(1, content), len(field_start(1, len(content)))
+        self._blank = field(1, content)
+        inside = len(field_start(1, len(content)))
         parts = {
             "old_continuous": ("<f4", continuous, starts[OLD_ACTIONS]),
             "old_discrete": ("<f4", discrete, starts[OLD_ACTIONS] + 4 * continuous),

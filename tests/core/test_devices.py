@@ -28,7 +28,8 @@ def test_every_tensor_is_on_the_chosen_device(tiny, variant):
     sac = Learner(workload, resolve(workload, variant).replace(device="meta"), 0, 32)
     rows = synthetic_rows(workload, 32, np.random.default_rng(0))
     sac.replay.add(rows)
-    batch, noise = sac.replay.to_batch(sac.replay.read(sac.replay.draw(sac.random))), torch.zeros(16, 2, device="meta")
+    batch = sac.replay.to_batch(sac.replay.read(sac.replay.draw(sac.random)))
+    noise = torch.zeros(16, 2, device="meta")
     with FakeTensorMode(allow_non_fake_inputs=True):
         assert sac.runner.run(batch, noise, [1e-3]).device.type == "meta"
         batch.dones = torch.zeros(16, device="cpu")
@@ -45,7 +46,8 @@ def test_a_cpu_learner_ignores_the_default_device(tiny):
 
 
 def test_the_clock_waits_for_the_device(tiny, monkeypatch):
-    subject, events = host.Subject(tiny, "baseline", sacnb.Method()), []
+    subject = host.Subject(tiny, "baseline", sacnb.Method())
+    events = []
     subject.learner.plan = subject.learner.plan.replace(device="cuda")
     subject.call = lambda: events.append("call")
     monkeypatch.setattr(torch.cuda, "synchronize", lambda device: events.append("wait"))
@@ -78,7 +80,8 @@ def test_capturing_leaves_no_mark_and_replays_new_batches(tiny, monkeypatch):
     sac.step()  # with torch's own TF32, before the check and after it
     assert equivalence.check(sac, equivalence.record_reference(sacnb.build(tiny))).problem is None
     sac.step()
-    assert captures == [("thread_local", False)] and torch.backends.cudnn.allow_tf32
+    assert captures == [("thread_local", False)]
+    assert torch.backends.cudnn.allow_tf32
 
 
 def test_the_check_runs_without_tf32_on_both_sides_and_restores_it(tiny, request):
@@ -91,8 +94,10 @@ def test_the_check_runs_without_tf32_on_both_sides_and_restores_it(tiny, request
         sacnb.Plan.soft_update(*arguments)
 
     learner = sacnb.build(tiny, sacnb.Plan(soft_update=watching))
-    assert equivalence.check(learner, equivalence.record_reference(learner)) and seen == {(False, False)}
-    assert torch.backends.cuda.matmul.allow_tf32 and torch.backends.cudnn.allow_tf32
+    assert equivalence.check(learner, equivalence.record_reference(learner))
+    assert seen == {(False, False)}
+    assert torch.backends.cuda.matmul.allow_tf32
+    assert torch.backends.cudnn.allow_tf32
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

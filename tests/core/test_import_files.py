@@ -35,7 +35,8 @@ def folder(tmp_path, catalogue, monkeypatch):
 
 
 def test_it_is_listed(folder, capsys):
-    assert main(["list", "--import", str(folder / "mine.py")]) == 0 and "(größer)" in capsys.readouterr().out
+    assert main(["list", "--import", str(folder / "mine.py")]) == 0
+    assert "(größer)" in capsys.readouterr().out
 
 
 @pytest.mark.slow
@@ -43,7 +44,8 @@ def test_it_is_timed_in_a_worker(folder):
     words = ["--with", "fast+my_blend", "--rounds", "3", "--seconds", "0.05", "--import", str(folder / "mine.py")]
     assert main(["bench", *words, "--out", str(folder / "r.json")]) == 0
     result = sacnb.load_result(folder / "r.json")
-    assert result.variants[1].equivalent and "my_blend" in result.variants[1].parts
+    assert result.variants[1].equivalent
+    assert "my_blend" in result.variants[1].parts
 
 
 def test_the_lines_to_paste_say_where_it_comes_from(folder, result):
@@ -57,7 +59,8 @@ def test_the_lines_to_paste_say_where_it_comes_from(folder, result):
 
 def test_only_training_runs_a_configs_imports(folder):
     config = str(folder / "sac.yaml")
-    assert main(["inspect", config]) == 0 and not sacnb.load_workload("3DBall", config=config).notes
+    assert main(["inspect", config]) == 0
+    assert not sacnb.load_workload("3DBall", config=config).notes
     assert not (folder / "ran").exists()
     assert main(["train", "--config", config, "--with", "my_blend", "--steps", "30", "--results-dir", str(folder)]) == 0
     assert (folder / "ran").exists()

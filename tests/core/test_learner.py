@@ -59,7 +59,8 @@ def test_a_checkpoint_is_never_unpickled_freely(tiny, tmp_path):
 
 @pytest.mark.parametrize("variant", ["baseline", "fast"])
 def test_several_updates_per_call_equal_single_ones(tiny, variant):
-    together, apart = sacnb.build(tiny, variant), sacnb.build(tiny, variant)
+    together = sacnb.build(tiny, variant)
+    apart = sacnb.build(tiny, variant)
     mean = together.step(4)["Losses/Q1 Loss"]
     assert mean == pytest.approx(np.mean([apart.step()["Losses/Q1 Loss"] for _ in range(4)]))
     assert torch.equal(together.state_dict()["Policy"][BIAS], apart.state_dict()["Policy"][BIAS])
@@ -74,7 +75,8 @@ def test_the_schedule_follows_environment_steps_only(tiny):
 
 @pytest.mark.parametrize("variant", ["baseline", "native"])
 def test_bad_batches_are_named(tiny, variant):
-    sac, rows = sacnb.build(tiny, variant), synthetic_rows(tiny, 7, np.random.default_rng(0))
+    sac = sacnb.build(tiny, variant)
+    rows = synthetic_rows(tiny, 7, np.random.default_rng(0))
     assert np.isfinite(sac.update(sacnb.Batch.from_columns(rows))["Losses/Policy Loss"])
     for change, cause in [
         ({"obs/0": rows["obs/0"][:, :4]}, "obs/0 has the shape"),
@@ -102,10 +104,12 @@ def test_choices_follow_their_probabilities_and_the_mask(tiny, variant):
     state = sac.state_dict()
     state["Policy"]["action_model._discrete_distribution.branches.0.bias"] += torch.tensor([1.0, 5.0, 0.0])
     sac.load_state_dict(state)
-    obs, masks = [np.zeros((4000, 5), np.float32)], np.tile([1.0, 0.0, 1.0], (4000, 1))
+    obs = [np.zeros((4000, 5), np.float32)]
+    masks = np.tile([1.0, 0.0, 1.0], (4000, 1))
     action = sac.act(obs, masks)
     shares = np.bincount(action.discrete[:, 0], minlength=3) / 4000
-    assert shares[1] == 0 and shares == pytest.approx(action.probabilities[0], abs=0.03)
+    assert shares[1] == 0
+    assert shares == pytest.approx(action.probabilities[0], abs=0.03)
     assert not sac.act(obs, masks, deterministic=True).discrete.any()
 
 
@@ -117,7 +121,8 @@ def test_a_plan_shows_what_differs_from_the_baseline(tiny):
         "wrap": "script(q)",
         "adam": "torch_adam(foreach=True)",
     }
-    assert "leave_unwrapped" in plan._repr_html_() and "no strategy differs" in str(sacnb.Plan())
+    assert "leave_unwrapped" in plan._repr_html_()
+    assert "no strategy differs" in str(sacnb.Plan())
     assert "&lt;lambda&gt;" in plan.replace(schedule=lambda tasks: [])._repr_html_()
     assert {*DECIDES, "parts", "notes", "threads_are_chosen"} == set(vars(plan))
 
@@ -132,7 +137,8 @@ def test_a_plan_changed_by_hand_is_built_and_checked(tiny):
 
 
 def test_a_step_is_an_update_on_a_sample(tiny):
-    stepping, sampling = sacnb.build(tiny), sacnb.build(tiny)
+    stepping = sacnb.build(tiny)
+    sampling = sacnb.build(tiny)
     assert sampling.update(sampling.sample()) == stepping.step()
 
 
@@ -144,7 +150,9 @@ def test_a_torch_that_cannot_use_this_numpy_is_named(tiny, monkeypatch):
 
 @pytest.mark.parametrize("variant", ["baseline", "fast"])
 def test_acting_takes_plain_lists_and_names_what_does_not_fit(tiny, variant):
-    learner, obs, masks = sacnb.build(tiny, variant), [[0.5, 1, 2, 3, 4]], [[0, 1, 0]]
+    learner = sacnb.build(tiny, variant)
+    obs = [[0.5, 1, 2, 3, 4]]
+    masks = [[0, 1, 0]]
     expected = learner.act([np.array(obs)], np.array(masks), deterministic=True)
     np.testing.assert_equal(tuple(learner.act([obs], masks, [[]], deterministic=True)), tuple(expected))
     for wrong, cause in [

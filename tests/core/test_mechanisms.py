@@ -71,7 +71,8 @@ def test_each_thread_has_its_own_grad_mode_and_errors_come_back():
         return threading.get_ident(), torch.is_grad_enabled()
 
     idents, modes = zip(*sacnb.run_on_threads([Task(probe, mode) for mode in (True, False, True)]), strict=True)
-    assert len(set(idents)) == 3 and modes == (True, False, True)
+    assert len(set(idents)) == 3
+    assert modes == (True, False, True)
     with pytest.raises(ZeroDivisionError):
         sacnb.run_on_threads([probe, lambda: 1 / 0])
 
@@ -111,7 +112,8 @@ def test_acting_paths(tiny):
     assert not operators(tiny, "native", act)
     assert "addmm" not in operators(tiny, "native")
     recurrent = tiny.resized(memory_size=4, sequence_length=4)
-    assert not operators(recurrent, "fast", act) and not operators(recurrent, "fast")
+    assert not operators(recurrent, "fast", act)
+    assert not operators(recurrent, "fast")
 
 
 def test_settings_take_effect(tiny):
@@ -161,13 +163,15 @@ def test_fast_follows_shapes_and_cores(monkeypatch):
 )
 def test_fast_takes_tiles_where_they_were_measured(tiny, monkeypatch, processor, variant, tiles):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: processor)
-    assert (plan := resolve(tiny, variant)).tiles == tiles and "native" in plan.parts
+    assert (plan := resolve(tiny, variant)).tiles == tiles
+    assert "native" in plan.parts
 
 
 def test_fast_says_when_it_has_no_fused_adam(tiny, monkeypatch):
     monkeypatch.setattr(lean, "no_fused_adam_on_cpu", lambda: "no fused Adam here")
     plan = resolve(tiny.resized(goals=[0]), "fast")
-    assert "foreach_adam" in plan.parts and "no fused Adam here" in plan.notes[0]
+    assert "foreach_adam" in plan.parts
+    assert "no fused Adam here" in plan.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -304,7 +308,8 @@ def test_missing_tools_are_named(tiny, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert "C++ compiler" in sacnb.why_not(tiny, "compile")
     assert "no TorchScript" in sacnb.why_not(tiny, "jit_trace")
-    assert "CUDA" in sacnb.why_not(tiny, "device=cuda") and "CUDA" in sacnb.why_not(tiny, "cuda_graphs")
+    assert "CUDA" in sacnb.why_not(tiny, "device=cuda")
+    assert "CUDA" in sacnb.why_not(tiny, "cuda_graphs")
     assert sacnb.why_not(tiny, "fast") is None
 
 

@@ -34,7 +34,8 @@ TOGGLES += [
     "fast+jit_script+fork+forward_threads",
 ]
 
-PPO_CASES, IMAGE_CASES = ["ppo_shared_recurrent", "ppo_simple"], ["simple", "ppo_simple"]
+PPO_CASES = ["ppo_shared_recurrent", "ppo_simple"]
+IMAGE_CASES = ["simple", "ppo_simple"]
 TOGGLE_CASES = ["extremes", "discrete", "recurrent", "simple", *PPO_CASES]
 REFUSED = {
     "compact_images": [case for case in TOGGLE_CASES if case not in IMAGE_CASES],
@@ -54,7 +55,8 @@ def workload_of(case, folder):
 
 
 def relative_error(actual, expected):
-    actual, expected = np.concatenate(actual), np.concatenate(expected)
+    actual = np.concatenate(actual)
+    expected = np.concatenate(expected)
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 

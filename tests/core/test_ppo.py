@@ -25,7 +25,9 @@ def ppo(tiny):
 def test_an_epoch_takes_no_row_twice_and_the_next_is_shuffled_anew(ppo, variant, memory):
     learner = sacnb.build(ppo.resized(**memory), variant)
     first, second = (torch.cat([learner.sample().advantages for _ in range(70 // 16)]).tolist() for _ in range(2))
-    assert len(set(first)) == len(set(second)) == 64 and first != second and len({*first, *second}) <= 70
+    assert len(set(first)) == len(set(second)) == 64
+    assert first != second
+    assert len({*first, *second}) <= 70
 
 
 def test_the_schedules_follow_the_global_step(ppo):
@@ -39,12 +41,14 @@ def test_the_schedules_follow_the_global_step(ppo):
 
 @pytest.mark.parametrize("variant", ["baseline", "fast", "lean_acting"])
 def test_acting_gives_the_log_probabilities_that_the_update_computes(ppo, variant):
-    learner, rows = sacnb.build(ppo, variant), synthetic_rows(ppo, 500, np.random.default_rng(0))
+    learner = sacnb.build(ppo, variant)
+    rows = synthetic_rows(ppo, 500, np.random.default_rng(0))
     state = learner.state_dict()
     state["Policy"]["action_model._continuous_distribution.log_sigma"] += 1
     learner.load_state_dict(state)
     action = learner.act([rows["obs/0"]], rows["action_masks"])
-    assert np.abs(action.sampled).max() > 3 and np.array_equal(action.continuous, action.sampled.clip(-3, 3) / 3)
+    assert np.abs(action.sampled).max() > 3
+    assert np.array_equal(action.continuous, action.sampled.clip(-3, 3) / 3)
     rows |= {"continuous_actions": action.sampled, "discrete_actions": action.discrete, "log_probs": action.log_probs}
     every_ratio_is_one = abs(rows["advantages"].mean())
     assert learner.update(sacnb.Batch.from_columns(rows))["Losses/Policy Loss"] == pytest.approx(
@@ -81,8 +85,10 @@ def test_the_check_sees_a_wrong_loss(ppo, monkeypatch, module, name, value, acti
 @pytest.mark.parametrize("variant", ["baseline", "native"])
 def test_the_value_clip_holds_a_value_that_has_moved_far_enough(ppo, variant):
     learner = sacnb.build(ppo.resized(value_clip=True), variant)
-    batch, before = learner.sample(), learner.state_dict()["Optimizer:critic"]
-    batch.others["old_values/extrinsic"][:], batch.returns["extrinsic"][:] = -10, 10
+    batch = learner.sample()
+    before = learner.state_dict()["Optimizer:critic"]
+    batch.others["old_values/extrinsic"][:] = -10
+    batch.returns["extrinsic"][:] = 10
     assert learner.update(batch)["Losses/Value Loss"] == pytest.approx((20 - 0.2) ** 2)
     torch.testing.assert_close(learner.state_dict()["Optimizer:critic"], before, rtol=0, atol=0)
     assert learner.workload.settings().keys() - ppo.settings().keys() == {"value_clip"}
@@ -132,12 +138,14 @@ def test_a_users_optimization_runs_on_ppo_in_a_worker(ppo, catalogue):
 
     sacnb.optimization("Mine.", name="mine")(lambda plan: plan.replace(descend=descend, soft_update=print))
     result = sacnb.bench(ppo, ["mine+jit_script+fork"], rounds=3, seconds=0.01, reuse_workers=True)
-    assert (
-        result.ranking() and "soft_update is never called" in str(result) and "the actor and the critic" in str(result)
-    )
-    assert result.description.startswith("tiny with PPO") and sacnb.plot_overview(result).encoded()
+    assert result.ranking()
+    assert "soft_update is never called" in str(result)
+    assert "the actor and the critic" in str(result)
+    assert result.description.startswith("tiny with PPO")
+    assert sacnb.plot_overview(result).encoded()
 
 
 def test_fast_learns_to_balance():
     training = sacnb.train(sacnb.BallBalance(), ball.ball_workload("ppo"))
-    assert training.episodes[0][2] < 5 and training.recent_return() >= SOLVED_RETURN
+    assert training.episodes[0][2] < 5
+    assert training.recent_return() >= SOLVED_RETURN

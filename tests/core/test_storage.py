@@ -53,7 +53,8 @@ def test_a_million_3dball_transitions_fit_in_110_megabytes():
 
 @pytest.mark.parametrize("size", [5, 300])
 def test_native_follows_storage_that_grows_and_wraps(tiny, size):
-    workload, random = tiny.resized(observations=[size]), np.random.default_rng(0)
+    workload = tiny.resized(observations=[size])
+    random = np.random.default_rng(0)
     baseline, native = (sacnb.build(workload, variant, capacity=3000) for variant in ("baseline", "fast"))
     for rows in (20, 1, 500, 2000, 900):
         columns = consecutive(workload, rows, random)

@@ -19,8 +19,10 @@ def workload():
 
 def test_it_is_built_and_checked(workload, catalogue):
     learner = sacnb.build(workload, "jit_script")
-    assert "Losses/Policy Loss" in learner.step() and "policy" in learner.graphs()
-    assert sacnb.verify(workload, "fast") and "no kernels for REINFORCE" in sacnb.why_not(workload, "native")
+    assert "Losses/Policy Loss" in learner.step()
+    assert "policy" in learner.graphs()
+    assert sacnb.verify(workload, "fast")
+    assert "no kernels for REINFORCE" in sacnb.why_not(workload, "native")
     sacnb.optimization("Wrong.", name="idle")(lambda plan: plan.replace(descend=lambda *arguments: None))
     assert not sacnb.verify(workload, "idle")
 
@@ -31,13 +33,15 @@ def test_it_is_timed_and_its_result_is_read_again(workload, tmp_path):
     assert [(each.name, each.failed) for each in result.variants] == [("baseline", False), ("jit_script", False)]
     result.save(tmp_path / "result.json")
     assert str(sacnb.load_result(tmp_path / "result.json")) == str(result)
-    assert "REINFORCE" in str(result) and sacnb.plot_overview(result)
+    assert "REINFORCE" in str(result)
+    assert sacnb.plot_overview(result)
 
 
 def test_it_learns_the_ball_task(workload):
     training = sacnb.train(sacnb.BallBalance(), workload, steps=80_000)
     at_first = np.mean([total for *_, total in training.episodes[:24]])
-    assert at_first < 3 and training.recent_return() > BEST_RETURN / 2
+    assert at_first < 3
+    assert training.recent_return() > BEST_RETURN / 2
 
 
 def test_a_newcomers_mistakes_are_named(workload, monkeypatch):

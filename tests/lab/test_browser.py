@@ -96,7 +96,8 @@ def test_a_run_outlives_a_reload_and_is_saved_and_ends_when_its_cell_is_run_agai
     assert not workers_alive(server.pid)
     save(page)
     saved = nbformat.read(tmp_path / "notebooks" / "01_playground.ipynb", 4).cells[1].outputs[-1].data
-    assert panels(page).get_by_text(stopped).inner_text() in saved["text/html"] and "image/png" in saved
+    assert panels(page).get_by_text(stopped).inner_text() in saved["text/html"]
+    assert "image/png" in saved
 
     button(page, "Run").click()
     expect(page.get_by_text(re.compile(r"Round \d+ of 5000"))).to_be_visible()
@@ -124,7 +125,8 @@ def test_stop_after_run_all_and_the_saved_notebook_without_its_kernel(lab, worke
     for panel in panels(page).all():
         expect(button(panel, "Run")).to_be_enabled()
     expect(page.get_by_text("Stopped", exact=True)).to_have_count(3)
-    assert not workers_alive(server.pid) and not plot(panels(page).nth(1)).count()
+    assert not workers_alive(server.pid)
+    assert not plot(panels(page).nth(1)).count()
 
     expect(page.get_by_text("The run was stopped")).to_have_count(2)
     save(page)
@@ -183,7 +185,8 @@ def test_a_picked_folder_is_diagnosed(lab, tmp_path):
     command(page, "notebook:run-all-cells")
     button(panels(page).first, "Stop").click()
     panels(page).locator("input[webkitdirectory]").set_input_files(run)
-    answer, run_button = panels(page).get_by_text("slow run took 17 minutes"), button(panels(page).first, "Run")
+    answer = panels(page).get_by_text("slow run took 17 minutes")
+    run_button = button(panels(page).first, "Run")
     expect(answer).to_be_visible()
     assert 0 < answer.bounding_box()["y"] - run_button.bounding_box()["y"] < 200
     expect(page.get_by_text("Uploaded 3 files")).to_be_visible()

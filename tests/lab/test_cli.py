@@ -32,10 +32,12 @@ def test_bench_writes_a_result_and_a_plot(tmp_path, capsys):
     saved = json.loads((tmp_path / "r.json").read_text(encoding="utf-8"))
     assert [variant["name"] for variant in saved["variants"]] == ["baseline", "baseline", "jit_script+fork"]
     for variant in saved["variants"][1:]:
-        assert variant["equivalent"] is True and variant["interval"][0] < variant["speedup"] < variant["interval"][1]
+        assert variant["equivalent"] is True
+        assert variant["interval"][0] < variant["speedup"] < variant["interval"][1]
     assert saved["variants"][0]["peak_memory_mb"] > 100
     assert any(thread.startswith("fork") for _, thread, *_ in saved["variants"][2]["timeline"])
-    assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG") and "baseline (control)" in capsys.readouterr().out
+    assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
+    assert "baseline (control)" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("lost", ["r.json", "r.png", "r.html", "the pipe"])
@@ -53,7 +55,9 @@ def test_one_output_that_fails_costs_no_other(tmp_path, capsys, monkeypatch, res
     assert all((tmp_path / name).is_file() for name in {"r.json", "r.png", "r.html"} - {lost})
     if lost != "the pipe":
         printed = capsys.readouterr()
-        assert status == 2 and "The fastest verified variant is fast" in printed.out and lost in printed.err
+        assert status == 2
+        assert "The fastest verified variant is fast" in printed.out
+        assert lost in printed.err
 
 
 def test_list_shows_the_whole_catalogue(capsys):
@@ -114,15 +118,18 @@ def test_the_playground_imports_nothing_of_the_link():
 def test_notebooks_are_copied_once_and_edits_are_kept(tmp_path):
     assert (playground := tmp_path / "notebooks" / lab.PLAYGROUND) in lab.copy_notebooks(tmp_path / "notebooks")
     playground.write_text("edited", encoding="utf-8")
-    assert lab.copy_notebooks(tmp_path / "notebooks") == [] and playground.read_text(encoding="utf-8") == "edited"
+    assert lab.copy_notebooks(tmp_path / "notebooks") == []
+    assert playground.read_text(encoding="utf-8") == "edited"
 
 
 def test_the_front_door_names_the_plugin_and_the_release(capsys):
     for flag in ("--help", "--version"):
         with pytest.raises(SystemExit):
             main([flag])
-    printed, project = capsys.readouterr().out, ROOT / "pyproject.toml"
-    assert "sacnb_ppo" in printed and f'version = "{printed.split()[-1]}"' in project.read_text(encoding="utf-8")
+    printed = capsys.readouterr().out
+    project = ROOT / "pyproject.toml"
+    assert "sacnb_ppo" in printed
+    assert f'version = "{printed.split()[-1]}"' in project.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

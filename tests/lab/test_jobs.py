@@ -24,7 +24,8 @@ def on_thread(work):
 
 
 def test_turns_come_in_the_order_in_which_they_were_taken():
-    order, said = [], []
+    order = []
+    said = []
     places = [turns.Turn(name, sacnb.Monitor(lambda now: said.append(now.message))) for name in "abc"]
 
     def run(place):
@@ -37,7 +38,8 @@ def test_turns_come_in_the_order_in_which_they_were_taken():
     run(places[0])
     for thread in threads:
         thread.join()
-    assert order == ["a", "b", "c"] and turns.is_idle()
+    assert order == ["a", "b", "c"]
+    assert turns.is_idle()
 
 
 @pytest.mark.parametrize(
@@ -54,15 +56,20 @@ def test_a_call_waits_for_its_turn_says_so_and_is_dropped_by_a_stop(tiny, job, w
     with turns.Turn("another", running := sacnb.Monitor()):
         thread = on_thread(lambda: outcomes.append(job(tiny)))
         until(lambda: len(turns._line) == 2)
-        assert not workers_alive() and not outcomes
+        assert not workers_alive()
+        assert not outcomes
         turns.stop_all()
         thread.join()
-    assert running.stopped and outcomes[0].stopped and turns.is_idle()
+    assert running.stopped
+    assert outcomes[0].stopped
+    assert turns.is_idle()
     assert "waits until" in capsys.readouterr().err
 
 
 def test_a_stop_leaves_a_set_up_behind_and_the_next_job_waits_for_it():
-    started, release, ended = threading.Event(), threading.Event(), []
+    started = threading.Event()
+    release = threading.Event()
+    ended = []
 
     def job():
         with pytest.raises(StoppedError), turns.turn("job", sacnb.Monitor()):
@@ -73,7 +80,8 @@ def test_a_stop_leaves_a_set_up_behind_and_the_next_job_waits_for_it():
     started.wait()
     turns.stop_all()
     thread.join()
-    assert ended and not turns.is_idle()
+    assert ended
+    assert not turns.is_idle()
     release.set()
     until(turns.is_idle)
 

@@ -36,7 +36,8 @@ def swept(result):
 
 def drawn_texts(plot):
     """Those that a drawing really paints, with their boxes."""
-    painted, draw = {}, Text.draw
+    painted = {}
+    draw = Text.draw
 
     def record(text, renderer):
         if text.get_visible() and text.get_text().strip():
@@ -51,7 +52,8 @@ def drawn_texts(plot):
 
 def assert_tidy(plot):
     texts = drawn_texts(plot)
-    assert "tiny" in plot.get_suptitle() and "Mode update" in plot.get_suptitle().replace("\n", " ")
+    assert "tiny" in plot.get_suptitle()
+    assert "Mode update" in plot.get_suptitle().replace("\n", " ")
     assert not [(one[0], other[0]) for one, other in itertools.combinations(texts, 2) if one[1].overlaps(other[1])]
     page = plot.bbox.padded(1)
     assert not [text for text, box in texts if not (page.contains(*box.min) and page.contains(*box.max))]
@@ -77,5 +79,7 @@ def test_no_line_joins_two_heats(crowded):
 
 def test_a_plot_follows_the_reference_and_shows_a_stopped_figure(crowded):
     texts = [text for text, _ in drawn_texts(sacnb.plot_speedups(crowded.against("fork")))]
-    assert "times as fast as fork" in texts and "baseline" in texts and "fork" not in texts
+    assert "times as fast as fork" in texts
+    assert "baseline" in texts
+    assert "fork" not in texts
     assert "40.8x,\nno interval after 2 rounds" in [text for text, _ in drawn_texts(sacnb.plot_speedups(crowded))]

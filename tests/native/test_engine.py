@@ -51,7 +51,8 @@ def start(tmp_path, monkeypatch):
         compiler._source_digest.cache_clear()
         monkeypatch.setattr(compiler, "_cache_problems", [])
         *_, mine = map(load, (folder / "helper.py", tmp_path / "elsewhere.py", folder / "mine.py"))
-        values, tape = np.ones(1, np.float32), Tape()
+        values = np.ones(1, np.float32)
+        tape = Tape()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             tape.add(mine.change, values)
@@ -119,13 +120,16 @@ def multiply(request, monkeypatch):
     margin=st.integers(0, 3),
 )
 def test_products_on_any_shape_and_layout(multiply, sizes, flips, begins_with, margin):
-    (rows, depth, columns), random = sizes, np.random.default_rng(0)
+    (rows, depth, columns) = sizes
+    random = np.random.default_rng(0)
 
     def matrix(rows, columns, flipped=False):
         whole = random.standard_normal((columns, rows + margin) if flipped else (rows, columns + margin), np.float32)
         return whole[:, margin:].T if flipped else whole[:, margin:]
 
-    left, right, result = matrix(rows, depth, flips[0]), matrix(depth, columns, flips[1]), matrix(rows, columns)
+    left = matrix(rows, depth, flips[0])
+    right = matrix(depth, columns, flips[1])
+    result = matrix(rows, columns)
     start = {"nothing": None, "a row": matrix(1, columns)[0], "the result": result}[begins_with]
     expected = result.base.copy()
     expected[:, margin:] = left.astype(float) @ right + (0 if start is None else start)
@@ -152,11 +156,13 @@ def test_idle_lanes_use_no_processor_time(tiny):
     sacnb.build(tiny, "products+lanes=3").step()
     before = used()
     time.sleep(0.3)
-    assert len(before) >= 2 and used() == pytest.approx(before, abs=0.02)
+    assert len(before) >= 2
+    assert used() == pytest.approx(before, abs=0.02)
 
 
 def test_acting_for_a_changing_number_of_agents(tiny):
-    baseline, native = sacnb.build(tiny), sacnb.build(tiny, "native")
+    baseline = sacnb.build(tiny)
+    native = sacnb.build(tiny, "native")
     for agents in (23, 21, 1, 24):
         obs = [np.random.default_rng(agents).standard_normal((agents, 5))]
         for expected, actual in zip(baseline.act(obs), native.act(obs), strict=True):
@@ -165,7 +171,8 @@ def test_acting_for_a_changing_number_of_agents(tiny):
 
 
 def test_an_interrupt_waits_until_a_kernel_is_compiled(start, monkeypatch):
-    compile_function, compiled = numba.cfunc, []
+    compile_function = numba.cfunc
+    compiled = []
 
     def interrupted(*arguments, **options):
         signal.raise_signal(signal.SIGINT)

@@ -52,7 +52,9 @@ def test_fast_goes_on_with_torch_and_native_by_name_is_refused(tiny, monkeypatch
     cause = spoil(monkeypatch)
     with pytest.warns(sacnb.SacnbWarning, match=f"native cannot run here, so the best other parts stand in.*{cause}"):
         learner = sacnb.build(tiny, "fast")
-    assert "native" not in learner.parts and "no_wasted_passes" in learner.parts and learner.step()
+    assert "native" not in learner.parts
+    assert "no_wasted_passes" in learner.parts
+    assert learner.step()
     for variant in ("products", "fast+products+lanes=2"):
         with pytest.raises(sacnb.RefusedError, match=f"native cannot run: .*{cause}"):
             sacnb.build(tiny, variant)
@@ -64,5 +66,7 @@ def test_a_comparison_times_fast_on_torch_once_native_has_failed_the_check(tiny,
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     result = sacnb.bench(tiny.resized(hidden_units=9), ["fast", "native"], rounds=3, seconds=0.01, reuse_workers=True)
     _, fast, native = result.variants
-    assert fast.equivalent and "native" not in fast.parts and "it failed the check" in str(result)
+    assert fast.equivalent
+    assert "native" not in fast.parts
+    assert "it failed the check" in str(result)
     assert "statistics differ" in native.problem

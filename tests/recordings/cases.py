@@ -4,7 +4,9 @@ import zlib
 
 import numpy as np
 
-UPDATES, ROWS, GLOBAL_STEP = 3, 12, 250
+UPDATES = 3
+ROWS = 12
+GLOBAL_STEP = 250
 NORMALIZED = {"normalize": True}
 CASES = {
     "continuous": ({"observations": [[5], [3]], "continuous": 2}, NORMALIZED),
@@ -45,7 +47,8 @@ def behavior(case):
     signals = {"extrinsic": {"gamma": 0.95}} | ({"curiosity": {"gamma": 0.8}} if "streams" in case else {})
     own = {"tau": 0.1, "init_entcoef": 0.7}
     if case.startswith("ppo"):
-        own, signals = {"beta": 0.1, "epsilon": 0.3, "shared_critic": "shared" in case}, dict(reversed(signals.items()))
+        own = {"beta": 0.1, "epsilon": 0.3, "shared_critic": "shared" in case}
+        signals = dict(reversed(signals.items()))
     return {
         "trainer_type": "ppo" if case.startswith("ppo") else "sac",
         "max_steps": 1000,
@@ -82,8 +85,10 @@ def weight(case, section, name, shape):
 
 def batch(case, update):
     """Columns as `sacnb.Batch.from_columns` takes them, and the noise."""
-    (shapes, network), random = CASES[case], _random(case, update)
-    branches, continuous = shapes.get("branches", []), shapes.get("continuous", 0)
+    (shapes, network) = CASES[case]
+    random = _random(case, update)
+    branches = shapes.get("branches", [])
+    continuous = shapes.get("continuous", 0)
     columns = {}
     for moment in ("obs", "next_obs"):
         for index, shape in enumerate(shapes["observations"]):

@@ -46,7 +46,8 @@ def record(case):
             before[section, name] = tensor.clone()
     statistics = []
     for update in range(cases.UPDATES):
-        (columns, noise), buffer = cases.batch(case, update), AgentBuffer()
+        (columns, noise) = cases.batch(case, update)
+        buffer = AgentBuffer()
         if (log_probs := columns.pop("log_probs", None)) is not None:
             buffer[BufferKey.CONTINUOUS_LOG_PROBS].set(list(log_probs[:, : noise.shape[1]]))
             buffer[BufferKey.DISCRETE_LOG_PROBS].set(list(log_probs[:, noise.shape[1] :]))

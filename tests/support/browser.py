@@ -27,7 +27,8 @@ OFFLINE = [
 @contextmanager
 def jupyter_lab(folder, program=(sys.executable, "-m", "sacnb")):
     """Yields the server's process and the address that it prints for the user."""
-    port, token = free_port(), secrets.token_hex(8)
+    port = free_port()
+    token = secrets.token_hex(8)
     flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", f"--IdentityProvider.token={token}"]
     settings = folder / "settings" / "@jupyterlab" / "apputils-extension"
     settings.mkdir(parents=True, exist_ok=True)

@@ -20,7 +20,8 @@ def raw(values, **fields):
 
 def png(pixels, shape, **fields):
     """`pixels` are bytes shaped (channels, height, width); every three channels make one PNG."""
-    planes, content = np.concatenate([pixels, np.zeros((-len(pixels) % 3, *pixels.shape[1:]), np.uint8)]), io.BytesIO()
+    planes = np.concatenate([pixels, np.zeros((-len(pixels) % 3, *pixels.shape[1:]), np.uint8)])
+    content = io.BytesIO()
     for first in range(0, len(planes), 3):
         Image.fromarray(planes[first : first + 3].transpose(1, 2, 0)).save(content, "PNG")
     return ObservationProto(shape=shape, compression_type=1, compressed_data=content.getvalue(), **fields)

@@ -39,8 +39,11 @@ class Runner:
     """Stands in for `bench` and `tune`. With `hold_in`, a job waits in "set-up" or "rounds" for a stop or `go_on`."""
 
     def __init__(self):
-        self.calls, self.hold_in, self.error = [], None, None
-        self.holding, self._released = threading.Event(), threading.Event()
+        self.calls = []
+        self.hold_in = None
+        self.error = None
+        self.holding = threading.Event()
+        self._released = threading.Event()
 
     def go_on(self):
         self._released.set()

@@ -37,7 +37,8 @@ def run(*command, status=0, **options):
 @cache
 def mlagents_python():
     path = run(sys.executable, ROOT / "benchmarks" / "environments.py", "mlagents").stdout.strip()
-    stamp, project = Path(path).with_name("sacnb.txt"), f"{ROOT}\n{(ROOT / 'pyproject.toml').read_text('utf-8')}"
+    stamp = Path(path).with_name("sacnb.txt")
+    project = f"{ROOT}\n{(ROOT / 'pyproject.toml').read_text('utf-8')}"
     if not stamp.exists() or stamp.read_text("utf-8") != project:
         run(path, "-m", "pip", "install", "--no-deps", "-e", ROOT)
         stamp.write_text(project, "utf-8")
@@ -48,7 +49,8 @@ def command(folder, config, *flags, player=()):
     """It is to be run in the folder, against the stand-in player."""
     folder.mkdir(exist_ok=True)
     (folder / "config.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
-    python, trainers = mlagents_python(), [each["trainer_type"] for each in config["behaviors"].values()]
+    python = mlagents_python()
+    trainers = [each["trainer_type"] for each in config["behaviors"].values()]
     program = [python.with_name("mlagents-learn")] if trainers[0].startswith("sacnb") else [python, "-c", LEARN]
     words = ["config.yaml", "--env", as_build(folder, *player), "--base-port", free_port(2), "--seed", 1]
     return list(map(str, [*program, *words, *flags]))

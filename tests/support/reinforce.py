@@ -49,7 +49,8 @@ class OnlyAnActor(Networks):
 class Means(nn.Module):
     def __init__(self, actor):
         super().__init__()
-        self.body, self.mean = actor.body, actor.continuous[0].mean
+        self.body = actor.body
+        self.mean = actor.continuous[0].mean
 
     def forward(self, obs: list[Tensor], nothing: Tensor) -> Tensor:
         hidden, _ = self.body(self.body.encode(obs), nothing, nothing)
@@ -72,12 +73,14 @@ class EpisodeRecorder(Recorder):
     def take_updates(self):
         if self.collected < self.workload.buffer_size:
             return 0
-        updates, self.collected = self.collected // self.workload.rows, 0
+        updates = self.collected // self.workload.rows
+        self.collected = 0
         return updates
 
 
 class Reinforce(Algorithm):
-    recorder, sampler = EpisodeRecorder, InEpochs
+    recorder = EpisodeRecorder
+    sampler = InEpochs
 
     def networks(self, workload, shared_normalizer):
         return OnlyAnActor(workload, shared_normalizer)

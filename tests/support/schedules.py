@@ -3,8 +3,10 @@
 import numpy as np
 from mlagents_envs import base_env as api
 
-SHAPES, BRANCHES = [(3,), (2, 2)], (3, 2)
-FIXED, VARIABLE = api.DimensionProperty.NONE, api.DimensionProperty.VARIABLE_SIZE
+SHAPES = [(3,), (2, 2)]
+BRANCHES = (3, 2)
+FIXED = api.DimensionProperty.NONE
+VARIABLE = api.DimensionProperty.VARIABLE_SIZE
 SENSORS = [
     api.ObservationSpec(SHAPES[0], (FIXED,), api.ObservationType.DEFAULT, "vector"),
     api.ObservationSpec(SHAPES[1], (VARIABLE, FIXED), api.ObservationType.DEFAULT, "entities"),
@@ -13,7 +15,8 @@ SPEC = api.BehaviorSpec(SENSORS, api.ActionSpec(2, BRANCHES))
 
 
 def steps_of(ids, random, ended=False):
-    count, ids = len(ids), np.array(ids, np.int32)
+    count = len(ids)
+    ids = np.array(ids, np.int32)
     obs = [random.standard_normal((count, *shape), np.float32) for shape in SHAPES]
     reward, group_reward = random.standard_normal((2, count), np.float32) * (random.random((2, count)) < 0.7)
     groups = ids % 4  # 0 is no group
@@ -25,7 +28,9 @@ def steps_of(ids, random, ended=False):
 
 def random_schedule(seed, steps):
     """Decisions and endings. An agent may end twice, end before it has decided, or start again under its old id."""
-    random, alive, next_id = np.random.default_rng(seed), [], 0
+    random = np.random.default_rng(seed)
+    alive = []
+    next_id = 0
     arriving, deciding, ending = random.uniform([0.1, 0.2, 0.01], [1.5, 1.2, 0.25])
     for _ in range(steps):
         ended = [agent for agent in alive if random.random() < ending]

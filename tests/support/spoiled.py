@@ -5,7 +5,9 @@ from sacnb.lab.training.ball import BallBalance
 
 class SpoiledBall(BallBalance):
     def __init__(self, kind, value, at=100, **options):
-        self.kind, self.value, self.countdown = kind, value, at
+        self.kind = kind
+        self.value = value
+        self.countdown = at
         super().__init__(**options)
 
     def step(self):

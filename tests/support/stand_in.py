@@ -66,7 +66,8 @@ def add_agents(infos, spec, steps, id_of=int):
     done = hasattr(steps, "interrupted")
     for row, number in enumerate(steps.agent_id):
         info = infos.add(id=id_of(number), reward=steps.reward[row], done=done)
-        info.group_id, info.group_reward = steps.group_id[row], steps.group_reward[row]
+        info.group_id = steps.group_id[row]
+        info.group_reward = steps.group_reward[row]
         for sensor, values in zip(spec.observation_specs, steps.obs, strict=True):
             info.observations.append(raw(values[row], name=sensor.name, dimension_properties=sensor.dimension_property))
         if done:
@@ -83,7 +84,8 @@ class _Parameters(SideChannel):
         self.values = values
 
     def on_message_received(self, message):
-        name, is_sampled = message.read_string(), message.read_int32()
+        name = message.read_string()
+        is_sampled = message.read_int32()
         if is_sampled:
             message.read_int32(), message.read_int32()  # the seed and the kind
         self.values[name] = message.read_float32()
@@ -103,7 +105,8 @@ def _behaviors(options, seed):
 
 class Scene:
     def __init__(self, options, seed):
-        self.options, self.behaviors = options, _behaviors(options, seed)
+        self.options = options
+        self.behaviors = _behaviors(options, seed)
         self.envs = list(dict.fromkeys(env for env, _ in self.behaviors.values()))
         self.statistics = StatsSideChannel()
         self.channels = SideChannelManager([_Parameters(getattr(self.envs[0], "parameters", {})), self.statistics])
@@ -144,7 +147,8 @@ class Scene:
         message = UnityMessageProto(header={"status": 200})
         output = message.unity_output
         for name, (env, own_name) in self.behaviors.items():
-            infos, spec = output.rl_output.agentInfos[name].value, env.behavior_specs[own_name]
+            infos = output.rl_output.agentInfos[name].value
+            spec = env.behavior_specs[own_name]
             decisions, endings = env.get_steps(own_name)
             add_agents(infos, spec, endings, lambda number, name=name: self.episode_ids[name, number])
             for number in endings.agent_id:
@@ -220,7 +224,8 @@ def main():
     parser.add_argument("--once", help="a file that marks that one player has died, hung or stopped")
     logging.disable(logging.WARNING)  # about the side channels that it does not know
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Unity prints no traceback
-    (options, others), transcript = parser.parse_known_args(), []
+    (options, others) = parser.parse_known_args()
+    transcript = []
     with suppress(grpc.RpcError):
         play(options, transcript)
     if options.transcripts:

@@ -19,7 +19,10 @@ class Task(api.BaseEnv):
     length = 4
 
     def __init__(self, seed=0):
-        self.random, self.parameters, self.scores, self.chosen = np.random.default_rng(seed), {}, [], {}
+        self.random = np.random.default_rng(seed)
+        self.parameters = {}
+        self.scores = []
+        self.chosen = {}
         self.reset()
 
     @property
@@ -36,7 +39,9 @@ class Task(api.BaseEnv):
         raise NotImplementedError
 
     def reset(self):
-        self.age, self.ended, self.paid = 0, False, [np.zeros(AGENTS)] * len(self.names)
+        self.age = 0
+        self.ended = False
+        self.paid = [np.zeros(AGENTS)] * len(self.names)
         self.obs, self.blocked = self.observe()
 
     def step(self):
@@ -47,7 +52,9 @@ class Task(api.BaseEnv):
 
     def get_steps(self, name):
         number = self.names.index(name)
-        ids, obs, paid = np.arange(AGENTS) + number * AGENTS, np.float32(self.obs), np.float32(self.paid[number])
+        ids = np.arange(AGENTS) + number * AGENTS
+        obs = np.float32(self.obs)
+        paid = np.float32(self.paid[number])
         no_group = np.zeros(AGENTS, np.int32), np.zeros(AGENTS, np.float32)
         masks = None if self.blocked is None else [self.blocked]
         decisions = api.DecisionSteps([obs], 0 * paid if self.ended else paid, ids, masks, *no_group)
@@ -86,7 +93,8 @@ class Lessons(Task):
     """The best action is the environment parameter `target`, which the agents cannot see."""
 
     def rewards(self):
-        (chosen,), target = self.chosen.values(), self.parameters["target"]
+        (chosen,) = self.chosen.values()
+        target = self.parameters["target"]
         self.scores.append([chosen.mean(), target])
         return [-np.abs(chosen - target)]
 
@@ -94,7 +102,8 @@ class Lessons(Task):
 class Recall(Task):
     """The first observation names the choice that is paid at the last step."""
 
-    actions, length = api.ActionSpec(0, (2,)), 3
+    actions = api.ActionSpec(0, (2,))
+    length = 3
 
     def observe(self):
         if self.age == 0:
@@ -119,7 +128,8 @@ class Masks(Task):
         return np.ones((AGENTS, 2)), blocked
 
     def rewards(self):
-        chosen, best = self.chosen[self.names[0]], (np.arange(4) * ~self.blocked).max(axis=1)
+        chosen = self.chosen[self.names[0]]
+        best = (np.arange(4) * ~self.blocked).max(axis=1)
         self.scores.append([(chosen == best).mean(), self.blocked[np.arange(AGENTS), chosen].sum()])
         return [chosen / 3]
 
@@ -132,7 +142,8 @@ class Crowd(Task):
 
     def __init__(self, seed=0):
         self.schedules = [random_schedule([seed, number], 10**6) for number in range(len(self.names))]
-        self.nobody, self.age = (api.DecisionSteps.empty(SPEC), api.TerminalSteps.empty(SPEC)), 0
+        self.nobody = (api.DecisionSteps.empty(SPEC), api.TerminalSteps.empty(SPEC))
+        self.age = 0
         self.steps = dict.fromkeys(self.names, self.nobody)
 
     @property

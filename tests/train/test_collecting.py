@@ -29,13 +29,15 @@ def test_memory_follows_the_agents_that_are_alive_and_their_rows_stay_whole():
     crowded = collector.nbytes
     collector.end(steps_of([agent for agent in range(1000) if agent % 500 != 7], RANDOM, ended=True))
     cut = [each for step in range(10, 21) for each in decide(collector, [507, 7], step)]
-    assert collector.nbytes < crowded / 50 and [each.agent for each in cut] == [507, 7]
+    assert collector.nbytes < crowded / 50
+    assert [each.agent for each in cut] == [507, 7]
     for trajectory in cut:
         assert trajectory.columns["obs/0"].tolist() == [[trajectory.agent, step] for step in range(20)]
 
 
 def test_new_ids_for_every_episode_take_no_more_memory():
-    collector, sizes = Collector(horizon=64), []
+    collector = Collector(horizon=64)
+    sizes = []
     for episode in range(200):
         ids = range(10 * episode, 10 * episode + 10)
         for _ in range(3):
@@ -57,7 +59,9 @@ def test_it_keeps_no_python_object_for_an_agents_step():
 @pytest.mark.parametrize("observations", [0, 1, 2])
 def test_normalizing_in_turn_is_observing_and_normalizing_each_span(observations):
     values = np.random.default_rng(0).normal(3, 10, (30, 4)).astype(np.float32)
-    spans, ours, reference = [slice(0, 2), slice(2, 19), slice(19, 30)], RunningStatistics(4), RunningStatistics(4)
+    spans = [slice(0, 2), slice(2, 19), slice(19, 30)]
+    ours = RunningStatistics(4)
+    reference = RunningStatistics(4)
     normalized = ours.normalize_in_turn(values, spans, observations)
     for span in spans:
         for _ in range(observations):

@@ -36,7 +36,8 @@ needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in p
 
 
 def message_of(deciding, ending, seed=0):
-    random, message = np.random.default_rng(seed), UnityMessageProto(header={"status": 200})
+    random = np.random.default_rng(seed)
+    message = UnityMessageProto(header={"status": 200})
     output = message.unity_output.rl_output
     output.agentInfos["Idle"].SetInParent()
     output.side_channel = b"side"
@@ -60,7 +61,8 @@ def assert_read_as_protobuf_does(data):
     ours = {name: PATTERN.read(data, *span) for name, span in outline.agents.items()}
     parsed = UnityMessageProto.FromString(data)
     output = parsed.unity_output.rl_output
-    assert parsed.header.status == 200 and output.side_channel == outline.side_channel
+    assert parsed.header.status == 200
+    assert output.side_channel == outline.side_channel
     assert ours.keys() == {name for name, agents in output.agentInfos.items() if agents.value}
     for name, steps in ours.items():
         assert difference(steps, steps_from_proto(agents_in(parsed, name), SPEC)) is None
@@ -73,7 +75,9 @@ def test_usual_messages_are_read_without_protobuf(deciding, ending, seed):
 
 
 def test_a_damaged_message_is_read_as_protobuf_reads_it_or_left_to_it():
-    whole, random, read = USUAL.SerializeToString(deterministic=True), np.random.default_rng(0), 0
+    whole = USUAL.SerializeToString(deterministic=True)
+    random = np.random.default_rng(0)
+    read = 0
     mutants = [whole[:end] for end in range(len(whole))]
     for place in range(len(whole)):
         for byte in (0, 1, 0x80, 0xFF, whole[place] ^ 8, whole[place] + 1 & 0xFF):
@@ -99,7 +103,8 @@ def test_any_bytes_in_a_list_of_agents_raise_nothing_else(content):
 def test_an_unusual_record_goes_through_protobuf():
     message = message_of([4, 1], [])
     agents_in(message)[0].observations[0].name = "renamed"
-    data, reader = message.SerializeToString(), StepReader("Bäll", SPEC, agents_in(USUAL)[0], None)
+    data = message.SerializeToString()
+    reader = StepReader("Bäll", SPEC, agents_in(USUAL)[0], None)
     assert (
         difference(reader.read(data, *wire.outline(data).agents["Bäll"]), steps_from_proto(agents_in(message), SPEC))
         is None
@@ -118,7 +123,8 @@ def delimited_messages(data, start):
 def test_records_that_unity_wrote(path):
     """The agents' own bytes, as they stand in the file."""
     messages = delimited_messages(path.read_bytes(), 33)
-    brain, pairs = BrainParametersProto.FromString(next(messages)), [next(messages) for _ in range(5)]
+    brain = BrainParametersProto.FromString(next(messages))
+    pairs = [next(messages) for _ in range(5)]
     agents = [AgentInfoActionPairProto.FromString(pair).agent_info for pair in pairs]
     data = b"".join(pair[: wire.fields(pair, 0, len(pair))[0][2]] for pair in pairs)  # field 1 in both messages
     spec = behavior_spec_from_proto(brain, agents[0])
@@ -174,7 +180,8 @@ def test_after_a_difference_mlagents_functions_take_over(tmp_path, monkeypatch, 
     with closing(sacnb.UnityLink(as_build(tmp_path), port=free_port())) as env:
         for _ in range(8):
             env.step()
-        assert env.get_steps("Ball?team=0")[0].agent_id.all() and env.is_trusted == (not broken)
+        assert env.get_steps("Ball?team=0")[0].agent_id.all()
+        assert env.is_trusted == (not broken)
     assert [said in message for message in caplog.messages if "sacnb" in message] == [True] * bool(broken)
 
 
@@ -182,7 +189,8 @@ def test_after_a_difference_mlagents_functions_take_over(tmp_path, monkeypatch, 
 @pytest.mark.slow
 @pytest.mark.parametrize("loop", ["fast", "in_order"])
 def test_the_kit_trains_on_several_builds(tmp_path, loop):
-    port, build = free_port(2), as_build(tmp_path, "--transcripts", str(tmp_path))
+    port = free_port(2)
+    build = as_build(tmp_path, "--transcripts", str(tmp_path))
     words = [
         "train",
         build,
@@ -202,7 +210,8 @@ def test_the_kit_trains_on_several_builds(tmp_path, loop):
 
 
 def test_the_kits_loops_differ_in_who_waits(monkeypatch):
-    order, step = [], sacnb.Learner.step
+    order = []
+    step = sacnb.Learner.step
 
     class Watched(sacnb.BallBalance):
         def set_actions(self, *arguments):
@@ -218,7 +227,8 @@ def test_the_kits_loops_differ_in_who_waits(monkeypatch):
         order.clear()
         sacnb.train(Watched(), ball_workload(), steps=400, loop=loop)
         after_set_up = "".join(order).partition("|")[2]
-        assert seen in after_set_up and never not in after_set_up
+        assert seen in after_set_up
+        assert never not in after_set_up
     with pytest.raises(sacnb.InputError, match="loop must be fast or in_order"):
         sacnb.train(Watched(), ball_workload(), loop="stock")
 

@@ -58,7 +58,9 @@ def learn(python, tmp_path):
         )
         finished = run(*words, cwd=tmp_path, status=ends)
         log = finished.stdout + finished.stderr
-        assert "Failed to load" not in log and "Did not" not in log and ("Traceback" in log) == bool(ends)
+        assert "Failed to load" not in log
+        assert "Did not" not in log
+        assert ("Traceback" in log) == bool(ends)
         folder = tmp_path / "results" / run_id
         found = json.loads(run(python, "-c", INSPECT, folder, OBS.tolist()).stdout)
         return log, found, torch.load(folder / "Ball" / "checkpoint.pt", weights_only=True)
@@ -85,7 +87,8 @@ def test_it_learns_exports_and_resumes_in_both_directions(learn, tmp_path):
         < log.index("+native")
         < log.index("which matches the stock update")
     )
-    assert found["Environment/Cumulative Reward"][0] < 5 and found["Environment/Cumulative Reward"][-1] > 17
+    assert found["Environment/Cumulative Reward"][0] < 5
+    assert found["Environment/Cumulative Reward"][-1] > 17
     assert {
         "Losses/Q1 Loss",
         "Policy/Entropy",
@@ -97,14 +100,13 @@ def test_it_learns_exports_and_resumes_in_both_directions(learn, tmp_path):
     np.testing.assert_allclose(np.tanh(found["onnx"]), learner.act([OBS], deterministic=True).continuous, atol=1e-5)
     assert sacnb.read_timers(tmp_path / "results" / "run").updates == adam_steps(state) > 1900
     for trainer, steps in (("sacnb", 22_000), ("sac", 24_000), ("sacnb", 26_000)):
-        before, coefficient = adam_steps(state), state.get("sacnb:entropy_coefficients")
+        before = adam_steps(state)
+        coefficient = state.get("sacnb:entropy_coefficients")
         log, _, state = learn(trainer, steps, "--resume", hyperparameters=saving)
-        assert (
-            0 < adam_steps(state) - before < 280
-            and "unable to load" not in log
-            and "starts empty" not in log
-            and "with the stock update" not in log
-        )
+        assert 0 < adam_steps(state) - before < 280
+        assert "unable to load" not in log
+        assert "starts empty" not in log
+        assert "with the stock update" not in log
         if steps == 22_000:
             assert (
                 abs(state["sacnb:entropy_coefficients"]["log_continuous"] - coefficient["log_continuous"]) < 0.5
@@ -118,7 +120,8 @@ def test_a_kit_checkpoint_initializes_a_run(learn, tmp_path, trainer):
     kit = sacnb.train(sacnb.BallBalance(), ball_workload(), checkpoint=path)
     _, found, state = learn(trainer, 1000, "--initialize-from", "kit")
     assert found["Policy/Continuous Entropy Coeff"][0] > 0.45  # init_entcoef, not the checkpoint's
-    assert adam_steps(state) > kit.updates and found["Policy/Extrinsic Value"][0] > 2
+    assert adam_steps(state) > kit.updates
+    assert found["Policy/Extrinsic Value"][0] > 2
 
 
 def test_memory_masks_threads_and_a_wrapped_float64_variant(learn, tmp_path):
@@ -135,7 +138,8 @@ def test_memory_masks_threads_and_a_wrapped_float64_variant(learn, tmp_path):
         },
         threaded=True,
     )
-    assert "dtype=float64+jit_script+fork, which matches" in log and "Policy/Discrete Entropy Coeff" in found
+    assert "dtype=float64+jit_script+fork, which matches" in log
+    assert "Policy/Discrete Entropy Coeff" in found
     learner = sacnb.build(sacnb.load_workload(run=tmp_path / "results" / "run", observations=[8], branches=[3, 3]))
     assert found["onnx"] == learner.act([OBS], deterministic=True).discrete.tolist()
 
@@ -159,8 +163,11 @@ def test_self_play_curiosity_gail_and_cloning(learn, tmp_path, trainer, hyperpar
         behavioral_cloning={"demo_path": "a.demo", **cloning},
         self_play={"save_steps": 300, "team_change": 600, "swap_steps": 200},
     )
-    assert "+native" in log and "which matches" in log and "curiosity to torch" not in log
-    assert "Module:Curiosity" in state and "onnx" in found
+    assert "+native" in log
+    assert "which matches" in log
+    assert "curiosity to torch" not in log
+    assert "Module:Curiosity" in state
+    assert "onnx" in found
     assert {"Self-play/ELO", "Losses/Curiosity Forward Loss", "Losses/GAIL Loss", "Policy/Gail Reward"} <= found.keys()
     assert found["Losses/Pretraining Loss"][-1] < found["Losses/Pretraining Loss"][0]
 
@@ -177,12 +184,16 @@ def test_ppo_with_memory_and_threads_resumes_in_both_directions(learn, tmp_path)
         _, _, state = learn(trainer, steps, "--resume", **settings)
         assert 24 <= adam_steps(state) - before < 120
     _, _, state = learn("sacnb_ppo", 100, "--initialize-from", "run", run_id="next", **settings)
-    assert adam_steps(state) > before and int(*state["global_step"].values()) < 500
+    assert adam_steps(state) > before
+    assert int(*state["global_step"].values()) < 500
 
 
 def test_an_unsupported_variant_trains_with_the_stock_update(learn):
     log, found, state = learn("sacnb", 600, hyperparameters={"optimizations": "compact_images"})
-    assert "with the stock update" in log and "no images" in log and adam_steps(state) > 20 and "onnx" in found
+    assert "with the stock update" in log
+    assert "no images" in log
+    assert adam_steps(state) > 20
+    assert "onnx" in found
 
 
 def test_a_variant_that_differs_is_refused_and_the_stock_state_is_kept(python):
@@ -216,7 +227,8 @@ assert not optimizer.value_optimizer.state
 )
 def test_a_huge_value_ends_the_run_with_a_good_checkpoint_and_model(learn, trainer, spoil, settings, cause):
     log, found, state = learn(trainer, 9000, player=["--spoil", *spoil], checkpoint_interval=600, ends=1, **settings)
-    assert cause in log and np.isfinite(found["onnx"]).all()
+    assert cause in log
+    assert np.isfinite(found["onnx"]).all()
     require_finite(state)
     assert 0 < int(*state["global_step"].values()) < 3000
 
@@ -247,7 +259,9 @@ def test_an_interrupt_during_the_first_compile_ends_the_run_cleanly(tmp_path, mo
             log = process.communicate(timeout=60)[0]
         finally:
             process.kill()
-    assert process.returncode == 0 and "Learning was interrupted" in log and "which matches" not in log
+    assert process.returncode == 0
+    assert "Learning was interrupted" in log
+    assert "which matches" not in log
     assert "Traceback" not in log
 
 
@@ -263,8 +277,11 @@ def test_an_interrupt_saves_the_model_and_leaves_no_player(tmp_path, python):
             log = process.communicate(timeout=60)[0]
         finally:
             process.kill()
-    assert process.returncode == 0 and "sacnb runs the loop fast" in log and "Traceback" not in log
-    assert len(players) == 2 and not any(player.is_running() for player in players)
+    assert process.returncode == 0
+    assert "sacnb runs the loop fast" in log
+    assert "Traceback" not in log
+    assert len(players) == 2
+    assert not any(player.is_running() for player in players)
     assert (tmp_path / "results" / "ppo" / "Ball.onnx").exists()
 
 

@@ -51,7 +51,8 @@ def final(scores):
 def test_two_behaviours_explore_on_their_own(tmp_path, algorithm):
     theirs, ours = stock_and_ours(tmp_path, "Rivals", algorithm, 2500)
     assert abs(ours[:40, 2].mean()) < 0.15  # the correlation of their actions
-    assert min(final(theirs)[:2]) > 0.6 and final(ours)[:2] == pytest.approx(final(theirs)[:2], abs=0.15)
+    assert min(final(theirs)[:2]) > 0.6
+    assert final(ours)[:2] == pytest.approx(final(theirs)[:2], abs=0.15)
 
 
 def test_one_seed_gives_one_run_whatever_order_python_hashes_names_in(tmp_path, monkeypatch):
@@ -76,18 +77,22 @@ def test_a_curriculum(tmp_path):
     config = {"environment_parameters": {"target": {"curriculum": lessons}}}
     both = stock_and_ours(tmp_path, "Lessons", "ppo", 6000, config=config)
     changes = [np.argmax(scores[:, 1] < 0) for scores in both]
-    assert min(changes) > 16 and changes[1] == pytest.approx(changes[0], rel=0.5)
+    assert min(changes) > 16
+    assert changes[1] == pytest.approx(changes[0], rel=0.5)
     for scores, change in zip(both, changes, strict=True):
-        assert scores[change - 1, 0] > 0.25 and final(scores)[0] == pytest.approx(-0.5, abs=0.15)
+        assert scores[change - 1, 0] > 0.25
+        assert final(scores)[0] == pytest.approx(-0.5, abs=0.15)
 
 
 def test_an_lstm_that_must_remember(tmp_path):
     memory = {"memory": {"memory_size": 16, "sequence_length": 4}}
     for scores in stock_and_ours(tmp_path, "Recall", "ppo", 4000, network=memory):
-        assert scores[:5].mean() < 0.7 and final(scores)[0] > 0.9
+        assert scores[:5].mean() < 0.7
+        assert final(scores)[0] > 0.9
 
 
 def test_masks(tmp_path):
     theirs, ours = stock_and_ours(tmp_path, "Masks", "ppo", 3000)
     assert not ours[:, 1].any()  # no blocked choice is ever taken
-    assert final(theirs)[0] > 0.8 and final(ours)[0] == pytest.approx(final(theirs)[0], abs=0.1)
+    assert final(theirs)[0] > 0.8
+    assert final(ours)[0] == pytest.approx(final(theirs)[0], abs=0.1)

@@ -15,17 +15,18 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from sacnb.core.errors import InputError, RefusedError, describe
-from sacnb.core.files import PathLike, blaming, read_limited, user_path
-from sacnb.core.plan import DECIDES, Engine, Plan
-from sacnb.core.text import suggestion
-from sacnb.core.threads import available_cores
-from sacnb.core.workload import Work, Workload
+from ..errors import InputError, RefusedError, describe
+from ..files import PathLike, prefix_errors, read_limited, user_path
+from ..plan import DECIDES, Engine, Plan
+from ..text import suggestion
+from ..threads import available_cores
+from ..workload import Work, Workload
 
 Transform = Callable[[Plan], Plan] | Callable[[Plan, Any], Plan]
 Function = TypeVar("Function", bound=Transform)
 Chosen = dict[str, Any]  # each optimization's name, and its option's value or None
-THREADS, FORKS = "Python threads", "TorchScript forks"
+THREADS = "Python threads"
+FORKS = "TorchScript forks"
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,8 @@ _PREFIX = "sacnb_import_"
 
 def _run_as_module(file: Path, name: str) -> None:
     spec = importlib.util.spec_from_file_location(name, file)
-    assert spec and spec.loader
+    assert spec
+    assert spec.loader
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     sys.path.append(str(file.parent))  # so that it can import the files beside it, in workers too
     try:
@@ -193,7 +195,7 @@ def _run_as_module(file: Path, name: str) -> None:
 def run_imports(paths: Iterable[PathLike]) -> None:
     """Each file runs once in a process, and adds what it defines to the catalogue."""
     for path in paths:
-        with blaming(path):
+        with prefix_errors(path):
             file = user_path(path).resolve()
             if file.suffix.lower() != ".py":
                 raise InputError("only a .py file can be imported: copy the code of your optimization into one")

@@ -11,8 +11,8 @@ from itertools import permutations
 from types import CodeType, FunctionType
 from typing import Any
 
-from sacnb.core.optimizations.catalogue import CATALOGUE, Chosen, Optimization
-from sacnb.core.plan import DECIDES, Plan
+from ..plan import DECIDES, Plan
+from .catalogue import CATALOGUE, Chosen, Optimization
 
 SEARCH_DEPTH = 4  # through closures, partials and attributes
 

@@ -5,11 +5,11 @@ import math
 import psutil
 import torch
 
-from sacnb.core.optimizations.catalogue import CATALOGUE, Chosen, Recipe
-from sacnb.core.optimizations.settings import on_gpu
-from sacnb.core.optimizations.threads import TRAINED_NETWORKS
-from sacnb.core.threads import available_cores
-from sacnb.core.workload import Workload
+from ..threads import available_cores
+from ..workload import Workload
+from .catalogue import CATALOGUE, Chosen, Recipe
+from .settings import on_gpu
+from .threads import TRAINED_NETWORKS
 
 # In order of preference. Each one is taken unless it is refused beside those before it.
 ALWAYS_TRIED = """
@@ -20,7 +20,8 @@ MOST_LANES = 8
 TILES_BEAT_BLAS = ("AVX2", "AVX512")  # where that was measured; `tune` tries both on any processor
 FEWEST_ROWS_PER_LANE = 32
 LEAST_WORK_PER_LANE = 1.5e6  # multiply-adds in one forward pass; below it, waking a thread costs more than it saves
-WORK_PER_ENTITY, WORK_PER_PIXEL = 80_000, 64
+WORK_PER_ENTITY = 80_000
+WORK_PER_PIXEL = 64
 
 
 def _useful_cores(workload: Workload) -> int:

@@ -12,14 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sacnb.core.cuda import GraphEngine
-from sacnb.core.errors import describe
-from sacnb.core.networks import Networks, Passes
-from sacnb.core.optimizations import lean
-from sacnb.core.optimizations.catalogue import FORKS, THREADS, Chosen, Option, optimization
-from sacnb.core.optimizations.settings import no_gpu, on_gpu
-from sacnb.core.plan import Caution, Plan
-from sacnb.core.workload import Workload
+from ..cuda import GraphEngine
+from ..errors import describe
+from ..networks import Networks, Passes
+from ..plan import Caution, Plan
+from ..workload import Workload
+from . import lean
+from .catalogue import FORKS, THREADS, Chosen, Option, optimization
+from .settings import no_gpu, on_gpu
 
 FAMILY = "Graphs"
 SCOPE = Option.one_of("all", "policy", "q", default="all")

@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sacnb.core import strategies
-from sacnb.core.batch import Batch
-from sacnb.core.clock import PhaseClock
-from sacnb.core.layers import Swish
-from sacnb.core.networks import Networks, Passes
-from sacnb.core.optimizations.catalogue import optimization, unless
-from sacnb.core.optimizations.settings import on_gpu
-from sacnb.core.plan import Plan
-from sacnb.core.storage import TensorReplay
-from sacnb.core.threads import run_on_threads
-from sacnb.core.workload import Shapes, Workload
+from .. import strategies
+from ..batch import Batch
+from ..clock import PhaseClock
+from ..layers import Swish
+from ..networks import Networks, Passes
+from ..plan import Plan
+from ..storage import TensorReplay
+from ..threads import run_on_threads
+from ..workload import Shapes, Workload
+from .catalogue import optimization, unless
+from .settings import on_gpu
 
 FAMILY = "Less work"
 no_target = unless(lambda work: work.has_target, "has no target network")

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from sacnb.core.optimizations.catalogue import Option, optimization
-from sacnb.core.plan import Plan
-from sacnb.core.workload import Workload
+from ..plan import Plan
+from ..workload import Workload
+from .catalogue import Option, optimization
 
 FAMILY = "Settings"
 

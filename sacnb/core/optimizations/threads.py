@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from sacnb.core.clock import PhaseClock
-from sacnb.core.optimizations.catalogue import THREADS, optimization, unless
-from sacnb.core.optimizations.graphs import one_pass_only
-from sacnb.core.optimizations.lean import backward_into_own, no_wasted_gradients
-from sacnb.core.optimizations.settings import unless_threads_are_chosen
-from sacnb.core.plan import Caution, Plan
-from sacnb.core.strategies import Objective
-from sacnb.core.text import counted
-from sacnb.core.threads import available_cores, run_on_threads
+from ..clock import PhaseClock
+from ..plan import Caution, Plan
+from ..strategies import Objective
+from ..text import counted
+from ..threads import available_cores, run_on_threads
+from .catalogue import THREADS, optimization, unless
+from .graphs import one_pass_only
+from .lean import backward_into_own, no_wasted_gradients
+from .settings import unless_threads_are_chosen
 
 FAMILY = "Threads"
 TRAINED_NETWORKS = 4
@@ -22,7 +22,8 @@ def too_many_threads(plan: Plan) -> str:
     in_step = plan.threads
     if plan.engine or plan.threads > 1:
         in_step *= plan.lanes
-    threads, cores = max(in_step, plan.interop_threads or 0), available_cores()
+    threads = max(in_step, plan.interop_threads or 0)
+    cores = available_cores()
     if threads <= cores:
         return ""
     return Caution(f"It asks for {threads} threads with {counted(cores, 'usable core')}, so they wait for each other.")

@@ -4,16 +4,16 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from sacnb.core.errors import InputError, RefusedError, SacnbWarning, describe
-from sacnb.core.files import blaming, read_checkpoint, user_path
-from sacnb.core.learner import Learner
-from sacnb.core.optimizations.catalogue import CATALOGUE, Chosen, Optimization, Recipe
-from sacnb.core.optimizations.conflicts import conflict
-from sacnb.core.optimizations.lean import no_target
-from sacnb.core.optimizations.threads import too_many_threads
-from sacnb.core.plan import Caution, Plan, unused_strategies
-from sacnb.core.text import suggestion
-from sacnb.core.workload import Workload
+from ..errors import InputError, RefusedError, SacnbWarning, describe
+from ..files import prefix_errors, read_checkpoint, user_path
+from ..learner import Learner
+from ..plan import Caution, Plan, unused_strategies
+from ..text import suggestion
+from ..workload import Workload
+from .catalogue import CATALOGUE, Chosen, Optimization, Recipe
+from .conflicts import conflict
+from .lean import no_target
+from .threads import too_many_threads
 
 Variant = str | Iterable[str]  # "jit_script+fork" or ["jit_script", "fork"]
 Failures = Mapping[str, str]  # optimizations that were tried and do not work here, and why
@@ -29,7 +29,8 @@ def parse(variant: Variant) -> Chosen:
         if name not in CATALOGUE:
             nearest = suggestion(name, CATALOGUE, most=3)
             raise RefusedError(f"there is no optimization {name!r}{nearest}; see `sacnb list`")
-        option, value = CATALOGUE[name].option, None
+        option = CATALOGUE[name].option
+        value = None
         if option:
             try:
                 value = option.parse(text or option.default or "")
@@ -175,7 +176,7 @@ def _load_starting_weights(learner: Learner, path: str) -> None:
     """A checkpoint that merely lay in the run's folder is not worth the analysis."""
     try:
         state = read_checkpoint(path)
-        with blaming(path):
+        with prefix_errors(path):
             learner.load_state_dict(state)
     except InputError as error:
         if not (run := learner.workload.source.get("run")) or not user_path(path).is_relative_to(user_path(run)):

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from sacnb.core.rows import by_signal
-from sacnb.core.workload import SCHEDULE, Columns, Description, Setting, Shapes, Work, Workload
+from ..rows import by_signal
+from ..workload import SCHEDULE, Columns, Description, Setting, Shapes, Work, Workload
 
 
 class PpoDescription(Description):
@@ -33,14 +33,15 @@ class PpoDescription(Description):
     ball_settings = {"learning_rate": 1e-3, "buffer_size": 2048, "max_steps": 80_000}
 
     forward_phases = ("policy forward", "policy and V forward", "V forward")
-    forked_phase, forked_passes = "policy and V forward", "the actor and the critic"
+    forked_phase = "policy and V forward"
+    forked_passes = "the actor and the critic"
 
     plugin_trainer = "sacnb_ppo"
     update_timers = ("PPOOptimizer.update", "PPOPolicy.update")
     plugin_timer = "SacnbPpoOptimizer.update"
 
     def load(self) -> Any:
-        from sacnb.core.ppo.algorithm import Ppo
+        from .algorithm import Ppo
 
         return Ppo()
 
@@ -64,7 +65,8 @@ class PpoDescription(Description):
 
     def made_up_columns(self, workload: Workload, rows: Columns, random: np.random.Generator) -> Columns:
         """The log-probabilities are those of a policy that has learnt nothing."""
-        count, edges = len(rows["masks"]), np.cumsum([0, *workload.branches])
+        count = len(rows["masks"])
+        edges = np.cumsum([0, *workload.branches])
         gaussian = -0.5 * (rows["continuous_actions"] ** 2 + math.log(2 * math.pi))
         choices = [rows["action_masks"][:, first:last].sum(axis=1).clip(min=1) for first, last in pairwise(edges)]
         columns = {"log_probs": np.column_stack([gaussian, *(-np.log(allowed) for allowed in choices)])}

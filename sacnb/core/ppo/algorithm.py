@@ -13,22 +13,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from sacnb.core.algorithm import Algorithm, Executor, scheduled
-from sacnb.core.checkpoint import CATEGORICAL, GAUSSIAN
-from sacnb.core.guard import Checkpoint
-from sacnb.core.networks import EPSILON, POLICY, gaussian_log_density
-from sacnb.core.ppo.networks import PpoNetworks
-from sacnb.core.ppo.update import PpoUpdate
-from sacnb.core.recorder import Recorded, Recorder
-from sacnb.core.storage import InEpochs
-from sacnb.core.workload import Columns, Workload
+from ..algorithm import Algorithm, Executor, scheduled
+from ..checkpoint import CATEGORICAL, GAUSSIAN
+from ..guard import Checkpoint
+from ..networks import EPSILON, POLICY, gaussian_log_density
+from ..recorder import Recorded, Recorder
+from ..storage import InEpochs
+from ..workload import Columns, Workload
+from .networks import PpoNetworks
+from .update import PpoUpdate
 
 
 def estimated_advantages(rewards: np.ndarray, values: np.ndarray, gamma: float, lambd: float) -> np.ndarray:
     """Generalized advantage estimation. `values` has one more entry, for what follows the last step."""
-    surprises = rewards + gamma * values[1:] - values[:-1]
+    td_errors = rewards + gamma * values[1:] - values[:-1]
     decay = gamma * lambd
-    from_the_end = accumulate(reversed(surprises.tolist()), lambda later, now: now + decay * later)
+    from_the_end = accumulate(reversed(td_errors.tolist()), lambda later, now: now + decay * later)
     return np.array(list(from_the_end), np.float32)[::-1]
 
 
@@ -52,7 +52,8 @@ class PpoRecorder(Recorder):
                 if trajectory.ended and not trajectory.interrupted and signal.ends_with_episode:
                     values[index, -1] = 0
                 own = estimated_advantages(rewards[index], values[index], signal.gamma, self.workload.lambd)
-                advantages[index, rows], old_values[index, rows] = own, values[index, :-1]
+                advantages[index, rows] = own
+                old_values[index, rows] = values[index, :-1]
         for index, signal in enumerate(signals):
             columns[f"old_values/{signal.name}"] = old_values[index]
             columns[f"returns/{signal.name}"] = advantages[index] + old_values[index]
@@ -70,7 +71,8 @@ class PpoRecorder(Recorder):
         """The buffer stays for those updates, and the next trajectory starts a new one."""
         if not self.is_full:
             return 0
-        advantages, self._advantages = np.concatenate(self._advantages), []
+        advantages = np.concatenate(self._advantages)
+        self._advantages = []
         self.replay.overwrite("advantages", (advantages - advantages.mean()) / (advantages.std() + 1e-10))
         return self.workload.num_epoch * (len(advantages) // self.workload.rows)
 
@@ -93,7 +95,8 @@ def _gaussian(policy: dict[str, torch.Tensor], rows: Columns, turn: int) -> np.n
 
 
 def _branch(policy: dict[str, torch.Tensor], branch: int, allowed: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    logits, name = np.resize(np.array(LOGITS, np.float32), allowed.shape[1]), f"{CATEGORICAL}.branches.{branch}"
+    logits = np.resize(np.array(LOGITS, np.float32), allowed.shape[1])
+    name = f"{CATEGORICAL}.branches.{branch}"
     policy[f"{name}.bias"], policy[f"{name}.weight"] = torch.from_numpy(logits), DAMPING * policy[f"{name}.weight"]
     return np.log(np.exp(logits[chosen]) / (allowed @ np.exp(logits)) + EPSILON)
 
@@ -109,12 +112,14 @@ def extreme_state(start: Checkpoint, workload: Workload, rows: Columns, turn: in
     return start | {POLICY: policy}, rows | {"log_probs": (np.column_stack(columns) - log_ratios).astype(np.float32)}
 
 
-FINAL_EPSILON, FINAL_BETA = 0.1, 1e-5
+FINAL_EPSILON = 0.1
+FINAL_BETA = 1e-5
 ACTION_LIMIT = 3
 
 
 class Ppo(Algorithm):
-    recorder, sampler = PpoRecorder, InEpochs
+    recorder = PpoRecorder
+    sampler = InEpochs
 
     def for_environment(self, sampled: np.ndarray) -> np.ndarray:
         return np.minimum(np.maximum(sampled, -ACTION_LIMIT), ACTION_LIMIT) / ACTION_LIMIT  # `clip` is slower

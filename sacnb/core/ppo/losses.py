@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sacnb.core.batch import Batch, masked_weights
-from sacnb.core.networks import EPSILON, gaussian_log_density
-from sacnb.core.strategies import Rate
+from ..batch import Batch, masked_weights
+from ..networks import EPSILON, gaussian_log_density
+from ..strategies import Rate
 
 VALUE_WEIGHT = 0.5
 
@@ -27,7 +27,8 @@ class Losses(NamedTuple):
 
 def log_probs_and_entropy(policy: Distribution, batch: Batch, first_choices: Tensor) -> tuple[Tensor, Tensor]:
     """Of the stored actions, with a column per continuous action and per branch; and of each row's distribution."""
-    log_probs, entropies = [], []
+    log_probs = []
+    entropies = []
     if policy.means.shape[1]:
         log_probs.append(gaussian_log_density(batch.continuous_actions - policy.means, policy.sigma, EPSILON))
         entropies.append(0.5 * torch.log(2 * math.pi * math.e * policy.sigma**2 + EPSILON).mean(dim=1))
@@ -52,8 +53,10 @@ def ppo_losses(
     log_probs: Tensor, entropy: Tensor, values: Tensor, returns: Tensor, batch: Batch, epsilon: Rate
 ) -> Losses:
     """`values` and `returns` are shaped (signals, rows)."""
-    assert batch.log_probs is not None and batch.advantages is not None
-    weights, advantages = masked_weights(batch.masks), batch.advantages[:, None]
+    assert batch.log_probs is not None
+    assert batch.advantages is not None
+    weights = masked_weights(batch.masks)
+    advantages = batch.advantages[:, None]
     ratios = torch.exp(log_probs - batch.log_probs)  # each column is clipped on its own
     clipped = ratios.clamp(1 - epsilon, 1 + epsilon)  # type: ignore[arg-type]
     gains = torch.minimum(ratios * advantages, clipped * advantages)

@@ -5,8 +5,8 @@ The actor and the critic, each with an encoder of its own or with one body betwe
 
 from torch import Tensor, nn
 
-from sacnb.core.networks import POLICY, Actor, Critic, Networks, Passes, PlainGaussian
-from sacnb.core.workload import Workload
+from ..networks import POLICY, Actor, Critic, Networks, Passes, PlainGaussian
+from ..workload import Workload
 
 
 class PolicyPass(nn.Module):
@@ -15,11 +15,14 @@ class PolicyPass(nn.Module):
 
     def __init__(self, actor: Actor) -> None:
         super().__init__()
-        self.body, self.continuous, self.discrete = actor.body, actor.continuous, actor.discrete
+        self.body = actor.body
+        self.continuous = actor.continuous
+        self.discrete = actor.discrete
         self.needs_grad = True
 
     def distribution(self, hidden: Tensor, action_masks: Tensor) -> list[Tensor]:
-        means, probabilities = action_masks[:, :0], action_masks
+        means = action_masks[:, :0]
+        probabilities = action_masks
         for gaussian in self.continuous:
             means = gaussian.mean(hidden)  # type: ignore[operator]
         for categorical in self.discrete:
@@ -39,7 +42,8 @@ class ValuePass(nn.Module):
 
     def __init__(self, critic: Critic) -> None:
         super().__init__()
-        self.critic, self.needs_grad = critic, True
+        self.critic = critic
+        self.needs_grad = True
 
     def forward(
         self, obs: list[Tensor], action_masks: Tensor, memories: Tensor, critic_memories: Tensor
@@ -54,7 +58,8 @@ class SharedPass(PolicyPass):
 
     def __init__(self, actor: Actor, critic: Critic) -> None:
         super().__init__(actor)
-        self.critic, self.has_memory = critic, len(actor.body.memory) > 0
+        self.critic = critic
+        self.has_memory = len(actor.body.memory) > 0
 
     def forward(
         self, obs: list[Tensor], action_masks: Tensor, memories: Tensor, critic_memories: Tensor
@@ -74,7 +79,8 @@ class PpoNetworks(Networks):
         self.value = Critic(workload, 0, 1, not shared_normalizer)
         self.shares_body = workload.shared_critic
         if self.shares_body:  # ML-Agents then has one network, the actor, which carries the value heads too
-            self.value.body, self.actor.heads = self.actor.body, self.value.heads
+            self.value.body = self.actor.body
+            self.actor.heads = self.value.heads
 
     def trained(self) -> dict[str, list[Tensor]]:
         return {"value": [*self.parameters()]}  # ML-Agents' name for the one Adam

@@ -8,19 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sacnb.core.algorithm import Executor
-from sacnb.core.batch import Batch
-from sacnb.core.ppo.losses import VALUE_WEIGHT, Distribution, log_probs_and_entropy, ppo_losses
-from sacnb.core.ppo.networks import PpoNetworks
-from sacnb.core.strategies import Rate
-from sacnb.core.workload import Workload
+from ..algorithm import Executor
+from ..batch import Batch
+from ..strategies import Rate
+from ..workload import Workload
+from .losses import VALUE_WEIGHT, Distribution, log_probs_and_entropy, ppo_losses
+from .networks import PpoNetworks
 
 NAMES = {"policy": "policy", "value": "V", "q": "policy and V"}  # of a pass, by its role
 
 
 class PpoUpdate:
     def __init__(self, workload: Workload, networks: PpoNetworks, executor: Executor) -> None:
-        self.workload, self.executor = workload, executor
+        self.workload = workload
+        self.executor = executor
         example = executor.example()
         no_sigma = example.masks.new_zeros((1, 0))
         self.log_sigma: Any = networks.actor.continuous[0].log_sigma if workload.continuous else no_sigma
@@ -45,7 +46,8 @@ class PpoUpdate:
             log_probs, entropy = log_probs_and_entropy(policy, batch, self.first_choices)
             returns = torch.stack([batch.returns[signal.name] for signal in self.workload.reward_signals])
             losses = ppo_losses(log_probs, entropy, values[..., 0], returns, batch, epsilon)
-            actors, critics = losses.policy - beta * losses.entropy, VALUE_WEIGHT * losses.value
+            actors = losses.policy - beta * losses.entropy
+            critics = VALUE_WEIGHT * losses.value
 
         executor.descend(learning_rate, value=[actors + critics] if self.workload.shared_critic else [actors, critics])
         return [losses.policy.abs(), losses.value]

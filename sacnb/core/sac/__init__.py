@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from sacnb.core.rows import made_up_outcomes, outcome_shapes
-from sacnb.core.workload import Columns, Description, Setting, Shapes, Work, Workload
+from ..rows import made_up_outcomes, outcome_shapes
+from ..workload import Columns, Description, Setting, Shapes, Work, Workload
 
-MOST_SYNTHETIC_ROWS, MOST_SYNTHETIC_BYTES = 10_000, 2**27
+MOST_SYNTHETIC_ROWS = 10_000
+MOST_SYNTHETIC_BYTES = 2**27
 HORIZON = 64
 
 
@@ -30,14 +31,15 @@ class SacDescription(Description):
 
     forward_phases = ("policy forward", "Q forward", "V forward", "target")
     backward_phases = ("policy backward + step", "value backward + step", "entropy backward + step", "soft update")
-    forked_phase, forked_passes = "Q forward", "the Q passes"
+    forked_phase = "Q forward"
+    forked_passes = "the Q passes"
 
     plugin_trainer = "sacnb"
     update_timers = ("SACOptimizer.update", "SACPolicy.update")
     plugin_timer = "SacnbOptimizer.update"
 
     def load(self) -> Any:
-        from sacnb.core.sac.algorithm import Sac
+        from .algorithm import Sac
 
         return Sac()
 

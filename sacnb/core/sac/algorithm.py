@@ -9,16 +9,16 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 
-from sacnb.core.algorithm import Algorithm, Executor
-from sacnb.core.checkpoint import GAUSSIAN
-from sacnb.core.guard import Checkpoint
-from sacnb.core.networks import POLICY
-from sacnb.core.recorder import Recorded, Recorder, Trajectory
-from sacnb.core.rows import observations_in
-from sacnb.core.sac.networks import COEFFICIENTS, SacNetworks
-from sacnb.core.sac.update import SacUpdate
-from sacnb.core.storage import WithReplacement
-from sacnb.core.workload import Columns, Workload
+from ..algorithm import Algorithm, Executor
+from ..checkpoint import GAUSSIAN
+from ..guard import Checkpoint
+from ..networks import POLICY
+from ..recorder import Recorded, Recorder, Trajectory
+from ..rows import observations_in
+from ..storage import WithReplacement
+from ..workload import Columns, Workload
+from .networks import COEFFICIENTS, SacNetworks
+from .update import SacUpdate
 
 
 class SacRecorder(Recorder):
@@ -31,7 +31,8 @@ class SacRecorder(Recorder):
         return super().ending(trajectory)
 
     def store(self, columns: Columns, recorded: Sequence[Recorded]) -> None:
-        replay, workload = self.replay, self.workload
+        replay = self.replay
+        workload = self.workload
         for sequences in self.in_sequences(columns, recorded):
             replay.add(sequences)
         if len(replay) >= min(max(workload.rows, workload.buffer_init_steps), replay.capacity):
@@ -47,7 +48,8 @@ EXTREME_HEADS = ((-25.0, 10.0), (-16.0, 0.0), (-8.0, 0.0), (4.0, 0.0))
 
 
 class Sac(Algorithm):
-    recorder, sampler = SacRecorder, WithReplacement
+    recorder = SacRecorder
+    sampler = WithReplacement
 
     def noise_size(self, workload: Workload) -> int:
         return workload.continuous
@@ -71,7 +73,8 @@ class Sac(Algorithm):
         """Each continuous action takes one of the extreme heads, in as many turns as it takes to use them all."""
         size = workload.continuous
         for turn in range(math.ceil(len(EXTREME_HEADS) / size) if size else 1):
-            policy, rows = dict(start[POLICY]), make_rows(turn)
+            policy = dict(start[POLICY])
+            rows = make_rows(turn)
             if size:
                 heads = [EXTREME_HEADS[(turn * size + axis) % len(EXTREME_HEADS)] for axis in range(size)]
                 for head, biases in zip(("log_sigma", "mu"), zip(*heads, strict=True), strict=True):

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sacnb.core.batch import Batch, masked_weights
-from sacnb.core.networks import Policy
-from sacnb.core.workload import Workload
+from ..batch import Batch, masked_weights
+from ..networks import Policy
+from ..workload import Workload
 
 DISCRETE_ENTROPY_SHARE = 0.2  # of a branch's largest possible entropy
 
@@ -57,7 +57,8 @@ class Constants(NamedTuple):
         def tensor(values: list) -> Tensor:
             return torch.tensor(values, dtype=dtype, device=device)
 
-        signals, branches = workload.reward_signals, workload.branches
+        signals = workload.reward_signals
+        branches = workload.branches
         indices = range(len(branches))
         return cls(
             [signal.name for signal in signals],
@@ -98,19 +99,23 @@ def sac_losses(
 ) -> Losses:
     weights = RowWeights.of(batch.masks)
     log_discrete, log_continuous = log_coefs  # the entropy loss is linear in these, not in the coefficients
-    q1, q2 = values.q1_sampled, values.q2_sampled.detach()
-    policy_terms, entropy_terms = [], []
+    q1 = values.q1_sampled
+    q2 = values.q2_sampled.detach()
+    policy_terms = []
+    entropy_terms = []
     if constants.branches:
         probabilities = policy.choice_log_probs.exp()
         negative_entropies = (probabilities * policy.choice_log_probs) @ constants.membership
         bonus = (log_discrete.exp() * negative_entropies).sum(dim=1)
-        q1, q2 = (q1 * probabilities).sum(dim=2), (q2 * probabilities.detach()).sum(dim=2)
+        q1 = (q1 * probabilities).sum(dim=2)
+        q2 = (q2 * probabilities.detach()).sum(dim=2)
         backup = (torch.minimum(q1.detach(), q2) - bonus.detach()) / constants.branches
         policy_terms.append(bonus - q1.mean(dim=0))
         shortfall = negative_entropies.detach() + constants.discrete_entropy_targets
         entropy_terms.append((log_discrete * shortfall).mean(dim=1))
     else:
-        q1, q2 = q1[..., 0], q2[..., 0]
+        q1 = q1[..., 0]
+        q2 = q2[..., 0]
         backup = torch.minimum(q1.detach(), q2)
     if constants.continuous_size:
         bonus = log_continuous.exp() * policy.log_prob

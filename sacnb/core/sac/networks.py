@@ -8,8 +8,8 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from sacnb.core.networks import POLICY, Actor, Critic, Networks, Passes, SquashedGaussian
-from sacnb.core.workload import Workload
+from ..networks import POLICY, Actor, Critic, Networks, Passes, SquashedGaussian
+from ..workload import Workload
 
 
 class QPass(nn.Module):
@@ -19,7 +19,9 @@ class QPass(nn.Module):
 
     def __init__(self, critic: Critic, on_sampled: bool, needs_grad: bool) -> None:
         super().__init__()
-        self.critic, self.on_sampled, self.needs_grad = critic, on_sampled, needs_grad
+        self.critic = critic
+        self.on_sampled = on_sampled
+        self.needs_grad = needs_grad
 
     def forward(self, inputs: list[Tensor], sampled: Tensor, replayed: Tensor, memories: Tensor) -> list[Tensor]:
         return [self.critic(inputs, sampled if self.on_sampled else replayed, memories)[0]]
@@ -32,7 +34,8 @@ class OnlyQPass(nn.Module):
 
     def __init__(self, critic: Critic) -> None:
         super().__init__()
-        self.critic, self.needs_grad = critic, True
+        self.critic = critic
+        self.needs_grad = True
 
     def forward(self, inputs: list[Tensor], sampled: Tensor, replayed: Tensor, memories: Tensor) -> list[Tensor]:
         values = self.critic(inputs, replayed, memories)[0]

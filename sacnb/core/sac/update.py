@@ -6,21 +6,24 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from sacnb.core.algorithm import Executor
-from sacnb.core.batch import Batch
-from sacnb.core.networks import Policy
-from sacnb.core.sac.losses import Constants, Values, sac_losses
-from sacnb.core.sac.networks import SacNetworks
-from sacnb.core.strategies import Rate
-from sacnb.core.workload import Workload
+from ..algorithm import Executor
+from ..batch import Batch
+from ..networks import Policy
+from ..strategies import Rate
+from ..workload import Workload
+from .losses import Constants, Values, sac_losses
+from .networks import SacNetworks
 
 
 class SacUpdate:
     def __init__(self, workload: Workload, networks: SacNetworks, executor: Executor) -> None:
-        self.workload, self.executor = workload, executor
+        self.workload = workload
+        self.executor = executor
         self.log_coefs = networks.log_discrete_coefs, networks.log_continuous_coef
-        example, wrap = executor.example(), executor.wrap
-        obs, actions = example.obs, example.continuous_actions
+        example = executor.example()
+        wrap = executor.wrap
+        obs = example.obs
+        actions = example.continuous_actions
         memories, _ = example.first_memories(workload)
         self.constants = Constants.of(workload, str(actions.device), actions.dtype)
         self.actor = wrap("policy", networks.actor, "policy", (obs, example.action_masks, memories, actions))
@@ -32,16 +35,19 @@ class SacUpdate:
         self.q_passes = [(wrap(f"Q pass {n}", q, "q", q_example), bool(q.needs_grad)) for n, q in enumerate(passes, 1)]
 
     def _target_values(self, batch: Batch, memories: Tensor) -> Tensor:
-        actions, length = batch.continuous_actions, self.workload.sequence_length
+        actions = batch.continuous_actions
+        length = self.workload.sequence_length
         if self.workload.memory_size:  # the next step's memory is not stored, so V takes one step to get it
             _, memories = self.value([obs[::length] for obs in batch.obs], actions[::length], memories)
         values, _ = self.target(batch.next_obs, actions, memories)
         return values
 
     def __call__(self, batch: Batch, noise: Tensor, rates: Sequence[Rate]) -> list[Tensor]:
-        executor, later = self.executor, self.executor.later
+        executor = self.executor
+        later = self.executor.later
         (learning_rate,) = rates
-        obs, replayed = batch.obs, batch.continuous_actions
+        obs = batch.obs
+        replayed = batch.continuous_actions
         memories, critic_memories = batch.first_memories(self.workload)
 
         # These passes need only the batch.
@@ -63,7 +69,7 @@ class SacUpdate:
 
         critics = [losses.q1, losses.q2, losses.value]
         executor.descend(learning_rate, policy=[losses.policy], value=critics, entropy=[losses.entropy])
-        executor.follow()
+        executor.update_targets()
 
         with executor.phase("statistics"):
             discrete_coef, continuous_coef = (log_coef.detach().exp().mean() for log_coef in self.log_coefs)

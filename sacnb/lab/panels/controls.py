@@ -13,13 +13,14 @@ from sacnb.core.errors import SacnbError
 from sacnb.core.optimizations.catalogue import CATALOGUE, Entry
 from sacnb.core.optimizations.variants import Variant, check_variant, own_optimizations, parts_of, variant_name, why_not
 from sacnb.core.workload import Workload
-from sacnb.lab import report as markup
-from sacnb.lab.panels.fields import Choices, Controls, button, column, field, reveal, values_of, write
-from sacnb.lab.panels.workload_controls import WorkloadChoice, WorkloadControls
-from sacnb.lab.readers.load import load_workload
-from sacnb.lab.timing.bench import labelled
-from sacnb.lab.timing.own_code import fingerprint
-from sacnb.lab.timing.timings import Method
+
+from ..readers.load import load_workload
+from ..report import paragraph
+from ..timing.bench import labelled
+from ..timing.own_code import fingerprint
+from ..timing.timings import Method
+from .fields import Choices, Controls, button, column, field, reveal, values_of, write
+from .workload_controls import WorkloadChoice, WorkloadControls
 
 LEADING = ["fast", "jit_trace", "jit_script", "fork", "forward_threads", "backward_threads", "branch_threads"]
 NOT_SET = "default"
@@ -45,7 +46,8 @@ class _Toggle(widgets.HBox):
     """A checkbox, its value if it takes one, and a line that explains it or says why it is refused."""
 
     def __init__(self, entry: Entry, on_change: Callable[[Any], None]) -> None:
-        self.entry, self.note = entry, widgets.HTML(layout=widgets.Layout(flex="1 1 0", margin="0"))
+        self.entry = entry
+        self.note = widgets.HTML(layout=widgets.Layout(flex="1 1 0", margin="0"))
         layout = widgets.Layout(width="auto", min_width="95px", flex="none", margin="0", height="22px")
         self.box = widgets.Checkbox(description=entry.name, indent=False, layout=layout)
         self.box.observe(on_change, "value")
@@ -137,17 +139,18 @@ class OptimizationControls(Controls):
             workload = self._source.workload if isinstance(self._source, WorkloadControls) else self._source
         except SacnbError:
             return  # the workload's own controls say why
-        variant, refusal = self.variant, _refusal(workload, self.variant)
+        variant = self.variant
+        refusal = _refusal(workload, self.variant)
         for name, toggle in self.toggles.items():
             # While the ticked ones are refused, blame only those that the reason names.
             blamed = not refusal or name in refusal.replace(":", " ").split()
             toggle.explain(_refusal(workload, [variant, toggle.token] if blamed else toggle.token))
         if refusal:
-            write(self.verdict, markup.paragraph(refusal, "problem"))
+            write(self.verdict, paragraph(refusal, "problem"))
         elif workload and self.toggles["fast"].box.value:
             write(
                 self.verdict,
-                markup.paragraph(f"Here, {variant} is {' + '.join(parts_of(workload, variant))}.", "quiet"),
+                paragraph(f"Here, {variant} is {' + '.join(parts_of(workload, variant))}.", "quiet"),
             )
         else:
             write(self.verdict)
@@ -163,9 +166,11 @@ class VariantList(Controls):
 
     def __init__(self, names: Iterable[str] = (), on_remove: Callable[[str], None] = lambda name: None) -> None:
         super().__init__(layout=widgets.Layout(flex_flow="row wrap", align_items="center", flex="0 1 auto"))
-        self.names, self._on_remove = list(labelled(names).values()), on_remove
+        self.names = list(labelled(names).values())
+        self._on_remove = on_remove
         self.removed: set[str] = set()  # and not added again
-        self._label, self._chips = widgets.Label(), dict[str, widgets.Button]()
+        self._label = widgets.Label()
+        self._chips = dict[str, widgets.Button]()
         self._refresh()
 
     def add(self, name: str) -> None:
@@ -210,7 +215,8 @@ class MethodControls(widgets.HBox):
     """`options` are keywords for `sacnb.bench`."""
 
     def __init__(self, **options: Any) -> None:
-        self._fixed, method = options, Method(**options)
+        self._fixed = options
+        method = Method(**options)
         self.fields = {
             "mode": field(
                 widgets.Dropdown, "Time", 150, options={"the update": "update", "acting": "act"}, value=method.mode

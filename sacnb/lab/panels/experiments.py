@@ -12,28 +12,29 @@ import ipywidgets as widgets
 from sacnb.core.files import PathLike
 from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.core.workload import Shape, parse_sizes
-from sacnb.lab import report as markup
-from sacnb.lab.export import result_files
-from sacnb.lab.panels.controls import MethodControls, variant_settings
-from sacnb.lab.panels.fields import field, reveal, row, variant_field
-from sacnb.lab.panels.panel import Job, Panel
-from sacnb.lab.panels.state import PanelState, Settings
-from sacnb.lab.panels.workload_controls import WorkloadChoice, WorkloadControls, controls_for
-from sacnb.lab.plots import Plot, studies as study_plots, timing as plots
-from sacnb.lab.report import Report
-from sacnb.lab.timing import result as summary
-from sacnb.lab.timing.bench import Variants, bench, labelled
-from sacnb.lab.timing.result import Result
-from sacnb.lab.timing.sweeps import Sweep, ablate, sweep
-from sacnb.lab.timing.tuning import tune
+
+from ..export import result_files
+from ..plots import Plot
+from ..plots.studies import plot_heatmap, plot_sweep
+from ..plots.timing import plot_overview, plot_phases, plot_samples, plot_speedups, plot_timeline, plot_warmup
+from ..report import Report, bullets, paragraph
+from ..timing.bench import Variants, bench, labelled
+from ..timing.result import Result, config_advice, csv_rows, csv_text, plugin_lines, times
+from ..timing.sweeps import Sweep, ablate, sweep
+from ..timing.tuning import tune
+from .controls import MethodControls, variant_settings
+from .fields import field, reveal, row, variant_field
+from .panel import Job, Panel
+from .state import PanelState, Settings
+from .workload_controls import WorkloadChoice, WorkloadControls, controls_for
 
 PLOTS: dict[str, Callable[[Result], Plot]] = {
-    "overview": plots.plot_overview,
-    "speedups": plots.plot_speedups,
-    "samples": plots.plot_samples,
-    "phases": plots.plot_phases,
-    "timeline": plots.plot_timeline,
-    "warmup": plots.plot_warmup,
+    "overview": plot_overview,
+    "speedups": plot_speedups,
+    "samples": plot_samples,
+    "phases": plot_phases,
+    "timeline": plot_timeline,
+    "warmup": plot_warmup,
 }
 
 
@@ -54,7 +55,8 @@ class ResultPanel(TimingPanel):
 
     def __init__(self, *controls: widgets.Widget, reference: str = "baseline", **options: Any) -> None:
         # The menu offers only what has been measured, so the wish is kept apart from it.
-        self._wanted_reference, self._offering = widgets.Text(reference, description="reference"), False
+        self._wanted_reference = widgets.Text(reference, description="reference")
+        self._offering = False
         self.reference = field(widgets.Dropdown, "Compare against", 330, options=["baseline"])
         self.reference.observe(self._choose_reference, "value")
         super().__init__(*controls, **options)
@@ -97,7 +99,7 @@ class ResultPanel(TimingPanel):
 
     def report(self, outcome: Result) -> Report:
         report = outcome.report()
-        advice = summary.config_advice(summary.plugin_lines(outcome) if self.recommends else "")
+        advice = config_advice(plugin_lines(outcome) if self.recommends else "")
         return report._replace(details=[*advice, *report.details])
 
     def files(self, outcome: Result) -> Mapping[str, bytes]:
@@ -118,7 +120,9 @@ class Experiment(ResultPanel):
         reference: str = "baseline",
         **options: Any,
     ) -> None:
-        self.workload_controls, self.names, self.shown = controls_for(workload), labelled(variants), plots
+        self.workload_controls = controls_for(workload)
+        self.names = labelled(variants)
+        self.shown = plots
         self.reuse = options.pop("reuse_workers", False)
         self.method = MethodControls(**options)
         self.boxes = {
@@ -135,7 +139,8 @@ class Experiment(ResultPanel):
         return {**super().settings(), "the ticks": variant_settings(self._ticked.values())}
 
     def job(self) -> Job:
-        workload, options = self.workload_controls.workload, self.method.options
+        workload = self.workload_controls.workload
+        options = self.method.options
         ticked = self._ticked or labelled("baseline")
         return lambda monitor: bench(
             workload, ticked, monitor=monitor, skip_refused=True, reuse_workers=self.reuse, **options
@@ -148,7 +153,8 @@ class AblationPanel(ResultPanel):
     def __init__(
         self, workload: WorkloadChoice = "3DBall", variant: str = "fast", add: str = "", **options: Any
     ) -> None:
-        self.workload_controls, self.method = controls_for(workload), MethodControls(**options)
+        self.workload_controls = controls_for(workload)
+        self.method = MethodControls(**options)
         self.variant = variant_field("variant", variant)
         self.add = field(widgets.Text, "try adding", 420, value=add, placeholder="every toggle that is quick to set up")
         super().__init__(self.workload_controls, row(self.variant, self.add), self.method)
@@ -164,14 +170,17 @@ class AblationPanel(ResultPanel):
         return {**super().settings(), **variant_settings([self.variant.value]), "what to add": additions}
 
     def job(self) -> Job:
-        workload, variant, options = self.workload_controls.workload, self.variant.value, self.method.options
+        workload = self.workload_controls.workload
+        variant = self.variant.value
+        options = self.method.options
         add = self._additions or None
         return lambda monitor: ablate(workload, variant, add, monitor=monitor, **options)
 
 
 class TunePanel(ResultPanel):
     def __init__(self, workload: WorkloadChoice = "3DBall", budget: int = 30, **options: Any) -> None:
-        self.workload_controls, self.method = controls_for(workload), MethodControls(**options)
+        self.workload_controls = controls_for(workload)
+        self.method = MethodControls(**options)
         self.budget = field(widgets.IntText, "budget in seconds", 200, value=budget)
         super().__init__(self.workload_controls, row(self.method, self.budget))
 
@@ -179,7 +188,9 @@ class TunePanel(ResultPanel):
         return {**super().settings(), "the budget": self.budget.value}
 
     def job(self) -> Job:
-        workload, budget, options = self.workload_controls.workload, self.budget.value, self.method.options
+        workload = self.workload_controls.workload
+        budget = self.budget.value
+        options = self.method.options
         return lambda monitor: tune(workload, budget, monitor=monitor, **options)
 
 
@@ -196,7 +207,9 @@ class SweepPanel(TimingPanel):
         saves: PathLike = "exports/sweeps",
         **options: Any,
     ) -> None:
-        self.workload_controls, self.method, self.saves = controls_for(workload), MethodControls(**options), saves
+        self.workload_controls = controls_for(workload)
+        self.method = MethodControls(**options)
+        self.saves = saves
         self.variants = variant_field("variants", ", ".join(labelled(variants).values()), 640)
         self.resume = field(widgets.Checkbox, "keep saved points", 170, value=True, indent=False)
         self.axes = {name: field(widgets.Text, name, 240, value=", ".join(map(str, axes[name]))) for name in axes}
@@ -215,7 +228,9 @@ class SweepPanel(TimingPanel):
         return {**super().settings(), "the variants": variant_settings(self._names), "the axes": axes}
 
     def job(self) -> Job:
-        workload, variants, axes = self.workload_controls.workload, self._names, self._grid
+        workload = self.workload_controls.workload
+        variants = self._names
+        axes = self._grid
         options = self.method.options | {"resume": self.resume.value}
         return lambda monitor: sweep(workload, variants, axes, path=self.saves, monitor=monitor, **options)
 
@@ -223,12 +238,12 @@ class SweepPanel(TimingPanel):
         return not outcome.points
 
     def figures(self, outcome: Sweep) -> Mapping[str, Plot]:
-        figures = {"curves": study_plots.plot_sweep(outcome)}
+        figures = {"curves": plot_sweep(outcome)}
         if len(outcome.axes) > 1:
             across, up, *others = outcome.axes
             for value in outcome.axes[others[0]] if others else [0]:
                 at = dict.fromkeys(others[:1], value)
-                figures[f"heatmap-{value}" if others else "heatmap"] = study_plots.plot_heatmap(outcome, across, up, at)
+                figures[f"heatmap-{value}" if others else "heatmap"] = plot_heatmap(outcome, across, up, at)
         return figures
 
     def report(self, outcome: Sweep) -> Report:
@@ -248,19 +263,17 @@ class SweepPanel(TimingPanel):
             place = ", ".join(f"{name} {value}" for name, value in point.items())
             place += outcome.mark(outcome.result_at(point))
             counts = f"faster at {verdicts.count('faster')} points and slower at {verdicts.count('slower')}"
-            lines.append(f"{label} is {counts}. Its best is {summary.times(best)}, at {place}.")
+            lines.append(f"{label} is {counts}. Its best is {times(best)}, at {place}.")
         problems = (
             f"{v.label} failed: {v.problem}" for _, result in outcome.points for v in result.variants if v.problem
         )
         lines += list(dict.fromkeys(problems))
-        headline = markup.paragraph(f"{len(done)} of {len(outcome.grid())} points are measured.", "headline")
-        findings = [headline, markup.paragraph(outcome.caption, "quiet"), markup.bullets(lines)]
-        return Report([markup.paragraph(notice, "notice")], findings)
+        headline = paragraph(f"{len(done)} of {len(outcome.grid())} points are measured.", "headline")
+        findings = [headline, paragraph(outcome.caption, "quiet"), bullets(lines)]
+        return Report([paragraph(notice, "notice")], findings)
 
     def files(self, outcome: Sweep) -> Mapping[str, bytes]:
         rows: list[dict[str, object]] = [
-            {**point, **line, "sacnb": result.release}
-            for point, result in outcome.points
-            for line in summary.csv_rows(result)
+            {**point, **line, "sacnb": result.release} for point, result in outcome.points for line in csv_rows(result)
         ]
-        return {"sweep.json": outcome.to_json().encode(), "sweep.csv": summary.csv_text(rows).encode("utf-8-sig")}
+        return {"sweep.json": outcome.to_json().encode(), "sweep.csv": csv_text(rows).encode("utf-8-sig")}

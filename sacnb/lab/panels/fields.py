@@ -9,7 +9,8 @@ import ipywidgets as widgets
 import traitlets
 
 from sacnb.core.workload import DESCRIPTIONS
-from sacnb.lab.report import Block, as_html
+
+from ..report import Block, as_html
 
 Choices = dict[str, Any]
 
@@ -29,7 +30,8 @@ class Controls(widgets.VBox):
 
 def _labelled(parents: Iterable[widgets.Widget]) -> dict[str, widgets.Widget]:
     """An input without a label belongs to the one before it."""
-    inputs, label = {}, ""
+    inputs = {}
+    label = ""
     for each, _ in chain.from_iterable(map(_inputs, parents)):
         label = getattr(each, "description", "") or f"{label}'s value"
         inputs[label] = each

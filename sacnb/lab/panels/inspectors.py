@@ -9,19 +9,22 @@ from sacnb.core.errors import describe
 from sacnb.core.files import PathLike
 from sacnb.core.optimizations.variants import variant_name
 from sacnb.core.text import significant
-from sacnb.lab import report as markup
-from sacnb.lab.jobs import Monitor
-from sacnb.lab.panels.controls import MethodControls, variant_settings
-from sacnb.lab.panels.experiments import TimingPanel
-from sacnb.lab.panels.fields import dim, field, path_in, reveal, row, variant_field, write
-from sacnb.lab.panels.kernel import remember
-from sacnb.lab.panels.panel import Job, Panel
-from sacnb.lab.panels.state import PanelState, Settings
-from sacnb.lab.panels.workload_controls import WorkloadChoice, controls_for
-from sacnb.lab.plots import Plot, studies as study_plots, timing as plots
-from sacnb.lab.report import Report
-from sacnb.lab.timing.bench import graphs_of
-from sacnb.lab.timing.profiling import Profile, ProfileRow, profile, read_prof
+
+from .. import report as markup
+from ..jobs import Monitor
+from ..plots import Plot
+from ..plots.studies import plot_profile
+from ..plots.timing import plot_phases
+from ..report import Report
+from ..timing.bench import graphs_of
+from ..timing.profiling import Profile, ProfileRow, profile, read_prof
+from .controls import MethodControls, variant_settings
+from .experiments import TimingPanel
+from .fields import dim, field, path_in, reveal, row, variant_field, write
+from .kernel import remember
+from .panel import Job, Panel
+from .state import PanelState, Settings
+from .workload_controls import WorkloadChoice, controls_for
 
 ORDERS = {"own time": "own_seconds", "total time": "total_seconds", "calls": "calls", "name": "name"}
 
@@ -32,7 +35,8 @@ class ProfileTable(widgets.VBox):
     def __init__(self, entries: Sequence[ProfileRow] = (), count: int = 15) -> None:
         self.order = widgets.ToggleButtons(options=ORDERS, style={"button_width": "90px"})
         self.search = field(widgets.Text, "containing", 260)
-        self.count, self.body = field(widgets.BoundedIntText, "rows", 110, value=count, min=1, max=1000), widgets.HTML()
+        self.count = field(widgets.BoundedIntText, "rows", 110, value=count, min=1, max=1000)
+        self.body = widgets.HTML()
         super().__init__(
             [row(widgets.Label("Sort by"), self.order, widgets.Label("  "), self.search, self.count), self.body]
         )
@@ -41,7 +45,8 @@ class ProfileTable(widgets.VBox):
         self.show(entries)
 
     def show(self, entries: Sequence[ProfileRow]) -> None:
-        self.entries, key = entries, self.order.value
+        self.entries = entries
+        key = self.order.value
         matching = [entry for entry in entries if self.search.value.lower() in entry.name.lower()]
         top = sorted(matching, key=lambda entry: getattr(entry, key), reverse=key != "name")[: self.count.value]
         rows = [
@@ -55,7 +60,8 @@ class ProfViewer(widgets.VBox):
 
     def __init__(self, path: PathLike = "") -> None:
         self.path = field(widgets.Text, ".prof file", 640, continuous_update=False)
-        self.message, self.table = widgets.HTML(), ProfileTable()
+        self.message = widgets.HTML()
+        self.table = ProfileTable()
         super().__init__([self.path, self.message, self.table])
         self.path.observe(self._open, "value")
         self.path.value = str(path)
@@ -74,8 +80,11 @@ class ProfilePanel(TimingPanel):
     name = "profile"
 
     def __init__(self, workload: WorkloadChoice = "3DBall", variant: str = "baseline", **options: Any) -> None:
-        self.workload_controls, self.method = controls_for(workload), MethodControls(**options)
-        self.variant, self.functions, self.operators = variant_field("variant", variant), ProfileTable(), ProfileTable()
+        self.workload_controls = controls_for(workload)
+        self.method = MethodControls(**options)
+        self.variant = variant_field("variant", variant)
+        self.functions = ProfileTable()
+        self.operators = ProfileTable()
         self.tables = widgets.Tab([self.functions, self.operators], titles=["cProfile", "torch.profiler"])
         super().__init__(self.workload_controls, row(self.variant, self.method))
 
@@ -86,7 +95,9 @@ class ProfilePanel(TimingPanel):
         return {**super().settings(), **variant_settings([self.variant.value])}
 
     def job(self) -> Job:
-        workload, variant, options = self.workload_controls.workload, self.variant.value, self.method.options
+        workload = self.workload_controls.workload
+        variant = self.variant.value
+        options = self.method.options
         # Through `part`, the comparison on the way to the profile is not drawn.
         return lambda monitor: profile(workload, variant, monitor=monitor.part(0, 1), **options)
 
@@ -101,8 +112,8 @@ class ProfilePanel(TimingPanel):
 
     def figures(self, outcome: Profile) -> Mapping[str, Plot]:
         title = f"Top torch operators of {outcome.variant}, per call"
-        operators = study_plots.plot_profile(outcome.operators, title, caption=outcome.result.caption)
-        return {"phases": plots.plot_phases(outcome.result), "operators": operators}
+        operators = plot_profile(outcome.operators, title, caption=outcome.result.caption)
+        return {"phases": plot_phases(outcome.result), "operators": operators}
 
     def report(self, outcome: Profile) -> Report:
         top = outcome.functions[0]
@@ -130,14 +141,16 @@ class GraphPanel(Panel):
     name = "graphs"
 
     def __init__(self, workload: WorkloadChoice = "3DBall", variant: str = "jit_trace") -> None:
-        self.workload_controls, self.variant = controls_for(workload), variant_field("variant", variant)
+        self.workload_controls = controls_for(workload)
+        self.variant = variant_field("variant", variant)
         super().__init__(self.workload_controls, self.variant)
 
     def settings(self) -> Settings:
         return {"the workload": self.workload_controls.identity, **variant_settings([self.variant.value])}
 
     def job(self) -> Job:
-        workload, variant = self.workload_controls.workload, variant_name(self.variant.value)
+        workload = self.workload_controls.workload
+        variant = variant_name(self.variant.value)
 
         def collect(monitor: Monitor) -> _Graphs:
             graphs = _Graphs(graphs_of(workload, variant, monitor))

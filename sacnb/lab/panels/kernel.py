@@ -19,8 +19,9 @@ from IPython.core.getipython import get_ipython
 
 from sacnb.core.errors import InputError
 from sacnb.core.files import read_json, write_atomically
-from sacnb.lab.panels.fields import choices_of, choose, follow
-from sacnb.lab.timing.workers import STANDBY
+
+from ..timing.workers import STANDBY
+from .fields import choices_of, choose, follow
 
 
 def _kernel() -> Any:
@@ -91,7 +92,8 @@ def _keep(control: widgets.Widget, file: Path, key: str) -> None:
                 choose(control, chosen)
 
     def save() -> None:
-        stored, entry = _stored(file), {"given": given, "chosen": choices_of(control)}
+        stored = _stored(file)
+        entry = {"given": given, "chosen": choices_of(control)}
         if stored.get(key, {"given": given, "chosen": given}) != entry:
             with suppress(InputError):  # in a folder that cannot be written, the panel still works
                 write_atomically(file, json.dumps(stored | {key: entry}))
@@ -101,7 +103,8 @@ def _keep(control: widgets.Widget, file: Path, key: str) -> None:
 
 
 def remember(controls: Iterable[widgets.Widget]) -> None:
-    notebook, running = os.environ.get("JPY_SESSION_NAME"), running_cell()
+    notebook = os.environ.get("JPY_SESSION_NAME")
+    running = running_cell()
     if not (notebook and running):
         return
     cell, run = running

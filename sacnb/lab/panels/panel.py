@@ -19,16 +19,16 @@ from IPython.display import display
 
 from sacnb.core.errors import SacnbError, describe
 from sacnb.core.files import PathLike
-from sacnb.lab import report as markup
-from sacnb.lab.export import DPI, figure_files, save_files
-from sacnb.lab.jobs import Monitor, Progress, StoppedError, Turn, drawing, stop_all
-from sacnb.lab.panels import kernel
-from sacnb.lab.panels.fields import button, column, dim, follow, row, write
-from sacnb.lab.panels.kernel import remember
-from sacnb.lab.panels.snapshot import Snapshot
-from sacnb.lab.panels.state import PanelState, Settings, Sheet
-from sacnb.lab.plots import Plot
-from sacnb.lab.report import Report
+
+from ..export import DPI, figure_files, save_files
+from ..jobs import Monitor, Progress, StoppedError, Turn, drawing, stop_all
+from ..plots import Plot
+from ..report import Report, code, download_links, paragraph
+from . import kernel
+from .fields import button, column, dim, follow, row, write
+from .kernel import remember
+from .snapshot import Snapshot
+from .state import PanelState, Settings, Sheet
 
 Job = Callable[[Monitor], Any]
 REDRAW_SECONDS = 2.0
@@ -53,9 +53,14 @@ class Panel(widgets.VBox):
     children: Sequence[widgets.Widget]
 
     def __init__(self, *controls: widgets.Widget, folder: PathLike = "exports") -> None:
-        self.folder, self.state = folder, PanelState()
-        self._changing, self._exporting = threading.RLock(), threading.Lock()  # events come on several threads
-        self._monitor, self._next_drawing, self._snapshot = Monitor(), 0.0, Snapshot()
+        self.folder = folder
+        self.state = PanelState()
+        # events come on several threads
+        self._changing = threading.RLock()
+        self._exporting = threading.Lock()
+        self._monitor = Monitor()
+        self._next_drawing = 0.0
+        self._snapshot = Snapshot()
         self._turn: Turn | None = None
         self._partial: Any = None  # the running job's latest report
         self.remembered = list(controls)  # from one run of the cell to the next
@@ -67,7 +72,8 @@ class Panel(widgets.VBox):
         self.progress = widgets.FloatProgress(max=1, layout=widgets.Layout(width="90px", flex="none"))
         self.status = widgets.HTML(layout=widgets.Layout(flex="1 1 150px"))
         self.message, self.downloads, self.reading, self.footnotes = (widgets.HTML() for _ in range(4))
-        self.answer, self.pictures = widgets.HTML(), column()
+        self.answer = widgets.HTML()
+        self.pictures = column()
         self.actions = row(self.run_button, self.stop_button, self.export_button, self.progress, self.status)
         style = widgets.HTML(f"<style>{STYLE}{self._snapshot.hiding_rule}</style>", layout={"display": "none"})
         super().__init__(
@@ -126,12 +132,13 @@ class Panel(widgets.VBox):
 
     def draw(self, state: PanelState) -> None:
         sheet = state.sheet
-        self.run_button.disabled, self.stop_button.disabled = state.running, not state.running
+        self.run_button.disabled = state.running
+        self.stop_button.disabled = not state.running
         self.export_button.disabled = state.running or not sheet
         self.progress.value = state.progress
-        write(self.status, markup.paragraph(state.status, "quiet"))
+        write(self.status, paragraph(state.status, "quiet"))
         notices = {"problem": state.error, "notice": state.mark}
-        write(self.message, *(markup.paragraph(text, kind) for kind, text in notices.items()))
+        write(self.message, *(paragraph(text, kind) for kind, text in notices.items()))
         write(self.downloads, *(sheet.downloads if sheet and not state.running else ()))
         self.draw_answer(state)
         write(self.reading, *state.report.findings)
@@ -244,11 +251,14 @@ class Panel(widgets.VBox):
             if self.running:  # such as the second click of a double click
                 return self
             try:
-                job, settings = make_job(), self.settings()
+                job = make_job()
+                settings = self.settings()
             except Exception as error:
                 self._fail(error)
                 return self
-            self._monitor, self._next_drawing, self._idle = Monitor(self._on_progress), 0.0, threading.Event()
+            self._monitor = Monitor(self._on_progress)
+            self._next_drawing = 0.0
+            self._idle = threading.Event()
             self.change(lambda state: state.edited(settings).started())
             self._partial = None
             self._turn = Turn("another experiment", self._monitor)  # here, so that jobs run in the order of their cells
@@ -307,9 +317,9 @@ class Panel(widgets.VBox):
         with drawing():
             files |= self.files(sheet.outcome)
         folder = save_files(files, self.folder, self.export_name(sheet.outcome))
-        parts = [markup.paragraph(f"Saved in {folder}. Download:"), markup.download_links(files)]
+        parts = [paragraph(f"Saved in {folder}. Download:"), download_links(files)]
         if "repeat.py" in files:
-            parts += [markup.paragraph("This Python repeats the run:"), markup.code(files["repeat.py"].decode())]
+            parts += [paragraph("This Python repeats the run:"), code(files["repeat.py"].decode())]
         return replace(sheet, export_folder=folder, downloads=parts)
 
     def export_name(self, outcome: Any) -> str:

@@ -10,18 +10,20 @@ import ipywidgets as widgets
 from sacnb.core.errors import InputError, RefusedError
 from sacnb.core.files import PathLike
 from sacnb.core.optimizations.variants import why_not
-from sacnb.lab import report as markup
-from sacnb.lab.jobs import Monitor
-from sacnb.lab.panels.controls import MethodControls, OptimizationControls, VariantList, variant_settings
-from sacnb.lab.panels.experiments import ResultPanel
-from sacnb.lab.panels.fields import button, column, field, reveal, row, write
-from sacnb.lab.panels.panel import Job
-from sacnb.lab.panels.state import PanelState, Settings
-from sacnb.lab.panels.workload_controls import WorkloadChoice, controls_for
-from sacnb.lab.plots import COMPACT_WIDTH, Plot, timing as plots
-from sacnb.lab.timing.bench import bench
-from sacnb.lab.timing.result import Result
-from sacnb.lab.timing.tuning import tune
+
+from ..jobs import Monitor
+from ..plots import COMPACT_WIDTH, Plot
+from ..plots.timing import plot_live, plot_phases
+from ..report import paragraph
+from ..timing.bench import bench
+from ..timing.result import Result
+from ..timing.tuning import tune
+from .controls import MethodControls, OptimizationControls, VariantList, variant_settings
+from .experiments import ResultPanel
+from .fields import button, column, field, reveal, row, write
+from .panel import Job
+from .state import PanelState, Settings
+from .workload_controls import WorkloadChoice, controls_for
 
 FIRST_COMPARISON = ("fast", "jit_script+fork", "forward_threads")
 
@@ -36,7 +38,8 @@ class Playground(ResultPanel):
         folder: PathLike = "exports",
         **options: Any,
     ) -> None:
-        self.workload_controls, self.method = controls_for(workload), MethodControls(**options)
+        self.workload_controls = controls_for(workload)
+        self.method = MethodControls(**options)
         self.optimizations = OptimizationControls(self.workload_controls)
         self.variants = VariantList(variants, on_remove=self._untick)
         self.ticked = widgets.HTML()
@@ -51,7 +54,8 @@ class Playground(ResultPanel):
         self.remembered.append(self.budget)
 
     def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
-        ticks, tuning = row(self.ticked, self.add_button), row(self.budget, self.tune_button)
+        ticks = row(self.ticked, self.add_button)
+        tuning = row(self.budget, self.tune_button)
         ticks.layout.min_height = "34px"  # or the boxes would move under the pointer as Add comes and goes
         choices = column(ticks, self.optimizations, self.method, tuning, flex="1 1 370px")
         choices.layout.margin = "0 12px 0 0"
@@ -81,7 +85,7 @@ class Playground(ResultPanel):
             sentence = "Tick optimizations to make a variant."
         else:
             sentence = f"The ticks make {ticked}" + ("." if is_new else ", already in the comparison.")
-        write(self.ticked, markup.paragraph(sentence))
+        write(self.ticked, paragraph(sentence))
         reveal(self.add_button, is_new)
         reveal(self.first_button, ticked == "baseline" and not self.variants.names)
         self.tune_button.disabled = state.running
@@ -90,7 +94,7 @@ class Playground(ResultPanel):
         return super().viewed(measured.without(self.variants.removed))
 
     def figures(self, outcome: Result) -> Mapping[str, Plot]:
-        return {"overview": plots.plot_live(outcome), "phases": plots.plot_phases(outcome, COMPACT_WIDTH)}
+        return {"overview": plot_live(outcome), "phases": plot_phases(outcome, COMPACT_WIDTH)}
 
     def _untick(self, removed: str) -> None:
         if self.optimizations.variant == removed:  # or the next Run would bring it back
@@ -120,7 +124,9 @@ class Playground(ResultPanel):
         if not self.variants.names:
             self.variants.add("baseline")
         # All are timed again, since only interleaved rounds compare fairly. An earlier one may not suit this workload.
-        workload, names, options = self.workload_controls.workload, self.variants.names, self.method.options
+        workload = self.workload_controls.workload
+        names = self.variants.names
+        options = self.method.options
         return self.measuring(lambda monitor: bench(workload, names, monitor=monitor, skip_refused=True, **options))
 
     def measuring(self, job: Job) -> Job:
@@ -130,8 +136,11 @@ class Playground(ResultPanel):
     def _tuning(self) -> Job:
         """The search's choice joins the comparison, and is confirmed beside what is there."""
         self._list_ticked()
-        workload, names, options = self.workload_controls.workload, self.variants.names, self.method.options
-        budget, known = self.budget.value, set(names)
+        workload = self.workload_controls.workload
+        names = self.variants.names
+        options = self.method.options
+        budget = self.budget.value
+        known = set(names)
 
         def adopt(result: Result) -> Result:
             found = [variant.name for variant in result.variants[1:] if variant.name not in known]

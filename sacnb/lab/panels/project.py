@@ -10,21 +10,22 @@ import ipywidgets as widgets
 
 from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike
-from sacnb.lab import report as markup
-from sacnb.lab.export import report_page
-from sacnb.lab.panels.fields import dim, path_in, row, text_field, write
-from sacnb.lab.panels.panel import Job, Panel
-from sacnb.lab.panels.playground import Playground
-from sacnb.lab.panels.state import PanelState, Settings
-from sacnb.lab.panels.workload_controls import WorkloadControls
-from sacnb.lab.plots import COMPACT_WIDTH, Plot, runs as run_plots, timing as plots
-from sacnb.lab.plots.runs import plot_comparison
-from sacnb.lab.report import Report
-from sacnb.lab.runs.comparison import RunComparison, compare_runs
-from sacnb.lab.runs.diagnosis import diagnose
-from sacnb.lab.runs.project import default_variants, with_projection
-from sacnb.lab.runs.run import read_run
-from sacnb.lab.timing.result import Result
+
+from ..export import report_page
+from ..plots import COMPACT_WIDTH, Plot
+from ..plots.runs import plot_comparison, plot_run
+from ..plots.timing import plot_speedups
+from ..report import Report, paragraph
+from ..runs.comparison import RunComparison, compare_runs
+from ..runs.diagnosis import diagnose
+from ..runs.project import default_variants, with_projection
+from ..runs.run import read_run
+from ..timing.result import Result
+from .fields import dim, path_in, row, text_field, write
+from .panel import Job, Panel
+from .playground import Playground
+from .state import PanelState, Settings
+from .workload_controls import WorkloadControls
 
 FILES = ("config", "demo", "run", "checkpoint", "behavior")
 
@@ -32,7 +33,9 @@ FILES = ("config", "demo", "run", "checkpoint", "behavior")
 class ProjectPanel(Playground):
     def __init__(self, variants: Sequence[str] | None = None, **arguments: Any) -> None:
         files = {name: arguments.pop(name) for name in FILES if name in arguments}
-        self.diagnosis, self._diagnosed, self._of_files = widgets.HTML(), object(), Report()
+        self.diagnosis = widgets.HTML()
+        self._diagnosed = object()
+        self._of_files = Report()
         controls = WorkloadControls(**{"config": ""} | files)
         super().__init__(controls, default_variants() if variants is None else variants, **arguments)
 
@@ -43,7 +46,7 @@ class ProjectPanel(Playground):
         try:
             self._of_files = diagnose(path).report() if path else Report()
         except InputError as error:
-            self._of_files = Report([markup.paragraph(f"No diagnosis: {error}.", "quiet")])
+            self._of_files = Report([paragraph(f"No diagnosis: {error}.", "quiet")])
 
     def refresh(self) -> None:
         path = self.workload_controls.run_path
@@ -65,18 +68,19 @@ class ProjectPanel(Playground):
     def measuring(self, job: Job) -> Job:
         if not (path := self.workload_controls.run_path):
             return job
-        run, workload = read_run(path), self.workload_controls.workload
+        run = read_run(path)
+        workload = self.workload_controls.workload
         return lambda monitor: with_projection(job(monitor), run, workload)
 
     def figures(self, outcome: Result) -> Mapping[str, Plot]:
-        figures = {"run": run_plots.plot_run(outcome, width=COMPACT_WIDTH)} if outcome.projection else {}
-        return figures | {"speedups": plots.plot_speedups(outcome, COMPACT_WIDTH)}
+        figures = {"run": plot_run(outcome, width=COMPACT_WIDTH)} if outcome.projection else {}
+        return figures | {"speedups": plot_speedups(outcome, COMPACT_WIDTH)}
 
     def report(self, outcome: Result) -> Report:
         report = super().report(outcome)
         if outcome.diagnosis or self.workload_controls.run_path:
             return report
-        hint = markup.paragraph("Give the run's folder or its timers.json to project the whole run.")
+        hint = paragraph("Give the run's folder or its timers.json to project the whole run.")
         return report._replace(findings=[hint, *report.findings])
 
 

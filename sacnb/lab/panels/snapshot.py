@@ -11,8 +11,8 @@ import traitlets
 from IPython.display import DisplayHandle
 from PIL import Image
 
-from sacnb.lab import report as markup
-from sacnb.lab.panels.state import PanelState
+from .. import report as markup
+from .state import PanelState
 
 # A reloaded page has forgotten which output a display's updates are for, so this finds the copy by its name.
 KEEPER_SCRIPT = """

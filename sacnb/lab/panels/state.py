@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sacnb.lab.report import Block, Report
+from ..report import Block, Report
 
 # What decides a measurement. The keys are phrases for the user, such as "the workload".
 Settings = Mapping[str, object]

@@ -13,18 +13,18 @@ from sacnb.core.files import PathLike
 from sacnb.core.optimizations.variants import variant_name
 from sacnb.core.text import significant
 from sacnb.core.workload import Workload
-from sacnb.lab import report as markup
-from sacnb.lab.export import new_folder
-from sacnb.lab.panels.controls import variant_settings
-from sacnb.lab.panels.fields import algorithm_field, button, field, reveal, row, variant_field
-from sacnb.lab.panels.panel import Job, Panel
-from sacnb.lab.panels.state import PanelState, Settings
-from sacnb.lab.plots import Plot
-from sacnb.lab.plots.training import by_variant, plot_training, training_caption
-from sacnb.lab.report import Report
-from sacnb.lab.timing.result import config_advice, config_lines, csv_text
-from sacnb.lab.training.ball import BallBalance, ball_workload
-from sacnb.lab.training.loop import MakeEnvironment, Series, Training
+
+from ..export import new_folder
+from ..plots import Plot
+from ..plots.training import by_variant, plot_training, training_caption
+from ..report import Report, as_html, bullets, paragraph, table
+from ..timing.result import config_advice, config_lines, csv_text
+from ..training.ball import BallBalance, ball_workload
+from ..training.loop import MakeEnvironment, Series, Training
+from .controls import variant_settings
+from .fields import algorithm_field, button, field, reveal, row, variant_field
+from .panel import Job, Panel
+from .state import PanelState, Settings
 
 HEADINGS = ["variant", "recent return, by seed", "steps", "training seconds", "set-up seconds"]
 EXTENT = ("the steps", "the seeds")  # the settings that a resumed series may differ in
@@ -55,7 +55,8 @@ class TrainingPanel(Panel):
         results: PathLike = "results",
         trainer_type: str = Workload.trainer_type,
     ) -> None:
-        self._given, self.results = workload, results
+        self._given = workload
+        self.results = results
         self.environments = dict(environments or {}) | {
             "ball, continuous": lambda seed: BallBalance(seed=seed),
             "ball, discrete": lambda seed: BallBalance(discrete=True, seed=seed),
@@ -73,9 +74,7 @@ class TrainingPanel(Panel):
         self.resume_button = button("Resume", self.resume, tooltip=tip)
         self._asked_about: Settings | None = None  # the settings under which Run asked whether to start over
         self.start_over_button = button("Start over", self.run, button_style="warning")
-        self.question = row(
-            widgets.HTML(markup.as_html([markup.paragraph(QUESTION, "notice")])), self.start_over_button
-        )
+        self.question = row(widgets.HTML(as_html([paragraph(QUESTION, "notice")])), self.start_over_button)
         super().__init__(row(self.task, self.algorithm, self.variant, self.steps, self.seeds))
         self.actions.children = [self.run_button, self.resume_button, *self.actions.children[1:]]
 
@@ -133,12 +132,16 @@ class TrainingPanel(Panel):
             self.change(lambda state: state)
 
     def job(self) -> Job:
-        steps, seeds, subject = self.steps.value, self.seeds.value, _subject(self.settings())
+        steps = self.steps.value
+        seeds = self.seeds.value
+        subject = _subject(self.settings())
         if min(steps, seeds) < 1:
             raise InputError("steps and seeds must be at least 1")
-        make, variant = self.environments[self.task.value], variant_name(self.variant.value)
+        make = self.environments[self.task.value]
+        variant = variant_name(self.variant.value)
         self._series = Series(make, self.workload, variant, new_folder(self.results, "training"))
-        self._series_subject, self._series_extent = subject, (steps, seeds)
+        self._series_subject = subject
+        self._series_extent = (steps, seeds)
         return partial(self._series.run, steps, seeds)
 
     def _continuation(self) -> Job:
@@ -159,10 +162,10 @@ class TrainingPanel(Panel):
         for name, own in by_variant(outcome).items():
             rows.append([name, *(" / ".join(column) for column in zip(*map(_cells, own), strict=True))])
         saved = {run.checkpoint.parents[2] for run in outcome if run.checkpoint and run.checkpoint.exists()}
-        details = [markup.bullets((f"Checkpoints are under {folder}." for folder in saved), "quiet")]
+        details = [bullets((f"Checkpoints are under {folder}." for folder in saved), "quiet")]
         if self._series and self._series.workload.algorithm.plugin_trainer:
             details[:0] = config_advice(config_lines(self._series.workload.algorithm, self._series.variant))
-        return Report([], [markup.paragraph(training_caption(outcome), "quiet"), markup.table(rows)], details)
+        return Report([], [paragraph(training_caption(outcome), "quiet"), table(rows)], details)
 
     def files(self, outcome: list[Training]) -> Mapping[str, bytes]:
         about: list[dict[str, object]] = [

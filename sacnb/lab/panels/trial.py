@@ -8,18 +8,19 @@ import ipywidgets as widgets
 
 from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike
-from sacnb.lab import report as markup
-from sacnb.lab.export import report_page
-from sacnb.lab.panels.controls import OptimizationControls, variant_settings
-from sacnb.lab.panels.fields import algorithm_field, column, field, path_in, reveal, row, text_field, write
-from sacnb.lab.panels.panel import Job, Panel
-from sacnb.lab.panels.state import PanelState, Settings
-from sacnb.lab.plots import COMPACT_WIDTH, Plot
-from sacnb.lab.plots.training import trial_plots
-from sacnb.lab.readers.load import load_workload
-from sacnb.lab.timing.result import csv_text
-from sacnb.lab.trials.outcome import ROWS, Trial
-from sacnb.lab.trials.runner import BALL, counts_in, trial, why_no_stock
+
+from ..export import report_page
+from ..plots import COMPACT_WIDTH, Plot
+from ..plots.training import trial_plots
+from ..readers.load import load_workload
+from ..report import paragraph
+from ..timing.result import csv_text
+from ..trials.outcome import ROWS, Trial
+from ..trials.runner import BALL, counts_in, trial, why_no_stock
+from .controls import OptimizationControls, variant_settings
+from .fields import algorithm_field, column, field, path_in, reveal, row, text_field, write
+from .panel import Job, Panel
+from .state import PanelState, Settings
 
 GAMES = {"the ball task": False, "your build": True}
 
@@ -43,7 +44,8 @@ class LoopPanel(Panel):
     ) -> None:
         self.game = field(widgets.Dropdown, "Play", 160, options=GAMES, value=bool(build))
         self.unity_ms = field(widgets.FloatText, "Unity's ms a step", 190, value=unity_ms)
-        self.agents, self.algorithm = field(widgets.IntText, "agents", 120, value=agents), algorithm_field(trainer_type)
+        self.agents = field(widgets.IntText, "agents", 120, value=agents)
+        self.algorithm = algorithm_field(trainer_type)
         self.build = text_field("build", 330, "path of the Unity build", build)
         self.config = text_field("config", 330, "its trainer YAML", config)
         self.no_graphics = field(widgets.Checkbox, "no graphics", 110, indent=False)
@@ -53,7 +55,8 @@ class LoopPanel(Panel):
         self.players = field(widgets.Text, "players", 130, value=", ".join(map(str, counts)), placeholder="1, 2, 4")
         self.seconds = field(widgets.FloatText, "seconds each", 160, value=seconds)
         self.loops = {name: field(widgets.Checkbox, f"{name} loop", 120, value=True, indent=False) for name in ROWS[1:]}
-        self.stock_note, self._stock_refusals = widgets.HTML(), {has: why_no_stock(has) for has in GAMES.values()}
+        self.stock_note = widgets.HTML()
+        self._stock_refusals = {has: why_no_stock(has) for has in GAMES.values()}
         self.optimizations = OptimizationControls(None)
         self.optimizations.toggles["fast"].box.value = True
         for source in (self.game, self.algorithm):
@@ -88,13 +91,14 @@ class LoopPanel(Panel):
             reveal(each, (each in self._of_a_build) == self.game.value)
         refusal = self._stock_refusals[self.game.value]
         reveal(self.loops["stock"], not refusal)
-        write(self.stock_note, markup.paragraph(refusal and f"No stock loop: {refusal}.", "quiet"))
+        write(self.stock_note, paragraph(refusal and f"No stock loop: {refusal}.", "quiet"))
 
     def _game(self) -> dict[str, Any]:
         if not self.game.value:
             ball = {"unity_ms": self.unity_ms.value, "agents": self.agents.value, "trainer_type": self.algorithm.value}
             return {"build": BALL, **ball}
-        build, config = path_in(self.build), path_in(self.config)
+        build = path_in(self.build)
+        config = path_in(self.config)
         if not (build and config):
             raise InputError("Give the paths of your build and of its trainer config.")
         try:

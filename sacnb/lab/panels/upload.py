@@ -17,11 +17,13 @@ import traitlets
 
 from sacnb.core.errors import InputError
 from sacnb.core.files import MEGABYTE, write_atomically
-from sacnb.lab.readers.run_folder import READ_FILES
+
+from ..readers.run_folder import READ_FILES
 
 KINDS = {".zip": "run", ".yaml": "config", ".yml": "config", ".demo": "demo", ".json": "run", ".pt": "checkpoint"}
 FOLDER = Path("uploads")
-MOST_ENTRIES, MOST_UNPACKED_MEGABYTES = 10_000, 2048
+MOST_ENTRIES = 10_000
+MOST_UNPACKED_MEGABYTES = 2048
 File = Mapping[str, Any]  # its name, and its size or content
 
 
@@ -174,7 +176,8 @@ class Upload(anywidget.AnyWidget):
                 self._arriving[message["index"]]["content"] += buffers[0]
             elif message["step"] == "end":
                 self.value = ()  # so that the same files count again
-                self.value, self._arriving = tuple(self._arriving), []
+                self.value = tuple(self._arriving)
+                self._arriving = []
             else:
                 raise InputError(f"the browser could not read the file ({message['reason']})")
         except InputError as error:

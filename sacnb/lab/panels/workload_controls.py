@@ -14,9 +14,11 @@ from sacnb.core.errors import InputError, SacnbWarning, describe
 from sacnb.core.files import example_folder, user_path
 from sacnb.core.text import counted
 from sacnb.core.workload import SMALLEST_IMAGE_SIDE, Workload, format_shapes, parse_shapes, parse_sizes, preset_names
-from sacnb.lab import report as markup
-from sacnb.lab.panels import upload as stored
-from sacnb.lab.panels.fields import (
+
+from ..readers.load import MissingShapesError, load_workload
+from ..readers.run_folder import run_names, runs_in
+from ..report import bullets, paragraph
+from .fields import (
     Choices,
     Controls,
     algorithm_field,
@@ -30,11 +32,10 @@ from sacnb.lab.panels.fields import (
     values_of,
     write,
 )
-from sacnb.lab.panels.upload import Upload
-from sacnb.lab.readers.load import MissingShapesError, load_workload
-from sacnb.lab.readers.run_folder import run_names, runs_in
+from .upload import FOLDER, Upload, by_kind, store, store_tree
 
-OWN_FILES, GIVEN = "your own files", "given in the cell"
+OWN_FILES = "your own files"
+GIVEN = "given in the cell"
 NUMBERS = {"batch_size": "batch", "hidden_units": "width", "num_layers": "layers"}
 MORE_NUMBERS = {
     "continuous": "continuous",
@@ -74,7 +75,8 @@ class WorkloadControls(Controls):
     ) -> None:
         self._given = workload if isinstance(workload, Workload) else None
         self._loaded: Workload | None = None
-        self._problem, self._lacks_shapes = "", False
+        self._problem = ""
+        self._lacks_shapes = False
         self._edits: dict[str, _Edit] = {}
         self._shapes_belong_to: object = None
         self._loaded_stamps: object = None
@@ -99,9 +101,11 @@ class WorkloadControls(Controls):
         self.behavior = text_field("behaviour", 260, "if there are several", files.get("behavior"))
         layouts = {"detect": None, "channel-first": "chw", "channel-last": "hwc"}
         self.image_layout = field(widgets.Dropdown, "image layout", 220, options=layouts, index=0)
-        self.upload, self.folder_upload = Upload(), Upload(takes_folder=True)
+        self.upload = Upload()
+        self.folder_upload = Upload(takes_folder=True)
         self.upload.layout.margin = "0 12px 0 0"
-        self.upload_note, self.summary = widgets.HTML(), widgets.HTML()
+        self.upload_note = widgets.HTML()
+        self.summary = widgets.HTML()
         self.runs = field(widgets.Dropdown, "which run", 260)
         self._say_of_files(f"A relative path starts from {Path.cwd()}.")
         self.own_files = column(
@@ -163,21 +167,22 @@ class WorkloadControls(Controls):
             self._filling = False
 
     def _say_of_files(self, text: str, kind: str = "quiet") -> None:
-        write(self.upload_note, markup.paragraph(text, kind))
+        write(self.upload_note, paragraph(text, kind))
 
     def _receive(self, change: Any) -> None:
         if not (files := change.new):
             return
         try:
             if change.owner is self.folder_upload:
-                paths, names = {"run": stored.store_tree(files)}, counted(len(files), "file")
+                paths = {"run": store_tree(files)}
+                names = counted(len(files), "file")
             else:
-                paths = {kind: stored.store(own) for kind, own in stored.by_kind(files).items()}
+                paths = {kind: store(own) for kind, own in by_kind(files).items()}
                 names = ", ".join(file["name"] for file in files)
         except InputError as error:
             self._say_of_files(f"Not uploaded: {error}", "problem")
             return
-        said = f"Uploaded {names} into {stored.FOLDER.resolve()}."
+        said = f"Uploaded {names} into {FOLDER.resolve()}."
         if "demo" in paths and self.path("demo"):
             said += " This replaces the earlier recording; choose several at once to join them."
         is_new_run = "run" in paths and paths["run"].is_dir()  # a timers.json alone needs the other files
@@ -224,7 +229,8 @@ class WorkloadControls(Controls):
         examples = [name for name, path in files.items() if path and Path(path).is_relative_to(example_folder())]
         if len(examples) < sum(map(bool, files.values())):  # the example's files must not mix with the user's
             for name in examples:
-                self.paths[name].value, files[name] = "", None
+                self.paths[name].value = ""
+                files[name] = None
         self._offer_runs()
         files["run"] = self.run_path
         if files["run"] and user_path(files["run"]).is_file():
@@ -243,7 +249,8 @@ class WorkloadControls(Controls):
             return load_workload(**files, **PLACEHOLDER_SHAPES)
 
     def _pick(self) -> None:
-        self._edits, self._shapes_belong_to = {}, None
+        self._edits = {}
+        self._shapes_belong_to = None
         self._load()
 
     def _edit(self, name: str, change: Any) -> None:
@@ -259,7 +266,8 @@ class WorkloadControls(Controls):
         self.algorithm.value = loaded.trainer_type
         self.algorithm.disabled = loaded is self._given or "config" in loaded.source  # those say which it is
         for name, size in self.sizes.items():
-            given, edit = _field_value(loaded, name), self._edits.pop(name, None)
+            given = _field_value(loaded, name)
+            edit = self._edits.pop(name, None)
             if edit and edit.overrides in (None, given):
                 self._edits[name] = _Edit(edit.value, given)
             size.value = self._edits[name].value if name in self._edits else given
@@ -280,7 +288,8 @@ class WorkloadControls(Controls):
                     self._loaded = load_workload(choice, trainer_type=self.algorithm.value)
                 self._fill(self._loaded)
             except Exception as error:
-                self._loaded, self._problem = None, describe(error)
+                self._loaded = None
+                self._problem = describe(error)
         self._loaded_stamps = self.stamps()
         self._refresh()
 
@@ -309,11 +318,9 @@ class WorkloadControls(Controls):
         try:
             workload = self._as_edited()
             data = f"{workload.replay_rows:,} {'recorded' if workload.episodes else 'synthetic'} transitions"
-            write(
-                self.summary, markup.paragraph(f"{workload}; {data}", "quiet"), markup.bullets(workload.notes, "quiet")
-            )
+            write(self.summary, paragraph(f"{workload}; {data}", "quiet"), bullets(workload.notes, "quiet"))
         except InputError as error:
-            write(self.summary, markup.paragraph(error, "problem"))
+            write(self.summary, paragraph(error, "problem"))
         self.changes += 1
 
 

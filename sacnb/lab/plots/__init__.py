@@ -12,12 +12,19 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator, NullLocator
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
-GREY, BLUE, VERMILION, GREEN = "#666666", "#0072B2", "#D55E00", "#009E73"
+GREY = "#666666"
+BLUE = "#0072B2"
+VERMILION = "#D55E00"
+GREEN = "#009E73"
 PALETTE = (BLUE, "#E69F00", GREEN, "#CC79A7", "#56B4E9", VERMILION, "#000000")
 MARKERS = "osD^vP"
 FORMATS = ("png", "svg", "pdf")
-WIDTH, COMPACT_WIDTH = 10.0, 6.4  # inches, like all sizes here
-LINE_HEIGHT, CHARACTER_WIDTH = 0.16, 0.075  # of a label
+# inches, like all sizes here
+WIDTH = 10.0
+COMPACT_WIDTH = 6.4
+# of a label
+LINE_HEIGHT = 0.16
+CHARACTER_WIDTH = 0.075
 LABEL_CHARACTERS = 24
 
 

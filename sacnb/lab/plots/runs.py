@@ -11,11 +11,12 @@ from matplotlib.ticker import EngFormatter
 
 from sacnb.core.errors import InputError
 from sacnb.core.text import significant
-from sacnb.lab.plots import BLUE, GREY, WIDTH, Plot, dress, label_rows, legend_beside, literal, series_style
-from sacnb.lab.runs.comparison import WHOLE, RunComparison
-from sacnb.lab.runs.timers import RunTimes
-from sacnb.lab.timing.result import Result
-from sacnb.lab.timing.run_figures import Diagnosis, label_of
+
+from ..runs.comparison import WHOLE, RunComparison
+from ..runs.timers import RunTimes
+from ..timing.result import Result
+from ..timing.run_figures import Diagnosis, label_of
+from . import BLUE, GREY, WIDTH, Plot, dress, label_rows, legend_beside, literal, series_style
 
 Series = Mapping[str, Mapping[str, float]]  # seconds by part, as they were and perhaps as they would be
 
@@ -41,7 +42,8 @@ def time_unit(seconds: float) -> tuple[float, str]:
 
 
 def draw_bars(axes: Axes, series: Series, title: str, unit: str, scale: float = 1) -> None:
-    parts, handles = next(iter(series.values())), []
+    parts = next(iter(series.values()))
+    handles = []
     for index, (values, colour) in enumerate(zip(series.values(), (GREY, BLUE), strict=False)):
         places = np.arange(len(parts)) + 0.38 * (index - (len(series) - 1) / 2)
         lengths = [value / scale for value in values.values()]

@@ -8,7 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
 from sacnb.core.errors import InputError
-from sacnb.lab.plots import (
+
+from ..timing.profiling import ProfileRow
+from ..timing.statistics import Speedup
+from ..timing.sweeps import GridPoint, Sweep
+from . import (
     BLUE,
     CHARACTER_WIDTH,
     WIDTH,
@@ -21,9 +25,6 @@ from sacnb.lab.plots import (
     plain_log_ticks,
     series_style,
 )
-from sacnb.lab.timing.profiling import ProfileRow
-from sacnb.lab.timing.statistics import Speedup
-from sacnb.lab.timing.sweeps import GridPoint, Sweep
 
 
 def _held(sweep: Sweep, varied: Sequence[str], at: Mapping[str, int] | None) -> tuple[GridPoint, str]:
@@ -57,7 +58,8 @@ def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None) -> Plot:
     plot = Plot(max(3.5, legend_height(sweep.labels)), caption=sweep.caption + _busy(sweep, "A cross"))
     panels = plot.subplots(1, len(varied), sharey=True, squeeze=False)[0]
     for axes, name in zip(panels, varied, strict=True):
-        (held, title), handles = _held(sweep, [name], at), []
+        (held, title) = _held(sweep, [name], at)
+        handles = []
         values = sorted(sweep.axes[name])
         places = range(len(values))  # evenly spaced, so that the labels of close values do not collide
         marks = [sweep.mark(sweep.result_at(held | {name: value})) for value in values]
@@ -94,7 +96,8 @@ def plot_heatmap(
 ) -> Plot:
     """One map per variant: blue is faster, red slower, and a figure in brackets is unclear."""
     held, title = _held(sweep, [x, y], at)
-    columns, rows = sorted(sweep.axes[x]), sorted(sweep.axes[y])
+    columns = sorted(sweep.axes[x])
+    rows = sorted(sweep.axes[y])
     count = max(len(sweep.labels), 1)
     across = max(1, min(count, int(WIDTH / (1.1 + 0.65 * len(columns)))))  # a cell must hold its figure
     down = math.ceil(count / across)
@@ -125,7 +128,8 @@ def plot_heatmap(
 def plot_profile(
     entries: Sequence[ProfileRow], title: str = "Own time per update", count: int = 12, caption: str = ""
 ) -> Plot:
-    plot, top = Plot(1.1 + 0.26 * count, caption=caption), entries[:count]
+    plot = Plot(1.1 + 0.26 * count, caption=caption)
+    top = entries[:count]
     axes = plot.subplots()
     axes.barh(range(len(top)), [1e3 * entry.own_seconds for entry in top], color=BLUE)
     label_rows(axes, [entry.name[:60] for entry in top], 80)

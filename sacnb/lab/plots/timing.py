@@ -10,7 +10,10 @@ from matplotlib.patches import Patch, Rectangle
 
 from sacnb.core.text import significant
 from sacnb.core.workload import DESCRIPTIONS
-from sacnb.lab.plots import (
+
+from ..timing.result import Result, reference_name, standing, times
+from ..timing.timings import Measurement
+from . import (
     BLUE,
     COMPACT_WIDTH,
     GREY,
@@ -24,11 +27,9 @@ from sacnb.lab.plots import (
     literal,
     plain_log_ticks,
     rows_height,
-    runs as run_plots,
     series_style,
 )
-from sacnb.lab.timing.result import Result, reference_name, standing, times
-from sacnb.lab.timing.timings import Measurement
+from .runs import draw_run, run_height, series_of
 
 # Paul Tol's colour-blind-safe colours: blues for forward passes, reds for backward passes.
 FORWARD_COLOURS = ("#88CCEE", "#332288", "#4477AA", "#44AA99")
@@ -76,7 +77,9 @@ def _draw_series(axes: Axes, variant: Measurement, rounds_per_heat: int, style: 
 
 
 def _draw_samples(axes: Axes, result: Result) -> None:
-    handles, timed, rounds = [], [], result.method.rounds
+    handles = []
+    timed = []
+    rounds = result.method.rounds
     for index, variant in enumerate(result.variants):
         if variant.preview or variant.rounds:
             _draw_series(axes, variant, rounds, series_style(index))
@@ -95,12 +98,14 @@ def _draw_samples(axes: Axes, result: Result) -> None:
 
 
 def _speedup_text(result: Result, variant: Measurement) -> str:
-    speedup, ratio = result.speedup(variant), result.ratio_so_far(variant)
+    speedup = result.speedup(variant)
+    ratio = result.ratio_so_far(variant)
     if variant.failed:
         return "failed" + (f"; ran at {ratio:.2f}x, not ranked" if ratio else ", not ranked")
     if not ratio:
         return "verified; not compared yet"
-    figure, verdict = times(speedup) if speedup else f"{significant(ratio)}x", standing(result, variant)
+    figure = times(speedup) if speedup else f"{significant(ratio)}x"
+    verdict = standing(result, variant)
     return f"{figure}, {verdict}" if " " not in verdict else f"{figure},\n{verdict}"
 
 
@@ -118,7 +123,8 @@ def _speedups_height(results: Mapping[str, Result]) -> float:
 
 
 def _draw_speedups(axes: Axes, results: Mapping[str, Result]) -> None:
-    rows, edges = _speedup_rows(results), [0.8, 1.25]
+    rows = _speedup_rows(results)
+    edges = [0.8, 1.25]
     for row, (_, result, variant) in enumerate(rows):
         if not variant.failed and (ratio := result.ratio_so_far(variant)):
             _, low, high = result.speedup(variant) or (ratio, ratio, ratio)
@@ -218,12 +224,12 @@ def plot_live(result: Result) -> Plot:
 
 def plot_overview(result: Result) -> Plot:
     """The speed-ups, the samples, the phases and any projected run in one figure."""
-    series = run_plots.series_of(result)
-    heights = [_phases_height(result), *([run_plots.run_height(series)] if series else [])]
+    series = series_of(result)
+    heights = [_phases_height(result), *([run_height(series)] if series else [])]
     plot, (phases, *run) = _stacked(result, heights, WIDTH)
     _draw_phases(phases, result)
     for axes in run:
-        run_plots.draw_run(axes, series)
+        draw_run(axes, series)
     return plot
 
 

@@ -11,7 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from sacnb.core.text import significant
-from sacnb.lab.plots import (
+from sacnb.train.record import TRAINER
+
+from ..trials.outcome import FLOOR, Point, Trial
+from . import (
     BLUE,
     GREEN,
     GREY,
@@ -24,11 +27,9 @@ from sacnb.lab.plots import (
     legend_beside,
     series_style,
 )
-from sacnb.lab.trials.outcome import FLOOR, Point, Trial
-from sacnb.train.record import TRAINER
 
 if TYPE_CHECKING:  # the loop loads the link to Unity, which most panels do not need
-    from sacnb.lab.training.loop import Training
+    from ..training.loop import Training
 
 SMOOTHING_EPISODES = 24
 
@@ -64,7 +65,8 @@ def plot_training(runs: Sequence["Training"]) -> Plot:
     )
     dress(by_time, "Does it learn sooner?", "seconds, without set-up", grid="y")
     legend_beside(by_time, handles, list(variants))
-    axes, activities = split.subplots(), list(runs[0].seconds) if runs else []
+    axes = split.subplots()
+    activities = list(runs[0].seconds) if runs else []
     means = np.array(
         [[np.mean([run.seconds[name] for run in own]) for own in variants.values()] for name in activities]
     )
@@ -114,7 +116,8 @@ def _players(point: Point) -> int:
 
 
 def _draw_lanes(axes: Axes, point: Point) -> None:
-    players, end = _players(point), max(span[3] for span in point.timeline)
+    players = _players(point)
+    end = max(span[3] for span in point.timeline)
     spans = [("serving", TRAINER, 0, end), *(("waiting", lane, 0, end) for lane in range(players)), *point.timeline]
     bars: dict[tuple[str, int], list[tuple[float, float]]] = {}
     for activity, lane, start, stop in spans:

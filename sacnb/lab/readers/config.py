@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, blaming, read_limited, user_path
+from sacnb.core.files import PathLike, prefix_errors, read_limited, user_path
 from sacnb.core.text import suggestion
 from sacnb.core.workload import (
     DEFAULTS,
@@ -25,7 +25,6 @@ from sacnb.core.workload import (
     plugin_trainers,
     trained_by,
 )
-from sacnb.lab.readers.events import logged_settings
 from sacnb.train.keys import (
     PLUGIN_KEYS,
     as_section,
@@ -35,6 +34,8 @@ from sacnb.train.keys import (
     ignored_plugin_keys,
     listed_names,
 )
+
+from .events import logged_settings
 
 MAX_YAML_MEGABYTES = 1
 MAX_DEPTH = 50
@@ -71,7 +72,8 @@ class _Loader(yaml.SafeLoader):
     notes: list[str]
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node, seen = super().compose_mapping_node(anchor), set()
+        node = super().compose_mapping_node(anchor)
+        seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.value != "<<":
                 if key.value in seen:
@@ -352,7 +354,7 @@ def _document(path: PathLike, notes: list[str]) -> Any:
 
 def read_config(path: PathLike) -> Config:
     """From a YAML file, or from the folder of a run that has not written one."""
-    with blaming(path):
+    with prefix_errors(path):
         if kind := _OTHER_FILES.get(Path(path).suffix.lower()):
             raise InputError(f"this is {kind}, not a trainer config")
         notes: list[str] = []

@@ -10,7 +10,7 @@ import psutil
 from mlagents_envs.base_env import ObservationType
 
 from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, blaming, read_limited, user_path
+from sacnb.core.files import PathLike, prefix_errors, read_limited, user_path
 from sacnb.core.workload import Columns, Shape
 from sacnb.train.keys import behavior_name
 from sacnb.train.observations import ObservationReader
@@ -75,7 +75,8 @@ def _read_messages(content: bytes) -> tuple[Any, list[Any], bool]:
     if header.api_version not in (0, 1) or end > 2 * HEADER_BYTES:
         raise InputError(foreign)
     brain, position = _message_at(content, HEADER_BYTES, BrainParametersProto, foreign)
-    is_finished, records = header.number_steps > 0, list[Any]()
+    is_finished = header.number_steps > 0
+    records = list[Any]()
     while len(records) < header.number_steps or not is_finished:  # a stray copy of the header follows the last step
         complaint = f"the recording is truncated or damaged at step {len(records) + 1} of {header.number_steps}"
         try:
@@ -93,7 +94,8 @@ def _read_messages(content: bytes) -> tuple[Any, list[Any], bool]:
 
 
 def _action_sizes(brain: Any) -> tuple[int, Shape]:
-    continuous, branches = brain.action_spec.num_continuous_actions, tuple(brain.action_spec.discrete_branch_sizes)
+    continuous = brain.action_spec.num_continuous_actions
+    branches = tuple(brain.action_spec.discrete_branch_sizes)
     if not continuous and not branches:
         old = tuple(brain.vector_action_size_deprecated)
         continuous, branches = (sum(old), ()) if brain.vector_action_space_type_deprecated == 1 else (0, old)
@@ -131,7 +133,8 @@ def _episode(observations: list[np.ndarray], actions: list[Any], records: list[A
     interrupted = outcomes[-1].done and outcomes[-1].max_step_reached
     columns = {name: np.stack([action[name] for action in actions[start:stop]]) for name in actions[start]}
     for index, values in enumerate(observations):
-        columns[f"obs/{index}"], following = values[start:stop], values[start + 1 : stop + 1]
+        columns[f"obs/{index}"] = values[start:stop]
+        following = values[start + 1 : stop + 1]
         # Like ML-Agents, bootstrap an interrupted episode from its own last observation.
         columns[f"next_obs/{index}"] = (
             np.concatenate([following[:-1], values[[stop - 1]]]) if interrupted else following
@@ -192,7 +195,7 @@ def read_demo(path: PathLike, image_layout: str | None = None) -> Recording:
     parts: list[Recording] = []
     for file in files:
         used = sum(4 * part.records * sum(map(math.prod, part.observations)) for part in parts)
-        with blaming(file):
+        with prefix_errors(file):
             parts.append(_read_file(file, image_layout, psutil.virtual_memory().total / 2 - used))
             if parts[-1].shapes() != parts[0].shapes():
                 raise InputError(f"its observations or actions differ from those of {files[0].name}")

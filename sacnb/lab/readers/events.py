@@ -15,7 +15,7 @@ import yaml
 from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 
-from sacnb.core.files import blaming, read_limited
+from sacnb.core.files import prefix_errors, read_limited
 
 Field = descriptor_pb2.FieldDescriptorProto
 Schema = Mapping[str, Mapping[str, tuple[int, str]]]  # by message and field: its number, and its type
@@ -43,7 +43,8 @@ PATTERN = "events.out.tfevents.*"
 IS_TRAINING = "Is Training"  # every summary has this tag
 MAX_MEGABYTES = 1024
 HEAD_BYTES = 2**16  # ML-Agents writes the settings first
-LENGTH_BYTES, CHECKSUM_BYTES = 8, 4
+LENGTH_BYTES = 8
+CHECKSUM_BYTES = 4
 Event = message_types(
     "sacnb_events",
     {
@@ -90,7 +91,7 @@ def _events(content: bytes, tags: Collection[str]) -> Iterator[Any]:
 
 
 def read_log(file: Path, tags: Collection[str]) -> Log:
-    with blaming(file):
+    with prefix_errors(file):
         events = list(_events(read_limited(file, MAX_MEGABYTES), tags))
     statistics: dict[str, list[Sample]] = {}
     began = events[0].time if events else 0.0

@@ -15,7 +15,7 @@ from typing import Any
 from mlagents_envs.base_env import BehaviorSpec
 
 from sacnb.core.errors import InputError, SacnbWarning
-from sacnb.core.files import PathLike, blaming, user_path
+from sacnb.core.files import PathLike, prefix_errors, user_path
 from sacnb.core.workload import (
     DEFAULTS,
     UNFIT_CHECKPOINT,
@@ -28,13 +28,14 @@ from sacnb.core.workload import (
     read_preset,
     trained_by,
 )
-from sacnb.lab.readers.config import Config, read_config
-from sacnb.lab.readers.demo import Recording, read_demo
-from sacnb.lab.readers.models import ModelShapes, guess_notes, shapes_in_run
-from sacnb.lab.readers.run_folder import CONFIG, config_of, never_connected, run_folder, was_trained
 from sacnb.train.keys import behavior_name
 from sacnb.train.observations import shapes_of
 from sacnb.train.record import CHECKPOINT
+
+from .config import Config, read_config
+from .demo import Recording, read_demo
+from .models import ModelShapes, guess_notes, shapes_in_run
+from .run_folder import CONFIG, config_of, never_connected, run_folder, was_trained
 
 
 def _setting_text(value: Any) -> str:
@@ -65,7 +66,8 @@ def _described(shapes: Mapping[str, Any], totals_only: bool) -> dict[str, Any]:
 def shape_differences(given: Mapping[str, Any], of_run: ModelShapes) -> list[str]:
     """Only in what the run's files tell."""
     totals_only = "observations" in of_run.get("guesses", ())
-    ours, theirs = _described(given, totals_only), _described(of_run, totals_only)
+    ours = _described(given, totals_only)
+    theirs = _described(of_run, totals_only)
     nouns = {"observations": "observations", "continuous": "continuous actions", "branches": "branches"}
     return [
         f"its {noun} are {ours[name]} and the run's {theirs[name]}"
@@ -103,7 +105,7 @@ def _read_behavior(
     parsed = read_config(config)
     if not wanted and folder and recorded not in parsed.behaviors:
         wanted = _trained_behavior(parsed, folder, notes)
-    with blaming(config):
+    with prefix_errors(config):
         name, chosen = parsed.choose(wanted, recorded)
     notes += [f"{config}: {note}" for note in parsed.notes + chosen.notes]
     if recorded not in (None, name) and not folder:
@@ -113,7 +115,8 @@ def _read_behavior(
 
 def _checkpoint_in(folder: Path, values: dict[str, Any], settings: dict[str, Any], notes: list[str]) -> Path | None:
     """The run's, unless `settings` change the network that it had."""
-    saved, had = folder / values["name"] / CHECKPOINT, DEFAULTS | values
+    saved = folder / values["name"] / CHECKPOINT
+    had = DEFAULTS | values
     if not saved.exists():
         return None
     if any(had.get(name) != settings[name] for name in network_settings() & settings.keys()):
@@ -129,7 +132,8 @@ def _config_for(folder: Path, given: PathLike | None, notes: list[str]) -> PathL
             raise InputError(f"{folder}: it has no {CONFIG} yet: give the run's trainer config too (--config)")
         return given
     if given and user_path(given) != own:
-        ours, theirs = read_config(own).behaviors, read_config(given).behaviors
+        ours = read_config(own).behaviors
+        theirs = read_config(given).behaviors
         if not (shared := [name for name in theirs if name in ours]):
             problem = f"it is for {', '.join(theirs) or 'no behaviour by name'}, and the run has {', '.join(ours)}"
         else:
@@ -242,7 +246,7 @@ def load_workload(
             f"{f'{config}: a config holds no shapes' if config else 'no workload was given'}: name a preset, add a "
             "demo, or give the observations and actions (such as --observations 8 --continuous 2)"
         )
-    with blaming(config or demo or "") if config or demo else nullcontext():
+    with prefix_errors(config or demo or "") if config or demo else nullcontext():
         workload = Workload.of(**values | settings)
     if recording:
         workload = _with_recording(workload, recording, demo)

@@ -11,11 +11,12 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from sacnb.core.errors import InputError
-from sacnb.core.files import blaming, read_checkpoint, read_limited
+from sacnb.core.files import prefix_errors, read_checkpoint, read_limited
 from sacnb.core.workload import Shape
-from sacnb.lab.readers.events import message_types
-from sacnb.lab.readers.run_folder import model_of
 from sacnb.train.record import CHECKPOINT
+
+from .events import message_types
+from .run_folder import model_of
 
 _Model = message_types(
     "sacnb_onnx",
@@ -102,7 +103,7 @@ def _channel_first(shape: Shape, layout: str | None) -> Shape:
 
 
 def shapes_in_model(path: Path, image_layout: str | None = None) -> ModelShapes:
-    with blaming(path):
+    with prefix_errors(path):
         content = read_limited(path, MAX_MEGABYTES)
         inputs, outputs, constants = read_signature(content)
         sent = [shape for name, shape in inputs.items() if _OBSERVATION.fullmatch(str(name)) and 0 not in shape]

@@ -7,13 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, blaming, read_json, starting_point, user_path
-from sacnb.lab.readers import events
+from sacnb.core.files import PathLike, prefix_errors, read_json, starting_point, user_path
 from sacnb.train.record import CHECKPOINT
+
+from . import events
 
 CONFIG = "configuration.yaml"
 SKIPPED = (".", "__MACOSX")
-MOST_LEVELS, MOST_FOLDERS = 8, 5000  # in a search for runs; the latter on one level
+# in a search for runs; the latter on one level
+MOST_LEVELS = 8
+MOST_FOLDERS = 5000
 LATEST_RUNS = 10  # that are named, of many
 # All that is read of a run, by its path with forward slashes. A browser uses it too.
 _NAMES = r"configuration\.yaml|(timers|training_status|sacnb)\.json|checkpoint\.pt|events\.out\.tfevents\.[^/]*"
@@ -58,7 +61,7 @@ def runs_in(path: PathLike) -> list[Path]:
         raise InputError(f"{path}: unpack it and give the folder, or upload it in notebook 02")
     if not folder.is_dir():
         raise InputError(f"{path}: not a folder{starting_point(path)}; a run is a results/<run-id> folder")
-    with blaming(path):
+    with prefix_errors(path):
         if is_run(folder):
             return [folder]
         if folder.name == "run_logs" or _holds_a_behavior(folder):

@@ -14,13 +14,13 @@ import numpy as np
 from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike
 from sacnb.core.text import duration, significant
-from sacnb.lab import report as markup
-from sacnb.lab.readers.events import IS_TRAINING, PATTERN, Log, Sample, read_log
-from sacnb.lab.report import Report, Reported
-from sacnb.lab.runs.run import Run, read_run
-from sacnb.lab.timing.run_figures import label_of
 from sacnb.train.keys import PLUGIN_KEYS
 from sacnb.train.record import STOCK
+
+from ..readers.events import IS_TRAINING, PATTERN, Log, Sample, read_log
+from ..report import Report, Reported, answer, bullets, table
+from ..timing.run_figures import label_of
+from .run import Run, read_run
 
 MEASURES = {
     "Environment/Cumulative Reward": "reward",
@@ -29,7 +29,9 @@ MEASURES = {
 }
 FEWEST_POINTS = 3
 END_SHARE = 0.2  # of the steps that both runs made; their mean there is compared
-NOISES, SMALL_SHARE = 2, 0.1  # a difference within so many times the scatter, or this share of all change, is small
+# a difference within so many times the scatter, or this share of all change, is small
+NOISES = 2
+SMALL_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,8 @@ def _reached(curve: Curve, level: float) -> str:
 
 
 def _judged(measure: str, curves: tuple[Curve, Curve], names: tuple[str, str]) -> tuple[str, str]:
-    first, last = max(curve.steps[0] for curve in curves), min(curve.steps[-1] for curve in curves)
+    first = max(curve.steps[0] for curve in curves)
+    last = min(curve.steps[-1] for curve in curves)
     shared = [[value for step, value in zip(c.steps, c.values, strict=True) if first <= step <= last] for c in curves]
     if min(map(len, shared)) < FEWEST_POINTS:
         return "too short", f"The runs share fewer than {FEWEST_POINTS} summaries of {measure}, too few to compare."
@@ -180,9 +183,9 @@ class RunComparison(Reported):
 
     def report(self) -> Report:
         differing = [(name, *both) for name, both in self.differences.items()]
-        speeds = markup.table(self._speed_rows() if self.ms_per_step else [])
-        differences = markup.table(differing and [("what differed", *self.names), *differing], "words")
-        return Report(findings=[markup.answer(self.answer), markup.bullets(self.notes)], details=[speeds, differences])
+        speeds = table(self._speed_rows() if self.ms_per_step else [])
+        differences = table(differing and [("what differed", *self.names), *differing], "words")
+        return Report(findings=[answer(self.answer), bullets(self.notes)], details=[speeds, differences])
 
     def to_json(self) -> str:
         return json.dumps(asdict(self) | {"answer": self.answer}, indent=2)

@@ -10,19 +10,21 @@ from collections.abc import Iterator
 from sacnb.core.files import PathLike
 from sacnb.core.text import duration, duration_range, significant, version_of
 from sacnb.core.workload import plugin_trainers
-from sacnb.lab.runs.estimate import has_trainer_for, rough_range
-from sacnb.lab.runs.run import Run, read_run
-from sacnb.lab.runs.timers import LOST, RunTimes
-from sacnb.lab.timing.run_figures import Advice, Diagnosis, RunProjection
 from sacnb.train.keys import OLDEST_MLAGENTS, UPGRADE_ADVICE
 from sacnb.train.record import STOCK
+
+from ..timing.run_figures import Advice, Diagnosis, RunProjection
+from .estimate import has_trainer_for, rough_range
+from .run import Run, read_run
+from .timers import LOST, RunTimes
 
 NOTICEABLE_SHARE = 0.05
 LARGE_SHARE = 0.25
 WORTHWHILE_GAIN = 1.2
 SLOW_ACTING_SECONDS = 0.001  # a CPU needs less for a small vector network, even in ML-Agents
 NOTICEABLE_FREEZE_SECONDS = 0.25
-SMALL_WIDTH, FEW_AGENTS = 512, 8
+SMALL_WIDTH = 512
+FEW_AGENTS = 8
 # Not --torch-device cpu: importing ML-Agents 1.1.0 makes the GPU torch's default, and that flag does not take it back.
 HIDE_GPU = (
     "To train on the CPU, set the environment variable CUDA_VISIBLE_DEVICES to -1 "
@@ -51,7 +53,8 @@ def needs_upgrade(times: RunTimes) -> bool:
 
 
 def _device(run: Run, times: RunTimes) -> Iterator[Advice]:
-    acting, widths = times.others["acting"], [each.settings.get("hidden_units", 0) for each in run.behaviors.values()]
+    acting = times.others["acting"]
+    widths = [each.settings.get("hidden_units", 0) for each in run.behaviors.values()]
     is_small = run.sees_only(1) and max(widths, default=0) <= SMALL_WIDTH
     is_slow = acting > max(SLOW_ACTING_SECONDS * times.acting_calls, NOTICEABLE_SHARE * times.total_seconds)
     if run.device == "cuda" and is_small and is_slow and times.acting_calls and not times.used_plugin:
@@ -73,7 +76,8 @@ def ways_to_speed_unity(run: Run, times: RunTimes) -> list[str]:
     """Those that the run has not taken yet, if it waits for Unity long enough to gain from them."""
     if not waits_noticeably(times):
         return []
-    option, agents = run.config.option, run.agents_per_call
+    option = run.config.option
+    agents = run.agents_per_call
     in_editor = "env_settings" in run.config.document and not option("env_settings", "env_path")
     renders_in_vain = option("engine_settings", "no_graphics") is False and run.sees_only(1, 2)
     more = "several" if times.players == 1 else f"more than {times.players}"
@@ -107,7 +111,8 @@ def gain_from_environments(times: RunTimes) -> float:
 def _environments(run: Run, times: RunTimes) -> Iterator[Advice]:
     if not times.stepping_seconds:
         return
-    gain, who = gain_from_environments(times), f"Each of the {times.players} players" if times.players > 1 else "Unity"
+    gain = gain_from_environments(times)
+    who = f"Each of the {times.players} players" if times.players > 1 else "Unity"
     is_unity = times.others["environment"] > times.loop_seconds / 2
     text = f"The bottleneck was {'Unity' if is_unity else 'the main Python process'}. "
     text += f"{who} worked for {times.unity_seconds / times.loop_seconds:.0%} of the training. "
@@ -144,7 +149,8 @@ SMALLEST_LISTED_SHARE = 0.02
 
 
 def _where_it_went(run: Run, times: RunTimes) -> str:
-    total, lost = times.total_seconds, times.outside.get(LOST, 0)
+    total = times.total_seconds
+    lost = times.outside.get(LOST, 0)
     shares = {
         "Unity's own work": times.unity_seconds / total,
         "Python while Unity waited": (times.loop_seconds - times.unity_seconds) / total,
@@ -190,7 +196,8 @@ def _take_sacnb(run: Run, times: RunTimes) -> str:
 
 def _next_step(run: Run, times: RunTimes, after_seconds: float | None) -> str:
     saved = 0.0 if after_seconds is None else times.total_seconds - after_seconds
-    ways, mostly_waits = ways_to_speed_unity(run, times), times.others["environment"] > times.loop_seconds / 2
+    ways = ways_to_speed_unity(run, times)
+    mostly_waits = times.others["environment"] > times.loop_seconds / 2
     if saved > times.loop_seconds * (1 - 1 / WORTHWHILE_GAIN):
         return _take_sacnb(run, times)
     if ways and (mostly_waits or saved <= 0):
@@ -228,9 +235,11 @@ def answer_for(run: Run, projection: RunProjection | None = None) -> list[str]:
         return [_where_it_went(run, times), " ".join(run.fallbacks.values()), step]
     after: float | None = None
     if projection:
-        gain, after = projection.outlook, projection.after_seconds
+        gain = projection.outlook
+        after = projection.after_seconds
     elif bounds := rough_range(run, times):
-        gain, after = _rough_gain(times, bounds), sum(bounds) / 2
+        gain = _rough_gain(times, bounds)
+        after = sum(bounds) / 2
     else:
         gain = _why_no_gain(run, times)
     return [_where_it_went(run, times), gain, f"Next: {_next_step(run, times, after)}."]
@@ -238,7 +247,8 @@ def answer_for(run: Run, projection: RunProjection | None = None) -> list[str]:
 
 def diagnosis_of(run: Run, is_timed: bool = False) -> Diagnosis:
     """`is_timed`: it goes beside a timing, so it need not ask for one."""
-    times, has_trained = run.require_times(), not run.why_no_training
+    times = run.require_times()
+    has_trained = not run.why_no_training
     return Diagnosis(
         run.name,
         times.total_seconds,

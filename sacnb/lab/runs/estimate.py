@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from sacnb.core.text import version_of
 from sacnb.core.workload import DEFAULTS, plugin_trainers, trained_by
-from sacnb.lab.runs.run import Run
-from sacnb.lab.runs.timers import MESSAGES, RunTimes
 from sacnb.train.keys import KNOWN_MLAGENTS
+
+from .run import Run
+from .timers import MESSAGES, RunTimes
 
 
 class Remaining(NamedTuple):
@@ -35,8 +36,11 @@ class Burst(NamedTuple):
 AT_BEST = Remaining(0.05, 0.1, 0.1, 0.15, 0.8, 1)
 AT_WORST = Remaining(0.5, 0.5, 0.6, 0.9, 1.15, 8)
 # The update's usual gain, at best and at worst, by its batch size times the weights of its layers.
-SMALL, MEDIUM = 5e6, 1e8
-SMALL_GAINS, MEDIUM_GAINS, LARGE_GAINS = (70, 15), (25, 4), (6, 1.7)
+SMALL = 5e6
+MEDIUM = 1e8
+SMALL_GAINS = (70, 15)
+MEDIUM_GAINS = (25, 4)
+LARGE_GAINS = (6, 1.7)
 UPDATE = "update, with the work around it"
 OUTSIDE = "start-up, with sacnb's check, and export"
 

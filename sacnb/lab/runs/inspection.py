@@ -5,15 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, blaming, user_path
-from sacnb.lab.readers.config import Behavior, Config, read_config
-from sacnb.lab.readers.demo import read_demo
-from sacnb.lab.readers.models import guess_notes
-from sacnb.lab.readers.run_folder import LATEST_RUNS, run_names, runs_in
-from sacnb.lab.runs.diagnosis import diagnosis_of
-from sacnb.lab.runs.run import NO_TIMERS, Run, read_run
-from sacnb.lab.runs.timers import read_timers, timers_file
+from sacnb.core.files import PathLike, prefix_errors, user_path
 from sacnb.train.record import CHECKPOINT
+
+from ..readers.config import Behavior, Config, read_config
+from ..readers.demo import read_demo
+from ..readers.models import guess_notes
+from ..readers.run_folder import LATEST_RUNS, run_names, runs_in
+from .diagnosis import diagnosis_of
+from .run import NO_TIMERS, Run, read_run
+from .timers import read_timers, timers_file
 
 RECORD_KEYS = ("sacnb", "loop", "loop_reason", "behaviors")
 _SHAPE_KEYS = {"observations": "observation_shapes", "continuous": "continuous_size", "branches": "discrete_branches"}
@@ -23,7 +24,7 @@ def _config_summary(path: PathLike, config: Config, behaviors: dict[str, Behavio
     behaviors = behaviors or ({"default_settings": config.default} if config.default else {})
     notes = [*config.notes, *(note for behavior in behaviors.values() for note in behavior.notes)]
     for name, behavior in behaviors.items():
-        with blaming(f"{path}: {name}"):
+        with prefix_errors(f"{path}: {name}"):
             if reason := behavior.why_untimeable():
                 notes.append(f"sacnb cannot time {name} here: {reason}")
     return {"behaviors": {name: behavior.summary() for name, behavior in behaviors.items()}, "warnings": notes}

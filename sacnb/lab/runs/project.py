@@ -7,15 +7,16 @@ from sacnb.core.files import PathLike
 from sacnb.core.optimizations.settings import no_gpu
 from sacnb.core.text import significant
 from sacnb.core.workload import Workload, format_shapes
-from sacnb.lab.readers.load import differences, load_workload, shape_differences
-from sacnb.lab.readers.models import guess_notes
-from sacnb.lab.runs.diagnosis import answer_for, diagnosis_of
-from sacnb.lab.runs.estimate import best_and_worst, gets_own_loop, parts_before
-from sacnb.lab.runs.run import Run, read_run
-from sacnb.lab.timing.bench import Variants, bench
-from sacnb.lab.timing.result import NO_PROJECTION, Result, candidates
-from sacnb.lab.timing.run_figures import Advice, Part, RunProjection, label_of
-from sacnb.lab.timing.timings import Measurement
+
+from ..readers.load import differences, load_workload, shape_differences
+from ..readers.models import guess_notes
+from ..timing.bench import Variants, bench
+from ..timing.result import NO_PROJECTION, Result, candidates
+from ..timing.run_figures import Advice, Part, RunProjection, label_of
+from ..timing.timings import Measurement
+from .diagnosis import answer_for, diagnosis_of
+from .estimate import best_and_worst, gets_own_loop, parts_before
+from .run import Run, read_run
 
 UNNAMED = ("Custom", "default_settings")
 STOCK_OVERHEAD = 2  # ML-Agents' update takes up to this many times as long as the baseline's

@@ -12,13 +12,14 @@ from pathlib import Path
 from sacnb.core.errors import InputError, SacnbWarning
 from sacnb.core.files import PathLike, read_json, user_path
 from sacnb.core.workload import DEFAULTS, Workload, plugin_trainers, trained_by
-from sacnb.lab.readers import events
-from sacnb.lab.readers.config import NO_CONFIG, Behavior, Config, algorithm_for, read_config
-from sacnb.lab.readers.events import Sample
-from sacnb.lab.readers.models import ModelShapes, shapes_in_run
-from sacnb.lab.readers.run_folder import config_of, run_folder, was_trained
-from sacnb.lab.runs.timers import MAX_MEGABYTES, RunTimes, read_timers, timers_file, whole_number
 from sacnb.train.record import RunRecord, read_record
+
+from ..readers import events
+from ..readers.config import NO_CONFIG, Behavior, Config, algorithm_for, read_config
+from ..readers.events import Sample
+from ..readers.models import ModelShapes, shapes_in_run
+from ..readers.run_folder import config_of, run_folder, was_trained
+from .timers import MAX_MEGABYTES, RunTimes, read_timers, timers_file, whole_number
 
 NO_TIMERS = "it has no timers.json, which ML-Agents writes when a run ends or is stopped with Ctrl+C"
 
@@ -149,7 +150,8 @@ class Run:
         """In the time that the timers cover: after a resume, they start again and the step count does not."""
         if not self.times:
             return 0
-        configured, gauge = self.behaviors.get(behavior), self.times.gauge(behavior, "Step")
+        configured = self.behaviors.get(behavior)
+        gauge = self.times.gauge(behavior, "Step")
         started_at = whole_number(self.times.metadata.get("start_time_seconds"), 0)
         checkpoints = self._checkpoints(behavior)
         earlier = [step for time, step in checkpoints if time < started_at]

@@ -11,11 +11,13 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from sacnb.core.errors import InputError
-from sacnb.lab.readers.events import Sample
 from sacnb.train.record import UNITY_STEP
 
+from ..readers.events import Sample
+
 MAX_DEPTH = 100
-LEARNING, WORKER = "TrainerController.start_learning", "worker_root"
+LEARNING = "TrainerController.start_learning"
+WORKER = "worker_root"
 
 
 class Timer(NamedTuple):

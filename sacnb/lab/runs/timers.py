@@ -7,19 +7,23 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, blaming, read_json, user_path
+from sacnb.core.files import PathLike, prefix_errors, read_json, user_path
 from sacnb.core.workload import DESCRIPTIONS, Workload
-from sacnb.lab.readers.events import Sample
-from sacnb.lab.runs.timer_tree import LEARNING, RESET, WORKER, Timer, Timers, estimated_wait, is_count_or_time
 from sacnb.train.record import LOOP, LOST_PLAYER, MODULES, PLAYERS, START_UP_CHECK, UNITY_STEP, WAITING
+
+from ..readers.events import Sample
+from .timer_tree import LEARNING, RESET, WORKER, Timer, Timers, estimated_wait, is_count_or_time
 
 MAX_MEGABYTES = 64
 UPDATING = "_update_policy"
 LOST = "waiting for a lost or paused player"
-START_UP, EXPORT = "start-up and waiting for Play", "export"  # the parts outside the loop
+# the parts outside the loop
+START_UP = "start-up and waiting for Play"
+EXPORT = "export"
 MESSAGES = "messages and collecting"
 # ML-Agents' timer for Unity also holds a pipe inside its worker. These follow from benchmarks/projections.py.
-PIPE_PER_WORKER_SECOND, LONGEST_PIPE_SECONDS = 1.5, 0.002
+PIPE_PER_WORKER_SECOND = 1.5
+LONGEST_PIPE_SECONDS = 0.002
 LONGEST_IDLE_SECONDS = 0.02  # of a trainer's thread that finds no trajectory: a tick of Windows' clock, and the GIL
 
 
@@ -192,10 +196,8 @@ def _outside_the_loop(timers: Timers) -> dict[str, float]:
 
 def _trainers_parts(timers: Timers, updates: dict[str, Updates]) -> dict[str, float]:
     """All but the first algorithm's updates. A trainer's thread that waits for trajectories counts that as work."""
-    processing, checkpoints = (
-        timers.named("process_trajectory"),
-        timers.under("process_trajectory").named("._checkpoint"),
-    )
+    processing = timers.named("process_trajectory")
+    checkpoints = timers.under("process_trajectory").named("._checkpoint")
     most_idle = LONGEST_IDLE_SECONDS * processing.under("thread_root").calls
     counted = next(iter(updates.values()), NO_UPDATES)
     other_updates = timers.named(UPDATING).seconds - counted.loop_seconds
@@ -216,18 +218,20 @@ def read_timers(path: PathLike, players: int | None = None, summaries: Sequence[
 
     `players` is the run's `num_envs` and `summaries` are its TensorBoard summaries, where those are known.
     """
-    with blaming(file := timers_file(path)):
+    with prefix_errors(file := timers_file(path)):
         content = read_json(file, MAX_MEGABYTES)
         timers = Timers.of(content).outside(START_UP_CHECK)
         if (total := timers[0].seconds) <= 0:
             raise InputError("the run's total time is 0")
     given = content["metadata"] if isinstance(content.get("metadata"), dict) else {}
     metadata = {name: str(value) for name, value in given.items()}
-    players, loop = players or _players(timers, metadata), metadata.get(LOOP, "stock")
+    players = players or _players(timers, metadata)
+    loop = metadata.get(LOOP, "stock")
     updates = _updates(timers)
     algorithm, counted = next(iter(updates.items()), (Workload.trainer_type, NO_UPDATES))
 
-    acting, steps = timers.named("Policy.evaluate"), timers.named(UNITY_STEP)
+    acting = timers.named("Policy.evaluate")
+    steps = timers.named(UNITY_STEP)
     in_a_step = timers.under("env_step")
     not_stepping = in_a_step.named(START_UP_CHECK).seconds + in_a_step.named(LOST_PLAYER).seconds
     stepping = max(0.0, timers.named("env_step").seconds - acting.seconds - not_stepping)
@@ -235,7 +239,7 @@ def read_timers(path: PathLike, players: int | None = None, summaries: Sequence[
     exchanging = (timers.named("communicator.exchange").seconds or steps.seconds) - paused
     untimed = 0.0
     if loop == "stock":
-        with blaming(file):
+        with prefix_errors(file):
             untimed = min(estimated_wait(timers, players, summaries), max(0.0, stepping - exchanging / players))
     stepping -= untimed
     outside = _outside_the_loop(timers) | {LOST: timers.named(LOST_PLAYER).seconds + untimed}

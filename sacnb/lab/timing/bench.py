@@ -15,13 +15,14 @@ from sacnb.core.errors import InputError, RefusedError, SacnbError
 from sacnb.core.optimizations.variants import Variant, own_optimizations, parts_of, variant_name, why_not
 from sacnb.core.text import suggestion
 from sacnb.core.workload import Workload
-from sacnb.lab.jobs import Monitor, StoppedError
-from sacnb.lab.timing.host import Subject
-from sacnb.lab.timing.machine import LoadMeter, describe_machine, describe_versions, is_crowded
-from sacnb.lab.timing.own_code import own_code
-from sacnb.lab.timing.result import Result
-from sacnb.lab.timing.timings import Measurement, Method
-from sacnb.lab.timing.workers import RemoteSubject, Worker, WorkerError, Workers
+
+from ..jobs import Monitor, StoppedError
+from .host import Subject
+from .machine import LoadMeter, describe_machine, describe_versions, is_crowded
+from .own_code import own_code
+from .result import Result
+from .timings import Measurement, Method
+from .workers import RemoteSubject, Worker, WorkerError, Workers
 
 Variants = Iterable[Variant] | Mapping[str, Variant]  # a mapping gives each one a label
 WORKER_BYTES = 2**29  # torch and the interpreter
@@ -44,7 +45,8 @@ def labelled(variants: Variants) -> dict[str, str]:
 
 def new_result(workload: Workload, method: Method) -> Result:
     now = datetime.now(timezone.utc).isoformat(timespec="seconds")
-    settings, source = workload.settings(), dict(workload.source)
+    settings = workload.settings()
+    source = dict(workload.source)
     return Result(
         settings, source, str(workload), method, describe_machine(), describe_versions(), now, notes=[*workload.notes]
     )
@@ -59,19 +61,25 @@ class Comparison:
         workers: Workers,
         skip_refused: bool = False,
     ) -> None:
-        self.workload, self.method, self.workers = workload, method, workers
+        self.workload = workload
+        self.method = method
+        self.workers = workers
         self.checked_again: set[str] = set()
-        self.result, names = new_result(workload, method), labelled(variants)
+        self.result = new_result(workload, method)
+        names = labelled(variants)
         self.result.skipped = {label: why for label, name in names.items() if (why := why_not(workload, name))}
         if self.result.skipped and not skip_refused:
             raise RefusedError(next(iter(self.result.skipped.values())))
         self.waiting = [Measurement(name, label) for label, name in names.items() if label not in self.result.skipped]
         self.result.own_code = own_code(entry for each in self.waiting for entry in own_optimizations(each.name))
         self.active: list[tuple[Measurement, RemoteSubject]] = []
-        self.shuffler, self.round = random.Random(method.seed), 0
+        self.shuffler = random.Random(method.seed)
+        self.round = 0
         fitting = int(0.8 * psutil.virtual_memory().available / (2 * workload.estimated_bytes + WORKER_BYTES))
         self.heat_size = max(2, min(method.max_workers, fitting)) - 1
-        self.done, self.total = 0.0, (len(self.waiting) + 1) * 2.0  # half for setting up, half for timing
+        # half for setting up, half for timing
+        self.done = 0.0
+        self.total = (len(self.waiting) + 1) * 2.0
 
     def _report(self, message: str, progress: float = 0, changed: bool = False) -> None:
         self.done += progress
@@ -143,7 +151,8 @@ class Comparison:
         self._report(f"{variant.label} {'failed' if variant.failed else 'is verified'}", 1, changed=True)
 
     def _race(self, share: float) -> None:
-        meter, baseline = LoadMeter(), self.result.variants[0]
+        meter = LoadMeter()
+        baseline = self.result.variants[0]
         for number in range(1, self.method.rounds + 1):
             blocks = []
             with meter.watching([subject.worker.process_id for _, subject in self.active]):
@@ -151,7 +160,8 @@ class Comparison:
                     with self._failing_alone(variant):
                         blocks.append((variant, subject, subject.timed(Subject.time_block, self.method.seconds)))
             for variant, _, samples in blocks:
-                variant.rounds[self.round], variant.competing_cores = samples, meter.competing_cores
+                variant.rounds[self.round] = samples
+                variant.competing_cores = meter.competing_cores
                 needed = max(variant.threads, baseline.threads)
                 variant.disturbed = variant is not baseline and is_crowded(variant.competing_cores, needed)
             survivors = [subject for _, subject, _ in blocks]

@@ -24,12 +24,14 @@ from sacnb.core.optimizations.variants import build, own_optimizations, resolve
 from sacnb.core.plan import Plan
 from sacnb.core.rows import observations_in, synthetic_rows
 from sacnb.core.workload import Workload, register_algorithm
-from sacnb.lab.timing.machine import peak_memory_mb
-from sacnb.lab.timing.statistics import phase_seconds
-from sacnb.lab.timing.timings import Method
+
+from .machine import peak_memory_mb
+from .statistics import phase_seconds
+from .timings import Method
 
 WARM_UP_CALLS = 6  # TorchScript profiles and rewrites its graphs over the first few
-FEWEST_SAMPLES, MOST_SAMPLES = 2, 2000
+FEWEST_SAMPLES = 2
+MOST_SAMPLES = 2000
 
 
 def _operator_profiler() -> Any:

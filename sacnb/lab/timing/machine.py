@@ -93,9 +93,12 @@ class LoadMeter:
     @contextmanager
     def watching(self, workers: list[int]) -> Iterator[None]:
         """All but these processes and their children compete, even a notebook's own kernel."""
-        own_before, start, busy_before = seconds_by_process(workers), time.monotonic(), _busy_seconds()
+        own_before = seconds_by_process(workers)
+        start = time.monotonic()
+        busy_before = _busy_seconds()
         yield
-        busy, elapsed = _busy_seconds() - busy_before, time.monotonic() - start
+        busy = _busy_seconds() - busy_before
+        elapsed = time.monotonic() - start
         own_after = seconds_by_process(workers)
         if own_before.keys() <= own_after.keys():  # a worker that died took its time with it
             self._elapsed += elapsed

@@ -78,7 +78,8 @@ def _needed(entry: Optimization) -> list[_Statement]:
     root = latest.get(getattr(entry.apply, "__qualname__", ""))
     if not root or "optimization(" not in root.text:
         return [_Statement(True, 0, f"# Define {entry.name} here: its code was not found.", frozenset(), frozenset())]
-    needed, waiting = set(), [root]
+    needed = set()
+    waiting = [root]
     while waiting:
         needed.add(statement := waiting.pop())
         waiting += {latest[name] for name in statement.uses if name in latest} - needed

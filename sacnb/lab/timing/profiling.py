@@ -6,14 +6,15 @@ from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, blaming, read_limited
+from sacnb.core.files import PathLike, prefix_errors, read_limited
 from sacnb.core.optimizations.variants import Variant, variant_name
 from sacnb.core.workload import Workload
-from sacnb.lab.jobs import Monitor
-from sacnb.lab.timing.bench import Comparison, method_from
-from sacnb.lab.timing.host import Subject
-from sacnb.lab.timing.result import Result
-from sacnb.lab.timing.workers import RemoteSubject, Workers
+
+from ..jobs import Monitor
+from .bench import Comparison, method_from
+from .host import Subject
+from .result import Result
+from .workers import RemoteSubject, Workers
 
 MAX_MEGABYTES = 256
 
@@ -55,13 +56,15 @@ def _entries(content: bytes, divisor: int = 1) -> list[ProfileRow]:
 
 def read_prof(path: PathLike) -> list[ProfileRow]:
     """The functions in a `.prof` file, the most own time first."""
-    with blaming(path):
+    with prefix_errors(path):
         return _entries(read_limited(path, MAX_MEGABYTES))
 
 
 def profile(workload: Workload, variant: Variant, *, monitor: Monitor | None = None, **options: Any) -> Profile | None:
     """None if it was stopped first."""
-    name, monitor, method = variant_name(variant), monitor or Monitor(), method_from(options)
+    name = variant_name(variant)
+    monitor = monitor or Monitor()
+    method = method_from(options)
     others = [] if name == "baseline" else [name]
     with Workers(monitor, reuse=True) as workers:
         result = Comparison(workload, others, method, workers).run()

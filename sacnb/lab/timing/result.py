@@ -13,15 +13,15 @@ from typing import Any
 import msgspec
 
 from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, blaming, read_json, write_atomically
+from sacnb.core.files import PathLike, prefix_errors, read_json, write_atomically
 from sacnb.core.optimizations.catalogue import CATALOGUE, FORKS, Recipe, imported_file, mechanisms
 from sacnb.core.text import counted, significant
 from sacnb.core.workload import DESCRIPTIONS, Description, Workload
-from sacnb.lab import report as markup
-from sacnb.lab.report import Block, Report, Reported
-from sacnb.lab.timing.machine import NOTICEABLE_CORES
-from sacnb.lab.timing.statistics import FEWEST_ROUNDS, Speedup, overlap
-from sacnb.lab.timing.timings import Measurement, Method, Timings
+
+from ..report import Block, Report, Reported, bullets, code, paragraph, table
+from .machine import NOTICEABLE_CORES
+from .statistics import FEWEST_ROUNDS, Speedup, overlap
+from .timings import Measurement, Method, Timings
 
 CONFIG_ADVICE = "To train with it, put these lines in place of your behaviour's trainer_type and hyperparameters lines:"
 NO_PROJECTION = "No projection"
@@ -44,7 +44,8 @@ def reference_name(result: Timings) -> str:
 
 def standing(result: Timings, variant: Measurement) -> str:
     """The verdict, or what stands in for one while rounds are missing."""
-    verdict, rounds = result.verdict(variant), len(variant.rounds)
+    verdict = result.verdict(variant)
+    rounds = len(variant.rounds)
     if verdict == "withheld":
         return "verified; verdict withheld"
     if verdict != "unclear" or (rounds >= result.method.rounds and result.speedup(variant)):
@@ -55,7 +56,9 @@ def standing(result: Timings, variant: Measurement) -> str:
 
 
 def _row(result: Timings, variant: Measurement) -> list[str]:
-    speedup, ratio, payback = result.speedup(variant), result.ratio_so_far(variant), result.payback(variant)
+    speedup = result.speedup(variant)
+    ratio = result.ratio_so_far(variant)
+    payback = result.payback(variant)
     compared = variant is not result.reference_variant
     return [
         variant.label,
@@ -180,17 +183,17 @@ def remarks(result: Timings) -> list[str]:
 
 def findings(result: Timings) -> list[Block]:
     """Return the conclusion, the table and the problems."""
-    headline = markup.paragraph(conclusion(result), "headline")
+    headline = paragraph(conclusion(result), "headline")
     figures = [
-        markup.paragraph(result.caption, "quiet"),
-        markup.table(table_rows(result)),
-        markup.bullets(problems(result)),
+        paragraph(result.caption, "quiet"),
+        table(table_rows(result)),
+        bullets(problems(result)),
     ]
     return figures if result.disturbed else [headline, *figures]
 
 
 def config_advice(lines: str) -> list[Block]:
-    return [markup.paragraph(lines and CONFIG_ADVICE), markup.code(lines)]
+    return [paragraph(lines and CONFIG_ADVICE), code(lines)]
 
 
 def candidates(result: Timings) -> list[Measurement]:
@@ -236,7 +239,8 @@ def config_lines(algorithm: Description, variant: str, loop: str = "fast") -> st
 
 def plugin_lines(result: Timings) -> str:
     """Those of the fastest variant."""
-    best, algorithm = fastest(result), _algorithm(result)
+    best = fastest(result)
+    algorithm = _algorithm(result)
     return config_lines(algorithm, best.name) if best and algorithm and algorithm.plugin_trainer else ""
 
 
@@ -333,11 +337,11 @@ class Result(Timings, Reported):
         answer: list[Block] = []
         if self.diagnosis:
             answer += self.diagnosis.report().answer
-            answer += [markup.paragraph(note, "notice") for note in self.notes if note.startswith(NO_PROJECTION)]
+            answer += [paragraph(note, "notice") for note in self.notes if note.startswith(NO_PROJECTION)]
         if self.disturbed:
-            answer.append(markup.paragraph(conclusion(self), "notice"))
+            answer.append(paragraph(conclusion(self), "notice"))
         projection = self.projection.report().blocks if self.projection else []
-        details = [markup.bullets(remarks(self), "quiet")]
+        details = [bullets(remarks(self), "quiet")]
         if self.diagnosis:
             details += self.diagnosis.report().details
         return Report(answer, projection + findings(self), details)
@@ -361,5 +365,5 @@ def check_version(content: Any, key: str, kind: str) -> None:
 
 
 def load_result(path: PathLike) -> Result:
-    with blaming(path):
+    with prefix_errors(path):
         return Result.from_dict(read_json(path, MAX_MEGABYTES))

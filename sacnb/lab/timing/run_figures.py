@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 
 from sacnb.core.text import duration, duration_range, significant
-from sacnb.lab import report as markup
-from sacnb.lab.report import Report, Reported
+
+from .. import report as markup
+from ..report import Report, Reported
 
 _LABELS = {"environment": "waiting for Unity", "sampling around it": "work around the update"}
 
@@ -32,7 +33,8 @@ class Diagnosis(Reported):
 
     @property
     def _limit(self) -> str:
-        fastest, sentences = self.total_seconds - self.most_saved_seconds, []
+        fastest = self.total_seconds - self.most_saved_seconds
+        sentences = []
         if self.most_saved_seconds:
             sentences.append(f"With a trainer that cost nothing, it would have taken {duration(fastest)}.")
         if fastest < self.seconds.get("environment", 0):

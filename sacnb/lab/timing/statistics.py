@@ -47,7 +47,8 @@ def paired_speedup(reference: Rounds, variant: Rounds) -> Speedup | None:
     if len(ratios) < FEWEST_ROUNDS:
         return None
     within = stdtrit(len(ratios) - 1, 0.975) * np.std(ratios, ddof=1) / math.sqrt(len(ratios))
-    mean, margin = float(np.mean(ratios)), math.hypot(within, 1.96 * BETWEEN_PROCESSES)
+    mean = float(np.mean(ratios))
+    margin = math.hypot(within, 1.96 * BETWEEN_PROCESSES)
     return Speedup(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
 
 

@@ -9,19 +9,26 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sacnb.core import checkpoint as checkpoint_file
 from sacnb.core.errors import InputError, SacnbWarning
-from sacnb.core.files import PathLike, blaming, read_json, read_limited, user_path, write_atomically
+from sacnb.core.files import (
+    MAX_CHECKPOINT_MEGABYTES,
+    PathLike,
+    prefix_errors,
+    read_json,
+    read_limited,
+    user_path,
+    write_atomically,
+)
 from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.core.optimizations.variants import Variant, own_optimizations, parts_of, variant_name, why_not
 from sacnb.core.workload import Workload
-from sacnb.lab.jobs import Monitor, StoppedError, turn
-from sacnb.lab.timing import result as results
-from sacnb.lab.timing.bench import Comparison, Variants, bench, labelled, method_from, new_result
-from sacnb.lab.timing.own_code import fingerprint
-from sacnb.lab.timing.result import Result, structured
-from sacnb.lab.timing.statistics import Speedup
-from sacnb.lab.timing.workers import Workers
+
+from ..jobs import Monitor, StoppedError, turn
+from .bench import Comparison, Variants, bench, labelled, method_from, new_result
+from .own_code import fingerprint
+from .result import FORMAT_VERSION, MAX_MEGABYTES, Result, check_version, structured
+from .statistics import Speedup
+from .workers import Workers
 
 GridPoint = dict[str, int]
 
@@ -70,13 +77,13 @@ class Sweep:
 
     def to_json(self) -> str:
         points = [(point, result.to_dict()) for point, result in self.points]
-        return json.dumps({"format_version": results.FORMAT_VERSION} | vars(self) | {"points": points})
+        return json.dumps({"format_version": FORMAT_VERSION} | vars(self) | {"points": points})
 
 
 def load_sweep(path: PathLike) -> Sweep:
-    with blaming(path):
-        content = read_json(path, results.MAX_MEGABYTES)
-        results.check_version(content, "points", "sweep")
+    with prefix_errors(path):
+        content = read_json(path, MAX_MEGABYTES)
+        check_version(content, "points", "sweep")
         loaded = structured(Sweep, content | {"points": []}, "the sweep")
         points = structured(list[tuple[GridPoint, Any]], content["points"], "points")
         loaded.points = [(point, Result.from_dict(result)) for point, result in points]
@@ -92,14 +99,15 @@ def _source_by_content(workload: Workload) -> dict[str, Any]:
             digest.update(column.tobytes())
         source["demo"] = digest.hexdigest()
     if path := source.get("checkpoint"):
-        with blaming(path):
-            source["checkpoint"] = hashlib.sha256(read_limited(path, checkpoint_file.MAX_MEGABYTES)).hexdigest()
+        with prefix_errors(path):
+            source["checkpoint"] = hashlib.sha256(read_limited(path, MAX_CHECKPOINT_MEGABYTES)).hexdigest()
     return source
 
 
 def _in_any_release(identity: dict[str, Any]) -> dict[str, Any]:
     """A sweep goes on after an upgrade of sacnb, in the file that the first release would have named."""
-    versions, workload = identity.get("versions"), identity.get("workload")
+    versions = identity.get("versions")
+    workload = identity.get("workload")
     if isinstance(workload, dict):  # SAC was not named then
         identity = identity | {"workload": dict(item for item in workload.items() if item != ("trainer_type", "sac"))}
     return identity | {"versions": versions | {"sacnb": "0.1.0"}} if isinstance(versions, dict) else identity
@@ -107,7 +115,8 @@ def _in_any_release(identity: dict[str, Any]) -> dict[str, Any]:
 
 def _saved(state: Sweep, path: PathLike, source: dict[str, Any]) -> tuple[Path, list[tuple[GridPoint, Result]]]:
     """The sweep's file and the points in it. In a folder, each different sweep gets a file of its own."""
-    file, identity = user_path(path), _in_any_release(state.identity)
+    file = user_path(path)
+    identity = _in_any_release(state.identity)
     if file.suffix != ".json":
         file /= f"sweep-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:10]}.json"
     if file.exists():
@@ -136,7 +145,9 @@ def sweep(
     With a `path` (a .json file or a folder) each finished point is saved, and the same call later resumes;
     `resume=False` measures them again. Points where a variant failed or the machine was busy are always measured again.
     """
-    monitor, method, names = monitor or Monitor(), method_from(options), labelled(variants)
+    monitor = monitor or Monitor()
+    method = method_from(options)
+    names = labelled(variants)
     if not axes or not all(len(values) for values in axes.values()):
         raise InputError("a sweep needs at least one axis, and values on each")
     blank = new_result(workload, method).to_dict()

@@ -9,8 +9,9 @@ import msgspec
 import numpy as np
 
 from sacnb.core.errors import InputError
-from sacnb.lab.timing.run_figures import Diagnosis, RunProjection
-from sacnb.lab.timing.statistics import Speedup, Withheld, chained_speedup, log_ratios, paired_speedup
+
+from .run_figures import Diagnosis, RunProjection
+from .statistics import Speedup, Withheld, chained_speedup, log_ratios, paired_speedup
 
 Number = Annotated[float, msgspec.Meta(gt=-1e30, lt=1e30)]  # in a file: no NaN, and nothing that would overflow
 Same = TypeVar("Same", bound="Timings")
@@ -172,7 +173,8 @@ class Timings:
 
     def speedup(self, variant: Measurement | str) -> Speedup | None:
         """Over the reference. None until there are enough rounds for an interval."""
-        variant, reference = self[variant] if isinstance(variant, str) else variant, self.reference_variant
+        variant = self[variant] if isinstance(variant, str) else variant
+        reference = self.reference_variant
         if variant is reference:
             return Speedup(1.0, 1.0, 1.0)
         if variant.rounds.keys() & reference.rounds.keys():
@@ -201,7 +203,8 @@ class Timings:
 
     def payback(self, variant: Measurement) -> int | None:
         """After how many calls a faster variant has made up for a longer set-up."""
-        reference, speedup = self.reference_variant, self.speedup(variant)
+        reference = self.reference_variant
+        speedup = self.speedup(variant)
         if self.verdict(variant) != "faster" or not speedup or not reference.median:
             return None
         extra = (variant.setup_seconds or 0) - (reference.setup_seconds or 0)
@@ -218,7 +221,8 @@ class Timings:
 
     def seconds(self, variant: Measurement, percentile: float = 50) -> float | None:
         """A call's time. The machine's pace drifts between heats, so it is scaled to the baseline's over all rounds."""
-        own, baseline = variant.percentile(percentile), self.variants[0]
+        own = variant.percentile(percentile)
+        baseline = self.variants[0]
         beside = [sample for key in variant.rounds for sample in baseline.rounds.get(key, ())]
         if own is None or not (self.has_heats and beside and baseline.median):
             return own

@@ -12,16 +12,18 @@ from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.core.optimizations.variants import parse, parts_of, variant_name, why_not
 from sacnb.core.threads import available_cores
 from sacnb.core.workload import Workload
-from sacnb.lab.jobs import Monitor, StoppedError
-from sacnb.lab.timing.bench import Comparison, method_from, new_result
-from sacnb.lab.timing.host import Subject
-from sacnb.lab.timing.result import Result
-from sacnb.lab.timing.statistics import paired_speedup
-from sacnb.lab.timing.timings import Method
-from sacnb.lab.timing.workers import RemoteSubject, WorkerError, Workers
+
+from ..jobs import Monitor, StoppedError
+from .bench import Comparison, method_from, new_result
+from .host import Subject
+from .result import Result
+from .statistics import paired_speedup
+from .timings import Method
+from .workers import RemoteSubject, WorkerError, Workers
 
 SEARCH_SHARE = 0.55
-DUEL_ROUNDS, DUEL_SECONDS = 6, 0.04
+DUEL_ROUNDS = 6
+DUEL_SECONDS = 0.04
 
 
 def _moves() -> list[str]:
@@ -44,7 +46,10 @@ class Search:
     """Hill climbing from `fast`. One worker holds the best so far and its challenger, and they take turns."""
 
     def __init__(self, workload: Workload, method: Method, workers: Workers, seconds: float) -> None:
-        self.workload, self.method, self.workers, self.seconds = workload, method, workers, seconds
+        self.workload = workload
+        self.method = method
+        self.workers = workers
+        self.seconds = seconds
         self.deadline = time.monotonic() + seconds
         self.best = "fast"
         self.seen = {parts_of(workload, self.best)}
@@ -97,7 +102,8 @@ class Search:
         self.notes.append(f"Search: {challenger} ran at {speedup.estimate:.2f}x the speed of {self.best}.")
         loser = challenger
         if speedup.verdict == "faster":
-            loser, self.best = self.best, challenger
+            loser = self.best
+            self.best = challenger
         self._subject(loser).drop()
 
     def run(self) -> None:
@@ -144,7 +150,8 @@ def tune(
     """
     if not 0 < budget < math.inf:
         raise InputError(f"the budget must be a number of seconds above 0, not {budget!r}")
-    monitor, method = monitor or Monitor(), method_from(options)
+    monitor = monitor or Monitor()
+    method = method_from(options)
     result = replace(new_result(workload, method), stopped=True)
     with Workers(monitor) as workers:
         search = Search(workload, method, workers, SEARCH_SHARE * budget)
@@ -156,6 +163,7 @@ def tune(
             workers.monitor = monitor.part(SEARCH_SHARE, 1, "Confirming: ", lambda result: result)
             finalists = ["fast", search.best, *beside]  # these two first, so that they share a heat
             result = Comparison(workload, finalists, method, workers, skip_refused=True).run()
-    result.skipped, result.notes = search.skipped | result.skipped, result.notes + search.notes
+    result.skipped = search.skipped | result.skipped
+    result.notes = result.notes + search.notes
     result.winner = None if result.stopped or result.disturbed else _winner(result, search.best)
     return result

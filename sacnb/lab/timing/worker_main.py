@@ -75,7 +75,7 @@ def serve(parent_id: int) -> None:
     signal.signal(signal.SIGINT, _interrupted)
     threading.Thread(target=_end_with, args=(parent_id,), daemon=True).start()
     _reply_stream()
-    from sacnb.lab.timing import host  # noqa: F401  (importing torch is a part of starting)
+    from . import host  # noqa: F401  (importing torch is a part of starting)
 
     reply: tuple[bool, object] = True, None
     while True:

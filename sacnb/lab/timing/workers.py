@@ -22,11 +22,12 @@ import psutil
 from sacnb.core.errors import SacnbError
 from sacnb.core.optimizations.variants import own_optimizations
 from sacnb.core.workload import Workload
-from sacnb.lab.jobs import Monitor, StoppedError, is_idle, turn, undisturbed
-from sacnb.lab.timing import host
-from sacnb.lab.timing.host import Preparation, Subject
-from sacnb.lab.timing.timings import Method
-from sacnb.lab.timing.worker_main import INTERRUPTED, Interim, kill_tree
+
+from ..jobs import Monitor, StoppedError, is_idle, turn, undisturbed
+from . import host
+from .host import Preparation, Subject
+from .timings import Method
+from .worker_main import INTERRUPTED, Interim, kill_tree
 
 # A fresh interpreter, unlike multiprocessing, never runs the user's script again.
 _BOOTSTRAP = (
@@ -45,7 +46,9 @@ class WorkerError(SacnbError):
 
 class Worker:
     def __init__(self, monitor: Monitor) -> None:
-        self.monitor, self._unread = monitor, 1  # the first reply says that it has started
+        # the first reply says that it has started
+        self.monitor = monitor
+        self._unread = 1
         self._start_failure: WorkerError | None = None
         self._replies: queue.Queue[tuple[bool, Any] | None] = queue.Queue()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in kill)
@@ -204,7 +207,8 @@ class Standby:
 
     def take(self, monitor: Monitor) -> Worker | None:
         with self._lock:
-            worker, self._worker = self._worker, None
+            worker = self._worker
+            self._worker = None
         if worker and worker.alive and self._started_in == self._surroundings():
             worker.monitor = monitor
             return worker
@@ -223,7 +227,8 @@ class Workers:
     """
 
     def __init__(self, monitor: Monitor, reuse: bool = False) -> None:
-        self.monitor, self.reuse = monitor, reuse
+        self.monitor = monitor
+        self.reuse = reuse
         self._owned = ExitStack()
         self._idle: list[Worker] = []
 

@@ -5,14 +5,18 @@ from mlagents_envs import base_env as api
 
 from sacnb.core.errors import InputError
 from sacnb.core.workload import Workload, description_of
-from sacnb.lab.readers.load import load_workload
+
+from ..readers.load import load_workload
 
 NAME = "Ball"
 SECONDS_PER_STEP = 0.1
 ROLLING_GRAVITY = 5 / 7 * 9.81  # a solid sphere that rolls without slipping
-TILT_PER_STEP, STEEPEST_TILT = np.radians(8), np.radians(28)
+TILT_PER_STEP = np.radians(8)
+STEEPEST_TILT = np.radians(28)
 HALF_WIDTH = 3.0
-STEP_REWARD, FALL_REWARD, EPISODE_STEPS = 0.1, -1.0, 200
+STEP_REWARD = 0.1
+FALL_REWARD = -1.0
+EPISODE_STEPS = 200
 
 
 def ball_workload(trainer_type: str = Workload.trainer_type) -> Workload:
@@ -31,9 +35,13 @@ class BallBalance(api.BaseEnv):
     def __init__(self, discrete: bool = False, agents: int = 12, seed: int = 0, decision_period: int = 1) -> None:
         sensor = api.ObservationSpec((8,), (api.DimensionProperty.NONE,), api.ObservationType.DEFAULT, "ball")
         self._spec = api.BehaviorSpec([sensor], api.ActionSpec(0, (3, 3)) if discrete else api.ActionSpec(2, ()))
-        self._discrete, self._period, self._random = discrete, decision_period, np.random.default_rng(seed)
+        self._discrete = discrete
+        self._period = decision_period
+        self._random = np.random.default_rng(seed)
         self._tilt, self._position, self._velocity, self._command = np.zeros((4, agents, 2))
-        self._ids, self._age, self._reward = np.arange(agents, dtype=np.int32), np.zeros(agents, int), np.zeros(agents)
+        self._ids = np.arange(agents, dtype=np.int32)
+        self._age = np.zeros(agents, int)
+        self._reward = np.zeros(agents)
         self.reset()
 
     @property
@@ -46,7 +54,9 @@ class BallBalance(api.BaseEnv):
         self._age[chosen] = self._reward[chosen] = self._command[chosen] = 0
 
     def _observe(self, chosen: np.ndarray) -> list[np.ndarray]:
-        tilt, position, velocity = self._tilt[chosen], self._position[chosen], self._velocity[chosen]
+        tilt = self._tilt[chosen]
+        position = self._position[chosen]
+        velocity = self._velocity[chosen]
         height, climb = (-(along * np.sin(tilt)).sum(axis=1) for along in (position, velocity))
         return [np.column_stack([tilt, position, height, velocity, climb]).astype(np.float32)]
 

@@ -26,17 +26,21 @@ from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessagePro
 from mlagents_envs.communicator_objects.unity_output_pb2 import UnityOutputProto
 
 from sacnb.core.errors import InputError
-from sacnb.lab.training.ball import NAME, BallBalance
 from sacnb.train.decoder import OBSERVATION_FIELD
 from sacnb.train.player import Player, Port
 from sacnb.train.server import METHOD
 from sacnb.train.sockets import free_port
 from sacnb.train.wire import CONTINUOUS_ACTIONS, OK_HEADER, UnusualError, field, fields, varint
 
+from .ball import NAME, BallBalance
+
 BEHAVIOR = f"{NAME}?team=0"
 HELLO = {"communication_version": "1.5.0", "package_version": "3.0.0", "capabilities": {"baseRLCapabilities": True}}
 WAY_TO_ACTIONS = (3, 1, 1, 2)  # field numbers: the input, its step, the behaviour's entry, and its list
-REWARD_TAG, ID_TAG, DONE, INTERRUPTED = b"\x3d", b"\x50", b"\x40\x01", b"\x48\x01"
+REWARD_TAG = b"\x3d"
+ID_TAG = b"\x50"
+DONE = b"\x40\x01"
+INTERRUPTED = b"\x48\x01"
 
 
 def vector_start(shape: tuple[int, ...]) -> bytes:
@@ -48,7 +52,8 @@ def vector_start(shape: tuple[int, ...]) -> bytes:
 
 def action_bytes(reply: bytes, number: int) -> np.ndarray:
     """That field of each agent's action, with a row per agent. All records have the same size."""
-    start, end = 0, len(reply)
+    start = 0
+    end = len(reply)
     for wanted in WAY_TO_ACTIONS:
         start, end = next(((a, b) for own, a, b in fields(reply, start, end) if own == wanted), (0, 0))
     if start == end:
@@ -63,9 +68,11 @@ class BallScene:
     action_spec: dict[str, Any] = {"num_continuous_actions": 2}
 
     def __init__(self, unity_ms: float, agents: int, seed: int, decision_period: int = 1) -> None:
-        self.unity_ms, self.steps = unity_ms, 0
+        self.unity_ms = unity_ms
+        self.steps = 0
         self.ball = BallBalance(agents=agents, seed=seed, decision_period=decision_period)
-        self._episode_ids, self._vector_start = np.arange(1, agents + 1), vector_start((8,))
+        self._episode_ids = np.arange(1, agents + 1)
+        self._vector_start = vector_start((8,))
 
     def observations(self, states: np.ndarray) -> list[bytes]:
         return [self._vector_start + row.tobytes() for row in states]
@@ -74,7 +81,8 @@ class BallScene:
         return action_bytes(reply, CONTINUOUS_ACTIONS).reshape(-1, 8).view("<f4")
 
     def _records(self, steps: Any, ended: bool) -> list[bytes]:
-        ids, records = self._episode_ids[steps.agent_id].tolist(), []
+        ids = self._episode_ids[steps.agent_id].tolist()
+        records = []
         for row, seen in enumerate(self.observations(steps.obs[0])):
             record = REWARD_TAG + struct.pack("<f", steps.reward[row])
             if ended:
@@ -136,7 +144,8 @@ if __name__ == "__main__":
     play(options.mlagents_port, partial(BallScene, options.unity_ms, options.agents))
 
 
-MOST_AGENTS, MOST_MS = 10_000, 1000
+MOST_AGENTS = 10_000
+MOST_MS = 1000
 
 
 def check_scene(unity_ms: float, agents: int) -> None:

@@ -13,21 +13,22 @@ from mlagents_envs.exception import UnityException
 
 from sacnb import __version__
 from sacnb.core.errors import InputError, SacnbWarning
-from sacnb.core.files import blaming, user_path
+from sacnb.core.files import prefix_errors, user_path
 from sacnb.core.optimizations.catalogue import run_imports
 from sacnb.core.optimizations.variants import check_variant, on_device, variant_name
 from sacnb.core.plan import Caution
 from sacnb.core.workload import Setting, Workload
-from sacnb.lab.jobs import Monitor
-from sacnb.lab.readers.config import NO_CONFIG, read_config
-from sacnb.lab.readers.load import load_workload
-from sacnb.lab.training.ball import BallBalance, ball_workload
-from sacnb.lab.training.loop import Training, choose_behavior, train
-from sacnb.lab.training.unity import INT32, PLAYER_KEYS, UnityLink, player_settings, read_options, unused_keys
 from sacnb.train.keys import OWN_LOOPS
 from sacnb.train.players import MOST_ENVIRONMENTS, close_all, launch_all
 from sacnb.train.record import BehaviorRecord, RunRecord
 from sacnb.train.sockets import LOOPBACK, waiting_for_play
+
+from ..jobs import Monitor
+from ..readers.config import NO_CONFIG, read_config
+from ..readers.load import load_workload
+from .ball import BallBalance, ball_workload
+from .loop import Training, choose_behavior, train
+from .unity import INT32, PLAYER_KEYS, UnityLink, player_settings, read_options, unused_keys
 
 BALL_TASKS = ("ball", "ball-discrete")
 UNITY_FLAGS = ("port", "host", "timeout", "time_scale", "image_layout", "no_graphics", "width", "height")
@@ -52,7 +53,7 @@ class _Command:
             self.used_keys |= {*PLAYER_KEYS, "base_port", "host"}
         if self.is_editor:
             self.used_keys -= set(NOT_FOR_THE_EDITOR)
-        with blaming(arguments.config):
+        with prefix_errors(arguments.config):
             self.configured = read_options(self.config, "env_settings", RUN_SETTINGS)
             self.link_options = player_settings(self.config)
         self.seed = max(0, self.configured.get("seed", 0)) if arguments.seed is None else arguments.seed
@@ -90,7 +91,8 @@ class _Command:
 
     @contextmanager
     def environments(self, monitor: Monitor) -> Iterator[Sequence[BaseEnv]]:
-        seeds, options = range(self.seed, self.seed + self.num_envs), self._link_options()
+        seeds = range(self.seed, self.seed + self.num_envs)
+        options = self._link_options()
         if self.is_ball:
             yield [BallBalance(discrete=self.arguments.env != "ball", seed=seed) for seed in seeds]
             return
@@ -119,12 +121,13 @@ class _Command:
             return workload, arguments.variant or "fast", arguments.loop or "fast"
         # A config with a single behaviour may be tried on the ball task, whatever its name.
         wanted = name if not self.is_ball or name in self.config.behaviors else None
-        with blaming(arguments.config):
+        with prefix_errors(arguments.config):
             _, behavior = self.config.choose(wanted)
         weights = None if arguments.resume else behavior.section.get("init_path")
         workload = load_workload(**given, behavior=wanted, checkpoint=weights and str(weights))
         variant = arguments.variant or variant_name(behavior.optimizations)
-        loop, device = behavior.hyperparameters.get("loop", "fast"), self.config.option("torch_settings", "device")
+        loop = behavior.hyperparameters.get("loop", "fast")
+        device = self.config.option("torch_settings", "device")
         if loop in OWN_LOOPS:
             self.used_keys.add("loop")
         if device in ("cpu", "cuda"):

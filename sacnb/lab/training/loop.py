@@ -23,7 +23,7 @@ from sacnb.core.batch import Batch
 from sacnb.core.check import Verifier
 from sacnb.core.checkpoint import GLOBAL_STEP, write_checkpoint
 from sacnb.core.errors import InputError, NotFiniteError, RefusedError, SacnbError, SacnbWarning
-from sacnb.core.files import PathLike, blaming, check_writable, read_checkpoint, user_path
+from sacnb.core.files import PathLike, check_writable, prefix_errors, read_checkpoint, user_path
 from sacnb.core.guard import Checkpoint, Guard
 from sacnb.core.interrupts import interrupts_kept, on_interrupt
 from sacnb.core.learner import Action, Learner
@@ -32,14 +32,15 @@ from sacnb.core.recorder import Trajectory
 from sacnb.core.rows import synthetic_rows
 from sacnb.core.text import suggestion
 from sacnb.core.workload import Workload
-from sacnb.lab.jobs import Monitor, StoppedError, stoppable, turn, wait_for_quiet
-from sacnb.lab.timing.bench import require_equivalence
 from sacnb.train.collector import Team
 from sacnb.train.keys import OWN_LOOPS, behavior_name
 from sacnb.train.observations import shapes_of
 from sacnb.train.player import Player
 from sacnb.train.players import Answers, Messages, Players, by_behavior, by_player
 from sacnb.train.seeds import stream_seed
+
+from ..jobs import Monitor, StoppedError, stoppable, turn, wait_for_quiet
+from ..timing.bench import require_equivalence
 
 
 def messages_of(envs: Sequence[BaseEnv]) -> Messages:
@@ -126,10 +127,14 @@ class TrainingLoop:
     observer = Observer()
 
     def __init__(self, envs: Sequence[BaseEnv], behavior: str, learner: Learner, training: Training, loop: str) -> None:
-        self.behavior, self.learner, self.training, self.answers_first = behavior, learner, training, loop == "fast"
+        self.behavior = behavior
+        self.learner = learner
+        self.training = training
+        self.answers_first = loop == "fast"
         self.players = Players(envs) if all(isinstance(env, Player) for env in envs) else LocalPlayers(envs)
         self.messages = messages_of(envs)
-        self.guard, workload = Guard(learner.state_dict), learner.workload
+        self.guard = Guard(learner.state_dict)
+        workload = learner.workload
         self.recorder = learner.recorder(self.guard)
         new_team = partial(Team, workload.algorithm.horizon(workload), workload.memory_size)
         self.teams: dict[str, Team] = defaultdict(new_team)
@@ -145,7 +150,8 @@ class TrainingLoop:
             self.players.answer(by_player(self.messages, decided))
 
     def _store(self, name: str) -> None:
-        team, training = self.teams[name], self.training
+        team = self.teams[name]
+        training = self.training
         steps_before = team.collector.steps
         finished = team.finish()
         episodes = [episode for _, episode in finished if episode]
@@ -215,7 +221,8 @@ class TrainingLoop:
         return f" The checkpoint {self.training.checkpoint} is saved, at step {step:,}."
 
     def run(self, goal: int, monitor: Monitor) -> None:
-        training, reported = self.training, time.monotonic()
+        training = self.training
+        reported = time.monotonic()
         self.guard.snapshot()
         try:
             with suppress(StoppedError):
@@ -250,7 +257,8 @@ def choose_behavior(env: BaseEnv, wanted: str | None = None) -> tuple[str, Any]:
 
 def _warm_up(learner: Learner, agents: int) -> None:
     """Get all compiling done before the clock of the training starts. It leaves no mark on the learner."""
-    workload, state = learner.workload, learner.state_dict()
+    workload = learner.workload
+    state = learner.state_dict()
     rows = synthetic_rows(workload, max(workload.rows, agents), np.random.default_rng(0))
     batch = Batch.from_columns(rows)
     for _ in range(WARM_UP_CALLS):
@@ -276,7 +284,7 @@ def ready_learner(
     _warm_up(learner, agents)
     if resumed:
         state = read_checkpoint(resumed)
-        with blaming(resumed):
+        with prefix_errors(resumed):
             learner.load_state_dict(state)
     learner.reseed(stream_seed(seed, "training", learner.global_step))  # the environment may have this seed too
     return learner
@@ -307,7 +315,8 @@ def train(
         raise InputError("there is no environment to train in")
     if loop not in OWN_LOOPS:
         raise InputError(f"loop must be {' or '.join(OWN_LOOPS)}, not {loop!r}")
-    monitor, goal = monitor or Monitor(), workload.max_steps if steps is None else steps
+    monitor = monitor or Monitor()
+    goal = workload.max_steps if steps is None else steps
     if others := [signal.name for signal in workload.reward_signals if signal.name != "extrinsic"]:
         raise InputError(f"the kit trains on extrinsic rewards only; for {others[0]}, use the ML-Agents plugin")
     if checkpoint and not resume and user_path(checkpoint).exists():
@@ -327,7 +336,9 @@ def train(
             agents = max(1, *(len(decisions) for decisions, _ in teams))
             resumed = training.checkpoint if resume else None
             learner = stoppable(lambda: ready_learner(workload, training.variant, seed, goal, agents, resumed, check))
-        training.learner, training.steps, training.description = learner, learner.global_step, str(workload)
+        training.learner = learner
+        training.steps = learner.global_step
+        training.description = str(workload)
         with on_interrupt(monitor.stop):  # in the middle of an update it would leave half of that in the checkpoint
             TrainingLoop(envs, name, learner, training, loop).run(goal, monitor)
     training.stopped = monitor.stopped
@@ -365,7 +376,8 @@ class Series:
         return [key for key in planned if key not in self.runs or self.runs[key].steps < steps]
 
     def _train(self, key: tuple[int, str], steps: int, monitor: Monitor, span: tuple[float, float]) -> None:
-        (seed, name), before = key, self.runs.get(key)
+        (seed, name) = key
+        before = self.runs.get(key)
 
         def keep(run: Training) -> list[Training]:
             if run.learner:  # it got past its set-up

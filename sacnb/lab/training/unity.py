@@ -14,11 +14,12 @@ from mlagents_envs.side_channel.environment_parameters_channel import Environmen
 from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike, user_path
 from sacnb.core.workload import Setting
-from sacnb.lab.jobs import Monitor, StoppedError, current_monitor
-from sacnb.lab.readers.config import Behavior, Config, algorithm_for, typed_value
 from sacnb.train.decoder import Steps
 from sacnb.train.player import Player
 from sacnb.train.sockets import check_host, waiting_for_play
+
+from ..jobs import Monitor, StoppedError, current_monitor
+from ..readers.config import Behavior, Config, algorithm_for, typed_value
 
 INT32 = Setting(int, -(2**31), 2**31 - 1)
 ENGINE_SETTINGS = {
@@ -113,8 +114,10 @@ def unused_keys(config: Config, behaviors: Collection[Behavior], used: Collectio
     return unused
 
 
-OPEN_HOST, EACH_RUN = 'host="0.0.0.0"', "Each run needs its own press."
-SECONDS_TO_QUIT, SECONDS_TO_QUIT_WHEN_STOPPED = 5, 0.5
+OPEN_HOST = 'host="0.0.0.0"'
+EACH_RUN = "Each run needs its own press."
+SECONDS_TO_QUIT = 5
+SECONDS_TO_QUIT_WHEN_STOPPED = 0.5
 
 
 class UnityLink(Player):
@@ -154,7 +157,8 @@ class UnityLink(Player):
         for name, value in (("width", width), ("height", height)):
             INT32.checked(name, value)
         check_host(host)
-        self._monitor, self.image_layout = monitor or current_monitor(), image_layout
+        self._monitor = monitor or current_monitor()
+        self.image_layout = image_layout
         engine = EngineConfigurationChannel()
         engine.set_configuration_parameters(
             width, height, quality_level, time_scale, target_frame_rate, capture_frame_rate

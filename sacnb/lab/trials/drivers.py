@@ -13,18 +13,20 @@ from sacnb.core.optimizations.catalogue import Optimization, adopt
 from sacnb.core.recorder import Trajectory
 from sacnb.core.text import counted
 from sacnb.core.workload import RewardSignal, Workload, trained_by
-from sacnb.lab.jobs import Monitor
-from sacnb.lab.readers.config import Behavior
-from sacnb.lab.timing.worker_main import tell
-from sacnb.lab.training.loop import Training, TrainingLoop, messages_of, ready_learner
-from sacnb.lab.trials.games import BuildGame, Game
-from sacnb.lab.trials.meter import Ledger, TimedLoop, measure
 from sacnb.train.keys import PLUGIN_KEYS, behavior_name
 from sacnb.train.player import Player
 from sacnb.train.players import Players, close_all, launch_all
 from sacnb.train.sockets import free_port
 
-MOST_BUFFERED_STEPS, FEWEST_BATCHES = 16_384, 8
+from ..jobs import Monitor
+from ..readers.config import Behavior
+from ..timing.worker_main import tell
+from ..training.loop import Training, TrainingLoop, messages_of, ready_learner
+from .games import BuildGame, Game
+from .meter import Ledger, TimedLoop, measure
+
+MOST_BUFFERED_STEPS = 16_384
+FEWEST_BATCHES = 8
 ENDLESS = 10**12
 
 
@@ -52,7 +54,8 @@ def _playing(game: Game, count: int) -> Iterator[Sequence[Player]]:
 class _Floor(TimedLoop):
     def __init__(self, players: Sequence[Player]) -> None:
         super().__init__()
-        self.players, self.messages = Players(players), messages_of(players)
+        self.players = Players(players)
+        self.messages = messages_of(players)
         self.watch(self.players)
 
     def advance(self) -> int:
@@ -69,7 +72,9 @@ def run_floor(game: Game, count: int, seconds: float) -> None:
 class _Kit(TimedLoop):
     def __init__(self, loop: TrainingLoop) -> None:
         super().__init__()
-        self.loop, self.monitor, self.ledger = loop, Monitor(), Ledger(self._learn_from)
+        self.loop = loop
+        self.monitor = Monitor()
+        self.ledger = Ledger(self._learn_from)
         self.ledgers.append(self.ledger)
         self.watch(loop.players)
         loop.observer = self.ledger
@@ -142,7 +147,7 @@ def trial_config(game: BuildGame, loop: str) -> dict[str, Any]:
 
 def run_mlagents(game: BuildGame, count: int, seconds: float, loop: str, folder: Path) -> None:
     tell("starting mlagents-learn")
-    from sacnb.lab.trials.mlagents_run import learn_timed
+    from .mlagents_run import learn_timed
 
     config = folder / "trial.yaml"
     config.write_text(yaml.safe_dump(trial_config(game, loop), sort_keys=False), encoding="ascii")

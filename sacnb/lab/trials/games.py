@@ -10,17 +10,18 @@ from typing import Any, NamedTuple
 from mlagents_envs.env_utils import validate_environment_path
 
 from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, blaming, starting_point, user_path
+from sacnb.core.files import PathLike, prefix_errors, starting_point, user_path
 from sacnb.core.optimizations.catalogue import run_imports
 from sacnb.core.optimizations.variants import variant_name
 from sacnb.core.workload import Workload, description_of, trained_by
-from sacnb.lab.readers.config import Behavior, Config, read_config
-from sacnb.lab.readers.load import load_workload
-from sacnb.lab.training.ball import NAME
-from sacnb.lab.training.ball_player import BallPlayer, check_scene
-from sacnb.lab.training.unity import ENGINE_SETTINGS, ENV_SETTINGS, UnityLink, player_settings
 from sacnb.train.observations import shapes_of
 from sacnb.train.player import Player
+
+from ..readers.config import Behavior, Config, read_config
+from ..readers.load import load_workload
+from ..training.ball import NAME
+from ..training.ball_player import BallPlayer, check_scene
+from ..training.unity import ENGINE_SETTINGS, ENV_SETTINGS, UnityLink, player_settings
 
 
 def quoted(word: str, is_windows: bool = os.name == "nt") -> str:
@@ -86,7 +87,7 @@ class BuildGame:
         self.config = read_config(self.config_path)
         for behavior in self.config.sections:
             run_imports(behavior.imports(self.config_path))
-        with blaming(self.config_path):
+        with prefix_errors(self.config_path):
             if self.behavior or not self.trained:
                 self.config.choose(self.behavior or next(iter(self.config.behaviors), None))  # it says why not
             self.settings = player_settings(self.config)

@@ -20,11 +20,12 @@ import psutil
 from scipy.special import stdtrit
 
 from sacnb.core.errors import SacnbError
-from sacnb.lab.timing.machine import seconds_by_process
-from sacnb.lab.timing.statistics import BETWEEN_PROCESSES, FEWEST_ROUNDS
-from sacnb.lab.training.loop import Observer
-from sacnb.lab.trials.outcome import BLOCKS, Reading
 from sacnb.train.record import TRAINER, Activity
+
+from ..timing.machine import seconds_by_process
+from ..timing.statistics import BETWEEN_PROCESSES, FEWEST_ROUNDS
+from ..training.loop import Observer
+from .outcome import BLOCKS, Reading
 
 KEPT_TRAJECTORIES = 64
 REHEARSAL_SECONDS = 0.5
@@ -53,14 +54,17 @@ class Ledger(Observer):
 
     def __init__(self, learn_from: Callable[[Any], object]) -> None:
         self._learn_from = learn_from
-        self.recording, self.updating = Account(), Account()
+        self.recording = Account()
+        self.updating = Account()
         self.steps = 0  # that its agents made in the timed blocks
         self.spans: list[tuple[str, float, float]] = []  # since they were last taken
         self.trajectories: list[Any] = []
         self._steps_since_update = 0
 
     def record(self, work: Callable[[], Any], trajectories: Iterable[Any], steps: int) -> Any:
-        start, outcome, end = time.perf_counter(), work(), time.perf_counter()
+        start = time.perf_counter()
+        outcome = work()
+        end = time.perf_counter()
         self.recording.append((end - start, steps))
         self.spans.append(("recording", start, end))
         self._steps_since_update += steps
@@ -70,7 +74,9 @@ class Ledger(Observer):
 
     def update(self, work: Callable[[], bool]) -> bool:
         """`work` says whether it made any update."""
-        start, has_updated, end = time.perf_counter(), work(), time.perf_counter()
+        start = time.perf_counter()
+        has_updated = work()
+        end = time.perf_counter()
         if has_updated:
             self.updating.append((end - start, self._steps_since_update))
             self.spans.append(("updating", start, end))
@@ -79,7 +85,8 @@ class Ledger(Observer):
 
     def rehearse(self) -> None:
         """Hand it its own trajectories again until it has updated, so that this cost is known from the start."""
-        trajectories, end = cycle(list(self.trajectories)), time.monotonic() + REHEARSAL_SECONDS
+        trajectories = cycle(list(self.trajectories))
+        end = time.monotonic() + REHEARSAL_SECONDS
         recordings = len(self.recording)
         while not self.updating or time.monotonic() < end:
             self._learn_from(next(trajectories))
@@ -90,7 +97,10 @@ class Ledger(Observer):
 
 SETTLING_ROUNDS = 2  # after a pause, every player has a step ready
 ROUNDS_FOR_A_CUT = 50  # in which every agent should have decided
-STEPS_SHOWN, STEPS_BEFORE_UPDATE, MOST_LANES = 12, 9, 16  # in a timeline
+# in a timeline
+STEPS_SHOWN = 12
+STEPS_BEFORE_UPDATE = 9
+MOST_LANES = 16
 
 
 class TimedLoop(ABC):
@@ -130,7 +140,8 @@ def _times(spans: Sequence[Activity], activity: str, lane: int | None = None) ->
 
 def hidden_seconds(spans: Sequence[Activity]) -> float:
     """How long a player went on working during the updates, on average."""
-    updates, hidden = _times(spans, "updating"), []
+    updates = _times(spans, "updating")
+    hidden = []
     for lane in {span[1] for span in spans} - {TRAINER}:
         steps = _times(spans, "Unity", lane)
         worked_by_end = np.cumsum(steps[:, 1] - steps[:, 0])
@@ -141,13 +152,15 @@ def hidden_seconds(spans: Sequence[Activity]) -> float:
 
 def excerpt(spans: Sequence[Activity]) -> list[Activity]:
     """A few steps of the first player, up to an update if one comes late enough. Times start from 0."""
-    starts, updates = _times(spans, "Unity", 0)[:, 0], _times(spans, "updating")[:, 0]
+    starts = _times(spans, "Unity", 0)[:, 0]
+    updates = _times(spans, "updating")[:, 0]
     if len(starts) < 2:
         return []
     places = [place for place in np.searchsorted(starts, updates) if place >= STEPS_BEFORE_UPDATE]
     around = places[len(places) // 2] if places else len(starts) - 2
     first = max(0, min(around, len(starts) - 2) - STEPS_BEFORE_UPDATE)
-    begin, end = starts[first], starts[min(first + STEPS_SHOWN, len(starts) - 1)]
+    begin = starts[first]
+    end = starts[min(first + STEPS_SHOWN, len(starts) - 1)]
     end = min(end, begin + (STEPS_SHOWN + 2) * np.median(np.diff(starts)))  # a long update would dwarf the steps
     shown = [span for span in spans if span[3] > begin and span[2] < end and span[1] < MOST_LANES]
     return [(name, lane, float(max(a, begin) - begin), float(min(b, end) - begin)) for name, lane, a, b in shown]
@@ -155,13 +168,19 @@ def excerpt(spans: Sequence[Activity]) -> list[Activity]:
 
 class Meter:
     def __init__(self, loop: TimedLoop, seconds: float) -> None:
-        self.loop, self.block_seconds = loop, seconds / BLOCKS
-        self.serving, self.unity = Account(), Account()
-        self.processor, self.elapsed, self.updating, self.hidden = np.zeros(2), 0.0, 0.0, 0.0
+        self.loop = loop
+        self.block_seconds = seconds / BLOCKS
+        self.serving = Account()
+        self.unity = Account()
+        self.processor = np.zeros(2)
+        self.elapsed = 0.0
+        self.updating = 0.0
+        self.hidden = 0.0
         self.timeline: list[Activity] = []
 
     def _run_block(self) -> tuple[float, int]:
-        start, steps = time.perf_counter(), 0
+        start = time.perf_counter()
+        steps = 0
         while not steps or time.perf_counter() < start + self.block_seconds:
             steps += self.loop.advance()
         return time.perf_counter() - start, steps
@@ -198,7 +217,8 @@ class Meter:
         return spans
 
     def time_block(self) -> None:
-        before, start = _processor_seconds(), time.perf_counter()
+        before = _processor_seconds()
+        start = time.perf_counter()
         counted = [ledger.steps for ledger in self.loop.ledgers]
         for _ in range(SETTLING_ROUNDS):
             self.loop.advance()
@@ -219,7 +239,9 @@ class Meter:
             self.timeline = excerpt(spans)
 
     def reading(self) -> Reading:
-        all_steps, recording, updating = sum(steps for _, steps in self.serving), 0.0, 0.0
+        all_steps = sum(steps for _, steps in self.serving)
+        recording = 0.0
+        updating = 0.0
         margins = [self.serving.margin]
         for ledger in self.loop.ledgers:
             share = ledger.steps / all_steps

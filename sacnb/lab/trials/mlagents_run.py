@@ -10,11 +10,12 @@ from mlagents.trainers.behavior_id_utils import BehaviorIdentifiers
 from mlagents.trainers.ghost.trainer import GhostTrainer
 
 from sacnb.core.errors import InputError, SacnbError
-from sacnb.lab.timing.worker_main import tell
-from sacnb.lab.trials.meter import Ledger, TimedLoop, measure
 from sacnb.train.plugin import hooks
 from sacnb.train.plugin.manager import ArrayRoute, SacnbEnvManager
 from sacnb.train.plugin.trainer import LearnerTrainer
+
+from ..timing.worker_main import tell
+from .meter import Ledger, TimedLoop, measure
 
 
 class _OverError(Exception):

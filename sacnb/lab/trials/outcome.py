@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, blaming, read_json, write_atomically
+from sacnb.core.files import PathLike, prefix_errors, read_json, write_atomically
 from sacnb.core.text import counted, significant
-from sacnb.lab import report as markup
-from sacnb.lab.report import Report, Reported
-from sacnb.lab.timing import result as summary
-from sacnb.lab.timing.result import FORMAT_VERSION, MAX_MEGABYTES, check_version, config_advice, structured
-from sacnb.lab.timing.timings import Number
+
+from .. import report as markup
+from ..report import Report, Reported
+from ..timing.result import FORMAT_VERSION, MAX_MEGABYTES, check_version, config_advice, script, structured
+from ..timing.timings import Number
 
 BLOCKS = 8  # in a whole reading
 
@@ -140,7 +140,8 @@ class Trial(Reported):
         return lines
 
     def _row(self, point: Point) -> list[str]:
-        floor, shares = self.point(FLOOR, point.num_envs), self.shares(point)
+        floor = self.point(FLOOR, point.num_envs)
+        shares = self.shares(point)
         return [
             str(point.num_envs),
             point.loop + ("" if point.is_whole else f" ({len(point.blocks)} of {BLOCKS} blocks)"),
@@ -182,7 +183,7 @@ class Trial(Reported):
 
     def repeat_code(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items() if name.isidentifier())
-        return summary.script(self.own_code, f"print(sacnb.trial({arguments}))\n")
+        return script(self.own_code, f"print(sacnb.trial({arguments}))\n")
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, "answer": self.answer} | asdict(self), allow_nan=False)
@@ -192,7 +193,7 @@ class Trial(Reported):
 
 
 def load_trial(path: PathLike) -> Trial:
-    with blaming(path):
+    with prefix_errors(path):
         content = read_json(path, MAX_MEGABYTES)
         check_version(content, "points", "trial")
         loaded = structured(Trial, content, "the trial")

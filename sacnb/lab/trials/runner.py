@@ -17,20 +17,22 @@ from sacnb.core.optimizations.catalogue import CATALOGUE, Optimization
 from sacnb.core.optimizations.variants import Variant, check_variant, own_optimizations, variant_name
 from sacnb.core.text import version_of
 from sacnb.core.workload import description_of
-from sacnb.lab.jobs import Monitor, StoppedError
-from sacnb.lab.timing import result as summary
-from sacnb.lab.timing.machine import NOTICEABLE_CORES, LoadMeter, describe_machine, describe_versions, is_crowded
-from sacnb.lab.timing.own_code import own_code
-from sacnb.lab.timing.workers import Worker, WorkerError, Workers
-from sacnb.lab.training.unity import PLAYER_KEYS, unused_keys
-from sacnb.lab.trials import drivers
-from sacnb.lab.trials.games import BallGame, BuildGame, Game, Trained, quoted
-from sacnb.lab.trials.outcome import BLOCKS, FLOOR, ROWS, Point, Reading, Trial, label_of
 from sacnb.train.keys import KNOWN_MLAGENTS, LOOPS, OWN_LOOPS, behavior_name
 from sacnb.train.players import MOST_ENVIRONMENTS
 
+from ..jobs import Monitor, StoppedError
+from ..timing.machine import NOTICEABLE_CORES, LoadMeter, describe_machine, describe_versions, is_crowded
+from ..timing.own_code import own_code
+from ..timing.result import config_lines
+from ..timing.workers import Worker, WorkerError, Workers
+from ..training.unity import PLAYER_KEYS, unused_keys
+from . import drivers
+from .games import BallGame, BuildGame, Game, Trained, quoted
+from .outcome import BLOCKS, FLOOR, ROWS, Point, Reading, Trial, label_of
+
 BALL = "ball"
-SHORTEST_SECONDS, LONGEST_SECONDS = 0.1, 3600
+SHORTEST_SECONDS = 0.1
+LONGEST_SECONDS = 3600
 # The keys of a config that a trial takes out, or sets itself, before `mlagents-learn` gets it.
 SET_BY_A_TRIAL = (
     *("init_path", "checkpoint_interval", "threaded", "loop", "env_path", "base_port", "num_envs"),
@@ -89,14 +91,18 @@ def _by_behavior(game: Game, text_of: Callable[[Trained], str], template: str) -
 
 class _Runner:
     def __init__(self, game: Game, trial: Trial, seconds: float, workers: Workers, folder: Path) -> None:
-        self.game, self.trial, self.seconds = game, trial, seconds
-        self.workers, self.folder = workers, folder
+        self.game = game
+        self.trial = trial
+        self.seconds = seconds
+        self.workers = workers
+        self.folder = folder
         self._worker: Worker | None = None
         self._is_checked = False
 
     def _work(self, loop: str, count: int) -> tuple[Callable[..., None], bool]:
         """And whether it needs a worker that has done nothing else."""
-        game, seconds = self.game, self.seconds
+        game = self.game
+        seconds = self.seconds
         if loop == FLOOR:
             return partial(drivers.run_floor, game, count, seconds), False
         if isinstance(game, BuildGame) and not why_no_stock(has_build=True):
@@ -117,14 +123,15 @@ class _Runner:
         self._advise()
 
     def _advise(self) -> None:
-        game, trial = self.game, self.trial
+        game = self.game
+        trial = self.trial
         trial.config_lines = trial.command = ""
         if not (best := trial.best):
             return
         if best.loop != "stock":
 
             def lines(trained: Trained) -> str:
-                return summary.config_lines(description_of(trained.algorithm), trained.variant, best.loop)
+                return config_lines(description_of(trained.algorithm), trained.variant, best.loop)
 
             trial.config_lines = "\n\n".join(_by_behavior(game, lines, "    # for {}\n{}"))
         if isinstance(game, BuildGame):
@@ -140,7 +147,8 @@ class _Runner:
         replies = worker.converse(
             partial(drivers.run_point, work, _own_optimizations(self.game)), PATIENCE_SECONDS + self.seconds
         )
-        load, reply = LoadMeter(), None
+        load = LoadMeter()
+        reply = None
         while True:
             with load.watching([worker.process_id]) if isinstance(reply, Reading) else nullcontext():
                 reply = next(replies, None)
@@ -157,7 +165,8 @@ class _Runner:
 
     def run(self, plan: Sequence[tuple[str, int]]) -> None:
         for index, (loop, count) in enumerate(plan):
-            label, span = label_of(loop, count), (index / len(plan), (index + 1) / len(plan))
+            label = label_of(loop, count)
+            span = (index / len(plan), (index + 1) / len(plan))
             try:
                 self._time(loop, count, self.workers.monitor.part(*span, f"{label}: ", lambda trial: trial))
             except WorkerError as error:
@@ -230,7 +239,8 @@ def trial(
         arguments |= {"config": str(config), "behavior": behavior, "env_args": list(env_args), **flags}
     if not SHORTEST_SECONDS <= seconds <= LONGEST_SECONDS:
         raise InputError(f"seconds must be from {SHORTEST_SECONDS} to {LONGEST_SECONDS:,}, not {seconds:g}")
-    counts, rows = counts_in(num_envs), _loops(loops, isinstance(game, BuildGame))
+    counts = counts_in(num_envs)
+    rows = _loops(loops, isinstance(game, BuildGame))
     game.variant = variant = None if optimizations is None else variant_name(optimizations)
     for trained in game.trained.values():
         check_variant(trained.variant)

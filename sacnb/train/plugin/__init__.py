@@ -4,7 +4,8 @@ from typing import Any
 
 from sacnb.core.text import version_of
 from sacnb.core.workload import plugin_trainers
-from sacnb.train.keys import OLDEST_MLAGENTS, UPGRADE_ADVICE
+
+from ..keys import OLDEST_MLAGENTS, UPGRADE_ADVICE
 
 
 def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
@@ -18,9 +19,9 @@ def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
             f"ML-Agents' own trainers work as before. {UPGRADE_ADVICE}"
         )
         return {}, {}
-    from sacnb.train.plugin.hooks import patch_configs
-    from sacnb.train.plugin.ppo import SacnbPpoTrainer
-    from sacnb.train.plugin.sac import SacnbTrainer
+    from .hooks import patch_configs
+    from .ppo import SacnbPpoTrainer
+    from .sac import SacnbTrainer
 
     trainers = {str(each.get_trainer_name()): each for each in (SacnbTrainer, SacnbPpoTrainer)}
     patch_configs(*trainers.values())
@@ -36,8 +37,8 @@ def before_run(options: Any) -> list[Any]:
     configured = [*options.behaviors.values(), options.default_settings, TrainerSettings.default_override]
     behaviors = [each for each in configured if each and each.trainer_type in plugin_trainers().values()]
     if version_of(__version__) >= OLDEST_MLAGENTS:
-        from sacnb.train.plugin.hooks import activate
-        from sacnb.train.plugin.run import ActiveRun
+        from .hooks import activate
+        from .run import ActiveRun
 
         activate(ActiveRun(options, behaviors) if behaviors else None)
     return []

@@ -47,7 +47,8 @@ def stock_fields(columns: Mapping[str, Any], workload: Workload, scaled_rewards:
         continuous, discrete = np.hsplit(np.asarray(columns["log_probs"]), [workload.continuous])
         fields |= {BufferKey.CONTINUOUS_LOG_PROBS: continuous, BufferKey.DISCRETE_LOG_PROBS: discrete}
     if "dones" in columns:
-        strength, nothing = _extrinsic_strength(workload), np.zeros(len(columns["masks"]), np.float32)
+        strength = _extrinsic_strength(workload)
+        nothing = np.zeros(len(columns["masks"]), np.float32)
         rewards = np.asarray(columns["rewards/extrinsic"]) / strength if strength else nothing
         fields |= {BufferKey.ENVIRONMENT_REWARDS: rewards, BufferKey.GROUP_REWARD: nothing}
     return fields

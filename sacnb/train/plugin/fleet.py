@@ -16,9 +16,9 @@ from mlagents_envs.side_channel.environment_parameters_channel import Environmen
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 from mlagents_envs.timers import hierarchical_timer
 
-from sacnb.train.player import LOST, Player
-from sacnb.train.players import Messages, Players, close_all, launch_all
-from sacnb.train.record import LOST_PLAYER
+from ..player import LOST, Player
+from ..players import Messages, Players, close_all, launch_all
+from ..record import LOST_PLAYER
 
 logger = get_logger(__name__)
 
@@ -28,8 +28,11 @@ ArgumentsFor = Callable[[int, list[Any]], dict[str, Any]]  # of `UnityEnvironmen
 
 class Fleet:
     def __init__(self, arguments_for: ArgumentsFor, options: RunOptions, count: int, host: str) -> None:
-        self.options, self.count, self.players = options, count, Players([])
-        self._arguments_for, self._host = arguments_for, host
+        self.options = options
+        self.count = count
+        self.players = Players([])
+        self._arguments_for = arguments_for
+        self._host = host
         self._given_up = Event()
         self._parameters: dict[int, EnvironmentParametersChannel] = {}
         self.statistics: dict[int, StatsSideChannel] = {}
@@ -45,9 +48,11 @@ class Fleet:
         return Player(self._host, self._raise_if_given_up, **self._arguments_for(number, channels))
 
     def _launch(self, number: int) -> Player:
-        engine, settings = EngineConfigurationChannel(), self.options.engine_settings
+        engine = EngineConfigurationChannel()
+        settings = self.options.engine_settings
         engine.set_configuration(EngineConfig(*(getattr(settings, name) for name in EngineConfig._fields)))
-        self._parameters[number], self.statistics[number] = EnvironmentParametersChannel(), StatsSideChannel()
+        self._parameters[number] = EnvironmentParametersChannel()
+        self.statistics[number] = StatsSideChannel()
         channels = [self._parameters[number], engine, self.statistics[number]]
         if number:
             return self._new_player(number, channels)
@@ -59,7 +64,8 @@ class Fleet:
         return player
 
     def _may_restart(self, number: int) -> bool:
-        settings, times = self.options.env_settings, self._restart_times[number]
+        settings = self.options.env_settings
+        times = self._restart_times[number]
         recent = [each for each in times if each > time.monotonic() - settings.restarts_rate_limit_period_s]
         limits = (len(times), settings.max_lifetime_restarts), (len(recent), settings.restarts_rate_limit_n)
         return all(limit == -1 or count < limit for count, limit in limits)

@@ -27,10 +27,11 @@ from mlagents_envs.rpc_communicator import RpcCommunicator
 from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.core.interrupts import SaveShield, on_interrupt
-from sacnb.train.plugin.run import ActiveRun, why_stock_loop
-from sacnb.train.plugin.settings import fitted_hyperparameters, route_plugin_keys
-from sacnb.train.record import LOST_PLAYER, STOCK
-from sacnb.train.sockets import is_connected, listening_addresses, pause_notice
+
+from ..record import LOST_PLAYER, STOCK
+from ..sockets import is_connected, listening_addresses, pause_notice
+from .run import ActiveRun, why_stock_loop
+from .settings import fitted_hyperparameters, route_plugin_keys
 
 logger = get_logger(__name__)
 _until_saved = ExitStack()  # holds the Ctrl-C handler until the run's last file is written
@@ -80,7 +81,7 @@ def _new_manager(
     if reason:
         run.keep_stock_loop(reason)
         return object.__new__(cls)
-    from sacnb.train.plugin.manager import SacnbEnvManager  # only now is it known to load
+    from .manager import SacnbEnvManager  # only now is it known to load
 
     return SacnbEnvManager(partial(_arguments_from, env_factory), run_options, n_env, run)
 
@@ -198,7 +199,8 @@ def activate(run: ActiveRun | None) -> None:
 def patch_configs(*trainers: Any) -> None:
     """Let stock trainers and sacnb's share a config. ML-Agents refuses any key that a trainer lacks."""
     algorithms = {trainer.settings_type: trainer.algorithm for trainer in trainers}
-    read_strictly, read_options = settings.strict_to_cls, settings.RunOptions.from_dict
+    read_strictly = settings.strict_to_cls
+    read_options = settings.RunOptions.from_dict
 
     def read_section(given: Any, kind: type) -> Any:
         if issubclass(kind, settings.HyperparamSettings) and isinstance(given, Mapping):

@@ -19,15 +19,15 @@ from mlagents_envs.base_env import ActionTuple, BehaviorSpec
 from mlagents_envs.logging_util import get_logger
 from mlagents_envs.timers import TimerNode, add_metadata, hierarchical_timer
 
-from sacnb.train.collector import Team
-from sacnb.train.decoder import Steps
-from sacnb.train.player import LOST
-from sacnb.train.players import by_behavior, by_player
-from sacnb.train.plugin.fleet import ArgumentsFor, Fleet
-from sacnb.train.plugin.policy import SacnbPolicy
-from sacnb.train.plugin.recording import Collected
-from sacnb.train.plugin.run import ActiveRun
-from sacnb.train.record import LOOP, LOST_PLAYER, PLAYERS, UNITY_STEP, WAITING
+from ..collector import Team
+from ..decoder import Steps
+from ..player import LOST
+from ..players import by_behavior, by_player
+from ..record import LOOP, LOST_PLAYER, PLAYERS, UNITY_STEP, WAITING
+from .fleet import ArgumentsFor, Fleet
+from .policy import SacnbPolicy
+from .recording import Collected
+from .run import ActiveRun
 
 
 class StockRoute:
@@ -61,9 +61,11 @@ class ArrayRoute:
     """It uses the manager's policy, queue and reporter, and reports what the manager would."""
 
     def __init__(self, manager: AgentManager) -> None:
-        self.manager, self._reporter = manager, manager._stats_reporter
+        self.manager = manager
+        self._reporter = manager._stats_reporter
         self._team = Team(manager._max_trajectory_length, manager.policy.m_size)
-        self.receive, self.collector = self._team.receive, self._team.collector
+        self.receive = self._team.receive
+        self.collector = self._team.collector
         self.forget_agents = self.collector.forget_agents
 
     def decide(self) -> dict[int, ActionTuple]:
@@ -121,7 +123,8 @@ class SacnbEnvManager(EnvManager):
         loop = run.record.loop
         logger.info(f"sacnb runs the loop {loop}: {MEANINGS[loop]}.")
         _without_threads(run.behaviors)
-        self.fleet, self.answers_first = Fleet(arguments_for, options, count, run.host), loop == "fast"
+        self.fleet = Fleet(arguments_for, options, count, run.host)
+        self.answers_first = loop == "fast"
         self._routes: dict[str, Route] = {}
         self._samplers: dict[str, Any] | None = None
         self._waiting_players: list[int] = []
@@ -142,7 +145,9 @@ class SacnbEnvManager(EnvManager):
             self.fleet.analytics.training_started(behavior_name, trainer_settings)
 
     def _reset_env(self, config: dict[str, Any] | None = None) -> list[EnvironmentStep]:
-        self._samplers, self._waiting_players, self._waiting_routes = config, [], {}
+        self._samplers = config
+        self._waiting_players = []
+        self._waiting_routes = {}
         for route in self._routes.values():
             route.forget_agents()
         return [EnvironmentStep(message, player, {}, {}) for player, message in self.fleet.reset(config).items()]
@@ -163,7 +168,8 @@ class SacnbEnvManager(EnvManager):
             _add_time(LOST_PLAYER, time.perf_counter() - start)
             with hierarchical_timer(LOST_PLAYER):
                 self.reset(self._samplers)  # as in ML-Agents, all players start anew
-            steps, self.first_step_infos = self.first_step_infos, []
+            steps = self.first_step_infos
+            self.first_step_infos = []
             return steps
         return [
             EnvironmentStep(message, player, {}, self.fleet.statistics[player].get_and_reset_stats())
@@ -180,7 +186,8 @@ class SacnbEnvManager(EnvManager):
 
     def _process_step_infos(self, step_infos: list[EnvironmentStep]) -> int:
         messages = {step.worker_id: step.current_all_step_result for step in step_infos}
-        self._waiting_players, self._waiting_routes = list(messages), {}
+        self._waiting_players = list(messages)
+        self._waiting_routes = {}
         for name, steps in by_behavior(messages).items():
             route = route_for(self.agent_managers[name], self._routes.get(name))
             self._routes[name] = self._waiting_routes[name] = route

@@ -24,7 +24,8 @@ from sacnb.core.plan import Plan
 from sacnb.core.rows import synthetic_transitions
 from sacnb.core.workload import Columns, Workload
 from sacnb.native.engine import NativeEngine
-from sacnb.train.plugin.buffers import ArrayBuffer, Demonstrations, stock_fields, to_buffer
+
+from .buffers import ArrayBuffer, Demonstrations, stock_fields, to_buffer
 
 TOLERANCE = 1e-3
 
@@ -46,7 +47,8 @@ class Curiosity:
             NativeCuriosity,
         )
 
-        self.module, network = module, module._network
+        self.module = module
+        network = module._network
         heads = (getattr(network, f"{kind}_action_prediction", None) for kind in ("continuous", "discrete"))
         model = Model(
             encoder=_linear_layers(network._state_encoder),
@@ -71,11 +73,13 @@ class Curiosity:
 
 def verified_curiosity(module: Any, workload: Workload, plan: Plan) -> Curiosity:
     """Once copies of the module have learned alike in both ways."""
-    theirs, ours = copy.deepcopy(module), Curiosity(copy.deepcopy(module), workload, plan)
+    theirs = copy.deepcopy(module)
+    ours = Curiosity(copy.deepcopy(module), workload, plan)
     rows = synthetic_transitions(workload, workload.rows, np.random.default_rng(0))
     buffer = to_buffer(rows, workload)
     for _ in range(2):  # the second losses show the first step
-        expected, actual = [*theirs.update(buffer).values()], [*ours.update(rows).values()]
+        expected = [*theirs.update(buffer).values()]
+        actual = [*ours.update(rows).values()]
         if not np.allclose(
             [*actual, ours.evaluate(rows).mean()], [*expected, theirs.evaluate(buffer).mean()], TOLERANCE
         ):
@@ -109,7 +113,8 @@ def _encoded_once(curiosity: Any, buffer: ArrayBuffer) -> Iterator[None]:
         [torch.as_tensor(np.concatenate(both), dtype=torch.float32) for both in zip(*moments, strict=True)]
     )
     now, later = hidden.chunk(2)
-    curiosity.get_current_state, curiosity.get_next_state = lambda _: now, lambda _: later
+    curiosity.get_current_state = lambda _: now
+    curiosity.get_next_state = lambda _: later
     try:
         yield
     finally:
@@ -130,7 +135,8 @@ class _Lean:
     """A reward module on torch. It is changed in place."""
 
     def __init__(self, module: Any, workload: Workload) -> None:
-        self.module, self.workload = module, workload
+        self.module = module
+        self.workload = workload
         _fuse_adam(module)
         for network in module.get_modules().values():
             _fuse_swishes(network)
@@ -141,7 +147,8 @@ class _Lean:
         return self.module.evaluate(ArrayBuffer(stock_fields(columns, self.workload)))
 
     def update(self, columns: Columns) -> dict[str, float]:
-        module, buffer = self.module, ArrayBuffer(stock_fields(columns, self.workload))
+        module = self.module
+        buffer = ArrayBuffer(stock_fields(columns, self.workload))
         with _encoded_once(module._network, buffer) if isinstance(module, CuriosityRewardProvider) else nullcontext():
             return module.update(buffer)
 

@@ -18,11 +18,12 @@ from mlagents_envs.timers import hierarchical_timer
 from sacnb.core.checkpoint import live_sections
 from sacnb.core.learner import Action, Learner
 from sacnb.core.threads import threads_restored
-from sacnb.train.collector import allowed_choices, stores_log_probs
+
+from ..collector import allowed_choices, stores_log_probs
 
 
 @contextmanager
-def as_guest() -> Iterator[None]:
+def preserve_torch_state() -> Iterator[None]:
     """torch's thread count is as before afterwards. Meanwhile, new tensors go where ML-Agents' networks are.
 
     ML-Agents leaves that to torch's default device, which is wrong after `--torch-device cpu` and on its own threads.
@@ -39,7 +40,8 @@ class SacnbPolicy(TorchPolicy):
     """With a learner, that acts and holds the true weights. One that is not trained, as in self-play, gets its own."""
 
     learner: Learner | None = None
-    _has_asked_for_learner, _uncounted_steps = False, 0
+    _has_asked_for_learner = False
+    _uncounted_steps = 0
     new_learner: Callable[[], Learner | None]
     before_acting: Callable[[Sequence[np.ndarray]], None]  # the trainer's; it gets the observations, and may raise
 
@@ -49,13 +51,15 @@ class SacnbPolicy(TorchPolicy):
 
     def get_current_step(self) -> int:
         """It also brings that tensor up to date."""
-        steps, self._uncounted_steps = self._uncounted_steps, 0
+        steps = self._uncounted_steps
+        self._uncounted_steps = 0
         self.global_step.increment(steps)
         return super().get_current_step()
 
     def find_learner(self) -> Learner | None:
         if self.learner is None and not self._has_asked_for_learner:
-            self.learner, self._has_asked_for_learner = self.new_learner(), True
+            self.learner = self.new_learner()
+            self._has_asked_for_learner = True
             self.adopt_actor()
         return self.learner
 
@@ -63,7 +67,7 @@ class SacnbPolicy(TorchPolicy):
         """For ML-Agents' own loop."""
         if (learner := self.find_learner()) is None:
             self.before_acting(decision_requests.obs)
-            with as_guest():
+            with preserve_torch_state():
                 return super().evaluate(decision_requests, global_agent_ids)
         with hierarchical_timer(ACTING):
             memories = self.retrieve_memories(global_agent_ids) if self.use_recurrent else None

@@ -16,12 +16,13 @@ from sacnb.core.plan import Plan
 from sacnb.core.ppo import PpoDescription
 from sacnb.core.rows import transition_shapes
 from sacnb.core.storage import InEpochs, TensorReplay
-from sacnb.train.plugin.buffers import value_clip_acts
-from sacnb.train.plugin.policy import SacnbPolicy
-from sacnb.train.plugin.settings import PluginSettings
-from sacnb.train.plugin.stock import Stock
-from sacnb.train.plugin.trainer import LearnerTrainer
-from sacnb.train.record import MODULES
+
+from ..record import MODULES
+from .buffers import value_clip_acts
+from .policy import SacnbPolicy
+from .settings import PluginSettings
+from .stock import Stock
+from .trainer import LearnerTrainer
 
 
 @attr.s(auto_attribs=True)
@@ -36,7 +37,8 @@ class StockPpo(Stock):
 
 class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):
     algorithm = PpoDescription()
-    settings_type, stock_type = SacnbPpoSettings, StockPpo
+    settings_type = SacnbPpoSettings
+    stock_type = StockPpo
     value_statistic = "Policy/{} Value Estimate"
 
     def create_policy(self, parsed_behavior_id: Any, behavior_spec: Any) -> SacnbPolicy:
@@ -46,7 +48,8 @@ class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):
         return self._new_policy(behavior_spec, SharedActorCritic, stream_names=names)
 
     def _new_recorder(self, learner: Learner) -> Any:
-        recorder, workload = super()._new_recorder(learner), learner.workload
+        recorder = super()._new_recorder(learner)
+        workload = learner.workload
         if any(signal.name != "extrinsic" for signal in workload.reward_signals):  # modules learn from other columns
             storage = CompactReplay if workload.has_images else TensorReplay
             self._transitions = storage(workload, learner.replay.capacity, Plan(), transition_shapes(workload))
@@ -59,7 +62,9 @@ class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):
     def _update_modules(self, updates: int) -> None:
         """They share no weight with the policy, so they can go through their epochs on their own."""
         assert self.learner
-        epochs, transitions, statistics = InEpochs(self.learner.random), self._transitions, defaultdict(list)
+        epochs = InEpochs(self.learner.random)
+        transitions = self._transitions
+        statistics = defaultdict(list)
         for _ in range(updates):
             for name, value in self.modules.update(transitions.columns_at(epochs.draw(transitions, 1))).items():
                 statistics[name].append(value)

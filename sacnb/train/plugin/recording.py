@@ -9,7 +9,8 @@ from mlagents.trainers.trainer.rl_trainer import RLTrainer
 
 from sacnb.core.learner import Learner
 from sacnb.core.recorder import Recorded, Trajectory
-from sacnb.train.collector import Episode, stores_log_probs
+
+from ..collector import Episode, stores_log_probs
 
 MOST_WAITING = 32  # trajectories, whose observations are copied when they are recorded
 
@@ -23,8 +24,10 @@ class Collected:
     """A trajectory from sacnb's collector, with what ML-Agents' trainers and its self-play read of their own."""
 
     def __init__(self, trajectory: Trajectory, behavior_id: str, episode: Episode | None) -> None:
-        self.trajectory, self.behavior_id = trajectory, behavior_id
-        self.done_reached, self.interrupted = trajectory.ended, trajectory.interrupted
+        self.trajectory = trajectory
+        self.behavior_id = behavior_id
+        self.done_reached = trajectory.ended
+        self.interrupted = trajectory.interrupted
         self.all_group_dones_reached = episode is not None and episode.ended_with_group
 
     @property
@@ -40,7 +43,8 @@ class Collected:
 
 def as_columns(given: stock.Trajectory, learner: Learner) -> Trajectory:
     """ML-Agents' trajectory has an object for each step."""
-    steps, workload = given.steps, learner.workload
+    steps = given.steps
+    workload = learner.workload
     rows: dict[str, Any] = {f"obs/{index}": [step.obs[index] for step in steps] for index in range(len(given.next_obs))}
     rows["continuous_actions"] = [step.action.continuous for step in steps]
     rows["reward"] = [step.reward for step in steps]
@@ -93,12 +97,14 @@ class RecordingTrainer(RLTrainer):
 
     def _record_waiting(self) -> None:
         if self._waiting:
-            trajectories, self._waiting = self._waiting, []
+            trajectories = self._waiting
+            self._waiting = []
             for recorded in self.recorder.record(trajectories, self.is_training, self.should_still_train):
                 self._report_trajectory(recorded)
 
     def _report_trajectory(self, recorded: Recorded) -> None:
-        trajectory, agent = recorded.trajectory, recorded.trajectory.agent
+        trajectory = recorded.trajectory
+        agent = recorded.trajectory.agent
         self.collected_rewards["environment"][agent] += trajectory.columns["reward"].sum(dtype=np.float64)
         for index, (name, signal) in enumerate(self.optimizer.reward_signals.items()):
             self.collected_rewards[name][agent] += recorded.rewards[index].sum()

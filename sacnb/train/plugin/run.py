@@ -17,9 +17,10 @@ from sacnb import __version__
 from sacnb.core.errors import InputError, describe
 from sacnb.core.optimizations.conflicts import names_in
 from sacnb.core.text import version_of
-from sacnb.train.keys import KNOWN_MLAGENTS, LOOPS
-from sacnb.train.record import STOCK, RunRecord
-from sacnb.train.sockets import LOOPBACK, waiting_for_play
+
+from ..keys import KNOWN_MLAGENTS, LOOPS
+from ..record import STOCK, RunRecord
+from ..sockets import LOOPBACK, waiting_for_play
 
 logger = get_logger(__name__)
 
@@ -114,7 +115,7 @@ def why_stock_loop(factory: Any) -> str | None:
     if added := _additions_to_worker():
         return f"ML-Agents' worker() was changed, as for a side channel of your own: it uses {', '.join(added[:5])}"
     try:
-        from sacnb.train.server import self_test
+        from ..server import self_test
 
         self_test()
     except Exception as error:  # such as a grpcio that works otherwise

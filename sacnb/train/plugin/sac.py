@@ -21,12 +21,13 @@ from sacnb.core.sac import SacDescription
 from sacnb.core.sac.networks import COEFFICIENTS, LOG_OF_ZERO
 from sacnb.core.threads import use_threads
 from sacnb.core.workload import Columns, Workload
-from sacnb.train.plugin import saver as replay_file
-from sacnb.train.plugin.policy import SacnbPolicy
-from sacnb.train.plugin.settings import PluginSettings
-from sacnb.train.plugin.stock import Stock
-from sacnb.train.plugin.trainer import LearnerTrainer, logger
-from sacnb.train.record import MODULES
+
+from ..record import MODULES
+from .policy import SacnbPolicy
+from .saver import REPLAY_FILE, hdf5_stream, load_replay, save_replay
+from .settings import PluginSettings
+from .stock import Stock
+from .trainer import LearnerTrainer, logger
 
 
 @attr.s(auto_attribs=True)
@@ -77,7 +78,8 @@ def _act_without_tanh(learner: Learner, obs: Any, action_masks: Any, memories: A
 
 class SacnbTrainer(LearnerTrainer, SACTrainer):
     algorithm = SacDescription()
-    settings_type, stock_type = SacnbSettings, StockSac
+    settings_type = SacnbSettings
+    stock_type = StockSac
     value_statistic = "Policy/{} Value"
 
     def create_policy(self, parsed_behavior_id: Any, behavior_spec: Any) -> SacnbPolicy:
@@ -105,7 +107,7 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
             super().load_replay_buffer()
             return
         try:
-            replay_file.load_replay(self.learner, self.model_saver.folder / replay_file.REPLAY_FILE)
+            load_replay(self.learner, self.model_saver.folder / REPLAY_FILE)
         except (OSError, KeyError, ValueError, MemoryError) as error:
             self.learner.replay.clear()
             logger.warning(f"The saved replay buffer cannot be used, so it starts empty: {describe(error)}")
@@ -114,12 +116,12 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         """In ML-Agents' format, so that `sac` can resume from it."""
         if self.failure:  # its rows may be the cause, and a resume would meet them again
             return
-        logger.info(f"Saving the replay buffer to {(path := self.model_saver.folder / replay_file.REPLAY_FILE)}.")
+        logger.info(f"Saving the replay buffer to {(path := self.model_saver.folder / REPLAY_FILE)}.")
         try:
             if self.learner:
-                replay_file.save_replay(self.learner, path)
+                save_replay(self.learner, path)
             else:
-                with replay_file.hdf5_stream(path) as stream:
+                with hdf5_stream(path) as stream:
                     self.update_buffer.save_to_file(stream)
         except InputError as error:
             logger.warning(f"The replay buffer was not saved: {error}")
@@ -153,7 +155,8 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
             return super()._update_policy()
         self.cumulative_returns_since_policy_update.clear()
         self.learner.global_step = self._step
-        due, intrinsic = self._due(self.update_steps, self.steps_per_update), self.modules.intrinsic
+        due = self._due(self.update_steps, self.steps_per_update)
+        intrinsic = self.modules.intrinsic
         if intrinsic or self.optimizer.bc_module:
             for _ in range(due):
                 self._update_with_modules(self.learner)

@@ -23,8 +23,9 @@ from sacnb.core.errors import InputError
 from sacnb.core.files import replacing, write_atomically
 from sacnb.core.interrupts import current_reaction, on_interrupt
 from sacnb.core.learner import Learner
-from sacnb.train.plugin.buffers import stock_fields, to_columns
-from sacnb.train.record import CHECKPOINT
+
+from ..record import CHECKPOINT
+from .buffers import stock_fields, to_columns
 
 logger = get_logger(__name__)
 
@@ -75,7 +76,8 @@ class _QuietStream:
     """HDF5 crashes the process after an exception in its file's methods, so this keeps it to be raised later."""
 
     def __init__(self, stream: BinaryIO) -> None:
-        self.stream, self.tell = stream, stream.tell
+        self.stream = stream
+        self.tell = stream.tell
         self.failure: BaseException | None = None
         self._react = current_reaction()
 
@@ -125,7 +127,8 @@ def hdf5_stream(path: Path) -> Iterator[_QuietStream]:
 
 
 def save_replay(learner: Learner, path: Path) -> None:
-    replay, start = learner.replay, 0
+    replay = learner.replay
+    start = 0
     with hdf5_stream(path) as stream, h5py.File(stream, "w") as file:
         for chunk in replay.chunks():
             for key, values in stock_fields(chunk, learner.workload).items():

@@ -13,7 +13,8 @@ from sacnb.core.errors import InputError, SacnbError
 from sacnb.core.optimizations.catalogue import run_imports
 from sacnb.core.optimizations.variants import check_variant
 from sacnb.core.workload import Description, Setting
-from sacnb.train.keys import (
+
+from ..keys import (
     LOOPS,
     PLUGIN_KEYS,
     files_to_import,
@@ -22,7 +23,7 @@ from sacnb.train.keys import (
     plugin_keys_in,
     sections_for_plugin,
 )
-from sacnb.train.sockets import LOOPBACK, check_host
+from ..sockets import LOOPBACK, check_host
 
 logger = get_logger(__name__)
 

@@ -17,16 +17,16 @@ import numpy as np
 import torch
 from mlagents.torch_utils import default_device
 
-from sacnb.core import check as equivalence
 from sacnb.core.batch import Batch
-from sacnb.core.check import Verifier, baseline_reference
+from sacnb.core.check import Reference, Verifier, baseline_reference, record_reference
 from sacnb.core.errors import RefusedError, describe
 from sacnb.core.learner import Learner
 from sacnb.core.optimizations.variants import Variant, on_device, parse, resolve, variant_name
 from sacnb.core.rows import observations_in, synthetic_rows
 from sacnb.core.text import significant
 from sacnb.core.workload import Columns, Workload
-from sacnb.train.plugin.stock import Stock
+
+from .stock import Stock
 
 TYPICAL_AGENTS = 12  # that act in one call
 TIMED_CALLS = 5
@@ -114,13 +114,13 @@ def _why_no_graph(checked: Workload, workload: Workload) -> str | None:
     return None
 
 
-def _reference(stock: Stock, workload: Workload, seed: int) -> equivalence.Reference:
+def _reference(stock: Stock, workload: Workload, seed: int) -> Reference:
     if stock.why_it_cannot_update(workload):
         return baseline_reference(workload, seed)
     with stock.restored():
         learner = stock.as_learner(workload, seed)
         learner.fill_replay(seed)
-        return equivalence.record_reference(learner)
+        return record_reference(learner)
 
 
 def verified_learner(stock: Stock, name: str, variant: Variant, seed: int, run_names_device: bool = False) -> Choice:

@@ -23,16 +23,18 @@ from sacnb.core.plan import Engine, Plan, Runner, Statistics
 from sacnb.core.rows import observations_in
 from sacnb.core.torch_engine import TorchRunner
 from sacnb.core.workload import SETTINGS, Columns, Description, RewardSignal, Workload
-from sacnb.train.keys import as_trained
-from sacnb.train.observations import shapes_of
-from sacnb.train.plugin.buffers import to_buffer
+
+from ..keys import as_trained
+from ..observations import shapes_of
+from .buffers import to_buffer
 
 
 class Stock:
     """One of ML-Agents' optimizers, with its policy. An algorithm that has more to it makes a subclass."""
 
     def __init__(self, optimizer: TorchOptimizer, algorithm: Description) -> None:
-        self.optimizer, self.algorithm = optimizer, algorithm
+        self.optimizer = optimizer
+        self.algorithm = algorithm
 
     def settings(self) -> dict[str, Any]:
         """Those that a workload has too."""
@@ -44,7 +46,8 @@ class Stock:
         return as_trained(plain, self.algorithm)
 
     def workload(self, name: str) -> Workload:
-        settings, signals = self.settings(), self.optimizer.trainer_settings.reward_signals
+        settings = self.settings()
+        signals = self.optimizer.trainer_settings.reward_signals
         length = settings.get("sequence_length", 1)
         return Workload.of(
             name=name,
@@ -84,8 +87,10 @@ class Stock:
     @contextmanager
     def restored(self) -> Iterator[None]:
         """Let the optimizer make trial updates. Afterwards it is as it was."""
-        state, action_model = self.read_state(), self.optimizer.policy.actor.action_model
-        was_deterministic, action_model._deterministic = action_model._deterministic, False
+        state = self.read_state()
+        action_model = self.optimizer.policy.actor.action_model
+        was_deterministic = action_model._deterministic
+        action_model._deterministic = False
         for schedule in vars(self.optimizer).values():
             if isinstance(schedule, ModelUtils.DecayedValue):  # it divides by max_steps, which is 0 for a frozen policy
                 schedule.max_step = max(schedule.max_step, 1)
@@ -104,7 +109,8 @@ class _StockRunner(TorchRunner):
 
     def __init__(self, stock: Stock, state: LearnerState, plan: Plan) -> None:
         super().__init__(state, plan)
-        self.stock, self.optimizer = stock, stock.optimizer
+        self.stock = stock
+        self.optimizer = stock.optimizer
 
     def one(self, batch: Batch, noise: Tensor, rates: Sequence[float]) -> list[float]:
         def use_noise(module: Any, inputs: Any, gaussian: Any) -> None:

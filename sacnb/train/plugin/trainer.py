@@ -28,15 +28,16 @@ from sacnb.core.learner import Learner
 from sacnb.core.optimizations.variants import variant_name
 from sacnb.core.plan import Caution
 from sacnb.core.workload import Description
-from sacnb.train.plugin.modules import Modules
-from sacnb.train.plugin.policy import SacnbPolicy, as_guest
-from sacnb.train.plugin.recording import RecordingTrainer
-from sacnb.train.plugin.run import ActiveRun
-from sacnb.train.plugin.saver import SacnbSaver
-from sacnb.train.plugin.start_up import give_back_memory, verified_learner
-from sacnb.train.plugin.stock import Stock
-from sacnb.train.record import MODULES, START_UP_CHECK, STOCK, BehaviorRecord
-from sacnb.train.seeds import stream_seed
+
+from ..record import MODULES, START_UP_CHECK, STOCK, BehaviorRecord
+from ..seeds import stream_seed
+from .modules import Modules
+from .policy import SacnbPolicy, preserve_torch_state
+from .recording import RecordingTrainer
+from .run import ActiveRun
+from .saver import SacnbSaver
+from .start_up import give_back_memory, verified_learner
+from .stock import Stock
 
 logger = get_logger(__name__)
 
@@ -88,7 +89,7 @@ class GuardedTrainer(RLTrainer):
         if not self.threaded and all(queue.empty() for queue in self.trajectory_queues):
             return  # only trajectories earn updates
         try:
-            with as_guest():
+            with preserve_torch_state():
                 super().advance()
             if self.guard.snapshot_is_due:
                 self.guard.snapshot()
@@ -111,7 +112,7 @@ class GuardedTrainer(RLTrainer):
         except InputError as error:  # the next attempt may work, and stopping would lose more
             logger.warning(f"The checkpoint of {self.brain_name} was not saved, and training goes on: {error}")
 
-    @as_guest()
+    @preserve_torch_state()
     def save_model(self) -> None:
         if self.guard.last_good:  # else its start-up was interrupted, or its checkpoint was not finite
             super().save_model()
@@ -132,7 +133,7 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
     def get_trainer_name(cls) -> str | None:
         return cls.algorithm.plugin_trainer
 
-    @as_guest()
+    @preserve_torch_state()
     def _new_policy(self, behavior_spec: Any, actor: type = SimpleActor, **options: Any) -> SacnbPolicy:
         policy = SacnbPolicy(self.seed, behavior_spec, self.trainer_settings.network_settings, actor, options)
         policy.before_acting = self._before_acting
@@ -143,7 +144,7 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
         """ML-Agents gives every behaviour the run's seed, and gives it again on a resume."""
         return stream_seed(self.seed, self.brain_name, self._step, *purpose)
 
-    @as_guest()
+    @preserve_torch_state()
     def _learner_for_acting(self) -> Learner | None:
         if self.learner is None:
             return None
@@ -157,7 +158,7 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
     def _add_stock_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
         super().add_policy(parsed_behavior_id, policy)
 
-    @as_guest()
+    @preserve_torch_state()
     def add_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
         """ML-Agents calls this again for each further team, and then trains only the last one's policy."""
         is_first = self.policy is None
@@ -193,9 +194,11 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
         return recorder
 
     def _take_over_optimizer(self) -> None:
-        name, variant = self.brain_name, variant_name(self.hyperparameters.optimizations)
+        name = self.brain_name
+        variant = variant_name(self.hyperparameters.optimizations)
         run = ActiveRun.current
-        learner, reason = self.learner, ""
+        learner = self.learner
+        reason = ""
         try:
             if learner:
                 self._adopt_stock()
@@ -228,7 +231,9 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
             run.save_record()
 
     def _announce(self, learner: Learner, reason_for_device: str) -> None:
-        name, parts, device = self.brain_name, "+".join(learner.parts), learner.plan.device
+        name = self.brain_name
+        parts = "+".join(learner.parts)
+        device = learner.plan.device
         reference = "the stock update"
         if reason := self._stock().why_it_cannot_update(learner.workload):
             reference = f"sacnb's baseline. The stock update fails {reason}"

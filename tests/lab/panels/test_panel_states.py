@@ -56,7 +56,9 @@ def machine_for(runner, folder):
         def open_dashboard(self):
             self.board = Board(folder=folder)
             self.controls = {"preset": "3DBall", "batch": 64, "mode": "update"}
-            self.ticks, self.names, self.removed = set(), [], set()
+            self.ticks = set()
+            self.names = []
+            self.removed = set()
             self.kept = self.job = None  # the last run that counts, and the one that is running
             self.failed = False
 
@@ -112,7 +114,9 @@ def machine_for(runner, folder):
         @precondition(lambda self: not self.job)
         @rule(phase=st.sampled_from(["set-up", "rounds"]))
         def start(self, phase):
-            runner.hold_in, runner.error, self.failed = phase, None, False
+            runner.hold_in = phase
+            runner.error = None
+            self.failed = False
             self.board.run_button.click()
             assert runner.holding.wait(20)
             self.list_ticked()
@@ -132,7 +136,8 @@ def machine_for(runner, folder):
             if not early or ending == "done":
                 self.kept = self.job
             elif ending == "stop" and self.shown is self.job:
-                self.kept, self.job.is_sketch = self.job, True
+                self.kept = self.job
+                self.job.is_sketch = True
             self.job = None
 
         @property
@@ -162,15 +167,19 @@ def machine_for(runner, folder):
 
         @invariant()
         def the_screen_shows_one_run_and_says_when_it_is_out_of_date(self):
-            board, run = self.board, self.shown
+            board = self.board
+            run = self.shown
             if not run:
                 assert not (board.pictures.children or board.reading.value or board.downloads.value)
                 return
             number, caption, rows = essence(board.outcome)
             assert json.loads(bytes(board.pictures.children[0].value)) == [number, caption, rows]
-            assert number == f"This is run {run.number}." and number in board.footnotes.value
-            assert caption in board.reading.value and caption.startswith(run.controls["preset"])
-            assert f"batch {run.controls['batch']}" in caption and f"Mode {run.controls['mode']}" in caption
+            assert number == f"This is run {run.number}."
+            assert number in board.footnotes.value
+            assert caption in board.reading.value
+            assert caption.startswith(run.controls["preset"])
+            assert f"batch {run.controls['batch']}" in caption
+            assert f"Mode {run.controls['mode']}" in caption
             if not (run.is_sketch or (run is self.job and runner.hold_in == "set-up")):
                 assert rows == [name for name in run.names if name not in self.removed]
             wanted = {*self.names, *([self.ticked] if self.ticks else [])}
@@ -186,12 +195,15 @@ def machine_for(runner, folder):
         def download_links_belong_to_the_screen(self):
             if not self.board.downloads.value:
                 return
-            saved, shown = self.board.state.sheet.export_folder, essence(self.board.outcome)
-            assert str(saved) in self.board.downloads.value and not self.job
+            saved = self.board.state.sheet.export_folder
+            shown = essence(self.board.outcome)
+            assert str(saved) in self.board.downloads.value
+            assert not self.job
             assert essence(sacnb.load_result(saved / "results.json")) == shown
             assert all(json.loads(file.read_bytes()) == shown for file in saved.glob("overview.*"))
             rows = list(csv.DictReader((saved / "results.csv").read_text(encoding="utf-8-sig").splitlines()))
-            assert len(rows) == 1 + len(shown[2]) and {row["measured"] for row in rows} == {shown[1]}
+            assert len(rows) == 1 + len(shown[2])
+            assert {row["measured"] for row in rows} == {shown[1]}
 
     return Machine
 

@@ -62,7 +62,8 @@ def test_the_comparison_and_its_reference_are_remembered(run_cell, runner):
     board.wait()
     board.reference.value = "fast"
     again = run_cell(sacnb.Playground)
-    assert again.variants.names == board.variants.names and again.run().wait().reference == "fast"
+    assert again.variants.names == board.variants.names
+    assert again.run().wait().reference == "fast"
 
 
 def test_a_cell_that_gives_another_value_wins(run_cell):
@@ -74,7 +75,8 @@ def test_a_cell_that_gives_another_value_wins(run_cell):
 def test_sizes_that_were_not_typed_follow_their_file(run_cell):
     config = Path(shutil.copy(sacnb.example_folder() / "sac.yaml", "mine.yaml"))
     board = run_cell(sacnb.Playground)
-    control(board, "Workload").value, control(board, "config").value = "your own files", "mine.yaml"
+    control(board, "Workload").value = "your own files"
+    control(board, "config").value = "mine.yaml"
     control(board, "width").value = 24
     config.write_text("behaviors:\n  A:\n    trainer_type: sac\n    hyperparameters: {batch_size: 7}", encoding="utf-8")
     workload = run_cell(sacnb.Playground).workload_controls.workload

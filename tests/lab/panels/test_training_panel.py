@@ -24,49 +24,64 @@ def test_a_bad_variant_is_refused_before_the_baseline_trains(panel, tmp_path, ca
         return plan.replace(soft_update=lambda targets, sources, tau: None)
 
     panel.variant.value = variant
-    assert panel.run().wait() is None and reason in panel.error
+    assert panel.run().wait() is None
+    assert reason in panel.error
     assert not list(tmp_path.rglob("checkpoint.pt"))
 
 
 def test_resume_goes_on_from_a_stop(panel):
     panel.steps.value = 12
     (run,) = panel.run().wait()
-    assert not run.episodes and "no episode yet" in panel.reading.value and "nan" not in panel.reading.value
+    assert not run.episodes
+    assert "no episode yet" in panel.reading.value
+    assert "nan" not in panel.reading.value
     assert panel.resume_button.disabled
 
     panel.steps.value = 10**6
-    assert "Out of date" in panel.message.value and not panel.resume_button.disabled
+    assert "Out of date" in panel.message.value
+    assert not panel.resume_button.disabled
     panel.resume_button.click()
     until(lambda: panel.outcome[0].steps > run.steps)
     panel.stop()
     (stopped,) = panel.wait()
     panel.steps.value = stopped.steps + 500
     (resumed,) = panel.resume().wait()
-    assert resumed.steps >= panel.steps.value and resumed.checkpoint == run.checkpoint
-    assert resumed.episodes[: len(stopped.episodes)] == stopped.episodes and not panel.state.mark
+    assert resumed.steps >= panel.steps.value
+    assert resumed.checkpoint == run.checkpoint
+    assert resumed.episodes[: len(stopped.episodes)] == stopped.episodes
+    assert not panel.state.mark
 
 
 def test_a_failure_keeps_the_curves_so_far_and_run_asks_before_it_drops_them(panel):
-    panel.seeds.value, panel.steps.value = 2, 400
+    panel.seeds.value = 2
+    panel.steps.value = 400
     panel.environments[panel.task.value] = lambda seed: 1 / 0 if seed else sacnb.BallBalance()
     (first,) = panel.run().wait()
-    assert "ZeroDivisionError" in panel.message.value and "Incomplete" in panel.message.value
-    assert first.steps >= 400 and panel.pictures.children and not panel.resume_button.disabled
+    assert "ZeroDivisionError" in panel.message.value
+    assert "Incomplete" in panel.message.value
+    assert first.steps >= 400
+    assert panel.pictures.children
+    assert not panel.resume_button.disabled
 
     folder = panel.saved
     panel.run_button.click()
-    assert not panel.running and panel.question.layout.display is None and panel.saved == folder
+    assert not panel.running
+    assert panel.question.layout.display is None
+    assert panel.saved == folder
     panel.start_over_button.click()
     panel.wait()
-    assert panel.saved != folder and panel.question.layout.display == "none"
+    assert panel.saved != folder
+    assert panel.question.layout.display == "none"
 
 
 def test_ppo_has_a_control_and_its_lines_and_only_saved_checkpoints_are_named(tmp_path):
     panel = sacnb.TrainingPanel("baseline", 15, 1, results=tmp_path)
     panel.algorithm.value = "ppo"
     (run,) = panel.run().wait()
-    assert run.steps >= panel.steps.value == 60 and "PPO" in run.description
-    assert "trainer_type: sacnb_ppo" in panel.footnotes.value and "Checkpoints are under" in panel.footnotes.value
+    assert run.steps >= panel.steps.value == 60
+    assert "PPO" in run.description
+    assert "trainer_type: sacnb_ppo" in panel.footnotes.value
+    assert "Checkpoints are under" in panel.footnotes.value
     run.checkpoint.unlink()
     assert "Checkpoints" not in as_text(panel.report([run]).details)
 
@@ -76,4 +91,6 @@ def test_it_says_to_press_play_and_can_be_stopped_there(tmp_path):
     panel = sacnb.TrainingPanel(environments=editor, results=tmp_path).run()
     until(lambda: "Each run needs its own press" in panel.status.value)
     panel.stop()
-    assert panel.wait() is None and "Stopped" in panel.status.value and panel.error is None
+    assert panel.wait() is None
+    assert "Stopped" in panel.status.value
+    assert panel.error is None

@@ -38,23 +38,28 @@ def test_several_variants_are_added_before_one_run(board, runner):
     tick(board, "fast")
     board.run().wait()
     ((workload, names),) = runner.calls
-    assert names == ["jit_script+fork", "fast"] and workload.batch_size == 32
-    assert "fast, already in the comparison" in board.ticked.value and not board.state.mark
+    assert names == ["jit_script+fork", "fast"]
+    assert workload.batch_size == 32
+    assert "fast, already in the comparison" in board.ticked.value
+    assert not board.state.mark
 
 
 def test_one_click_makes_a_first_comparison(board):
     board.first_button.click()
     board.wait()
-    assert measured(board) == list(FIRST_COMPARISON) and board.first_button.layout.display == "none"
+    assert measured(board) == list(FIRST_COMPARISON)
+    assert board.first_button.layout.display == "none"
 
 
 def test_a_refusal_stands_beside_its_checkbox(board, runner):
     tick(board, "jit_trace")
     script = board.optimizations.toggles["jit_script"]
-    assert script.box.disabled and "only one of them" in script.note.value
+    assert script.box.disabled
+    assert "only one of them" in script.note.value
     tick(board, "compact_images")
     board.run()
-    assert "no images" in board.error and not runner.calls
+    assert "no images" in board.error
+    assert not runner.calls
     board.workload_controls.picker.value = "GridWorld"
     assert "no images" not in board.optimizations.toggles["compact_images"].note.value
 
@@ -63,14 +68,22 @@ def test_stop_drops_a_waiting_panel_alone_and_a_running_one_with_the_queue(board
     runner.hold_in = "rounds"
     board.run_button.click()
     board.run_button.click()  # a double click
-    second, third = sacnb.Playground().run(), sacnb.Playground().run()
+    second = sacnb.Playground().run()
+    third = sacnb.Playground().run()
     until(lambda: runner.holding.is_set() and "Waiting for another experiment" in second.status.value)
     second.stop_button.click()
-    assert second.wait() is None and "Stopped" in second.status.value
-    assert not board._monitor.stopped and not third._monitor.stopped and board.run_button.disabled
+    assert second.wait() is None
+    assert "Stopped" in second.status.value
+    assert not board._monitor.stopped
+    assert not third._monitor.stopped
+    assert board.run_button.disabled
     board.stop_button.click()
-    assert board.wait().stopped and third.wait() is None and len(runner.calls) == 1
-    assert "Stopped" in board.status.value and "Stopped" in third.status.value and not board.run_button.disabled
+    assert board.wait().stopped
+    assert third.wait() is None
+    assert len(runner.calls) == 1
+    assert "Stopped" in board.status.value
+    assert "Stopped" in third.status.value
+    assert not board.run_button.disabled
 
 
 def test_stop_takes_no_plot_away(board, runner):
@@ -80,7 +93,8 @@ def test_stop_takes_no_plot_away(board, runner):
         assert runner.holding.wait(20)
         shown = board.outcome.notes
         board.stop()
-        assert board.wait().notes == shown and board.pictures.children
+        assert board.wait().notes == shown
+        assert board.pictures.children
         return shown
 
     assert stop_in_the_set_up() == ["This is run 1."]
@@ -90,9 +104,11 @@ def test_stop_takes_no_plot_away(board, runner):
 
 
 def test_a_withheld_verdict_has_its_reason_under_run(board, result):
-    result["fast"].disturbed, result["fast"].competing_cores = True, 1.5
+    result["fast"].disturbed = True
+    result["fast"].competing_cores = 1.5
     board.show(result)
-    assert "Other programs kept 1.5" in board.answer.value and "verified; verdict withheld" in board.reading.value
+    assert "Other programs kept 1.5" in board.answer.value
+    assert "verified; verdict withheld" in board.reading.value
 
 
 def test_tune_joins_the_comparison(board, runner):
@@ -100,7 +116,8 @@ def test_tune_joins_the_comparison(board, runner):
     board.tune_button.click()
     board.wait()
     assert measured(board) == board.variants.names == ["fork", "fast", "fast+threads=1"]
-    assert "s choice is fast+threads=1" in board.footnotes.value and not board.state.mark
+    assert "s choice is fast+threads=1" in board.footnotes.value
+    assert not board.state.mark
 
 
 def test_any_variant_can_be_the_reference_without_a_new_run(board, runner):
@@ -108,14 +125,19 @@ def test_any_variant_can_be_the_reference_without_a_new_run(board, runner):
         board.variants.add(name)
     board.run().wait()
     board.reference.value = "jit_script"
-    assert "1.50x" in board.reading.value and "the speed of jit_script" in board.reading.value
+    assert "1.50x" in board.reading.value
+    assert "the speed of jit_script" in board.reading.value
     assert board.variants.names == ["jit_script", "jit_script+fork"]
     assert "the speed of the baseline" not in board.reading.value
     board.export()
     stored = json.loads((board.state.sheet.export_folder / "results.json").read_text(encoding="utf-8"))
-    assert stored["reference"] == "jit_script" and len(runner.calls) == 1 and not board.state.mark
+    assert stored["reference"] == "jit_script"
+    assert len(runner.calls) == 1
+    assert not board.state.mark
     board.variants.remove("jit_script")
-    assert board.reference.value == "baseline" and "3.00x" in board.reading.value and not board.downloads.value
+    assert board.reference.value == "baseline"
+    assert "3.00x" in board.reading.value
+    assert not board.downloads.value
 
 
 def test_an_export_holds_the_picture_on_screen_in_three_formats(board, tmp_path):
@@ -125,7 +147,8 @@ def test_an_export_holds_the_picture_on_screen_in_three_formats(board, tmp_path)
     board.export()
     (folder,) = tmp_path.iterdir()
     assert (folder / "overview.png").read_bytes() == bytes(board.pictures.children[0].value)
-    assert (folder / "overview.pdf").read_bytes().startswith(b"%PDF") and (folder / "phases.svg").exists()
+    assert (folder / "overview.pdf").read_bytes().startswith(b"%PDF")
+    assert (folder / "phases.svg").exists()
     assert all(f'download="{file.name}"' in board.downloads.value for file in folder.iterdir())
 
 
@@ -151,7 +174,8 @@ def test_redefining_an_optimization_outdates_its_result(runner, catalogue):
     assert not board.state.mark
     define(2)
     board.refresh()
-    assert "Out of date" in board.message.value and "the variant mine" in board.message.value
+    assert "Out of date" in board.message.value
+    assert "the variant mine" in board.message.value
 
 
 def test_errors_appear_in_the_dashboard_as_text(board, runner):
@@ -160,6 +184,7 @@ def test_errors_appear_in_the_dashboard_as_text(board, runner):
     board.workload_controls.sizes["batch_size"].value = 8
     runner.error = KeyError("<b>")
     board.run().wait()
-    assert "KeyError" in board.message.value and "<b>" not in board.message.value
+    assert "KeyError" in board.message.value
+    assert "<b>" not in board.message.value
     board.export()
     assert "nothing to export" in board.message.value

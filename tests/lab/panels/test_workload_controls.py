@@ -25,7 +25,8 @@ def recording(name, steps=5):
 
 def test_typed_sizes_outlast_another_run_file_and_end_with_their_source():
     controls = sacnb.WorkloadControls(config=EXAMPLE / "sac.yaml")
-    controls.sizes["observations"].value, controls.sizes["batch_size"].value = "243", 48
+    controls.sizes["observations"].value = "243"
+    controls.sizes["batch_size"].value = 48
     controls.paths["run"].value = str(EXAMPLE / "run" / "run_logs" / "timers.json")
     assert (controls.workload.observations, controls.workload.batch_size) == (((243,),), 48)
     controls.paths["demo"].value = str(EXAMPLE / "Ball.demo")
@@ -39,7 +40,8 @@ def test_a_config_that_is_saved_again_is_read_again():
     controls = sacnb.WorkloadControls(config='"mine.yaml"')
     before = controls.identity
     config.write_text("behaviors:\n  A:\n    trainer_type: sac\n    hyperparameters: {batch_size: 7}", encoding="utf-8")
-    assert controls.identity != before and controls.workload.batch_size == 7
+    assert controls.identity != before
+    assert controls.workload.batch_size == 7
     assert f"A relative path starts from {Path.cwd()}" in controls.upload_note.value
 
 
@@ -48,7 +50,8 @@ def test_uploaded_recordings_are_joined_and_replace_the_example():
     controls.upload.value = (recording("..\\..\\first.demo"), recording("second.DEMO", 8))
     workload = controls.workload
     assert (workload.observations, workload.branches, workload.replay_rows) == (((3,),), (4,), 4 + 7)
-    assert controls.path("run") is None and Path(controls.path("demo")).parent == stored.FOLDER
+    assert controls.path("run") is None
+    assert Path(controls.path("demo")).parent == stored.FOLDER
 
 
 def test_the_same_upload_gets_the_same_path():
@@ -65,10 +68,12 @@ def test_the_same_upload_gets_the_same_path():
     ],
 )
 def test_an_upload_is_refused_with_its_reason_before_any_of_it_is_sent(files, reason, monkeypatch):
-    controls, replies = sacnb.WorkloadControls(config=EXAMPLE / "sac.yaml"), []
+    controls = sacnb.WorkloadControls(config=EXAMPLE / "sac.yaml")
+    replies = []
     monkeypatch.setattr(controls.upload, "send", replies.append)
     controls.upload._handle_custom_msg({"step": "begin", "files": files}, [])
-    assert replies == [{"accepted": False}] and reason in controls.upload_note.value
+    assert replies == [{"accepted": False}]
+    assert reason in controls.upload_note.value
 
 
 def test_the_algorithm_is_picked_for_a_preset_and_follows_a_config():
@@ -79,7 +84,8 @@ def test_the_algorithm_is_picked_for_a_preset_and_follows_a_config():
     assert (controls.workload.trainer_type, controls.sizes["batch_size"].value) == ("ppo", 128)
     controls.paths["config"].value = str(sacnb.example_folder() / "sac.yaml")
     controls.picker.value = "your own files"
-    assert controls.algorithm.disabled and controls.algorithm.value == controls.workload.trainer_type == "sac"
+    assert controls.algorithm.disabled
+    assert controls.algorithm.value == controls.workload.trainer_type == "sac"
 
 
 def test_a_zipped_run_keeps_its_name_and_replaces_the_other_files(tmp_path):
@@ -90,6 +96,8 @@ def test_a_zipped_run_keeps_its_name_and_replaces_the_other_files(tmp_path):
     )
     controls = panel.workload_controls
     controls.upload.value = ({"name": "Tuesday run.zip", "content": archive.read_bytes()},)
-    assert not controls.path("config") and not controls.path("demo") and controls.workload.name == "My Agent"
+    assert not controls.path("config")
+    assert not controls.path("demo")
+    assert controls.workload.name == "My Agent"
     assert "the place of the earlier config and demo" in controls.upload_note.value
     assert "Tuesday run took 17 minutes" in panel.answer.value

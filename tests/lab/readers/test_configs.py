@@ -70,7 +70,8 @@ def test_an_unknown_key_gets_a_warning(load, old, new, hint):
 def test_ppo_has_its_own_defaults_and_schedules(load, trainer):
     plain = load(f"behaviors: {{A: {{trainer_type: {trainer}, time_horizon: 9}}}}")
     assert (plain.trainer_type, plain.batch_size, plain.buffer_size, plain.time_horizon) == ("ppo", 1024, 10_240, 9)
-    assert "tau" not in plain.settings() and sacnb.Workload(**plain.settings()) == plain
+    assert "tau" not in plain.settings()
+    assert sacnb.Workload(**plain.settings()) == plain
     constant = f"behaviors: {{A: {{trainer_type: {trainer}, hyperparameters: {{learning_rate_schedule: constant}}}}}}"
     assert (plain.beta_schedule, load(constant).beta_schedule) == ("linear", "constant")
     assert load(f"default_settings: {{max_steps: 5}}\n{constant}").epsilon_schedule == "linear"  # as in ML-Agents
@@ -97,10 +98,12 @@ def test_a_repeated_section_gets_a_warning(load):
 def test_a_runs_checkpoint_goes_when_the_network_changes():
     given = {"run": sacnb.example_folder() / "run", "observations": [8], "continuous": 2}
     workload = sacnb.load_workload(**given)
-    assert "checkpoint" in workload.resized(batch_size=8).source and sacnb.build(workload).global_step >= 48_000
+    assert "checkpoint" in workload.resized(batch_size=8).source
+    assert sacnb.build(workload).global_step >= 48_000
     with pytest.warns(sacnb.SacnbWarning, match="left out"):
         for changed in (workload.resized(hidden_units=8), sacnb.load_workload(**given, hidden_units=8)):
-            assert sacnb.build(changed).global_step == 0 and "left out" in changed.notes[0]
+            assert sacnb.build(changed).global_step == 0
+            assert "left out" in changed.notes[0]
 
 
 BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
@@ -155,7 +158,8 @@ def test_a_missing_relative_path_says_where_it_starts(tmp_path, monkeypatch):
             sacnb.load_workload(**{kind: "gone"})
         with pytest.raises(sacnb.InputError) as absolute:
             sacnb.load_workload(**{kind: tmp_path / "gone"})
-        assert f"starts from {tmp_path}" in str(relative.value) and "starts from" not in str(absolute.value)
+        assert f"starts from {tmp_path}" in str(relative.value)
+        assert "starts from" not in str(absolute.value)
 
 
 def test_a_recording_of_another_behaviour_gets_a_note(tmp_path):

@@ -46,7 +46,8 @@ def test_transitions_stay_inside_their_episodes(write):
 def test_old_action_fields_and_masks(write):
     steps = [step([raw([0])], old=[2, 0], action_mask=[True, False, False, False, True])] * 2
     (episode,) = read_demo(write(steps, branches=[3, 2], old=True)).episodes
-    assert episode["discrete_actions"].tolist() == [[2, 0]] and episode["action_masks"].tolist() == [[0, 1, 1, 1, 0]]
+    assert episode["discrete_actions"].tolist() == [[2, 0]]
+    assert episode["action_masks"].tolist() == [[0, 1, 1, 1, 0]]
     (episode,) = read_demo(write([step([raw([0])], old=[0.5, -1])] * 2, continuous=2, old=True)).episodes
     assert episode["continuous_actions"].tolist() == [[0.5, -1]]
 
@@ -71,9 +72,8 @@ def test_an_ambiguous_image_asks_for_a_choice(write):
     path = write([step([raw(IMAGE)], [0])] * 2)
     with pytest.raises(sacnb.InputError, match="--image-layout"):
         read_demo(path)
-    assert read_demo(path, "chw").observations == ((5, 22, 24),) and read_demo(path, "hwc").observations == (
-        (24, 5, 22),
-    )
+    assert read_demo(path, "chw").observations == ((5, 22, 24),)
+    assert read_demo(path, "hwc").observations == ((24, 5, 22),)
 
 
 def test_a_folder_joins_its_recordings(write, tmp_path):
@@ -88,7 +88,8 @@ def test_a_folder_joins_its_recordings(write, tmp_path):
 def test_a_recording_shorter_than_a_batch_fills_the_replay_buffer(write, memory):
     sac = sacnb.build(sacnb.load_workload(demo=write(counting(4)), **memory))
     rows = all_rows(sac.replay)
-    assert rows["obs/0"][rows["masks"] == 1].ravel().tolist() == [0, 1, 2] and len(sac.replay) == (8 if memory else 3)
+    assert rows["obs/0"][rows["masks"] == 1].ravel().tolist() == [0, 1, 2]
+    assert len(sac.replay) == (8 if memory else 3)
     assert np.isfinite(sac.step()["Losses/Value Loss"])
 
 

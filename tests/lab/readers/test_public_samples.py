@@ -24,7 +24,8 @@ def within(found, expected):
 @pytest.mark.filterwarnings("error::sacnb.SacnbWarning")
 @pytest.mark.parametrize("name", EXPECTED)
 def test_sample(name):
-    path, expected = SAMPLES / name, EXPECTED[name]
+    path = SAMPLES / name
+    expected = EXPECTED[name]
     found = sacnb.inspect_file(path)
     assert within(found, expected) == expected
     if name.endswith(".demo"):
@@ -46,8 +47,10 @@ def test_the_presets_have_unitys_ppo_settings(path):
 def test_fast_acts_as_a_real_runs_model_does():
     import onnxruntime
 
-    learner, random = sacnb.build(sacnb.load_workload(run=RACING), "fast"), np.random.default_rng(0)
-    assert learner.global_step > 10**6 and "native" in learner.parts
+    learner = sacnb.build(sacnb.load_workload(run=RACING), "fast")
+    random = np.random.default_rng(0)
+    assert learner.global_step > 10**6
+    assert "native" in learner.parts
     sensors = learner.networks.normalizer.sensors
     obs = [np.float32(each.mean.numpy() + 0.2 * random.standard_normal((50, len(each.mean)))) for each in sensors]
     given = {f"obs_{index}": values for index, values in enumerate(obs)} | {"action_masks": np.ones((50, 2), "f")}
@@ -55,7 +58,8 @@ def test_fast_acts_as_a_real_runs_model_does():
     continuous, discrete = model.run(["deterministic_continuous_actions", "deterministic_discrete_actions"], given)
     action = learner.act(obs, deterministic=True)
     np.testing.assert_allclose(action.continuous, continuous, atol=1e-5)
-    assert np.array_equal(action.discrete, discrete) and continuous.std() > 0.01
+    assert np.array_equal(action.discrete, discrete)
+    assert continuous.std() > 0.01
 
 
 @pytest.mark.skipif(not ODD.exists(), reason="needs the samples beside the checkout")

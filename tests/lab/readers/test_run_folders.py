@@ -38,7 +38,8 @@ def test_the_model_alone_tells_the_shapes(tmp_path, model):
     (run / "Ball" / "Ball-9.onnx").write_bytes(b"older")
     (run / "Another.onnx").write_bytes(b"left over")
     workload = sacnb.load_workload(run=run)
-    assert shapes(workload) == (((8,),), 2, ()) and not workload.notes
+    assert shapes(workload) == (((8,),), 2, ())
+    assert not workload.notes
     assert list(sacnb.inspect_file(run)["behaviors"]) == ["Ball"]
 
 
@@ -60,8 +61,10 @@ def test_a_checkpoint_tells_what_it_can_and_a_guess_is_called_one(tmp_path):
     run = make_run(tmp_path / "b", {"A": {"network_settings": {"normalize": False}}})
     with pytest.warns(sacnb.SacnbWarning, match="observations are a guess"):
         guessed = sacnb.load_workload(run=run)
-    assert guessed.observations == ((8,),) and not sacnb.build(guessed).notes
-    assert "a guess" in guessed.notes[0] and "a guess" in sacnb.inspect_file(run)["warnings"][0]
+    assert guessed.observations == ((8,),)
+    assert not sacnb.build(guessed).notes
+    assert "a guess" in guessed.notes[0]
+    assert "a guess" in sacnb.inspect_file(run)["warnings"][0]
 
 
 def test_a_panels_placeholder_shapes_are_a_guess_until_they_are_typed(tmp_path):
@@ -132,7 +135,8 @@ def test_of_many_runs_only_the_latest_are_listed(tmp_path):
         (run / "configuration.yaml").touch()
         os.utime(run, (2e9 + number, 2e9 + number))
     listed = sacnb.inspect_file(tmp_path)
-    assert list(listed["runs"]) == [f"run {499 - age}" for age in range(10)] and listed["older_runs"] == 490
+    assert list(listed["runs"]) == [f"run {499 - age}" for age in range(10)]
+    assert listed["older_runs"] == 490
     with pytest.raises(sacnb.InputError, match=r"500 runs.*latest are run 499, .{,90}run 490$"):
         sacnb.load_workload(run=tmp_path)
 
@@ -141,7 +145,8 @@ def test_a_model_whose_weights_are_in_a_second_file_tells_its_shapes_without_it(
     run = make_run(tmp_path / "run", {"A": None})
     shutil.copy(FORMATS / "weights-apart.onnx", run / "A.onnx")
     workload = sacnb.load_workload(run=run)
-    assert shapes(workload) == (((3, 36, 40), (7,)), 2, (3, 4)) and not workload.notes
+    assert shapes(workload) == (((3, 36, 40), (7,)), 2, (3, 4))
+    assert not workload.notes
 
 
 @pytest.mark.filterwarnings("ignore::sacnb.SacnbWarning")
@@ -166,7 +171,9 @@ def test_a_runs_own_files_win_and_a_contradiction_is_named(tmp_path):
     for given, named in others:
         with pytest.warns(sacnb.SacnbWarning, match=f"contradicts the run, so it is left out: {named}"):
             workload = sacnb.load_workload(run=run, **given)
-        assert workload == own and not workload.episodes and "demo" not in workload.source
+        assert workload == own
+        assert not workload.episodes
+        assert "demo" not in workload.source
     other_timers = tmp_path / "timers.json"
     other_timers.write_text(json.dumps(timers(unity=1)), encoding="utf-8")
     with pytest.warns(sacnb.SacnbWarning, match="timers of its own"):
@@ -174,7 +181,8 @@ def test_a_runs_own_files_win_and_a_contradiction_is_named(tmp_path):
 
 
 def test_a_recording_stands_in_only_for_its_own_behaviour(tmp_path):
-    run, steps = make_run(tmp_path / "run", {"A": None}), [step([raw([n, 1])], [0.5]) for n in range(30)]
+    run = make_run(tmp_path / "run", {"A": None})
+    steps = [step([raw([n, 1])], [0.5]) for n in range(30)]
     for name in "AB":
         Path(f"{name}.demo").write_bytes(demo_bytes(steps, 1, name=name))
     assert sacnb.load_workload(run=run, demo="A.demo").observations == ((2,),)
@@ -192,7 +200,8 @@ def zipped(entries):
 
 @pytest.mark.parametrize("prefix", ["", "my run/", "results\\my run\\", "Game-main/Unity/Game/results/my run/", None])
 def test_an_uploaded_run_is_diagnosed_before_anything_is_timed(tmp_path, prefix):
-    run, panel = make_run(tmp_path / "my run"), sacnb.ProjectPanel(run=EXAMPLE)
+    run = make_run(tmp_path / "my run")
+    panel = sacnb.ProjectPanel(run=EXAMPLE)
     files = {file.relative_to(run).as_posix(): file.read_bytes() for file in run.rglob("*.*")}
     if prefix is None:
         panel.workload_controls.folder_upload.value = tuple(
@@ -201,8 +210,10 @@ def test_an_uploaded_run_is_diagnosed_before_anything_is_timed(tmp_path, prefix)
     else:
         extras = {"__MACOSX/._My Agent.onnx": b"x", f"{prefix}virus.exe": b"x"}
         panel.workload_controls.upload.value = zipped({prefix + name: data for name, data in files.items()} | extras)
-    assert panel.workload_controls.workload.branches == (3, 2) and "took 17 minutes" in panel.answer.value
-    assert panel.outcome is None and not list(stored.FOLDER.rglob("*.exe"))
+    assert panel.workload_controls.workload.branches == (3, 2)
+    assert "took 17 minutes" in panel.answer.value
+    assert panel.outcome is None
+    assert not list(stored.FOLDER.rglob("*.exe"))
 
 
 @pytest.mark.parametrize(

@@ -25,9 +25,12 @@ def slow(tmp_path):
 def test_speeds_are_per_step_and_leave_out_the_wait_for_play(slow, tmp_path):
     later = make_run(tmp_path / "later", times=timers(steps=(50_000, 2_000_000, 40), acting=100, unity=520, play=9000))
     comparison = sacnb.compare_runs(slow, later)
-    assert comparison.steps == (10**6, 2 * 10**6) and comparison.ms_per_step["acting"] == (0.3, 0.05)
-    assert "2.00x the speed of slow" in comparison.headline and comparison.outside_seconds == (40, 9010)
-    assert "is unknown" in comparison.answer[1] and comparison.differences == {"steps": ("1,000,000", "2,000,000")}
+    assert comparison.steps == (10**6, 2 * 10**6)
+    assert comparison.ms_per_step["acting"] == (0.3, 0.05)
+    assert "2.00x the speed of slow" in comparison.headline
+    assert comparison.outside_seconds == (40, 9010)
+    assert "is unknown" in comparison.answer[1]
+    assert comparison.differences == {"steps": ("1,000,000", "2,000,000")}
 
 
 @pytest.mark.parametrize(
@@ -46,7 +49,8 @@ def test_speeds_are_per_step_and_leave_out_the_wait_for_play(slow, tmp_path):
 def test_rewards_are_compared_where_both_runs_have_them(slow, tmp_path, rows, verdict, said):
     write_events(other := make_run(tmp_path / "other"), rows)
     comparison = sacnb.compare_runs(slow, other)
-    assert comparison.learning[0].verdict == verdict and said in comparison.answer[1]
+    assert comparison.learning[0].verdict == verdict
+    assert said in comparison.answer[1]
     assert "One run of each proves little" in comparison.answer[-1]
 
 
@@ -64,7 +68,9 @@ def test_a_run_that_is_still_going_has_its_rewards_compared(slow, tmp_path):
     file.write_bytes(file.read_bytes()[:-9])
     (other / "run_logs" / "timers.json").unlink()
     comparison = sacnb.compare_runs(slow, other)
-    assert not comparison.ms_per_step and "no timers.json" in comparison.notes[0] and "19,000" in str(comparison)
+    assert not comparison.ms_per_step
+    assert "no timers.json" in comparison.notes[0]
+    assert "19,000" in str(comparison)
     assert sacnb.plot_comparison(comparison).encoded()
 
 
@@ -85,14 +91,19 @@ def test_it_has_elo_and_what_else_differed_in_every_output(tmp_path, capsys, mon
         "environments": ["1", "4"],
     }
     page, plot = ((tmp_path / name).read_text(encoding="utf-8") for name in ("c.html", "c.svg"))
-    assert "a&amp;b" in page and "a&b" not in page and "ELO came to 1,200" in page and "ELO" in plot
+    assert "a&amp;b" in page
+    assert "a&b" not in page
+    assert "ELO came to 1,200" in page
+    assert "ELO" in plot
 
 
 def test_the_panel_compares_marks_and_exports(slow, tmp_path):
     panel = sacnb.ComparePanel(slow, folder=tmp_path / "exports")
-    assert panel.run().wait() is None and "two runs" in panel.error
+    assert panel.run().wait() is None
+    assert "two runs" in panel.error
     panel.paths[1].value = f'"{slow}"'
-    assert panel.run().wait().names == ("the first slow", "the second slow") and "learned alike" in panel.reading.value
+    assert panel.run().wait().names == ("the first slow", "the second slow")
+    assert "learned alike" in panel.reading.value
     panel.export()
     assert {"report.html", "comparison.json", "comparison.png"} <= {file.name for file in tmp_path.glob("exports/*/*")}
     panel.paths[0].value = "elsewhere"

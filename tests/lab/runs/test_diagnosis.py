@@ -24,8 +24,10 @@ def test_the_parts_add_up_and_the_advice_is_ranked(tmp_path):
     assert diagnosis.most_saved_seconds == 640 + 30  # with the pipe in the timer for Unity
     ranked = [(each.topic, each.seconds) for each in diagnosis.advice]
     assert ranked == [("trainer", 640), ("Unity", 320), ("environments", 320), ("device", 300), ("freeze", 200)]
-    assert "CUDA_VISIBLE_DEVICES to -1" in diagnosis.advice[3].text and "--torch-device" not in str(diagnosis)
-    assert "3.0 ms a call on a GPU" in str(diagnosis) and "2.0 seconds whenever PPO updates" in diagnosis.advice[4].text
+    assert "CUDA_VISIBLE_DEVICES to -1" in diagnosis.advice[3].text
+    assert "--torch-device" not in str(diagnosis)
+    assert "3.0 ms a call on a GPU" in str(diagnosis)
+    assert "2.0 seconds whenever PPO updates" in diagnosis.advice[4].text
 
 
 def test_inspect_begins_with_the_answer(tmp_path, capsys):
@@ -35,8 +37,11 @@ def test_inspect_begins_with_the_answer(tmp_path, capsys):
         "run took 17 minutes: 32% Unity's own work; 64% Python while Unity waited; "
         "4% start-up, waiting for Play and export."
     )
-    assert would_take.startswith("With sacnb it would take roughly") and not blank and "behaviors:" in details
-    assert next_step.startswith("Next: install sacnb") and next_step.endswith("from ppo to sacnb_ppo.")
+    assert would_take.startswith("With sacnb it would take roughly")
+    assert not blank
+    assert "behaviors:" in details
+    assert next_step.startswith("Next: install sacnb")
+    assert next_step.endswith("from ppo to sacnb_ppo.")
 
 
 @pytest.mark.parametrize(
@@ -81,7 +86,8 @@ def test_it_says_who_was_the_bottleneck_and_whether_more_environments_help(
     run = make_run(tmp_path / "run", times=timers(players=players, unity=unity), env_settings={"num_envs": players})
     diagnosis = sacnb.diagnose(run)
     (text,) = (each.text for each in diagnosis.advice if each.topic == "environments")
-    assert f"bottleneck was {bottleneck}" in text and outlook in text
+    assert f"bottleneck was {bottleneck}" in text
+    assert outlook in text
     pipe = 30 if players == 1 else 0
     assert diagnosis.total_seconds - diagnosis.most_saved_seconds == pytest.approx(unity + 40 - pipe)
 
@@ -91,7 +97,8 @@ def test_another_trainer_is_diagnosed_and_promised_nothing(tmp_path, capsys, tra
     times = renamed(timers(unity=5000), "TorchPPO", optimizer)
     assert main(["inspect", str(make_run(tmp_path / "run", {"My Agent": {"trainer_type": trainer}}, times))]) == 0
     printed = capsys.readouterr().out
-    assert f"{trainer.upper()} update" in printed and "updates: 3000" in printed
+    assert f"{trainer.upper()} update" in printed
+    assert "updates: 3000" in printed
     (line,) = (line for line in printed.splitlines() if "sacnb" in line and str(tmp_path) not in line)
     assert f"no trainer for {trainer.upper()}" in line
 
@@ -100,7 +107,8 @@ def test_another_trainer_is_diagnosed_and_promised_nothing(tmp_path, capsys, tra
 def test_a_run_with_sacnb_is_not_promised_the_same_gain_again(tmp_path, loop, promise):
     times = renamed(timers(**{"sacnb_loop": loop} if loop == "fast" else {}), "TorchPPO", "SacnbPpo")
     answer = sacnb.diagnose(make_run(tmp_path / "run", {"My Agent": {"trainer_type": "sacnb_ppo"}}, times)).answer
-    assert "already" in answer[1] and "trainer_type" not in answer[2]
+    assert "already" in answer[1]
+    assert "trainer_type" not in answer[2]
     assert promise in answer[1] if promise else "would take" not in answer[1]
 
 
@@ -109,7 +117,8 @@ def test_a_guessed_device_is_called_a_guess(tmp_path):
         read_run(make_run(tmp_path / name, times=timers(pytorch_version="2.2.2+cu121"), **own))
         for name, own in (("a", {}), ("b", GPU))
     )
-    assert "a guess" in guessed.device_sentence and stated.device_sentence == "The run trained on cuda"
+    assert "a guess" in guessed.device_sentence
+    assert stated.device_sentence == "The run trained on cuda"
 
 
 def test_one_update_is_once(tmp_path):
@@ -123,7 +132,8 @@ def test_steps_count_from_the_resume(tmp_path, saved, steps):
     checkpoints = [{"creation_time": STARTED + second, "steps": step} for second, step in saved]
     status = json.dumps({"My Agent": {"checkpoints": checkpoints}})
     (run / "run_logs" / "training_status.json").write_text(status, encoding="utf-8")
-    found, total = sacnb.inspect_file(run), max([1_150_000, *(step for _, step in saved)])
+    found = sacnb.inspect_file(run)
+    total = max([1_150_000, *(step for _, step in saved)])
     assert (found["steps"], found["timed_steps"], found["resumed"]) == (total, steps, True)
     part = f"the last {steps:,} of its {total:,} steps"
     assert f"was resumed, and its timers cover only {part}" in found["diagnosis"]["answer"][0]
@@ -139,14 +149,17 @@ def test_steps_count_from_the_resume(tmp_path, saved, steps):
 )
 def test_inference_is_not_diagnosed_as_training(tmp_path, told):
     diagnosis = sacnb.diagnose(make_run(tmp_path / "run", **told))
-    assert "--inference" in diagnosis.answer[0] and not diagnosis.advice and not diagnosis.most_saved_seconds
+    assert "--inference" in diagnosis.answer[0]
+    assert not diagnosis.advice
+    assert not diagnosis.most_saved_seconds
 
 
 def test_a_run_that_never_connected_says_so(tmp_path, capsys):
     waited = timer(61, TrainerController__start_learning=timer(60, TrainerController___reset_env=timer(60)))
     run = make_run(tmp_path / "run", {"My Agent": None}, waited)
     answer = sacnb.diagnose(run).answer
-    assert "Unity never connected" in answer[0] and "press Play" in answer[2]
+    assert "Unity never connected" in answer[0]
+    assert "press Play" in answer[2]
     assert main(["bench", str(run)]) == main(["compare", str(run), str(run)]) == 2
     assert all("Unity never connected" in line for line in capsys.readouterr().err.splitlines())
 
@@ -154,4 +167,5 @@ def test_a_run_that_never_connected_says_so(tmp_path, capsys):
 @pytest.mark.parametrize(("play", "is_explained"), [(30, False), (1, True)])
 def test_a_best_case_below_the_wait_for_unity_is_explained(tmp_path, play, is_explained):
     text = str(sacnb.diagnose(make_run(tmp_path / "run", times=timers(play=play))))
-    assert ("holds a pipe" in text) == is_explained and "--num-envs" in text
+    assert ("holds a pipe" in text) == is_explained
+    assert "--num-envs" in text

@@ -80,7 +80,8 @@ def test_an_mlagents_that_keeps_its_loop_gains_no_overlap(tmp_path):
 
 def test_reward_modules_shrink_by_their_usual_share_and_not_by_the_updates_gain(tmp_path):
     run = make_run(tmp_path / "run", {"My Agent": {"reward_signals": {"extrinsic": {}, "curiosity": {}}}})
-    update, modules = (50 / 6 + 50 / 12) / 2, 150 * (0.15 + 0.9) / 2
+    update = (50 / 6 + 50 / 12) / 2
+    modules = 150 * (0.15 + 0.9) / 2
     assert parts_of(projected(run))["update"].after_seconds == pytest.approx(update + modules, rel=0.01)
 
 
@@ -98,8 +99,10 @@ def test_other_trainers_stay_as_they_were(tmp_path):
 def test_every_output_begins_with_the_measured_answer(tmp_path):
     result = forecast(make_run(tmp_path / "a&b"))
     took, would_take, next_step = result.diagnosis.answer
-    assert str(result).splitlines()[:3] == result.diagnosis.answer and "would take about" in would_take
-    assert "sacnb bench" in str(sacnb.diagnose(tmp_path / "a&b")) and "sacnb bench" not in str(result)
+    assert str(result).splitlines()[:3] == result.diagnosis.answer
+    assert "would take about" in would_take
+    assert "sacnb bench" in str(sacnb.diagnose(tmp_path / "a&b"))
+    assert "sacnb bench" not in str(result)
     page = report_page(result)
     assert (
         page.index("a&amp;b took")
@@ -121,8 +124,11 @@ def test_every_output_begins_with_the_measured_answer(tmp_path):
 def test_a_what_if_is_timed_but_not_projected(tmp_path, change, named):
     run = make_run(tmp_path / "run")
     result = forecast(run, sacnb.load_workload(run=run).resized(**change))
-    assert result.projection is None and result.speedup("fast") and named in str(result).splitlines()[3]
-    assert "would take roughly" in result.diagnosis.answer[1] and "what-if" in report_page(result)
+    assert result.projection is None
+    assert result.speedup("fast")
+    assert named in str(result).splitlines()[3]
+    assert "would take roughly" in result.diagnosis.answer[1]
+    assert "what-if" in report_page(result)
 
 
 def test_timers_alone_are_not_projected_from_another_behaviour(tmp_path):
@@ -134,22 +140,27 @@ def test_timers_alone_are_not_projected_from_another_behaviour(tmp_path):
 
 def test_a_busy_machine_gets_a_rough_range(tmp_path):
     run = make_run(tmp_path / "run")
-    busy, quiet = forecast(run, disturbed=True), forecast(run).projection
+    busy = forecast(run, disturbed=True)
+    quiet = forecast(run).projection
     low, high = busy.projection.range_seconds
-    assert low < quiet.after_seconds < high and "only a rough range" in busy.diagnosis.answer[1]
-    assert sacnb.load_result(busy.save(tmp_path / "r.json")).projection.is_rough and not quiet.is_rough
+    assert low < quiet.after_seconds < high
+    assert "only a rough range" in busy.diagnosis.answer[1]
+    assert sacnb.load_result(busy.save(tmp_path / "r.json")).projection.is_rough
+    assert not quiet.is_rough
 
 
 def test_a_run_with_sacnb_is_not_projected_again(tmp_path):
     result = forecast(make_run(tmp_path / "run", times=renamed(timers(sacnb_loop="fast"), "TorchPPO", "SacnbPpo")))
-    assert result.projection is None and "would take" not in str(result)
+    assert result.projection is None
+    assert "would take" not in str(result)
 
 
 def test_cut_timers_cost_only_the_projection(tmp_path):
     run = make_run(tmp_path / "run")
     (run / "run_logs" / "timers.json").write_text('{"total": 1', encoding="utf-8")
     result = forecast(run)
-    assert result.speedup("fast") and "timers.json: not JSON, or cut short" in " ".join(str(result).split())
+    assert result.speedup("fast")
+    assert "timers.json: not JSON, or cut short" in " ".join(str(result).split())
 
 
 @pytest.mark.slow
@@ -159,11 +170,15 @@ def test_bench_needs_only_the_folder_and_every_output_has_the_projection(tmp_pat
     make_run(tmp_path / "a&b", times=timers(players=2), **GPU)
     words = "bench a&b --rounds 3 --seconds 0.01 --out r.json --report r.html --plot r.svg"
     assert main(words.split()) == 0
-    saved, loaded = json.loads((tmp_path / "r.json").read_bytes()), sacnb.load_result("r.json")
+    saved = json.loads((tmp_path / "r.json").read_bytes())
+    loaded = sacnb.load_result("r.json")
     assert 320 < saved["projection"]["after_seconds"] < saved["projection"]["before_seconds"] == 1000
     assert json.loads(loaded.to_json()) == saved
-    printed, page = capsys.readouterr().out, (tmp_path / "r.html").read_text(encoding="utf-8")
+    printed = capsys.readouterr().out
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
     for text in (printed, page):
-        assert "with fast it would take about" in text and "trainer_type: sacnb_ppo" in text
+        assert "with fast it would take about" in text
+        assert "trainer_type: sacnb_ppo" in text
         assert ("That device was not measured here" in " ".join(text.split())) != torch.cuda.is_available()
-    assert "a&amp;b took" in page and "s time went" in (tmp_path / "r.svg").read_text(encoding="utf-8")
+    assert "a&amp;b took" in page
+    assert "s time went" in (tmp_path / "r.svg").read_text(encoding="utf-8")

@@ -60,7 +60,8 @@ def test_other_json_is_named(read):
 
 def test_start_up_and_export_are_no_part_of_the_loop(read):
     run = read(timers(play=600))
-    assert (run.total_seconds, run.loop_seconds) == (1570, 960) and "everything else" not in run.breakdown()
+    assert (run.total_seconds, run.loop_seconds) == (1570, 960)
+    assert "everything else" not in run.breakdown()
     assert (run.breakdown()["start-up and waiting for Play"], run.breakdown()["export"]) == (600, 10)
 
 
@@ -70,15 +71,18 @@ def test_the_wait_after_stop_in_the_editor_is_not_unitys_work(read):
     for name in ("env_step", "TrainerController.advance", "TrainerController.start_learning"):
         node(tree, name)["total"] += 60
     run = read(tree | {"total": tree["total"] + 60})
-    assert run.loop_seconds == 960 and run.loop_breakdown() == read(timers()).loop_breakdown()
+    assert run.loop_seconds == 960
+    assert run.loop_breakdown() == read(timers()).loop_breakdown()
 
 
 def test_a_restarted_workers_copy_of_the_timers_is_not_counted(read):
-    tree, plain = timers(), read(timers())
+    tree = timers()
+    plain = read(timers())
     worker = node(tree, "worker_root")
     worker["children"] |= copy.deepcopy(tree["children"]) | {"run_training.setup": timer(0)}
     worker["total"] += tree["total"]
-    assert read(tree) == plain and plain.updates == 3000
+    assert read(tree) == plain
+    assert plain.updates == 3000
 
 
 def test_checkpoints_are_no_trajectories(read):
@@ -95,7 +99,8 @@ def test_an_idle_trainer_thread_is_not_at_work(read, polls, seconds):
 
 def test_the_players_are_counted_and_each_works_its_share(read):
     run = read(timers(players=4))
-    assert (run.players, run.unity_seconds) == (4, 320) and 0 < run.others["environment"] < 40
+    assert (run.players, run.unity_seconds) == (4, 320)
+    assert 0 < run.others["environment"] < 40
 
 
 def test_another_plugins_updates_count_under_its_own_name(read):
@@ -104,8 +109,10 @@ def test_another_plugins_updates_count_under_its_own_name(read):
         "dqn",
         2000,
         60,
-    ) and "note" not in run.summary()
-    assert list(run.by_algorithm) == ["dqn"] and run.sample_and_update_seconds == 80
+    )
+    assert "note" not in run.summary()
+    assert list(run.by_algorithm) == ["dqn"]
+    assert run.sample_and_update_seconds == 80
 
 
 def with_a_wait(tree, seconds):

@@ -30,12 +30,16 @@ def test_other_programs_are_measured_and_the_verdict_is_withheld(tiny):
     with ExitStack() as others:
         result = sacnb.bench(tiny, ["tensor_replay"], monitor=sacnb.Monitor(crowd_the_rounds), rounds=4, seconds=0.2)
     saved = json.loads(result.to_json())["variants"][1]
-    assert saved["disturbed"] and saved["competing_cores"] > available_cores() / 2 and saved["verdict"] == "withheld"
+    assert saved["disturbed"]
+    assert saved["competing_cores"] > available_cores() / 2
+    assert saved["verdict"] == "withheld"
 
 
 @pytest.mark.parametrize(("own_after", "competing"), [({1: 7.0}, 0.5), ({1: 6.0, 2: 2.0}, 0.0), ({}, None)])
 def test_the_workers_own_time_is_no_competition(monkeypatch, own_after, competing):
-    own, busy, clock = iter([{1: 5.0}, own_after]), iter([100.0, 103.0]), iter([0.0, 2.0])
+    own = iter([{1: 5.0}, own_after])
+    busy = iter([100.0, 103.0])
+    clock = iter([0.0, 2.0])
     monkeypatch.setattr(load, "seconds_by_process", lambda roots: next(own))
     monkeypatch.setattr(load, "_busy_seconds", lambda: next(busy))
     monkeypatch.setattr(time, "monotonic", lambda: next(clock, 2.0))
@@ -61,7 +65,8 @@ def test_a_machine_is_crowded_when_too_few_cores_are_left(monkeypatch, cores, co
 
 
 def test_a_disturbed_result_recommends_nothing(result, tmp_path):
-    result.machine["cores"], result["fast"].competing_cores = 2, 0.9
+    result.machine["cores"] = 2
+    result["fast"].competing_cores = 0.9
     assert "kept 0.9 of 2 cores busy during the rounds." in str(result)
     result["fast"].disturbed = True
     loaded = sacnb.load_result(result.save(tmp_path / "r.json"))
@@ -72,7 +77,8 @@ def test_a_disturbed_result_recommends_nothing(result, tmp_path):
         "slower",
         "failed",
     ]
-    assert loaded.against("fast").verdict("fork") == "withheld" and not summary.plugin_lines(loaded)
+    assert loaded.against("fast").verdict("fork") == "withheld"
+    assert not summary.plugin_lines(loaded)
     assert summary.csv_rows(loaded)[1]["verdict"] == loaded.to_dict()["variants"][1]["verdict"] == "withheld"
     assert "busy machine" in sacnb.plot_speedups(loaded).axes[0].get_title("left")
 
@@ -83,5 +89,6 @@ def test_a_sweep_draws_a_disturbed_point_apart(result):
     points = [({"batch_size": size, "hidden_units": 8}, own) for size, own in ((8, result), (16, busy))]
     sweep = Sweep({}, {"batch_size": [8, 16], "hidden_units": [8]}, ["fast"], points)
     line, cross, _ = sacnb.plot_sweep(sweep).axes[0].lines
-    assert list(line.get_ydata()) == pytest.approx([4, math.nan], nan_ok=True) and cross.get_marker() == "x"
+    assert list(line.get_ydata()) == pytest.approx([4, math.nan], nan_ok=True)
+    assert cross.get_marker() == "x"
     assert [text.get_text() for text in sacnb.plot_heatmap(sweep).axes[0].texts] == ["4.00x", "busy"]

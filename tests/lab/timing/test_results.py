@@ -25,7 +25,8 @@ HOSTILE = r"=1+1 <script>alert(1)</script> $\frac{$ _'"
 
 @pytest.mark.parametrize("truth", [1.0, 1.3])
 def test_the_interval_covers_the_truth_under_drift_and_outliers(truth):
-    random, covered = np.random.default_rng(0), 0
+    random = np.random.default_rng(0)
+    covered = 0
     for _ in range(400):
         drift = np.exp(random.normal(0, 0.3, 12))
         offset = np.exp(random.normal(0, BETWEEN_PROCESSES))
@@ -55,7 +56,9 @@ def test_overlapping_phases_share_their_time():
 def test_figures_follow_from_the_samples(result):
     rows = {row["name"]: row for row in result.to_dict()["variants"]}
     assert [row["verdict"] for row in rows.values()] == ["baseline", "faster", "slower", "failed"]
-    assert rows["fast"]["speedup"] == pytest.approx(4) and rows["fast"]["payback_calls"] == 435  # 3 s over 6.9 ms
+    # 3 s over 6.9 ms
+    assert rows["fast"]["speedup"] == pytest.approx(4)
+    assert rows["fast"]["payback_calls"] == 435
     assert [variant.name for variant, _ in result.ranking()] == ["fast", "fork"]
     assert "fastest verified variant is fast" in str(result)
     assert "optimizations: [fast]" in summary.plugin_lines(result)
@@ -86,13 +89,15 @@ def test_a_failed_write_keeps_the_old_file(result, tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", full_disk)
     with pytest.raises(sacnb.InputError, match="No space left"):
         result.save(path)
-    assert path.read_text(encoding="utf-8") == "old" and list(tmp_path.iterdir()) == [path]
+    assert path.read_text(encoding="utf-8") == "old"
+    assert list(tmp_path.iterdir()) == [path]
 
 
 @pytest.mark.parametrize("refusals", [2, 99])
 def test_a_file_that_another_program_holds_is_waited_for_and_never_costs_the_content(tmp_path, monkeypatch, refusals):
     (path := tmp_path / "r.json").write_text("old", encoding="utf-8")
-    replace, attempts = Path.replace, itertools.count()
+    replace = Path.replace
+    attempts = itertools.count()
 
     def as_on_windows(source, target):
         if target == path and next(attempts) < refusals:
@@ -129,10 +134,13 @@ def test_a_file_that_is_really_open_on_windows(tmp_path):
 def test_exports_hold_users_text_as_text(result, tmp_path):
     result.workload["name"] = result.description = result.variants[2].label = result.variants[3].problem = HOSTILE
     folder = sacnb.export(result, tmp_path)
-    assert folder.parent == tmp_path and sacnb.export(result, tmp_path) != folder
+    assert folder.parent == tmp_path
+    assert sacnb.export(result, tmp_path) != folder
     assert {file.suffix for file in folder.iterdir()} == {".png", ".svg", ".pdf", ".csv", ".json", ".html", ".py"}
     page = (folder / "report.html").read_text(encoding="utf-8")
-    assert "<script>" not in page and "&lt;script&gt;" in page and 'src="http' not in page
+    assert "<script>" not in page
+    assert "&lt;script&gt;" in page
+    assert 'src="http' not in page
     assert (
         next(csv.DictReader(io.StringIO((folder / "results.csv").read_text(encoding="utf-8-sig"))))["workload"]
         == f"'{HOSTILE}"
@@ -140,7 +148,8 @@ def test_exports_hold_users_text_as_text(result, tmp_path):
 
 
 def test_the_shown_python_repeats_the_run(result, tmp_path, monkeypatch):
-    workload, calls = sacnb.load_workload("Hallway").resized(batch_size=128, branches=[2, 2], name=HOSTILE), []
+    workload = sacnb.load_workload("Hallway").resized(batch_size=128, branches=[2, 2], name=HOSTILE)
+    calls = []
     result.source = json.loads(json.dumps(workload.source))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
@@ -152,9 +161,11 @@ def test_the_shown_python_repeats_the_run(result, tmp_path, monkeypatch):
 
 def test_any_verified_variant_can_be_the_reference(result, tmp_path):
     against = result.against("fork")
-    assert against.speedup("fast").estimate == pytest.approx(8) and against.speedup("fast").low > 7
+    assert against.speedup("fast").estimate == pytest.approx(8)
+    assert against.speedup("fast").low > 7
     assert [against.verdict(each) for each in against.variants] == ["faster", "faster", "reference", "failed"]
-    assert "the speed of fork" in str(against) and result.reference == "baseline"
+    assert "the speed of fork" in str(against)
+    assert result.reference == "baseline"
     assert sacnb.load_result(against.save(tmp_path / "r.json")).reference == "fork"
     assert summary.plugin_lines(against) == summary.plugin_lines(result)
     assert against.without(["fork"]).reference == "baseline"
@@ -167,7 +178,8 @@ def test_variants_of_different_heats_are_compared_through_the_baseline(result):
     result["baseline"].rounds |= {number: [0.016] for number in range(4, 8)}  # the machine has slowed down
     result["fork"].rounds = {number: [0.032] for number in range(4, 8)}
     chained = result.against("fork").speedup("fast")
-    assert chained.estimate == pytest.approx(8) and chained.low < same_heat.low
+    assert chained.estimate == pytest.approx(8)
+    assert chained.low < same_heat.low
 
 
 def test_a_stopped_run_says_how_far_it_came_and_shows_its_figure(result):
@@ -175,7 +187,9 @@ def test_a_stopped_run_says_how_far_it_came_and_shows_its_figure(result):
     for variant in result.variants:
         variant.rounds = {number: variant.rounds[number] for number in range(2)}
     text = str(result)
-    assert "stopped after 2 of 4 rounds" in text and "4.00x" in text and "no interval after 2 rounds" in text
+    assert "stopped after 2 of 4 rounds" in text
+    assert "4.00x" in text
+    assert "no interval after 2 rounds" in text
     assert "unclear" not in text
 
 
@@ -201,10 +215,12 @@ def test_nested_spans_of_one_thread_do_not_overlap():
 @pytest.mark.parametrize("ratio, said", [(1, "includes 1x"), (4, "distrust differences")])
 def test_the_control_is_read_from_its_own_rounds(result, ratio, said):
     control = result["fast"]
-    control.name, control.label = "baseline", "baseline (control)"
+    control.name = "baseline"
+    control.label = "baseline (control)"
     control.rounds = {number: [block[0] / ratio] for number, block in result["baseline"].rounds.items()}
     del result.variants[2:]
-    assert said in summary.conclusion(result) and not summary.plugin_lines(result)
+    assert said in summary.conclusion(result)
+    assert not summary.plugin_lines(result)
 
 
 def test_the_lines_to_paste_are_valid_yaml_in_a_config(result):
@@ -224,7 +240,8 @@ def test_medians_of_different_heats_agree_with_the_speedups(result):
         ["8.00", "2.00x"],
         ["4.00", "4.00x"],
     ]
-    assert summary.csv_rows(result)[2]["median_seconds"] == pytest.approx(0.004) and "several heats" in str(result)
+    assert summary.csv_rows(result)[2]["median_seconds"] == pytest.approx(0.004)
+    assert "several heats" in str(result)
 
 
 def test_the_payback_plot_says_when(result):
@@ -252,7 +269,8 @@ def test_the_repeating_code_defines_an_optimization_from_a_cell(tiny, catalogue,
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sacnb, "bench", lambda workload, names: checks.append(sacnb.verify(workload, names)) or result)
     exec(code, {"__name__": "__main__"})
-    assert checks[0] and "of no use" not in code
+    assert checks[0]
+    assert "of no use" not in code
 
 
 @pytest.mark.parametrize("link", [Path.hardlink_to, Path.symlink_to])

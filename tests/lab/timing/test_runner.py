@@ -26,7 +26,8 @@ def test_failures_stay_alone_and_workers_are_bounded(tiny, catalogue, workers_al
     sacnb.optimization("Crashes.", name="crash")(lambda plan: plan.replace(soft_update=lambda *_: os._exit(7)))
     sacnb.optimization("Hangs.", name="hang")(lambda plan: plan.replace(soft_update=lambda *_: time.sleep(999)))
     sacnb.optimization("Wrong, and prints.", name="wrong")(lambda plan: plan.replace(soft_update=lambda *_: print(1)))
-    requests, ask = [], processes.Worker.ask
+    requests = []
+    ask = processes.Worker.ask
 
     def watched(worker, request, timeout):
         variant, method, *_ = *request.args, None
@@ -37,18 +38,23 @@ def test_failures_stay_alone_and_workers_are_bounded(tiny, catalogue, workers_al
     result = sacnb.bench(
         tiny, ["crash", "hang", "wrong", "tensor_replay+interop_threads=1"], max_workers=3, rounds=8, seconds=0.01
     )
-    assert "exit code 7" in result["crash"].problem and "no answer" in result["hang"].problem
-    assert "differ" in result["wrong"].problem and not result["wrong"].rounds
+    assert "exit code 7" in result["crash"].problem
+    assert "no answer" in result["hang"].problem
+    assert "differ" in result["wrong"].problem
+    assert not result["wrong"].rounds
     assert [result.verdict(name) for name in ("crash", "hang", "wrong")] == ["failed"] * 3
     ((survivor, _),) = result.ranking()
-    assert len(survivor.rounds) == 8 and survivor.rounds.keys() <= result["baseline"].rounds.keys()
-    assert survivor.peak_memory_mb > 50 and {"sampling", "Q forward", "soft update"} <= survivor.phases.keys()
+    assert len(survivor.rounds) == 8
+    assert survivor.rounds.keys() <= result["baseline"].rounds.keys()
+    assert survivor.peak_memory_mb > 50
+    assert {"sampling", "Q forward", "soft update"} <= survivor.phases.keys()
     order = [name for request, name, _ in requests if request == "time_block"][-16:]
     assert {tuple(order[place : place + 2]) for place in range(0, 16, 2)} == {
         ("baseline", survivor.name),
         (survivor.name, "baseline"),
     }
-    assert max(alive for *_, alive in requests) == 3 and not workers_alive()
+    assert max(alive for *_, alive in requests) == 3
+    assert not workers_alive()
 
 
 @pytest.mark.slow
@@ -60,8 +66,10 @@ def test_a_variant_that_goes_wrong_after_many_calls_is_never_ranked(tiny, catalo
 
     assert sacnb.verify(tiny, "tiring")
     result = sacnb.bench(tiny, ["tiring"], rounds=20, seconds=0)
-    assert result["tiring"].problem.startswith("after its last round") and not result["tiring"].equivalent
-    assert len(result["tiring"].rounds) == 20 and not result.ranking()
+    assert result["tiring"].problem.startswith("after its last round")
+    assert not result["tiring"].equivalent
+    assert len(result["tiring"].rounds) == 20
+    assert not result.ranking()
 
 
 @pytest.mark.windows
@@ -75,7 +83,9 @@ def test_stopping_keeps_what_there_is_and_leaves_no_worker(tiny, workers_alive, 
             monitor.stop()
 
     result = sacnb.bench(tiny, ["fast"], monitor=(monitor := sacnb.Monitor(on_progress)), **QUICK)
-    assert result.stopped and result["baseline"].preview and "fast" in result.skipped
+    assert result.stopped
+    assert result["baseline"].preview
+    assert "fast" in result.skipped
     assert not workers_alive()
 
 
@@ -89,7 +99,9 @@ def test_a_death_at_start_up_fails_one_variant_and_a_late_one_keeps_the_rounds(t
 
     result = sacnb.bench(tiny, ["fast"], monitor=sacnb.Monitor(on_progress), **QUICK)
     assert "no start" in result["fast"].problem
-    assert result.stopped and len(result["baseline"].rounds) == 2 and "the baseline cannot run" in result.notes[0]
+    assert result.stopped
+    assert len(result["baseline"].rounds) == 2
+    assert "the baseline cannot run" in result.notes[0]
 
 
 @pytest.mark.windows
@@ -133,15 +145,16 @@ print("it outlived its parent")
 
 @pytest.mark.slow
 def test_a_sweep_resumes_and_protects_another_sweeps_file(tiny, tmp_path):
-    arguments, path = (tiny, ["tensor_replay", "compact_images"], {"batch_size": [8, 16]}), tmp_path / "sweep.json"
+    arguments = (tiny, ["tensor_replay", "compact_images"], {"batch_size": [8, 16]})
+    path = tmp_path / "sweep.json"
     monitor = sacnb.Monitor(lambda progress: progress.partial and monitor.stop())
     first = sacnb.sweep(*arguments, path=path, monitor=monitor, mode="act", **QUICK)
-    assert first.stopped and len(sacnb.load_sweep(path).points) == 1
+    assert first.stopped
+    assert len(sacnb.load_sweep(path).points) == 1
     second = sacnb.sweep(*arguments, path=path, mode="act", **QUICK)
     assert second.points[0][1].to_json() == first.points[0][1].to_json()
-    assert second.speedup("tensor_replay", {"batch_size": 16}) and not second.speedup(
-        "compact_images", {"batch_size": 16}
-    )
+    assert second.speedup("tensor_replay", {"batch_size": 16})
+    assert not second.speedup("compact_images", {"batch_size": 16})
     assert sacnb.plot_sweep(second).encoded()
     with pytest.raises(sacnb.InputError, match="another workload"):
         sacnb.sweep(tiny.resized(hidden_units=9), *arguments[1:], path=path, mode="act", **QUICK)
@@ -177,13 +190,15 @@ def test_the_search_drops_losers_and_keeps_a_clear_winner(tiny, monkeypatch):
         def ask(self, call, timeout):
             if call.func is not host.call_subject:
                 return None
-            name, request = call.args[0], call.args[1].__name__
+            name = call.args[0]
+            request = call.args[1].__name__
             asked.append((request, name))
             if request == "check":
                 return ("differs" if "jit_trace" in name else None), {}
             return [{"fast": 1.0, "fast+threads=1": 0.7, "fast+threads=2": 0.5}.get(name, 2.0)]
 
-    asked, workers = [], processes.Workers(sacnb.Monitor())
+    asked = []
+    workers = processes.Workers(sacnb.Monitor())
     workers.take = lambda count: [Scripted()]
     search = Search(tiny, sacnb.Method(), workers, 25)
     with workers:
@@ -203,7 +218,8 @@ def test_profiles_open_with_the_standard_tools(tiny, tmp_path):
     (path := tmp_path / "update.prof").write_bytes(made.prof)
     assert pstats.Stats(str(path)).total_calls > 100
     assert any("sac_losses" in entry.name for entry in sacnb.read_prof(path))
-    assert "aten::addmm" in [entry.name for entry in made.operators] and "aten::addmm" in str(json.loads(made.trace))
+    assert "aten::addmm" in [entry.name for entry in made.operators]
+    assert "aten::addmm" in str(json.loads(made.trace))
     path.write_bytes(made.prof[:200])
     with pytest.raises(sacnb.InputError, match="update.prof: not a cProfile file"):
         sacnb.read_prof(path)
@@ -216,8 +232,10 @@ def test_an_optimization_that_raises_fails_its_own_row(tiny, catalogue):
     sacnb.optimization("Cannot say.", name="unsure", unavailable=lambda: {}["key"])(lambda plan: plan)
     names = ["fast+raises", "forgets", "unsure", "tensor_replay"]
     result = sacnb.bench(tiny, names, skip_refused=True, reuse_workers=True, max_workers=2, mode="act", **QUICK)
-    assert "ZeroDivisionError" in result["fast+raises"].problem and "must return a plan" in result["forgets"].problem
-    assert "KeyError" in result.skipped["unsure"] and [each.name for each, _ in result.ranking()] == ["tensor_replay"]
+    assert "ZeroDivisionError" in result["fast+raises"].problem
+    assert "must return a plan" in result["forgets"].problem
+    assert "KeyError" in result.skipped["unsure"]
+    assert [each.name for each, _ in result.ranking()] == ["tensor_replay"]
     assert "with raises" in neighbours(tiny, "fork")
 
 
@@ -229,15 +247,18 @@ def test_the_standby_worker_serves_the_next_job_unless_its_surroundings_changed(
     serving = set()
     monitor = sacnb.Monitor(lambda now: serving.update(workers_alive()))
     assert sacnb.bench(tiny, [], monitor=monitor, rounds=3, seconds=0.01)["baseline"].rounds
-    assert serving == {waiting} and not workers_alive()
+    assert serving == {waiting}
+    assert not workers_alive()
     STANDBY.start()
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert STANDBY.take(monitor) is None and not workers_alive()
+    assert STANDBY.take(monitor) is None
+    assert not workers_alive()
 
 
 @pytest.mark.parametrize(("seconds", "winner"), [(0.001, "fast+threads=2"), (0.002, "fast")])
 def test_tuning_compares_its_choice_with_fast_across_heats(result, seconds, winner):
-    baseline, found = result["baseline"], measurement("fast+threads=2", seconds)
+    baseline = result["baseline"]
+    found = measurement("fast+threads=2", seconds)
     baseline.rounds |= {number + 4: samples for number, samples in baseline.rounds.items()}
     found.rounds = {number + 4: samples for number, samples in found.rounds.items()}
     result.variants.append(found)

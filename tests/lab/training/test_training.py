@@ -34,19 +34,22 @@ def saved_step(path):
 
 
 def test_an_idle_platform_loses_its_ball():
-    env, endings = sacnb.BallBalance(), []
+    env = sacnb.BallBalance()
+    endings = []
     for _ in range(400):
         env.set_actions(ball.NAME, ActionTuple(np.zeros((12, 2))))
         env.step()
         endings += env.get_steps(ball.NAME)[1].interrupted.tolist()
-    assert len(endings) > 50 and np.mean(endings) < 0.05
+    assert len(endings) > 50
+    assert np.mean(endings) < 0.05
 
 
 @pytest.mark.windows
 @pytest.mark.parametrize("discrete", [False, True])
 def test_fast_learns_to_balance(discrete):
     training = sacnb.train(sacnb.BallBalance(discrete), BALL)
-    assert np.mean([total for *_, total in training.episodes[:24]]) < 3 and training.recent_return() >= SOLVED_RETURN
+    assert np.mean([total for *_, total in training.episodes[:24]]) < 3
+    assert training.recent_return() >= SOLVED_RETURN
 
 
 def test_staggered_agents_masks_memories_and_the_update_ratio():
@@ -55,18 +58,23 @@ def test_staggered_agents_masks_memories_and_the_update_ratio():
     )
     training = sacnb.train(sacnb.BallBalance(discrete=True, decision_period=3), workload, "tensor_replay", steps=2000)
     rows = all_rows(training.learner.replay)
-    real, continuing = rows["masks"] == 1, (rows["masks"][1:] == 1) & (np.arange(1, len(rows["masks"])) % 8 > 0)
+    real = rows["masks"] == 1
+    continuing = (rows["masks"][1:] == 1) & (np.arange(1, len(rows["masks"])) % 8 > 0)
     assert np.array_equal(rows["next_obs/0"][:-1][continuing], rows["obs/0"][1:][continuing])  # one agent per sequence
     assert np.take_along_axis(rows["action_masks"], rows["discrete_actions"] + [0, 3], 1)[real].all()
-    assert not rows["action_masks"].all() and rows["memories"].any() and rows["critic_memories"].any()
+    assert not rows["action_masks"].all()
+    assert rows["memories"].any()
+    assert rows["critic_memories"].any()
     assert np.median(rows["rewards/extrinsic"][real]) == pytest.approx(3 * ball.STEP_REWARD)
-    assert (rows["rewards/extrinsic"][rows["dones"] == 1] < 0).all() and 18 <= training.updates <= 28
+    assert (rows["rewards/extrinsic"][rows["dones"] == 1] < 0).all()
+    assert 18 <= training.updates <= 28
 
 
 def test_an_interrupted_episode_is_not_done(monkeypatch):
     monkeypatch.setattr(ball, "EPISODE_STEPS", 3)
     rows = all_rows(sacnb.train(sacnb.BallBalance(), BALL, steps=36).learner.replay)
-    assert not rows["dones"].any() and np.array_equal(rows["next_obs/0"][2::3], rows["obs/0"][2::3])
+    assert not rows["dones"].any()
+    assert np.array_equal(rows["next_obs/0"][2::3], rows["obs/0"][2::3])
 
 
 @pytest.mark.windows
@@ -82,11 +90,13 @@ def test_an_interrupt_saves_and_a_resume_has_no_burst(tmp_path):
 
     path = tmp_path / "checkpoint.pt"
     first = sacnb.train(Interrupting(), BALL, checkpoint=path)
-    assert first.stopped and saved_step(path) == first.steps > 3000
+    assert first.stopped
+    assert saved_step(path) == first.steps > 3000
     with pytest.raises(sacnb.InputError, match="exists already"):
         sacnb.train(sacnb.BallBalance(), BALL, checkpoint=path)
     second = sacnb.train(sacnb.BallBalance(), BALL, "baseline", steps=first.steps + 900, checkpoint=path, resume=True)
-    assert 0 < second.updates <= 91 and second.learner.groups[0].steps[0] == first.updates + second.updates
+    assert 0 < second.updates <= 91
+    assert second.learner.groups[0].steps[0] == first.updates + second.updates
 
 
 @pytest.mark.parametrize(
@@ -99,7 +109,8 @@ def test_an_interrupt_saves_and_a_resume_has_no_burst(tmp_path):
     ],
 )
 def test_a_huge_value_stops_the_run_and_leaves_a_good_checkpoint(tmp_path, kind, value, changes, cause):
-    path, workload = tmp_path / "checkpoint.pt", BALL.resized(**changes)
+    path = tmp_path / "checkpoint.pt"
+    workload = BALL.resized(**changes)
     first = sacnb.train(sacnb.BallBalance(), workload, steps=600, checkpoint=path)
     with pytest.raises(sacnb.SacnbError, match=f"training stopped at step .*{cause}.*is saved"):
         sacnb.train(SpoiledBall(kind, value), workload, steps=5000, checkpoint=path, resume=True)
@@ -132,17 +143,18 @@ def test_the_link_takes_either_image_layout_on_loopback(tmp_path, layout):
             if each.status == "LISTEN" and each.laddr.port == port
         }
         training = sacnb.train(env, BALL.resized(hidden_units=8), steps=600)
-    assert listening and listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert training.updates and np.array_equal(all_rows(training.learner.replay)["obs/1"][0], PICTURE / np.float32(255))
+    assert listening
+    assert listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert training.updates
+    assert np.array_equal(all_rows(training.learner.replay)["obs/1"][0], PICTURE / np.float32(255))
 
 
 @needs_linux
 def test_a_player_that_dies_leaves_a_checkpoint(tmp_path, capsys):
     build = as_build(tmp_path, "--die-after", "40")
     assert main(["train", str(build), "--port", str(free_port()), "--results-dir", str(tmp_path)]) == 2
-    assert (
-        "return code 3" in capsys.readouterr().err and saved_step(tmp_path / "sacnb" / "Ball" / "checkpoint.pt") > 400
-    )
+    assert "return code 3" in capsys.readouterr().err
+    assert saved_step(tmp_path / "sacnb" / "Ball" / "checkpoint.pt") > 400
 
 
 def test_a_missing_build_a_busy_port_and_a_silent_editor():
@@ -166,7 +178,8 @@ def test_compiling_is_set_up_and_leaves_no_mark(catalogue, monkeypatch):
     """The first update and the first action each take an hour on this clock."""
     from sacnb.lab.training import loop
 
-    now, waited = [0.0], set()
+    now = [0.0]
+    waited = set()
 
     def slow_at_first(name, function):
         def call(*arguments):
@@ -185,7 +198,8 @@ def test_compiling_is_set_up_and_leaves_no_mark(catalogue, monkeypatch):
 
     monkeypatch.setattr(loop, "time", mock.Mock(perf_counter=lambda: now[0], monotonic=lambda: 0))
     warmed = sacnb.train(sacnb.BallBalance(), BALL, "lazy", steps=600)
-    assert warmed.updates and (warmed.seconds["set-up"], warmed.training_seconds) == (7200, 0)
+    assert warmed.updates
+    assert (warmed.seconds["set-up"], warmed.training_seconds) == (7200, 0)
     monkeypatch.setattr(loop, "WARM_UP_CALLS", 0)
     cold = sacnb.train(sacnb.BallBalance(), BALL, "baseline", steps=600)
     assert warmed.episodes == cold.episodes

@@ -8,7 +8,11 @@ from sacnb.core.errors import SacnbError
 from sacnb.lab.trials import meter
 from sacnb.lab.trials.meter import Account, Ledger
 
-AGENTS, ROUND_SECONDS, RECORDING_SECONDS, UPDATE_SECONDS = 10, 0.01, 1e-4, 5e-4  # the last two are for each step
+# the last two are for each step
+AGENTS = 10
+ROUND_SECONDS = 0.01
+RECORDING_SECONDS = 1e-4
+UPDATE_SECONDS = 5e-4
 
 
 class Clock:
@@ -23,7 +27,9 @@ class MadeUp(meter.TimedLoop):
 
     def __init__(self, clock, buffer, horizon):
         super().__init__()
-        self.clock, self.buffer, self.horizon = clock, buffer, horizon
+        self.clock = clock
+        self.buffer = buffer
+        self.horizon = horizon
         self.rounds = self.stored = 0
         self.ledgers = [Ledger(self.learn_from)]
 
@@ -65,13 +71,16 @@ def clock(monkeypatch):
 
 @pytest.mark.parametrize(("buffer", "horizon"), [(10, 1), (700, 20), (100_000, 5), (100_000, 10_000)])
 def test_learning_has_its_true_share_however_seldom_it_comes(clock, buffer, horizon):
-    loop, told = MadeUp(clock, buffer, horizon), []
+    loop = MadeUp(clock, buffer, horizon)
+    told = []
     meter.measure(loop, 2, told.append)
     true = 1 / (ROUND_SECONDS / AGENTS + RECORDING_SECONDS + UPDATE_SECONDS)
     assert [reading.steps_per_second for reading in told[1:]] == pytest.approx([true] * meter.BLOCKS)
     low, high = told[-1].interval
-    assert low < true < high and told[1].interval is None
-    assert told[-1].update_seconds == pytest.approx(UPDATE_SECONDS) and loop.horizon == horizon
+    assert low < true < high
+    assert told[1].interval is None
+    assert told[-1].update_seconds == pytest.approx(UPDATE_SECONDS)
+    assert loop.horizon == horizon
 
 
 def test_a_trainer_that_gets_no_trajectory_is_not_called_free(clock):
@@ -82,8 +91,10 @@ def test_a_trainer_that_gets_no_trajectory_is_not_called_free(clock):
 
 
 def test_an_interval_grows_with_the_scatter():
-    steady, uneven = Account([(1, 10), (2, 20), (3, 30)]), Account([(1, 10), (2, 10), (3, 10)])
-    assert steady.seconds_per_step == pytest.approx(0.1) and steady.margin == pytest.approx(0)
+    steady = Account([(1, 10), (2, 20), (3, 30)])
+    uneven = Account([(1, 10), (2, 10), (3, 10)])
+    assert steady.seconds_per_step == pytest.approx(0.1)
+    assert steady.margin == pytest.approx(0)
     assert uneven.margin == pytest.approx(4.303 * 0.1 / 3**0.5, rel=1e-3)
 
 
@@ -95,14 +106,16 @@ def test_an_update_is_hidden_while_a_player_works():
 def test_a_timeline_shows_the_steps_around_an_update():
     spans = [("Unity", 0, step, step + 0.5) for step in range(100)] + [("updating", meter.TRAINER, 70.2, 70.9)]
     shown = meter.excerpt(spans)
-    assert len(shown) == meter.STEPS_SHOWN + 1 and shown[0][2] == 0
+    assert len(shown) == meter.STEPS_SHOWN + 1
+    assert shown[0][2] == 0
     assert shown[-1] == ("updating", meter.TRAINER, pytest.approx(8.2), pytest.approx(8.9))
 
 
 def test_a_long_update_is_cut_off_in_a_timeline():
     steps = [("Unity", 0, start, start + 0.5) for start in (*range(50), *range(550, 600))]
     shown = meter.excerpt([*steps, ("updating", meter.TRAINER, 49.5, 549.5)])
-    assert len(shown) == meter.STEPS_BEFORE_UPDATE + 1 and shown[-1][2:] == (8.5, meter.STEPS_SHOWN + 2)
+    assert len(shown) == meter.STEPS_BEFORE_UPDATE + 1
+    assert shown[-1][2:] == (8.5, meter.STEPS_SHOWN + 2)
 
 
 def test_an_update_at_a_blocks_start_leaves_the_timeline_its_steps():

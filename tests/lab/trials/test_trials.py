@@ -66,7 +66,8 @@ def test_more_environments_are_advised_only_if_they_are_clearly_faster():
     assert outcome.best.label == "fast, 2 environments"
     assert "2.0 times as fast as ML-Agents at its best (stock, 4 environments)" in outcome.answer[0]
     outcome.disturbed = True
-    assert outcome.best is None and outcome.answer[0].startswith("No verdict")
+    assert outcome.best is None
+    assert outcome.answer[0].startswith("No verdict")
 
 
 def test_a_trial_opens_again_and_its_text_stays_text(tmp_path):
@@ -88,7 +89,8 @@ def test_a_trial_opens_again_and_its_text_stays_text(tmp_path):
     ],
 )
 def test_a_path_stays_one_word_in_the_command(word, on_windows):
-    assert quoted(word, is_windows=True) == on_windows and shlex.split(quoted(word, is_windows=False)) == [word]
+    assert quoted(word, is_windows=True) == on_windows
+    assert shlex.split(quoted(word, is_windows=False)) == [word]
 
 
 @needs_a_shell
@@ -105,7 +107,8 @@ def test_the_config_of_a_trial_keeps_the_work_and_touches_no_run(tmp_path):
     assert [each["trainer_type"] for each in stock["behaviors"].values()] == ["sac", "ppo", "poca"]
     assert [each["trainer_type"] for each in fast["behaviors"].values()] == ["sacnb", "sacnb_ppo", "poca"]
     assert stock["behaviors"]["A"]["hyperparameters"] == {"buffer_init_steps": 0}
-    assert fast["behaviors"]["A"]["hyperparameters"]["loop"] == "fast" and not fast["behaviors"]["A"]["init_path"]
+    assert fast["behaviors"]["A"]["hyperparameters"]["loop"] == "fast"
+    assert not fast["behaviors"]["A"]["init_path"]
     assert fast["behaviors"]["C"]["hyperparameters"] == {"batch_size": 64, "buffer_size": 16_384}
     assert "checkpoint_settings" not in fast
 
@@ -143,19 +146,24 @@ def test_bad_input_is_refused_before_anything_starts(tmp_path, capsys, monkeypat
 
 @pytest.mark.windows
 def test_the_ball_player_plays_the_ball_task_without_protobuf(monkeypatch):
-    player, ball = sacnb.BallPlayer(unity_ms=0, agents=3, seed=5), sacnb.BallBalance(agents=3, seed=5)
+    player = sacnb.BallPlayer(unity_ms=0, agents=3, seed=5)
+    ball = sacnb.BallBalance(agents=3, seed=5)
     try:
         player.reset()
         ball.reset()
-        parsed, read = [], player._read_with_protobuf
+        parsed = []
+        read = player._read_with_protobuf
         monkeypatch.setattr(player, "_read_with_protobuf", lambda data: parsed.append(data) or read(data))
         for tilts in np.random.default_rng(0).uniform(-1, 1, (120, 3, 2)):
             for env, name in ((player, "Ball?team=0"), (ball, "Ball")):
                 env.set_actions(name, ActionTuple(tilts))
                 env.step()
             for sent, own in zip(player.get_steps("Ball?team=0"), ball.get_steps("Ball"), strict=True):
-                assert np.array_equal(sent.obs[0], own.obs[0]) and np.array_equal(sent.reward, own.reward)
-        assert player.is_trusted and len(parsed) <= 6  # the link's own checks
+                assert np.array_equal(sent.obs[0], own.obs[0])
+                assert np.array_equal(sent.reward, own.reward)
+        # the link's own checks
+        assert player.is_trusted
+        assert len(parsed) <= 6
     finally:
         player.close()
     assert not players_alive()
@@ -170,7 +178,8 @@ def test_a_stop_keeps_what_was_timed_and_leaves_no_player(workers_alive):
 
     monitor = sacnb.Monitor(stop_in_the_second_point)
     outcome = sacnb.trial(num_envs=[2, 1], loops=[], seconds=0.2, unity_ms=1, monitor=monitor)
-    assert outcome.stopped and [len(each.blocks) for each in outcome.points] == [8, 2]
+    assert outcome.stopped
+    assert [len(each.blocks) for each in outcome.points] == [8, 2]
     until(lambda: not players_alive() and not workers_alive())
 
 
@@ -180,7 +189,8 @@ def test_a_stop_keeps_what_was_timed_and_leaves_no_player(workers_alive):
 def test_a_build_is_tried_with_each_loop_and_number(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "heard").mkdir()
-    build, config = as_build(tmp_path, "--transcripts", "heard"), write_config(tmp_path)
+    build = as_build(tmp_path, "--transcripts", "heard")
+    config = write_config(tmp_path)
     words = [
         "--num-envs",
         "1,2",
@@ -194,21 +204,29 @@ def test_a_build_is_tried_with_each_loop_and_number(tmp_path, monkeypatch, capsy
         "a b",
     ]
     assert main(["trial", str(build), "--config", config.name, *words]) == 0
-    saved, printed = json.loads(Path("t.json").read_bytes()), capsys.readouterr()
-    assert saved["format_version"] == 1 and not saved["failures"] and "fast, 2 environments: warming up" in printed.err
+    saved = json.loads(Path("t.json").read_bytes())
+    printed = capsys.readouterr()
+    assert saved["format_version"] == 1
+    assert not saved["failures"]
+    assert "fast, 2 environments: warming up" in printed.err
     rows = [(each["loop"], each["num_envs"]) for each in saved["points"]]
     assert rows == [(loop, count) for count in (1, 2) for loop in ("floor", "in_order", "fast")]
     for each in saved["points"]:
-        assert each["interval"][0] < each["steps_per_second"] < each["interval"][1] and each["player_cores"] > 0
+        assert each["interval"][0] < each["steps_per_second"] < each["interval"][1]
+        assert each["player_cores"] > 0
         assert (each["update_seconds"] > 0) == (each["loop"] != "floor")
         assert {span[1] for span in each["timeline"]} == {-1, *range(each["num_envs"])}
     command = shlex.split(printed.out.splitlines()[-1])
-    assert command[:2] == ["mlagents-learn", config.name] and command[-3:] == ["--env-args", "--level", "a b"]
-    assert "trainer_type: sacnb_ppo" in printed.out and "ML-Agents is not installed" in printed.out
+    assert command[:2] == ["mlagents-learn", config.name]
+    assert command[-3:] == ["--env-args", "--level", "a b"]
+    assert "trainer_type: sacnb_ppo" in printed.out
+    assert "ML-Agents is not installed" in printed.out
     assert ("pure Python" in printed.out) == (api_implementation.Type() == "python")
     heard = [json.loads(path.read_bytes())["arguments"] for path in Path("heard").iterdir()]
-    assert len(heard) == 9 and all({"-nographics", "a b"} <= set(own) for own in heard)
-    assert not Path("results").exists() and not players_alive()
+    assert len(heard) == 9
+    assert all({"-nographics", "a b"} <= set(own) for own in heard)
+    assert not Path("results").exists()
+    assert not players_alive()
 
 
 @pytest.mark.slow
@@ -251,7 +269,8 @@ def test_beside_ml_agents_stock_is_a_row(tmp_path, behavior, player):
         mlagents_learn.mlagents_python(), "-m", "sacnb", "trial", *words, "--out", "t.json", cwd=tmp_path
     )
     outcome = sacnb.load_trial(tmp_path / "t.json")
-    assert not outcome.failures and [each.loop for each in outcome.points] == ["floor", "stock", "fast"]
+    assert not outcome.failures
+    assert [each.loop for each in outcome.points] == ["floor", "stock", "fast"]
     assert all(each.update_seconds > 0 and each.is_whole for each in outcome.points[1:])
     assert {path.name for path in tmp_path.iterdir()} == {"player.x86_64", config.name, "t.json"}
     assert not players_alive()

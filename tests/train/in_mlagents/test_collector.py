@@ -24,10 +24,16 @@ def trainer(request, tmp_path_factory):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_collector_cuts_the_trajectories_of_mlagents(trainer, seed):
-    policy, learner, horizon, reporter = trainer.policy, trainer.learner, [1, 2, 5, 1000][seed % 4], mock.Mock()
+    policy = trainer.policy
+    learner = trainer.learner
+    horizon = [1, 2, 5, 1000][seed % 4]
+    reporter = mock.Mock()
     policy.memory_dict.clear(), policy.previous_memory_dict.clear()
-    stock, team = AgentManager(policy, "A", reporter, horizon, False), Team(horizon, policy.m_size)
-    decided, finished, answers_first = ActionInfo.empty(), [], seed % 3 == 0
+    stock = AgentManager(policy, "A", reporter, horizon, False)
+    team = Team(horizon, policy.m_size)
+    decided = ActionInfo.empty()
+    finished = []
+    answers_first = seed % 3 == 0
     for step, (decisions, terminals) in enumerate(random_schedule(seed, 60)):
         stock.add_experiences(decisions, terminals, 0, decided)
         learner.reseed(step)
@@ -43,7 +49,8 @@ def test_the_collector_cuts_the_trajectories_of_mlagents(trainer, seed):
         team.begin()
         assert len(finished) == stock.trajectory_queue.qsize()
 
-    ours, episodes = [trajectory for trajectory, _ in finished], [episode for _, episode in finished if episode]
+    ours = [trajectory for trajectory, _ in finished]
+    episodes = [episode for _, episode in finished if episode]
     theirs = [stock.trajectory_queue.get_nowait() for _ in ours]
     assert episodes
     for own, expected in zip(ours, theirs, strict=True):

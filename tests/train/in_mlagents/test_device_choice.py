@@ -16,7 +16,9 @@ from sacnb.train.plugin import start_up, start_up as devices
 def timings(monkeypatch, caplog):
     """Seconds by candidate. A variant with device=cuda runs as `tensor_replay`, which tells it apart."""
     caplog.set_level("INFO")
-    made_up, real_learner, real_seconds = {}, start_up.Verifier.learner, devices.seconds_per_step
+    made_up = {}
+    real_learner = start_up.Verifier.learner
+    real_seconds = devices.seconds_per_step
 
     def learner(verifier, variant, *rest):
         if made_up.get(variant) == "fails":

@@ -25,9 +25,11 @@ def test_the_thread_count_is_as_before_after_every_call(env, tmp_path):
     torch.set_num_threads(2)
     hyperparameters = {"batch_size": 16, "steps_per_update": 50, "optimizations": "threads=1"}
     trainer = trainer_for(env.behavior_specs[NAME], tmp_path, hyperparameters=hyperparameters, **SMALL)
-    assert trainer.learner.plan.threads == 1 and torch.get_num_threads() == 2
+    assert trainer.learner.plan.threads == 1
+    assert torch.get_num_threads() == 2
     play(trainer, env, 20)
-    assert trainer.update_steps > 1 and torch.get_num_threads() == 2
+    assert trainer.update_steps > 1
+    assert torch.get_num_threads() == 2
 
 
 @pytest.mark.parametrize("defaults", [{}, {"hyperparameters": {"optimizations": ["native"], "tau": 0.1}}])
@@ -74,7 +76,8 @@ def test_an_imported_optimization_trains(env, tmp_path):
     (tmp_path / "mine.py").write_text(source, encoding="utf-8")
     hyperparameters = {"optimizations": ["at_home"], "imports": [str(tmp_path / "mine.py")]}
     trainer = trainer_for(env.behavior_specs[NAME], tmp_path, hyperparameters=hyperparameters, **SMALL)
-    assert trainer.learner.parts == ("at_home",) and trainer.learner.plan.lean_acting
+    assert trainer.learner.parts == ("at_home",)
+    assert trainer.learner.plan.lean_acting
 
 
 def test_all_five_trainers_share_a_config_and_ppos_schedules_agree():
@@ -115,7 +118,8 @@ def test_a_saved_replay_buffer_comes_back_whole_and_a_model_is_exported(env, tmp
     first.save_model()
     second = trainer_for(env.behavior_specs[NAME], tmp_path / NAME, load=True, **behavior)
     np.testing.assert_equal(all_rows(second.learner.replay), all_rows(first.learner.replay))
-    assert len(second.learner.replay) == 150 and (tmp_path / f"{NAME}.onnx").stat().st_size > 1000
+    assert len(second.learner.replay) == 150
+    assert (tmp_path / f"{NAME}.onnx").stat().st_size > 1000
 
 
 def test_the_end_of_a_run_makes_no_claim_about_the_stock_trainer(env, tmp_path, caplog):
@@ -139,20 +143,24 @@ def test_a_killed_runs_folder_tells_its_settings_and_shapes(env, tmp_path):
     TensorboardWriter(str(tmp_path)).add_property(NAME, StatsPropertyType.HYPERPARAMETERS, trainer.parameters.as_dict())
     trainer._checkpoint()
     workload = sacnb.load_workload(run=tmp_path)
-    assert workload.resized(replay_size=8) == trainer.learner.workload and not sacnb.build(workload, capacity=8).notes
+    assert workload.resized(replay_size=8) == trainer.learner.workload
+    assert not sacnb.build(workload, capacity=8).notes
 
 
 def test_an_opponent_acts_on_the_tuned_path_with_its_own_snapshot(env, tmp_path):
-    spec, (decisions, _) = env.behavior_specs[NAME], env.get_steps(NAME)
+    spec = env.behavior_specs[NAME]
+    (decisions, _) = env.get_steps(NAME)
     trainer = trainer_for(spec, tmp_path, **SMALL)
-    opponent, snapshot = trainer.create_policy(None, spec), trainer.policy.get_weights()
+    opponent = trainer.create_policy(None, spec)
+    snapshot = trainer.policy.get_weights()
     for mean in (5, -5):  # before its first action, and after it
         snapshot["action_model._continuous_distribution.mu.bias"].fill_(mean)
         opponent.load_weights(snapshot)
         assert np.median(opponent.evaluate(decisions, [])["action"].continuous) == pytest.approx(
             np.sign(mean), abs=0.01
         )
-    assert "native" in opponent.learner.parts and opponent.learner is not trainer.learner
+    assert "native" in opponent.learner.parts
+    assert opponent.learner is not trainer.learner
     assert not trainer.policy.get_weights()["action_model._continuous_distribution.mu.bias"].any()
 
 
@@ -171,4 +179,5 @@ def test_every_random_stream_is_its_own_and_the_same_for_the_same_seed(env, tmp_
     for given in ({"name": "Other"}, {"seed": 1}, {"seed": first.get_step}, {"load": True}):
         np.random.seed(0), torch.manual_seed(0)
         drawn += streams(**given)[1]
-    assert len(set(drawn)) == len(drawn) and np.random.random() != np.random.RandomState(0).random()
+    assert len(set(drawn)) == len(drawn)
+    assert np.random.random() != np.random.RandomState(0).random()

@@ -16,7 +16,9 @@ import sacnb
 from sacnb.core.workload import plugin_trainers
 from sacnb.lab.training.ball import NAME
 
-FLOATS, TRUTHS, SCHEDULES = [0, -0.5, 1.5, "3e-4", 2, True], [0, 1, "false", None], ["linear", "constant"]
+FLOATS = [0, -0.5, 1.5, "3e-4", 2, True]
+TRUTHS = [0, 1, "false", None]
+SCHEDULES = ["linear", "constant"]
 # Values at and past the usual edges. Those that would hang ML-Agents, such as a negative steps_per_update, are absent.
 COMMON = {
     "hyperparameters.batch_size": [0, -1, 1, 16.5, "16"],

@@ -29,6 +29,7 @@ from whole_runs import Run, behavior
 import sacnb
 from sacnb.core.learner import Learner
 from sacnb.lab.runs.timers import LOST
+from sacnb.train import server
 from sacnb.train.players import Players
 from sacnb.train.plugin import manager
 
@@ -113,11 +114,14 @@ def no_player_is_left(caplog):
 @pytest.mark.parametrize("scene", [crowd, curriculum, self_play, self_play_in_groups, camera])
 def test_in_order_is_mlagents_loop_row_for_row(tmp_path, caplog, scene):
     theirs, ours = (run_of(scene, loop, tmp_path) for loop in ("stock", "in_order"))
-    assert caplog.text.count("sacnb runs the loop in_order") == 1 and "ML-Agents' own functions" not in caplog.text
-    assert ours.trajectories and ours.trajectories.keys() == theirs.trajectories.keys()
+    assert caplog.text.count("sacnb runs the loop in_order") == 1
+    assert "ML-Agents' own functions" not in caplog.text
+    assert ours.trajectories
+    assert ours.trajectories.keys() == theirs.trajectories.keys()
     for name, trajectories in theirs.trajectories.items():
         np.testing.assert_equal(rows_of(ours.trajectories[name]), rows_of(trajectories))
-    assert ours.summaries and ours.summaries == theirs.summaries
+    assert ours.summaries
+    assert ours.summaries == theirs.summaries
     # ML-Agents stops its server at once, so its goodbye does not always arrive.
     commands = ([reply for reply in run.heard_by()[1] if reply.header.status == 200] for run in (ours, theirs))
     for our_reply, their_reply in zip(*commands, strict=True):
@@ -133,16 +137,21 @@ def test_in_order_is_mlagents_loop_row_for_row(tmp_path, caplog, scene):
 )
 def test_fast_serves_them_too(tmp_path, scene, statistic):
     run = run_of(scene, "fast", tmp_path)
-    assert len(set(run.values(statistic))) > 1 and run.values("Losses/Policy Loss")
+    assert len(set(run.values(statistic))) > 1
+    assert run.values("Losses/Policy Loss")
     if scene is crowd:
-        assert {name for name, *_ in run.summaries} == {"A", "B", "Late"} and run.values("Losses/Baseline Loss")
+        assert {name for name, *_ in run.summaries} == {"A", "B", "Late"}
+        assert run.values("Losses/Baseline Loss")
     else:
         assert sum(reply.unity_input.rl_input.command for reply in run.heard_by()[1]) > 1  # resets
 
 
 @pytest.mark.parametrize("trainer", ["sacnb_ppo", "sacnb"])
 def test_fast_is_one_step_behind_and_loses_nothing(tmp_path, monkeypatch, trainer):
-    act, step, answer, seen = Learner.act, Learner.step, Players.answer, {}
+    act = Learner.act
+    step = Learner.step
+    answer = Players.answer
+    seen = {}
 
     def acting(learner, *arguments, **options):
         action = act(learner, *arguments, **options)
@@ -171,7 +180,8 @@ def test_fast_is_one_step_behind_and_loses_nothing(tmp_path, monkeypatch, traine
         *(rows_of(rows, "obs/0", "obs/1", "reward", "action_masks") for rows in (fast_rows, in_order_rows))
     )
     assert fast["updates_at_answer"] == [0, *in_order["updates_at_answer"]]
-    assert fast["unity_works"] == [True] * len(in_order["unity_works"]) and in_order["unity_works"][:3] == [False] * 3
+    assert fast["unity_works"] == [True] * len(in_order["unity_works"])
+    assert in_order["unity_works"][:3] == [False] * 3
     if trainer == "sacnb_ppo":
         assert {bytes(row) for each in fast_rows for row in each.columns["log_probs"]} <= fast["log_probs"]
 
@@ -179,16 +189,22 @@ def test_fast_is_one_step_behind_and_loses_nothing(tmp_path, monkeypatch, traine
 def test_several_builds_get_what_mlagents_would_give_them(tmp_path, monkeypatch):
     flags = ["--num-envs", 3, "--num-areas", 4, "--width", 99, "--time-scale", 7, "--no-graphics", "--env-args", "-x"]
     theirs = Run(tmp_path / "stock").learn(ball(loop="stock"), *flags)
-    ours, hosts, close = Run(tmp_path / "fast"), set(), manager.Fleet.close
+    ours = Run(tmp_path / "fast")
+    hosts = set()
+    close = manager.Fleet.close
     monkeypatch.setattr(manager.Fleet, "close", lambda fleet: (hosts.update(listening_on(ours.port + 2)), close(fleet)))
     ours.learn(ball(steps=3000), *flags)
     for player in range(3):
-        (our_words, our_replies), (their_words, their_replies) = ours.heard_by(player), theirs.heard_by(player)
+        (our_words, our_replies) = ours.heard_by(player)
+        (their_words, their_replies) = theirs.heard_by(player)
         assert [word.replace(str(ours.folder), str(theirs.folder)) for word in our_words] == their_words
-        assert our_replies[0] == their_replies[0] and our_replies[0].unity_input.rl_initialization_input.num_areas == 4
+        assert our_replies[0] == their_replies[0]
+        assert our_replies[0].unity_input.rl_initialization_input.num_areas == 4
         assert player == 0 or our_replies[1] == their_replies[1]  # the engine's settings
-        assert len(our_replies) > 10 and our_replies[-1].header.status == 400
-    assert hosts and hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+        assert len(our_replies) > 10
+        assert our_replies[-1].header.status == 400
+    assert hosts
+    assert hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     for trajectory in ours.trajectories["Ball"]:  # each is one ball's way, though the players use the same ids
         positions = trajectory.columns["obs/0"][:, 2:4]
         velocities = trajectory.columns["obs/0"][1:, 5:7]
@@ -207,23 +223,27 @@ def with_editor(run, config, *flags, player=(), **options):
 @pytest.mark.windows
 def test_the_editor_trains_resumes_and_infers(tmp_path, caplog):
     first = with_editor(Run(tmp_path), ball(threaded=True), exports=True)
-    assert "get no thread of their own" in caplog.text and (first.results / "Ball.onnx").exists()
-    times, steps = sacnb.read_timers(first.results), saved_step(first)
-    assert (times.loop, times.threaded, times.used_plugin) == ("fast", False, True) and times.updates > 20
-    assert sum(times.breakdown().values()) == pytest.approx(times.total_seconds) and times.stepping_seconds > 0
-    assert sacnb.diagnose(first.results) and sacnb.compare_runs(first.results, first.results).steps[0] == pytest.approx(
-        steps, abs=100
-    )
+    assert "get no thread of their own" in caplog.text
+    assert (first.results / "Ball.onnx").exists()
+    times = sacnb.read_timers(first.results)
+    steps = saved_step(first)
+    assert (times.loop, times.threaded, times.used_plugin) == ("fast", False, True)
+    assert times.updates > 20
+    assert sum(times.breakdown().values()) == pytest.approx(times.total_seconds)
+    assert times.stepping_seconds > 0
+    assert sacnb.diagnose(first.results)
+    assert sacnb.compare_runs(first.results, first.results).steps[0] == pytest.approx(steps, abs=100)
 
     resumed = with_editor(Run(tmp_path), ball(steps=900), "--resume")
-    assert min(step for _, step, _ in resumed.summaries) > steps and saved_step(resumed) > 900
+    assert min(step for _, step, _ in resumed.summaries) > steps
+    assert saved_step(resumed) > 900
     steps = saved_step(resumed)
     watched = with_editor(
         Run(tmp_path), ball(), "--resume", "--inference", "--max-lifetime-restarts", 0, player=["--stop-after", 40]
     )
-    assert (
-        saved_step(watched) == steps and watched.values("Policy/Entropy") and not watched.values("Losses/Policy Loss")
-    )
+    assert saved_step(watched) == steps
+    assert watched.values("Policy/Entropy")
+    assert not watched.values("Losses/Policy Loss")
 
 
 @pytest.mark.windows
@@ -231,7 +251,8 @@ def test_stop_in_the_editor_saves_the_model(tmp_path):
     run = with_editor(
         Run(tmp_path), ball(steps=10**5), "--max-lifetime-restarts", 0, player=["--stop-after", 30], exports=True
     )
-    assert saved_step(run) > 200 and (run.results / "Ball.onnx").exists()
+    assert saved_step(run) > 200
+    assert (run.results / "Ball.onnx").exists()
 
 
 @pytest.mark.parametrize(
@@ -240,7 +261,8 @@ def test_stop_in_the_editor_saves_the_model(tmp_path):
 def test_a_lost_player_is_restarted(tmp_path, caplog, fault, loop):
     flags = ["--num-envs", 2] if fault == "--stop-after" else ["--timeout-wait", 4]
     run = Run(tmp_path).learn(ball(steps=1000, loop=loop), *flags, player=[fault, 10, "--once", tmp_path / "once"])
-    assert caplog.text.count("Restarting worker") == 1 and saved_step(run) > 1000
+    assert caplog.text.count("Restarting worker") == 1
+    assert saved_step(run) > 1000
     times = sacnb.read_timers(run.results)
     assert times.outside[LOST] > (4 if fault == "--hang-after" else 0.1)
     assert times.others["environment"] < times.outside[LOST] or fault != "--hang-after"
@@ -253,7 +275,8 @@ def test_a_lost_player_is_restarted(tmp_path, caplog, fault, loop):
 def test_too_many_restarts_end_the_run_with_its_model(tmp_path, caplog, flags, restarts):
     with pytest.raises(unity.UnityEnvironmentException, match="return code 3"):
         (run := Run(tmp_path)).learn(ball(steps=10**5), *flags, player=["--die-after", 20])
-    assert caplog.text.count("Restarting worker") == restarts and saved_step(run) > 150 * (restarts + 1)
+    assert caplog.text.count("Restarting worker") == restarts
+    assert saved_step(run) > 150 * (restarts + 1)
 
 
 def test_a_build_that_never_calls_and_a_busy_port(tmp_path):
@@ -294,7 +317,7 @@ def test_a_bad_message_is_named_and_the_model_is_saved(tmp_path, player, problem
             {},
             "fast and stock. A run has one, so it gets stock",
         ),
-        (ball(steps=50), {"grpc._cython.cygrpc.Server": None}, "its link to Unity does not work here"),
+        (ball(steps=50), {(server, "cygrpc"): None}, "its link to Unity does not work here"),
         (ball(steps=50), {f"{WORKERS}.worker": worker_with_a_channel}, "worker() was changed"),
         (
             ball(steps=50),
@@ -317,7 +340,7 @@ def test_a_bad_message_is_named_and_the_model_is_saved(tmp_path, player, problem
 def test_where_mlagents_own_loop_runs(tmp_path, monkeypatch, caplog, config, replaced, said):
     monkeypatch.setattr(manager, "Fleet", mock.Mock(side_effect=AssertionError))
     for name, value in replaced.items():
-        monkeypatch.setattr(name, value)
+        monkeypatch.setattr(*name if isinstance(name, tuple) else [name], value)
     assert saved_step(run := Run(tmp_path).learn(config)) > 50
     trained_with = sacnb.inspect_file(run.results).get("trained_with")
     assert trained_with["loop"] == "stock" if said else trained_with is None
@@ -345,7 +368,8 @@ def test_a_wrong_loop_ends_the_run_before_unity_starts(tmp_path):
 def test_the_editor_is_served_on_loopback_unless_a_host_is_named(
     tmp_path, monkeypatch, caplog, config, replaced, is_open
 ):
-    run, hosts = Run(tmp_path), set()
+    run = Run(tmp_path)
+    hosts = set()
     monkeypatch.setattr(StatsReporter, "write_stats", lambda *_: hosts.update(listening_on(run.port)))
     for name, value in replaced.items():
         monkeypatch.setattr(name, value)
@@ -370,7 +394,8 @@ def test_a_pause_of_the_editor_outlasts_the_timeout(tmp_path, caplog, loop):
 def test_a_run_folder_tells_of_a_fallback(tmp_path):
     sacnb.optimization("Wrong.", name="buggy")(lambda plan: plan.replace(soft_update=lambda *_: None))
     config = ball(trainer="sacnb", hyperparameters={"optimizations": ["fast", "buggy"]})
-    fell_back, sound = Run(tmp_path / "a").learn(config), Run(tmp_path / "b").learn(ball(trainer="sacnb"))
+    fell_back = Run(tmp_path / "a").learn(config)
+    sound = Run(tmp_path / "b").learn(ball(trainer="sacnb"))
     found = sacnb.inspect_file(fell_back.results)
     record = found["trained_with"]["behaviors"]["Ball"]
     assert (record["asked"], record["update"], record["device"]) == ("fast+buggy", "stock", "cpu")

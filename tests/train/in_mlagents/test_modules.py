@@ -65,12 +65,14 @@ def assert_moved_alike(before, theirs, ours):
 
 def assert_like_stock(theirs, ours, name):
     """Four updates, with the rewards before each. Some rows are padding, and some observations are clipped."""
-    workload, module = ours.learner.workload, theirs.optimizer.reward_signals[name]
+    workload = ours.learner.workload
+    module = theirs.optimizer.reward_signals[name]
     (trained, network), *_ = reward_networks(theirs).items()
     before = copy.deepcopy(network.state_dict())
     for seed in range(4):
         judged, batch = (synthetic_transitions(workload, rows, np.random.default_rng(seed)) for rows in (148, 20))
-        batch["masks"][3::4], batch["obs/0"][0] = 0, 7
+        batch["masks"][3::4] = 0
+        batch["obs/0"][0] = 7
         expected = module.strength * seeded(seed, module.evaluate, to_buffer(judged, workload))
         actual = seeded(seed, ours.modules.rewards, judged)[f"rewards/{name}"]
         np.testing.assert_allclose(actual, expected, rtol=2e-4)
@@ -94,7 +96,8 @@ def test_native_curiosity(tmp_path, shapes, settings, own):
     assert isinstance(driver := ours.modules.intrinsic["curiosity"], Curiosity)
     assert_like_stock(theirs, ours, "curiosity")
     # Adam hides a gradient's scale from the weights, but its means show it.
-    flat, moments = driver.native.flat, theirs.optimizer.reward_signals["curiosity"].optimizer.state
+    flat = driver.native.flat
+    moments = theirs.optimizer.reward_signals["curiosity"].optimizer.state
     pairs = zip(*(reward_networks(each)["Module:Curiosity"].parameters() for each in (theirs, ours)), strict=True)
     for weight, own_weight in pairs:
         expected = flattened([moments[weight]["exp_avg"]])
@@ -123,7 +126,8 @@ def test_modules_on_torch(tmp_path, name, shapes, own):
     theirs, ours = twins(tmp_path, shapes, network={"goal_conditioning_type": "none"}, reward_signals={name: own})
     assert_like_stock(theirs, ours, name)
     kinds = {type(each).__name__ for network in reward_networks(ours).values() for each in network.modules()}
-    assert "SiLU" in kinds and "Swish" not in kinds
+    assert "SiLU" in kinds
+    assert "Swish" not in kinds
     assert ours.optimizer.reward_signals[name].optimizer.defaults["fused"] or no_fused_adam_on_cpu()
 
 

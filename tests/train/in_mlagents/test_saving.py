@@ -64,7 +64,8 @@ def test_no_file_is_under_its_name_before_it_is_whole(tmp_path, monkeypatch):
     for name, content in moments[0].items():
         (tmp_path / NAME / name).write_bytes(content)
     trainer_for(env.behavior_specs[NAME], tmp_path / NAME, load=True, **BEHAVIOR)
-    assert [name for name in moments[0] if ".partial" in name] and not [*tmp_path.rglob("*.partial")]
+    assert [name for name in moments[0] if ".partial" in name]
+    assert not [*tmp_path.rglob("*.partial")]
 
 
 @needs_file_limits
@@ -76,16 +77,20 @@ def test_a_disk_too_full_for_the_replay_buffer_costs_a_warning(tmp_path, caplog,
         caplog.clear()
         with disk_full_at(size):
             trainer.save_replay_buffer()
-        assert "The replay buffer was not saved" in caplog.text and files_in(tmp_path) == before
+        assert "The replay buffer was not saved" in caplog.text
+        assert files_in(tmp_path) == before
 
 
 @needs_file_limits
 def test_a_checkpoint_that_fails_along_the_way_costs_no_earlier_one(tmp_path, caplog):
     trainer, env, _ = saved_once(tmp_path, checkpoint_interval=100, keep_checkpoints=1)
-    before, step = files_in(tmp_path), trainer.get_step
+    before = files_in(tmp_path)
+    step = trainer.get_step
     with disk_full_at(1000):
         play(trainer, env, 20)
-    assert "training goes on" in caplog.text and trainer.get_step > step + 100 and files_in(tmp_path) == before
+    assert "training goes on" in caplog.text
+    assert trainer.get_step > step + 100
+    assert files_in(tmp_path) == before
 
 
 def test_an_interrupt_that_a_library_swallows_still_ends_the_start_up(tmp_path, monkeypatch):

@@ -45,7 +45,8 @@ def test_init_entcoef_zero_trains_and_resumes(tmp_path):
     env = sacnb.BallBalance()
     for load in (False, True):
         trainer = small(env, tmp_path, "sacnb", {"init_entcoef": 0}, load=load)
-        assert "native" in trainer.learner.parts and trains_and_saves(trainer, env)
+        assert "native" in trainer.learner.parts
+        assert trains_and_saves(trainer, env)
         assert trainer.learner.step()["Policy/Continuous Entropy Coeff"] == 0
 
 
@@ -55,7 +56,8 @@ def test_sac_with_branches_of_one_choice(tmp_path, caplog, branches, reference):
     env = sacnb.BallBalance()
     env._spec = env._spec._replace(action_spec=ActionSpec(2, branches))
     trainer = small(env, tmp_path, "sacnb")
-    assert "native" in trainer.learner.parts and f"which matches {reference}" in caplog.text
+    assert "native" in trainer.learner.parts
+    assert f"which matches {reference}" in caplog.text
     assert trains_and_saves(trainer, env)
 
 
@@ -73,15 +75,21 @@ def test_deterministic_acts_as_the_stock_policy_does(tmp_path, kind, discrete, s
         np.testing.assert_allclose(actual[name].continuous, expected[name].continuous, atol=1e-4, rtol=1e-6)
         np.testing.assert_equal(actual[name].discrete, expected[name].discrete)
     play(ours, env, 20)
-    assert "native" in ours.learner.parts and ours.learner.groups[0].steps[0] > 0 and not ours.failure
+    assert "native" in ours.learner.parts
+    assert ours.learner.groups[0].steps[0] > 0
+    assert not ours.failure
 
 
 @both_trainers
 @pytest.mark.parametrize("broken", ["Modules", "Learner.recorder"])
 def test_a_failure_after_the_check_leaves_the_stock_trainer(tmp_path, monkeypatch, caplog, kind, broken):
-    monkeypatch.setattr(trainer_module, broken, mock.Mock(side_effect=MemoryError("none left")))
+    owner, _, name = broken.rpartition(".")
+    monkeypatch.setattr(
+        getattr(trainer_module, owner, trainer_module), name, mock.Mock(side_effect=MemoryError("none left"))
+    )
     trainer = small(env := sacnb.BallBalance(), tmp_path, kind, reward_signals=SIGNALS)
-    assert trainer.learner is None and "with the stock update, not fast: MemoryError" in caplog.text
+    assert trainer.learner is None
+    assert "with the stock update, not fast: MemoryError" in caplog.text
     assert trains_and_saves(trainer, env)
 
 
@@ -92,8 +100,11 @@ def test_native_that_fails_the_check_gives_way_unless_it_was_named(tmp_path, mon
     monkeypatch.setattr("sacnb.native.engine.NativeEngine.self_test", lambda engine, workload, plan: None)
     monkeypatch.setattr("sacnb.native.ppo.PpoHead.statistics", lambda head, losses: [7.0, 7.0])
     trainer = small(env := sacnb.BallBalance(), tmp_path, "sacnb_ppo", {"optimizations": variant})
-    assert outcome in caplog.text and "native cannot run" in caplog.text and "statistics differ" in caplog.text
-    assert bool(trainer.learner) == (variant == "fast") and trains_and_saves(trainer, env)
+    assert outcome in caplog.text
+    assert "native cannot run" in caplog.text
+    assert "statistics differ" in caplog.text
+    assert bool(trainer.learner) == (variant == "fast")
+    assert trains_and_saves(trainer, env)
 
 
 def test_a_large_ppo_batch_is_checked_within_the_free_memory(tmp_path, monkeypatch):
@@ -104,18 +115,21 @@ def test_a_large_ppo_batch_is_checked_within_the_free_memory(tmp_path, monkeypat
     behavior["network_settings"]["hidden_units"] = 8
     spec = behavior_spec({"observations": [[3, 84, 84]], "continuous": 1})
     trainer = trainer_for(spec, tmp_path, trainer_type="sacnb_ppo", reward_signals=SIGNALS, **behavior)
-    assert trainer.learner.workload.rows == 1536 and "the check had a batch of 12." in trainer.learner.notes[-1]
+    assert trainer.learner.workload.rows == 1536
+    assert "the check had a batch of 12." in trainer.learner.notes[-1]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the other systems' allocators were not measured")
 def test_the_memory_of_the_check_is_given_back(tmp_path):
-    spec, process = behavior_spec({"observations": [[3, 84, 84]], "continuous": 1}), psutil.Process()
+    spec = behavior_spec({"observations": [[3, 84, 84]], "continuous": 1})
+    process = psutil.Process()
 
     def memory_after(batch_size):
         trainer = trainer_for(spec, tmp_path, trainer_type="sacnb_ppo", hyperparameters={"batch_size": batch_size})
         return process.memory_info().rss / 2**20, trainer.learner.workload
 
-    (before, _), (after, workload) = memory_after(2), memory_after(256)
+    (before, _) = memory_after(2)
+    (after, workload) = memory_after(256)
     assert after - before < 2 * workload.rows * workload.row_bytes / 2**20
 
 
@@ -125,7 +139,8 @@ def test_it_works_whatever_torchs_default_device_is(tmp_path, kind, variant):
     """`--torch-device cpu` leaves a GPU as the default. A tensor on `meta` fails wherever one on a GPU would."""
     with torch.device("meta"):
         trainer = small(env := sacnb.BallBalance(), tmp_path, kind, {"optimizations": variant}, reward_signals=SIGNALS)
-        assert bool(trainer.learner) == (variant == "fast") and trains_and_saves(trainer, env)
+        assert bool(trainer.learner) == (variant == "fast")
+        assert trains_and_saves(trainer, env)
         assert torch.empty(0).is_meta
 
 
@@ -133,7 +148,8 @@ def test_no_graph_is_captured_beside_another_trainers_thread():
     def trainer_update_func():
         ended.wait()
 
-    workload, ended = sacnb.load_workload("3DBall"), threading.Event()
+    workload = sacnb.load_workload("3DBall")
+    ended = threading.Event()
     assert start_up._why_no_graph(workload, workload) is None
     threading.Thread(target=trainer_update_func).start()
     try:

@@ -50,7 +50,8 @@ def twins(env, folder, network=(), hyperparameters=(), **behavior):
 )
 def test_ppo_fills_its_buffer_as_mlagents_does(tmp_path, monkeypatch, task, settings):
     monkeypatch.setattr(ball, "EPISODE_STEPS", 23)
-    env, endings = sacnb.BallBalance(**task), set()
+    env = sacnb.BallBalance(**task)
+    endings = set()
     if on_develop := (settings := dict(settings)).pop("on_develop", False):
         own_key = staticmethod(lambda name: (RewardSignalKeyPrefix.VALUE_ESTIMATES, name))
         monkeypatch.setattr(RewardSignalUtil, "value_estimates_key", own_key)
@@ -90,7 +91,8 @@ def test_ppo_acts_with_the_log_probabilities_and_entropy_of_mlagents(tmp_path, d
     theirs, ours = twins(env, tmp_path)
     decisions, _ = env.get_steps(ball.NAME)
     outputs = ours.policy.evaluate(decisions, [])
-    action, log_probs = outputs["action"], outputs["log_probs"]
+    action = outputs["action"]
+    log_probs = outputs["log_probs"]
     taken = AgentAction(torch.tensor(action.continuous), list(torch.tensor(action.discrete).T))
     with torch.no_grad():
         masks = theirs.policy._extract_masks(decisions)
@@ -106,15 +108,18 @@ def test_ppo_acts_with_the_log_probabilities_and_entropy_of_mlagents(tmp_path, d
 @pytest.mark.windows
 @pytest.mark.parametrize("shared_critic", [False, True])
 def test_ppo_trains_exports_and_is_resumed_by_mlagents(tmp_path, shared_critic):
-    env, folder = sacnb.BallBalance(), tmp_path / ball.NAME
+    env = sacnb.BallBalance()
+    folder = tmp_path / ball.NAME
     hyperparameters = {"batch_size": 32, "buffer_size": 128, "shared_critic": shared_critic}
     behavior = {"hyperparameters": hyperparameters, "time_horizon": 8, "reward_signals": {"extrinsic": {}, "rnd": {}}}
     ours = trainer_for(env.behavior_specs[ball.NAME], folder, trainer_type="sacnb_ppo", **behavior)
     play(ours, env, 45)
     ours.save_model()
-    assert ours.learner.groups[0].steps[0] >= 24 and (tmp_path / f"{ball.NAME}.onnx").stat().st_size > 1000
+    assert ours.learner.groups[0].steps[0] >= 24
+    assert (tmp_path / f"{ball.NAME}.onnx").stat().st_size > 1000
     theirs = trainer_for(env.behavior_specs[ball.NAME], folder, load=True, trainer_type="ppo", **behavior)
-    resumed, saved = stock_state(theirs), ours.learner.state_dict()
+    resumed = stock_state(theirs)
+    saved = ours.learner.state_dict()
     for state in (resumed, saved):
         state["Optimizer:value_optimizer"].pop("param_groups")
     torch.testing.assert_close(resumed, saved, rtol=0, atol=0, check_dtype=False)
