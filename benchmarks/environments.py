@@ -13,11 +13,12 @@ from pathlib import Path
 
 FOLDER = Path(os.environ.get("SACNB_PEERS") or Path(__file__).parent / ".envs")
 TORCH = "torch==2.13.0"
+PLUGIN_NEEDS = "lazy_loader msgspec numba<0.69 psutil scipy threadpoolctl"  # as in docs/install.md
 INSTALLS = {
     "mlagents": [
         f"{TORCH} numpy==1.23.5 protobuf==3.20.3 grpcio==1.62.3 h5py<3.12 pillow pyyaml cattrs<1.7 attrs six "
         "tensorboard<2.17 setuptools<80 cloudpickle filelock onnx==1.15.0 huggingface_hub "
-        "numba scipy threadpoolctl psutil msgspec lazy_loader tqdm onnxruntime pytest hypothesis",  # for sacnb's plugin
+        f"{PLUGIN_NEEDS} onnxruntime pytest hypothesis",
         "--no-deps --ignore-requires-python mlagents==1.1.0 mlagents-envs==1.1.0",
     ],
     "users": [f"{TORCH} mlagents==1.1.0 setuptools<80"],  # unpatched, which takes Python 3.10.1 to 3.10.12

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import psutil
 import yaml
-from environments import python_of
+from environments import PLUGIN_NEEDS, python_of
 from player import Scene
 
 import sacnb
@@ -102,7 +102,8 @@ def install_plugin() -> None:
     pip = [python_of("users"), "-m", "pip"]
     with tempfile.NamedTemporaryFile() as keep:
         subprocess.run([*pip, "list", "--format=freeze", "--exclude", "sacnb"], stdout=keep, check=True)
-        subprocess.run([*pip, "install", "-q", "-e", HERE.parent, "-c", keep.name], check=True)
+        subprocess.run([*pip, "install", "-q", "-c", keep.name, *PLUGIN_NEEDS.split()], check=True)
+    subprocess.run([*pip, "install", "-q", "--no-deps", "-e", HERE.parent], check=True)
 
 
 def _command(folder: Path, case: Case, way: str, seed: int) -> list[Any]:

@@ -72,10 +72,15 @@ def adam_steps(state):
     return int(next(iter(state["Optimizer:value_optimizer"]["state"].values()))["step"])
 
 
-def test_importing_the_plugin_loads_no_notebook_library(python):
-    script = "import sys; from sacnb.train import plugin; plugin.trainer_types(); "
-    script += "print({'matplotlib', 'ipywidgets', 'IPython', 'numba'} & set(sys.modules))"
-    assert run(python, "-c", script).stdout.strip() == "set()"
+def test_importing_the_plugin_loads_no_compiler(python):
+    script = "import sys; from sacnb.train import plugin; plugin.trainer_types(); print('numba' in sys.modules)"
+    assert run(python, "-c", script).stdout.strip() == "False"
+
+
+def test_these_tests_train_without_the_notebook_libraries(python):
+    script = "import importlib.util, sys; print([name for name in sys.argv[1:] if importlib.util.find_spec(name)])"
+    libraries = ["jupyterlab", "matplotlib", "ipywidgets", "anywidget", "IPython"]
+    assert run(python, "-c", script, *libraries).stdout.strip() == "[]"
 
 
 def test_it_learns_exports_and_resumes_in_both_directions(learn, tmp_path):

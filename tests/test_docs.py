@@ -1,0 +1,33 @@
+"""The manual agrees with the code."""
+
+import re
+import runpy
+import shlex
+
+import pytest
+from places import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def read(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def test_the_tour_runs(catalogue, capsys):
+    exec("\n".join(re.findall(r"```python\n(.*?)```", read("docs/core.md"), re.DOTALL)), {"__name__": "tour"})
+    assert "trace(all)" in capsys.readouterr().out
+    assert "lerp_targets" in catalogue
+
+
+def test_the_slim_install_is_the_one_that_the_plugin_is_tested_with():
+    (packages,) = re.findall(r"pip install -c keep.txt (.+)", read("docs/install.md"))
+    tested = runpy.run_path(str(ROOT / "benchmarks" / "environments.py"))["PLUGIN_NEEDS"]
+    assert shlex.split(packages) == tested.split()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_files_that_a_page_names_exist(page):
+    named = re.findall(r"\b((?:tests|benchmarks|core|native|train|lab|sac|ppo|optimizations)/[\w/]+\.py)", read(page))
+    folders = [ROOT, ROOT / "sacnb", ROOT / "sacnb" / "core"]
+    assert [name for name in named if not any((folder / name).exists() for folder in folders)] == []
