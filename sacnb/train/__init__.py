@@ -1,4 +1,4 @@
-"""Unity's protocol: messages to arrays and back, in the trainer's own process. It knows nothing of learners."""
+"""Real training: an in-process connection to Unity players, and the plugin for `mlagents-learn`."""
 
 import numpy as np
 

@@ -1,8 +1,6 @@
-"""Preallocated columns whose rows are used again.
+"""Collect the steps of many agents into trajectories, cut where ML-Agents cuts them.
 
-Steps of many agents in, whole trajectories out, cut where ML-Agents cuts them.
-
-The agents of one behaviour and team, in all players. They decide in one batch, and share a collector.
+`RowPool` stores the steps, `Collector` tracks the agents, and `Team` batches the decisions of all players.
 """
 
 from collections.abc import Callable, Mapping
@@ -22,11 +20,11 @@ GROWTH = 1.25
 
 
 class RowPool:
-    """The first rows that it gets fix its columns."""
+    """Preallocated columns whose rows are reused. The first rows added fix the names, shapes and dtypes."""
 
     def __init__(self) -> None:
         self.columns: Columns = {}
-        # a stack
+        # A stack of free row indices. Its first `_free_count` entries are valid.
         self._free = np.empty(0, np.int64)
         self._free_count = 0
 
@@ -51,7 +49,7 @@ class RowPool:
         self._free_count += len(rows)
 
     def add(self, columns: Columns) -> np.ndarray:
-        """It returns the numbers of the rows."""
+        """Store the rows and return their indices."""
         if not self.columns:
             self.columns = {name: np.empty((0, *values.shape[1:]), values.dtype) for name, values in columns.items()}
         count = len(next(iter(columns.values())))
@@ -65,12 +63,12 @@ class RowPool:
         return rows
 
     def take(self, rows: np.ndarray) -> Columns:
-        """A copy of these rows, which are then free."""
+        """Return a copy of the rows, and free them."""
         self._release(rows)
         return {name: values.take(rows, 0) for name, values in self.columns.items()}
 
     def shrink(self) -> np.ndarray:
-        """Give up the free rows. It returns the new number of each row."""
+        """Drop the free rows, and return an array that maps old row indices to new ones."""
         used = np.setdiff1d(np.arange(self.capacity), self._free[: self._free_count])
         moved_to = np.zeros(self.capacity, np.int64)
         moved_to[used] = np.arange(len(used))
@@ -80,31 +78,34 @@ class RowPool:
         return moved_to
 
 
-NOBODY = np.iinfo(np.int64).max  # the last id, so that a search never runs off the end
-MOST_SPARE = 4  # times the rows that the living agents can need
+NOBODY = np.iinfo(np.int64).max  # a sentinel id, so that `searchsorted` always returns a valid index
+MOST_SPARE = 4  # the pool shrinks above this multiple of the rows that the active agents can need
 
 
 class Episode(NamedTuple):
+    """The summary of one agent's finished episode."""
+
     steps: int
-    total_reward: float  # with the group's
-    ended_with_group: bool  # no other agent of its group plays on
+    total_reward: float  # includes the group reward
+    ended_with_group: bool  # no other agent of its group is still active
 
 
 class Collector:
-    """`begin` takes a decision. `finish` takes the reward that follows it, whenever that agent is next heard of.
+    """The unfinished trajectories of many agents.
 
-    Each step is a row in a pool, and names the agent's row before it.
+    `begin` records a decision. `finish` or `end` adds its reward when the agent next reports. Each step is a row in a
+    pool, and links to the agent's previous row.
     """
 
     def __init__(self, horizon: int, memory_size: int = 0) -> None:
         self.horizon = horizon
-        self.steps = 0  # that were finished
+        self.steps = 0  # steps whose reward has arrived
         fields = [(name, np.int64) for name in ("id", "last_row", "rows", "episode_steps", "group")]
         self._agent_type = np.dtype([*fields, ("total_reward", np.float64), ("memory", np.float32, (memory_size,))])
         self.forget_agents()
 
     def forget_agents(self) -> None:
-        """With their unfinished trajectories, as after a reset."""
+        """Drop all agents and their unfinished trajectories, as after a reset."""
         self._pool = RowPool()
         self._longest = 1
         self._keep(self._new_agents(np.array([NOBODY])))
@@ -119,31 +120,31 @@ class Collector:
         return agents
 
     def _keep(self, agents: np.ndarray) -> None:
-        """They are sorted by id."""
+        """Replace the agent table. `agents` must be sorted by id."""
         self._agents = agents
         self._ids = agents["id"].copy()
 
     def _find(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where each agent is, and whether it is there at all."""
+        """Return each id's index in the agent table, and a mask of the ids that are known."""
         places = self._ids.searchsorted(ids)
         return places, self._ids[places] == ids
 
     def memories(self, ids: np.ndarray) -> np.ndarray:
-        """What each agent's last decision left. A new agent has zeros."""
+        """Return each agent's LSTM memory after its last decision. A new agent gets zeros."""
         places, known = self._find(ids)
         return np.where(known[:, None], self._agents["memory"][places], np.float32(0))
 
     def begin(self, ids: np.ndarray, columns: Columns, memories_after: np.ndarray) -> None:
-        """The columns have a row for each agent: what it saw and what it did."""
+        """Start a step for each agent. `columns` has one row per agent, with its observations and action."""
         places, known = self._find(ids)
         if not known.all():
             agents = np.concatenate([self._agents, self._new_agents(np.unique(ids[~known]))])
             self._keep(agents[agents["id"].argsort(kind="stable")])
             places, _ = self._find(ids)
         agents = self._agents
-        to_come = np.zeros(len(ids), np.float32)
-        own = {"reward": to_come, "group_reward": to_come, "previous": agents["last_row"][places]}
-        agents["last_row"][places] = self._pool.add(columns | own)
+        pending_reward = np.zeros(len(ids), np.float32)
+        bookkeeping = {"reward": pending_reward, "group_reward": pending_reward, "previous": agents["last_row"][places]}
+        agents["last_row"][places] = self._pool.add(columns | bookkeeping)
         agents["rows"][places] += 1
         agents["memory"][places] = memories_after
         if self._pool.capacity > MOST_SPARE * len(agents) * self._longest:
@@ -155,6 +156,7 @@ class Collector:
             rows[:] = moved_to[rows]
 
     def _reward(self, steps: DecisionSteps | TerminalSteps, chosen: np.ndarray, places: np.ndarray) -> None:
+        """Complete the last step of the agents at `places` with the rewards in the `chosen` rows of `steps`."""
         agents = self._agents
         rows = self._agents["last_row"][places]
         self._pool.columns["reward"][rows] = reward = steps.reward[chosen]
@@ -166,13 +168,13 @@ class Collector:
         self.steps += len(places)
 
     def _take_rows(self, places: np.ndarray) -> list[Columns]:
-        """Each of these agents' rows, out of the pool."""
+        """Remove the rows of the agents at `places` from the pool, and return them per agent, oldest first."""
         lengths = self._agents["rows"][places]
         previous = self._pool.columns["previous"]
         backwards = [self._agents["last_row"][places]]
         for _ in range(lengths.max() - 1):
             backwards.append(previous[backwards[-1]])
-        table = np.array(backwards[::-1]).T  # an agent's rows stand at the end of its line
+        table = np.array(backwards[::-1]).T  # one line per agent, right-aligned
         self._agents["rows"][places] = 0
         taken = [self._pool.take(line[-length:]) for line, length in zip(table, lengths, strict=True)]
         for columns in taken:
@@ -180,6 +182,7 @@ class Collector:
         return taken
 
     def _cut(self, steps: DecisionSteps | TerminalSteps, chosen: np.ndarray, places: np.ndarray) -> list[Trajectory]:
+        """Close the trajectories of the agents at `places`. The `chosen` rows give their final observations."""
         ended = isinstance(steps, TerminalSteps)
         trajectories = []
         for row, columns in zip(chosen, self._take_rows(places), strict=True):
@@ -189,7 +192,7 @@ class Collector:
         return trajectories
 
     def finish(self, steps: DecisionSteps) -> list[Trajectory]:
-        """For agents that play on. It returns the trajectories that have reached the horizon."""
+        """Record the rewards of continuing agents, and return the trajectories that have reached the horizon."""
         places, known = self._find(steps.agent_id)
         (chosen,) = known.nonzero()
         if not len(chosen):
@@ -200,7 +203,10 @@ class Collector:
         return self._cut(steps, chosen[is_full], places[is_full]) if is_full.any() else []
 
     def end(self, steps: TerminalSteps) -> list[tuple[Trajectory, Episode]]:
-        """For agents whose episodes have ended. It comes before `finish`, since one may start again at once."""
+        """Record the final rewards of ended episodes, and return each last trajectory with its episode.
+
+        Call this before `finish`, because an agent may restart in the same step.
+        """
         if not len(steps):
             return []
         # An agent can end twice in one step. As in ML-Agents, its last ending counts, in the place of its first.
@@ -227,7 +233,7 @@ IDS_PER_PLAYER = 2**32
 
 
 def allowed_choices(workload: Workload, steps: DecisionSteps) -> np.ndarray:
-    """Unity marks the choices that are blocked. A batch has a 1 for those that are allowed."""
+    """Return the action mask with 1 for each allowed choice. Unity's mask marks the blocked ones."""
     if workload.branches and steps.action_mask is not None:
         return 1 - np.concatenate(steps.action_mask, axis=1, dtype=np.float32)
     return np.ones((len(steps), sum(workload.branches)), np.float32)
@@ -238,7 +244,7 @@ def stores_log_probs(learner: Learner) -> bool:
 
 
 def _joined(by_player: Mapping[int, Any]) -> Any:
-    """Several players' decisions or endings as one, with ids that no two players share."""
+    """Concatenate several players' decision or terminal steps, offsetting agent and group ids to keep them unique."""
     present = {player: steps for player, steps in by_player.items() if len(steps)}
     if not present.keys() - {0}:
         return present[0] if present else next(iter(by_player.values()))
@@ -248,7 +254,7 @@ def _joined(by_player: Mapping[int, Any]) -> Any:
         return np.concatenate([getattr(steps, name) for steps in parts])
 
     def columns(name: str) -> list[np.ndarray]:
-        return [np.concatenate(own) for own in zip(*(getattr(steps, name) for steps in parts), strict=True)]
+        return [np.concatenate(arrays) for arrays in zip(*(getattr(steps, name) for steps in parts), strict=True)]
 
     offsets = np.repeat(np.array(list(present), np.int64) * IDS_PER_PLAYER, [len(steps) for steps in parts])
     ids = column("agent_id") + offsets
@@ -261,7 +267,10 @@ def _joined(by_player: Mapping[int, Any]) -> Any:
 
 
 class Team:
-    """After `receive` come `decide` and `finish`, in either order, and then `begin`."""
+    """The agents of one behaviour and team across all players, which decide in one batch and share a collector.
+
+    For each step, call `receive`, then `decide` and `finish` in either order, then `begin`.
+    """
 
     def __init__(self, horizon: int, memory_size: int) -> None:
         self.collector = Collector(horizon, memory_size)
@@ -273,17 +282,18 @@ class Team:
         self._endings = {player: terminals for player, (_, terminals) in by_player.items()}
 
     def _memories(self, size: int) -> np.ndarray:
+        """Return the LSTM memories of the deciding agents."""
         ids = self.decisions.agent_id
         if not size:
             return np.empty((len(ids), 0), np.float32)
         memories = self.collector.memories(ids)
         terminals = _joined(self._endings)
-        if len(terminals):  # one that starts again under its old id
+        if len(terminals):  # an agent may restart under its old id
             memories[np.isin(ids, terminals.agent_id)] = 0
         return memories
 
     def decide(self, learner: Learner, act: Act) -> dict[int, ActionTuple]:
-        """The actions for each player that asked for any."""
+        """Run the policy once, and return the actions for each player that requested any."""
         if not len(self.decisions):
             return {}
         allowed = allowed_choices(learner.workload, self.decisions)
@@ -300,12 +310,12 @@ class Team:
         return answers
 
     def finish(self) -> list[tuple[Trajectory, Episode | None]]:
-        """The trajectories that these steps complete, each with its episode if that has ended."""
+        """Return the trajectories that the received steps complete, each with its episode if that has ended."""
         ended = self.collector.end(_joined(self._endings))
         return [*ended, *((trajectory, None) for trajectory in self.collector.finish(self.decisions))]
 
     def begin(self) -> Action | None:
-        """Keep the decision, if there was one."""
+        """Record the pending decision in the collector and return its action, or None if there is none."""
         if self._decided is None:
             return None
         (learner, allowed, memories, action) = self._decided

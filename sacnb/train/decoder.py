@@ -1,8 +1,7 @@
-"""Agents' records as arrays, without protobuf.
+"""Decode one behaviour's part of a Unity message into arrays with one row per agent.
 
-The records of a behaviour differ only in a few values, so one regular expression takes each apart.
-
-One behaviour's part of a message, as arrays with a row per agent.
+The agent records of a behaviour differ in only a few values, so one regular expression parses them without protobuf.
+Compressed or channel-last images and unusual records go through protobuf.
 """
 
 import math
@@ -26,7 +25,7 @@ from .wire import UnusualError, field_start, fields
 
 Steps = tuple[DecisionSteps, TerminalSteps]
 POSITIVE = rb"[\x80-\xff]{0,3}[\x00-\x7f]|[\x80-\xff]{4}[\x00-\x07]"
-NEGATIVE = rb"[\x80-\xff]{4}[\xf8-\xff]\xff{4}\x01"  # older Unity has such ids
+NEGATIVE = rb"[\x80-\xff]{4}[\xf8-\xff]\xff{4}\x01"  # older Unity versions send negative ids
 NUMBER = b"(%s|%s)" % (POSITIVE, NEGATIVE)  # an int32
 REWARD = rb"(?:\x3d(.{4}))?"
 DONE = rb"(\x40\x01)?"
@@ -36,11 +35,12 @@ GROUP = rb"(?:\x70%s)?" % NUMBER
 GROUP_REWARD = rb"(?:\x7d(.{4}))?"
 MASK_FIELD = 11
 OBSERVATION_FIELD = 13
-ABSENT = bytes(4)  # protobuf leaves out a field that is zero, and this is zero as a number and as a float
+ABSENT = bytes(4)  # protobuf omits zero fields; these bytes decode to zero both as a varint and as a float
 
 
 @lru_cache(2**16)
 def _number(digits: bytes) -> int:
+    """Decode a protobuf varint as a signed integer."""
     unsigned = sum((digit & 0x7F) << 7 * place for place, digit in enumerate(digits))
     return unsigned - 2**64 if unsigned >= 2**63 else unsigned
 
@@ -50,20 +50,20 @@ def _floats(parts: Sequence[bytes]) -> np.ndarray:
 
 
 def _observation_pattern(observation: Any) -> bytes:
-    """All of it must stay as it is, but for its values."""
-    whole = observation.SerializeToString()
-    ending = type(observation)()
-    ending.CopyFrom(observation)
+    """Return a regular expression that captures an observation's floats and matches all its other bytes exactly."""
+    serialized = observation.SerializeToString()
+    trailer = type(observation)()
+    trailer.CopyFrom(observation)
     for name in ("shape", "compression_type", "float_data"):
-        ending.ClearField(name)
+        trailer.ClearField(name)
     size = 4 * math.prod(observation.shape)
-    end = len(whole) - ending.ByteSize()
-    before = field_start(OBSERVATION_FIELD, len(whole)) + whole[: end - size]
-    return b"%s(.{%d})%s" % (re.escape(before), size, re.escape(whole[end:]))
+    end = len(serialized) - trailer.ByteSize()
+    prefix = field_start(OBSERVATION_FIELD, len(serialized)) + serialized[: end - size]
+    return b"%s(.{%d})%s" % (re.escape(prefix), size, re.escape(serialized[end:]))
 
 
 class RecordPattern:
-    """For a behaviour without compressed observations. Its first agent shows what a record looks like."""
+    """A regex decoder for a behaviour without compressed observations, built from its first agent's record."""
 
     def __init__(self, spec: BehaviorSpec, first_agent: Any, nobody: Steps) -> None:
         self._shapes = [tuple(observation.shape) for observation in first_agent.observations]
@@ -77,6 +77,7 @@ class RecordPattern:
         self._nobody = nobody
 
     def _masks(self, masks: Sequence[bytes]) -> list[np.ndarray] | None:
+        """Return one mask of blocked choices per branch, or None without discrete actions."""
         if not self._branches:
             return None
         none_blocked = bytes(self._choices)
@@ -85,6 +86,7 @@ class RecordPattern:
         return [blocked[:, first:last] for first, last in self._branches]
 
     def _steps(self, records: list[tuple[bytes, ...]], ended: bool) -> Any:
+        """Convert matched records to `TerminalSteps` if `ended`, else to `DecisionSteps`."""
         rewards, _, interrupted, ids, masks, *sensors, groups, group_rewards = zip(*records, strict=True)
         count = len(records)
         floats = _floats([part for parts in (rewards, group_rewards, *sensors) for part in parts])
@@ -106,6 +108,7 @@ class RecordPattern:
         return DecisionSteps(obs, reward, agent_ids, self._masks(masks), group_ids, group_reward)
 
     def read(self, data: bytes, start: int, end: int) -> Steps:
+        """Decode the agent list in `data[start:end]`; raise `UnusualError` on a mismatch or a non-finite value."""
         deciding: list[tuple[bytes, ...]] = []
         ended: list[tuple[bytes, ...]] = []
         for number, first, last in fields(data, start, end):
@@ -122,13 +125,13 @@ class RecordPattern:
 
 
 class StepReader:
-    """Images come out channel-first, and `spec` has their shapes so."""
+    """The decoder for one behaviour. Images are channel-first, both in its output and in `spec`."""
 
     def __init__(self, name: str, sent: BehaviorSpec, first_agent: Any, image_layout: str | None) -> None:
         self.name = name
         self._sensors = [ObservationReader(message, image_layout) for message in first_agent.observations]
         shaped = zip(sent.observation_specs, self._sensors, strict=True)
-        self.spec = BehaviorSpec([own._replace(shape=sensor.shape) for own, sensor in shaped], sent.action_spec)
+        self.spec = BehaviorSpec([spec._replace(shape=sensor.shape) for spec, sensor in shaped], sent.action_spec)
         self.nobody = DecisionSteps.empty(self.spec), TerminalSteps.empty(self.spec)
         self._pattern = None
         is_compressed = any(message.compression_type for message in first_agent.observations)
@@ -136,6 +139,7 @@ class StepReader:
             self._pattern = RecordPattern(self.spec, first_agent, self.nobody)
 
     def read(self, data: bytes, start: int, end: int) -> Steps:
+        """Decode the agent list in `data[start:end]`, with the regex if possible and else with protobuf."""
         if self._pattern:
             with suppress(UnusualError):
                 return self._pattern.read(data, start, end)
@@ -156,7 +160,10 @@ class StepReader:
         return obs
 
     def read_parsed(self, agents: Sequence[Any]) -> Steps:
-        """The slower way, for images, for unusual records, and to say what is wrong with one."""
+        """Convert agent records that protobuf has parsed; raise an error that names the agent if one is invalid.
+
+        This is the slower path, for images and unusual records.
+        """
         for agent in agents:
             if len(agent.observations) != len(self._sensors):
                 raise self._error(agent, f"it has {len(agent.observations)} sensors, not {len(self._sensors)}")
@@ -169,18 +176,18 @@ class StepReader:
 
 
 def difference(ours: Steps, theirs: Steps) -> str | None:
-    """The name of the first field that differs."""
-    for own, other in zip(ours, theirs, strict=True):
-        if len(own) != len(other):
+    """Return the name of the first field that differs, or None if the steps are equal."""
+    for our_steps, their_steps in zip(ours, theirs, strict=True):
+        if len(our_steps) != len(their_steps):
             return "number of agents"
-        if not len(own):
+        if not len(our_steps):
             continue
         for name in ("agent_id", "reward", "group_id", "group_reward", "interrupted"):
-            if not np.array_equal(getattr(own, name, ()), getattr(other, name, ())):
+            if not np.array_equal(getattr(our_steps, name, ()), getattr(their_steps, name, ())):
                 return name
         for name in ("obs", "action_mask"):
-            own_parts = getattr(own, name, None) or []
-            other_parts = getattr(other, name, None) or []
-            if len(own_parts) != len(other_parts) or not all(map(np.array_equal, own_parts, other_parts)):
+            our_parts = getattr(our_steps, name, None) or []
+            their_parts = getattr(their_steps, name, None) or []
+            if len(our_parts) != len(their_parts) or not all(map(np.array_equal, our_parts, their_parts)):
                 return name
     return None

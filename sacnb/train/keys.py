@@ -1,4 +1,4 @@
-"""TODO"""
+"""Read the plugin's keys in an ML-Agents config, without importing `mlagents`."""
 
 from pathlib import Path
 from typing import Any
@@ -7,21 +7,21 @@ from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike, user_path
 from sacnb.core.workload import LARGEST, Description, plugin_trainers
 
-OLDEST_MLAGENTS = (1, 1)  # for the plugin
-KNOWN_MLAGENTS = (1, 1)  # for its loop
+OLDEST_MLAGENTS = (1, 1)  # the oldest version that the plugin supports
+KNOWN_MLAGENTS = (1, 1)  # the only version whose loop sacnb replaces
 UPGRADE_ADVICE = "To train with sacnb, upgrade mlagents to 1.1.0, and com.unity.ml-agents in Unity to 3.0 or later."
 PLUGIN_KEYS = ("optimizations", "imports", "loop", "host")  # among the hyperparameters
 OWN_LOOPS = ("fast", "in_order")
-LOOPS = (*OWN_LOOPS, "stock")  # where behaviours disagree, the last one is taken
+LOOPS = (*OWN_LOOPS, "stock")  # if behaviours disagree, the loop listed later wins
 
 
 def behavior_name(name: str) -> str:
-    """'Striker?team=0' is the behaviour 'Striker'."""
+    """Strip the team from a behaviour id: 'Striker?team=0' gives 'Striker'."""
     return name.partition("?team=")[0]
 
 
 def listed_names(value: Any, key: str) -> list[str]:
-    """One of the plugin's hyperparameters that takes a name or a list of them."""
+    """Return a hyperparameter that is a name or a list of names as a list; raise for any other value."""
     names = [value] if isinstance(value, str) else value
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
         raise InputError(
@@ -31,7 +31,10 @@ def listed_names(value: Any, key: str) -> list[str]:
 
 
 def files_to_import(imports: Any, config: PathLike | None) -> list[Path]:
-    """A relative path starts from the working folder, as ML-Agents' demo_path does, or else from the config's."""
+    """Resolve the paths in the `imports` hyperparameter.
+
+    A relative path starts from the working folder, like ML-Agents' `demo_path`, or else from the config's folder.
+    """
     files = []
     for path in map(user_path, listed_names(imports, "imports")):
         beside = user_path(config).parent / path if config else path
@@ -50,27 +53,28 @@ def as_trained(settings: dict[str, Any], algorithm: Description) -> dict[str, An
 
 
 def as_section(value: Any, place: str) -> dict[Any, Any]:
+    """Return a config section as a dict, empty for None; raise for any other value."""
     if value is not None and not isinstance(value, dict):
         raise InputError(f"{place} must be a section of 'key: value' lines, not {repr(value)[:60]}")
     return value or {}
 
 
 def plugin_keys_in(section: Any) -> dict[str, Any]:
-    """Return sacnb's own hyperparameters in a behaviour's section."""
+    """Return sacnb's hyperparameters in a behaviour's section."""
     hyperparameters = as_section(as_section(section, "a behaviour").get("hyperparameters"), "hyperparameters")
     return {name: value for name, value in hyperparameters.items() if name in PLUGIN_KEYS}
 
 
 def sections_for_plugin(document: dict[str, Any]) -> list[dict[str, Any]]:
-    """Return the sections of a config that one of sacnb's trainers gets, `default_settings` among them."""
+    """Return the config sections whose `trainer_type` is one of sacnb's, including `default_settings`."""
     defaults = as_section(document.get("default_settings"), "default_settings")
     behaviors = as_section(document.get("behaviors"), "behaviors")
     sections = [defaults, *(as_section(section, str(name)) for name, section in behaviors.items())]
-    return [each for each in sections if (defaults | each).get("trainer_type") in plugin_trainers().values()]
+    return [entry for entry in sections if (defaults | entry).get("trainer_type") in plugin_trainers().values()]
 
 
 def ignored_plugin_keys(document: dict[str, Any]) -> list[str]:
-    """Return a note for each section whose keys for sacnb reach none of sacnb's trainers."""
+    """Return a warning for each section that has sacnb's keys but does not use one of sacnb's trainers."""
     served = sections_for_plugin(document)
     sections = dict(document.get("behaviors") or {})
     if not served:

@@ -1,4 +1,4 @@
-"""Unity's observation messages as channel-first arrays."""
+"""Decode Unity's observation messages into channel-first arrays."""
 
 import io
 import math
@@ -20,7 +20,7 @@ PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 
 def _pictures(message: Any) -> Sequence[Image.Image]:
-    """More than three channels arrive as several PNGs, one after the other. Opening decodes no pixel."""
+    """Open an observation's PNGs without decoding their pixels. More than three channels take several PNGs."""
     parts = bytes(message.compressed_data).split(PNG_SIGNATURE)[1:]
     try:
         pictures = [Image.open(io.BytesIO(PNG_SIGNATURE + part), formats=["PNG"]) for part in parts]
@@ -32,6 +32,7 @@ def _pictures(message: Any) -> Sequence[Image.Image]:
 
 
 def _detect_layout(message: Any) -> str | None:
+    """Infer "chw" or "hwc" from the PNG size, the dimension properties or the shape; return None if ambiguous."""
     first, middle, last = message.shape
     if message.compression_type:
         width, height = _pictures(message)[0].size
@@ -47,7 +48,7 @@ def _detect_layout(message: Any) -> str | None:
 
 
 class ObservationReader:
-    """Decodes one sensor's messages. The first message fixes the shape and the image layout."""
+    """The decoder for one sensor's messages. The first message fixes the shape and the image layout."""
 
     def __init__(self, first: Any, image_layout: str | None = None) -> None:
         if image_layout not in (None, *LAYOUTS):
@@ -102,6 +103,7 @@ class ObservationReader:
 
 
 def shapes_of(spec: BehaviorSpec) -> dict[str, Any]:
+    """Return a behaviour's observation shapes, action sizes and goal sensors as `Workload` fields."""
     sensors = spec.observation_specs
     return {
         "observations": [list(map(int, sensor.shape)) for sensor in sensors],

@@ -1,6 +1,7 @@
-"""The port of one player. Unity calls it with a message, and stands still until the reply comes.
+"""Connect to one Unity player.
 
-One Unity player. mlagents-envs launches and greets it; its steps are read and answered here.
+mlagents-envs launches the player and does the handshake; this module decodes its steps and encodes the replies. Unity
+calls the port with a message and blocks until it gets the reply.
 """
 
 import atexit
@@ -33,15 +34,20 @@ from .wire import ActionWriter, Outline, UnusualError, outline, step_reply
 
 OK = 200
 GOODBYE = UnityMessageProto(header={"status": 400}).SerializeToString()
-CHECK_SECONDS = 0.25  # a wait is cut this often, to notice a dead player, and Ctrl-C on Windows
+CHECK_SECONDS = 0.25  # waits wake up this often, to notice a dead player or Ctrl-C on Windows
 
 
 def wrapped(unity_input: Any) -> bytes:
+    """Serialize a `UnityInputProto` as a message with status 200."""
     return UnityMessageProto(header={"status": OK}, unity_input=unity_input).SerializeToString()
 
 
 class Port(RpcCommunicator):
-    """It holds the player's message in `request`, and rings `bell`, which several ports may share."""
+    """The gRPC endpoint for one player.
+
+    An incoming message is stored in `request` and signalled on the queue `bell`, which several ports may share. `check`
+    is called periodically during a wait, and may raise to abort it.
+    """
 
     def __init__(self, host: str, worker_id: int, base_port: int, timeout: float, check: Callable[[], None]) -> None:
         """`check` is called during a wait, and may raise to end it."""
@@ -61,7 +67,7 @@ class Port(RpcCommunicator):
         self.is_open = True
 
     def _take(self, request: bytes) -> None:
-        """On the server's thread."""
+        """Store an incoming message and signal it. This runs on the server's thread."""
         self.called_at = time.perf_counter()
         self.request = request
         self.bell.put(None)
@@ -73,16 +79,17 @@ class Port(RpcCommunicator):
 
     @property
     def silent_seconds(self) -> float:
-        """How long the player has been working on its step."""
+        """The time since the last reply, which the player has spent on its step."""
         return time.perf_counter() - self.replied_at
 
     def require_life(self, poll_player: Callable[[], None]) -> None:
+        """Call `check`, and `poll_player` unless a message has arrived. Either may raise."""
         self.check()
         if self.request is None:
             poll_player()
 
     def wait(self, poll_player: Callable[[], None]) -> bytes:
-        """Return the next message. `poll_player` raises if the player is lost."""
+        """Block until the next message and return it. `poll_player` raises if the player is lost."""
         while self.request is None:
             try:
                 self.bell.get(timeout=CHECK_SECONDS)
@@ -91,7 +98,7 @@ class Port(RpcCommunicator):
         return self.request
 
     def initialize(self, inputs: Any, poll_callback: Any = None) -> Any:
-        """Unity says who it is, gets the settings, and then asks for its first command."""
+        """Do the handshake: receive Unity's greeting, send the settings, and wait for its first request."""
         while True:
             greeting = UnityMessageProto.FromString(self.wait(poll_callback)).unity_output
             if greeting.rl_initialization_output.communication_version:
@@ -102,7 +109,7 @@ class Port(RpcCommunicator):
         return greeting
 
     def close(self, patience: float = 0) -> None:
-        """A player in the middle of a step gets that long to call, and to hear that it should quit."""
+        """Tell the player to quit, and stop the server. Wait up to `patience` seconds for a step in progress."""
         if not self.is_open:
             return
         self.is_open = False
@@ -115,7 +122,7 @@ class Port(RpcCommunicator):
 
 
 logger = get_logger(__name__)
-CHECKED_MESSAGES = 3  # with decisions, with endings, and with actions, for each behaviour
+CHECKED_MESSAGES = 3  # compared with mlagents-envs, per behaviour and kind: decisions, endings and actions
 SECONDS_TO_QUIT = 10
 SUSPICIOUS_SILENCE_SECONDS = 1
 LOST = (
@@ -127,12 +134,14 @@ LOST = (
 
 
 class _UnreadChannel(SideChannel):
+    """A side channel that discards its messages."""
+
     def on_message_received(self, message: IncomingMessage) -> None:
         pass
 
 
 class _Channels(dict[UUID, SideChannel]):
-    """Side channels by id. An unknown one gets one warning; mlagents-envs gives n(n+1)/2 for n messages."""
+    """Side channels by id. An unknown id logs one warning, where mlagents-envs logs n(n+1)/2 for n messages."""
 
     def __contains__(self, channel_id: Any) -> bool:
         if self.get(channel_id) is None:
@@ -142,17 +151,17 @@ class _Channels(dict[UUID, SideChannel]):
 
 
 class Player(UnityEnvironment):
-    """`answer` lets it work, and `listen` takes what it says next. `step` does both.
+    """A `UnityEnvironment` whose step is split in two: `answer` sends the actions, and `listen` reads the result.
 
-    The first messages and replies of each behaviour are compared with those of mlagents-envs.
-    After a difference, its functions take over.
+    Each behaviour's first messages and replies are compared with those of mlagents-envs. After a mismatch, the player
+    falls back to mlagents-envs' functions.
     """
 
-    image_layout: str | None = "chw"  # ML-Agents takes a shape as it comes
+    image_layout: str | None = "chw"  # ML-Agents never transposes a shape
     seconds_to_quit: float = SECONDS_TO_QUIT
 
     def __init__(self, host: str, check: Callable[[], None], **options: Any) -> None:
-        """`check` is called during a wait, and may raise to end it. The options are those of `UnityEnvironment`."""
+        """Launch or await the player. `options` go to `UnityEnvironment`; `check` may raise to abort a wait."""
         self._host = host
         self._check = check
         self._readers: dict[str, StepReader] = {}
@@ -160,10 +169,10 @@ class Player(UnityEnvironment):
         self._checked: Counter[tuple[str, str]] = Counter()
         self.is_trusted = True
         self.is_working = False
-        self.loss: Exception | None = None  # why it will never answer again
+        self.loss: Exception | None = None  # the error that ended the connection
         self.working_seconds = 0.0
         self.steps = 0
-        self.is_paused = False  # the Editor, for longer than the timeout
+        self.is_paused = False  # the Editor is connected, but silent for longer than the timeout
         try:
             super().__init__(**options)
         except BaseException:
@@ -194,10 +203,12 @@ class Player(UnityEnvironment):
         return self._env_state
 
     def _distrust(self, problem: str) -> None:
+        """Fall back to mlagents-envs for decoding and encoding, with a warning."""
         self.is_trusted = False
         logger.warning(f"sacnb's link {problem}. It goes on with ML-Agents' own functions, which are slower.")
 
     def _is_due_a_check(self, name: str, kind: str) -> bool:
+        """Count a message of this behaviour and kind, and return whether to compare it with mlagents-envs."""
         self._checked[name, kind] += 1
         return self._checked[name, kind] <= CHECKED_MESSAGES
 
@@ -213,6 +224,7 @@ class Player(UnityEnvironment):
         return StepReader(name, self._env_specs[name], first_agent, self.image_layout)
 
     def _meet(self, name: str, first_agent: Any) -> None:
+        """Create the reader for a new behaviour; fall back to mlagents-envs if that fails."""
         try:
             self._readers[name] = self._new_reader(name, first_agent)
         except Exception as error:
@@ -227,7 +239,7 @@ class Player(UnityEnvironment):
             raise
 
     def _read_with_protobuf(self, data: bytes) -> bytes:
-        """It returns what the side channels got."""
+        """Decode a message with mlagents-envs, store its steps, and return its side-channel data."""
         message = UnityMessageProto.FromString(data)
         if message.header.status != OK:
             raise unity.UnityCommunicatorStoppedException("Communicator has exited.")
@@ -237,6 +249,10 @@ class Player(UnityEnvironment):
         return output.side_channel
 
     def _read_outlined(self, data: bytes, parts: Outline) -> bytes:
+        """Decode a message with sacnb's readers, store its steps, and return its side-channel data.
+
+        A message that is due a check is also decoded with mlagents-envs, whose result is kept.
+        """
         ours = {
             name: reader.read(data, *parts.agents[name]) if name in parts.agents else reader.nobody
             for name, reader in self._readers.items()
@@ -260,13 +276,14 @@ class Player(UnityEnvironment):
 
     def _read(self, data: bytes) -> bytes:
         if self.is_trusted:
-            # If ML-Agents refuses these observations too, the error comes again.
+            # If ML-Agents rejects these observations too, the fallback raises the error again.
             with suppress(UnusualError, unity.UnityObservationException):
                 return self._read_outlined(data, outline(data))
         return self._read_with_protobuf(data)
 
     @contextmanager
     def _noting_loss(self) -> Iterator[None]:
+        """Record a connection error in `loss`, and re-raise it."""
         try:
             yield
         except LOST as error:
@@ -274,10 +291,10 @@ class Player(UnityEnvironment):
             raise
 
     def _poll_process(self) -> None:
-        """Raise if the player is lost. This is called during every wait for its message."""
+        """Raise if the player has died or timed out. This is called periodically while waiting for its message."""
         port = self.port
         return_code = self._process.poll() if self._process else None
-        # A script may start the player in the background and return 0. Then only the connection shows its life.
+        # A script may start the player in the background and return 0. Then only the connection shows it is alive.
         is_detached = return_code == 0
         is_suspicious = self.steps and port.silent_seconds > SUSPICIOUS_SILENCE_SECONDS
         if return_code or (is_detached and is_suspicious and not is_connected(port.port)):
@@ -294,10 +311,12 @@ class Player(UnityEnvironment):
             logger.warning(pause_notice(port.timeout_wait))
 
     def require_life(self) -> None:
+        """Raise if the player is lost or `check` aborts the run."""
         with self._noting_loss():
             self.port.require_life(self._poll_process)
 
     def listen(self) -> None:
+        """Wait for the player's next message, and decode it into `steps_by_behavior`."""
         with self._noting_loss():
             data = self.port.wait(self._poll_process)
             self.is_working = False
@@ -312,9 +331,10 @@ class Player(UnityEnvironment):
         self.is_paused = False
 
     def _step_reply(self, actions: dict[str, ActionTuple]) -> bytes:
+        """Encode the actions as a reply. The first replies are compared with those of mlagents-envs."""
         if not (self.is_trusted and all(self._writers[name].is_able for name in actions)):
             return wrapped(self._generate_step_input(actions))
-        entries = [self._writers[name].write(own) for name, own in actions.items()]
+        entries = [self._writers[name].write(action) for name, action in actions.items()]
         due = [self._is_due_a_check(name, "actions") for name in actions]
         if not any(due):
             return step_reply(entries, bytes(self._side_channel_manager.generate_side_channel_messages()))
@@ -336,7 +356,7 @@ class Player(UnityEnvironment):
         self.port.reply(message)
 
     def answer(self, given: Mapping[str, ActionTuple]) -> None:
-        """A behaviour that is given no actions gets zeros."""
+        """Send the actions without waiting for the result. A behaviour missing from `given` gets zeros."""
         actions = {}
         for name, (decisions, _) in self._env_state.items():
             if len(decisions):

@@ -1,4 +1,4 @@
-"""Several players, each of which works at its own pace."""
+"""Launch and drive several Unity players, which step asynchronously."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,7 +13,7 @@ from .decoder import Steps
 from .player import CHECK_SECONDS, Player
 from .record import TRAINER, Activity
 
-MOST_ENVIRONMENTS = 256  # in the kit's own commands
+MOST_ENVIRONMENTS = 256  # the limit in sacnb's commands; `mlagents-learn` is not limited
 Messages = dict[int, dict[str, Steps]]  # by player and behaviour
 Answers = Mapping[int, Mapping[str, ActionTuple]]
 Launched = TypeVar("Launched", bound=Player)
@@ -25,23 +25,28 @@ def close_all(players: Sequence[Player]) -> None:
 
 
 def launch_all(launch: Callable[[int], Launched], count: int, give_up: Callable[[], object]) -> list[Launched]:
-    """Side by side, and all or none. `give_up` must end the waits of those that are still starting."""
+    """Launch `count` players in parallel; if one fails, close the others and raise.
+
+    `give_up` must abort the waits of the players that are still starting.
+    """
     with ThreadPoolExecutor(count) as pool:
         launches = [pool.submit(launch, number) for number in range(count)]
         try:
             while True:
                 done, starting = wait(launches, CHECK_SECONDS, "FIRST_EXCEPTION")
-                for each in done:
-                    each.result()
+                for future in done:
+                    future.result()
                 if not starting:
-                    return [each.result() for each in launches]
+                    return [future.result() for future in launches]
         except BaseException:
             give_up()
-            close_all([each.result() for each in launches if not each.exception()])
+            close_all([future.result() for future in launches if not future.exception()])
             raise
 
 
 class Players:
+    """A group of players with one shared signal queue, so that a wait ends when any of them sends a message."""
+
     def __init__(self, players: Sequence[Player]) -> None:
         self.all = list(players)
         self._bell: SimpleQueue[None] = SimpleQueue()
@@ -51,6 +56,7 @@ class Players:
             self.put(number, player)
 
     def put(self, number: int, player: Player) -> None:
+        """Install a player at index `number`, and connect its port to the shared queue."""
         self.all[number] = player
         player.port.bell = self._bell
 
@@ -59,16 +65,17 @@ class Players:
             self.all[number].answer(actions)
 
     def _calling(self) -> list[int]:
+        """Return the indices of the players with an unread message; periodically raise for a lost player."""
         while not self._bell.empty():
             self._bell.get()
         if time.monotonic() > self._checked_at + CHECK_SECONDS:
             self._checked_at = time.monotonic()
             for player in self.all:
                 player.require_life()
-        return [number for number, each in enumerate(self.all) if each.is_working and each.port.request is not None]
+        return [index for index, player in enumerate(self.all) if player.is_working and player.port.request is not None]
 
     def wait(self) -> list[int]:
-        """For the first to finish its step. It returns all that have."""
+        """Block until a player has finished its step, and return the indices of all that have."""
         start = time.perf_counter()
         while not (calling := self._calling()):
             with suppress(Empty):
@@ -78,6 +85,7 @@ class Players:
         return calling
 
     def listen(self, numbers: Sequence[int]) -> Messages:
+        """Read the next message of each of the given players."""
         for number in numbers:
             player = self.all[number]
             player.listen()
@@ -87,17 +95,18 @@ class Players:
 
 
 def by_behavior(messages: Messages) -> dict[str, dict[int, Steps]]:
-    sorted_out: dict[str, dict[int, Steps]] = {}
+    """Regroup the steps by behaviour, then by player."""
+    grouped: dict[str, dict[int, Steps]] = {}
     for player, message in messages.items():
         for name, steps in message.items():
-            sorted_out.setdefault(name, {})[player] = steps
-    return sorted_out
+            grouped.setdefault(name, {})[player] = steps
+    return grouped
 
 
 def by_player(waiting: Iterable[int], decided: Mapping[str, Mapping[int, ActionTuple]]) -> Answers:
-    """The actions are given by behaviour. A waiting player that asked for none is answered too."""
+    """Regroup the actions by player, then by behaviour. A waiting player without actions gets an empty answer."""
     answers: dict[int, dict[str, ActionTuple]] = {player: {} for player in waiting}
-    for name, own in decided.items():
-        for player, actions in own.items():
+    for name, player_actions in decided.items():
+        for player, actions in player_actions.items():
             answers[player][name] = actions
     return answers

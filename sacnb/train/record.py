@@ -1,4 +1,7 @@
-"""`run_logs/sacnb.json`: the update, loop and device that really trained each behaviour of a run."""
+"""Define what a training run records: `run_logs/sacnb.json`, and the names of sacnb's timers.
+
+The JSON file says which update, loop and device actually trained each behaviour.
+"""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -17,8 +20,10 @@ STOCK = "stock"
 
 @dataclass
 class BehaviorRecord:
+    """The update and device that trained one behaviour."""
+
     asked: str  # the variant in the config
-    update: str  # the parts that ran, or "stock" for ML-Agents' own update
+    update: str  # the parts that ran, or "stock" for ML-Agents' update
     device: str
     reason: str = ""  # why sacnb chose this update or device
     fell_back: bool = False  # to the stock update, because the variant failed
@@ -26,7 +31,9 @@ class BehaviorRecord:
 
 @dataclass
 class RunRecord:
-    sacnb: str  # its version
+    """The contents of `run_logs/sacnb.json`."""
+
+    sacnb: str  # sacnb's version
     started: str  # the `start_time_seconds` of the timers that this record belongs to
     loop: str
     loop_reason: str = ""  # why the run fell back to ML-Agents' loop
@@ -54,12 +61,12 @@ CHECKPOINT = "checkpoint.pt"
 
 UNITY_STEP = "UnityEnvironment.step"
 
-START_UP_CHECK = "sacnb start-up check"  # the plugin's timer; the updates under it are no training
+START_UP_CHECK = "sacnb start-up check"  # the plugin's timer; the updates under it do not count as training
 MODULES = "sacnb reward modules"  # the plugin's timer; ML-Agents has none for them
 # timers of sacnb's loop
 WAITING = "sacnb waits for Unity"
 LOST_PLAYER = "sacnb restarts a player"
-# its metadata
+# metadata keys that sacnb's loop adds to the timers
 LOOP = "sacnb_loop"
 PLAYERS = "sacnb_players"
 

@@ -1,8 +1,8 @@
-"""A gRPC server for one caller, on the layer beneath `grpc.server`.
+"""Serve gRPC calls from a single client, on the `cygrpc` layer beneath `grpc.server`.
 
-`grpc.server` passes each call between three threads, and its replies wait for the interpreter lock while the trainer
-computes. Here one thread takes the calls of all servers, and a reply goes out on the thread that gives it.
-That layer is not public, so `self_test` tries it first.
+`grpc.server` passes each call between three threads, and its replies wait for the GIL while the trainer computes. Here
+one thread receives the calls of all servers, and a reply is sent on the thread that calls `reply`. `cygrpc` is private
+API, so `self_test` checks that it works.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ SELF_TEST_SECONDS = 10
 
 
 class _Events:
-    """gRPC's queue of events, with a thread that hands each to its tag. Both last while any server does."""
+    """The gRPC completion queue and dispatch thread that all servers share. Both live while any server does."""
 
     def __init__(self) -> None:
         self._lock = Lock()
@@ -27,10 +27,12 @@ class _Events:
 
     @staticmethod
     def _hand_out(queue: Any) -> None:
+        """Call each event's tag, which is a callback, until the queue shuts down."""
         while (event := queue.poll()).completion_type != cygrpc.CompletionType.queue_shutdown:
             event.tag(event)
 
     def join(self) -> Any:
+        """Register a server and return the queue. The first server starts the queue and its thread."""
         with self._lock:
             if not self._servers:
                 self._queue = cygrpc.CompletionQueue()
@@ -39,6 +41,7 @@ class _Events:
             return self._queue
 
     def leave(self) -> None:
+        """Unregister a server. The last one shuts the queue down."""
         with self._lock:
             self._servers -= 1
             if not self._servers:
@@ -49,7 +52,7 @@ _EVENTS = _Events()
 
 
 class Server:
-    """It takes one call at a time, and hands its message to `on_message` on another thread."""
+    """A server that handles one call at a time, and passes its message to `on_message` on the dispatch thread."""
 
     def __init__(self, addresses: list[str], on_message: Callable[[bytes], None], any_size: bool = False) -> None:
         self._on_message = on_message
@@ -77,6 +80,7 @@ class Server:
                 self._server.request_call(self._queue, self._queue, self._take_call)
 
     def _start(self, operations: list[Any], then: Callable[[Any], None]) -> None:
+        """Start operations on the current call; `then` gets their completion event."""
         with self._lock:
             if self._is_open:  # else the queue may be gone
                 self._call.start_server_batch(operations, then)
@@ -98,14 +102,14 @@ class Server:
             self._on_message(message)
 
     def _drop_call(self) -> None:
-        """A status would do, but older gRPC ends no call whose message is unread."""
+        """Cancel the call and await the next. Older gRPC does not end a call on a status if its message is unread."""
         with self._lock:
             if self._is_open:
                 self._call.cancel()
         self._await_call()
 
     def reply(self, message: bytes) -> None:
-        """Once for each message."""
+        """Answer the current call. Call this exactly once per message."""
         operations = [
             cygrpc.SendInitialMetadataOperation((), NO_FLAGS),
             cygrpc.SendMessageOperation(message, NO_FLAGS),
@@ -122,13 +126,13 @@ class Server:
             self._server.shutdown(self._queue, lambda event: has_closed.set())
         if not has_closed.wait(GRACE_SECONDS):
             self._server.cancel_all_calls()
-        self._call = None  # the server ends only once nothing holds a call
+        self._call = None  # the shutdown completes only when no call is referenced
         has_closed.wait(SELF_TEST_SECONDS)
         _EVENTS.leave()
 
 
 def self_test() -> None:
-    """One call over loopback. It raises if this grpcio works otherwise."""
+    """Make one call over loopback; raise if the installed grpcio does not behave as expected."""
     server: Server = Server(["127.0.0.1:0"], lambda message: server.reply(message[::-1]))
     try:
         with grpc.insecure_channel(f"127.0.0.1:{server.port}", [("grpc.enable_http_proxy", 0)]) as channel:

@@ -1,4 +1,4 @@
-"""Where a player's port listens, and whether a player is connected to it."""
+"""Choose the addresses to listen on for Unity, and check whether a player is connected."""
 
 import socket
 from contextlib import suppress
@@ -11,7 +11,7 @@ LOOPBACK = "localhost"
 
 
 def free_port(count: int = 1) -> int:
-    """Return the first of that many free ports in a row."""
+    """Return the first of `count` consecutive free ports."""
     while True:
         with socket.create_server(("127.0.0.1", 0)) as probe, suppress(OSError, OverflowError):
             first = probe.getsockname()[1]
@@ -25,6 +25,7 @@ def _try_binding(address: str, port: int) -> None:
 
 
 def check_host(host: object) -> None:
+    """Raise `InputError` unless this computer can listen on `host`."""
     try:
         _try_binding(str(host).strip("[]") or "''", 0)
     except (OSError, ValueError):
@@ -48,15 +49,15 @@ def listening_addresses(host: str, port: int) -> list[str]:
 
 
 def is_connected(port: int) -> bool:
-    """Return whether a player holds a connection to this process's port. A paused Editor does, a closed one not."""
+    """Return whether a player is connected to this process's port. A paused Editor stays connected."""
     with suppress(psutil.Error, OSError):
         connections = psutil.Process().net_connections("tcp")
-        return any(each.status == psutil.CONN_ESTABLISHED and each.laddr.port == port for each in connections)
+        return any(link.status == psutil.CONN_ESTABLISHED and link.laddr.port == port for link in connections)
     return False
 
 
 def waiting_for_play(host: str, option: str) -> str:
-    """Return the line that asks for Play. `option` is how the user would open the port to other computers."""
+    """Return the prompt to press Play. `option` is the setting that would open the port to other computers."""
     if host != LOOPBACK:
         return f"Press Play in the Unity Editor. sacnb listens on {host}, and anyone who reaches that can connect."
     return f"Press Play in the Unity Editor. sacnb listens on this computer only: from a container, add {option}."

@@ -1,6 +1,7 @@
-"""The outline of a message in protobuf's wire format. It reads only the usual one, and leaves the rest to protobuf.
+"""Read and write Unity's messages directly in protobuf's wire format.
 
-Actions as the bytes of a reply.
+`outline` locates the parts of a step message, and raises `UnusualError` for any layout but the usual one, so that
+callers fall back to protobuf. `ActionWriter` and `step_reply` encode the reply.
 """
 
 from collections.abc import Iterable
@@ -15,11 +16,13 @@ LONGEST_SIZE = 4  # bytes; it allows 256 MB
 
 
 class UnusualError(Exception):
-    """The bytes may well be valid, but they are not laid out as Unity usually does it."""
+    """A message that the fast path cannot decode. It may still be valid protobuf."""
 
 
 class Outline(NamedTuple):
-    agents: dict[str, ByteRange]  # by behaviour: where its list of agents is, unless that is empty
+    """The parts of a step message."""
+
+    agents: dict[str, ByteRange]  # the position of each behaviour's agent list; empty lists are omitted
     side_channel: bytes
 
 
@@ -33,7 +36,7 @@ def varint(value: int) -> bytes:
 
 
 def field_start(number: int, size: int) -> bytes:
-    """Of a field that holds bytes, a string, a message or packed numbers."""
+    """Encode the tag and length of a length-delimited field: bytes, a string, a message or packed numbers."""
     return bytes([number << 3 | 2]) + varint(size)
 
 
@@ -42,7 +45,7 @@ def field(number: int, content: bytes) -> bytes:
 
 
 def fields(data: bytes, start: int, end: int) -> list[tuple[int, int, int]]:
-    """The number, the start and the end of each such field in a message that has no others."""
+    """Return (number, start, end) for each field; raise `UnusualError` unless all are length-delimited."""
     found = []
     while start < end:
         tag = data[start]
@@ -64,7 +67,7 @@ def fields(data: bytes, start: int, end: int) -> list[tuple[int, int, int]]:
 
 
 def _inside(data: bytes, start: int, end: int, number: int) -> ByteRange:
-    """The message's only field."""
+    """Return the byte range of field `number`; raise `UnusualError` unless it is the message's only field."""
     found = fields(data, start, end)
     if len(found) != 1 or found[0][0] != number:
         raise UnusualError
@@ -72,6 +75,7 @@ def _inside(data: bytes, start: int, end: int, number: int) -> ByteRange:
 
 
 def _behavior(data: bytes, start: int, end: int) -> tuple[str, ByteRange]:
+    """Return the behaviour's name and the byte range of its agent list, from one `agentInfos` map entry."""
     match fields(data, start, end):
         case [(1, name_start, name_end), (2, first, last)]:
             try:
@@ -82,7 +86,7 @@ def _behavior(data: bytes, start: int, end: int) -> tuple[str, ByteRange]:
 
 
 def outline(data: bytes) -> Outline:
-    """Of a `UnityMessageProto` that holds one step, and announces no new behaviour."""
+    """Locate the parts of a `UnityMessageProto` that contains one step and announces no new behaviour."""
     if not data.startswith(OK_HEADER):
         raise UnusualError
     unity_output = _inside(data, len(OK_HEADER), len(data), 2)
@@ -102,14 +106,14 @@ def outline(data: bytes) -> Outline:
 
 
 MOST_CHOICES = 128  # in a branch, so that a choice takes one byte and every record has the same size
-# the first holds both kinds as floats, for older Unity
+# Field numbers in `AgentActionProto`. The first has both kinds of action as floats, for older Unity versions.
 OLD_ACTIONS = 1
 CONTINUOUS_ACTIONS = 6
 DISCRETE_ACTIONS = 7
 
 
 class ActionWriter:
-    """It writes one behaviour's actions into ready-made records."""
+    """The encoder for one behaviour's actions, which fills in copies of a blank record."""
 
     def __init__(self, name: str, spec: ActionSpec) -> None:
         self._name = field(1, name.encode())
@@ -145,7 +149,7 @@ class ActionWriter:
         )
 
     def write(self, actions: ActionTuple) -> bytes:
-        """The behaviour's entry in a reply."""
+        """Return the behaviour's entry for `step_reply`."""
         content = bytearray(self._blank * len(actions.continuous))
         records = np.frombuffer(content, self._layout)
         if actions.continuous.size:
@@ -156,6 +160,7 @@ class ActionWriter:
 
 
 def step_reply(entries: Iterable[bytes], side_channel: bytes) -> bytes:
+    """Assemble the reply to a step from the behaviours' entries and the side-channel data."""
     rl_input = b"".join(entries)
     if side_channel:
         rl_input += field(5, side_channel)

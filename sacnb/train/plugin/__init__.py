@@ -1,4 +1,7 @@
-"""`trainer_type: sacnb` and `sacnb_ppo` inside `mlagents-learn`. Only this part of sacnb imports `mlagents`."""
+"""Provide `trainer_type: sacnb` and `sacnb_ppo` to `mlagents-learn`.
+
+The entry points import `mlagents` lazily, so this module also loads without it.
+"""
 
 from typing import Any
 
@@ -9,7 +12,7 @@ from ..keys import OLDEST_MLAGENTS, UPGRADE_ADVICE
 
 
 def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
-    """The entry point `mlagents.trainer_type`."""
+    """Return sacnb's trainer and settings classes by name. This is the entry point `mlagents.trainer_type`."""
     from mlagents.trainers import __version__
     from mlagents_envs.logging_util import get_logger
 
@@ -23,19 +26,22 @@ def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
     from .ppo import SacnbPpoTrainer
     from .sac import SacnbTrainer
 
-    trainers = {str(each.get_trainer_name()): each for each in (SacnbTrainer, SacnbPpoTrainer)}
+    trainers = {str(trainer.get_trainer_name()): trainer for trainer in (SacnbTrainer, SacnbPpoTrainer)}
     patch_configs(*trainers.values())
     return trainers, {name: trainer.settings_type for name, trainer in trainers.items()}
 
 
 def before_run(options: Any) -> list[Any]:
-    """The entry point `mlagents.stats_writer`: the only one that gets a run's options. It adds no writer."""
+    """Activate sacnb's patches if the run uses one of its trainers, and return no stats writers.
+
+    This is registered as `mlagents.stats_writer`, the only entry point that receives a run's options.
+    """
     from mlagents.trainers import __version__
     from mlagents.trainers.settings import TrainerSettings
 
     # A behaviour that the config does not name gets a copy of the override.
     configured = [*options.behaviors.values(), options.default_settings, TrainerSettings.default_override]
-    behaviors = [each for each in configured if each and each.trainer_type in plugin_trainers().values()]
+    behaviors = [config for config in configured if config and config.trainer_type in plugin_trainers().values()]
     if version_of(__version__) >= OLDEST_MLAGENTS:
         from .hooks import activate
         from .run import ActiveRun

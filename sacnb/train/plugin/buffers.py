@@ -1,4 +1,4 @@
-"""Between sacnb's columns and ML-Agents' `AgentBuffer`, which reward signals and saved replay buffers use."""
+"""Convert between sacnb's columns and ML-Agents' `AgentBuffer`, used by reward signals and saved replay buffers."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -24,11 +24,15 @@ _SIGNAL_KEYS = {"rewards": "rewards_key", "returns": "returns_key", "old_values"
 
 
 def value_clip_acts() -> bool:
-    """ML-Agents 1.1.0 keeps PPO's old values under the key of the returns, which then overwrite them."""
+    """Return whether PPO's value clipping uses the old values in the installed ML-Agents.
+
+    Version 1.1.0 stores the old values under the key of the returns, which then overwrite them.
+    """
     return RewardSignalUtil.value_estimates_key("extrinsic") != RewardSignalUtil.returns_key("extrinsic")
 
 
 def _key(name: str) -> Any:
+    """Return the `AgentBuffer` key for a column name."""
     group, _, member = name.partition("/")
     if group in _SIGNAL_KEYS:
         return getattr(RewardSignalUtil, _SIGNAL_KEYS[group])(member)
@@ -40,7 +44,10 @@ def _extrinsic_strength(workload: Workload) -> float:
 
 
 def stock_fields(columns: Mapping[str, Any], workload: Workload, scaled_rewards: bool = False) -> dict[Any, np.ndarray]:
-    """ML-Agents stores the environment's rewards; `scaled_rewards` adds each signal's, which its update reads."""
+    """Return the columns under their `AgentBuffer` keys.
+
+    ML-Agents stores only the environment's rewards. `scaled_rewards` adds each signal's, which its update reads.
+    """
     kept = [name for name in columns if name != "log_probs" and (scaled_rewards or not name.startswith("rewards/"))]
     fields = {_key(name): np.asarray(columns[name]) for name in kept}
     if "log_probs" in columns:
@@ -48,9 +55,9 @@ def stock_fields(columns: Mapping[str, Any], workload: Workload, scaled_rewards:
         fields |= {BufferKey.CONTINUOUS_LOG_PROBS: continuous, BufferKey.DISCRETE_LOG_PROBS: discrete}
     if "dones" in columns:
         strength = _extrinsic_strength(workload)
-        nothing = np.zeros(len(columns["masks"]), np.float32)
-        rewards = np.asarray(columns["rewards/extrinsic"]) / strength if strength else nothing
-        fields |= {BufferKey.ENVIRONMENT_REWARDS: rewards, BufferKey.GROUP_REWARD: nothing}
+        zeros = np.zeros(len(columns["masks"]), np.float32)
+        rewards = np.asarray(columns["rewards/extrinsic"]) / strength if strength else zeros
+        fields |= {BufferKey.ENVIRONMENT_REWARDS: rewards, BufferKey.GROUP_REWARD: zeros}
     return fields
 
 
@@ -62,12 +69,14 @@ def to_buffer(columns: Mapping[str, Any], workload: Workload, scaled_rewards: bo
 
 
 class _Field(np.ndarray):
+    """An array with the `to_ndarray` method of an `AgentBufferField`."""
+
     def to_ndarray(self) -> np.ndarray:
         return np.asarray(self)
 
 
 class ArrayBuffer(dict[Any, np.ndarray]):
-    """What the reward modules and cloning ask of a batch in an `AgentBuffer`, without its lists."""
+    """An array-backed batch with the part of `AgentBuffer`'s interface that reward modules and cloning use."""
 
     def __init__(self, fields: Mapping[Any, np.ndarray]) -> None:
         super().__init__({key: values.view(_Field) for key, values in fields.items()})
@@ -75,7 +84,7 @@ class ArrayBuffer(dict[Any, np.ndarray]):
 
 
 class Demonstrations:
-    """Takes the place of a demonstration's `AgentBuffer`, and draws the same rows from the same random numbers."""
+    """An array-backed replacement for a demonstration `AgentBuffer`. The same random state draws the same rows."""
 
     def __init__(self, buffer: AgentBuffer) -> None:
         self._order = np.arange(buffer.num_experiences)
@@ -103,6 +112,8 @@ class Demonstrations:
 
 
 def to_columns(buffer: Mapping[Any, Any], workload: Workload, start: int, stop: int) -> Columns:
+    """Convert rows `start:stop` of a saved buffer to columns. Intrinsic rewards are not saved, and come back as 0."""
+
     def read(key: Any) -> np.ndarray:
         return np.array(buffer[key][start:stop], np.float32)
 

@@ -1,4 +1,4 @@
-"""The players of a `mlagents-learn` run, with the side channels and the restarts that ML-Agents gives them."""
+"""Launch, reset and restart the players of a `mlagents-learn` run."""
 
 import time
 from collections import defaultdict
@@ -23,10 +23,12 @@ from ..record import LOST_PLAYER
 logger = get_logger(__name__)
 
 
-ArgumentsFor = Callable[[int, list[Any]], dict[str, Any]]  # of `UnityEnvironment`, by player and side channels
+ArgumentsFor = Callable[[int, list[Any]], dict[str, Any]]  # (player, side channels) -> `UnityEnvironment` keywords
 
 
 class Fleet:
+    """A run's players, with the side channels and restart limits that ML-Agents gives them."""
+
     def __init__(self, arguments_for: ArgumentsFor, options: RunOptions, count: int, host: str) -> None:
         self.options = options
         self.count = count
@@ -64,9 +66,10 @@ class Fleet:
         return player
 
     def _may_restart(self, number: int) -> bool:
+        """Return whether a player is within both the lifetime limit and the rate limit on restarts."""
         settings = self.options.env_settings
         times = self._restart_times[number]
-        recent = [each for each in times if each > time.monotonic() - settings.restarts_rate_limit_period_s]
+        recent = [when for when in times if when > time.monotonic() - settings.restarts_rate_limit_period_s]
         limits = (len(times), settings.max_lifetime_restarts), (len(recent), settings.restarts_rate_limit_n)
         return all(limit == -1 or count < limit for count, limit in limits)
 
@@ -88,7 +91,10 @@ class Fleet:
                     sampler.apply(name, channel)
 
     def reset(self, samplers: dict[str, Any] | None) -> Messages:
-        """It launches any player that is missing or lost. Steps that are under way are dropped."""
+        """Reset all players and return their first steps, launching any that are missing or lost.
+
+        Steps in progress are dropped.
+        """
         if not self.players.all:
             self.players = Players(launch_all(self._launch, self.count, self._given_up.set))
         for number, player in enumerate(self.players.all):

@@ -1,7 +1,7 @@
-"""Every patch that sacnb makes to ML-Agents, whose plugin API reaches only the trainers.
+"""Patch ML-Agents where its plugin API, which covers only the trainers, does not reach.
 
-Each patch is a wrapper that gets the original function first. The patches for configs always act. The others act only
-while `ActiveRun.current` is set, so a run without one of sacnb's trainers is untouched.
+Most patches are wrappers that receive the original function. The config patches are always active. The run patches are
+active only while `ActiveRun.current` is set, so a run without one of sacnb's trainers is unaffected.
 """
 
 import inspect
@@ -34,7 +34,7 @@ from .run import ActiveRun, why_stock_loop
 from .settings import fitted_hyperparameters, route_plugin_keys
 
 logger = get_logger(__name__)
-_until_saved = ExitStack()  # holds the Ctrl-C handler until the run's last file is written
+_until_saved = ExitStack()  # keeps the Ctrl-C handler installed until the run's last file is written
 _wants_arguments = ContextVar("wants_arguments", default=False)
 
 
@@ -51,14 +51,16 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 
 
 def _during_a_run(wrapper: Callable[..., Any], original: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Call `wrapper(run, original, ...)` while a run is active, and else the original."""
     call = partial(wrapper, ActiveRun.current, original) if ActiveRun.current else original
     return call(*arguments, **keywords)
 
 
-# The environment manager. `__new__` also works under `__main__`, and in a project's own copy of learn.py.
+# The environment manager. `__new__` also works under `__main__`, and in a project's copy of learn.py.
 
 
 def _new_environment(cls: type, *arguments: Any, **keywords: Any) -> Any:
+    """Replace `UnityEnvironment.__new__`: within `_arguments_from`, return the keywords instead of an instance."""
     return keywords if _wants_arguments.get() else object.__new__(cls)
 
 
@@ -74,6 +76,7 @@ def _arguments_from(factory: Callable[..., Any], number: int, channels: list[Any
 def _new_manager(
     cls: type, env_factory: Any = None, run_options: Any = None, n_env: int = 1, *more: Any, **_: Any
 ) -> Any:
+    """Replace `SubprocessEnvManager.__new__`: return a `SacnbEnvManager` if the run can use sacnb's loop."""
     run = ActiveRun.current
     if not run or run.record.loop == STOCK:
         return object.__new__(cls)
@@ -81,15 +84,16 @@ def _new_manager(
     if reason:
         run.keep_stock_loop(reason)
         return object.__new__(cls)
-    from .manager import SacnbEnvManager  # only now is it known to load
+    from .manager import SacnbEnvManager  # safe to import only after `why_stock_loop` has passed
 
     return SacnbEnvManager(partial(_arguments_from, env_factory), run_options, n_env, run)
 
 
-# ML-Agents' own port, for runs that keep its loop. It lives in a worker process, which Windows spawns afresh.
+# ML-Agents' communicator, for the stock loop. It runs in a worker process, which Windows spawns unpatched.
 
 
 def _make_environment_in_worker(run: ActiveRun, factory: Callable[..., Any], *arguments: Any) -> Any:
+    """Activate the run and its patches in a worker process, then call the factory."""
     ActiveRun.current = ActiveRun.current or run
     _patch_run()
     return factory(*arguments)
@@ -114,7 +118,7 @@ def _create_server(run: ActiveRun, original: Any, port: Any) -> None:
 
 
 def _poll_for_timeout(run: ActiveRun, original: Any, port: Any, poll_process: Any = None) -> None:
-    """Wait for a paused Editor. A restart would take its next step for a greeting, and fail."""
+    """Wait past the timeout for a paused Editor. A restart would mistake its next step for a greeting, and fail."""
     port.polls = getattr(port, "polls", 0) + 1
     has_stepped = port.polls > 2  # after the greeting and the first reset
     start = time.perf_counter()
@@ -136,6 +140,7 @@ def _poll_for_timeout(run: ActiveRun, original: Any, port: Any, poll_process: An
 
 
 def _start_learning(run: ActiveRun, original: Any, controller: Any, manager: Any) -> None:
+    """Save the run's record and install the Ctrl-C handler, then train."""
     if run.record.loop != STOCK and not type(manager).__module__.startswith("sacnb."):
         run.keep_stock_loop("the environment manager was replaced")
     run.save_record()
@@ -145,12 +150,12 @@ def _start_learning(run: ActiveRun, original: Any, controller: Any, manager: Any
 
 
 def _start_in_order(run: ActiveRun, original: Any, controller: Any, manager: Any, names: set[str]) -> None:
-    """ML-Agents takes the behaviours from a set, so one seed would give other weights in each run."""
+    """Create the trainers in name order. ML-Agents iterates over a set, which makes seeded runs irreproducible."""
     original(controller, manager, sorted(names))
 
 
 def _advance(run: ActiveRun, original: Any, controller: Any, manager: Any) -> int:
-    if controller.shield.was_interrupted:  # a library has swallowed the interrupt, and no other would get through
+    if controller.shield.was_interrupted:  # a library swallowed the interrupt, and the shield blocks any further one
         raise KeyboardInterrupt
     return original(controller, manager)
 
@@ -161,7 +166,7 @@ def _save_models(run: ActiveRun, original: Any, controller: Any) -> None:
 
 
 def _save_status(run: ActiveRun, original: Any, path: str) -> None:
-    """This is the last thing that a run does."""
+    """Save the training status, deactivate the run and restore Ctrl-C. This is a run's last action."""
     with _until_saved:
         ActiveRun.current = None
         original(path)
@@ -181,7 +186,7 @@ RUN_PATCHES = [
 
 @cache
 def _patch_run() -> None:
-    # These two stay for good: deleting a `__new__` again breaks its class.
+    # These two are permanent: deleting an assigned `__new__` breaks its class.
     SubprocessEnvManager.__new__ = staticmethod(_new_manager)
     UnityEnvironment.__new__ = staticmethod(_new_environment)
     for owner, name, wrapper in RUN_PATCHES:
@@ -189,6 +194,7 @@ def _patch_run() -> None:
 
 
 def activate(run: ActiveRun | None) -> None:
+    """Make `run` the active run and install the patches. None deactivates them."""
     _until_saved.close()
     ActiveRun.current = run
     if run:
@@ -212,7 +218,7 @@ def patch_configs(*trainers: Any) -> None:
 
 
 def observe(observer: Any) -> None:
-    """Let a trial's observer run every step, trajectory and update, of stock trainers too."""
+    """Route every step, trajectory and update through a trial's observer, for stock trainers too."""
     _wrap(TrainerController, "advance", observer.on_advance)
     _wrap(EnvManager, "process_steps", observer.on_steps)
     for trainer in all_trainer_types.values():

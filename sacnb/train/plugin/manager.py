@@ -1,9 +1,9 @@
-"""How a behaviour's steps reach its trainer: through sacnb's collector, or through ML-Agents' `AgentProcessor`.
+"""Run sacnb's environment loop in place of ML-Agents' environment manager.
 
-sacnb's loop, in the place of ML-Agents' environment manager.
+The controller calls `_step`, which waits for Unity, then `_process_step_infos`, and then the trainers. The `fast` loop
+answers Unity as soon as it has the steps. `in_order` answers at the next `_step`, after the trainers.
 
-The controller calls `_step`, which waits for Unity, then `_process_step_infos`, and then the trainers.
-`fast` answers Unity as soon as it has the steps. `in_order` answers at the next `_step`, after the trainers.
+A route carries a behaviour's steps to its trainer, through sacnb's collector or ML-Agents' `AgentProcessor`.
 """
 
 import time
@@ -31,7 +31,10 @@ from .run import ActiveRun
 
 
 class StockRoute:
-    """For a policy without a learner. It must see a step's endings before it decides, so it collects at once."""
+    """The route through ML-Agents' `AgentProcessor`, for a policy without a learner.
+
+    The processor must see a step's terminal agents before the policy decides, so `receive` does all the collecting.
+    """
 
     def __init__(self, manager: AgentManager) -> None:
         self.manager = manager
@@ -58,7 +61,7 @@ class StockRoute:
 
 
 class ArrayRoute:
-    """It uses the manager's policy, queue and reporter, and reports what the manager would."""
+    """The route through sacnb's collector. It uses the `AgentManager`'s policy and queue, and reports its stats."""
 
     def __init__(self, manager: AgentManager) -> None:
         self.manager = manager
@@ -88,7 +91,7 @@ Route = StockRoute | ArrayRoute
 
 
 def route_for(manager: AgentManager, current: Route | None) -> Route:
-    """The current one, unless the policy has gained or lost its learner."""
+    """Return the current route, or a new one if there is none or the policy has gained or lost its learner."""
     has_learner = isinstance(manager.policy, SacnbPolicy) and manager.policy.find_learner()
     kind = ArrayRoute if has_learner else StockRoute
     return current if isinstance(current, kind) else kind(manager)
@@ -102,10 +105,10 @@ MEANINGS = {
 
 
 def _without_threads(behaviors: list[TrainerSettings]) -> None:
-    """A trainer's thread would change the weights while they act."""
-    threaded = [each for each in behaviors if each.threaded]
-    for each in threaded:
-        each.threaded = False
+    """Turn off `threaded`, because a trainer's thread would change the weights while the policy acts."""
+    threaded = [behavior for behavior in behaviors if behavior.threaded]
+    for behavior in threaded:
+        behavior.threaded = False
     if threaded:
         logger.info("sacnb's trainers get no thread of their own in this loop. With `loop: stock` they keep it.")
 
@@ -116,6 +119,8 @@ def _add_time(timer_name: str, seconds: float) -> None:
 
 
 class SacnbEnvManager(EnvManager):
+    """An environment manager that talks to all players from the trainer's process, without worker processes."""
+
     first_step_infos: list[EnvironmentStep]
 
     def __init__(self, arguments_for: ArgumentsFor, options: RunOptions, count: int, run: ActiveRun) -> None:
@@ -153,6 +158,7 @@ class SacnbEnvManager(EnvManager):
         return [EnvironmentStep(message, player, {}, {}) for player, message in self.fleet.reset(config).items()]
 
     def _step(self) -> list[EnvironmentStep]:
+        """Wait for the next steps from any player. If a player is lost, restart it and reset all players."""
         if not self.answers_first:
             self._answer()
             self._begin()
@@ -177,10 +183,12 @@ class SacnbEnvManager(EnvManager):
         ]
 
     def _answer(self) -> None:
+        """Decide for the waiting agents, and send the actions to their players."""
         decided = {name: route.decide() for name, route in self._waiting_routes.items()}
         self.fleet.players.answer(by_player(self._waiting_players, decided))
 
     def _begin(self) -> None:
+        """Record the decisions that `_answer` made."""
         for route in self._waiting_routes.values():
             route.begin()
 
@@ -204,6 +212,7 @@ class SacnbEnvManager(EnvManager):
         return len(step_infos)
 
     def close(self) -> None:
+        """Add the players' step times to the timer tree, as ML-Agents' workers do, and close the players."""
         unity = TimerNode()
         for player in [*self.fleet.replaced, *self.fleet.players.all]:
             unity.total += player.working_seconds

@@ -1,8 +1,7 @@
-"""ML-Agents' curiosity module, computed by the native engine. The module keeps its weights, so it is saved as ever.
+"""Run ML-Agents' curiosity, GAIL, RND and behavioural cloning modules beside a learner, with less overhead.
 
-Curiosity, GAIL, RND and behavioural cloning: ML-Agents' own modules beside a learner, with their waste removed.
-
-They get arrays in place of lists, one operator for each swish and a fused Adam. Curiosity runs natively if it can.
+The modules get arrays instead of lists and a fused Adam, and the reward modules get one operator per swish. Curiosity
+runs on the native engine where possible.
 """
 
 import copy
@@ -31,18 +30,20 @@ TOLERANCE = 1e-3
 
 
 def _linear_layers(*networks: nn.Module | None) -> list[nn.Linear]:
-    return [layer for each in networks if each for layer in each.modules() if isinstance(layer, nn.Linear)]
+    return [layer for network in networks if network for layer in network.modules() if isinstance(layer, nn.Linear)]
 
 
 def _statistics(normalizer: Any) -> tuple[np.ndarray, ...]:
-    """Curiosity never moves them, but they still clip."""
+    """Return a normalizer's mean, variance and step count, or (). Curiosity never updates them, but they clip."""
     names = ("running_mean", "running_variance", "normalization_steps") if normalizer else ()
     return tuple(getattr(normalizer, name).numpy().reshape(-1) for name in names)
 
 
 class Curiosity:
+    """ML-Agents' curiosity module, computed by the native engine. The weights stay in the module for saving."""
+
     def __init__(self, module: Any, workload: Workload, plan: Plan) -> None:
-        from sacnb.native.curiosity import (  # it loads Numba, which stock runs should not wait for
+        from sacnb.native.curiosity import (  # lazy: it loads Numba, which stock runs should not wait for
             Model,
             NativeCuriosity,
         )
@@ -72,12 +73,12 @@ class Curiosity:
 
 
 def verified_curiosity(module: Any, workload: Workload, plan: Plan) -> Curiosity:
-    """Once copies of the module have learned alike in both ways."""
+    """Return native curiosity; raise if its losses or rewards differ from stock. The check trains only copies."""
     theirs = copy.deepcopy(module)
     ours = Curiosity(copy.deepcopy(module), workload, plan)
     rows = synthetic_transitions(workload, workload.rows, np.random.default_rng(0))
     buffer = to_buffer(rows, workload)
-    for _ in range(2):  # the second losses show the first step
+    for _ in range(2):  # the second update's losses verify the first optimizer step
         expected = [*theirs.update(buffer).values()]
         actual = [*ours.update(rows).values()]
         if not np.allclose(
@@ -91,7 +92,7 @@ logger = get_logger(__name__)
 
 
 def _fuse_adam(module: Any) -> None:
-    """It has not stepped yet: ML-Agents saves no state of these optimizers."""
+    """Switch a CPU module to fused Adam, if available. No state is lost: ML-Agents saves none for these modules."""
     (group,) = module.optimizer.param_groups
     if group["params"][0].is_cpu and not no_fused_adam_on_cpu():
         module.optimizer = torch.optim.Adam(group["params"], lr=group["lr"], fused=True)
@@ -106,15 +107,17 @@ def _fuse_swishes(network: nn.Module) -> None:
 
 @contextmanager
 def _encoded_once(curiosity: Any, buffer: ArrayBuffer) -> Iterator[None]:
-    """Its two losses would each encode the observations and the next ones. One pass gives them all."""
+    """Make curiosity's two losses share one encoder pass over the current and next observations."""
     encoder = curiosity._state_encoder
-    moments = (read(buffer, len(encoder.processors)) for read in (ObsUtil.from_buffer, ObsUtil.from_buffer_next))
-    hidden, _ = encoder(
-        [torch.as_tensor(np.concatenate(both), dtype=torch.float32) for both in zip(*moments, strict=True)]
+    current_and_next = (
+        read(buffer, len(encoder.processors)) for read in (ObsUtil.from_buffer, ObsUtil.from_buffer_next)
     )
-    now, later = hidden.chunk(2)
-    curiosity.get_current_state = lambda _: now
-    curiosity.get_next_state = lambda _: later
+    hidden, _ = encoder(
+        [torch.as_tensor(np.concatenate(pair), dtype=torch.float32) for pair in zip(*current_and_next, strict=True)]
+    )
+    current_state, next_state = hidden.chunk(2)
+    curiosity.get_current_state = lambda _: current_state
+    curiosity.get_next_state = lambda _: next_state
     try:
         yield
     finally:
@@ -122,7 +125,7 @@ def _encoded_once(curiosity: Any, buffer: ArrayBuffer) -> Iterator[None]:
 
 
 class _Driver(Protocol):
-    """How a reward module is run."""
+    """The interface for evaluating and updating a reward module."""
 
     module: Any
 
@@ -132,7 +135,7 @@ class _Driver(Protocol):
 
 
 class _Lean:
-    """A reward module on torch. It is changed in place."""
+    """A reward module that runs on PyTorch, optimized in place."""
 
     def __init__(self, module: Any, workload: Workload) -> None:
         self.module = module
@@ -154,13 +157,14 @@ class _Lean:
 
 
 def _can_run_natively(curiosity: Any, plan: Plan) -> bool:
-    """Where the learner does, unless the module has a hypernetwork of its own or lives on a GPU."""
+    """Return whether the learner is native, and curiosity's encoder is on the CPU and has no hypernetwork."""
     encoder = curiosity._network._state_encoder._body_endoder
     is_plain = isinstance(encoder, LinearEncoder) and next(encoder.parameters()).is_cpu
     return is_plain and isinstance(plan.engine, NativeEngine)
 
 
 def _driver(module: Any, workload: Workload, plan: Plan) -> _Driver:
+    """Return native curiosity where it applies and passes its check, and else the module on PyTorch."""
     if isinstance(module, CuriosityRewardProvider) and _can_run_natively(module, plan):
         try:
             return verified_curiosity(module, workload, plan)
@@ -170,7 +174,7 @@ def _driver(module: Any, workload: Workload, plan: Plan) -> _Driver:
 
 
 class Modules:
-    """It takes over the optimizer's modules, so there is one for each optimizer."""
+    """An optimizer's intrinsic reward and cloning modules. They are changed in place, so create one per optimizer."""
 
     def __init__(self, optimizer: Any, workload: Workload, plan: Plan) -> None:
         self.optimizer = optimizer
@@ -183,19 +187,24 @@ class Modules:
             cloning.demonstration_buffer = Demonstrations(cloning.demonstration_buffer)
 
     def rewards(self, columns: Columns, parts: Sequence[slice] = ()) -> Columns:
-        """Each intrinsic reward as its module judges it now. RND's normalizer moves after each of the rows' `parts`."""
+        """Return each intrinsic reward column, scaled by its strength.
+
+        RND's normalizer updates on every evaluation, so with normalization each slice in `parts` is evaluated
+        separately.
+        """
         batches = [columns]
         if parts and self._learns_as_it_judges:
             batches = [{name: values[part] for name, values in columns.items()} for part in parts]
         return {
-            f"rewards/{name}": each.module.strength * np.concatenate([*map(each.evaluate, batches)])
-            for name, each in self.intrinsic.items()
+            f"rewards/{name}": driver.module.strength * np.concatenate([*map(driver.evaluate, batches)])
+            for name, driver in self.intrinsic.items()
         }
 
     def update(self, columns: Columns) -> dict[str, float]:
-        return {name: value for each in self.intrinsic.values() for name, value in each.update(columns).items()}
+        return {name: value for driver in self.intrinsic.values() for name, value in driver.update(columns).items()}
 
     def clone(self) -> dict[str, float]:
+        """Run behavioural cloning on ML-Agents' actor, copy the weights to the learner, and return the statistics."""
         self.optimizer.policy.refresh_actor()
         statistics = self.optimizer.bc_module.update()
         self.optimizer.policy.adopt_actor()

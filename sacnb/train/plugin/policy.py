@@ -1,7 +1,4 @@
-"""Working in ML-Agents' process without leaning on its state, or changing it.
-
-Acting and exporting inside ML-Agents.
-"""
+"""Act with a sacnb learner behind ML-Agents' policy interface."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -24,39 +21,43 @@ from ..collector import allowed_choices, stores_log_probs
 
 @contextmanager
 def preserve_torch_state() -> Iterator[None]:
-    """torch's thread count is as before afterwards. Meanwhile, new tensors go where ML-Agents' networks are.
+    """Create tensors on ML-Agents' device within the block, and restore torch's thread count afterwards.
 
-    ML-Agents leaves that to torch's default device, which is wrong after `--torch-device cpu` and on its own threads.
+    ML-Agents relies on torch's default device, which is wrong after `--torch-device cpu` and on trainer threads.
     """
     device = default_device()
     with threads_restored(), nullcontext() if torch.empty(0).device.type == device.type else device:
         yield
 
 
-ACTING = "SacnbPolicy.evaluate"  # its timer
+ACTING = "SacnbPolicy.evaluate"  # timer name
 
 
 class SacnbPolicy(TorchPolicy):
-    """With a learner, that acts and holds the true weights. One that is not trained, as in self-play, gets its own."""
+    """A policy that acts through its learner, if it has one. The learner then has the current weights.
+
+    A policy that is not being trained, such as a self-play opponent, gets a separate learner for acting.
+    """
 
     learner: Learner | None = None
     _has_asked_for_learner = False
     _uncounted_steps = 0
     new_learner: Callable[[], Learner | None]
-    before_acting: Callable[[Sequence[np.ndarray]], None]  # the trainer's; it gets the observations, and may raise
+    before_acting: Callable[[Sequence[np.ndarray]], None]  # the trainer's check of the observations; may raise
 
     def increment_step(self, n_steps: int) -> None:
-        """ML-Agents counts in a tensor, which is slow to change for every trajectory."""
+        """Count steps in an int. ML-Agents' step tensor is too slow to update for every trajectory."""
         self._uncounted_steps += n_steps
 
     def get_current_step(self) -> int:
-        """It also brings that tensor up to date."""
+        """Add the pending steps to ML-Agents' step tensor, and return the total."""
         steps = self._uncounted_steps
         self._uncounted_steps = 0
         self.global_step.increment(steps)
         return super().get_current_step()
 
     def find_learner(self) -> Learner | None:
+        """Return the learner, or None. A policy without one tries once to create a learner for acting."""
         if self.learner is None and not self._has_asked_for_learner:
             self.learner = self.new_learner()
             self._has_asked_for_learner = True
@@ -64,7 +65,7 @@ class SacnbPolicy(TorchPolicy):
         return self.learner
 
     def evaluate(self, decision_requests: DecisionSteps, global_agent_ids: list[str]) -> dict[str, Any]:
-        """For ML-Agents' own loop."""
+        """Return actions in ML-Agents' format, for the stock loop or a policy without a learner."""
         if (learner := self.find_learner()) is None:
             self.before_acting(decision_requests.obs)
             with preserve_torch_state():
@@ -84,7 +85,7 @@ class SacnbPolicy(TorchPolicy):
             return outputs
 
     def decide(self, obs: Sequence[np.ndarray], allowed: np.ndarray, memories: np.ndarray) -> Action:
-        """For sacnb's loop."""
+        """Return actions for sacnb's loop; raise if a continuous action is NaN."""
         with hierarchical_timer(ACTING):
             action = self._act(obs, allowed, memories)
             self.check_nan_action(action)
@@ -97,18 +98,20 @@ class SacnbPolicy(TorchPolicy):
             return self.learner.act(obs, allowed, memories, deterministic=self.network_settings.deterministic)
 
     def _twins(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        """Each of ML-Agents' actor tensors beside the learner's."""
-        stock = self.actor.state_dict()
-        own = live_sections(self.learner.state)["Policy"] if self.learner else {}
-        return [(stock[name], tensor.detach()) for name, tensor in own.items()]
+        """Return (ML-Agents' tensor, the learner's tensor) for each of the actor's tensors."""
+        stock_state = self.actor.state_dict()
+        learner_state = live_sections(self.learner.state)["Policy"] if self.learner else {}
+        return [(stock_state[name], tensor.detach()) for name, tensor in learner_state.items()]
 
     def refresh_actor(self) -> None:
-        for stock, own in self._twins():
-            stock.copy_(own)
+        """Copy the learner's weights into ML-Agents' actor."""
+        for stock_tensor, learner_tensor in self._twins():
+            stock_tensor.copy_(learner_tensor)
 
     def adopt_actor(self) -> None:
-        for stock, own in self._twins():
-            own.copy_(stock)
+        """Copy the weights of ML-Agents' actor into the learner."""
+        for stock_tensor, learner_tensor in self._twins():
+            learner_tensor.copy_(stock_tensor)
 
     def get_weights(self) -> Any:
         self.refresh_actor()

@@ -31,11 +31,15 @@ class SacnbPpoSettings(PluginSettings, PPOSettings):
 
 
 class StockPpo(Stock):
+    """ML-Agents' PPO optimizer, with `value_clip` set if the installed version clips values."""
+
     def settings(self) -> dict[str, Any]:
         return super().settings() | ({"value_clip": True} if value_clip_acts() else {})
 
 
 class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):
+    """The trainer for `trainer_type: sacnb_ppo`."""
+
     algorithm = PpoDescription()
     settings_type = SacnbPpoSettings
     stock_type = StockPpo
@@ -50,7 +54,7 @@ class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):
     def _new_recorder(self, learner: Learner) -> Any:
         recorder = super()._new_recorder(learner)
         workload = learner.workload
-        if any(signal.name != "extrinsic" for signal in workload.reward_signals):  # modules learn from other columns
+        if any(signal.name != "extrinsic" for signal in workload.reward_signals):  # these modules need transitions
             storage = CompactReplay if workload.has_images else TensorReplay
             self._transitions = storage(workload, learner.replay.capacity, Plan(), transition_shapes(workload))
             recorder.buffers.append(self._transitions)
@@ -60,7 +64,7 @@ class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):
         return self.recorder.is_full if self.learner else super()._is_ready_update()
 
     def _update_modules(self, updates: int) -> None:
-        """They share no weight with the policy, so they can go through their epochs on their own."""
+        """Train the reward modules. They share no weights with the policy, so they run their epochs separately."""
         assert self.learner
         epochs = InEpochs(self.learner.random)
         transitions = self._transitions

@@ -1,4 +1,4 @@
-"""The part of a trainer that takes trajectories. Those that arrive together are recorded together."""
+"""Pass a trainer's trajectories to its learner's recorder. Those that arrive together are recorded as one batch."""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from sacnb.core.recorder import Recorded, Trajectory
 
 from ..collector import Episode, stores_log_probs
 
-MOST_WAITING = 32  # trajectories, whose observations are copied when they are recorded
+MOST_WAITING = 32  # trajectories per batch; limited because recording copies their observations
 
 
 class _Rewards(NamedTuple):
@@ -21,7 +21,7 @@ class _Rewards(NamedTuple):
 
 
 class Collected:
-    """A trajectory from sacnb's collector, with what ML-Agents' trainers and its self-play read of their own."""
+    """A trajectory from sacnb's collector, with the attributes that ML-Agents' trainers and self-play read."""
 
     def __init__(self, trajectory: Trajectory, behavior_id: str, episode: Episode | None) -> None:
         self.trajectory = trajectory
@@ -32,6 +32,7 @@ class Collected:
 
     @property
     def steps(self) -> "Collected":
+        """The object itself, which supports the `len(steps)` and `steps[i].reward` that ML-Agents uses."""
         return self
 
     def __len__(self) -> int:
@@ -42,7 +43,7 @@ class Collected:
 
 
 def as_columns(given: stock.Trajectory, learner: Learner) -> Trajectory:
-    """ML-Agents' trajectory has an object for each step."""
+    """Convert ML-Agents' trajectory, which has one object per step, to a trajectory of columns."""
     steps = given.steps
     workload = learner.workload
     rows: dict[str, Any] = {f"obs/{index}": [step.obs[index] for step in steps] for index in range(len(given.next_obs))}
@@ -62,11 +63,11 @@ def as_columns(given: stock.Trajectory, learner: Learner) -> Trajectory:
 
 
 class RecordingTrainer(RLTrainer):
-    """Without a learner, it leaves them to the stock trainer."""
+    """The trainer mixin that records trajectories. Without a learner, it passes them to the stock trainer."""
 
     learner: Learner | None = None
     recorder: Any
-    value_statistic: str  # with a place for the reward signal's name
+    value_statistic: str  # a format string that takes the reward signal's name
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -79,12 +80,12 @@ class RecordingTrainer(RLTrainer):
 
     def _process_trajectory(self, given: stock.Trajectory | Collected) -> None:
         if self.learner is None:
-            if not isinstance(given, Collected):  # else a further team has just cost this trainer its learner
+            if not isinstance(given, Collected):  # else it was queued before a new team forced the fallback
                 super()._process_trajectory(given)
             return
         trajectory = given.trajectory if isinstance(given, Collected) else as_columns(given, self.learner)
         if self._step <= self.get_max_steps < self._step + trajectory.length:
-            self._record_waiting()  # while they may still be stored
+            self._record_waiting()  # nothing is stored once the step count passes max_steps
         RLTrainer._process_trajectory(self, given)  # summaries, checkpoints and the step count
         self._warn_if_group_reward({BufferKey.GROUP_REWARD: trajectory.columns["group_reward"]})
         self._waiting.append(trajectory)
@@ -103,6 +104,7 @@ class RecordingTrainer(RLTrainer):
                 self._report_trajectory(recorded)
 
     def _report_trajectory(self, recorded: Recorded) -> None:
+        """Report a trajectory's rewards and value estimates, as the stock trainer does."""
         trajectory = recorded.trajectory
         agent = recorded.trajectory.agent
         self.collected_rewards["environment"][agent] += trajectory.columns["reward"].sum(dtype=np.float64)

@@ -1,6 +1,6 @@
-"""The `mlagents-learn` run of this process, while it has one of sacnb's trainers.
+"""Keep the state of the current `mlagents-learn` run, and decide whether it can use sacnb's loop.
 
-Decides whether sacnb's loop can take the place of ML-Agents' loop without losing a user's change to it.
+The run keeps ML-Agents' loop if replacing it would lose a user's changes to it.
 """
 
 from pathlib import Path
@@ -26,21 +26,21 @@ logger = get_logger(__name__)
 
 
 def _chosen_loop(behaviors: list[TrainerSettings]) -> str:
-    wanted = sorted({each.hyperparameters.loop for each in behaviors}, key=LOOPS.index)
+    wanted = sorted({behavior.hyperparameters.loop for behavior in behaviors}, key=LOOPS.index)
     if len(wanted) > 1:
         logger.info(f"The behaviours ask for the loops {' and '.join(wanted)}. A run has one, so it gets {wanted[-1]}.")
     return wanted[-1]
 
 
 def _chosen_host(behaviors: list[TrainerSettings]) -> str:
-    named = sorted({each.hyperparameters.host for each in behaviors} - {LOOPBACK})
+    named = sorted({behavior.hyperparameters.host for behavior in behaviors} - {LOOPBACK})
     if len(named) > 1:
         raise SystemExit(f"sacnb cannot use this config: a run has one host, and it names {' and '.join(named)}")
     return named[0] if named else LOOPBACK
 
 
 class ActiveRun:
-    """The choices that hold for the whole run, and its record. `behaviors` are those with one of sacnb's trainers."""
+    """The run-wide settings and the run's record. `behaviors` are those that use one of sacnb's trainers."""
 
     current: ClassVar["ActiveRun | None"] = None
 
@@ -59,6 +59,7 @@ class ActiveRun:
             logger.info(waiting_for_play(self.host, "`host: 0.0.0.0` to the hyperparameters"))
 
     def keep_stock_loop(self, reason: str) -> None:
+        """Fall back to ML-Agents' loop, and log and record the reason."""
         logger.warning(f"sacnb leaves this run to ML-Agents' own loop, which is slower: {reason}.")
         self.record.loop = STOCK
         self.record.loop_reason = reason
@@ -71,7 +72,7 @@ class ActiveRun:
 
 
 STOCK_FACTORY = "create_environment_factory.<locals>.create_unity_environment"
-# The globals and attributes in ML-Agents' `worker()`. A side channel of the user's would add a name.
+# The globals and attributes in ML-Agents' `worker()`. A custom side channel would add a name.
 STOCK_WORKER_NAMES = """
 AllStepResult Any BEHAVIOR_SPECS CLOSE CLOSED ENVIRONMENT_PARAMETERS ENV_EXITED EngineConfig
 EngineConfigurationChannel EnvironmentCommand EnvironmentParametersChannel EnvironmentResponse Exception
@@ -93,7 +94,7 @@ def _is_stock_factory(factory: Any) -> bool:
 
 
 def _additions_to_worker() -> list[str]:
-    """Return the names in `worker()` that ML-Agents' own lacks, or that stand for another class there."""
+    """Return the names in `worker()` that the stock version lacks, or that refer to a custom side channel."""
     worker = subprocess_env_manager.worker
     if not hasattr(worker, "__code__"):
         return [repr(worker)]
@@ -107,7 +108,7 @@ def _additions_to_worker() -> list[str]:
 
 
 def why_stock_loop(factory: Any) -> str | None:
-    """Return the reason why this run needs ML-Agents' own loop, if there is one."""
+    """Return why this run needs ML-Agents' loop, or None if sacnb's loop can replace it."""
     if version_of(trainers.__version__) != KNOWN_MLAGENTS:
         return f"it does not know the loop of ML-Agents {trainers.__version__}"
     if not _is_stock_factory(factory):

@@ -36,7 +36,7 @@ class SacnbSettings(PluginSettings, SACSettings):
 
 
 class EntropyCoefficients:
-    """Lets ML-Agents' saver keep the coefficients, which it would leave out, under sacnb's key."""
+    """SAC's entropy coefficients as a module for ML-Agents' saver, which would otherwise omit them."""
 
     def __init__(self, optimizer: TorchSACOptimizer) -> None:
         coefficients = optimizer._log_ent_coef
@@ -53,11 +53,16 @@ class EntropyCoefficients:
 
 
 class StockSac(Stock):
+    """ML-Agents' SAC optimizer, with the entropy coefficients included in its state."""
+
     def modules(self) -> dict[str, Any]:
         return super().modules() | {COEFFICIENTS: EntropyCoefficients(self.optimizer)}
 
     def why_it_cannot_update(self, workload: Workload) -> str | None:
-        """It raises an IndexError. A new behaviour in Unity has such a branch."""
+        """Return a reason if the only branch has one choice, on which ML-Agents' SAC raises an IndexError.
+
+        A new behaviour in Unity has such a branch by default.
+        """
         return "where the only branch has one choice" if workload.branches == (1,) else None
 
 
@@ -77,6 +82,8 @@ def _act_without_tanh(learner: Learner, obs: Any, action_masks: Any, memories: A
 
 
 class SacnbTrainer(LearnerTrainer, SACTrainer):
+    """The trainer for `trainer_type: sacnb`."""
+
     algorithm = SacDescription()
     settings_type = SacnbSettings
     stock_type = StockSac
@@ -86,12 +93,12 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         return self._new_policy(behavior_spec, conditional_sigma=True, tanh_squash=True)
 
     def _add_stock_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
-        self.model_saver.modules.pop(COEFFICIENTS, None)  # a checkpoint from `sac` lacks it, and that is no failure
+        self.model_saver.modules.pop(COEFFICIENTS, None)  # a checkpoint from `sac` lacks it, which is not an error
         super()._add_stock_policy(parsed_behavior_id, policy)
         self.model_saver.modules[COEFFICIENTS] = coefficients = EntropyCoefficients(self.optimizer)
         resumed = self.load and not self.trainer_settings.init_path  # a new run starts from init_entcoef
         if resumed and COEFFICIENTS in (saved := read_checkpoint(self.model_saver.folder / "checkpoint.pt")):
-            with suppress(RuntimeError):  # the actions have changed, and ML-Agents has said so
+            with suppress(RuntimeError):  # the actions have changed, and ML-Agents has already warned
                 coefficients.load_state_dict(saved[COEFFICIENTS])
 
     def _adapted(self, learner: Learner) -> Learner:
@@ -113,8 +120,8 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
             logger.warning(f"The saved replay buffer cannot be used, so it starts empty: {describe(error)}")
 
     def save_replay_buffer(self) -> None:
-        """In ML-Agents' format, so that `sac` can resume from it."""
-        if self.failure:  # its rows may be the cause, and a resume would meet them again
+        """Save the replay buffer in ML-Agents' format, so that `trainer_type: sac` can resume from it."""
+        if self.failure:  # the buffer may have caused the failure, and a resume would load it again
             return
         logger.info(f"Saving the replay buffer to {(path := self.model_saver.folder / REPLAY_FILE)}.")
         try:
@@ -131,6 +138,7 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         return self.learner.replay.columns_at(self.learner.replay.draw(self.learner.random))
 
     def _rewarded_batch(self) -> Batch:
+        """Sample a batch and recompute its intrinsic rewards."""
         with hierarchical_timer(MODULES):
             columns = self._sample()
             return Batch.from_columns(columns | self.modules.rewards(columns))
@@ -142,6 +150,7 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         return enough and self._step >= self.hyperparameters.buffer_init_steps
 
     def _due(self, done: int, steps_per_update: float) -> int:
+        """Return how many updates are due at the current step, beyond the `done` already made."""
         return max(0, math.ceil((self._step - self.hyperparameters.buffer_init_steps) / steps_per_update) - done)
 
     def _update_with_modules(self, learner: Learner) -> None:

@@ -1,6 +1,6 @@
-"""Checkpoints and models under ML-Agents' names, each written whole or not at all.
+"""Save checkpoints, ONNX models and replay buffers atomically, under ML-Agents' file names.
 
-ML-Agents' `last_replay_buffer.hdf5`, read and written a little at a time.
+The replay buffer, `last_replay_buffer.hdf5`, is read and written in chunks.
 """
 
 import inspect
@@ -31,18 +31,24 @@ logger = get_logger(__name__)
 
 
 class SacnbSaver(TorchModelSaver):
-    """Every path is made absolute before use: sacnb would expand a leading `~`, and ML-Agents does not."""
+    """A model saver with atomic writes.
+
+    Every path is made absolute before use, because sacnb would expand a leading `~` and ML-Agents does not.
+    """
 
     @property
     def folder(self) -> Path:
         return Path(self.model_path).absolute()
 
     def save_checkpoint(self, behavior_name: str, step: int) -> tuple[str, list[str]]:
-        """It returns the paths of the numbered model and checkpoint, and raises if those cannot be written."""
+        """Save `checkpoint.pt` and the numbered model and checkpoint; return the numbered paths.
+
+        Only a failure to write the numbered files raises.
+        """
         state = {name: module.state_dict() for name, module in self.modules.items()}
         try:
             write_checkpoint(self.folder / CHECKPOINT, state)
-        except InputError as error:  # the numbered one holds the same
+        except InputError as error:  # the numbered checkpoint has the same state
             logger.warning(f"The checkpoint for --resume was not renewed: {error}")
         numbered = str(Path(self.model_path, f"{behavior_name}-{step}"))
         write_checkpoint(Path(f"{numbered}.pt").absolute(), state)
@@ -73,7 +79,7 @@ REPLAY_FILE = "last_replay_buffer.hdf5"
 
 
 class _QuietStream:
-    """HDF5 crashes the process after an exception in its file's methods, so this keeps it to be raised later."""
+    """A file wrapper that defers I/O errors and Ctrl-C, because an exception in a file method crashes HDF5."""
 
     def __init__(self, stream: BinaryIO) -> None:
         self.stream = stream
@@ -116,13 +122,13 @@ class _QuietStream:
 
 @contextmanager
 def hdf5_stream(path: Path) -> Iterator[_QuietStream]:
-    """A file for h5py that takes the path's place once it is whole."""
+    """Yield a file for h5py that replaces `path` once it is completely written."""
     with replacing(path) as file:
         stream = _QuietStream(file)
         try:
             with on_interrupt(stream.interrupt):
                 yield stream
-        finally:  # whatever else went wrong followed from it
+        finally:  # a deferred error is the cause of any later one
             stream.raise_failure()
 
 
@@ -144,7 +150,7 @@ def load_replay(learner: Learner, path: Path) -> None:
     replay = learner.replay
     with h5py.File(path, "r") as file:
         fields = {AgentBuffer._decode_key(name): dataset for name, dataset in file.items()}
-        # After `sac` has resumed from sacnb's file, the fields that only it keeps are shorter than the others.
+        # After `sac` has resumed from sacnb's file, the fields that only `sac` writes are shorter than the others.
         rows = len(fields.get(BufferKey.MASKS, ())) // replay.length * replay.length
         for start in range(0, rows, replay.rows_per_chunk):
             replay.add(to_columns(fields, learner.workload, start, min(start + replay.rows_per_chunk, rows)))

@@ -1,4 +1,4 @@
-"""sacnb's hyperparameters, in a config that other trainers share."""
+"""Define and validate sacnb's hyperparameters, in a config that other trainers may share."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -30,16 +30,16 @@ logger = get_logger(__name__)
 
 @attr.s(auto_attribs=True)
 class PluginSettings:
-    """It goes before the stock settings among the base classes."""
+    """The hyperparameters that sacnb adds. List this class before the stock settings among the base classes."""
 
     optimizations: Any = "fast"  # a list of names, or names joined by +
-    imports: Any = attr.Factory(list)  # files with optimizations of the user's own
+    imports: Any = attr.Factory(list)  # files that define custom optimizations
     loop: str = "fast"
-    host: str = LOOPBACK  # where Unity is served
+    host: str = LOOPBACK  # the address to listen on for Unity
 
 
 def _check_own_keys(given: Mapping[str, Any]) -> None:
-    """While the config is read, so that a mistake ends the run before Unity starts."""
+    """Run the imports and validate sacnb's hyperparameters, so that a mistake ends the run before Unity starts."""
     try:
         run_imports(files_to_import(given.get("imports", []), getattr(StoreConfigFile, "trainer_config_path", None)))
         check_variant(listed_names(given.get("optimizations", []), "optimizations"))
@@ -53,19 +53,21 @@ def fitted_hyperparameters(
     given: Mapping[str, Any], kind: type, algorithms: Mapping[type, Description]
 ) -> Mapping[str, Any]:
     """Return the hyperparameters that the settings class `kind` should get."""
-    if kind not in algorithms:  # sacnb's own keys may have come from default_settings
+    if kind not in algorithms:  # sacnb's keys may have come from default_settings
         return {name: value for name, value in given.items() if name not in PLUGIN_KEYS}
-    own = algorithms[kind]
+    algorithm = algorithms[kind]
     unknown = [name for name in given if name not in attr.fields_dict(kind)]
     for other_kind, other in algorithms.items():
         if foreign := [name for name in unknown if name in attr.fields_dict(other_kind)]:
             raise SystemExit(
-                f"trainer_type: {own.plugin_trainer} stands in for {own.name}, but its hyperparameters (or "
+                f"trainer_type: {algorithm.plugin_trainer} stands in for {algorithm.name}, but its hyperparameters (or "
                 f"default_settings) have {other.title}'s {', '.join(foreign)}. "
                 f"Change trainer_type to {other.plugin_trainer}."
             )
     _check_own_keys(given)
-    return settings.check_hyperparam_schedules(dict(given), own.name)  # ML-Agents knows only its own trainers' names
+    return settings.check_hyperparam_schedules(
+        dict(given), algorithm.name
+    )  # ML-Agents knows only the stock trainers' names
 
 
 def route_plugin_keys(options: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
-"""Chooses between the CPU and a GPU, by timing the candidates.
+"""Build a learner for an ML-Agents optimizer, and verify it against that optimizer's update.
 
-A learner for one of ML-Agents' optimizers, once it has matched that optimizer's update.
+If there is a GPU and the user has named no device, the candidates are timed and the fastest is chosen.
 """
 
 import ctypes
@@ -28,16 +28,20 @@ from sacnb.core.workload import Columns, Workload
 
 from .stock import Stock
 
-TYPICAL_AGENTS = 12  # that act in one call
+TYPICAL_AGENTS = 12  # agents per timed acting call
 TIMED_CALLS = 5
 
 
 class Choice(NamedTuple):
-    learner: Learner | None  # None: ML-Agents' own update is the fastest
+    """The learner to train with, and the reason if it was chosen by timing."""
+
+    learner: Learner | None  # None: ML-Agents' update is the fastest
     reason: str = ""
 
 
 class Candidate(NamedTuple):
+    """One implementation to time, with its update and acting calls."""
+
     label: str
     update: Callable[[], object]
     act: Callable[[], object]
@@ -57,7 +61,7 @@ def variants_to_try(variant: Variant, run_names_device: bool) -> list[str]:
 
 
 def _median_seconds(call: Callable[[], object]) -> float:
-    """Every call here ends by reading its result, so it has waited for the GPU."""
+    """Return a call's median duration. Every timed call reads its result, so it has waited for the GPU."""
     samples = []
     for _ in range(TIMED_CALLS):
         start = time.perf_counter()
@@ -67,7 +71,7 @@ def _median_seconds(call: Callable[[], object]) -> float:
 
 
 def seconds_per_step(candidate: Candidate, workload: Workload, timed_rows: int) -> float:
-    """Return what updating and acting cost for one step of one agent."""
+    """Return the time spent on updating and acting per agent step."""
     update_seconds = _median_seconds(candidate.update) * workload.rows / timed_rows
     steps_per_update = workload.algorithm.steps_per_update(workload.settings())
     return update_seconds / steps_per_update + _median_seconds(candidate.act) / TYPICAL_AGENTS
@@ -81,7 +85,7 @@ def _candidate(label: str, learner: Learner, rows: Columns, agents: Columns) -> 
 def fastest(
     variants: list[str], verified: Callable[[str], Learner], stock: Stock, workload: Workload, timed_rows: int
 ) -> Choice:
-    """Time each variant that passes its check, and ML-Agents' own update on its own device."""
+    """Time each variant that passes its check, and ML-Agents' update on its device; return the fastest."""
     random = np.random.default_rng(0)
     rows = synthetic_rows(workload, timed_rows, random)
     agents = synthetic_rows(workload, TYPICAL_AGENTS, random)
@@ -107,6 +111,7 @@ def fastest(
 
 
 def _why_no_graph(checked: Workload, workload: Workload) -> str | None:
+    """Return why CUDA graphs cannot be used in this run, or None."""
     if checked is not workload:
         return "memory is too short to check the graph of a whole batch"
     if any("trainer_update_func" in thread.name for thread in threading.enumerate()):
@@ -115,6 +120,7 @@ def _why_no_graph(checked: Workload, workload: Workload) -> str | None:
 
 
 def _reference(stock: Stock, workload: Workload, seed: int) -> Reference:
+    """Record the results that a variant must match: the stock update's, or the baseline's if stock cannot update."""
     if stock.why_it_cannot_update(workload):
         return baseline_reference(workload, seed)
     with stock.restored():
@@ -124,7 +130,7 @@ def _reference(stock: Stock, workload: Workload, seed: int) -> Reference:
 
 
 def verified_learner(stock: Stock, name: str, variant: Variant, seed: int, run_names_device: bool = False) -> Choice:
-    """Return the learner to train with. It has the optimizer's state, and the optimizer stays as it was."""
+    """Choose a verified learner, and load the optimizer's state into it. The optimizer is left unchanged."""
     workload = stock.workload(name)
     variants = variants_to_try(variant, run_names_device)
     if len(variants) == 1:
@@ -147,8 +153,8 @@ def verified_learner(stock: Stock, name: str, variant: Variant, seed: int, run_n
 
 
 def give_back_memory() -> None:
-    """What the check has freed would otherwise stay with the process for the whole run."""
+    """Return freed memory to the system. The process would otherwise keep the check's memory for the whole run."""
     gc.collect()
     torch.cuda.empty_cache()
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)  # the allocators of Windows and macOS return large blocks on their own
+        trim(0)  # the allocators of Windows and macOS return large blocks automatically

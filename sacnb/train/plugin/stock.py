@@ -1,4 +1,4 @@
-"""ML-Agents' own networks and optimizer: their settings, their state, and their update as the reference."""
+"""Wrap ML-Agents' networks and optimizer, to read their settings and state and use their update as the reference."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
@@ -30,14 +30,14 @@ from .buffers import to_buffer
 
 
 class Stock:
-    """One of ML-Agents' optimizers, with its policy. An algorithm that has more to it makes a subclass."""
+    """An ML-Agents optimizer with its policy. An algorithm with more settings or state subclasses this."""
 
     def __init__(self, optimizer: TorchOptimizer, algorithm: Description) -> None:
         self.optimizer = optimizer
         self.algorithm = algorithm
 
     def settings(self) -> dict[str, Any]:
-        """Those that a workload has too."""
+        """Return the trainer's settings that a workload also has, with the values that ML-Agents trains with."""
         settings = self.optimizer.trainer_settings
         network = attr.asdict(settings.network_settings)
         given = attr.asdict(settings.hyperparameters) | network | (network["memory"] or {})
@@ -54,17 +54,20 @@ class Stock:
             **shapes_of(self.optimizer.policy.behavior_spec),
             **settings,
             trainer_type=self.algorithm.name,
-            reward_signals=tuple(RewardSignal(kind.value, own.gamma, own.strength) for kind, own in signals.items()),
+            reward_signals=tuple(
+                RewardSignal(kind.value, signal.gamma, signal.strength) for kind, signal in signals.items()
+            ),
             replay_size=settings["batch_size"] // length * length,  # for the check at start-up
         )
 
     def why_it_cannot_update(self, workload: Workload) -> str | None:
-        """Then the check has sacnb's baseline as its reference."""
+        """Return why the stock update fails on this workload, or None. If it fails, the check uses sacnb's baseline."""
         return None
 
     def modules(self) -> dict[str, Any]:
-        own = {name: each for name, each in self.optimizer.get_modules().items() if name.startswith("Optimizer:")}
-        return self.optimizer.policy.get_modules() | own
+        """Return the policy's and the optimizer's modules by checkpoint key, without the reward modules."""
+        saved = {name: module for name, module in self.optimizer.get_modules().items() if name.startswith("Optimizer:")}
+        return self.optimizer.policy.get_modules() | saved
 
     def read_state(self) -> dict[str, Any]:
         return {name: copy.deepcopy(module.state_dict()) for name, module in self.modules().items()}
@@ -74,11 +77,11 @@ class Stock:
             module.load_state_dict(state[name])
 
     def as_learner(self, workload: Workload, seed: int) -> Learner:
-        """Return a learner whose updates the optimizer makes. Use it within `restored`."""
+        """Return a learner that updates through ML-Agents' optimizer. Use it within `restored`."""
         return Learner(workload, Plan(engine=_StockEngine(self)), seed, workload.replay_capacity)
 
     def calls(self, workload: Workload, rows: Columns, agents: Columns) -> tuple[Callable[[], object], ...]:
-        """Return ML-Agents' update on these rows, and its acting for these agents. Use them within `restored`."""
+        """Return callables for ML-Agents' update on `rows` and its acting for `agents`. Use them within `restored`."""
         ids = np.arange(len(agents["masks"]))
         steps = DecisionSteps(observations_in(agents), agents["masks"], ids, None, ids, agents["masks"])
         update = partial(self.optimizer.update, to_buffer(rows, workload, scaled_rewards=True), 0)
@@ -86,7 +89,7 @@ class Stock:
 
     @contextmanager
     def restored(self) -> Iterator[None]:
-        """Let the optimizer make trial updates. Afterwards it is as it was."""
+        """Allow trial updates within the block, and restore the networks and the optimizer afterwards."""
         state = self.read_state()
         action_model = self.optimizer.policy.actor.action_model
         was_deterministic = action_model._deterministic
@@ -105,7 +108,7 @@ class Stock:
 
 
 class _StockRunner(TorchRunner):
-    """Lets ML-Agents make the updates, so that it can go through the equivalence trials."""
+    """A runner that calls ML-Agents' update, so that the equivalence check can record it like any other."""
 
     def __init__(self, stock: Stock, state: LearnerState, plan: Plan) -> None:
         super().__init__(state, plan)
@@ -113,6 +116,8 @@ class _StockRunner(TorchRunner):
         self.optimizer = stock.optimizer
 
     def one(self, batch: Batch, noise: Tensor, rates: Sequence[float]) -> list[float]:
+        """Run one stock update with the given action noise, and return its statistics."""
+
         def use_noise(module: Any, inputs: Any, gaussian: Any) -> None:
             gaussian.sample = lambda: gaussian.transform(gaussian.mean + noise.to(gaussian.mean) * gaussian.std)
 

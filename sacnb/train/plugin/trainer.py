@@ -1,9 +1,7 @@
-"""A trainer that does not lose its run: it saves whole files, and keeps its last good state.
+"""Provide the base classes of sacnb's trainers, which train a verified learner in place of ML-Agents' networks.
 
-A trainer with a verified learner in place of ML-Agents' networks and optimizer.
-
-The stock networks stay, and are brought up to date whenever ML-Agents reads them: for a checkpoint, an export,
-a self-play snapshot or behavioural cloning. Without a learner, the stock trainer trains.
+The stock networks remain, and are brought up to date whenever ML-Agents reads them: for a checkpoint, an export, a
+self-play snapshot or behavioural cloning. Without a learner, the stock trainer trains.
 """
 
 import copy
@@ -43,6 +41,8 @@ logger = get_logger(__name__)
 
 
 class GuardedTrainer(RLTrainer):
+    """A trainer that saves atomically, and stops and saves its last good state if training becomes non-finite."""
+
     failure: NotFiniteError | None = None
 
     def __init__(self, *arguments: Any) -> None:
@@ -55,16 +55,17 @@ class GuardedTrainer(RLTrainer):
         return SacnbSaver(trainer_settings, model_path, load)
 
     def _refresh_stock(self) -> None:
-        """Bring ML-Agents' networks up to date, if others are trained in their place."""
+        """Copy the learner's state into ML-Agents' networks and optimizer, if there is a learner."""
 
     def _adopt_stock(self) -> None:
-        """The other way round."""
+        """Copy the state of ML-Agents' networks and optimizer into the learner, if there is one."""
 
     def _saved_state(self) -> Checkpoint:
         self._refresh_stock()
         return {name: copy.deepcopy(module.state_dict()) for name, module in self.model_saver.modules.items()}
 
     def _fail(self, error: NotFiniteError) -> NotFiniteError:
+        """Record and log the first failure with its likely cause, and return it."""
         if not self.failure:
             explained = self.guard.explained(error, self._step)
             self.failure = NotFiniteError(f"{self.brain_name}: {explained} Its last good state is saved.")
@@ -72,7 +73,10 @@ class GuardedTrainer(RLTrainer):
         return self.failure
 
     def _before_acting(self, obs: Sequence[np.ndarray]) -> None:
-        """Acting runs on the main thread, so it is also where a trainer's thread can end the run."""
+        """Check the observations, and raise any recorded failure.
+
+        Acting runs on the main thread, so this is where a failure on a trainer's thread ends the run.
+        """
         try:
             self.guard.admit("observation", obs)
         except NotFiniteError as error:
@@ -87,7 +91,7 @@ class GuardedTrainer(RLTrainer):
                     queue.get_nowait()
             return
         if not self.threaded and all(queue.empty() for queue in self.trajectory_queues):
-            return  # only trajectories earn updates
+            return  # no update can become due without a new trajectory
         try:
             with preserve_torch_state():
                 super().advance()
@@ -97,6 +101,7 @@ class GuardedTrainer(RLTrainer):
             self._fail(error)
 
     def _checkpoint(self) -> Any:
+        """Save a checkpoint, after rolling back to the last good state if the current one is not finite."""
         try:
             self.guard.snapshot()
         except NotFiniteError as error:
@@ -119,10 +124,10 @@ class GuardedTrainer(RLTrainer):
 
 
 class LearnerTrainer(GuardedTrainer, RecordingTrainer):
-    """It goes before the stock trainer among the base classes."""
+    """A trainer that uses a sacnb learner. List this class before the stock trainer among the base classes."""
 
     algorithm: Description
-    settings_type: type  # of its hyperparameters
+    settings_type: type  # the class of its hyperparameters
     stock_type = Stock
 
     def __init__(self, *arguments: Any) -> None:
@@ -141,11 +146,12 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
         return policy
 
     def _seed_for(self, *purpose: str | int) -> int:
-        """ML-Agents gives every behaviour the run's seed, and gives it again on a resume."""
+        """Derive a seed for this behaviour and step. ML-Agents reuses one seed for all behaviours and resumes."""
         return stream_seed(self.seed, self.brain_name, self._step, *purpose)
 
     @preserve_torch_state()
     def _learner_for_acting(self) -> Learner | None:
+        """Return a new learner for a policy that only acts, or None if that policy must use the stock actor."""
         if self.learner is None:
             return None
         seed = self._seed_for("acting", next(self._acting_learners))
@@ -160,7 +166,10 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
 
     @preserve_torch_state()
     def add_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
-        """ML-Agents calls this again for each further team, and then trains only the last one's policy."""
+        """Add a team's policy, and give it the learner.
+
+        ML-Agents calls this again for each further team, and then trains only the last team's policy.
+        """
         is_first = self.policy is None
         if not is_first:
             self._refresh_stock()
@@ -186,7 +195,7 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
         return learner
 
     def _load_saved_rows(self) -> None:
-        """On a resume, where the algorithm saves any."""
+        """Load the replay buffer on a resume, if the algorithm saves one."""
 
     def _new_recorder(self, learner: Learner) -> Any:
         recorder = learner.recorder(self.guard)
@@ -194,6 +203,7 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
         return recorder
 
     def _take_over_optimizer(self) -> None:
+        """Create a verified learner, or sync the existing one with a new optimizer; on error, fall back to stock."""
         name = self.brain_name
         variant = variant_name(self.hyperparameters.optimizations)
         run = ActiveRun.current
@@ -225,12 +235,14 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
             self._announce(learner, reason)
 
     def _record(self, update: str, device: str, reason: str, fell_back: bool = False) -> None:
+        """Save this behaviour's update and device in the run's record."""
         if run := ActiveRun.current:
             asked = variant_name(self.hyperparameters.optimizations)
             run.record.behaviors[self.brain_name] = BehaviorRecord(asked, update, device, reason, fell_back)
             run.save_record()
 
     def _announce(self, learner: Learner, reason_for_device: str) -> None:
+        """Log and record which optimizations and device train this behaviour."""
         name = self.brain_name
         parts = "+".join(learner.parts)
         device = learner.plan.device
@@ -263,11 +275,13 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
 
     @contextmanager
     def _updating(self, updates: int) -> Iterator[None]:
+        """Time the block, and count it as `updates` calls in the timer tree."""
         with hierarchical_timer(self.algorithm.plugin_timer) as timer:
             yield
             timer.count += updates - 1
 
     def _clone(self) -> None:
+        """Run a behavioural cloning update, if cloning is configured."""
         if self.optimizer.bc_module:
             with hierarchical_timer(MODULES):
                 self._report(self.modules.clone())
