@@ -1,5 +1,6 @@
 """The compiled engine: hand-derived gradients as Numba kernels, for networks on vector observations.
 
-Layers record their kernels on a tape once, and each update plays that tape without the interpreter.
-`engine.py` registers the engine with `core`. Numba loads only when the engine starts.
+Layers record their kernel calls on a tape once, and each update plays that tape without the interpreter. A batch can be
+split into lanes: slices of its rows that run on separate threads. `engine.py` registers the engine with `core`. Numba
+loads only when the engine starts.
 """

@@ -1,6 +1,7 @@
-"""Compiles a kernel when it is first recorded, and keeps it in Numba's cache for as long as the source is the same.
+"""Compilation of Numba kernels, and of small LLVM IR functions that a tape can call (its "entries").
 
-Small functions in LLVM's own language, compiled for this processor by the LLVM that comes with Numba.
+A kernel compiles when it is first recorded, and stays in Numba's cache until the source changes. Entries are compiled
+for this processor by the LLVM that comes with Numba.
 """
 
 import hashlib
@@ -32,10 +33,10 @@ Choices = Annotated[np.ndarray, numba.int64[:, ::1]]
 SCALARS = {int: numba.int64, float: numba.float64}
 f32 = np.float32
 
-# Fused multiply-adds are the only liberty taken with the arithmetic, so a NaN stays a NaN. Kernels allocate nothing.
+# Fused multiply-adds are the only fast-math flag, so a NaN stays a NaN. Kernels allocate nothing.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-part: Any = numba.njit(**_NO_WRAPPERS, **OPTIONS)  # only a kernel may call it
+part: Any = numba.njit(**_NO_WRAPPERS, **OPTIONS)  # decorates helpers that only kernels may call
 
 
 @cache
@@ -44,7 +45,10 @@ def _source_digest(folder: Path) -> bytes:
 
 
 def _named_by_source(function: Any) -> FunctionType:
-    """Numba notices an edit only in a function's own file. Its cache goes by name, so the name holds the rest."""
+    """Return a copy of a function, named with a digest of its folder's source and its module's constants.
+
+    Numba notices edits only in the function's file. Its cache is keyed by name, so the digest covers other edits.
+    """
     constants = [(name, value) for name, value in function.__globals__.items() if name.isupper()]
     numbers = sorted((name, value) for name, value in constants if isinstance(value, int | float | tuple))
     digest = hashlib.sha256(_source_digest(Path(function.__code__.co_filename).parent) + repr(numbers).encode())
@@ -72,18 +76,19 @@ class Kernel:
         hints = get_type_hints(function, include_extras=True)
         self.types = [SCALARS.get(hint) or get_args(hint)[1] for name, hint in hints.items() if name != "return"]
 
-    @interrupts_deferred()  # LLVM's callbacks would swallow one
+    @interrupts_deferred()  # LLVM's callbacks would swallow a KeyboardInterrupt
     def _compile(self, function: FunctionType, cached: bool) -> Any:
         return numba.cfunc(numba.void(*self.types), cache=cached, **OPTIONS)(function)
 
     @cached_property
     def compiled(self) -> Any:
+        """The compiled `cfunc`. A damaged cache is rebuilt, and an unwritable cache is bypassed."""
         function = _named_by_source(self.function)
         try:
             return self._compile(function, cached=True)
         except numba.NumbaError:
-            raise  # the kernel's own fault
-        except Exception as error:  # damaged files raise whatever unpickling them leads to
+            raise  # an error in the kernel, not in the cache
+        except Exception as error:  # unpickling a damaged cache file can raise anything
             _warn_once(error)
         with suppress(OSError, RuntimeError):  # RuntimeError: Numba found no folder to write to
             FunctionCache(function).flush()
@@ -98,20 +103,23 @@ _numbers = count()
 
 @cache
 def processor() -> tuple[str, str, str]:
-    """The system, the processor's name and its features, as Numba compiles for them."""
+    """Return the target triple, the processor's name and its features, as Numba compiles for them."""
     return cpu_target.target_context.codegen().magic_tuple()
 
 
 @cache
 def _engine() -> Any:
-    """Numba's own would optimize each function first, which takes long and finds nothing in these."""
+    """Return the JIT engine for entries.
+
+    Numba's engine would first optimize each function, which is slow and gains nothing for these.
+    """
     triple, name, features = processor()
     machine = binding.Target.from_triple(triple).create_target_machine(name, features, jit=True)
     return binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
 
 
 def new_entry(types: Sequence[ir.Type]) -> tuple[ir.IRBuilder, list[Any]]:
-    """An empty function for a tape, and its arguments of these types."""
+    """Start a tape entry; return its builder, and its arguments loaded as `types`."""
     module = ir.Module()
     module.triple = binding.get_process_triple()
     builder = ir.IRBuilder(ir.Function(module, ENTRY, f"sacnb_{next(_numbers)}").append_basic_block())
@@ -124,7 +132,7 @@ def new_entry(types: Sequence[ir.Type]) -> tuple[ir.IRBuilder, list[Any]]:
 @interrupts_deferred()
 @global_compiler_lock
 def address_of(builder: ir.IRBuilder) -> int:
-    """End the function, and compile it."""
+    """End the builder's function, compile it, and return its address."""
     builder.ret_void()
     _engine().add_module(binding.parse_assembly(str(builder.module)))
     _engine().finalize_object()
@@ -132,7 +140,7 @@ def address_of(builder: ir.IRBuilder) -> int:
 
 
 def entry_to(address: int, types: Sequence[ir.Type]) -> int:
-    """A function that reads arguments of these types from memory, and calls the one at the address with them."""
+    """Compile an entry that loads arguments of `types` and calls the function at `address`; return its address."""
     builder, arguments = new_entry(types)
     builder.call(builder.inttoptr(WORD(address), ir.FunctionType(ir.VoidType(), types).as_pointer()), arguments)
     return address_of(builder)
@@ -140,7 +148,10 @@ def entry_to(address: int, types: Sequence[ir.Type]) -> int:
 
 @contextmanager
 def loop(builder: ir.IRBuilder, turns: Any, carried: list[Any] | None = None) -> Iterator[Any]:
-    """At least one turn, whose number it yields. What a turn leaves in `carried` is there in the next, and after."""
+    """Emit a loop of `turns` iterations, but at least one, and yield its index.
+
+    The values that the body leaves in `carried` are available in the next iteration and after the loop.
+    """
     carried = carried or []
     before = builder.block
     body = builder.append_basic_block()

@@ -1,8 +1,7 @@
-"""Curiosity's losses with their derivatives. `by_x` is the weighted loss's derivative by x.
+"""Curiosity's reward and update as native kernels, on the weights of existing torch layers.
 
-A row of `encodings` holds the observation's, then the next one's. `losses` holds the forward and the inverse loss.
-
-The curiosity module's reward and update, on the tensors of layers that belong to someone else.
+`by_x` and `grad_x` are the weighted loss's gradient with respect to x. A row of `encodings` is the observation's
+encoding followed by the next observation's. `losses` is (forward loss, inverse loss).
 """
 
 import math
@@ -28,6 +27,7 @@ EPSILON = 1e-10  # under the logarithm of a choice's probability
 
 @Kernel
 def one_hot(taken: Choices, bounds: Indices, marks: Matrix) -> None:
+    """Write the one-hot encoding of each branch's `taken` choice into `marks`."""
     for row in range(taken.shape[0]):
         for branch in range(taken.shape[1]):
             for choice in range(bounds[branch], bounds[branch + 1]):
@@ -36,14 +36,14 @@ def one_hot(taken: Choices, bounds: Indices, marks: Matrix) -> None:
 
 @Kernel
 def surprise(predictions: Matrix, encodings: Matrix, surprises: Vector) -> None:
-    """The predictions become their errors."""
+    """Replace the predictions with their errors, and write half of each row's squared error into `surprises`."""
     width = predictions.shape[1]
     for row in range(predictions.shape[0]):
         total = 0.0
         errors = predictions[row]
-        later = encodings[row, width:]
+        next_encoding = encodings[row, width:]
         for unit in range(width):
-            errors[unit] -= later[unit]
+            errors[unit] -= next_encoding[unit]
             total += errors[unit] * errors[unit]
         surprises[row] = total / 2
 
@@ -53,7 +53,10 @@ def losses_and_errors(
     errors: Matrix, surprises: Vector, head: Matrix, actions: Matrix, probabilities: Matrix, marks: Matrix,
     bounds: Indices, masked: Vector, forward_weight: float, inverse_weight: float, grad_head: Matrix, losses: Totals,
 ) -> None:  # fmt: skip
-    """The head holds the guessed continuous actions, then the logits. `errors` become the loss's by the predictions."""
+    """Write both losses and `grad_head`, and turn `errors` into the gradient with respect to the predictions.
+
+    A row of `head` is the predicted continuous actions followed by the logits.
+    """
     size = actions.shape[1]
     forward_loss = 0.0
     inverse_loss = 0.0
@@ -63,38 +66,43 @@ def losses_and_errors(
             errors[row, unit] *= forward_weight * masked[row]
         weight = inverse_weight * masked[row]
         for axis in range(size):
-            miss = head[row, axis] - actions[row, axis]
-            inverse_loss += masked[row] * miss * miss
-            grad_head[row, axis] = 2 * weight * miss
+            error = head[row, axis] - actions[row, axis]
+            inverse_loss += masked[row] * error * error
+            grad_head[row, axis] = 2 * weight * error
         for branch in range(len(bounds) - 1):
-            share = 0.0
+            taken_probability = 0.0
             for choice in range(bounds[branch], bounds[branch + 1]):
-                share += probabilities[row, choice] * marks[row, choice]
-            inverse_loss -= masked[row] * math.log(share + EPSILON)
+                taken_probability += probabilities[row, choice] * marks[row, choice]
+            inverse_loss -= masked[row] * math.log(taken_probability + EPSILON)
             for choice in range(bounds[branch], bounds[branch + 1]):
-                miss = probabilities[row, choice] - marks[row, choice]
-                grad_head[row, size + choice] = weight * miss * share / (share + EPSILON)
+                error = probabilities[row, choice] - marks[row, choice]
+                grad_head[row, size + choice] = weight * error * taken_probability / (taken_probability + EPSILON)
     losses[0] = forward_loss
     losses[1] = inverse_loss
 
 
 @Kernel
 def add_forward_errors(by_forward_inputs: Matrix, by_predictions: Matrix, by_encodings: Matrix) -> None:
-    """The forward model reads one encoding, and has the other as its target, which learns too."""
+    """Add the forward model's gradients to `by_encodings`.
+
+    Both encodings get a gradient: the first as the model's input, and the second as its target.
+    """
     width = by_predictions.shape[1]
     for row in range(by_encodings.shape[0]):
-        now = by_encodings[row]
-        later = by_encodings[row, width:]
+        by_encoding = by_encodings[row]
+        by_next_encoding = by_encodings[row, width:]
         for unit in range(width):
-            now[unit] += by_forward_inputs[row, unit]
+            by_encoding[unit] += by_forward_inputs[row, unit]
         for unit in range(width):
-            later[unit] -= by_predictions[row, unit]
+            by_next_encoding[unit] -= by_predictions[row, unit]
 
 
-REWARD_ROWS = 64  # in one pass: trajectories come in any length
+REWARD_ROWS = 64  # rows per reward pass; a tape has a fixed size, and trajectories do not
 
 
 class Model(NamedTuple):
+    """The layers and hyperparameters of a curiosity module."""
+
     encoder: list[nn.Linear]
     forward: list[nn.Linear]  # from an encoding and the actions to the next encoding; the last has no swish
     inverse: list[nn.Linear]  # from both encodings to the heads
@@ -106,7 +114,10 @@ class Model(NamedTuple):
 
 
 class _Passes:
-    """One lane's, as far as the surprises. Each row's two observations are encoded as two rows of one pass."""
+    """One lane's curiosity passes. The constructor records the forward passes up to the surprises.
+
+    A row's two observations are encoded as two rows of one pass.
+    """
 
     def __init__(self, lane: Lane, model: Model) -> None:
         self.lane = lane
@@ -126,16 +137,17 @@ class _Passes:
         lane.tape.add(surprise, self.errors, self.encodings, self.surprises)
 
     def differentiate(self) -> Array:
+        """Record the inverse model, the losses and all backward passes; return the buffer of the two losses."""
         lane = self.lane
         model = self.model
         losses = np.zeros(2)
         inverse = Chain([*swish_layers(lane, "inverse", model.inverse), Linear(lane, "head", model.heads)])
         head = inverse.forward(self.encodings)
         probabilities = lane.probabilities(head, lane.workload.continuous, np.ones_like(self.marks))
-        guesses = head, self.actions, probabilities, self.marks, lane.bounds
+        inverse_arguments = head, self.actions, probabilities, self.marks, lane.bounds
         weights = lane.row_weights()[0], model.forward_weight, model.inverse_weight
         grad_head = lane.buffer("by head", head.shape[1])
-        lane.tape.add(losses_and_errors, self.errors, self.surprises, *guesses, *weights, grad_head, losses)
+        lane.tape.add(losses_and_errors, self.errors, self.surprises, *inverse_arguments, *weights, grad_head, losses)
         inverse.backward(grad_head, by_inputs=self.encodings)
         self.forward.backward(self.errors, by_inputs=self.inputs)
         lane.tape.add(add_forward_errors, self.inputs, self.errors, self.encodings)
@@ -144,12 +156,12 @@ class _Passes:
 
 
 class NativeCuriosity:
-    """It learns from batches of the workload's size."""
+    """A curiosity module that runs on tapes, and trains on batches of `workload.rows` rows."""
 
     def __init__(self, model: Model, workload: Workload, plan: Plan) -> None:
         self.plan = plan
         layers = [*([layer] for layer in (*model.encoder, *model.forward, *model.inverse)), model.heads]
-        parts = [[getattr(layer, name) for name in ("weight", "bias") for layer in each] for each in layers]
+        parts = [[getattr(layer, name) for name in ("weight", "bias") for layer in group] for group in layers]
         without_memory = replace(workload, memory_size=0)
         self.flat = flat = Flat(without_memory, transition_shapes(without_memory), parts, model.normalizers, groups=1)
         no_noise = np.zeros((workload.rows, 0), np.float32)
@@ -162,7 +174,7 @@ class NativeCuriosity:
         self._judging = lane.reading(self._staged)
 
     def surprises(self, columns: Columns) -> Array:
-        """Half the squared error in each row's predicted encoding."""
+        """Return half the squared error of each row's predicted encoding."""
         surprises = np.empty(len(columns["masks"]), np.float32)
         with product_threads(self.plan):
             for first in range(0, len(surprises), REWARD_ROWS):
@@ -174,7 +186,7 @@ class NativeCuriosity:
         return surprises
 
     def update(self, columns: Columns) -> list[float]:
-        """It returns the forward and the inverse loss."""
+        """Take one Adam step on a batch; return the forward and the inverse loss."""
         for name, staged in self._update.staged.items():
             staged.values[:] = columns[name]
         with product_threads(self.plan):

@@ -1,10 +1,6 @@
-"""The engine with hand-derived gradients in Numba, for vector networks. Numba loads only when it starts.
+"""The `native` engine, its self-test, and the optimizations `native`, `lanes` and `products`.
 
-Layers record their kernels on a tape once, and each update plays that tape without the interpreter.
-
-A quick trial of `native` before its first use, since it leans on Numba's and llvmlite's internals.
-
-Other engines than torch's operators: Numba kernels, and CUDA graphs.
+Importing this module does not load Numba. Numba loads when the engine starts.
 """
 
 import importlib.util
@@ -25,11 +21,12 @@ from sacnb.core.plan import Engine, Plan, Runner
 from sacnb.core.threads import available_cores
 from sacnb.core.workload import Workload
 
-# Each algorithm's `LossHead`. They are named and not imported, since they load Numba.
+# Each algorithm's `LossHead`. Given by name, because importing one loads Numba.
 HEADS = {"sac": "sacnb.native.sac:SacHead", "ppo": "sacnb.native.ppo:PpoHead"}
 
 
 def obstacle(workload: Workload, is_float32: bool, is_on_cpu: bool) -> str | None:
+    """Return why the native engine cannot run this workload, precision or device, or None if it can."""
     if workload.trainer_type not in HEADS:
         return f"it has no kernels for {workload.algorithm.title}"
     obstacles = {
@@ -45,6 +42,8 @@ def obstacle(workload: Workload, is_float32: bool, is_on_cpu: bool) -> str | Non
 
 
 class NativeEngine(Engine):
+    """The engine that computes updates and actions with Numba kernels."""
+
     name = "native"
     honours = (
         *("threads", "interop_threads", "lanes", "tiles", "dtype", "device"),
@@ -52,7 +51,10 @@ class NativeEngine(Engine):
     )
 
     def self_test(self, workload: Workload, plan: Plan) -> None:
-        """Compare one small update with torch's, since the engine leans on Numba's and llvmlite's internals."""
+        """Compare one small update with torch's; raise `RefusedError` if they differ.
+
+        The engine relies on internals of Numba and llvmlite, which can change between versions.
+        """
         _compare_with_torch(_miniature(workload), plan.tiles, plan.threads)
 
     def start(self, state: LearnerState, plan: Plan) -> Runner:
@@ -65,11 +67,11 @@ class NativeEngine(Engine):
 
 ROWS = 8
 OBSERVED = 4
-SELF_TEST_TOLERANCE = 0.02  # as the check has for gradients
+SELF_TEST_TOLERANCE = 0.02  # the equivalence check's tolerance for gradients
 
 
 def _miniature(workload: Workload) -> Workload:
-    """It needs the same kernels."""
+    """Return a tiny workload that uses the same kernels as `workload`."""
     return Workload(
         "self-test",
         observations=((OBSERVED,),),
@@ -86,6 +88,7 @@ def _miniature(workload: Workload) -> Workload:
 
 
 def _outcome(workload: Workload, plan: Plan) -> dict[str, np.ndarray]:
+    """Act and update once under `plan`; return the actions, losses, gradients and weight changes."""
     learner = Learner(workload, plan, 0, ROWS)
     learner.fill_replay(0)
     action = learner.act([np.linspace(-1, 1, ROWS * OBSERVED).reshape(ROWS, OBSERVED)])
@@ -125,7 +128,7 @@ def _unsuited(workload: Workload, chosen: Chosen) -> str | None:
     unsuited=_unsuited,
 )
 def native(plan: Plan) -> Plan:
-    """Its kernels skip the same work as the included parts do, so it has no use for their torch strategies."""
+    """Reset the torch strategies that the included optimizations set, since the kernels already skip that work."""
     unused = {name: getattr(Plan, name) for name in ("sync_normalizers", "q_passes", "descend")}
     note = "native fuses the forward passes, losses and backward passes into one phase, and all steps into another."
     return plan.replace(note, **unused)
@@ -143,6 +146,7 @@ def lanes(plan: Plan, count: int) -> Plan:
 
 
 def _needs_blas(workload: Workload, chosen: Chosen) -> str | None:
+    """Return a refusal if tiles are combined with more than one intra-op thread, else None."""
     is_threaded = chosen.get("products") == "tiles" and chosen.get("threads", 1) > 1
     return "a tile runs on one thread, so use lanes, or products=blas" if is_threaded else None
 

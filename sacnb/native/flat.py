@@ -1,4 +1,4 @@
-"""Moves weights and Adam's state into flat buffers."""
+"""Flat buffers for the weights and Adam's state, shared between the kernels and torch's tensors."""
 
 import math
 from collections.abc import Sequence
@@ -16,17 +16,18 @@ from sacnb.core.workload import Shapes, Workload
 from . import kernels
 from .tape import LINE_FLOATS, Tape, aligned_zeros
 
-Normalizer = tuple[np.ndarray, ...]  # live views of a mean, a spread and a count; none if there is nothing to do
+Normalizer = tuple[np.ndarray, ...]  # live views of a mean, a spread and a count; empty if not normalized
 ADAM_BLOCK = 1024  # so that the lanes' sum is still in the cache when it is used
 
 
 def heads_of(network: Any) -> list[nn.Linear]:
-    """The layers on top of the body. Side by side they form one last layer."""
+    """Return the linear layers on top of a network's body. Side by side, they form one output layer."""
     children = (child for child in network.children() if child is not network.body)
     return [module for child in children for module in child.modules() if isinstance(module, nn.Linear)]
 
 
 def _in_order(network: nn.Module) -> list[Tensor]:
+    """Return a network's parameters with the heads' weights and then their biases last, so that each is contiguous."""
     heads = heads_of(network)
     last: list[Tensor] = [head.weight for head in heads] + [head.bias for head in heads]
     return [tensor for tensor in network.parameters() if not any(tensor is other for other in last)] + last
@@ -39,22 +40,23 @@ def _statistics(sensor: nn.Module) -> Normalizer:
 
 
 def _share(whole: slice, lane: int, lanes: int) -> slice:
-    """No two lanes write to one cache line."""
+    """Return one lane's slice of `whole`, in whole cache lines so that no two lanes write to the same line."""
     size = LINE_FLOATS * math.ceil((whole.stop - whole.start) / lanes / LINE_FLOATS)
     start = min(whole.start + size * lane, whole.stop)
     return slice(start, min(start + size, whole.stop))
 
 
 class Flat:
-    """`rows` has three: the weights, Adam's means and Adam's squares. The weights' tensors become views of the first.
+    """One flat buffer whose three `rows` are the weights, Adam's first moments and Adam's second moments.
 
-    Each part lies in one piece, and starts a cache line. Each group of parts has its own count of Adam's steps.
+    The weight tensors become views of the first row. Each part (a list of tensors) is contiguous and starts on a cache
+    line. Each group of parts has a separate Adam step count.
     """
 
     def __init__(
         self, workload: Workload, shapes: Shapes, parts: list[list[Tensor]], normalizers: list[Normalizer], groups: int
     ) -> None:
-        """`shapes` are those of the columns that the weights learn from."""
+        """Move the tensors of `parts` into the buffer. `shapes` gives the row shape of each batch column."""
         self.workload = workload
         self.shapes = shapes
         self.parts = parts
@@ -75,14 +77,14 @@ class Flat:
         return torch.from_numpy(self.rows[row, self.place([tensor])]).view(tensor.shape)
 
     def place(self, tensors: Sequence[Tensor]) -> slice:
-        """Where tensors lie that follow each other."""
+        """Return the slice of the buffer that these consecutive tensors occupy."""
         return slice(self._places[id(tensors[0])].start, self._places[id(tensors[-1])].stop)
 
     def _trained(self, group: int) -> list[list[Tensor]]:
         return self.parts
 
     def steps_of(self, lane: int, gradients: np.ndarray, rates: np.ndarray) -> Tape:
-        """Adam on one lane's share of every part. `gradients` has a row per lane."""
+        """Return a tape that runs Adam on one lane's share of every trained part. `gradients` has a row per lane."""
         tape = Tape()
         block = aligned_zeros(ADAM_BLOCK)
         for group in range(len(self.steps)):
@@ -93,7 +95,7 @@ class Flat:
 
 
 class FlatState(Flat):
-    """A learner's. Each network is a part, and the state of its optimizers becomes views too."""
+    """A learner's flat buffer, with one part per network. The optimizers' state tensors become views too."""
 
     def __init__(self, state: LearnerState) -> None:
         self.state = state
@@ -113,10 +115,10 @@ class FlatState(Flat):
         return [part for part in self.parts if id(part[0]) in trained]
 
     def steps_of(self, lane: int, gradients: np.ndarray, rates: np.ndarray) -> Tape:
-        """With the soft update."""
+        """Return a tape that runs Adam and then the soft update on one lane's share of the weights."""
         tape = super().steps_of(lane, gradients, rates)
         lanes = len(gradients)
         for networks in self.state.networks.followers():
-            target, source = (self.weights[_share(self.place(_in_order(each)), lane, lanes)] for each in networks)
+            target, source = (self.weights[_share(self.place(_in_order(network)), lane, lanes)] for network in networks)
             tape.add(kernels.blend, target, source, self.workload.tau)
         return tape

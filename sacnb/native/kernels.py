@@ -1,9 +1,7 @@
-"""The kernels that every algorithm needs: for batches, dense layers, discrete actions and Adam.
+"""The kernels that all algorithms share: batch gathering, activations, softmax, Adam and LSTM steps.
 
-One step of an LSTM's gates, for all sequences.
-
-Rows are whole sequences, one after the other. A row of gates holds the input, forget, candidate and output gates,
-as in torch. A memory is a hidden state followed by a cell state.
+For the LSTM, rows are whole sequences, one after the other. A row of gates is the input, forget, candidate and output
+gates, as in torch. A memory is a hidden state followed by a cell state.
 """
 
 import math
@@ -18,27 +16,31 @@ from .compiler import Indices, Kernel, Matrix, Totals, Vector, f32, part
 
 @part
 def sigmoid(x: f32) -> f32:
-    """Within float32 rounding of the true value. A call to exp would keep the loops around it from vectorizing."""
+    """Return the sigmoid of x, accurate to float32 rounding.
+
+    It uses a polynomial, because a call to exp would keep the surrounding loops from vectorizing.
+    """
     x = min(max(-x, f32(-60)), f32(60))
     power = np.rint(x * f32(1.44269504))
-    r = x - power * f32(0.693359375) + power * f32(2.12194440e-4)  # ln 2 in two parts
-    series = f32(1 / 24) + r * (f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040)))
-    series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * series)))
+    remainder = x - power * f32(0.693359375) + power * f32(2.12194440e-4)  # ln 2 in two parts
+    series = f32(1 / 24) + remainder * (f32(1 / 120) + remainder * (f32(1 / 720) + remainder * f32(1 / 5040)))
+    series = f32(1) + remainder * (f32(1) + remainder * (f32(1 / 2) + remainder * (f32(1 / 6) + remainder * series)))
     return f32(1) / (f32(1) + series * np.int32((np.int32(power) + 127) << 23).view(f32))
 
 
 @Kernel
 def gather(source: Matrix, rows: Indices, target: Matrix, first_column: int) -> None:
+    """Copy the given `rows` of `source` into `target`, starting at `first_column`."""
     for row in range(target.shape[0]):
-        old = source[rows[row]]
-        new = target[row, first_column:]
+        source_row = source[rows[row]]
+        target_row = target[row, first_column:]
         for column in range(source.shape[1]):
-            new[column] = old[column]
+            target_row[column] = source_row[column]
 
 
 @Kernel
 def normalize(features: Matrix, first_column: int, mean: Vector, spread: Vector, count: Indices, scale: Vector) -> None:
-    """One observation's columns, in place. `scale` is scratch."""
+    """Standardize one observation's columns in place, and clip them to [-5, 5]. `scale` is scratch space."""
     for column in range(len(mean)):
         scale[column] = math.sqrt(spread[column] / f32(count[0]))
     for row in range(features.shape[0]):
@@ -50,7 +52,11 @@ def normalize(features: Matrix, first_column: int, mean: Vector, spread: Vector,
 
 @Kernel
 def weigh_rows(masks: Vector, first_row: int, masked: Vector, unmasked: Totals) -> None:
-    """From the whole batch's masks, what each of a lane's rows counts for in a mean without padding, and with it."""
+    """Write a lane's row weights for a mean over the whole batch, whose `masks` mark the real rows.
+
+    `masked` gets each row's weight in a mean that skips padding, and `unmasked` the one weight in a mean that counts
+    it.
+    """
     real = 0
     for row in range(len(masks)):
         real += masks[row] != 0
@@ -61,6 +67,7 @@ def weigh_rows(masks: Vector, first_row: int, masked: Vector, unmasked: Totals) 
 
 @Kernel
 def swish(values: Vector, slopes: Vector) -> None:
+    """Apply swish to `values` in place, and write its derivative into `slopes`."""
     for place in range(len(values)):
         gate = sigmoid(values[place])
         values[place] = output = values[place] * gate
@@ -75,7 +82,7 @@ def scale(values: Vector, factors: Vector) -> None:
 
 @Kernel
 def masked_softmax(head: Matrix, first_logit: int, allowed: Matrix, bounds: Indices, probabilities: Matrix) -> None:
-    """`bounds` holds the edges of the branches."""
+    """Write each branch's softmax over its allowed choices. `bounds` gives the edges of the branches."""
     for row in range(head.shape[0]):
         for branch in range(len(bounds) - 1):
             first = bounds[branch]
@@ -96,7 +103,10 @@ def masked_softmax(head: Matrix, first_logit: int, allowed: Matrix, bounds: Indi
 
 @Kernel
 def adam(state: Matrix, gradients: Matrix, start: int, stop: int, step: Vector, rates: Totals, block: Vector) -> None:
-    """One step on a range of `state` (weights, means, squares). The lanes' gradients are added up in `block`."""
+    """Take one Adam step on columns `start:stop` of `state`, whose rows are the weights and the two moments.
+
+    The lanes' gradients are summed in the scratch array `block`.
+    """
     count = np.float64(step[0])
     rate = f32(rates[0] / (1 - BETA1**count))
     correction = f32(1 / math.sqrt(1 - BETA2**count))
@@ -121,6 +131,7 @@ def adam(state: Matrix, gradients: Matrix, start: int, stop: int, step: Vector, 
 
 @Kernel
 def blend(targets: Vector, sources: Vector, tau: float) -> None:
+    """Move `targets` towards `sources` by the fraction `tau`: the soft update."""
     for place in range(len(targets)):
         targets[place] += f32(tau) * (sources[place] - targets[place])
 
@@ -135,9 +146,9 @@ def forward(
     step: int, gates: Matrix, memories: Matrix, hidden_before: Matrix, cells_before: Matrix, squashed_cells: Matrix,
     outputs: Matrix,
 ) -> None:  # fmt: skip
-    """The step's `gates` leave activated. `memories` has a row per sequence, and moves on.
+    """Run one LSTM step for all sequences: activate the step's `gates` in place, and advance `memories`.
 
-    Each loop touches few arrays, or the compiler would not vectorize it.
+    `memories` has a row per sequence. Each loop touches few arrays, or the compiler would not vectorize it.
     """
     width = outputs.shape[1]
     length = outputs.shape[0] // memories.shape[0]
@@ -145,10 +156,10 @@ def forward(
         row = sequence * length + step
         hidden = memories[sequence]
         cell = memories[sequence, width:]
-        into = gates[row]
+        input_gate = gates[row]
         forget = gates[row, width:]
         candidate = gates[row, 2 * width :]
-        out = gates[row, 3 * width :]
+        output_gate = gates[row, 3 * width :]
         for unit in range(width):
             hidden_before[row, unit] = hidden[unit]
             candidate[unit] *= f32(2)  # for its tanh
@@ -158,39 +169,42 @@ def forward(
             cells_before[row, unit] = cell[unit]
             candidate[unit] = f32(2) * candidate[unit] - f32(1)
         for unit in range(width):
-            cell[unit] = forget[unit] * cell[unit] + into[unit] * candidate[unit]
+            cell[unit] = forget[unit] * cell[unit] + input_gate[unit] * candidate[unit]
         for unit in range(width):
             squashed_cells[row, unit] = tanh(cell[unit])
         for unit in range(width):
-            hidden[unit] = outputs[row, unit] = out[unit] * squashed_cells[row, unit]
+            hidden[unit] = outputs[row, unit] = output_gate[unit] * squashed_cells[row, unit]
 
 
 @Kernel
 def backward(
     step: int, errors: Matrix, gates: Matrix, cells_before: Matrix, squashed_cells: Matrix, by_cells: Matrix
 ) -> None:
-    """The gates' errors take their place. `by_cells` has a row per sequence, and moves back."""
+    """Backpropagate one LSTM step for all sequences: replace the step's `gates` with their gradients.
+
+    `by_cells` is the gradient with respect to each sequence's cell state. It is moved back by one step.
+    """
     width = errors.shape[1]
     length = errors.shape[0] // by_cells.shape[0]
     for sequence in range(by_cells.shape[0]):
         row = sequence * length + step
         by_cell = by_cells[sequence]
-        into = gates[row]
+        input_gate = gates[row]
         forget = gates[row, width:]
         candidate = gates[row, 2 * width :]
-        out = gates[row, 3 * width :]
+        output_gate = gates[row, 3 * width :]
         by_hidden = errors[row]
         squashed = squashed_cells[row]
-        before = cells_before[row]
+        cell_before = cells_before[row]
         for unit in range(width):
-            by_cell[unit] += by_hidden[unit] * out[unit] * (f32(1) - squashed[unit] * squashed[unit])
+            by_cell[unit] += by_hidden[unit] * output_gate[unit] * (f32(1) - squashed[unit] * squashed[unit])
         for unit in range(width):
-            out[unit] = by_hidden[unit] * squashed[unit] * out[unit] * (f32(1) - out[unit])
+            output_gate[unit] = by_hidden[unit] * squashed[unit] * output_gate[unit] * (f32(1) - output_gate[unit])
         for unit in range(width):
-            let_in = into[unit]
-            offered = candidate[unit]
-            into[unit] = by_cell[unit] * offered * let_in * (f32(1) - let_in)
-            candidate[unit] = by_cell[unit] * let_in * (f32(1) - offered * offered)
+            input_value = input_gate[unit]
+            candidate_value = candidate[unit]
+            input_gate[unit] = by_cell[unit] * candidate_value * input_value * (f32(1) - input_value)
+            candidate[unit] = by_cell[unit] * input_value * (f32(1) - candidate_value * candidate_value)
         for unit in range(width):
             by_cell[unit] *= forget[unit]
-            forget[unit] = by_cell[unit] * before[unit] * (f32(1) - forget[unit])
+            forget[unit] = by_cell[unit] * cell_before[unit] * (f32(1) - forget[unit])

@@ -1,6 +1,6 @@
-"""Layers with a forward and a backward. Calling one computes nothing: it records kernels on its lane's tape.
+"""Layers with a forward and a backward pass. A call computes nothing: it records kernels on the lane's tape.
 
-"Errors" are the loss's derivatives by a layer's outputs.
+`errors` are the loss's gradient with respect to a layer's outputs, and `by_inputs` with respect to its inputs.
 """
 
 from collections.abc import Sequence
@@ -20,12 +20,14 @@ _KEPT_BY_LSTM = ("hidden states before", "cells before", "squashed cells")
 
 
 class Layer(Protocol):
+    """A layer that records its passes on a tape."""
+
     def forward(self, inputs: Array) -> Array: ...
 
     def backward(self, errors: Array, learns: bool, by_inputs: Array | None) -> None:
-        """Write the weights' gradients if it learns, and then the errors of its last inputs into `by_inputs`.
+        """Record the weights' gradients if `learns`, then the gradient of the last input columns into `by_inputs`.
 
-        It may overwrite `errors`, and `by_inputs` may be the inputs themselves.
+        The pass may overwrite `errors`, and `by_inputs` may be the input buffer itself.
         """
 
 
@@ -56,6 +58,8 @@ class Linear:
 
 
 class SwishLayer(Linear):
+    """A linear layer followed by swish."""
+
     def forward(self, inputs: Array) -> Array:
         outputs = super().forward(inputs)
         self.slopes = self.lane.buffer(f"{self.name} slopes", len(self.bias)).reshape(-1)
@@ -68,9 +72,9 @@ class SwishLayer(Linear):
 
 
 class Lstm:
-    """`memories` hold each sequence's at its start. `next_memories` get those after its end.
+    """An LSTM layer. `memories` are the sequences' initial states, and `next_memories` receives their final states.
 
-    A step's product has only a row per sequence, which is too small for a BLAS, so it is always made in tiles.
+    One step's matrix product has only a row per sequence. That is too small for BLAS, so it always uses tiles.
     """
 
     def __init__(self, lane: Lane, name: str, lstm: Any, memories: Array) -> None:
@@ -84,7 +88,7 @@ class Lstm:
         self.hidden_weight = lane.weights(lstm.weight_hh_l0).reshape(4 * self.width, -1)
         self._biases = lstm.bias_ih_l0, lstm.bias_hh_l0
         self.gates = lane.buffer(f"{name} gates", 4 * self.width)
-        self.hidden_before, *self.cells = (lane.buffer(f"{name} {each}", self.width) for each in _KEPT_BY_LSTM)
+        self.hidden_before, *self.cells = (lane.buffer(f"{name} {label}", self.width) for label in _KEPT_BY_LSTM)
 
     def forward(self, inputs: Array) -> Array:
         lane = self.lane
@@ -121,7 +125,7 @@ class Lstm:
 
 
 class Chain:
-    """Layers, one after the other."""
+    """A sequence of layers."""
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         self.layers = layers
@@ -134,7 +138,7 @@ class Chain:
         return self._hidden.pop()
 
     def backward(self, errors: Array, learns: bool = True, by_inputs: Array | None = None) -> None:
-        """Each layer's errors take the place of its outputs."""
+        """Record the backward passes in reverse order. Each hidden output is overwritten with its gradient."""
         first, *others = self.layers
         for layer, below in zip(reversed(others), reversed(self._hidden), strict=True):
             layer.backward(errors, learns, below)
@@ -147,10 +151,10 @@ def swish_layers(lane: Lane, name: str, layers: Sequence[nn.Linear]) -> list[Lay
 
 
 class Network(Chain):
-    """One pass through an actor or a critic. Its outputs are all its heads, side by side.
+    """One pass through an actor or a critic. The output is all its heads, side by side.
 
-    Passes with the same `scratch` share their hidden buffers, which keeps those in the cache. Only the latest of
-    them can go backward.
+    Passes with the same `scratch` name share their hidden buffers, which keeps those in the cache. Only the latest such
+    pass can be backpropagated.
     """
 
     def __init__(self, lane: Lane, module: Any, name: str, scratch: str, memories: Array) -> None:

@@ -1,7 +1,7 @@
-"""PPO's loss head: its kernels, and the order of its passes. algorithms/ppo/losses.py is the reference.
+"""PPO's native loss head: its kernels and the order of its passes. sacnb/core/ppo/losses.py is the reference.
 
-The actor's head holds the means, then the logits, then any shared critic's values. `by_x` is the loss's derivative
-by x. `rates` holds the learning rate, epsilon and beta, and `losses` the policy's and the value's.
+The actor's output is the means, then the logits, then any shared critic's values. `by_x` and `grad_x` are the loss's
+gradient with respect to x. `rates` is (learning rate, epsilon, beta), and `losses` is (policy, value).
 """
 
 import math
@@ -22,7 +22,7 @@ ENTROPY_SCALE = 2 * math.pi * math.e
 
 @part
 def clipped_gain(log_ratio: float, advantage: float, epsilon: float) -> tuple[float, float]:
-    """The gain, and its derivative by the log-probability."""
+    """Return the clipped surrogate objective, and its derivative with respect to the log-probability."""
     ratio = math.exp(log_ratio)
     plain = ratio * advantage
     clipped = min(max(ratio, 1 - epsilon), 1 + epsilon) * advantage
@@ -31,6 +31,7 @@ def clipped_gain(log_ratio: float, advantage: float, epsilon: float) -> tuple[fl
 
 @Kernel
 def draw(head: Matrix, log_sigma: Vector, noise: Matrix, actions: Matrix, sigmas: Matrix) -> None:
+    """Write Gaussian actions for the given noise, and their sigmas."""
     for axis in range(len(log_sigma)):
         sigma = math.exp(log_sigma[axis])
         for row in range(head.shape[0]):
@@ -42,9 +43,10 @@ def draw(head: Matrix, log_sigma: Vector, noise: Matrix, actions: Matrix, sigmas
 def value_loss(
     head: Matrix, returns: Matrix, old_values: Matrix, masked: Vector, rates: Totals, grad_head: Matrix, losses: Totals
 ) -> None:
-    """The values are the head's last columns. It comes first, and starts the policy loss at zero.
+    """Write the value loss and its gradient. The values are the last columns of `head`.
 
-    `old_values` has no columns unless the value clip acts.
+    This kernel also zeroes the policy loss, so it must run before the other losses. `old_values` has no columns unless
+    value clipping is on.
     """
     signals = returns.shape[1]
     epsilon = rates[1]
@@ -72,6 +74,10 @@ def gaussian_loss(
     head: Matrix, log_sigma: Vector, actions: Matrix, old_log_probs: Matrix, advantages: Vector, masked: Vector,
     rates: Totals, grad_head: Matrix, by_log_sigma: Vector, losses: Totals,
 ) -> None:  # fmt: skip
+    """Add the continuous actions' policy loss to `losses`, and write the gradients of the means and log-sigmas.
+
+    The gradients include the entropy bonus. The reported loss does not.
+    """
     size = len(log_sigma)
     columns = old_log_probs.shape[1]
     loss = 0.0
@@ -100,6 +106,10 @@ def categorical_loss(
     probabilities: Matrix, allowed: Matrix, bounds: Indices, taken: Choices, old_log_probs: Matrix, advantages: Vector,
     masked: Vector, rates: Totals, grad_head: Matrix, losses: Totals,
 ) -> None:  # fmt: skip
+    """Add the discrete actions' policy loss to `losses`, and write the gradient of the logits.
+
+    The gradient includes the entropy bonus. The reported loss does not.
+    """
     branches = taken.shape[1]
     columns = old_log_probs.shape[1]
     loss = 0.0
@@ -110,16 +120,18 @@ def categorical_loss(
             last = bounds[branch + 1]
             expected = 0.0
             for choice in range(first, last):
-                share = probabilities[row, choice] + EPSILON
-                log_share = math.log(share)
-                by_share = masked[row] * rates[2] * (log_share + probabilities[row, choice] / share)
+                with_epsilon = probabilities[row, choice] + EPSILON
+                log_prob = math.log(with_epsilon)
+                by_probability = masked[row] * rates[2] * (log_prob + probabilities[row, choice] / with_epsilon)
                 if choice - first == taken[row, branch]:
-                    log_ratio = log_share - old_log_probs[row, first_logit + branch]
+                    log_ratio = log_prob - old_log_probs[row, first_logit + branch]
                     gain, slope = clipped_gain(log_ratio, advantages[row], rates[1])
-                    by_share -= masked[row] / columns * slope / share
+                    by_probability -= masked[row] / columns * slope / with_epsilon
                     loss -= masked[row] / columns * gain
-                grad_head[row, first_logit + choice] = by_share
-                expected += probabilities[row, choice] * grad_head[row, first_logit + choice]  # as it was rounded
+                grad_head[row, first_logit + choice] = by_probability
+                expected += (
+                    probabilities[row, choice] * grad_head[row, first_logit + choice]
+                )  # after rounding to float32
             for choice in range(first, last):  # back through the softmax and the mask
                 by_logit = probabilities[row, choice] * (grad_head[row, first_logit + choice] - expected)
                 grad_head[row, first_logit + choice] = by_logit * allowed[row, choice]
@@ -127,6 +139,8 @@ def categorical_loss(
 
 
 class PpoHead:
+    """PPO's `LossHead`."""
+
     def __init__(self, state: LearnerState) -> None:
         self.workload = state.workload
         self.networks = state.networks
@@ -147,7 +161,10 @@ class PpoHead:
         return Decision(actions, actor.next_memories, sigmas, probabilities)
 
     def differentiate(self, lane: Lane) -> Array:
-        """The critic is done before the actor starts, so both use one scratch."""
+        """Record all passes and gradients; return the buffer of the policy and value losses.
+
+        The critic finishes before the actor starts, so the two share scratch buffers.
+        """
         record = lane.tape.add
         losses = np.zeros(2)
         features = lane.features("obs")
@@ -168,7 +185,7 @@ class PpoHead:
         grad_head = lane.buffer("by policy head", head.shape[1])
         if self.workload.shared_critic:
             record(value_loss, head, *value_targets, grad_head, losses)
-        judging = lane.column("log_probs"), lane.column("advantages"), masked, lane.rates, grad_head
+        policy_arguments = lane.column("log_probs"), lane.column("advantages"), masked, lane.rates, grad_head
         for gaussian in self.gaussians:
             log_sigma = lane.weights(gaussian.log_sigma)
             by_log_sigma = lane.gradients(gaussian.log_sigma)
@@ -177,7 +194,7 @@ class PpoHead:
                 head,
                 log_sigma,
                 lane.column("continuous_actions"),
-                *judging,
+                *policy_arguments,
                 by_log_sigma,
                 losses,
             )
@@ -185,7 +202,7 @@ class PpoHead:
             allowed = lane.column("action_masks")
             taken = lane.column("discrete_actions")
             probabilities = lane.probabilities(head, self.workload.continuous, allowed)
-            record(categorical_loss, probabilities, allowed, lane.bounds, taken, *judging, losses)
+            record(categorical_loss, probabilities, allowed, lane.bounds, taken, *policy_arguments, losses)
         actor.backward(grad_head)
         return losses
 

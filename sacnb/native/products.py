@@ -1,6 +1,6 @@
-"""Matrix products on a tape, through SciPy's BLAS.
+"""Matrix products on a tape, either through SciPy's BLAS or in tiles that fit the processor's registers.
 
-Matrix products in tiles that fit the processor's registers. All planning is done when they are recorded.
+All planning happens when a product is recorded.
 """
 
 import math
@@ -28,8 +28,11 @@ def _blas_libraries() -> list[Any]:
 
 @contextmanager
 def blas_threads(count: int) -> Iterator[None]:
-    """threadpoolctl's own context manager would cost a tenth of a small update."""
-    if not _BLAS_IS_SET.acquire(blocking=False):  # the count is the process's, and another thread will restore it
+    """Set the BLAS thread count for the duration of the block, unless another such block is active.
+
+    threadpoolctl's context manager would add a tenth to the time of a small update.
+    """
+    if not _BLAS_IS_SET.acquire(blocking=False):  # the count is process-wide, and the lock's holder restores it
         yield
         return
     changed = [(library, before) for library in _blas_libraries() if (before := library.get_num_threads()) != count]
@@ -45,11 +48,12 @@ def blas_threads(count: int) -> Iterator[None]:
 
 @cache
 def _sgemm() -> int:
+    """Return the address of a tape entry that calls SciPy's sgemm."""
     return entry_to(get_cython_function_address("scipy.linalg.cython_blas", "sgemm"), [WORD] * 13)
 
 
 def _layout(matrix: np.ndarray) -> tuple[int, int]:
-    """BLAS's letter for a matrix that is stored as it is or transposed, and the distance between its lines."""
+    """Return a matrix's BLAS transpose flag ("N" or "T", as a character code) and leading dimension."""
     rows, columns = matrix.shape
     row_step, column_step = (step // matrix.itemsize for step in matrix.strides)
     if column_step == 1 or columns == 1:
@@ -61,6 +65,7 @@ def _layout(matrix: np.ndarray) -> tuple[int, int]:
 def multiply(
     tape: Tape, left: np.ndarray, right: np.ndarray, result: np.ndarray, start: np.ndarray | None = None
 ) -> None:
+    """Record `result = start + left @ right` as a BLAS call. `start` defaults to zero."""
     (rows, depth) = left.shape
     columns = right.shape[1]
     assert right.shape == (depth, columns)
@@ -68,7 +73,7 @@ def multiply(
     assert _layout(result)[0] == ord("N")
     if start is not None and start is not result:
         copy(tape, np.broadcast_to(start, result.shape), result)
-    # BLAS counts columns first, so it gets the transposed product. It takes every number by address.
+    # BLAS is column-major, so it computes the transposed product. It takes every number by address.
     numbers = np.array([*_layout(right), *_layout(left), _layout(result)[1], rows, columns, depth, 0, 0], np.int32)
     numbers[-2:].view(np.float32)[:] = 1, start is not None
     b_order, b_step, a_order, a_step, c_step, m, n, k, alpha, beta = range(
@@ -80,12 +85,12 @@ def multiply(
 
 
 MOST_DEPTH = 512  # of one pass, so that a panel of the right matrix stays in the cache
-NEAR_BYTES = 2**15  # a matrix that spans no more is read where it lies
+NEAR_BYTES = 2**15  # a matrix that spans at most this is read in place, without packing
 ROWS_WORTH_A_COPY = 24
 
 
 def _pieces(size: int, piece: int) -> Iterator[tuple[slice, int]]:
-    """As many whole pieces as fit, and then the rest as one."""
+    """Yield (range, piece size): first the range of all whole pieces, then any remainder as one piece."""
     whole = size - size % piece
     if whole:
         yield slice(0, whole), piece
@@ -94,10 +99,12 @@ def _pieces(size: int, piece: int) -> Iterator[tuple[slice, int]]:
 
 
 def _lies_in_rows(matrix: np.ndarray) -> bool:
+    """Return whether each row of the matrix is contiguous."""
     return matrix.shape[1] <= 1 or matrix.strides[1] == matrix.itemsize
 
 
 def _where(matrix: np.ndarray) -> tuple[int, int]:
+    """Return a matrix's address and its row stride in bytes."""
     return matrix.ctypes.data, matrix.strides[0]
 
 
@@ -108,8 +115,14 @@ def copy(tape: Tape, source: np.ndarray, target: np.ndarray) -> None:
     assert _lies_in_rows(target)
     if _lies_in_rows(source):
         for first in range(0, source.shape[1], tile_code.tile_columns()):
-            old, new = (matrix[:, first : first + tile_code.tile_columns()] for matrix in (source, target))
-            tape.add_entry(tile_code.copy(new.shape[1]), [len(new), *_where(old), *_where(new)], (old, new))
+            source_panel, target_panel = (
+                matrix[:, first : first + tile_code.tile_columns()] for matrix in (source, target)
+            )
+            tape.add_entry(
+                tile_code.copy(target_panel.shape[1]),
+                [len(target_panel), *_where(source_panel), *_where(target_panel)],
+                (source_panel, target_panel),
+            )
         return
     side = min(tile_code.vector_floats(), 1 << min(source.shape).bit_length() - 1)
     words = [*source.T.shape, *_where(source.T), *_where(target)]
@@ -117,12 +130,14 @@ def copy(tape: Tape, source: np.ndarray, target: np.ndarray) -> None:
 
 
 class Tiles:
+    """A recorder of tiled matrix products on one tape, with scratch buffers for packed operands."""
+
     def __init__(self, tape: Tape) -> None:
         self.tape = tape
         self._scratch: dict[str, np.ndarray] = {}
 
     def packed(self, name: str, matrix: np.ndarray) -> np.ndarray:
-        """A copy in rows, which lasts until the next one of this name."""
+        """Record a row-major copy of `matrix`, and return it. The next copy with this name may overwrite it."""
         line = matrix.shape[1]
         if line > tile_code.tile_columns():
             line = LINE_FLOATS * (math.ceil(line / LINE_FLOATS) | 1)  # odd, so that rows spread over the cache
@@ -133,17 +148,28 @@ class Tiles:
         return packed
 
     def _add_tiles(self, left: np.ndarray, right: np.ndarray, result: np.ndarray, start: np.ndarray) -> None:
+        """Record the product as up to four calls: the full tiles, and the smaller tiles at the edges."""
         for across, width in _pieces(result.shape[1], tile_code.tile_columns()):
             for down, height in _pieces(len(result), tile_code.TILE_ROWS):
-                factors = left[down]
-                lines = right[:, across]
-                begun = start[down, across]
-                part = result[down, across]
-                counts = len(part) // height, part.shape[1] // width, len(lines)
-                words = [*counts, *_where(factors), factors.strides[1], *_where(lines), *_where(begun), *_where(part)]
-                self.tape.add_entry(tile_code.product(height, width), words, (factors, lines, begun, part))
+                left_part = left[down]
+                right_part = right[:, across]
+                start_part = start[down, across]
+                result_part = result[down, across]
+                counts = len(result_part) // height, result_part.shape[1] // width, len(right_part)
+                words = [
+                    *counts,
+                    *_where(left_part),
+                    left_part.strides[1],
+                    *_where(right_part),
+                    *_where(start_part),
+                    *_where(result_part),
+                ]
+                self.tape.add_entry(
+                    tile_code.product(height, width), words, (left_part, right_part, start_part, result_part)
+                )
 
     def _one_pass(self, left: np.ndarray, right: np.ndarray, result: np.ndarray, start: np.ndarray) -> None:
+        """Record a product of at most `MOST_DEPTH` depth, packing the operands that would be slow to read in place."""
         width = tile_code.tile_columns()
         if left.shape[1] * left.strides[1] > NEAR_BYTES and result.shape[1] > width:
             left = self.packed("left", left)
@@ -157,6 +183,7 @@ class Tiles:
     def multiply(
         self, left: np.ndarray, right: np.ndarray, result: np.ndarray, start: np.ndarray | None = None
     ) -> None:
+        """Record `result = start + left @ right` in tiles. `start` defaults to zero."""
         assert (len(left), right.shape[1]) == result.shape
         assert left.shape[1] == len(right) > 0
         start = np.broadcast_to(aligned_zeros(result.shape[1]) if start is None else start, result.shape)

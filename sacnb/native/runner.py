@@ -1,7 +1,4 @@
-"""Records an update's tapes, and plays them in lanes.
-
-Hands a learner's batches and observations to its tapes.
-"""
+"""The native `Runner`: it records the tapes for updates and acting, feeds them their inputs, and plays them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -26,12 +23,15 @@ _AS_THEY_ARE = nullcontext()
 
 
 def product_threads(plan: Plan) -> AbstractContextManager[None]:
-    """To be held while tapes play."""
+    """Return the context in which to play tapes. It sets the BLAS thread count, unless the plan uses tiles."""
     return _AS_THEY_ARE if plan.tiles else blas_threads(plan.threads)
 
 
 class Update:
-    """On a batch with as many rows as `noise`. That and `rates` are read whenever the tapes play."""
+    """The tapes of one update, split into lanes, for a batch with as many rows as `noise`.
+
+    `noise` and `rates` are read each time the tapes play, so callers change them in place.
+    """
 
     def __init__(
         self,
@@ -48,11 +48,14 @@ class Update:
         self.clock = clock
         rows = len(noise)
         length = flat.workload.steps_per_sequence
-        shares = [slice(length * each.start, length * each.stop) for each in equal_slices(rows // length, plan.lanes)]
+        shares = [
+            slice(length * sequences.start, length * sequences.stop)
+            for sequences in equal_slices(rows // length, plan.lanes)
+        ]
         self.gradients = aligned_zeros(len(shares), len(flat.weights))
         self.lanes = [
-            Lane(flat, share, noise, rates, own, plan.tiles, length)
-            for share, own in zip(shares, self.gradients, strict=True)
+            Lane(flat, share, noise, rates, gradients, plan.tiles, length)
+            for share, gradients in zip(shares, self.gradients, strict=True)
         ]
         self.losses = [differentiate(lane) for lane in self.lanes]
         self.steps = [flat.steps_of(lane, self.gradients, rates) for lane in range(len(shares))]
@@ -60,6 +63,7 @@ class Update:
         self.on_staged = self.reading(self.staged)
 
     def reading(self, sources: Mapping[str, Source]) -> list[Tape]:
+        """Return one tape per lane that gathers the lane's rows from `sources` and runs its passes."""
         return [lane.reading(sources) for lane in self.lanes]
 
     def _play(self, phase: str, tape: Tape) -> None:
@@ -73,7 +77,7 @@ class Update:
             run_on_threads([partial(self._play, phase, tape) for tape in tapes])
 
     def __call__(self, passes: Sequence[Tape]) -> list[float]:
-        """It returns the losses of the whole batch."""
+        """Play the lanes' passes and then the optimizer steps; return the losses of the whole batch."""
         self._play_all("fused passes", passes)
         self.flat.steps += 1
         self._play_all("fused steps", self.steps)
@@ -81,7 +85,7 @@ class Update:
 
 
 class _Acting:
-    """The tape of acting for up to this many agents."""
+    """The tape that computes actions for up to `agents` agents."""
 
     def __init__(self, flat: FlatState, head: LossHead, agents: int, plan: Plan) -> None:
         noise = np.zeros((agents, flat.workload.continuous), np.float32)
@@ -104,12 +108,14 @@ class _Acting:
 
 
 def _rounded_up(agents: int) -> int:
-    """To three binary digits, so that a changing number of agents needs few tapes."""
+    """Round up to three significant binary digits, so that a changing number of agents needs few tapes."""
     step = 1 << max(0, agents.bit_length() - 3)
     return max(1, agents + -agents % step)
 
 
 class NativeRunner(Runner):
+    """A runner that plays tapes, and records new ones for each new batch size or agent count."""
+
     def __init__(self, state: LearnerState, plan: Plan, make_head: Callable[[LearnerState], LossHead]) -> None:
         self.state = state
         self.plan = plan
@@ -123,8 +129,9 @@ class NativeRunner(Runner):
         self._on_stored: list[Tape] = []
 
     def _update_for(self, rows: int, learning_rate: float) -> Update:
+        """Return the update for this batch size, recording it if needed, with the current rates set."""
         if rows not in self._updates:
-            # Those for the workload's own size stay, and those for the latest other one.
+            # Keep only the update for the workload's batch size, besides the new one.
             self._updates = {size: kept for size, kept in self._updates.items() if size == len(self._stored_rows)}
             noise = np.zeros((rows, self.state.noise_size), np.float32)
             rates = np.zeros(len(self.state.rates))
@@ -136,6 +143,7 @@ class NativeRunner(Runner):
         return update
 
     def _one(self, update: Update, passes: Sequence[Tape], noise: Array) -> list[float]:
+        """Run one update, and return its statistics."""
         update.noise[:] = noise
         losses = update(passes)
         with self.clock("statistics"):
@@ -154,7 +162,7 @@ class NativeRunner(Runner):
         return results
 
     def learn_from(self, replay: Replay, starts: Array, noise: Array, learning_rate: float, updates: int) -> Statistics:
-        if type(replay) is not TensorReplay or replay.framed:  # a subclass may read in a way of its own
+        if type(replay) is not TensorReplay or replay.framed:  # a subclass may read its rows differently
             return super().learn_from(replay, starts, noise, learning_rate, updates)
         size = len(self._stored_rows)
         rows = replay.rows_of(starts)

@@ -1,7 +1,7 @@
-"""SAC's loss head: its kernels, and the order of its passes. algorithms/sac/losses.py is the reference.
+"""SAC's native loss head: its kernels and the order of its passes. sacnb/core/sac/losses.py is the reference.
 
-The actor's head holds the means, then the log-sigmas, then the logits. A Q head holds each reward signal's choices
-in turn; without discrete actions there is one choice. `by_x` is a loss's derivative by x.
+The actor's output is the means, then the log-sigmas, then the logits. A Q output is each reward signal's choices in
+turn; without discrete actions there is one choice. `by_x` and `grad_x` are a loss's gradient with respect to x.
 """
 
 import math
@@ -24,6 +24,7 @@ DENSITY_OFFSET = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)
 
 @Kernel
 def sample(head: Matrix, noise: Matrix, actions: Matrix, sigmas: Matrix, log_probs: Vector) -> None:
+    """Write tanh-squashed Gaussian actions for the given noise, with their sigmas and each row's log-probability."""
     size = noise.shape[1]
     for row in range(head.shape[0]):
         log_prob = 0.0
@@ -44,7 +45,7 @@ def q_loss(
     q: Matrix, targets: Matrix, rewards: Matrix, dones: Vector, taken: Choices, signals: Matrix, bounds: Indices,
     unmasked: Totals, by_q: Matrix, loss: Totals,
 ) -> None:  # fmt: skip
-    """`signals` holds each one's gamma, and whether it ends with the episode."""
+    """Write one Q network's loss and its gradient `by_q`. A row of `signals` is (gamma, ends_with_episode)."""
     count = signals.shape[0]
     branches = taken.shape[1]
     choices = q.shape[1] // count
@@ -53,8 +54,8 @@ def q_loss(
     for row in range(q.shape[0]):
         for signal in range(count):
             first = signal * choices
-            going_on = 1 - signals[signal, 1] * dones[row]
-            backup = rewards[row, signal] + going_on * signals[signal, 0] * targets[row, signal]
+            not_done = 1 - signals[signal, 1] * dones[row]
+            backup = rewards[row, signal] + not_done * signals[signal, 0] * targets[row, signal]
             error = -backup if branches else q[row, first] - backup
             for branch in range(branches):
                 for choice in range(bounds[branch], bounds[branch + 1]):
@@ -71,7 +72,7 @@ def q_loss(
 
 @Kernel
 def policy_by_q(probabilities: Matrix, masked: Vector, signals: int, by_q1: Matrix) -> None:
-    """For Q1 on sampled continuous actions. A hybrid policy counts Q1 twice."""
+    """Write the policy loss's gradient with respect to Q1 on the sampled actions. A hybrid policy counts Q1 twice."""
     choices = probabilities.shape[1]
     for row in range(by_q1.shape[0]):
         for column in range(by_q1.shape[1]):
@@ -84,7 +85,7 @@ def gaussian_errors(
     head: Matrix, noise: Matrix, actions: Matrix, sigmas: Matrix, by_action: Matrix, masked: Vector, log_coef: Vector,
     grad_head: Matrix,
 ) -> None:  # fmt: skip
-    """The policy loss's derivative by the means and log-sigmas."""
+    """Write the policy loss's gradient with respect to the means and log-sigmas into `grad_head`."""
     size = noise.shape[1]
     coef = math.exp(log_coef[0])
     for row in range(head.shape[0]):
@@ -106,7 +107,11 @@ def categorical_errors(
     q1: Matrix, probabilities: Matrix, allowed: Matrix, bounds: Indices, log_coefs: Vector, masked: Vector,
     bonuses: Vector, grad_head: Matrix, by_log_coef: Vector,
 ) -> None:  # fmt: skip
-    """Each row's entropy term, the policy loss's derivative by the logits, and the entropy loss's."""
+    """Write each row's discrete entropy term into `bonuses`, and the gradients of the discrete actions.
+
+    `grad_head` gets the policy loss's gradient with respect to the logits, and `by_log_coef` the entropy loss's with
+    respect to the log-coefficients.
+    """
     choices = probabilities.shape[1]
     branches = len(log_coefs)
     signals = q1.shape[1] // choices
@@ -121,20 +126,20 @@ def categorical_errors(
         for row in range(q1.shape[0]):
             negative_entropy = expected = 0.0
             for choice in range(first, last):
-                share = probabilities[row, choice]
+                probability = probabilities[row, choice]
                 mean_q = 0.0
                 # Rounded as torch rounds it: in a branch with one choice, that rounding is the whole entropy.
-                raised_share = float(f32(share + EPSILON))
-                log_share = math.log(raised_share)
+                with_epsilon = float(f32(probability + EPSILON))
+                log_prob = math.log(with_epsilon)
                 for signal in range(signals):
                     mean_q += q1[row, signal * choices + choice] / signals
-                negative_entropy += raised_share * log_share
-                grad_head[row, first_logit + choice] = masked[row] * (coef * (log_share + 1) - q_count * mean_q)
-                expected += share * grad_head[row, first_logit + choice]
+                negative_entropy += with_epsilon * log_prob
+                grad_head[row, first_logit + choice] = masked[row] * (coef * (log_prob + 1) - q_count * mean_q)
+                expected += probability * grad_head[row, first_logit + choice]
             for choice in range(first, last):  # back through the softmax and the mask
-                by_share = grad_head[row, first_logit + choice]
+                by_probability = grad_head[row, first_logit + choice]
                 grad_head[row, first_logit + choice] = (
-                    probabilities[row, choice] * (by_share - expected) * allowed[row, choice]
+                    probabilities[row, choice] * (by_probability - expected) * allowed[row, choice]
                 )
             bonuses[row] = (bonuses[row] if branch else 0.0) + coef * negative_entropy
             shortfall += masked[row] * (negative_entropy + entropy_target)
@@ -143,7 +148,7 @@ def categorical_errors(
 
 @Kernel
 def expectation(q: Matrix, probabilities: Matrix, expected: Matrix) -> None:
-    """Q for each reward signal, summed over all branches' choices by their probability."""
+    """Write each reward signal's expected Q: the probability-weighted sum over the choices of all branches."""
     choices = probabilities.shape[1]
     for row in range(q.shape[0]):
         for signal in range(expected.shape[1]):
@@ -158,7 +163,10 @@ def policy_and_value_losses(
     q1: Matrix, q2: Matrix, values: Matrix, log_probs: Vector, bonuses: Vector, log_coef: Vector, size: int,
     branches: int, masked: Vector, unmasked: Totals, by_value: Matrix, by_log_coef: Vector, losses: Totals,
 ) -> None:  # fmt: skip
-    """From the expected Qs, with the derivatives by V and by the continuous coefficient."""
+    """Write the policy and value losses, and the gradients with respect to V and the continuous log-coefficient.
+
+    With discrete actions, `q1` and `q2` are the expected Qs.
+    """
     signals = values.shape[1]
     coef = math.exp(log_coef[0])
     weight = unmasked[0] / signals
@@ -181,7 +189,10 @@ def policy_and_value_losses(
 
 
 class _Passes:
-    """One lane's. The actor keeps its hidden values until the end, while the critics take turns in one scratch."""
+    """One lane's SAC passes. The constructor records the actor's forward pass.
+
+    The actor keeps its hidden activations until its backward pass, which comes last. The critics share scratch buffers.
+    """
 
     def __init__(self, lane: Lane, networks: SacNetworks) -> None:
         self.lane = lane
@@ -202,10 +213,11 @@ class _Passes:
         self.probabilities = lane.probabilities(self.head, 2 * self.size, self.allowed)
 
     def _critic(self, module: Critic, name: str, memories: str | None = None) -> Network:
-        """Q never sees a stored memory."""
+        """Return a pass through a critic. It starts from the column `memories`, or from zeros, as Q always does."""
         return Network(self.lane, module, name, "critic", self.lane.memories(memories))
 
     def _target_values(self) -> Array:
+        """Record the target V of the next observations, and return its buffer."""
         lane = self.lane
         memories = self.lane.memories("critic_memories")
         if memories.size:  # the next step's memory is not stored, so V takes one step to get it
@@ -218,11 +230,13 @@ class _Passes:
         return self.lane.joined("Q inputs", [self.features, actions]) if self.size else self.features
 
     def _train_q(self, unmasked: Array, losses: Array) -> list[Array]:
-        """Q1 and Q2 on the stored actions. It returns their values."""
+        """Record the losses and gradients of Q1 and Q2 on the stored actions; return both outputs."""
         lane = self.lane
         values = []
         targets = self._target_values()
-        signals = np.array([(each.gamma, each.ends_with_episode) for each in lane.workload.reward_signals], np.float32)
+        signals = np.array(
+            [(signal.gamma, signal.ends_with_episode) for signal in lane.workload.reward_signals], np.float32
+        )
         stored = lane.by_signal("rewards"), lane.column("dones"), lane.column("discrete_actions")
         inputs = self._q_inputs(lane.column("continuous_actions"))
         for index, module in enumerate((self.networks.q1, self.networks.q2)):
@@ -235,7 +249,7 @@ class _Passes:
         return values
 
     def _judge_sampled_actions(self, masked: Array, grad_head: Array) -> list[Array]:
-        """Q1 and Q2 on the sampled actions, and the policy loss's way back through Q1. It returns their values."""
+        """Record Q1 and Q2 on the sampled actions, and the policy's gradient through Q1; return both outputs."""
         lane = self.lane
         inputs = self._q_inputs(self.actions)
         q2 = self._critic(self.networks.q2, "Q2 sampled").forward(inputs)
@@ -251,7 +265,7 @@ class _Passes:
         return [q1, q2]
 
     def _judge_choices(self, qs: list[Array], masked: Array, bonuses: Array, grad_head: Array) -> list[Array]:
-        """The policy loss's way back to the logits. It returns the expected Q1 and Q2."""
+        """Record the policy loss's gradient with respect to the logits; return the expected Q1 and Q2."""
         lane = self.lane
         log_coefs = self.networks.log_discrete_coefs
         choices = self.probabilities, self.allowed, lane.bounds, lane.weights(log_coefs)
@@ -262,6 +276,7 @@ class _Passes:
         return expected
 
     def differentiate(self) -> Array:
+        """Record the remaining passes and all gradients; return the buffer of the policy, value, Q1 and Q2 losses."""
         lane = self.lane
         log_coef = self.networks.log_continuous_coef
         masked, unmasked = lane.row_weights()
@@ -285,6 +300,8 @@ class _Passes:
 
 
 class SacHead:
+    """SAC's `LossHead`."""
+
     def __init__(self, state: LearnerState) -> None:
         self.networks = cast(SacNetworks, state.networks)
         self.log_discrete = self.networks.log_discrete_coefs.detach().numpy()

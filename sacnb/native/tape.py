@@ -1,4 +1,4 @@
-"""A list of calls to compiled code with all their arguments, played in one go without the interpreter lock."""
+"""Tapes: recorded calls to compiled code, with all their arguments, that play in one call without the GIL."""
 
 import ctypes
 import math
@@ -16,7 +16,7 @@ LINE_FLOATS = 16  # in a cache line
 
 
 def aligned_zeros(*shape: int) -> np.ndarray:
-    """They start with a cache line, so that no vector is read from two."""
+    """Return float32 zeros that start on a cache line, so that vector loads do not straddle two lines."""
     size = math.prod(shape)
     spare = np.zeros(size + LINE_FLOATS, np.float32)
     first = -spare.ctypes.data // spare.itemsize % LINE_FLOATS
@@ -25,7 +25,10 @@ def aligned_zeros(*shape: int) -> np.ndarray:
 
 @cache
 def _player() -> Any:
-    """Takes the address of a count and that many calls, each an entry and the address of its arguments."""
+    """Compile and return the function that plays a tape.
+
+    Its argument is the address of a count followed by that many (entry address, arguments address) pairs.
+    """
     builder, (count,) = new_entry([WORD])
     with builder.if_then(builder.icmp_signed(">", count, WORD(0))), loop(builder, count) as number:
         call = builder.gep(builder.function.args[0], [builder.mul(number, WORD(2))])
@@ -36,11 +39,15 @@ def _player() -> Any:
 
 @cache
 def _entry_of(kernel: Kernel) -> int:
+    """Compile a kernel, and return the address of a tape entry that calls it."""
     return entry_to(kernel.compiled.address, [cpu_target.target_context.get_value_type(kind) for kind in kernel.types])
 
 
 def _words(value: Any, kind: Any) -> list[int]:
-    """A value as Numba lays it out. An array has no owner there, so the tape keeps it alive."""
+    """Return a value as 64-bit words in Numba's layout.
+
+    The words do not keep an array alive, so the tape must keep a reference to it.
+    """
     if not isinstance(kind, numba.types.Array):
         return [int(np.array(value, kind.name).view(np.int64))]
     if value.dtype != kind.dtype.name or value.ndim != kind.ndim or not value.flags.c_contiguous:
@@ -49,21 +56,23 @@ def _words(value: Any, kind: Any) -> list[int]:
 
 
 class Tape:
-    """Arrays are recorded by their address: a kernel sees what they hold when the tape is played."""
+    """A list of calls to compiled code. Arrays are recorded by address, so kernels see their contents at play time."""
 
     def __init__(self, *tapes: "Tape") -> None:
-        """It starts with the calls of these tapes."""
+        """Start with the calls of `tapes`, in order."""
         self._calls: list[int] = [word for tape in tapes for word in tape._calls]
         self._kept: list[object] = [*tapes]
         self._address = 0
 
     def add_entry(self, entry: int, words: Sequence[int], keep: object) -> None:
+        """Record a call to the entry at this address. `keep` is kept alive, since `words` may point into it."""
         arguments = np.array(words, np.int64)
         self._calls += [entry, arguments.ctypes.data]
         self._kept += [arguments, keep]
         self._address = 0
 
     def add(self, kernel: Kernel, *arguments: Any) -> None:
+        """Record a call to a kernel; raise `TypeError` if an array does not match the kernel's signature."""
         words = [word for value, kind in zip(arguments, kernel.types, strict=True) for word in _words(value, kind)]
         self.add_entry(_entry_of(kernel), words, arguments)
 

@@ -1,4 +1,7 @@
-"""The machine code of tiled products. Every number in an entry's arguments is an address, a count or bytes."""
+"""LLVM code generation for tiled matrix products, copies and transposes.
+
+Every argument of a generated entry is an address, a count or a stride in bytes.
+"""
 
 from functools import cache
 from typing import Any
@@ -9,23 +12,26 @@ from .compiler import WORD, address_of, loop, new_entry, processor
 from .tape import LINE_FLOATS
 
 FLOAT = ir.FloatType()
-TILE_ROWS = 6  # of four vectors each, they take 24 of 32 registers; of two, 12 of 16
-ROWS_AHEAD = 12  # of a copy; the processor would not guess them from so wide a stride
+TILE_ROWS = 6  # rows of four vectors use 24 of 32 registers; rows of two use 12 of 16
+ROWS_AHEAD = 12  # a copy's prefetch distance; the hardware does not prefetch across so wide a stride
 FUSED = ["contract"]
 
 
 @cache
 def vector_floats() -> int:
+    """Return how many float32 values fit in one of this processor's vector registers."""
     features = processor()[2].split(",")
     return 16 if "+avx512f" in features else 8 if "+avx" in features else 4
 
 
 def tile_columns() -> int:
+    """Return the width of a tile: two vectors on a processor with 16 vector registers, else four."""
     has_16_registers = processor()[0].startswith("x86") and vector_floats() < 16
     return vector_floats() * (2 if has_16_registers else 4)
 
 
 def _at(builder: ir.IRBuilder, address: Any, index: Any, step: Any) -> Any:
+    """Emit `address + index * step`."""
     index, step = (WORD(value) if isinstance(value, int) else value for value in (index, step))
     return builder.add(address, builder.mul(index, step))
 
@@ -39,7 +45,7 @@ def _store(builder: ir.IRBuilder, values: Any, address: Any) -> None:
 
 
 def _prefetch(builder: ir.IRBuilder, address: Any) -> None:
-    """Any address will do: the processor ignores one that it cannot read."""
+    """Emit a prefetch. Any address is safe: the processor ignores one that it cannot read."""
     number = ir.IntType(32)
     pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
     kind = ir.FunctionType(ir.VoidType(), [pointer.type, number, number, number])
@@ -48,17 +54,21 @@ def _prefetch(builder: ir.IRBuilder, address: Any) -> None:
 
 
 def _picked(builder: ir.IRBuilder, first: Any, second: Any, places: list[int]) -> Any:
+    """Emit a shuffle that picks the elements at `places` from two concatenated vectors."""
     return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(places))(places))
 
 
 def _vector_lengths(floats: int) -> list[int]:
-    """Powers of two: LLVM would compute a vector of another length one number at a time."""
+    """Return the lengths of the vectors that cover `floats` values.
+
+    The lengths are powers of two, because LLVM would compute any other vector one element at a time.
+    """
     counts = (min(vector_floats(), floats - first) for first in range(0, floats, vector_floats()))
     return [max(4, 1 << (count - 1).bit_length()) for count in counts]
 
 
 def _load_vectors(builder: ir.IRBuilder, address: Any, floats: int) -> list[Any]:
-    """The last is filled up with zeros."""
+    """Emit loads of `floats` values as vectors, padding the last vector with zeros."""
     vectors = []
     for first, length in zip(range(0, floats, vector_floats()), _vector_lengths(floats), strict=True):
         count = min(length, floats - first)
@@ -68,6 +78,7 @@ def _load_vectors(builder: ir.IRBuilder, address: Any, floats: int) -> list[Any]
 
 
 def _store_vectors(builder: ir.IRBuilder, vectors: list[Any], address: Any, floats: int) -> None:
+    """Emit stores of the first `floats` values of the vectors."""
     for first, values in zip(range(0, floats, vector_floats()), vectors, strict=True):
         kept = [*range(min(vector_floats(), floats - first))]
         _store(builder, _picked(builder, values, values, kept), _at(builder, address, first, 4))
@@ -75,7 +86,10 @@ def _store_vectors(builder: ir.IRBuilder, vectors: list[Any], address: Any, floa
 
 @cache
 def product(rows: int, columns: int) -> int:
-    """`result = start + left @ right` in `down` by `across` tiles of this size, each summed in registers."""
+    """Compile an entry for `result = start + left @ right`, and return its address.
+
+    The entry computes `down` by `across` tiles of `rows` by `columns` values, and sums each tile in registers.
+    """
     builder, arguments = new_entry([WORD] * 12)
     down, across, depth, left, left_row, left_step, right, right_row, start, start_row, result, result_row = arguments
     with loop(builder, across) as panel, loop(builder, down) as block:
@@ -90,21 +104,22 @@ def product(rows: int, columns: int) -> int:
             for row in range(rows):
                 factor = _load(builder, _at(builder, factors, row, left_row), 1)
                 for values in vectors:
-                    spread = _picked(builder, factor, factor, [0] * values.type.count)
-                    sums.append(builder.fadd(next(earlier), builder.fmul(spread, values, flags=FUSED), flags=FUSED))
+                    broadcast = _picked(builder, factor, factor, [0] * values.type.count)
+                    sums.append(builder.fadd(next(earlier), builder.fmul(broadcast, values, flags=FUSED), flags=FUSED))
             carried[:] = builder.add(factors, left_step), builder.add(line, right_row), *sums
         source = _at(builder, _at(builder, start, top, start_row), panel, 4 * columns)
         target = _at(builder, _at(builder, result, top, result_row), panel, 4 * columns)
         remaining = iter(sums)
         for row in range(rows):
-            begun = _load_vectors(builder, _at(builder, source, row, start_row), columns)
-            totals = [builder.fadd(values, next(remaining)) for values in begun]
+            start_vectors = _load_vectors(builder, _at(builder, source, row, start_row), columns)
+            totals = [builder.fadd(values, next(remaining)) for values in start_vectors]
             _store_vectors(builder, totals, _at(builder, target, row, result_row), columns)
     return address_of(builder)
 
 
 @cache
 def copy(columns: int) -> int:
+    """Compile an entry that copies rows of `columns` floats, and return its address."""
     builder, (rows, source, source_row, target, target_row) = new_entry([WORD] * 5)
     with loop(builder, rows) as row:
         values = _load(builder, line := _at(builder, source, row, source_row), columns)
@@ -116,7 +131,10 @@ def copy(columns: int) -> int:
 
 @cache
 def transposition(side: int) -> int:
-    """In squares whose side is a power of two. The last in each direction overlaps the one before it."""
+    """Compile an entry that transposes a matrix in squares, and return its address.
+
+    `side` must be a power of two. The last square in each direction may overlap the one before it.
+    """
     builder, (rows, columns, source, source_row, target, target_row) = new_entry([WORD] * 6)
 
     def squares(size: Any) -> Any:

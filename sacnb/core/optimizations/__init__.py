@@ -1,4 +1,4 @@
-"""The optimizations, with one file for each family. They apply in the order in which they are imported here."""
+"""The built-in optimizations, grouped by family. They are applied in the order in which they are imported here."""
 
 import importlib
 

@@ -1,7 +1,4 @@
-"""What an optimization is, and the catalogue that holds them all.
-
-Users' own optimizations, from a Python file.
-"""
+"""The catalogue of optimizations: its entry types, the `optimization` decorator, and the import of users' files."""
 
 import hashlib
 import importlib.util
@@ -31,7 +28,7 @@ FORKS = "TorchScript forks"
 
 @dataclass(frozen=True)
 class Option:
-    """The value after `=`, as in `threads=2`. Without a default, the optimization is a setting and needs one."""
+    """The value after `=`, as in `threads=2`. An optimization whose option has no default is a setting."""
 
     hint: str
     parse: Callable[[str], Any]  # raises ValueError
@@ -44,6 +41,7 @@ class Option:
 
     @classmethod
     def count(cls, default: str | None = None) -> "Option":
+        """Return an option for a whole number from 1 to 256."""
         allowed = range(1, 257)
         choices = tuple(map(str, allowed[: max(4, available_cores())]))
         return cls("1..256", lambda text: allowed[allowed.index(int(text))], choices, default)
@@ -57,12 +55,12 @@ class Entry:
     summary: str
     family: str = "Your own"
     option: Option | None = None
-    typical_setup_seconds: float = 0  # if it is long, a search with little time skips it unseen
-    includes: tuple[str, ...] = ()  # switched on with it, unless they are idle
+    typical_setup_seconds: float = 0  # lets a search that is short of time skip a slow setup
+    includes: tuple[str, ...] = ()  # entries enabled with this one, unless they are idle
     idle: Callable[[Workload], str | None] = lambda workload: None  # why it would change nothing in this update
     unavailable: Callable[[], str | None] = lambda: None  # why it cannot run on this machine
     unsuited: Callable[[Workload, Chosen], str | None] = lambda workload, chosen: None  # why not in this variant
-    limitation: Callable[[], str | None] = lambda: None  # why only some of its uses can
+    limitation: Callable[[], str | None] = lambda: None  # why some of its uses cannot run on this machine
 
     @property
     def is_setting(self) -> bool:
@@ -75,19 +73,20 @@ class Entry:
 
 @dataclass(frozen=True, kw_only=True)
 class Optimization(Entry):
-    """A function from plan to plan. What it may be combined with follows from what it declares."""
+    """An entry that maps one plan to another. Its declared fields determine what it can be combined with."""
 
     apply: Transform  # takes the plan, and the option's value if there is one
-    replaces: tuple[str, ...] = ()  # strategies that it takes over: no other may, unless one includes the other
+    replaces: tuple[str, ...] = ()  # strategies that no other entry may replace, unless one includes the other
     uses: tuple[str, ...] = ()  # strategies that it builds on, and THREADS or FORKS
-    forbids: Mapping[str, str] = field(default_factory=dict)  # what no other may replace or use, and why
-    engine: Engine | None = None  # then every other may touch only what this honours
+    forbids: Mapping[str, str] = field(default_factory=dict)  # what no other entry may replace or use, and why
+    engine: Engine | None = None  # if set, other entries may touch only `engine.honours`
 
     @property
     def is_built_in(self) -> bool:
         return (getattr(self.apply, "__module__", None) or "").startswith("sacnb.")
 
     def applied(self, plan: Plan, value: Any) -> Plan:
+        """Return the plan with this optimization and its engine applied; raise if `apply` returns no plan."""
         apply: Any = self.apply
         changed = apply(plan, value) if self.option else apply(plan)
         if not isinstance(changed, Plan):
@@ -97,7 +96,10 @@ class Optimization(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(Entry):
-    """Stands for other optimizations. Each candidate is taken unless it is refused beside those before it."""
+    """An entry that expands to other optimizations.
+
+    Each candidate is taken unless it cannot run, or conflicts with an earlier choice.
+    """
 
     candidates: Callable[[Workload, Chosen], Chosen]  # in order of preference
 
@@ -106,13 +108,14 @@ CATALOGUE: dict[str, Entry] = {}  # optimizations apply in this order
 
 
 def name_of(optimization: Transform | str) -> str:
+    """Return the catalogue name of a decorated function. A string is returned unchanged."""
     if isinstance(optimization, str):
         return optimization
     return next(name for name, entry in CATALOGUE.items() if getattr(entry, "apply", None) is optimization)
 
 
 def unless(needed: Callable[[Work], bool], lack: str) -> Callable[[Workload], str | None]:
-    """For `idle`. `lack` is what to say of an algorithm whose update has nothing of what is needed."""
+    """Return an `idle` function that gives the reason "<algorithm> <lack>" unless `needed(work)` is true."""
 
     def reason(workload: Workload) -> str | None:
         return None if needed(workload.algorithm.work(workload)) else f"{workload.algorithm.title} {lack}"
@@ -121,7 +124,7 @@ def unless(needed: Callable[[Work], bool], lack: str) -> Callable[[Workload], st
 
 
 def mechanisms(parts: Iterable[str]) -> set[str]:
-    """All that the parts of a variant replace or use. A part that is not in the catalogue adds nothing."""
+    """Return everything that a variant's parts replace or use. Parts that are not in the catalogue are ignored."""
     entries = (CATALOGUE.get(part.partition("=")[0]) for part in parts)
     return {used for entry in entries if isinstance(entry, Optimization) for used in entry.replaces + entry.uses}
 
@@ -137,10 +140,26 @@ def _as_tuple(names: Any) -> tuple:
 
 
 def optimization(summary: Any = "", *, name: str | None = None, **details: Any) -> Any:
-    """Decorate a function from plan to plan, to add it to the catalogue.
+    """Register a function from `Plan` to `Plan` as an optimization that variants can name.
 
-    `summary` says what the optimization does; the default is the function's docstring.
-    `details` are the other fields of `Optimization`, such as `replaces`, `uses` and `includes`.
+    Use it as a decorator, with or without arguments.
+
+    Args:
+        summary: What the optimization does. The default is the first line of the function's docstring.
+        name: The name to use in variants. The default is the function's name.
+        details: Other fields of `Optimization`, such as `replaces`, `uses` and `includes`.
+
+    Returns:
+        A decorator that registers the function and returns it unchanged.
+
+    Example:
+        @sacnb.optimization("Blend each target tensor with one lerp.")
+        def my_soft_update(plan):
+            def blend(targets, sources, tau):
+                for target, source in zip(targets, sources):
+                    target.lerp_(source, tau)
+
+            return plan.replace(soft_update=blend)
     """
     if callable(summary):  # the decorator was used without brackets
         return optimization(name=name, **details)(summary)
@@ -177,6 +196,7 @@ _PREFIX = "sacnb_import_"
 
 
 def _run_as_module(file: Path, name: str) -> None:
+    """Run a user's file as the module `name`; raise `InputError`, with the line number, if it fails."""
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec
     assert spec.loader
@@ -193,7 +213,7 @@ def _run_as_module(file: Path, name: str) -> None:
 
 
 def run_imports(paths: Iterable[PathLike]) -> None:
-    """Each file runs once in a process, and adds what it defines to the catalogue."""
+    """Run each Python file once per process, so that its optimizations join the catalogue."""
     for path in paths:
         with prefix_errors(path):
             file = user_path(path).resolve()
@@ -206,6 +226,6 @@ def run_imports(paths: Iterable[PathLike]) -> None:
 
 
 def imported_file(function: object) -> str | None:
-    """The file that `run_imports` got this function from."""
+    """Return the file from which `run_imports` loaded this function, or None."""
     name = getattr(function, "__module__", None) or ""
     return getattr(sys.modules.get(name), "__file__", None) if name.startswith(_PREFIX) else None

@@ -1,7 +1,7 @@
-"""Finds the reason why optimizations cannot be combined.
+"""Detection of optimizations that cannot be combined.
 
 Built-in optimizations declare the strategies that they touch. A user's optimization need not: it is applied to a plan,
-and the plan shows what it has changed.
+and the two plans are compared.
 """
 
 from collections.abc import Collection
@@ -18,14 +18,16 @@ SEARCH_DEPTH = 4  # through closures, partials and attributes
 
 
 def _includes(entry: Optimization, other: Optimization) -> bool:
+    """Return whether `entry` includes `other`, directly or indirectly."""
     included = (CATALOGUE[token.partition("=")[0]] for token in entry.includes)
-    return any(each is other or (isinstance(each, Optimization) and _includes(each, other)) for each in included)
+    return any(part is other or (isinstance(part, Optimization) and _includes(part, other)) for part in included)
 
 
 def _applied(entry: Optimization, plan: Plan, chosen: Chosen) -> Plan:
+    """Return the plan with `entry` applied, or the unchanged plan if that raises."""
     try:
         return entry.applied(plan, chosen[entry.name])
-    except Exception:  # it raises again where the variant is built, and there the error is that variant's alone
+    except Exception:  # raised again when the variant is built, where only that variant fails
         return plan
 
 
@@ -34,6 +36,7 @@ def _changed(before: Plan, after: Plan) -> list[str]:
 
 
 def _touched(entry: Optimization, chosen: Chosen) -> list[str]:
+    """Return the strategies that `entry` declares and, for a user's optimization, those that it changes."""
     found = [] if entry.is_built_in else _changed(Plan(), _applied(entry, Plan(), chosen))
     return [*entry.replaces, *entry.uses, *found]
 
@@ -45,16 +48,16 @@ def _builds_on(strategy: Any, plan: Plan, name: str, depth: int = SEARCH_DEPTH) 
         return all(edit in strategy for edit in earlier)
     if strategy is earlier or not depth:
         return strategy is earlier
-    held = list(getattr(strategy, "__dict__", {}).values())
+    referents = list(getattr(strategy, "__dict__", {}).values())
     if isinstance(strategy, partial):
-        held += [strategy.func, *strategy.args, *strategy.keywords.values()]
+        referents += [strategy.func, *strategy.args, *strategy.keywords.values()]
     elif isinstance(strategy, FunctionType):
-        held += [*(strategy.__defaults__ or ()), *(strategy.__kwdefaults__ or {}).values()]
+        referents += [*(strategy.__defaults__ or ()), *(strategy.__kwdefaults__ or {}).values()]
         with suppress(ValueError):  # an empty cell
-            held += [cell.cell_contents for cell in strategy.__closure__ or ()]
-        if any(value is plan for value in held) and name in names_in(strategy.__code__):
+            referents += [cell.cell_contents for cell in strategy.__closure__ or ()]
+        if any(value is plan for value in referents) and name in names_in(strategy.__code__):
             return True
-    return any(_builds_on(value, plan, name, depth - 1) for value in held if callable(value))
+    return any(_builds_on(value, plan, name, depth - 1) for value in referents if callable(value))
 
 
 def names_in(code: CodeType) -> list[str]:
@@ -76,6 +79,7 @@ def _overwritten(entry: Optimization, later: Optimization, chosen: Chosen) -> li
 
 
 def _objection(entry: Optimization, other: Optimization, chosen: Chosen, unused: Collection[str]) -> str | None:
+    """Return why `entry` rules out `other`, or None. The test is not symmetric."""
     if _includes(entry, other):
         return None
     for name in _touched(other, chosen):
@@ -92,7 +96,10 @@ def _objection(entry: Optimization, other: Optimization, chosen: Chosen, unused:
 
 
 def conflict(chosen: Chosen, unused: Collection[str]) -> str | None:
-    """Return why two of the chosen optimizations exclude each other. The update never calls the `unused` strategies."""
+    """Return why two of the chosen optimizations exclude each other, or None.
+
+    `unused` names the strategies that the update never calls.
+    """
     entries = [entry for name in reversed(chosen) if isinstance(entry := CATALOGUE[name], Optimization)]
     for entry, other in permutations(entries, 2):
         if why := _objection(entry, other, chosen, unused):

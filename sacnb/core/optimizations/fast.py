@@ -1,4 +1,4 @@
-"""The tuned recipe. It looks at shapes and cores, never at a workload's name."""
+"""The `fast` recipe, which picks optimizations from a workload's shapes and the core count, never from its name."""
 
 import math
 
@@ -11,20 +11,21 @@ from .catalogue import CATALOGUE, Chosen, Recipe
 from .settings import on_gpu
 from .threads import TRAINED_NETWORKS
 
-# In order of preference. Each one is taken unless it is refused beside those before it.
+# In order of preference. Each is taken unless it cannot run, or conflicts with an earlier one.
 ALWAYS_TRIED = """
 native cuda_graphs tensor_replay compact_images shared_normalizer no_wasted_passes no_wasted_gradients
 fused_activations fused_adam foreach_adam batched_soft_update lean_acting
 """.split()  # noqa: SIM905
 MOST_LANES = 8
-TILES_BEAT_BLAS = ("AVX2", "AVX512")  # where that was measured; `tune` tries both on any processor
+TILES_BEAT_BLAS = ("AVX2", "AVX512")  # measured on these; `tune` tries both on any processor
 FEWEST_ROWS_PER_LANE = 32
-LEAST_WORK_PER_LANE = 1.5e6  # multiply-adds in one forward pass; below it, waking a thread costs more than it saves
+LEAST_WORK_PER_LANE = 1.5e6  # multiply-adds in one forward pass; below it, waking a thread takes longer than it saves
 WORK_PER_ENTITY = 80_000
 WORK_PER_PIXEL = 64
 
 
 def _useful_cores(workload: Workload) -> int:
+    """Return how many cores the workload can keep busy, from an estimate of its multiply-adds. It may be 0."""
     width = workload.hidden_units
     per_row = width * ((workload.num_layers - 1) * width + 2 * workload.memory_size)
     for shape in workload.observations:
@@ -39,6 +40,7 @@ def _useful_cores(workload: Workload) -> int:
 
 
 def _candidates(workload: Workload, chosen: Chosen) -> Chosen:
+    """Return the optimizations that `fast` tries, with their values, in order of preference."""
     candidates: Chosen = dict.fromkeys(ALWAYS_TRIED)
     if torch.backends.cpu.get_cpu_capability() in TILES_BEAT_BLAS:
         candidates["products"] = "tiles"

@@ -1,4 +1,7 @@
-"""TorchScript (trace, script, fork) and torch.compile. No `torch.jit` name is touched at import."""
+"""Graph optimizations: TorchScript (trace, script, fork), torch.compile and CUDA graphs.
+
+No `torch.jit` name is touched at import, so this module also loads on a torch without TorchScript.
+"""
 
 import os
 import shutil
@@ -34,7 +37,10 @@ def _negated(values: Tensor) -> Tensor:
 
 @cache
 def _failure_of(script: Any, trace: Any, fork: Any, wait: Any) -> str | None:
-    """It takes the entry points, so that it tries again if they are replaced."""
+    """Try TorchScript on a tiny function; return the first line of any error, or None.
+
+    The entry points are arguments so that replacing one bypasses the cached result.
+    """
     example = torch.ones(1, device="cpu")
     try:
         with warnings.catch_warnings():
@@ -46,6 +52,7 @@ def _failure_of(script: Any, trace: Any, fork: Any, wait: Any) -> str | None:
 
 
 def _no_torchscript() -> str | None:
+    """Return why TorchScript is unavailable, or None."""
     entry_points = [getattr(getattr(torch, "jit", None), name, None) for name in ("script", "trace", "fork", "wait")]
     if None in entry_points:
         return f"torch {torch.__version__} has no TorchScript"
@@ -54,6 +61,7 @@ def _no_torchscript() -> str | None:
 
 
 def _empty_scope(name: str, workload: Workload, chosen: Chosen) -> str | None:
+    """Return why the scope chosen for optimization `name` does not suit the algorithm, or None."""
     algorithm = workload.algorithm
     if algorithm.work(workload).has_q or chosen[name] == "all":
         return None
@@ -65,7 +73,7 @@ def _empty_scope(name: str, workload: Workload, chosen: Chosen) -> str | None:
 
 
 def one_pass_only(workload: Workload, chosen: Chosen) -> str | None:
-    """Why nothing could run side by side."""
+    """Return a refusal if the update has only one forward pass, and so nothing to run in parallel; else None."""
     work = workload.algorithm.work(workload)
     if work.networks == 1 and (not work.repeats_passes or "no_wasted_passes" in chosen):
         return f"with one network and no repeats, {workload.algorithm.title} has only one pass"
@@ -77,7 +85,7 @@ Convert = Callable[[nn.Module, tuple], Any]  # takes a module and example inputs
 
 @dataclass(frozen=True)
 class Wrapping:
-    """The strategy `wrap` for the networks in a scope."""
+    """A `wrap` strategy that converts the networks whose role is in `scope`."""
 
     convert: Convert
     scope: str
@@ -88,13 +96,14 @@ class Wrapping:
 
     @property
     def runs_forks(self) -> bool:
+        """Whether the forked passes are inside TorchScript, the only place where forks run in parallel."""
         return self.convert in (_script, _trace) and self.scope in ("all", "q")
 
     def __call__(self, module: nn.Module, role: str, example: tuple) -> nn.Module:
         if self.scope not in ("all", role):
             return module
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*(deprecated|torch.jit)")  # the docs say so once
+            warnings.filterwarnings("ignore", message=".*(deprecated|torch.jit)")  # the docs mention the deprecation
             return self.convert(module, example)
 
 
@@ -134,6 +143,8 @@ def jit_script(plan: Plan, scope: str) -> Plan:
 
 
 class ForkedPasses(nn.Module):
+    """One pass that runs several passes as TorchScript futures, and joins their output lists."""
+
     role = "q"
 
     def __init__(self, passes: Sequence[nn.Module]) -> None:
@@ -143,12 +154,12 @@ class ForkedPasses(nn.Module):
 
     def forward(self, inputs: list[Tensor], first: Tensor, second: Tensor, third: Tensor) -> list[Tensor]:
         futures: list[torch.jit.Future[list[Tensor]]] = []
-        for each in self.passes:
-            if each.needs_grad:
-                futures.append(torch.jit.fork(each, inputs, first, second, third))
+        for one_pass in self.passes:
+            if one_pass.needs_grad:
+                futures.append(torch.jit.fork(one_pass, inputs, first, second, third))
             else:
                 with torch.no_grad():
-                    futures.append(torch.jit.fork(each, inputs, first, second, third))
+                    futures.append(torch.jit.fork(one_pass, inputs, first, second, third))
         values: list[Tensor] = []
         for future in futures:
             values += torch.jit.wait(future)
@@ -174,6 +185,7 @@ def fork(plan: Plan) -> Plan:
 
 
 def _no_compiler() -> str | None:
+    """Return why torch.compile is unavailable, or None."""
     compiler = os.environ.get("CXX") or {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
     if not shutil.which(compiler):
         return f"torch.compile needs a C++ compiler, and {compiler} is not on the PATH"
@@ -183,7 +195,7 @@ def _no_compiler() -> str | None:
 
 
 def _compile(module: nn.Module, example: tuple) -> Any:
-    # Past its limit of graphs per function, Dynamo would run eagerly without a word.
+    # Past its limit of graphs per function, Dynamo would silently run eagerly.
     config: Any = __import__("torch._dynamo")._dynamo.config
     config.cache_size_limit = max(config.cache_size_limit, 256)
     return torch.compile(module, dynamic=False)

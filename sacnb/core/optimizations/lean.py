@@ -1,7 +1,4 @@
-"""The same update with less work around it.
-
-Optimizations for image observations.
-"""
+"""Optimizations that compute the same update with less work, including compact storage of images."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
@@ -58,7 +55,7 @@ def no_wasted_passes(plan: Plan) -> Plan:
 
 
 def backward_into_own(objective: strategies.Objective) -> None:
-    """Gradients reach this objective's parameters and no others."""
+    """Backpropagate an objective's loss into that objective's parameters only, replacing their gradients."""
     objective.clear_gradients()
     objective.loss.backward(inputs=objective.parameters)
 
@@ -81,6 +78,7 @@ def no_wasted_gradients(plan: Plan) -> Plan:
 
 
 def _fuse_activations(networks: Networks) -> None:
+    """Replace each Swish with `nn.SiLU`, and make each leaky ReLU work in place."""
     for module in list(networks.modules()):
         for name, child in module.named_children():
             if isinstance(child, Swish):
@@ -95,7 +93,10 @@ def fused_activations(plan: Plan) -> Plan:
 
 
 def _fused_adam(group: strategies.Group) -> strategies.AdamStep:
-    """torch.optim.Adam(fused=True) calls the same kernel, but importing its machinery takes seconds."""
+    """Return an Adam step that calls torch's fused kernel directly.
+
+    `torch.optim.Adam(fused=True)` calls the same kernel, but takes seconds to import.
+    """
     group.steps[:] = [step.to(group.parameters[0].device) for step in group.steps]
 
     @torch.no_grad()
@@ -116,6 +117,7 @@ def _fused_adam(group: strategies.Group) -> strategies.AdamStep:
 
 @cache
 def no_fused_adam_on_cpu() -> str | None:
+    """Return why this torch cannot run fused Adam on the CPU, or None if it can."""
     weight = torch.zeros(1, device="cpu")
     weight.grad = torch.ones_like(weight)
     try:
@@ -138,7 +140,7 @@ def fused_adam(plan: Plan) -> Plan:
 
 @optimization("Adam's operators on all parameters at once.", family=FAMILY, replaces=("adam",))
 def foreach_adam(plan: Plan) -> Plan:
-    reason = no_fused_adam_on_cpu()  # which is why a recipe would take this one
+    reason = no_fused_adam_on_cpu()  # tells the user why a recipe picked foreach_adam
     note = f"fused_adam cannot run here: {reason}." if reason else ""
     return plan.replace(note, adam=partial(strategies.torch_adam, foreach=True))
 
@@ -175,15 +177,16 @@ def _no_images(workload: Workload, chosen: Mapping[str, Any]) -> str | None:
 
 
 def _compacted(image: np.ndarray) -> np.ndarray:
+    """Return the image channels-last, as uint8 if that is lossless."""
     levels = np.rint(image * 255).clip(0, 255)
     is_exact = np.array_equal(levels / np.float32(255), image)
     return (levels.astype(np.uint8) if is_exact else image).transpose(1, 2, 0)
 
 
 class CompactReplay(TensorReplay):
-    """Images are stored channels-last, each as bytes if that loses nothing.
+    """A replay buffer that stores images channels-last, each as uint8 if that is lossless.
 
-    Each batch's images overwrite the last one's, since fresh megabytes cost page faults.
+    A batch's images may overwrite those of the previous batch, because large new arrays cause page faults.
     """
 
     def __init__(self, workload: Workload, capacity: int, plan: Plan, shapes: Shapes | None = None) -> None:
@@ -204,6 +207,7 @@ class CompactReplay(TensorReplay):
         return super()._stacked(frames)
 
     def _expanded(self, name: str, stored: np.ndarray) -> torch.Tensor:
+        """Return stored images as a float tensor on the device, shaped (rows, channels, height, width)."""
         if stored.dtype == np.uint8 and self.device == "cpu":
             if name not in self._floats or self._floats[name].shape != stored.shape:
                 self._floats[name] = np.empty(stored.shape, np.float32)

@@ -1,4 +1,4 @@
-"""Settings: they need a value, and the baseline has ML-Agents' own."""
+"""Settings: optimizations that need a value, such as `threads=2`. The baseline uses ML-Agents' values."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +17,7 @@ def on_gpu(chosen: Mapping[str, Any]) -> bool:
 
 
 def no_gpu() -> str | None:
+    """Return why torch cannot use a CUDA GPU, or None if it can."""
     if torch.cuda.is_available():
         return None
     return "torch finds no CUDA GPU" if torch.version.cuda else "this build of torch has no CUDA"
@@ -37,6 +38,7 @@ def threads(plan: Plan, count: int) -> Plan:
 
 
 def unless_threads_are_chosen(plan: Plan, count: int) -> Plan:
+    """Return the plan with `count` intra-op threads, unless the user has set `threads`."""
     return plan if plan.threads_are_chosen else plan.replace(threads=count)
 
 

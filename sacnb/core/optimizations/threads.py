@@ -1,4 +1,4 @@
-"""Python threads over independent work. Torch's operators release the interpreter lock while they compute."""
+"""Optimizations that run independent passes on Python threads. Torch's operators release the GIL as they compute."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -18,11 +18,14 @@ TRAINED_NETWORKS = 4
 
 
 def too_many_threads(plan: Plan) -> str:
-    """A thread per network is not too many: those take turns without harm, as threads inside an operator do not."""
-    in_step = plan.threads
+    """Return a caution if the plan needs more threads than there are usable cores, else "".
+
+    One Python thread per network does not count: unlike intra-op threads, those can share a core without harm.
+    """
+    concurrent = plan.threads
     if plan.engine or plan.threads > 1:
-        in_step *= plan.lanes
-    threads = max(in_step, plan.interop_threads or 0)
+        concurrent *= plan.lanes
+    threads = max(concurrent, plan.interop_threads or 0)
     cores = available_cores()
     if threads <= cores:
         return ""
@@ -46,12 +49,18 @@ def _in_phase(clock: PhaseClock, phase: str, job: Callable[[], None]) -> None:
 
 
 def _step_on_threads(objectives: Sequence[Objective], clock: PhaseClock) -> None:
-    """The policy's backward pass reads Q1's weights, so no step may start before every pass has ended."""
-    run_on_threads([partial(_in_phase, clock, each.phase, each.step) for each in objectives])
+    """Run the objectives' Adam steps on threads.
+
+    Call it only after every backward pass has ended, since the policy's backward pass reads Q1's weights.
+    """
+    run_on_threads([partial(_in_phase, clock, objective.phase, objective.step) for objective in objectives])
 
 
 def _descend_on_threads(objectives: Sequence[Objective], clock: PhaseClock) -> None:
-    run_on_threads([partial(_in_phase, clock, each.phase, partial(backward_into_own, each)) for each in objectives])
+    """Run each objective's backward pass on a thread, and then the Adam steps."""
+    run_on_threads(
+        [partial(_in_phase, clock, objective.phase, partial(backward_into_own, objective)) for objective in objectives]
+    )
     _step_on_threads(objectives, clock)
 
 
@@ -68,11 +77,13 @@ def backward_threads(plan: Plan) -> Plan:
 
 
 def _descend_by_branch(objectives: Sequence[Objective], clock: PhaseClock) -> None:
+    """Run each network's backward pass on a thread, and then the Adam steps."""
     jobs = []
-    for each in objectives:
-        each.clear_gradients()
+    for objective in objectives:
+        objective.clear_gradients()
         jobs += [
-            partial(_in_phase, clock, each.phase, partial(term.backward, inputs=each.parameters)) for term in each.terms
+            partial(_in_phase, clock, objective.phase, partial(term.backward, inputs=objective.parameters))
+            for term in objective.terms
         ]
     run_on_threads(jobs)
     _step_on_threads(objectives, clock)

@@ -1,4 +1,4 @@
-"""From the names of a variant to its plan and its learner, or to the reason why it cannot run."""
+"""Resolution of a variant, such as "jit_script+fork", into a plan and a learner, or into the reason for a refusal."""
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -16,11 +16,12 @@ from .lean import no_target
 from .threads import too_many_threads
 
 Variant = str | Iterable[str]  # "jit_script+fork" or ["jit_script", "fork"]
-Failures = Mapping[str, str]  # optimizations that were tried and do not work here, and why
+Failures = Mapping[str, str]  # the error of each optimization that was tried and failed on this machine
 Started = TypeVar("Started")
 
 
 def parse(variant: Variant) -> Chosen:
+    """Return a variant's optimizations with their option values; raise `RefusedError` for a bad name or value."""
     chosen: Chosen = {}
     for token in (variant if isinstance(variant, str) else "+".join(variant)).split("+"):
         name, _, text = (part.strip() for part in token.partition("="))
@@ -44,6 +45,8 @@ def parse(variant: Variant) -> Chosen:
 
 
 def _spelled(chosen: Chosen) -> list[str]:
+    """Return each choice as "name=value", or as "name" if it has no option or the default value."""
+
     def spell(name: str) -> str:
         option = CATALOGUE[name].option
         return name if not option or str(chosen[name]) == option.default else f"{name}={chosen[name]}"
@@ -52,10 +55,12 @@ def _spelled(chosen: Chosen) -> list[str]:
 
 
 def variant_name(variant: Variant) -> str:
+    """Return the variant as one string, without repeats or default values. The empty variant is "baseline"."""
     return "+".join(_spelled(parse(variant))) or "baseline"
 
 
 def _with_included(chosen: Chosen, workload: Workload | None = None) -> Chosen:
+    """Return `chosen` plus all that it includes, recursively. Given a workload, skip included parts that are idle."""
     included = parse([other for name in chosen for other in CATALOGUE[name].includes])
     needed = {name: value for name, value in included.items() if not (workload and CATALOGUE[name].idle(workload))}
     return _with_included(needed, workload) | chosen if needed else chosen
@@ -66,8 +71,9 @@ def _optimizations(chosen: Chosen) -> list[Optimization]:
 
 
 def _refusal(workload: Workload, chosen: Chosen, failures: Failures) -> str | None:
+    """Return why the chosen optimizations cannot run together on this workload, or None."""
     complete = _with_included(chosen, workload)
-    entries = _optimizations(complete)[::-1]  # the latest choice gets the blame
+    entries = _optimizations(complete)[::-1]  # reversed, so that a refusal names the latest choice
     for entry in entries:
         try:
             reason = failures.get(entry.name) or entry.unavailable()
@@ -99,7 +105,7 @@ def _written_out(workload: Workload, variant: Variant, failures: Failures) -> tu
 
 
 def _notes_on_losses(workload: Workload, variant: Variant, left_out: dict[str, str], failures: Failures) -> list[str]:
-    """Say which parts a recipe would have taken on its own, and has left out for the sake of the other choices."""
+    """Return notes on the parts that a recipe normally takes, but left out because of the variant's other choices."""
     recipes = [name for name in _with_included(parse(variant)) if isinstance(CATALOGUE[name], Recipe)]
     usual, _ = _written_out(workload, recipes, failures)
     lost = {name: reason for name, reason in left_out.items() if name in usual}
@@ -112,24 +118,30 @@ def _notes_on_losses(workload: Workload, variant: Variant, left_out: dict[str, s
 
 
 def parts_of(workload: Workload, variant: Variant) -> tuple[str, ...]:
-    """The parts that the variant's plan would have. No error in a user's optimization comes out of here."""
+    """Return the parts of the variant's plan; raise `RefusedError` if the variant is refused.
+
+    No other error from a user's optimization propagates.
+    """
     parts, _ = _written_out(workload, variant, {})
     return tuple(_spelled(parts))
 
 
 def own_optimizations(variant: Variant) -> list[Optimization]:
-    """The user's optimizations in a variant, in the order in which they apply."""
+    """Return the user-defined optimizations of a variant, in the order in which they are applied."""
     chosen = _with_included(parse(variant))
     return [entry for entry in _optimizations(CATALOGUE) if entry.name in chosen and not entry.is_built_in]
 
 
 def on_device(variant: Variant, device: str) -> str:
-    """Return the variant with this device, unless it names one itself."""
+    """Return the variant's name with `device` added, unless the variant already names a device."""
     return variant_name(variant if "device" in parse(variant) else [variant_name(variant), f"device={device}"])
 
 
 def resolve(workload: Workload, variant: Variant, failures: Failures | None = None) -> Plan:
-    """A recipe goes on without an optimization that has failed. A variant that names one is refused."""
+    """Return the variant's plan; raise `RefusedError` if the variant is refused.
+
+    A recipe skips the optimizations in `failures`. A variant that names one of them is refused.
+    """
     failures = failures or {}
     chosen, left_out = _written_out(workload, variant, failures)
     plan = Plan(parts=tuple(_spelled(chosen)), notes=tuple(_notes_on_losses(workload, variant, left_out, failures)))
@@ -145,7 +157,11 @@ def resolve(workload: Workload, variant: Variant, failures: Failures | None = No
 def started(
     workload: Workload, variant: Variant, start: Callable[[Plan], Started], failures: Failures | None = None
 ) -> Started:
-    """`start` with the variant's plan. If that fails under an engine, it is tried again on torch's operators."""
+    """Return `start(plan)` for the variant's plan, after the engine's self-test.
+
+    If a catalogue engine fails, resolve the variant again without that engine: a recipe then falls back to PyTorch, and
+    a variant that names the engine is refused.
+    """
     plan = resolve(workload, variant, failures)
     try:
         if plan.engine:
@@ -159,13 +175,24 @@ def started(
 
 
 def check_variant(variant: Variant) -> None:
-    """Raise what is wrong with a variant on any workload and any machine."""
+    """Raise `RefusedError` if the variant is invalid regardless of workload and machine."""
     if reason := conflict(parse(variant), unused=["soft_update"]):
         raise RefusedError(reason)
 
 
 def why_not(workload: Workload, variant: Variant) -> str | None:
-    """The reason why a variant is refused, if it is."""
+    """Return the reason why a variant cannot run on a workload, without building a learner.
+
+    Args:
+        workload: The workload to run.
+        variant: Names of optimizations, as a list or joined by `+`.
+
+    Returns:
+        The reason, or None if the variant is accepted.
+
+    Example:
+        print(sacnb.why_not(sacnb.load_workload("3DBall"), "jit_script+jit_trace"))
+    """
     try:
         return _refusal(workload, parse(variant), {})
     except RefusedError as error:
@@ -173,7 +200,11 @@ def why_not(workload: Workload, variant: Variant) -> str | None:
 
 
 def _load_starting_weights(learner: Learner, path: str) -> None:
-    """A checkpoint that merely lay in the run's folder is not worth the analysis."""
+    """Load a checkpoint into the learner; raise `InputError` if it cannot be loaded.
+
+    If that checkpoint is inside the run's folder, keep the new weights and add a note instead, so that the run can
+    still be analysed.
+    """
     try:
         state = read_checkpoint(path)
         with prefix_errors(path):
@@ -185,7 +216,7 @@ def _load_starting_weights(learner: Learner, path: str) -> None:
 
 
 def finish(learner: Learner) -> None:
-    """Give a new learner's warnings, and load its workload's starting weights."""
+    """Emit a new learner's cautions as warnings, and load the workload's checkpoint if it has one."""
     for note in learner.notes:
         if isinstance(note, Caution):
             warnings.warn(note, SacnbWarning, stacklevel=3)
@@ -201,9 +232,26 @@ def build(
     capacity: int | None = None,
     **settings: Any,
 ) -> Learner:
-    """A learner whose replay buffer holds the workload's rows; given a `capacity`, one with an empty buffer.
+    """Build a learner for a workload, with the given optimizations.
 
-    Settings such as `threads=2` or `device="cuda"` may be keywords or part of the variant. A plan is used as it is.
+    Args:
+        workload: The networks, hyperparameters and data, as from `load_workload`.
+        optimizations: Names, as a list or joined by `+`, or a `Plan` to use unchanged. The default is the baseline.
+        seed: The seed for the initial weights, the synthetic rows and the sampling.
+        capacity: If given, the buffer starts empty with room for this many rows.
+            By default, it is filled with the workload's recorded or synthetic rows.
+        settings: Settings such as `threads=2` or `device="cuda"`, which may also be named in `optimizations`.
+            They cannot be combined with a `Plan`.
+
+    Returns:
+        A `Learner`.
+
+    Raises:
+        RefusedError: If the optimizations cannot run together, on this workload or on this machine.
+
+    Example:
+        learner = sacnb.build(sacnb.load_workload("3DBall"), "fast")
+        print(learner.step())
     """
     keywords = [f"{name}={value}" for name, value in settings.items()]
 

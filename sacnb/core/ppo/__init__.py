@@ -1,6 +1,6 @@
-"""PPO, for the parts of sacnb that need no torch.
+"""The description of ML-Agents 1.1.0's PPO: its settings, columns, phases and statistics.
 
-ML-Agents 1.1.0's PPO: an actor, a critic and one Adam.
+Importing this package loads no torch.
 """
 
 import math
@@ -15,6 +15,8 @@ from ..workload import SCHEDULE, Columns, Description, Setting, Shapes, Work, Wo
 
 
 class PpoDescription(Description):
+    """The facts about PPO that need no torch."""
+
     name = "ppo"
 
     settings = {
@@ -26,7 +28,7 @@ class PpoDescription(Description):
         "beta_schedule": SCHEDULE,
         "epsilon_schedule": SCHEDULE,
         "time_horizon": Setting(int, 1, section="behavior"),
-        "value_clip": Setting(bool, section=None),  # it acts on ML-Agents' develop branch, and not in 1.1.0
+        "value_clip": Setting(bool, section=None),  # effective on ML-Agents' develop branch, not in 1.1.0
     }
     defaults = {"batch_size": 1024, "buffer_size": 10_240, "learning_rate_schedule": "linear", "value_clip": False}
     lowest_values = {"batch_size": 1, "num_epoch": 0, "time_horizon": 1}
@@ -59,12 +61,12 @@ class PpoDescription(Description):
         return Work(1, shares_body=True, repeats_passes=True) if workload.shared_critic else Work(2)
 
     def completed(self, hyperparameters: dict[str, Any]) -> dict[str, Any]:
-        """Beta and epsilon follow the learning rate's schedule, unless they have their own."""
+        """Return the hyperparameters, with beta's and epsilon's schedules defaulting to the learning rate's."""
         schedule = hyperparameters.get("learning_rate_schedule", self.defaults["learning_rate_schedule"])
         return {"beta_schedule": schedule, "epsilon_schedule": schedule} | hyperparameters
 
     def made_up_columns(self, workload: Workload, rows: Columns, random: np.random.Generator) -> Columns:
-        """The log-probabilities are those of a policy that has learnt nothing."""
+        """Return synthetic PPO columns for `rows`, with the log-probabilities of an untrained policy."""
         count = len(rows["masks"])
         edges = np.cumsum([0, *workload.branches])
         gaussian = -0.5 * (rows["continuous_actions"] ** 2 + math.log(2 * math.pi))
@@ -78,7 +80,10 @@ class PpoDescription(Description):
         return columns
 
     def values_per_row(self, workload: Workload) -> int:
-        """Without the smallest columns. Synthetic rows are drawn in chunks by size, so a seed's rows depend on this."""
+        """Return the approximate number of PPO-specific values in a row, ignoring the smallest columns.
+
+        Synthetic rows are drawn in chunks sized by this number, so changing it changes the rows of a seed.
+        """
         return workload.continuous + len(workload.reward_signals) + 1
 
     def steps_per_update(self, settings: Mapping[str, Any]) -> float:

@@ -1,9 +1,4 @@
-"""PPO stores advantages and returns for each trajectory, and a full buffer earns its epochs.
-
-For the check: a policy that hardly depends on its input, so that each ratio can be placed beside the clip.
-
-PPO as the rest of sacnb sees it.
-"""
+"""PPO's `Algorithm`: its recorder, networks and update, and the states that the equivalence check tests."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +20,7 @@ from .update import PpoUpdate
 
 
 def estimated_advantages(rewards: np.ndarray, values: np.ndarray, gamma: float, lambd: float) -> np.ndarray:
-    """Generalized advantage estimation. `values` has one more entry, for what follows the last step."""
+    """Return generalized advantage estimates. `values` has one extra entry: the value after the last step."""
     td_errors = rewards + gamma * values[1:] - values[:-1]
     decay = gamma * lambd
     from_the_end = accumulate(reversed(td_errors.tolist()), lambda later, now: now + decay * later)
@@ -33,12 +28,14 @@ def estimated_advantages(rewards: np.ndarray, values: np.ndarray, gamma: float, 
 
 
 class PpoRecorder(Recorder):
+    """A recorder that stores advantages and returns, and schedules `num_epoch` epochs once the buffer is full."""
+
     needs_values = True
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.observations_per_step = 2 if self.workload.shared_critic else 1  # as the actor's, and as the critic's
-        self.buffers = [self.replay]  # reward modules add one for their own columns
+        self.observations_per_step = 2 if self.workload.shared_critic else 1  # a shared normalizer sees each twice
+        self.buffers = [self.replay]  # reward modules append a buffer for their columns
         self._advantages: list[np.ndarray] = []
 
     def store(self, columns: Columns, recorded: Sequence[Recorded]) -> None:
@@ -51,8 +48,8 @@ class PpoRecorder(Recorder):
             for index, signal in enumerate(signals):
                 if trajectory.ended and not trajectory.interrupted and signal.ends_with_episode:
                     values[index, -1] = 0
-                own = estimated_advantages(rewards[index], values[index], signal.gamma, self.workload.lambd)
-                advantages[index, rows] = own
+                estimates = estimated_advantages(rewards[index], values[index], signal.gamma, self.workload.lambd)
+                advantages[index, rows] = estimates
                 old_values[index, rows] = values[index, :-1]
         for index, signal in enumerate(signals):
             columns[f"old_values/{signal.name}"] = old_values[index]
@@ -68,7 +65,10 @@ class PpoRecorder(Recorder):
         return bool(self._advantages) and len(self.replay) > self.workload.buffer_size
 
     def take_updates(self) -> int:
-        """The buffer stays for those updates, and the next trajectory starts a new one."""
+        """Standardize a full buffer's advantages and return its number of updates; return 0 if it is not full.
+
+        The buffer keeps its rows for those updates. The next `store` clears it.
+        """
         if not self.is_full:
             return 0
         advantages = np.concatenate(self._advantages)
@@ -84,6 +84,7 @@ DAMPING = 0.01
 
 
 def _gaussian(policy: dict[str, torch.Tensor], rows: Columns, turn: int) -> np.ndarray:
+    """Set extreme sigmas in `policy`, scale the actions in `rows` to match, and return their log-probabilities."""
     size = rows["continuous_actions"].shape[1]
     log_sigma = torch.tensor([LOG_SIGMAS[(turn * size + axis) % len(LOG_SIGMAS)] for axis in range(size)], device="cpu")
     sigma = log_sigma.exp()
@@ -95,6 +96,7 @@ def _gaussian(policy: dict[str, torch.Tensor], rows: Columns, turn: int) -> np.n
 
 
 def _branch(policy: dict[str, torch.Tensor], branch: int, allowed: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Set extreme logits for one branch of `policy`, and return the log-probabilities of the `chosen` actions."""
     logits = np.resize(np.array(LOGITS, np.float32), allowed.shape[1])
     name = f"{CATEGORICAL}.branches.{branch}"
     policy[f"{name}.bias"], policy[f"{name}.weight"] = torch.from_numpy(logits), DAMPING * policy[f"{name}.weight"]
@@ -102,6 +104,10 @@ def _branch(policy: dict[str, torch.Tensor], branch: int, allowed: np.ndarray, c
 
 
 def extreme_state(start: Checkpoint, workload: Workload, rows: Columns, turn: int) -> tuple[Checkpoint, Columns]:
+    """Return a (checkpoint, rows) pair whose probability ratios lie below, within and above the clip range.
+
+    The policy is damped until it hardly depends on its input, so that the ratios are known in advance.
+    """
     policy = dict(start[POLICY])
     columns = [_gaussian(policy, rows, turn)] if workload.continuous else []
     for branch, (first, last) in enumerate(pairwise(np.cumsum([0, *workload.branches]))):
@@ -118,6 +124,8 @@ ACTION_LIMIT = 3
 
 
 class Ppo(Algorithm):
+    """Proximal policy optimization, as ML-Agents 1.1.0 computes it: an actor, a critic and one Adam."""
+
     recorder = PpoRecorder
     sampler = InEpochs
 
@@ -144,7 +152,10 @@ class Ppo(Algorithm):
     def extreme_states(
         self, start: Checkpoint, workload: Workload, make_rows: Callable[[int], Columns]
     ) -> Iterator[tuple[Checkpoint, Columns]]:
-        """The last has no advantages, which leaves the entropy's gradient alone in the actor."""
+        """Yield (checkpoint, rows) pairs until each of `LOG_SIGMAS` has been set on a continuous action.
+
+        A final pair has zero advantages, so that only the entropy term gives the actor a gradient.
+        """
         turns = math.ceil(len(LOG_SIGMAS) / workload.continuous) if workload.continuous else 1
         for turn in range(turns):
             yield extreme_state(start, workload, make_rows(turn), turn)

@@ -1,4 +1,4 @@
-"""The losses, as pure functions of the networks' outputs. docs/method.md lists the oddities kept from ML-Agents."""
+"""PPO's losses, as pure functions of the networks' outputs. docs/method.md lists the quirks kept from ML-Agents."""
 
 import math
 from typing import NamedTuple
@@ -14,19 +14,26 @@ VALUE_WEIGHT = 0.5
 
 
 class Distribution(NamedTuple):
+    """The policy's action distribution: a Gaussian, and the probabilities of the discrete choices."""
+
     means: Tensor  # (rows, continuous size)
     sigma: Tensor  # (1, continuous size)
     probabilities: Tensor  # (rows, choices)
 
 
 class Losses(NamedTuple):
+    """The scalar terms of PPO's loss, before weighting."""
+
     policy: Tensor
     entropy: Tensor
     value: Tensor
 
 
 def log_probs_and_entropy(policy: Distribution, batch: Batch, first_choices: Tensor) -> tuple[Tensor, Tensor]:
-    """Of the stored actions, with a column per continuous action and per branch; and of each row's distribution."""
+    """Return the stored actions' log-probabilities and each row's entropy.
+
+    The log-probabilities have one column per continuous action and per branch.
+    """
     log_probs = []
     entropies = []
     if policy.means.shape[1]:
@@ -40,7 +47,10 @@ def log_probs_and_entropy(policy: Distribution, batch: Batch, first_choices: Ten
 
 
 def value_errors(values: Tensor, returns: Tensor, batch: Batch, epsilon: Rate) -> Tensor:
-    """With old values in the batch, a value gains nothing by moving further from them than epsilon."""
+    """Return the squared errors of the values.
+
+    If the batch has old values, the error is clipped: moving further than epsilon from them gains nothing.
+    """
     errors = (values - returns).square()
     if not (stored := [column for name, column in batch.others.items() if name.startswith("old_values/")]):
         return errors
@@ -52,12 +62,12 @@ def value_errors(values: Tensor, returns: Tensor, batch: Batch, epsilon: Rate) -
 def ppo_losses(
     log_probs: Tensor, entropy: Tensor, values: Tensor, returns: Tensor, batch: Batch, epsilon: Rate
 ) -> Losses:
-    """`values` and `returns` are shaped (signals, rows)."""
+    """Return the clipped policy loss, the entropy and the value loss. `values` and `returns` are (signals, rows)."""
     assert batch.log_probs is not None
     assert batch.advantages is not None
     weights = masked_weights(batch.masks)
     advantages = batch.advantages[:, None]
-    ratios = torch.exp(log_probs - batch.log_probs)  # each column is clipped on its own
+    ratios = torch.exp(log_probs - batch.log_probs)  # each column is clipped separately
     clipped = ratios.clamp(1 - epsilon, 1 + epsilon)  # type: ignore[arg-type]
     gains = torch.minimum(ratios * advantages, clipped * advantages)
     return Losses(

@@ -1,6 +1,6 @@
-"""The passes of an update. Together they return the means, the choices' probabilities and the values.
+"""PPO's networks, and the forward passes of an update.
 
-The actor and the critic, each with an encoder of its own or with one body between them.
+Together, the passes return the means, the choices' probabilities and the values, in that order.
 """
 
 from torch import Tensor, nn
@@ -10,6 +10,8 @@ from ..workload import Workload
 
 
 class PolicyPass(nn.Module):
+    """The actor's forward pass."""
+
     __constants__ = ["needs_grad"]
     role = "policy"
 
@@ -21,6 +23,7 @@ class PolicyPass(nn.Module):
         self.needs_grad = True
 
     def distribution(self, hidden: Tensor, action_masks: Tensor) -> list[Tensor]:
+        """Return [means, probabilities]. An action type that the policy lacks has no columns."""
         means = action_masks[:, :0]
         probabilities = action_masks
         for gaussian in self.continuous:
@@ -37,6 +40,8 @@ class PolicyPass(nn.Module):
 
 
 class ValuePass(nn.Module):
+    """The critic's forward pass."""
+
     __constants__ = ["needs_grad"]
     role = "value"
 
@@ -52,7 +57,10 @@ class ValuePass(nn.Module):
 
 
 class SharedPass(PolicyPass):
-    """A shared critic has the actor's features. Without an LSTM it has its hidden values too."""
+    """One pass for the actor and a shared critic.
+
+    The critic reuses the actor's features and, without an LSTM, the actor's hidden activations too.
+    """
 
     __constants__ = ["needs_grad", "has_memory"]
 
@@ -73,6 +81,8 @@ class SharedPass(PolicyPass):
 
 
 class PpoNetworks(Networks):
+    """The actor and the critic, with separate bodies or, under `shared_critic`, one shared body."""
+
     def __init__(self, workload: Workload, shared_normalizer: bool) -> None:
         super().__init__(workload, shared_normalizer)
         self.actor = Actor(workload, not shared_normalizer, PlainGaussian)

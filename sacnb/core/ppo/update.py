@@ -1,4 +1,4 @@
-"""One PPO update, on one minibatch: two forward passes, the losses and one descent."""
+"""One PPO update on one minibatch: the forward passes, the losses and one optimizer step."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,10 +15,12 @@ from ..workload import Workload
 from .losses import VALUE_WEIGHT, Distribution, log_probs_and_entropy, ppo_losses
 from .networks import PpoNetworks
 
-NAMES = {"policy": "policy", "value": "V", "q": "policy and V"}  # of a pass, by its role
+NAMES = {"policy": "policy", "value": "V", "q": "policy and V"}  # the name of a pass, by role
 
 
 class PpoUpdate:
+    """A callable that runs one PPO update on a minibatch and returns the statistics."""
+
     def __init__(self, workload: Workload, networks: PpoNetworks, executor: Executor) -> None:
         self.workload = workload
         self.executor = executor
@@ -29,8 +31,11 @@ class PpoUpdate:
         memories, critic_memories = example.first_memories(workload)
         arguments = example.obs, example.action_masks, memories, critic_memories.clone()
         self.passes = [
-            (f"{NAMES[str(each.role)]} forward", executor.wrap(NAMES[str(each.role)], each, str(each.role), arguments))
-            for each in executor.q_passes().passes
+            (
+                f"{NAMES[str(module.role)]} forward",
+                executor.wrap(NAMES[str(module.role)], module, str(module.role), arguments),
+            )
+            for module in executor.q_passes().passes
         ]
 
     def __call__(self, batch: Batch, noise: Tensor, rates: Sequence[Rate]) -> list[Tensor]:
@@ -46,8 +51,11 @@ class PpoUpdate:
             log_probs, entropy = log_probs_and_entropy(policy, batch, self.first_choices)
             returns = torch.stack([batch.returns[signal.name] for signal in self.workload.reward_signals])
             losses = ppo_losses(log_probs, entropy, values[..., 0], returns, batch, epsilon)
-            actors = losses.policy - beta * losses.entropy
-            critics = VALUE_WEIGHT * losses.value
+            actor_loss = losses.policy - beta * losses.entropy
+            critic_loss = VALUE_WEIGHT * losses.value
 
-        executor.descend(learning_rate, value=[actors + critics] if self.workload.shared_critic else [actors, critics])
+        executor.descend(
+            learning_rate,
+            value=[actor_loss + critic_loss] if self.workload.shared_critic else [actor_loss, critic_loss],
+        )
         return [losses.policy.abs(), losses.value]

@@ -1,6 +1,6 @@
-"""SAC, for the parts of sacnb that need no torch.
+"""The description of ML-Agents 1.1.0's SAC: its settings, columns, phases and statistics.
 
-ML-Agents 1.1.0's SAC, built from a plan of strategies. The maths never asks what is switched on.
+Importing this package loads no torch. The update, in `update.py`, is the same code under any choice of strategies.
 """
 
 from collections.abc import Mapping
@@ -17,6 +17,8 @@ HORIZON = 64
 
 
 class SacDescription(Description):
+    """The facts about SAC that need no torch."""
+
     name = "sac"
     is_on_policy = False
 
@@ -70,7 +72,7 @@ class SacDescription(Description):
         return max(workload.rows, min(workload.buffer_size, steps * workload.steps_per_sequence))
 
     def horizon(self, workload: Workload) -> int:
-        """In whole sequences."""
+        """Return the longest trajectory in `sacnb train`, rounded up to whole sequences."""
         return HORIZON + -HORIZON % workload.steps_per_sequence
 
     def steps_per_update(self, settings: Mapping[str, Any]) -> float:

@@ -1,7 +1,4 @@
-"""SAC stores each step as it is, and every few steps earn an update.
-
-SAC as the rest of sacnb sees it.
-"""
+"""SAC's `Algorithm`: its recorder, networks and update, and the states that the equivalence check tests."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -22,10 +19,15 @@ from .update import SacUpdate
 
 
 class SacRecorder(Recorder):
-    _owed = 0.0  # updates; only steps stored here earn them, so a resume brings no burst
+    """A recorder that stores steps unchanged, and schedules one update per `steps_per_update` steps."""
+
+    _owed = 0.0  # updates due; only newly stored steps count, so a resume causes no burst
 
     def ending(self, trajectory: Trajectory) -> tuple[Sequence[np.ndarray], bool]:
-        """An interrupted episode is not done, and as in ML-Agents it bootstraps from its own last observation."""
+        """Return (final observation, done).
+
+        An interrupted episode is not done. As in ML-Agents, it bootstraps from its last step's observation.
+        """
         if trajectory.interrupted:
             return [values[-1] for values in observations_in(trajectory.columns)], False
         return super().ending(trajectory)
@@ -48,6 +50,8 @@ EXTREME_HEADS = ((-25.0, 10.0), (-16.0, 0.0), (-8.0, 0.0), (4.0, 0.0))
 
 
 class Sac(Algorithm):
+    """Soft actor-critic, as ML-Agents 1.1.0 computes it."""
+
     recorder = SacRecorder
     sampler = WithReplacement
 
@@ -70,7 +74,7 @@ class Sac(Algorithm):
     def extreme_states(
         self, start: Checkpoint, workload: Workload, make_rows: Callable[[int], Columns]
     ) -> Iterator[tuple[Checkpoint, Columns]]:
-        """Each continuous action takes one of the extreme heads, in as many turns as it takes to use them all."""
+        """Yield (checkpoint, rows) pairs until each of `EXTREME_HEADS` has been set on a continuous action."""
         size = workload.continuous
         for turn in range(math.ceil(len(EXTREME_HEADS) / size) if size else 1):
             policy = dict(start[POLICY])

@@ -1,4 +1,4 @@
-"""The losses, as pure functions of the networks' outputs. docs/method.md lists the oddities kept from ML-Agents."""
+"""SAC's losses, as pure functions of the networks' outputs. docs/method.md lists the quirks kept from ML-Agents."""
 
 import math
 from typing import NamedTuple
@@ -14,7 +14,7 @@ DISCRETE_ENTROPY_SHARE = 0.2  # of a branch's largest possible entropy
 
 
 class Values(NamedTuple):
-    """Each is shaped (signals, rows, choices or 1)."""
+    """The outputs of Q1, Q2, V and the target V, each shaped (signals, rows, choices or 1)."""
 
     q1_sampled: Tensor
     q1_replayed: Tensor
@@ -25,6 +25,8 @@ class Values(NamedTuple):
 
 
 class Losses(NamedTuple):
+    """The scalar losses of one SAC update."""
+
     policy: Tensor
     value: Tensor
     q1: Tensor
@@ -33,7 +35,7 @@ class Losses(NamedTuple):
 
 
 class RowWeights(NamedTuple):
-    """What each row counts for."""
+    """The weight of each row in a mean over the batch."""
 
     masked: Tensor  # policy and entropy losses skip padding
     unmasked: Tensor  # Q and V errors are averaged before the mask applies, so padding counts
@@ -44,6 +46,8 @@ class RowWeights(NamedTuple):
 
 
 class Constants(NamedTuple):
+    """The values that the losses need and that depend only on the workload."""
+
     signals: list[str]
     gammas: Tensor  # (signals, 1)
     ends_with_episode: Tensor  # (signals, 1)
@@ -80,6 +84,7 @@ def _half_squared_error(estimate: Tensor, backup: Tensor, weights: RowWeights) -
 
 
 def q_losses(values: Values, batch: Batch, weights: RowWeights, constants: Constants) -> list[Tensor]:
+    """Return Q1's and Q2's losses against the one-step backup from the target V."""
     assert batch.dones is not None
     rewards = torch.stack([batch.rewards[name] for name in constants.signals])
     backup = rewards + (1 - constants.ends_with_episode * batch.dones) * constants.gammas * values.target[..., 0]
@@ -97,6 +102,7 @@ def sac_losses(
     log_coefs: tuple[Tensor, Tensor],
     constants: Constants,
 ) -> Losses:
+    """Return the policy, value, Q and entropy losses. `log_coefs` are the (discrete, continuous) log-coefficients."""
     weights = RowWeights.of(batch.masks)
     log_discrete, log_continuous = log_coefs  # the entropy loss is linear in these, not in the coefficients
     q1 = values.q1_sampled

@@ -1,6 +1,6 @@
-"""The passes through Q1 and Q2. Together they return Q1 sampled, Q1 replayed, Q2 sampled and Q2 replayed.
+"""SAC's networks, and the forward passes through Q1 and Q2.
 
-The actor, Q1, Q2, V and the target V, each with an encoder of its own, and the entropy coefficients.
+Together, the passes return Q1 sampled, Q1 replayed, Q2 sampled and Q2 replayed, in that order.
 """
 
 import copy
@@ -28,7 +28,10 @@ class QPass(nn.Module):
 
 
 class OnlyQPass(nn.Module):
-    """Without continuous actions, Q on the sampled and on the replayed action is one computation."""
+    """One Q pass that serves as both the sampled and the replayed pass.
+
+    Without continuous actions Q takes no action as input, so the two are the same computation.
+    """
 
     __constants__ = ["needs_grad"]
 
@@ -43,6 +46,8 @@ class OnlyQPass(nn.Module):
 
 
 class QEncoder(nn.Module):
+    """A Q network's observation encoder, run once for both of that network's passes."""
+
     def __init__(self, critic: Critic) -> None:
         super().__init__()
         self.body = critic.body
@@ -65,18 +70,20 @@ class EncodedQPass(QPass):
 
 
 COEFFICIENTS = "sacnb:entropy_coefficients"
-LOG_OF_ZERO = -1e30  # for init_entcoef: 0. It acts as ML-Agents' -inf does, and keeps the state finite.
+LOG_OF_ZERO = -1e30  # for init_entcoef: 0; acts like ML-Agents' -inf, but keeps the state finite
 
 
 class SacNetworks(Networks):
+    """The actor, Q1, Q2, V and the target V, each with a separate encoder, and the entropy coefficients."""
+
     def __init__(self, workload: Workload, shared_normalizer: bool) -> None:
         super().__init__(workload, shared_normalizer)
-        own = not shared_normalizer
+        has_normalizer = not shared_normalizer
         choices = max(sum(workload.branches), 1)
-        self.actor = Actor(workload, own, SquashedGaussian)
-        self.q1 = Critic(workload, workload.continuous, choices, own)
-        self.q2 = Critic(workload, workload.continuous, choices, own)
-        self.value = Critic(workload, 0, 1, own)
+        self.actor = Actor(workload, has_normalizer, SquashedGaussian)
+        self.q1 = Critic(workload, workload.continuous, choices, has_normalizer)
+        self.q2 = Critic(workload, workload.continuous, choices, has_normalizer)
+        self.value = Critic(workload, 0, 1, has_normalizer)
         self.target = copy.deepcopy(self.value).requires_grad_(False)
         log_coef = torch.tensor(workload.init_entcoef).log().clamp(min=LOG_OF_ZERO)
         self.log_discrete_coefs = nn.Parameter(log_coef.repeat(len(workload.branches)))
@@ -118,5 +125,5 @@ class SacNetworks(Networks):
         if not workload.continuous:
             return Passes([OnlyQPass(self.q1), OnlyQPass(self.q2)])
         critics = [self.q1, self.q2]
-        passes = [EncodedQPass(each, critics.index(each.critic)) for each in self._four_passes()]
+        passes = [EncodedQPass(q_pass, critics.index(q_pass.critic)) for q_pass in self._four_passes()]
         return Passes(passes, [QEncoder(critic) for critic in critics])

@@ -1,4 +1,4 @@
-"""One SAC update: forward passes, losses, three descents and the soft update."""
+"""One SAC update: forward passes, losses, three optimizer steps and the soft update."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -16,6 +16,8 @@ from .networks import SacNetworks
 
 
 class SacUpdate:
+    """A callable that runs one SAC update on a batch and returns the statistics."""
+
     def __init__(self, workload: Workload, networks: SacNetworks, executor: Executor) -> None:
         self.workload = workload
         self.executor = executor
@@ -35,6 +37,7 @@ class SacUpdate:
         self.q_passes = [(wrap(f"Q pass {n}", q, "q", q_example), bool(q.needs_grad)) for n, q in enumerate(passes, 1)]
 
     def _target_values(self, batch: Batch, memories: Tensor) -> Tensor:
+        """Return the target V of the next observations."""
         actions = batch.continuous_actions
         length = self.workload.sequence_length
         if self.workload.memory_size:  # the next step's memory is not stored, so V takes one step to get it
@@ -56,7 +59,7 @@ class SacUpdate:
         target = later("target", lambda: self._target_values(batch, critic_memories), needs_grad=False)
         q_features = [later("Q forward", partial(encoder, obs)) for encoder in self.q_encoders]
 
-        # Q waits for its features and for the sampled actions, if there are any. It never sees a stored memory.
+        # Q waits for its features and for any sampled actions. Q always starts from a zero memory.
         q_inputs = [features() for features in q_features] or obs
         sampled = policy().actions if self.workload.continuous else replayed
         q_arguments = q_inputs, sampled, replayed, torch.zeros_like(critic_memories)
