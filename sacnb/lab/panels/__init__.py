@@ -1,1 +1,1 @@
-"""The widgets of the notebooks."""
+"""Notebook panels, and the widgets that they are built from."""

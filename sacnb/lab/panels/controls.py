@@ -1,4 +1,4 @@
-"""Widgets that choose optimizations, variants and the way of timing."""
+"""Widgets that choose optimizations, variants and timing options."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -28,11 +28,12 @@ DOUBLE_CLICK_SECONDS = 0.5
 
 
 def variant_settings(variants: Iterable[str]) -> dict[str, object]:
-    """For a panel's settings. A variant changes when the user's code behind it does."""
+    """Return a settings entry per variant. The entry changes when the variant's user-defined code does."""
     return {f"the variant {name}": fingerprint(own_optimizations(name)) for name in map(variant_name, variants)}
 
 
 def _refusal(workload: Workload | None, variant: Variant) -> str | None:
+    """Return why the variant is refused, or None. Without a workload, check only the variant itself."""
     if workload:
         return why_not(workload, variant)
     try:
@@ -43,7 +44,7 @@ def _refusal(workload: Workload | None, variant: Variant) -> str | None:
 
 
 class _Toggle(widgets.HBox):
-    """A checkbox, its value if it takes one, and a line that explains it or says why it is refused."""
+    """One optimization's checkbox, its value menu if it takes a value, and its summary or refusal."""
 
     def __init__(self, entry: Entry, on_change: Callable[[Any], None]) -> None:
         self.entry = entry
@@ -62,9 +63,11 @@ class _Toggle(widgets.HBox):
 
     @property
     def token(self) -> str:
+        """The optimization as written in a variant's name: `name` or `name=value`."""
         return f"{self.entry.name}={self.choice.value}" if self.choice else self.entry.name
 
     def explain(self, refusal: str | None) -> None:
+        """Show the refusal, or else the summary. A refused checkbox is disabled unless it is ticked."""
         self.box.disabled = bool(refusal) and not self.box.value
         text = (refusal or self.entry.summary).removeprefix(f"{self.entry.name} ")
         look = "color: #D55E00" if refusal and self.box.value else f"opacity: {0.6 if refusal else 0.85}"
@@ -74,25 +77,32 @@ class _Toggle(widgets.HBox):
 
 
 class OptimizationControls(Controls):
-    """One checkbox per optimization in the catalogue. `variant` is what is ticked.
+    """Checkboxes and menus for the optimizations in the catalogue. `variant` names the current selection.
 
-    Without a workload, as for a build that has not started, only those that exclude each other are refused.
+    Args:
+        workload: A preset's name, a `Workload` or `WorkloadControls`. Optimizations that it refuses are disabled.
+            With None, as for a build that has not started, only conflicts between optimizations are refused.
+
+    Example:
+        controls = sacnb.OptimizationControls("3DBall")
+        controls.toggles["fast"].box.value = True
+        print(controls.variant)
     """
 
     def __init__(self, workload: WorkloadChoice | None = "3DBall") -> None:
         self._source = load_workload(workload) if isinstance(workload, str) else workload
         entries = list(CATALOGUE.values())
-        self.toggles = {each.name: _Toggle(each, self._refresh) for each in entries if not each.is_setting}
+        self.toggles = {entry.name: _Toggle(entry, self._refresh) for entry in entries if not entry.is_setting}
         self.settings = {
-            each.name: field(
-                widgets.Dropdown, each.name, 220, options=[NOT_SET, *each.option.choices], tooltip=each.summary
+            entry.name: field(
+                widgets.Dropdown, entry.name, 220, options=[NOT_SET, *entry.option.choices], tooltip=entry.summary
             )
-            for each in entries
-            if each.option and each.is_setting
+            for entry in entries
+            if entry.option and entry.is_setting
         }
         leading = [
             LEADING[0],
-            *(name for name, each in self.toggles.items() if not each.entry.is_built_in),
+            *(name for name, toggle in self.toggles.items() if not toggle.entry.is_built_in),
             *LEADING[1:],
         ]
         self._families: dict[str, list[widgets.Widget]] = {}
@@ -111,17 +121,21 @@ class OptimizationControls(Controls):
 
     @property
     def variant(self) -> str:
+        """The name of the variant that the ticked checkboxes and chosen settings make."""
         ticked = sorted(
-            (each for each in self.toggles.values() if each.box.value), key=lambda each: each.entry.name != "fast"
+            (toggle for toggle in self.toggles.values() if toggle.box.value),
+            key=lambda toggle: toggle.entry.name != "fast",
         )
-        settings = [f"{name}={each.value}" for name, each in self.settings.items() if each.value != NOT_SET]
-        return variant_name([each.token for each in ticked] + settings)
+        settings = [f"{name}={menu.value}" for name, menu in self.settings.items() if menu.value != NOT_SET]
+        return variant_name([toggle.token for toggle in ticked] + settings)
 
     def use(self, workload: Workload | None) -> None:
+        """Check the optimizations against another workload, or against none."""
         self._source = workload
         self._refresh()
 
     def clear(self) -> None:
+        """Untick every checkbox, and reset every setting."""
         with self.hold_trait_notifications():
             for toggle in self.toggles.values():
                 toggle.box.value = False
@@ -129,20 +143,21 @@ class OptimizationControls(Controls):
                 setting.value = NOT_SET
 
     def _title(self, family: str) -> str:
-        """A folded family says how many in it are switched on."""
+        """Return a family's accordion title, with the number of its optimizations that are on."""
         members = self._families[family]
-        chosen = sum(each.box.value if isinstance(each, _Toggle) else each.value != NOT_SET for each in members)
+        chosen = sum(member.box.value if isinstance(member, _Toggle) else member.value != NOT_SET for member in members)
         return f"{family} ({chosen} on)" if chosen else family
 
     def _explain(self) -> None:
+        """Update every checkbox's note, and the line about the whole variant."""
         try:
             workload = self._source.workload if isinstance(self._source, WorkloadControls) else self._source
         except SacnbError:
-            return  # the workload's own controls say why
+            return  # the workload controls show the error
         variant = self.variant
         refusal = _refusal(workload, self.variant)
         for name, toggle in self.toggles.items():
-            # While the ticked ones are refused, blame only those that the reason names.
+            # If the whole variant is refused, blame only the optimizations that the refusal names.
             blamed = not refusal or name in refusal.replace(":", " ").split()
             toggle.explain(_refusal(workload, [variant, toggle.token] if blamed else toggle.token))
         if refusal:
@@ -168,7 +183,7 @@ class VariantList(Controls):
         super().__init__(layout=widgets.Layout(flex_flow="row wrap", align_items="center", flex="0 1 auto"))
         self.names = list(labelled(names).values())
         self._on_remove = on_remove
-        self.removed: set[str] = set()  # and not added again
+        self.removed: set[str] = set()  # names that were removed and not added again
         self._label = widgets.Label()
         self._chips = dict[str, widgets.Button]()
         self._refresh()
@@ -183,7 +198,7 @@ class VariantList(Controls):
         if name in self.names:
             self.names = [other for other in self.names if other != name]
             self.removed = self.removed | {name}
-            # Its place stays empty for a moment, or a double click would remove the next one too.
+            # Leave a gap for a moment, so that a double click does not remove the next variant too.
             chip = self._chips.pop(name)
             chip.layout.visibility = "hidden"
             threading.Timer(DOUBLE_CLICK_SECONDS, self._arrange).start()
@@ -194,7 +209,7 @@ class VariantList(Controls):
         return {"variants": self.names}
 
     def choose(self, choices: Choices) -> None:
-        with suppress(SacnbError, TypeError, KeyError):  # such as a variant whose cell is gone
+        with suppress(SacnbError, TypeError, KeyError):  # a saved variant may no longer be defined
             self.names = list(labelled(choices["variants"]).values())
             self._refresh()
 
@@ -212,7 +227,7 @@ class VariantList(Controls):
 
 
 class MethodControls(widgets.HBox):
-    """`options` are keywords for `sacnb.bench`."""
+    """Inputs for the timing method: mode, rounds, agents and updates per call."""
 
     def __init__(self, **options: Any) -> None:
         self._fixed = options
@@ -237,4 +252,5 @@ class MethodControls(widgets.HBox):
 
     @property
     def options(self) -> dict[str, Any]:
+        """Keyword arguments for `sacnb.bench`: the constructor's options, overridden by the inputs."""
         return self._fixed | values_of(self.fields)

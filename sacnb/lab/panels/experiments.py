@@ -1,7 +1,4 @@
-"""The panels that measure a workload, and those among them whose outcome is one comparison.
-
-The panels of the experiment notebooks.
-"""
+"""Panels that benchmark a workload: fixed comparisons, ablation, tuning and sweeps."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -39,6 +36,8 @@ PLOTS: dict[str, Callable[[Result], Plot]] = {
 
 
 class TimingPanel(Panel):
+    """Base class of panels that have workload controls and timing controls."""
+
     workload_controls: WorkloadControls
     method: MethodControls
 
@@ -48,15 +47,15 @@ class TimingPanel(Panel):
 
 
 class ResultPanel(TimingPanel):
-    """Its outcome is a `Result`, which can be read against any verified variant in it."""
+    """Base class of panels whose outcome is a `Result`. Any verified variant can be chosen as the reference."""
 
-    shown: Sequence[str] = ("speedups",)
+    shown: Sequence[str] = ("speedups",)  # keys of PLOTS
     recommends = True  # whether to show the config lines that select the fastest variant
 
     def __init__(self, *controls: widgets.Widget, reference: str = "baseline", **options: Any) -> None:
-        # The menu offers only what has been measured, so the wish is kept apart from it.
+        # The menu lists only measured variants, so the requested reference is stored separately.
         self._wanted_reference = widgets.Text(reference, description="reference")
-        self._offering = False
+        self._offering = False  # true while `draw` fills the menu, which is not a user's choice
         self.reference = field(widgets.Dropdown, "Compare against", 330, options=["baseline"])
         self.reference.observe(self._choose_reference, "value")
         super().__init__(*controls, **options)
@@ -107,7 +106,19 @@ class ResultPanel(TimingPanel):
 
 
 class Experiment(ResultPanel):
-    """Compares the ticked ones among fixed variants. `plots` are keys of `PLOTS`; `unticked` start switched off."""
+    """A panel that compares a fixed list of variants, with a checkbox for each.
+
+    Args:
+        workload: A preset's name, a `Workload`, or `WorkloadControls` to share with other panels.
+        variants: As for `bench`.
+        plots: Any of "overview", "speedups", "samples", "phases", "timeline" and "warmup".
+        unticked: Labels of the variants that start switched off.
+        reference: The variant that speed-ups are relative to.
+        options: The fields of `Method`, and `reuse_workers` as for `bench`.
+
+    Example:
+        sacnb.Experiment("3DBall", ["jit_script", "jit_script+fork"], ["speedups", "timeline"]).launch()
+    """
 
     recommends = False
 
@@ -148,6 +159,18 @@ class Experiment(ResultPanel):
 
 
 class AblationPanel(ResultPanel):
+    """A panel for `ablate`: it times a variant with each part removed, and with other optimizations added.
+
+    Args:
+        workload: A preset's name, a `Workload`, or `WorkloadControls` to share with other panels.
+        variant: The variant to ablate.
+        add: Optimizations to try adding, separated by commas or spaces. The default is all that are quick to set up.
+        options: The fields of `Method`.
+
+    Example:
+        sacnb.AblationPanel("3DBall", "jit_script+fork", add="fused_adam").launch()
+    """
+
     recommends = False
 
     def __init__(
@@ -164,9 +187,9 @@ class AblationPanel(ResultPanel):
         return self.add.value.replace(",", " ").split()
 
     def settings(self) -> Settings:
-        own = [name for name, entry in CATALOGUE.items() if not entry.is_built_in and not entry.is_setting]
-        # An addition that does not exist is listed as skipped, so it is no error here.
-        additions = self._additions, variant_settings(name for name in own if name in (self._additions or own))
+        custom = [name for name, entry in CATALOGUE.items() if not entry.is_built_in and not entry.is_setting]
+        # An unknown addition is not an error here: the result lists it as skipped.
+        additions = self._additions, variant_settings(name for name in custom if name in (self._additions or custom))
         return {**super().settings(), **variant_settings([self.variant.value]), "what to add": additions}
 
     def job(self) -> Job:
@@ -178,6 +201,17 @@ class AblationPanel(ResultPanel):
 
 
 class TunePanel(ResultPanel):
+    """A panel for `tune`: it searches for the fastest verified variant.
+
+    Args:
+        workload: A preset's name, a `Workload`, or `WorkloadControls` to share with other panels.
+        budget: The time budget, in seconds.
+        options: The fields of `Method`.
+
+    Example:
+        sacnb.TunePanel("3DBall", budget=60).launch()
+    """
+
     def __init__(self, workload: WorkloadChoice = "3DBall", budget: int = 30, **options: Any) -> None:
         self.workload_controls = controls_for(workload)
         self.method = MethodControls(**options)
@@ -195,7 +229,18 @@ class TunePanel(ResultPanel):
 
 
 class SweepPanel(TimingPanel):
-    """Each finished point is saved under `saves`, so Run after a Stop, or a new kernel, goes on from there."""
+    """A panel for `sweep`: it compares variants over a grid of sizes.
+
+    Args:
+        workload: A preset's name, a `Workload`, or `WorkloadControls` to share with other panels.
+        variants: The variants to time at every point.
+        axes: The values of each axis. An axis is a size of the workload, or `threads`.
+        saves: Where finished points are saved, so that Run resumes after Stop or a kernel restart.
+        options: The fields of `Method`.
+
+    Example:
+        sacnb.SweepPanel("3DBall", ["fast"], {"batch_size": [64, 256], "hidden_units": [64, 256]}).launch()
+    """
 
     name = "sweep"
 
@@ -254,18 +299,21 @@ class SweepPanel(TimingPanel):
         done = [point for point in outcome.grid() if outcome.result_at(point)]
         lines = []
         for label in outcome.labels:
-            found = [(speedup, point) for point in done if (speedup := outcome.speedup(label, point))]
-            if not (found := [pair for pair in found if pair[0].verdict != "withheld"]):
+            speedups = [(speedup, point) for point in done if (speedup := outcome.speedup(label, point))]
+            if not (speedups := [pair for pair in speedups if pair[0].verdict != "withheld"]):
                 lines.append(f"{label} has no verdict at any point so far.")
                 continue
-            best, point = max(found, key=lambda pair: pair[0].estimate)
-            verdicts = [speedup.verdict for speedup, _ in found]
+            best, point = max(speedups, key=lambda pair: pair[0].estimate)
+            verdicts = [speedup.verdict for speedup, _ in speedups]
             place = ", ".join(f"{name} {value}" for name, value in point.items())
             place += outcome.mark(outcome.result_at(point))
             counts = f"faster at {verdicts.count('faster')} points and slower at {verdicts.count('slower')}"
             lines.append(f"{label} is {counts}. Its best is {times(best)}, at {place}.")
         problems = (
-            f"{v.label} failed: {v.problem}" for _, result in outcome.points for v in result.variants if v.problem
+            f"{variant.label} failed: {variant.problem}"
+            for _, result in outcome.points
+            for variant in result.variants
+            if variant.problem
         )
         lines += list(dict.fromkeys(problems))
         headline = paragraph(f"{len(done)} of {len(outcome.grid())} points are measured.", "headline")

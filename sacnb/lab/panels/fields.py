@@ -1,4 +1,4 @@
-"""The small widgets that all panels are made of."""
+"""Small widgets, and helpers that read, set and observe inputs."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -16,46 +16,50 @@ Choices = dict[str, Any]
 
 
 class Controls(widgets.VBox):
-    """A group of inputs with a meaning of its own."""
+    """A group of inputs that is observed, saved and restored as one."""
 
-    changes = traitlets.Int()  # observe this to follow the group
+    changes = traitlets.Int()  # incremented on every change in the group
 
     def choices(self) -> Choices:
-        """What the user has set, as plain values."""
+        """Return the inputs' values by label, as plain data."""
         return values_of(_labelled(self.children))
 
     def choose(self, choices: Choices) -> None:
+        """Restore the values that `choices` returned."""
         set_values(_labelled(self.children), choices)
 
 
 def _labelled(parents: Iterable[widgets.Widget]) -> dict[str, widgets.Widget]:
-    """An input without a label belongs to the one before it."""
+    """Return the inputs under these widgets, by label. An unlabelled input is named after the previous input."""
     inputs = {}
     label = ""
-    for each, _ in chain.from_iterable(map(_inputs, parents)):
-        label = getattr(each, "description", "") or f"{label}'s value"
-        inputs[label] = each
+    for widget, _ in chain.from_iterable(map(_inputs, parents)):
+        label = getattr(widget, "description", "") or f"{label}'s value"
+        inputs[label] = widget
     return inputs
 
 
 def values_of(inputs: Mapping[str, widgets.Widget]) -> Choices:
-    return {label: each.value for label, each in inputs.items()}
+    return {label: widget.value for label, widget in inputs.items()}
 
 
 def set_values(inputs: Mapping[str, widgets.Widget], choices: Choices) -> None:
-    for label, each in inputs.items():
+    """Set the inputs by label, and skip values that an input rejects."""
+    for label, widget in inputs.items():
         if label in choices:
-            with suppress(traitlets.TraitError):  # such as an option that is gone
-                each.value = choices[label]
+            with suppress(traitlets.TraitError):  # a saved option may no longer exist
+                widget.value = choices[label]
 
 
 def choices_of(control: widgets.Widget) -> Choices:
+    """Return a control's values by label. The control may be a `Controls` group or any other widget."""
     if isinstance(control, Controls):
         return control.choices()
     return values_of(_labelled([control]))
 
 
 def choose(control: widgets.Widget, choices: Choices) -> None:
+    """Restore the values that `choices_of` returned."""
     if isinstance(control, Controls):
         control.choose(choices)
     else:
@@ -63,12 +67,13 @@ def choose(control: widgets.Widget, choices: Choices) -> None:
 
 
 def follow(widget: widgets.Widget, on_change: Callable[[], object]) -> None:
-    """Call back whenever an input in or under this widget changes."""
-    for each, trait in _inputs(widget):
-        each.observe(lambda _: on_change(), trait)
+    """Call `on_change` whenever this widget, or an input under it, changes."""
+    for source, trait in _inputs(widget):
+        source.observe(lambda _: on_change(), trait)
 
 
 def _inputs(widget: widgets.Widget) -> Iterator[tuple[widgets.Widget, str]]:
+    """Yield (input, trait to observe) for every input. A `Controls` group counts as one input."""
     if isinstance(widget, Controls):
         yield widget, "changes"
     elif isinstance(widget, widgets.Box):
@@ -79,15 +84,18 @@ def _inputs(widget: widgets.Widget) -> Iterator[tuple[widgets.Widget, str]]:
 
 
 def field(kind: Any, label: str, width: int = 150, **options: Any) -> Any:
+    """Return a labelled input of widget class `kind`, `width` pixels wide."""
     layout = widgets.Layout(width=f"{width}px", max_width="95%", margin="2px 12px 2px 0")
     return kind(description=label, style={"description_width": "auto"}, layout=layout, **options)
 
 
 def text_field(label: str, width: int, hint: str, value: object = "") -> widgets.Text:
+    """Return a text input that updates on Enter or loss of focus, not on every key."""
     return field(widgets.Text, label, width, value=str(value or ""), placeholder=hint, continuous_update=False)
 
 
 def path_in(text: widgets.Text) -> str | None:
+    """Return the input's text without surrounding spaces and quotes, or None if it is empty."""
     return text.value.strip().strip('"') or None  # Explorer's "Copy as path" adds quotes
 
 
@@ -96,15 +104,15 @@ def variant_field(label: str, value: str, width: int = 420) -> widgets.Text:
 
 
 def algorithm_field(value: str, **options: Any) -> widgets.Dropdown:
-    algorithms = {each.title: each.name for each in DESCRIPTIONS.values()}
+    algorithms = {algorithm.title: algorithm.name for algorithm in DESCRIPTIONS.values()}
     return field(widgets.Dropdown, "algorithm", 135, options=algorithms, value=value, **options)
 
 
 def button(label: str, action: Callable[[], object], **options: Any) -> widgets.Button:
     layout = widgets.Layout(width="auto", min_width="70px", max_width="98%", flex="none")
-    made = widgets.Button(description=label, layout=layout, **options)
-    made.on_click(lambda _: action())
-    return made
+    widget = widgets.Button(description=label, layout=layout, **options)
+    widget.on_click(lambda _: action())
+    return widget
 
 
 def row(*children: widgets.Widget) -> widgets.HBox:
@@ -116,14 +124,16 @@ def column(*children: widgets.Widget, **layout: Any) -> widgets.VBox:
 
 
 def reveal(widget: widgets.Widget, shown: bool) -> None:
+    """Show or hide a widget."""
     widget.layout.display = None if shown else "none"
 
 
 def dim(widget: widgets.Widget, is_out_of_date: bool) -> None:
+    """Fade a widget while its content is out of date."""
     (widget.add_class if is_out_of_date else widget.remove_class)("sacnb-out-of-date")
 
 
 def write(widget: widgets.HTML, *blocks: Block) -> None:
-    """Fill a widget with blocks of a report. An empty widget takes no room."""
+    """Fill an HTML widget with report blocks, and hide the widget if it is empty."""
     widget.value = as_html(blocks)
     reveal(widget, bool(widget.value))

@@ -1,4 +1,4 @@
-"""Panels that look inside a variant: its profiles and its graphs."""
+"""Panels that show a variant's profiles and TorchScript graphs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -50,13 +50,21 @@ class ProfileTable(widgets.VBox):
         matching = [entry for entry in entries if self.search.value.lower() in entry.name.lower()]
         top = sorted(matching, key=lambda entry: getattr(entry, key), reverse=key != "name")[: self.count.value]
         rows = [
-            (name, f"{calls:,.6g}", significant(1e3 * own), significant(1e3 * total)) for name, calls, own, total in top
+            (name, f"{calls:,.6g}", significant(1e3 * own_seconds), significant(1e3 * total_seconds))
+            for name, calls, own_seconds, total_seconds in top
         ]
         write(self.body, markup.table([("name", "calls", "own ms", "total ms"), *rows] if entries else []))
 
 
 class ProfViewer(widgets.VBox):
-    """Opens any `.prof` file."""
+    """A sortable, searchable table of the functions in a cProfile `.prof` file.
+
+    Args:
+        path: The file to open. A path can also be typed into the widget.
+
+    Example:
+        sacnb.ProfViewer("update.prof")
+    """
 
     def __init__(self, path: PathLike = "") -> None:
         self.path = field(widgets.Text, ".prof file", 640, continuous_update=False)
@@ -77,6 +85,17 @@ class ProfViewer(widgets.VBox):
 
 
 class ProfilePanel(TimingPanel):
+    """A panel for `profile`: it shows a variant's phases, and its cProfile and torch.profiler tables.
+
+    Args:
+        workload: A preset's name, a `Workload`, or `WorkloadControls` to share with other panels.
+        variant: The variant to profile.
+        options: The fields of `Method`.
+
+    Example:
+        sacnb.ProfilePanel("3DBall", "fast").launch()
+    """
+
     name = "profile"
 
     def __init__(self, workload: WorkloadChoice = "3DBall", variant: str = "baseline", **options: Any) -> None:
@@ -98,7 +117,7 @@ class ProfilePanel(TimingPanel):
         workload = self.workload_controls.workload
         variant = self.variant.value
         options = self.method.options
-        # Through `part`, the comparison on the way to the profile is not drawn.
+        # `part` drops partial results, so the comparison that precedes the profile is not drawn.
         return lambda monitor: profile(workload, variant, monitor=monitor.part(0, 1), **options)
 
     def draw(self, state: PanelState) -> None:
@@ -121,7 +140,9 @@ class ProfilePanel(TimingPanel):
         calls = sum(entry.calls for entry in outcome.operators if entry.name.startswith("aten::"))
         sentence = f"One call of {outcome.variant} runs {calls:,.0f} torch operators, nested ones included. "
         sentence += f"Under cProfile, most time ({share:.0%}) is spent in {top.name}."
-        failures = [f"{each.label} failed: {each.problem}" for each in outcome.result.variants if each.problem]
+        failures = [
+            f"{variant.label} failed: {variant.problem}" for variant in outcome.result.variants if variant.problem
+        ]
         caption = markup.paragraph(f"Profiles of {outcome.variant}, per call. {outcome.result.caption}", "quiet")
         return Report(
             findings=[markup.paragraph(sentence, "headline"), caption, markup.bullets(failures)], details=[caption]
@@ -132,11 +153,21 @@ class ProfilePanel(TimingPanel):
 
 
 class _Graphs(dict[str, str]):
+    """TorchScript graphs as text, by name, with a caption."""
+
     caption = ""
 
 
 class GraphPanel(Panel):
-    """The TorchScript that a variant runs."""
+    """A panel that shows the TorchScript graphs of a variant's update.
+
+    Args:
+        workload: A preset's name, a `Workload`, or `WorkloadControls` to share with other panels.
+        variant: A variant that includes `jit_trace` or `jit_script`.
+
+    Example:
+        sacnb.GraphPanel("3DBall", "jit_script+fork").launch()
+    """
 
     name = "graphs"
 

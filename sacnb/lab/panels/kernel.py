@@ -1,8 +1,6 @@
-"""What a panel needs to know of the kernel that it lives in, if there is one.
+"""Jupyter integration: cell events, and control values that survive Run All and kernel restarts.
 
-What the user chose in a cell's controls, so that Run All and a new kernel bring it back.
-
-The choices hold while the cell gives its controls the same values as before. Once it gives others, it wins.
+Panels also work without a kernel.
 """
 
 import json
@@ -29,29 +27,29 @@ def _kernel() -> Any:
 
 
 def _request() -> dict[str, Any]:
-    """The message from the front end that is being handled."""
+    """Return the front-end message that the kernel is handling, or {} without a kernel."""
     return _kernel().get_parent("shell") if _kernel() else {}
 
 
 def is_attended() -> bool:
-    """Whether a person ran this cell. `jupyter execute` and nbconvert say that nobody can answer a prompt."""
+    """Return whether a person ran this cell. `jupyter execute` and nbconvert set `allow_stdin` to false."""
     return bool(_request().get("content", {}).get("allow_stdin"))
 
 
 def prepare_worker() -> None:
-    """Start a worker for the next job, if a person is there who may want one soon."""
+    """Start a standby worker for the next job, if the notebook is being used interactively."""
     if is_attended() or _request().get("msg_type") == "comm_msg":
         STANDBY.start()
 
 
 def running_cell() -> tuple[str, str] | None:
-    """The id of the cell that a person is running in JupyterLab, and the id of this run of it."""
+    """Return (cell id, execution id) if a person is running a cell in JupyterLab, else None."""
     cell = _request().get("metadata", {}).get("cellId")
     return (cell, _request()["header"]["msg_id"]) if cell and is_attended() else None
 
 
 def when_replaced(action: Callable[[], None]) -> None:
-    """Act once, when the cell that is running now is run again or has been deleted."""
+    """Call `action` once, when the current cell is run again, or when a cell runs after its deletion."""
     if not (cell := _request().get("metadata", {}).get("cellId")):
         return
     events = _kernel().shell.events
@@ -65,12 +63,13 @@ def when_replaced(action: Callable[[], None]) -> None:
 
 
 def after_every_cell(method: Callable[[], None]) -> None:
+    """Call a bound method after every cell, without keeping its object alive."""
     if _kernel():
         weak = WeakMethod(method)
         _kernel().shell.events.register("post_run_cell", lambda result: (alive := weak()) and alive())
 
 
-FOLDER = Path(".ipynb_checkpoints")  # Jupyter's own, which projects leave out of git
+FOLDER = Path(".ipynb_checkpoints")  # Jupyter's folder, which projects usually keep out of git
 MAX_MEGABYTES = 10
 
 _followed: WeakSet[widgets.Widget] = WeakSet()  # several panels may share a control
@@ -78,6 +77,7 @@ _controls_in_run: Counter[str] = Counter()
 
 
 def _stored(file: Path) -> dict[str, Any]:
+    """Return the saved control values, or {} if the file is missing or invalid."""
     with suppress(OSError, InputError):
         if isinstance(content := read_json(file, MAX_MEGABYTES), dict):
             return content
@@ -85,6 +85,7 @@ def _stored(file: Path) -> dict[str, Any]:
 
 
 def _keep(control: widgets.Widget, file: Path, key: str) -> None:
+    """Restore one control's saved values under `key`, and save them on every change."""
     given = choices_of(control)
     match _stored(file).get(key):
         case {"given": dict(given_before), "chosen": dict(chosen)}:
@@ -95,7 +96,7 @@ def _keep(control: widgets.Widget, file: Path, key: str) -> None:
         stored = _stored(file)
         entry = {"given": given, "chosen": choices_of(control)}
         if stored.get(key, {"given": given, "chosen": given}) != entry:
-            with suppress(InputError):  # in a folder that cannot be written, the panel still works
+            with suppress(InputError):  # the panel must still work in a read-only folder
                 write_atomically(file, json.dumps(stored | {key: entry}))
 
     save()
@@ -103,6 +104,10 @@ def _keep(control: widgets.Widget, file: Path, key: str) -> None:
 
 
 def remember(controls: Iterable[widgets.Widget]) -> None:
+    """Restore the controls' values from the last run of this cell, and save later changes.
+
+    Saved values apply only while the cell passes the same initial values. Otherwise the cell's values win.
+    """
     notebook = os.environ.get("JPY_SESSION_NAME")
     running = running_cell()
     if not (notebook and running):

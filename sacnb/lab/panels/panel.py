@@ -1,9 +1,7 @@
-"""All that a panel shows, as plain values. An event makes a new state, and the panel draws that whole.
+"""The base class of panels: controls, Run, Stop and Export buttons, a progress bar and the outcome.
 
-The frame of every experiment: controls, Run, Stop and Export, a progress bar, and what came out.
-
-A job waits for its turn and runs on a thread, so no cell holds the kernel. Clicks, edits and the job's reports
-each make a new `PanelState`, and `draw` alone touches the widgets that show it.
+A job is queued and runs on a thread, so no cell blocks the kernel. Clicks, edits and progress reports each make a
+new `PanelState`, and only `draw` updates the widgets that show it.
 """
 
 import copy
@@ -47,23 +45,26 @@ body[data-jp-theme-light="false"] .sacnb-panel .widget-image { filter: invert(0.
 
 
 class Panel(widgets.VBox):
-    """A subclass says what the job is, what decides it, and how its outcome is drawn, read and exported."""
+    """A widget that runs a job in the background and shows its outcome.
 
-    name = "experiment"  # of the folder that Export makes
+    A subclass implements `job`, and usually `settings`, `figures`, `report` and `files`.
+    """
+
+    name = "experiment"  # names the export folder
     children: Sequence[widgets.Widget]
 
     def __init__(self, *controls: widgets.Widget, folder: PathLike = "exports") -> None:
         self.folder = folder
         self.state = PanelState()
-        # events come on several threads
+        # Events arrive on several threads.
         self._changing = threading.RLock()
         self._exporting = threading.Lock()
         self._monitor = Monitor()
         self._next_drawing = 0.0
         self._snapshot = Snapshot()
         self._turn: Turn | None = None
-        self._partial: Any = None  # the running job's latest report
-        self.remembered = list(controls)  # from one run of the cell to the next
+        self._partial: Any = None  # the running job's latest partial outcome
+        self.remembered = list(controls)  # controls whose values survive a rerun of the cell
         self._idle = threading.Event()
         self._idle.set()
         self.run_button = button("Run", self.press_run, button_style="primary")
@@ -88,38 +89,41 @@ class Panel(widgets.VBox):
         self.refresh()
 
     def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
+        """Return the panel's children, from top to bottom."""
         notices = [self.message, self.answer, self.downloads]
         return [*controls, self.actions, *notices, self.reading, self.pictures, self.footnotes]
 
     def settings(self) -> Settings:
-        """What the controls ask for now. A result is out of date once this differs from what it was measured with."""
+        """Return the controls' current settings. An outcome measured with other settings is out of date."""
         return {}
 
     def job(self) -> Job:
-        """Read the controls now, and return the work."""
+        """Read the controls, and return the function to run on the job's thread."""
         raise NotImplementedError
 
     def is_empty(self, outcome: Any) -> bool:
-        """Whether a stopped job's outcome holds too little to take the place of an earlier one."""
+        """Return whether a partial outcome has too little data to replace an earlier outcome."""
         return not outcome
 
     def viewed(self, measured: Any) -> Any:
-        """The outcome as the controls want it shown, where they can change that without measuring again."""
+        """Return the outcome as displayed, after applying controls that need no new measurement."""
         return measured
 
     def figures(self, outcome: Any) -> Mapping[str, Plot]:
+        """Return the outcome's plots, by file name without a suffix."""
         return {}
 
     def report(self, outcome: Any) -> Report:
-        """Return the text around the figures. Its answer stands right under Run."""
+        """Return the text around the figures. The report's `answer` appears directly under Run."""
         return outcome.report()
 
     def files(self, outcome: Any) -> Mapping[str, bytes]:
-        """What to export beside the figures."""
+        """Return the files to export besides the figures, by name."""
         return {}
 
     @property
     def outcome(self) -> Any:
+        """The displayed outcome, or None."""
         return sheet.outcome if (sheet := self.state.sheet) else None
 
     @property
@@ -131,6 +135,7 @@ class Panel(widgets.VBox):
         return self.state.running
 
     def draw(self, state: PanelState) -> None:
+        """Update the widgets to show `state`."""
         sheet = state.sheet
         self.run_button.disabled = state.running
         self.stop_button.disabled = not state.running
@@ -157,22 +162,25 @@ class Panel(widgets.VBox):
         dim(self.answer, bool(state.mark))
 
     def change(self, event: Callable[[PanelState], PanelState]) -> None:
+        """Replace the state with `event(state)` and redraw. Any thread may call this."""
         with self._changing:
             self.state = event(self.state)
             self.draw(self.state)
             self._snapshot.update(self.state)
 
     def complain(self, error: BaseException | None) -> None:
-        """ipywidgets would swallow an error in a callback, so errors are shown here."""
+        """Show an error in the panel, or clear it with None. ipywidgets swallows errors raised in callbacks."""
         self.change(lambda state: replace(state, error=describe(error) if error else None))
 
     def _sheet(self, measured: Any, settings: Settings) -> Sheet:
+        """Render an outcome's figures and report."""
         with drawing():
             outcome = self.viewed(measured)
             pictures = {name: figure.encoded(dpi=DPI) for name, figure in self.figures(outcome).items()}
             return Sheet(measured, settings, outcome, pictures, self.report(outcome))
 
     def _update_view(self) -> None:
+        """Render the sheet again until it matches the controls that `viewed` reads."""
         while old := self.state.sheet:
             view = self.viewed(old.measured)
             if view is old.outcome or view == old.outcome:
@@ -181,12 +189,12 @@ class Panel(widgets.VBox):
             self.change(lambda state, old=old, new=new: state.redrawn(old, new))  # type: ignore[misc]
 
     def show(self, outcome: Any) -> None:
-        """Show an outcome from elsewhere, such as a loaded one. The controls did not make it, and the mark says so."""
+        """Show an outcome from elsewhere, such as a file. It is marked out of date: the controls did not make it."""
         sheet = self._sheet(outcome, {})
         self.change(lambda state: replace(state, sheet=sheet))
 
     def refresh(self) -> None:
-        """Read the controls again."""
+        """Read the controls again, and redraw."""
         try:
             settings = self.settings()
         except SacnbError as error:
@@ -199,11 +207,12 @@ class Panel(widgets.VBox):
         kernel.prepare_worker()
 
     def _may_show(self, outcome: Any) -> bool:
-        """A job's first sketch does not take the place of an earlier result, which a stop would then cost."""
+        """Return whether to draw a partial outcome. An empty one must not replace a result, or Stop would lose it."""
         earlier = self.state.earlier
         return not self.is_empty(outcome) or not earlier or self.is_empty(earlier.measured)
 
     def _on_progress(self, progress: Progress) -> None:
+        """Update the progress bar, and draw the partial outcome at a limited rate."""
         if self._monitor.stopped:
             return
         self.change(lambda state: replace(state, progress=progress.fraction, status=progress.message))
@@ -212,7 +221,7 @@ class Panel(widgets.VBox):
         self._partial = progress.partial
         if (start := time.monotonic()) < self._next_drawing or not self._may_show(progress.partial):
             return
-        sheet = self._sheet(copy.deepcopy(progress.partial), self.state.asked)  # the job goes on changing its own
+        sheet = self._sheet(copy.deepcopy(progress.partial), self.state.asked)  # the job keeps mutating the original
         self.change(lambda state: replace(state, sheet=sheet))
         self._update_view()
         end = time.monotonic()
@@ -220,14 +229,16 @@ class Panel(widgets.VBox):
         time.sleep(BROWSER_SECONDS)
 
     def _final_sheet(self, outcome: Any) -> Sheet | None:
+        """Render a job's outcome, or return None if the job was stopped with nothing new to show."""
         if self._monitor.stopped:
-            self.change(lambda state: replace(state, status="Stopped"))  # at once: the last drawing takes a moment
-            shows_a_sketch = self.state.sheet is not self.state.earlier
-            if outcome is None or (self.is_empty(outcome) and not shows_a_sketch):
+            self.change(lambda state: replace(state, status="Stopped"))  # now, since rendering takes a moment
+            shows_partial = self.state.sheet is not self.state.earlier
+            if outcome is None or (self.is_empty(outcome) and not shows_partial):
                 return None
         return self._sheet(outcome, self.state.asked)
 
     def _work(self, job: Job, turn: Turn, idle: threading.Event) -> None:
+        """Wait in the queue, run the job and show its outcome or error. This runs on the job's thread."""
         try:
             sheet = None
             with suppress(StoppedError), turn:
@@ -240,6 +251,7 @@ class Panel(widgets.VBox):
             idle.set()
 
     def _fail(self, error: Exception) -> None:
+        """Show the error, and keep the job's partial outcome if there is one."""
         measured = None
         if self.running and self._partial is not None and not self.is_empty(self._partial):
             with suppress(Exception):  # the error may have come from drawing it
@@ -247,6 +259,7 @@ class Panel(widgets.VBox):
         self.change(lambda state: state.broken(describe(error), measured))
 
     def start(self, make_job: Callable[[], Job]) -> "Panel":
+        """Queue the job that `make_job` returns, unless this panel already has one. Return the panel."""
         with self._changing:
             if self.running:  # such as the second click of a double click
                 return self
@@ -261,19 +274,20 @@ class Panel(widgets.VBox):
             self._idle = threading.Event()
             self.change(lambda state: state.edited(settings).started())
             self._partial = None
-            self._turn = Turn("another experiment", self._monitor)  # here, so that jobs run in the order of their cells
+            self._turn = Turn("another experiment", self._monitor)  # queued here, so jobs run in cell order
             threading.Thread(target=self._work, args=(job, self._turn, self._idle), daemon=True).start()
         return self
 
     def run(self) -> "Panel":
-        """Start, and return at once."""
+        """Queue the panel's job, and return the panel without waiting."""
         return self.start(self.job)
 
     def press_run(self) -> None:
+        """Handle a click on Run. A subclass may ask for confirmation first."""
         self.run()
 
     def stop(self) -> None:
-        """As the Stop button: a waiting job leaves the queue, and a running one takes those that wait with it."""
+        """Stop this panel's job, as the Stop button does. Stopping a running job also drops all queued jobs."""
         if self.running and self._turn:
             if self._turn.is_running:
                 stop_all()
@@ -281,7 +295,7 @@ class Panel(widgets.VBox):
             self.change(lambda state: replace(state, status="Stopping") if state.running else state)
 
     def wait(self) -> Any:
-        """The outcome, once the job has ended. An interrupt stops the job."""
+        """Wait for the job to end, and return the outcome. An interrupt stops all jobs."""
         try:
             while not self._idle.wait(0.2):
                 pass
@@ -299,18 +313,19 @@ class Panel(widgets.VBox):
             self._snapshot.display(self.state)
 
     def launch(self) -> None:
-        """Show the panel, queue its job and return. With nobody there, as under `jupyter execute`, it waits."""
+        """Display the panel and queue its job. Wait only in an unattended run, such as `jupyter execute`."""
         display(self)
         self.run()
         if not kernel.is_attended():
             self.wait()
 
     def display_and_run(self) -> None:
-        """Show the panel, run it once and wait, for a program that needs the outcome in its next line."""
+        """Display the panel, run its job and wait, for code that needs the outcome next."""
         display(self)
         self.run().wait()
 
     def _exported(self, sheet: Sheet) -> Sheet:
+        """Save the sheet's figures and files, and return the sheet with its download links."""
         with drawing():
             figures = self.figures(sheet.outcome)
         files = figure_files(figures, sheet.pictures)
@@ -323,10 +338,11 @@ class Panel(widgets.VBox):
         return replace(sheet, export_folder=folder, downloads=parts)
 
     def export_name(self, outcome: Any) -> str:
+        """Return the name for the export folder."""
         return self.name
 
     def export(self) -> None:
-        """Save what is on screen, and offer each file as a link. What has been exported is not saved twice."""
+        """Save the displayed outcome, and show a download link per file. An outcome is not saved twice."""
         with self._exporting:
             sheet = self.state.sheet
             try:

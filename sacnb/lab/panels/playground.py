@@ -1,4 +1,4 @@
-"""The dashboard."""
+"""The dashboard for building variants and comparing them."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -29,7 +29,17 @@ FIRST_COMPARISON = ("fast", "jit_script+fork", "forward_threads")
 
 
 class Playground(ResultPanel):
-    """`variants` are in the comparison from the start; `options` are those of `sacnb.bench`."""
+    """The dashboard: tick optimizations to build variants, then compare, tune and export them.
+
+    Args:
+        workload: A preset's name, a `Workload`, or `WorkloadControls` to share with other panels.
+        variants: The variants that the comparison starts with.
+        folder: Where Export saves its files.
+        options: The fields of `Method`.
+
+    Example:
+        sacnb.Playground("3DBall", ["fast", "jit_script+fork"]).launch()
+    """
 
     def __init__(
         self,
@@ -56,7 +66,7 @@ class Playground(ResultPanel):
     def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
         ticks = row(self.ticked, self.add_button)
         tuning = row(self.budget, self.tune_button)
-        ticks.layout.min_height = "34px"  # or the boxes would move under the pointer as Add comes and goes
+        ticks.layout.min_height = "34px"  # so that the checkboxes do not move when Add appears
         choices = column(ticks, self.optimizations, self.method, tuning, flex="1 1 370px")
         choices.layout.margin = "0 12px 0 0"
         listed = row(self.variants, self.first_button)
@@ -97,10 +107,11 @@ class Playground(ResultPanel):
         return {"overview": plot_live(outcome), "phases": plot_phases(outcome, COMPACT_WIDTH)}
 
     def _untick(self, removed: str) -> None:
-        if self.optimizations.variant == removed:  # or the next Run would bring it back
+        if self.optimizations.variant == removed:  # otherwise the next Run would add it again
             self.optimizations.clear()
 
     def _list_ticked(self) -> None:
+        """Add the ticked variant to the comparison; raise if the workload refuses it."""
         ticked = self.optimizations.variant
         if reason := why_not(self.workload_controls.workload, ticked):
             raise RefusedError(reason)
@@ -123,18 +134,18 @@ class Playground(ResultPanel):
         self._list_ticked()
         if not self.variants.names:
             self.variants.add("baseline")
-        # All are timed again, since only interleaved rounds compare fairly. An earlier one may not suit this workload.
+        # Time all variants again, since only interleaved rounds compare fairly. Skip any that this workload refuses.
         workload = self.workload_controls.workload
         names = self.variants.names
         options = self.method.options
         return self.measuring(lambda monitor: bench(workload, names, monitor=monitor, skip_refused=True, **options))
 
     def measuring(self, job: Job) -> Job:
-        """Return the job to run for a comparison or a tuning. A subclass may add to its result."""
+        """Return the comparison or tuning job unchanged. A subclass may wrap the job to add to its result."""
         return job
 
     def _tuning(self) -> Job:
-        """The search's choice joins the comparison, and is confirmed beside what is there."""
+        """Return a tuning job. Its choice joins the comparison, and is confirmed beside the listed variants."""
         self._list_ticked()
         workload = self.workload_controls.workload
         names = self.variants.names
@@ -154,6 +165,6 @@ class Playground(ResultPanel):
             stage = monitor.part(0, 1, whole=adopt)
             result = adopt(tune(workload, budget, beside=names, monitor=stage, **options))
             choice = [f"Tune's choice is {result.winner}."] if result.winner else []
-            return replace(result, winner=None, notes=choice + result.notes)  # one of the user's may be faster
+            return replace(result, winner=None, notes=choice + result.notes)  # a listed variant may be faster
 
         return self.measuring(search)

@@ -1,7 +1,4 @@
-"""The dashboard on a user's run: its diagnosis at once, and its projection after a timing.
-
-The panel that sets two runs side by side.
-"""
+"""Panels for a user's training runs: diagnose and project one run, or compare two."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -31,6 +28,17 @@ FILES = ("config", "demo", "run", "checkpoint", "behavior")
 
 
 class ProjectPanel(Playground):
+    """The dashboard for a training run. It shows the diagnosis at once, and the projection after a benchmark.
+
+    Args:
+        variants: The variants that the comparison starts with. The default is that of `project`.
+        arguments: `run`, `config`, `demo`, `checkpoint` and `behavior`, as for `load_workload`. The rest are
+            `folder` and the fields of `Method`, as for `Playground`.
+
+    Example:
+        sacnb.ProjectPanel(run="results/my-run").launch()
+    """
+
     def __init__(self, variants: Sequence[str] | None = None, **arguments: Any) -> None:
         files = {name: arguments.pop(name) for name in FILES if name in arguments}
         self.diagnosis = widgets.HTML()
@@ -56,7 +64,7 @@ class ProjectPanel(Playground):
         super().refresh()
 
     def draw_answer(self, state: PanelState) -> None:
-        """Until there is a timing of the chosen run, its answer comes from its files alone."""
+        """Show the projection if the chosen run has been benchmarked, else the diagnosis from its files."""
         if state.sheet and state.sheet.outcome.diagnosis and "the workload" not in state.differences:
             super().draw_answer(state)
             write(self.diagnosis)
@@ -85,6 +93,17 @@ class ProjectPanel(Playground):
 
 
 class ComparePanel(Panel):
+    """A panel for `compare_runs`: it shows two training runs' learning curves and time per step.
+
+    Args:
+        first: A `results/<run-id>` folder.
+        second: The folder of the run to compare with the first.
+        folder: Where Export saves its files.
+
+    Example:
+        sacnb.ComparePanel("results/before", "results/after").launch()
+    """
+
     name = "comparison"
 
     def __init__(self, first: PathLike = "", second: PathLike = "", folder: PathLike = "exports") -> None:

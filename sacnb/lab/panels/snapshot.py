@@ -1,4 +1,4 @@
-"""A plain copy of what a panel shows, for the saved notebook: widgets need a kernel, and GitHub has none."""
+"""A static copy of a panel's output for the saved notebook. Widgets need a kernel, and GitHub has none."""
 
 import base64
 import io
@@ -14,7 +14,7 @@ from PIL import Image
 from .. import report as markup
 from .state import PanelState
 
-# A reloaded page has forgotten which output a display's updates are for, so this finds the copy by its name.
+# After a page reload, display updates no longer reach their output, so this script finds the copy by its class name.
 KEEPER_SCRIPT = """
 function initialize({ model }) {
   function write() {
@@ -41,14 +41,17 @@ DEAD_PANEL_RULE = (
 
 
 class _Keeper(anywidget.AnyWidget):
+    """A hidden widget that keeps the static copy up to date after a page reload."""
+
     _esm = KEEPER_SCRIPT
     opening = traitlets.Unicode().tag(sync=True)
     bundle = traitlets.Dict().tag(sync=True)
 
 
 def _stacked(pictures: Iterable[bytes]) -> str:
+    """Stack the pictures vertically at half size, and return the PNG in base64."""
     images = [Image.open(io.BytesIO(picture)) for picture in pictures]
-    page = Image.new("RGB", (max(each.width for each in images), sum(each.height for each in images)), "white")
+    page = Image.new("RGB", (max(image.width for image in images), sum(image.height for image in images)), "white")
     top = 0
     for image in images:
         page.paste(image, (0, top))
@@ -58,20 +61,23 @@ def _stacked(pictures: Iterable[bytes]) -> str:
 
 
 class Snapshot:
+    """A cell output that mirrors a panel as static HTML and PNG."""
+
     def __init__(self) -> None:
         self._name = f"sacnb-saved-{uuid.uuid4().hex}"
         self._handle = DisplayHandle(self._name)
         self._opening = f'<div class="{self._name}">'
-        self.keeper = _Keeper(opening=self._opening, layout={"display": "none"})  # for the live panel to carry
+        self.keeper = _Keeper(opening=self._opening, layout={"display": "none"})  # a child of the live panel
         self._displayed = False
         self._shows: object = None
 
     @property
     def hiding_rule(self) -> str:
-        """CSS for the live panel to carry: the copy then shows only where the panel cannot."""
+        """CSS that hides the copy. The live panel includes it, so the copy shows only where the panel cannot load."""
         return f".{self._name}, .jp-OutputArea-child:has(.{self._name}) {{ display: none !important; }}"
 
     def _bundle(self, state: PanelState) -> dict[str, Any]:
+        """Return the state as a MIME bundle."""
         unfinished = state.running and state.sheet and "The run had not ended when this notebook was saved."
         notices = [text for text in (state.error, state.mark, unfinished) if text]
         parts = [markup.paragraph(text, "problem") for text in notices]
@@ -79,7 +85,7 @@ class Snapshot:
         if sheet := state.sheet:
             pictures = [markup.picture(name, png) for name, png in sheet.pictures.items()]
             parts += [*sheet.report.answer, *sheet.report.findings, *pictures, *sheet.report.details]
-            if pictures:  # for viewers that take no HTML
+            if pictures:  # for viewers that do not render HTML
                 bundle["image/png"] = _stacked(sheet.pictures.values())
         else:
             parts.append(markup.paragraph("Nothing was measured when this notebook was saved.", "quiet"))
@@ -90,9 +96,10 @@ class Snapshot:
         self._displayed = True
 
     def update(self, state: PanelState) -> None:
+        """Update the displayed copy if its content has changed."""
         sheet = state.sheet
-        shows = sheet and (sheet.pictures, sheet.report, state.running), state.mark, state.error
-        if self._displayed and shows != self._shows:
-            self._shows = shows
+        content = sheet and (sheet.pictures, sheet.report, state.running), state.mark, state.error
+        if self._displayed and content != self._shows:
+            self._shows = content
             self._handle.update(bundle := self._bundle(state), raw=True)
             self.keeper.bundle = bundle

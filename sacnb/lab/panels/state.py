@@ -1,4 +1,4 @@
-"""All that a panel shows, as plain values. An event makes a new state, and the panel draws that whole."""
+"""A panel's state, as immutable values with no widgets. Each event makes a new state, which the panel draws."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,17 +7,17 @@ from typing import Any
 
 from ..report import Block, Report
 
-# What decides a measurement. The keys are phrases for the user, such as "the workload".
+# The inputs that determine a measurement. The keys are phrases for the user, such as "the workload".
 Settings = Mapping[str, object]
 
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
-    """One outcome with everything made from it, so that no part can outlive the others."""
+    """An outcome with its rendered figures, report and exports, so that all are replaced together."""
 
     measured: Any
-    settings: Settings  # those that it was measured with
-    outcome: Any  # the measured one as it is shown: less removed variants, and against the chosen reference
+    settings: Settings  # at the time of the measurement
+    outcome: Any  # `measured` as displayed: without removed variants, and against the chosen reference
     pictures: Mapping[str, bytes]
     report: Report
     export_folder: Path | None = None
@@ -26,15 +26,17 @@ class Sheet:
 
 @dataclass(frozen=True)
 class PanelState:
-    settings: Settings = field(default_factory=dict)  # of the controls now
-    asked: Settings = field(default_factory=dict)  # of the latest job
-    running: bool = False  # or waiting for its turn
+    """Everything that a panel shows. The methods return the state after an event."""
+
+    settings: Settings = field(default_factory=dict)  # the controls' current settings
+    asked: Settings = field(default_factory=dict)  # the latest job's settings
+    running: bool = False  # also true while the job is queued
     status: str = ""
     progress: float = 0
     sheet: Sheet | None = None
     earlier: Sheet | None = None  # the sheet from before the running job
     error: str | None = None
-    failed: bool = False  # the latest job
+    failed: bool = False  # whether the latest job failed
     cut_short: Sheet | None = None  # what a job had measured when it failed
 
     @property
@@ -43,6 +45,7 @@ class PanelState:
 
     @property
     def differences(self) -> list[str]:
+        """The names of the settings that have changed since the sheet was measured."""
         if not self.sheet:
             return []
         measured = self.sheet.settings
@@ -50,7 +53,7 @@ class PanelState:
 
     @property
     def mark(self) -> str:
-        """Why the sheet is not the answer to what the controls ask, if it is not."""
+        """A notice that the sheet is out of date or incomplete, or "" if it is current."""
         if not self.sheet:
             return ""
         if self.differences:
@@ -71,19 +74,19 @@ class PanelState:
         return replace(blank, asked=self.settings, running=True, status="Starting", earlier=self.sheet)
 
     def redrawn(self, old: Sheet, new: Sheet) -> "PanelState":
-        """With another view of the same outcome, wherever that outcome still is."""
+        """Return the state with `old` replaced by `new`, another view of the same outcome."""
         sheet, earlier, cut_short = (
-            new if each is old else each for each in (self.sheet, self.earlier, self.cut_short)
+            new if current is old else current for current in (self.sheet, self.earlier, self.cut_short)
         )
         return replace(self, sheet=sheet, earlier=earlier, cut_short=cut_short)
 
     def ended(self, sheet: Sheet | None, stopped: bool) -> "PanelState":
-        """Without a sheet, the job was stopped before it had more to show than what is on screen."""
+        """Return the state after a job ends. `sheet` is None if the job was stopped with nothing new to show."""
         status, progress = ("Stopped", self.progress) if stopped else ("Done", 1)
         return replace(self, running=False, status=status, progress=progress, sheet=sheet or self.sheet, earlier=None)
 
     def broken(self, error: str, measured: Sheet | None = None) -> "PanelState":
-        """`measured` is what the job had by then, if that is worth keeping."""
+        """Return the state after a job fails. `measured` is its partial outcome, if that is worth keeping."""
         sheet = measured or (self.earlier if self.running else self.sheet)
         cut_short = measured or self.cut_short
         return PanelState(self.settings, status="Failed", sheet=sheet, error=error, failed=True, cut_short=cut_short)

@@ -1,4 +1,4 @@
-"""The panel that trains the baseline beside a variant."""
+"""The panel that trains the baseline and a variant, and compares their learning curves."""
 
 import json
 from collections.abc import Mapping
@@ -32,16 +32,31 @@ QUESTION = "A new run starts from step 0, and drops the curves. Resume goes on w
 
 
 def _cells(run: Training) -> tuple[str, ...]:
+    """Return one run's table cells, in the order of `HEADINGS[1:]`."""
     recent = f"{run.recent_return():.1f}" if run.episodes else "no episode yet"
     return recent, f"{run.steps:,}", significant(run.training_seconds, 2), significant(run.seconds["set-up"], 2)
 
 
 def _subject(settings: Settings) -> Settings:
+    """Return the settings that must stay the same for a series to resume."""
     return {name: value for name, value in settings.items() if name not in EXTENT}
 
 
 class TrainingPanel(Panel):
-    """`environments` adds tasks of your own to the menu. Each run leaves a checkpoint under `results`."""
+    """A panel that trains the baseline and a variant on several seeds, and plots their learning curves.
+
+    Args:
+        variant: The variant to compare with the baseline.
+        steps: Environment steps per run.
+        seeds: The number of seeds.
+        workload: The network and hyperparameters. The default suits the ball task.
+        environments: More tasks for the menu. Each name maps to a function from a seed to an environment.
+        results: The folder under which every run saves a checkpoint.
+        trainer_type: The algorithm, such as "sac" or "ppo". It is ignored if `workload` is given.
+
+    Example:
+        sacnb.TrainingPanel("fast", steps=16_000, seeds=3).launch()
+    """
 
     name = "training"
 
@@ -63,7 +78,7 @@ class TrainingPanel(Panel):
         }
         self._series: Series | None = None
         self._series_subject: Settings = {}
-        self._series_extent = 0, 0  # the steps and seeds that it was last asked for
+        self._series_extent = 0, 0  # the steps and seeds last requested
         self.task = field(widgets.Dropdown, "task", 220, options=list(self.environments))
         self.algorithm = algorithm_field(workload.trainer_type if workload else trainer_type, disabled=bool(workload))
         self.algorithm.observe(self._scale_steps, "value")
@@ -84,7 +99,7 @@ class TrainingPanel(Panel):
         return parts
 
     def _scale_steps(self, change: Any) -> None:
-        """PPO needs more steps than SAC for the ball task."""
+        """Rescale the steps when the algorithm changes. PPO needs more steps than SAC for the ball task."""
         before, after = (ball_workload(name).max_steps for name in (change.old, change.new))
         self.steps.value = self.steps.value * after // before
 
@@ -123,7 +138,7 @@ class TrainingPanel(Panel):
         reveal(self.question, self._asked_about == state.settings)
 
     def press_run(self) -> None:
-        """It asks first if that would leave work behind that Resume could go on with."""
+        """Run, but ask for confirmation first if that would discard work that could be resumed."""
         is_unfinished = self._series and self._series.runs and self._series.remaining(*self._series_extent)
         if self.running or not (is_unfinished or self._can_resume(self.state.settings)):
             self.run()
@@ -145,13 +160,14 @@ class TrainingPanel(Panel):
         return partial(self._series.run, steps, seeds)
 
     def _continuation(self) -> Job:
+        """Return the job that resumes the series; raise if there is nothing to resume."""
         if not (self._series and self._can_resume(self.settings())):
             raise InputError("there is nothing to resume with this task and variant: press Run, or raise the steps")
         self._series_extent = self.steps.value, self.seeds.value
         return partial(self._series.run, *self._series_extent)
 
     def resume(self) -> Panel:
-        """Go on, as the Resume button does. The replay buffer starts empty again."""
+        """Continue from the checkpoints, as the Resume button does. The replay buffer starts empty again."""
         return self.start(self._continuation)
 
     def figures(self, outcome: list[Training]) -> Mapping[str, Plot]:
@@ -159,8 +175,8 @@ class TrainingPanel(Panel):
 
     def report(self, outcome: list[Training]) -> Report:
         rows = [HEADINGS]
-        for name, own in by_variant(outcome).items():
-            rows.append([name, *(" / ".join(column) for column in zip(*map(_cells, own), strict=True))])
+        for name, runs in by_variant(outcome).items():
+            rows.append([name, *(" / ".join(column) for column in zip(*map(_cells, runs), strict=True))])
         saved = {run.checkpoint.parents[2] for run in outcome if run.checkpoint and run.checkpoint.exists()}
         details = [bullets((f"Checkpoints are under {folder}." for folder in saved), "quiet")]
         if self._series and self._series.workload.algorithm.plugin_trainer:
@@ -168,14 +184,14 @@ class TrainingPanel(Panel):
         return Report([], [paragraph(training_caption(outcome), "quiet"), table(rows)], details)
 
     def files(self, outcome: list[Training]) -> Mapping[str, bytes]:
-        about: list[dict[str, object]] = [
+        identities: list[dict[str, object]] = [
             {"workload": run.description, "mode": "training", "variant": run.variant, "seed": run.seed}
             for run in outcome
         ]
         rows = [
-            own | {"step": step, "seconds": seconds, "return": total}
-            for own, run in zip(about, outcome, strict=True)
+            identity | {"step": step, "seconds": seconds, "return": total}
+            for identity, run in zip(identities, outcome, strict=True)
             for step, seconds, total in run.episodes
         ]
-        splits = [own | {"seconds": run.seconds} for own, run in zip(about, outcome, strict=True)]
+        splits = [identity | {"seconds": run.seconds} for identity, run in zip(identities, outcome, strict=True)]
         return {"episodes.csv": csv_text(rows).encode("utf-8-sig"), "times.json": json.dumps(splits).encode()}

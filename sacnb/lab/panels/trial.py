@@ -26,7 +26,21 @@ GAMES = {"the ball task": False, "your build": True}
 
 
 class LoopPanel(Panel):
-    """The arguments are those of `sacnb.trial`. Without a build it plays the ball task."""
+    """A panel for `trial`: it times the step loops on the ball task or on a Unity build.
+
+    Args:
+        build: The path of a Unity build. Without one, the panel uses the ball task.
+        config: The build's trainer YAML.
+        num_envs: The number of environments, or several numbers to try.
+        seconds: How long to time each loop, for each number of environments.
+        unity_ms: The ball task's simulated Unity time per step, in milliseconds.
+        agents: The ball task's number of agents.
+        trainer_type: The algorithm for the ball task.
+        folder: Where Export saves its files.
+
+    Example:
+        sacnb.LoopPanel(num_envs=[1, 2], seconds=3).launch()
+    """
 
     name = "trial"
 
@@ -56,7 +70,7 @@ class LoopPanel(Panel):
         self.seconds = field(widgets.FloatText, "seconds each", 160, value=seconds)
         self.loops = {name: field(widgets.Checkbox, f"{name} loop", 120, value=True, indent=False) for name in ROWS[1:]}
         self.stock_note = widgets.HTML()
-        self._stock_refusals = {has: why_no_stock(has) for has in GAMES.values()}
+        self._stock_refusals = {has_build: why_no_stock(has_build) for has_build in GAMES.values()}
         self.optimizations = OptimizationControls(None)
         self.optimizations.toggles["fast"].box.value = True
         for source in (self.game, self.algorithm):
@@ -74,7 +88,7 @@ class LoopPanel(Panel):
         return [self.build, self.config, self.no_graphics, self.behavior, self.env_args]
 
     def _follow_game(self) -> None:
-        """A build's shapes are not known before it starts."""
+        """Check the optimizations against the chosen game. A build's shapes are unknown until it starts."""
         self.optimizations.use(None if self.game.value else load_workload("3DBall", trainer_type=self.algorithm.value))
 
     def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
@@ -87,13 +101,14 @@ class LoopPanel(Panel):
 
     def draw(self, state: PanelState) -> None:
         super().draw(state)
-        for each in self._of_the_ball + self._of_a_build:
-            reveal(each, (each in self._of_a_build) == self.game.value)
+        for widget in self._of_the_ball + self._of_a_build:
+            reveal(widget, (widget in self._of_a_build) == self.game.value)
         refusal = self._stock_refusals[self.game.value]
         reveal(self.loops["stock"], not refusal)
         write(self.stock_note, paragraph(refusal and f"No stock loop: {refusal}.", "quiet"))
 
     def _game(self) -> dict[str, Any]:
+        """Return the arguments of `trial` that describe the chosen game."""
         if not self.game.value:
             ball = {"unity_ms": self.unity_ms.value, "agents": self.agents.value, "trainer_type": self.algorithm.value}
             return {"build": BALL, **ball}

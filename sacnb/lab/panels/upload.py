@@ -1,6 +1,7 @@
-"""Where uploads are kept: in a folder that is named by their content, so that exported code can find them again.
+"""An upload button for large files, and storage for the uploads.
 
-An upload button for large files. ipywidgets' sends each as one message, which Jupyter drops above 10 MB.
+ipywidgets' button sends a file as one message, which Jupyter drops above 10 MB, so this one sends chunks.
+Uploads are stored in a folder named by their hash, so that exported code can find them again.
 """
 
 import hashlib
@@ -24,7 +25,7 @@ KINDS = {".zip": "run", ".yaml": "config", ".yml": "config", ".demo": "demo", ".
 FOLDER = Path("uploads")
 MOST_ENTRIES = 10_000
 MOST_UNPACKED_MEGABYTES = 2048
-File = Mapping[str, Any]  # its name, and its size or content
+File = Mapping[str, Any]  # "name", and either "size" or "content"
 
 
 def _name(file: File) -> str:
@@ -32,19 +33,20 @@ def _name(file: File) -> str:
 
 
 def by_kind(files: Sequence[File]) -> dict[str, list[File]]:
-    """The files by the path that they fill. Only recordings may come several at once."""
+    """Group files by the path field that they fill; raise on an unknown type. Only demos may be several."""
     kinds: dict[str, list[File]] = {}
     for file in files:
         if not (kind := KINDS.get(Path(_name(file)).suffix.lower())):
             raise InputError(f"{_name(file)}: upload a .yaml, .demo, .json or .pt file, or a run as a .zip")
         kinds.setdefault(kind, []).append(file)
-    for kind, own in kinds.items():
-        if len(own) > 1 and kind != "demo":
-            raise InputError(f"{' and '.join(map(_name, own))} would each be the {kind}: upload one of them")
+    for kind, group in kinds.items():
+        if len(group) > 1 and kind != "demo":
+            raise InputError(f"{' and '.join(map(_name, group))} would each be the {kind}: upload one of them")
     return kinds
 
 
 def _written(contents: Mapping[Path, bytes]) -> Path:
+    """Write the files into a folder named by their hash, and return the folder."""
     digest = hashlib.sha256()
     for name in sorted(contents):
         digest.update(name.as_posix().encode() + hashlib.sha256(contents[name]).digest())
@@ -55,7 +57,7 @@ def _written(contents: Mapping[Path, bytes]) -> Path:
 
 
 def _inside(name: str) -> Path:
-    """Archives made on Windows may have backslashes."""
+    """Return `name` as a relative path; raise if it could escape its folder. Windows backslashes are accepted."""
     path = PureWindowsPath(name)
     if path.anchor or any(not part.strip(". ") or ":" in part or "\0" in part for part in path.parts):
         raise InputError(f"{name!r} would lie outside its own folder")
@@ -63,14 +65,14 @@ def _inside(name: str) -> Path:
 
 
 def store_tree(files: Sequence[File]) -> Path:
-    """Files whose names are paths. It returns the folder that holds them all."""
+    """Store files whose names are relative paths, and return the folder that contains them all."""
     contents = {_inside(file["name"]): bytes(file["content"]) for file in files}
     tops = {name.parts[0] if name.parts[1:] else "" for name in contents}
     return _written(contents) / (tops.pop() if len(tops) == 1 else "")
 
 
 def _unpacked(archive: File) -> list[File]:
-    """Only what is read of a run."""
+    """Return the files in a zip that the run readers use; raise if it is invalid or too large."""
     try:
         with zipfile.ZipFile(io.BytesIO(archive["content"])) as packed:
             if len(entries := packed.infolist()) > MOST_ENTRIES:
@@ -86,7 +88,7 @@ def _unpacked(archive: File) -> list[File]:
 
 
 def store(files: Sequence[File]) -> Path:
-    """The file, or the folder of several or of what a zip held."""
+    """Store uploads of one kind. Return a single file's path, or the folder of several files or an unpacked zip."""
     names = [(name := Path(_name(file))).with_suffix(name.suffix.lower()) for file in files]
     if names[0].suffix == ".zip":
         inside = _unpacked(files[0])  # a run is named after its folder, which an archive may lack
@@ -95,7 +97,7 @@ def store(files: Sequence[File]) -> Path:
     return folder if names[1:] else folder / names[0]
 
 
-MAX_UPLOAD_MEGABYTES = 1024  # of the files chosen at once
+MAX_UPLOAD_MEGABYTES = 1024  # in total, per upload
 SCRIPT = """
 const PIECE = 4 * 2 ** 20;
 
@@ -142,11 +144,14 @@ export default { render };
 
 
 class Upload(anywidget.AnyWidget):
-    """`value` holds the files of the latest upload, and `refusal` says why one was not taken."""
+    """A button that uploads files or a folder in chunks.
+
+    `value` is the latest upload's files, and `refusal` says why an upload was rejected.
+    """
 
     _esm = SCRIPT
     accept = traitlets.Unicode(",".join(KINDS)).tag(sync=True)
-    takes_folder = traitlets.Bool().tag(sync=True)  # then names are paths within it, and only what is read is sent
+    takes_folder = traitlets.Bool().tag(sync=True)  # if so, only run files are sent, named by their paths
     read_files = traitlets.Unicode(READ_FILES).tag(sync=True)
     value = traitlets.Tuple()
     refusal = traitlets.Unicode()
@@ -157,6 +162,7 @@ class Upload(anywidget.AnyWidget):
         self.on_msg(self._receive)
 
     def _begin(self, files: Sequence[File]) -> None:
+        """Check the announced files, and make a buffer for each."""
         if not self.takes_folder:
             by_kind(files)
         elif not files:
@@ -168,6 +174,7 @@ class Upload(anywidget.AnyWidget):
         self._arriving = [{"name": file["name"], "content": bytearray()} for file in files]
 
     def _receive(self, widget: object, message: dict[str, Any], buffers: Sequence[bytes]) -> None:
+        """Handle one message from the browser, and reply so that it sends the next."""
         self.refusal = ""
         try:
             if message["step"] == "begin":
@@ -175,7 +182,7 @@ class Upload(anywidget.AnyWidget):
             elif message["step"] == "piece":
                 self._arriving[message["index"]]["content"] += buffers[0]
             elif message["step"] == "end":
-                self.value = ()  # so that the same files count again
+                self.value = ()  # so that uploading the same files again notifies observers
                 self.value = tuple(self._arriving)
                 self._arriving = []
             else:

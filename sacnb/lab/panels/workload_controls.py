@@ -56,19 +56,30 @@ READ_IN_A_FOLDER = ("*.demo", "configuration.yaml", "*.onnx", "*/checkpoint.pt",
 
 
 class _Edit(NamedTuple):
-    """A size that the user typed. It lasts until the files give another value in place of the one it overrides."""
+    """A size that the user typed. It is dropped when the loaded value that it overrides changes."""
 
     value: Any
     overrides: Any
 
 
 def _field_value(workload: Workload, name: str) -> Any:
+    """Return a workload's attribute in the form that its input shows."""
     texts = {"observations": format_shapes(workload.observations), "branches": ", ".join(map(str, workload.branches))}
     return texts.get(name, getattr(workload, name))
 
 
 class WorkloadControls(Controls):
-    """`workload` is what the controls show now, or raises the reason why they show none."""
+    """Inputs that choose a workload from a preset or from files, and edit its sizes. Panels can share them.
+
+    Args:
+        workload: A preset's name or a `Workload`.
+        trainer_type: The algorithm, such as "sac" or "ppo", unless a config or the `Workload` sets it.
+        files: `run`, `config`, `demo`, `checkpoint` and `behavior`, as for `load_workload`. They override `workload`.
+
+    Example:
+        controls = sacnb.WorkloadControls("PushBlock")
+        sacnb.Experiment(controls, ["fast"]).launch()
+    """
 
     def __init__(
         self, workload: Workload | str = "3DBall", *, trainer_type: str = Workload.trainer_type, **files: Any
@@ -135,12 +146,12 @@ class WorkloadControls(Controls):
 
     @property
     def _sources(self) -> dict[str, widgets.Widget]:
-        """In the order in which they can be set."""
+        """The inputs other than the sizes, in the order in which they must be restored."""
         first = {"workload": self.picker, **self.paths, "which run": self.runs, "behavior": self.behavior}
         return first | {"image_layout": self.image_layout, "algorithm": self.algorithm, "more": self.show_more}
 
     def choices(self) -> Choices:
-        """Sizes count only if they were typed: the others follow the files, which may change."""
+        """Return the inputs' values. Only typed sizes are included: the others follow the files, which may change."""
         typed = {name: edit.value for name, edit in self._edits.items()}
         return values_of(self._sources) | {"typed": typed}
 
@@ -154,12 +165,12 @@ class WorkloadControls(Controls):
 
     @property
     def run_path(self) -> str | None:
-        """The run that belongs to the workload shown: a preset has none."""
+        """The path of the chosen run, or None if the workload does not come from one."""
         return self.runs.value or self.path("run") if self.picker.value == OWN_FILES else None
 
     @contextmanager
     def _filling_fields(self) -> Iterator[None]:
-        """What changes in here is no edit of the user's."""
+        """Set inputs in this context without treating the changes as user edits."""
         self._filling = True
         try:
             yield
@@ -170,6 +181,7 @@ class WorkloadControls(Controls):
         write(self.upload_note, paragraph(text, kind))
 
     def _receive(self, change: Any) -> None:
+        """Store an upload, fill in its paths and reload the workload."""
         if not (files := change.new):
             return
         try:
@@ -177,18 +189,18 @@ class WorkloadControls(Controls):
                 paths = {"run": store_tree(files)}
                 names = counted(len(files), "file")
             else:
-                paths = {kind: store(own) for kind, own in by_kind(files).items()}
+                paths = {kind: store(group) for kind, group in by_kind(files).items()}
                 names = ", ".join(file["name"] for file in files)
         except InputError as error:
             self._say_of_files(f"Not uploaded: {error}", "problem")
             return
-        said = f"Uploaded {names} into {FOLDER.resolve()}."
+        message = f"Uploaded {names} into {FOLDER.resolve()}."
         if "demo" in paths and self.path("demo"):
-            said += " This replaces the earlier recording; choose several at once to join them."
+            message += " This replaces the earlier recording; choose several at once to join them."
         is_new_run = "run" in paths and paths["run"].is_dir()  # a timers.json alone needs the other files
         if is_new_run and (old := [name for name in PATHS if name not in paths and self.path(name)]):
-            said += f" It takes the place of the earlier {' and '.join(old)}."
-        self._say_of_files(said)
+            message += f" It takes the place of the earlier {' and '.join(old)}."
+        self._say_of_files(message)
         with self._filling_fields():
             if is_new_run:
                 self._edits = {}
@@ -199,9 +211,9 @@ class WorkloadControls(Controls):
         self._load()
 
     def _offer_runs(self) -> None:
-        """A `results` folder holds many, and the latest comes first."""
+        """Fill the run menu, latest first, if the run path is a `results` folder with several runs."""
         runs: list[Path] = []
-        with suppress(InputError):  # loading says what is wrong with the path
+        with suppress(InputError):  # `_load` reports a bad path
             runs = runs_in(path) if (path := self.path("run")) else []
         options = {name: str(run) for name, run in run_names(runs).items() if runs[1:]}
         if options != dict(self.runs.options):
@@ -210,12 +222,12 @@ class WorkloadControls(Controls):
         reveal(self.runs, bool(options))
 
     def stamps(self) -> list[tuple[str, int, int]]:
-        """The chosen files' sizes and times, which tell when one has been saved again."""
+        """Return (path, size, modification time) for the chosen files, to detect when one changes."""
         if self.picker.value != OWN_FILES:
             return []
         stamps = []
         for name in PATHS:
-            with suppress(OSError, ValueError):  # loading says what is wrong with the path
+            with suppress(OSError, ValueError):  # `_load` reports a bad path
                 if not (text := self.run_path if name == "run" else self.path(name)):
                     continue
                 path = user_path(text)
@@ -225,6 +237,7 @@ class WorkloadControls(Controls):
         return stamps
 
     def _read_files(self) -> Workload:
+        """Load the workload from the chosen files, with placeholder shapes if the files have none."""
         files: dict[str, Any] = {name: self.path(name) for name in PATHS}
         examples = [name for name, path in files.items() if path and Path(path).is_relative_to(example_folder())]
         if len(examples) < sum(map(bool, files.values())):  # the example's files must not mix with the user's
@@ -259,12 +272,13 @@ class WorkloadControls(Controls):
             self._refresh()
 
     def _fill(self, loaded: Workload) -> None:
+        """Show the loaded workload's sizes, and keep the user's edits that still apply."""
         source = loaded.source.get("config"), loaded.name
         if loaded.episodes or self._shapes_belong_to not in (None, source):
             self._edits = {name: edit for name, edit in self._edits.items() if name not in SHAPES}
         self._shapes_belong_to = source
         self.algorithm.value = loaded.trainer_type
-        self.algorithm.disabled = loaded is self._given or "config" in loaded.source  # those say which it is
+        self.algorithm.disabled = loaded is self._given or "config" in loaded.source  # both set the algorithm
         for name, size in self.sizes.items():
             given = _field_value(loaded, name)
             edit = self._edits.pop(name, None)
@@ -295,6 +309,7 @@ class WorkloadControls(Controls):
 
     @property
     def workload(self) -> Workload:
+        """The workload that the controls show, reloaded if its files changed. Raises `InputError` if it is invalid."""
         if self.stamps() != self._loaded_stamps:
             self._load()
         return self._as_edited()
@@ -311,7 +326,7 @@ class WorkloadControls(Controls):
 
     @property
     def identity(self) -> object:
-        """Equal for two workloads only if a timing of one holds for the other."""
+        """A key that is equal for two workloads only if a timing of one is valid for the other."""
         return self.workload.settings(), self.image_layout.value, self._loaded_stamps
 
     def _refresh(self) -> None:
@@ -328,5 +343,5 @@ WorkloadChoice = WorkloadControls | Workload | str
 
 
 def controls_for(choice: WorkloadChoice) -> WorkloadControls:
-    """Panels that are given the same controls share them."""
+    """Return `choice` if it is a `WorkloadControls`, so that panels can share it, else new controls for it."""
     return choice if isinstance(choice, WorkloadControls) else WorkloadControls(choice)

@@ -1,4 +1,7 @@
-"""What all plots share. They are plain figures with no pyplot state, so any thread may draw one."""
+"""The figure class, colours and layout helpers that all plots share.
+
+Figures use no pyplot state, so any thread may draw one.
+"""
 
 import io
 import math
@@ -19,17 +22,17 @@ GREEN = "#009E73"
 PALETTE = (BLUE, "#E69F00", GREEN, "#CC79A7", "#56B4E9", VERMILION, "#000000")
 MARKERS = "osD^vP"
 FORMATS = ("png", "svg", "pdf")
-# inches, like all sizes here
+# Sizes are in inches.
 WIDTH = 10.0
 COMPACT_WIDTH = 6.4
-# of a label
+# The size of label text.
 LINE_HEIGHT = 0.16
 CHARACTER_WIDTH = 0.075
 LABEL_CHARACTERS = 24
 
 
 class Plot(Figure):
-    """A figure that shows itself in a notebook. The caption says what was measured, and adds to the height."""
+    """A figure that displays itself in a notebook. The caption says what was measured, and adds to the height."""
 
     def __init__(self, height: float, width: float = WIDTH, caption: str = "") -> None:
         text = literal(caption, int(width / CHARACTER_WIDTH))
@@ -39,6 +42,7 @@ class Plot(Figure):
             self.suptitle(text, x=0.01, ha="left", fontsize=8.5, color="#444444")
 
     def encoded(self, kind: str = "png", dpi: int = 110) -> bytes:
+        """Return the figure as the bytes of an image file."""
         content = io.BytesIO()
         self.savefig(content, format=kind, dpi=dpi)
         return content.getvalue()
@@ -48,7 +52,7 @@ class Plot(Figure):
 
 
 def literal(text: object, width: int = LABEL_CHARACTERS) -> str:
-    """Wrapped, and with nothing that matplotlib would read as mathematics."""
+    """Wrap text for a label, truncating very long text, and escape `$` so that matplotlib sees no mathtext."""
     lines = textwrap.wrap(
         str(text)[: 12 * width].replace("+", "+\t"), width, expand_tabs=False, replace_whitespace=False
     )
@@ -56,11 +60,12 @@ def literal(text: object, width: int = LABEL_CHARACTERS) -> str:
 
 
 def series_style(index: int) -> dict[str, Any]:
-    """Series 0 is the baseline."""
+    """Return a series' colour and marker. Series 0 is the baseline."""
     return {"color": PALETTE[(index - 1) % len(PALETTE)] if index else GREY, "marker": MARKERS[index % len(MARKERS)]}
 
 
 def dress(axes: Axes, title: str, x: str = "", y: str = "", grid: Any = "x") -> None:
+    """Set the title and axis labels, and apply the shared style."""
     axes.set_title(title, loc="left", y=1, fontsize=10.5, fontweight="bold")
     axes.set_xlabel(x, fontsize=9)
     axes.set_ylabel(y, fontsize=9)
@@ -71,6 +76,7 @@ def dress(axes: Axes, title: str, x: str = "", y: str = "", grid: Any = "x") -> 
 
 
 def label_rows(axes: Axes, labels: Sequence[str], width: int = LABEL_CHARACTERS) -> None:
+    """Label the y axis with one row per label, from top to bottom."""
     axes.set_yticks(range(len(labels)), [literal(label, width) for label in labels], fontsize=9)
     axes.set_ylim(max(len(labels), 1) - 0.4, -0.6)
 
@@ -80,17 +86,17 @@ def _lines(label: str) -> int:
 
 
 def rows_height(labels: Sequence[str]) -> float:
-    """Of axes with a title and a row per label. Rows are evenly spaced, so the tallest label decides."""
+    """Return the height of titled axes with a row per label. Rows are evenly spaced to fit the tallest label."""
     return 0.8 + max(len(labels), 1) * (0.12 + LINE_HEIGHT * max(map(_lines, labels), default=1))
 
 
 def legend_height(labels: Sequence[str]) -> float:
-    """Of axes with a title and these labels in a legend beside them."""
+    """Return the height that titled axes need for a legend of these labels beside them."""
     return 0.6 + sum(0.04 + LINE_HEIGHT * _lines(label) for label in labels)
 
 
 class _RoomyLogLocator(Locator):
-    """The roundest numbers first, each only if its label has room beside those before it."""
+    """A log-axis tick locator that prefers round numbers, and skips ticks whose labels would overlap."""
 
     def __init__(self, gap_inches: float) -> None:
         self.gap_inches = gap_inches
@@ -114,7 +120,7 @@ class _RoomyLogLocator(Locator):
 
 
 def plain_log_ticks(axis: Axis, suffix: str = "") -> None:
-    """1, 2, 5, 10 rather than powers of ten, on an axis that is logarithmic already."""
+    """Label a logarithmic axis with 1, 2, 5, 10 rather than powers of ten."""
     axis.set_major_locator(_RoomyLogLocator(0.5 if axis.axis_name == "x" else 0.2))  # type: ignore[attr-defined]
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}{suffix}"))
     axis.set_minor_locator(NullLocator())

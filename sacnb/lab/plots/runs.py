@@ -1,7 +1,4 @@
-"""Where a run's time went, and where it would go.
-
-Two runs: how each learned, and where a step's time went.
-"""
+"""Plots of training runs: one run's time breakdown and projection, and a comparison of two runs."""
 
 from collections.abc import Mapping
 
@@ -18,10 +15,11 @@ from ..timing.result import Result
 from ..timing.run_figures import Diagnosis, label_of
 from . import BLUE, GREY, WIDTH, Plot, dress, label_rows, legend_beside, literal, series_style
 
-Series = Mapping[str, Mapping[str, float]]  # seconds by part, as they were and perhaps as they would be
+Series = Mapping[str, Mapping[str, float]]  # time by series label, then by part
 
 
 def series_of(run: RunTimes | Diagnosis | Result) -> Series:
+    """Return a run's seconds by part, plus the projected seconds if any. A result without a run gives {}."""
     if isinstance(run, Result):
         if not run.projection:
             return series_of(run.diagnosis) if run.diagnosis else {}
@@ -38,10 +36,12 @@ def run_height(series: Series) -> float:
 
 
 def time_unit(seconds: float) -> tuple[float, str]:
+    """Return (seconds per unit, unit name) for an axis that spans this duration."""
     return (60, "minutes") if seconds >= 600 else (1, "seconds")
 
 
 def draw_bars(axes: Axes, series: Series, title: str, unit: str, scale: float = 1) -> None:
+    """Draw one or two series as grouped horizontal bars, with values divided by `scale`."""
     parts = next(iter(series.values()))
     handles = []
     for index, (values, colour) in enumerate(zip(series.values(), (GREY, BLUE), strict=False)):
@@ -49,7 +49,7 @@ def draw_bars(axes: Axes, series: Series, title: str, unit: str, scale: float = 
         lengths = [value / scale for value in values.values()]
         handles.append(axes.barh(places, lengths, 0.36, color=colour))
         axes.bar_label(handles[-1], [significant(length, 2) for length in lengths], padding=3, fontsize=8.5)
-    axes.margins(x=0.12)  # for the figure after the longest bar
+    axes.margins(x=0.12)  # room for the longest bar's label
     label_rows(axes, list(map(label_of, parts)))
     dress(axes, title, unit)
     legend_beside(axes, handles, list(series))
@@ -61,7 +61,18 @@ def draw_run(axes: Axes, series: Series) -> None:
 
 
 def plot_run(run: RunTimes | Diagnosis | Result, width: float = WIDTH) -> Plot:
-    """Where a run's time went. A result adds its projection."""
+    """Plot where a training run's time went.
+
+    Args:
+        run: The result of `read_timers`, `diagnose` or `project`. The last adds the projected times.
+        width: The figure's width, in inches.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        sacnb.plot_run(sacnb.diagnose("results/my-run"))
+    """
     if not (series := series_of(run)):
         raise InputError("this result has no run: make it with sacnb.project")
     caption = run.caption if isinstance(run, Result) else ""
@@ -77,22 +88,36 @@ MOST_CURVES = 8
 
 
 def plot_comparison(comparison: RunComparison) -> Plot:
-    """Reward, and ELO under self-play, by step and by time. Below them, the parts of a step."""
+    """Plot two runs' learning curves by step and by time, and below them the time per step by part.
+
+    The curves show reward, and ELO under self-play. At most eight pairs are drawn.
+
+    Args:
+        comparison: The result of `compare_runs`.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        sacnb.plot_comparison(sacnb.compare_runs("results/before", "results/after"))
+    """
     learning = comparison.learning[:MOST_CURVES]
-    parts = {part: both for part, both in comparison.ms_per_step.items() if part != WHOLE}
-    series = {name: {part: both[index] for part, both in parts.items()} for index, name in enumerate(comparison.names)}
+    parts = {part: times for part, times in comparison.ms_per_step.items() if part != WHOLE}
+    series = {
+        name: {part: times[index] for part, times in parts.items()} for index, name in enumerate(comparison.names)
+    }
     heights = [CURVE_HEIGHT] * len(learning) + ([run_height(series)] if parts else [])
     plot = Plot(sum(heights))
     rows = plot.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
-    for row, each in zip(rows, learning, strict=False):
+    for row, metric in zip(rows, learning, strict=False):
         by_step, by_time = row.subplots(1, 2, sharey=True)
-        scale, unit = time_unit(max(curve.seconds[-1] for curve in each.curves))
-        for index, curve in enumerate(each.curves):
+        scale, unit = time_unit(max(curve.seconds[-1] for curve in metric.curves))
+        for index, curve in enumerate(metric.curves):
             style = series_style(index) | {"markersize": 3 if len(curve.steps) < 40 else 0, "linewidth": 1.4}
             by_step.plot(curve.steps, curve.values, **style)
             by_time.plot([seconds / scale for seconds in curve.seconds], curve.values, **style)
         by_step.xaxis.set_major_formatter(EngFormatter(sep=""))
-        dress(by_step, f"{literal(each.behavior, 40)}: did it learn the same?", "steps", each.measure, "y")
+        dress(by_step, f"{literal(metric.behavior, 40)}: did it learn the same?", "steps", metric.measure, "y")
         dress(by_time, "Did it learn sooner?", f"{unit} since Unity connected", grid="y")
         legend_beside(by_time, by_time.lines, comparison.names)
     if parts:

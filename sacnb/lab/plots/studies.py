@@ -28,7 +28,10 @@ from . import (
 
 
 def _held(sweep: Sweep, varied: Sequence[str], at: Mapping[str, int] | None) -> tuple[GridPoint, str]:
-    """The other axes stay at their first value, or where `at` says."""
+    """Return the values of the axes that are not varied, and a label for them.
+
+    An axis is fixed at its value in `at`, or else at its first value.
+    """
     if unknown := [name for name in varied if name not in sweep.axes]:
         raise InputError(f"the sweep has no axis {unknown[0]!r}; it has {', '.join(sweep.axes)}")
     held = {name: (at or {}).get(name, values[0]) for name, values in sweep.axes.items() if name not in varied}
@@ -36,12 +39,13 @@ def _held(sweep: Sweep, varied: Sequence[str], at: Mapping[str, int] | None) -> 
 
 
 def _value_ticks(axes: Axes, values: Sequence[str], panels: int) -> None:
-    """Upright where they would not fit side by side."""
+    """Label the x ticks, rotated if the labels would not fit side by side."""
     needed = len(values) * (2 + max(map(len, values))) * CHARACTER_WIDTH
     axes.set_xticks(range(len(values)), values, rotation=90 if needed > 0.6 * WIDTH / panels else 0)
 
 
 def _busy(sweep: Sweep, sign: str) -> str:
+    """Return a caption sentence that explains `sign`, if any point was measured on a busy machine."""
     is_needed = any(result.disturbed for _, result in sweep.points)
     return f" {sign} has no verdict: the machine was busy." if is_needed else ""
 
@@ -53,7 +57,19 @@ def _cell_text(cell: Speedup | None) -> str:
 
 
 def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None) -> Plot:
-    """Speed-up along each axis that has several values, with 95% intervals."""
+    """Plot the speed-up along each axis that has several values, with 95% intervals.
+
+    Args:
+        sweep: The result of `sweep` or `load_sweep`.
+        at: The value at which to fix an axis while another varies. The default is the axis's first value.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        swept = sacnb.sweep(sacnb.load_workload("3DBall"), ["fast"], {"batch_size": [64, 256]})
+        sacnb.plot_sweep(swept)
+    """
     varied = [name for name, values in sweep.axes.items() if len(values) > 1] or list(sweep.axes)[:1]
     plot = Plot(max(3.5, legend_height(sweep.labels)), caption=sweep.caption + _busy(sweep, "A cross"))
     panels = plot.subplots(1, len(varied), sharey=True, squeeze=False)[0]
@@ -64,12 +80,12 @@ def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None) -> Plot:
         places = range(len(values))  # evenly spaced, so that the labels of close values do not collide
         marks = [sweep.mark(sweep.result_at(held | {name: value})) for value in values]
         for index, label in enumerate(sweep.labels, start=1):
-            found = [sweep.speedup(label, held | {name: value}) for value in values]
+            speedups = [sweep.speedup(label, held | {name: value}) for value in values]
             style = series_style(index)
             for mark in sorted(set(marks)):  # a line never joins the points of two releases
                 drawn = [
-                    speedup if speedup and speedup.verdict != "withheld" and own == mark else (np.nan,) * 3
-                    for speedup, own in zip(found, marks, strict=True)
+                    speedup if speedup and speedup.verdict != "withheld" and point_mark == mark else (np.nan,) * 3
+                    for speedup, point_mark in zip(speedups, marks, strict=True)
                 ]
                 estimates, lows, highs = np.array(drawn).T
                 (line,) = axes.plot(places, estimates, **style, fillstyle="none" if mark else "full")
@@ -77,9 +93,9 @@ def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None) -> Plot:
                 axes.vlines(places, lows, highs, color=style["color"], alpha=0.4, linewidth=1)
                 if mark == min(marks):
                     handles.append(line)
-            for place, each in enumerate(found):
-                if each and each.verdict == "withheld":
-                    axes.plot(place, each.estimate, "x", color=style["color"], alpha=0.6)
+            for place, speedup in enumerate(speedups):
+                if speedup and speedup.verdict == "withheld":
+                    axes.plot(place, speedup.estimate, "x", color=style["color"], alpha=0.6)
         axes.axhline(1, color="black", linewidth=0.8)
         axes.set_yscale("log")
         axes.set_xlim(-0.3, len(values) - 0.7)
@@ -94,12 +110,26 @@ def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None) -> Plot:
 def plot_heatmap(
     sweep: Sweep, x: str = "batch_size", y: str = "hidden_units", at: Mapping[str, int] | None = None
 ) -> Plot:
-    """One map per variant: blue is faster, red slower, and a figure in brackets is unclear."""
+    """Plot a heatmap of speed-ups per variant. Blue is faster, red is slower, and brackets mean an unclear verdict.
+
+    Args:
+        sweep: The result of `sweep` or `load_sweep`, with at least two axes.
+        x: The horizontal axis.
+        y: The vertical axis.
+        at: The values of the other axes. The default is each axis's first value.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        axes = {"batch_size": [64, 256], "hidden_units": [64, 256]}
+        sacnb.plot_heatmap(sacnb.sweep(sacnb.load_workload("3DBall"), ["fast"], axes))
+    """
     held, title = _held(sweep, [x, y], at)
     columns = sorted(sweep.axes[x])
     rows = sorted(sweep.axes[y])
     count = max(len(sweep.labels), 1)
-    across = max(1, min(count, int(WIDTH / (1.1 + 0.65 * len(columns)))))  # a cell must hold its figure
+    across = max(1, min(count, int(WIDTH / (1.1 + 0.65 * len(columns)))))  # a cell must fit its number
     down = math.ceil(count / across)
     caption = f"{sweep.caption} Speed-up over the baseline, in brackets where it is unclear" + (title and f"; {title}")
     plot = Plot(
@@ -128,6 +158,20 @@ def plot_heatmap(
 def plot_profile(
     entries: Sequence[ProfileRow], title: str = "Own time per update", count: int = 12, caption: str = ""
 ) -> Plot:
+    """Plot the self time of the first rows of a profile, in milliseconds.
+
+    Args:
+        entries: A profile's `functions` or `operators`, or the result of `read_prof`. All come slowest first.
+        title: The plot's title.
+        count: How many rows to draw.
+        caption: Text above the plot.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        sacnb.plot_profile(sacnb.profile(sacnb.load_workload("3DBall"), "baseline").operators)
+    """
     plot = Plot(1.1 + 0.26 * count, caption=caption)
     top = entries[:count]
     axes = plot.subplots()

@@ -1,4 +1,4 @@
-"""Plots of one comparison, or of several side by side."""
+"""Plots of benchmark results: speed-ups, samples, phases, timelines and warm-up."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle, groupby
@@ -39,7 +39,7 @@ POINTS_PER_BLOCK = 30
 
 
 def phase_colours() -> dict[str, str]:
-    """In the order of an update."""
+    """Return each phase's colour, in the order in which an update runs the phases."""
     forward: dict[str, str] = {}
     backward: dict[str, str] = {}
     for algorithm in DESCRIPTIONS.values():
@@ -56,16 +56,17 @@ def _phase_style(phase: str) -> dict:
 
 
 def _in_order(phases: set[str]) -> list[str]:
+    """Sort phases in update order, with unknown phases last."""
     known = phase_colours()
     return [phase for phase in known if phase in phases] + sorted(phases - known.keys())
 
 
 def _labels(variants: Sequence[Measurement]) -> list[str]:
-    return [each.label + (" (failed)" if each.failed else "") for each in variants]
+    return [variant.label + (" (failed)" if variant.failed else "") for variant in variants]
 
 
 def _draw_series(axes: Axes, variant: Measurement, rounds_per_heat: int, style: dict) -> None:
-    """Each heat is a line of its own, and so is the block that was timed alone: time passed between them."""
+    """Draw a variant's calls and round medians. The line breaks between heats and after the block timed alone."""
     blocks = {key: block for key, block in ({-1: variant.preview} | variant.rounds).items() if block}
     thinned = {key: block[:: len(block) // POINTS_PER_BLOCK + 1] for key, block in blocks.items()}
     places = np.concatenate([key + 1 + np.linspace(-0.3, 0.3, len(block)) for key, block in thinned.items()])
@@ -98,6 +99,7 @@ def _draw_samples(axes: Axes, result: Result) -> None:
 
 
 def _speedup_text(result: Result, variant: Measurement) -> str:
+    """Return the text beside a variant's row: its speed-up and verdict, or why it has none."""
     speedup = result.speedup(variant)
     ratio = result.ratio_so_far(variant)
     if variant.failed:
@@ -110,6 +112,7 @@ def _speedup_text(result: Result, variant: Measurement) -> str:
 
 
 def _speedup_rows(results: Mapping[str, Result]) -> list[tuple[str, Result, Measurement]]:
+    """Return (label, result, variant) for every row of the speed-up plot."""
     return [
         (f"{prefix}: {variant.label}" if prefix else variant.label, result, variant)
         for prefix, result in results.items()
@@ -119,7 +122,7 @@ def _speedup_rows(results: Mapping[str, Result]) -> list[tuple[str, Result, Meas
 
 def _speedups_height(results: Mapping[str, Result]) -> float:
     rows = _speedup_rows(results)
-    return max(rows_height([label for label, _, _ in rows]), 0.8 + 0.36 * len(rows))  # a reading may have two lines
+    return max(rows_height([label for label, _, _ in rows]), 0.8 + 0.36 * len(rows))  # a row's text may have two lines
 
 
 def _draw_speedups(axes: Axes, results: Mapping[str, Result]) -> None:
@@ -161,7 +164,7 @@ def _draw_phases(axes: Axes, result: Result) -> None:
     timed = [variant for variant in result.variants if variant.phases]
     for row, variant in enumerate(timed):
         phases = _in_order(set(variant.phases))
-        # The phase clock slows the calls that it watches, so its shares are scaled to the unwatched median.
+        # Timing the phases slows a call, so their shares are scaled to the median of uninstrumented calls.
         widths = np.array([variant.phases[phase] for phase in phases])
         widths *= (
             1e3 * (result.seconds(variant) or np.median(variant.preview or [widths.sum()])) / max(widths.sum(), 1e-12)
@@ -180,19 +183,42 @@ def _samples_height(result: Result) -> float:
 
 
 def plot_samples(result: Result) -> Plot:
+    """Plot each variant's call times and round medians. Long blocks are thinned to at most 30 points.
+
+    Args:
+        result: A `Result`, such as from `bench`.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        sacnb.plot_samples(sacnb.bench(sacnb.load_workload("3DBall"), ["fast"]))
+    """
     plot = Plot(1 + _samples_height(result), caption=result.caption)
     _draw_samples(plot.subplots(), result)
     return plot
 
 
 def plot_speedups(results: Result | Sequence[Result] | Mapping[str, Result], width: float = WIDTH) -> Plot:
-    """Several results, say from different machines, each stay relative to their own reference."""
+    """Plot each variant's speed-up, with its 95% interval and verdict.
+
+    Args:
+        results: A `Result`, or several in a list or by label, such as from different machines. Speed-ups stay
+            relative to the reference of the result that they come from.
+        width: The figure's width, in inches.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        sacnb.plot_speedups({"laptop": sacnb.load_result("laptop.json"), "server": sacnb.load_result("server.json")})
+    """
     if isinstance(results, Result):
         results = {"": results}
     elif not isinstance(results, Mapping):
         results = {
-            f"{n}. {each.workload.get('name')}, {each.machine.get('processor')}": each
-            for n, each in enumerate(results, 1)
+            f"{number}. {result.workload.get('name')}, {result.machine.get('processor')}": result
+            for number, result in enumerate(results, 1)
         }
     caption = " ".join(dict.fromkeys(result.caption for result in results.values()))
     plot = Plot(_speedups_height(results), width, caption)
@@ -201,13 +227,25 @@ def plot_speedups(results: Result | Sequence[Result] | Mapping[str, Result], wid
 
 
 def plot_phases(result: Result, width: float = WIDTH) -> Plot:
+    """Plot each variant's time per call as a bar, split by phase.
+
+    Args:
+        result: A `Result`, such as from `bench`.
+        width: The figure's width, in inches.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        sacnb.plot_phases(sacnb.bench(sacnb.load_workload("3DBall"), ["fast"]))
+    """
     plot = Plot(_phases_height(result), width, result.caption)
     _draw_phases(plot.subplots(), result)
     return plot
 
 
 def _stacked(result: Result, heights: Sequence[float], width: float) -> tuple[Plot, list[Axes]]:
-    """The speed-ups, the samples, and empty axes of these heights below them."""
+    """Draw the speed-ups and samples. Return the figure, and empty axes of these heights below them."""
     heights = [_speedups_height({"": result}), _samples_height(result), *heights]
     plot = Plot(sum(heights), width, result.caption)
     parts: Any = plot.subfigures(len(heights), height_ratios=heights)
@@ -218,12 +256,22 @@ def _stacked(result: Result, heights: Sequence[float], width: float) -> tuple[Pl
 
 
 def plot_live(result: Result) -> Plot:
-    """The speed-ups and the samples, small enough for a laptop's screen."""
+    """Plot the speed-ups and samples, small enough for a laptop's screen."""
     return _stacked(result, [], COMPACT_WIDTH)[0]
 
 
 def plot_overview(result: Result) -> Plot:
-    """The speed-ups, the samples, the phases and any projected run in one figure."""
+    """Plot the speed-ups, samples and phases in one figure, with the run's time breakdown if the result has one.
+
+    Args:
+        result: A `Result`, such as from `bench` or `project`.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        sacnb.plot_overview(sacnb.bench(sacnb.load_workload("3DBall"), ["fast"]))
+    """
     series = series_of(result)
     heights = [_phases_height(result), *([run_height(series)] if series else [])]
     plot, (phases, *run) = _stacked(result, heights, WIDTH)
@@ -234,14 +282,24 @@ def plot_overview(result: Result) -> Plot:
 
 
 def plot_timeline(result: Result) -> Plot:
-    """One call of each variant, with a row per thread. Bars above each other ran, or waited, at the same time."""
+    """Plot one call of each variant, with a row per thread. Aligned bars ran, or waited, at the same time.
+
+    Args:
+        result: A `Result`, such as from `bench`.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        sacnb.plot_timeline(sacnb.bench(sacnb.load_workload("3DBall"), ["forward_threads"]))
+    """
     timed = [variant for variant in result.variants if variant.timeline]
     threads = [list(dict.fromkeys(["MainThread", *sorted(span[1] for span in variant.timeline)])) for variant in timed]
     heights = [0.45 + 0.2 * len(names) for names in threads] or [1]
     phases = _in_order({span[0] for variant in timed for span in variant.timeline})
     plot = Plot(max(legend_height(phases), sum(heights) + 0.9), caption=result.caption)
     panels = plot.subplots(
-        len(heights), sharex=True, squeeze=False, height_ratios=[len(n) + 0.2 for n in threads] or [1]
+        len(heights), sharex=True, squeeze=False, height_ratios=[len(names) + 0.2 for names in threads] or [1]
     )[:, 0]
     for axes, variant, names in zip(panels, timed, threads, strict=False):
         bars: dict[tuple[str, str], list[tuple[float, float]]] = {}
@@ -273,8 +331,18 @@ def _payback_text(result: Result, variant: Measurement) -> str:
 
 
 def plot_warmup(result: Result) -> Plot:
-    """The first calls, and each variant's set-up with the calls that make up for it."""
-    timed = {index: each for index, each in enumerate(result.variants) if each.warmup and not each.failed}
+    """Plot the times of each variant's first calls, its set-up time, and how many calls pay the set-up back.
+
+    Args:
+        result: A `Result`, such as from `bench`.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        sacnb.plot_warmup(sacnb.bench(sacnb.load_workload("3DBall"), ["jit_trace"]))
+    """
+    timed = {index: variant for index, variant in enumerate(result.variants) if variant.warmup and not variant.failed}
     labels = [variant.label for variant in timed.values()]
     plot = Plot(max(2.8, rows_height(labels)), caption=result.caption)
     first, setup = plot.subplots(1, 2)

@@ -1,7 +1,4 @@
-"""Learning curves of training runs.
-
-A trial's speeds, and who waited for whom.
-"""
+"""Plots of the training loop: learning curves, and a trial's speeds and timelines."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -28,7 +25,7 @@ from . import (
     series_style,
 )
 
-if TYPE_CHECKING:  # the loop loads the link to Unity, which most panels do not need
+if TYPE_CHECKING:  # `loop` imports the Unity link, which most panels do not need
     from ..training.loop import Training
 
 SMOOTHING_EPISODES = 24
@@ -44,18 +41,29 @@ def by_variant(runs: Sequence["Training"]) -> dict[str, list["Training"]]:
 
 
 def plot_training(runs: Sequence["Training"]) -> Plot:
-    """Return against steps and against time, one line per seed, and how the time splits."""
+    """Plot return against steps and against time, with a line per run, and each variant's time by activity.
+
+    Args:
+        runs: Results of `train`. They are grouped by variant, and the first variant is drawn as the baseline.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        run = sacnb.train(sacnb.BallBalance(), sacnb.load_workload("3DBall"), steps=5_000)
+        sacnb.plot_training([run])
+    """
     variants = by_variant(runs)
     plot = Plot(5.4, caption=training_caption(runs))
     curves, split = plot.subfigures(2, height_ratios=[3.4, 2])  # type: ignore[misc]
     by_step, by_time = curves.subplots(1, 2, sharey=True)
     handles = []
-    for index, own in enumerate(variants.values()):
+    for index, variant_runs in enumerate(variants.values()):
         style = {"color": series_style(index)["color"], "linewidth": 1.2}
-        if not index:  # broad, so that it still shows under a variant that learns exactly the same
+        if not index:  # wide, so that the baseline shows under a variant with an identical curve
             style |= {"linestyle": "-", "linewidth": 4, "alpha": 0.35}
         handles += by_time.plot([], [], **style)
-        for run in own:
+        for run in variant_runs:
             steps, seconds, returns = np.array(run.episodes).reshape(-1, 3).T
             smooth = [returns[max(0, end - SMOOTHING_EPISODES) : end].mean() for end in range(1, len(returns) + 1)]
             by_step.plot(steps, smooth, **style)
@@ -68,7 +76,10 @@ def plot_training(runs: Sequence["Training"]) -> Plot:
     axes = split.subplots()
     activities = list(runs[0].seconds) if runs else []
     means = np.array(
-        [[np.mean([run.seconds[name] for run in own]) for own in variants.values()] for name in activities]
+        [
+            [np.mean([run.seconds[name] for run in variant_runs]) for variant_runs in variants.values()]
+            for name in activities
+        ]
     )
     rights = means.cumsum(axis=0)
     bars = [
@@ -82,7 +93,7 @@ def plot_training(runs: Sequence["Training"]) -> Plot:
 
 
 LOOP_COLOURS = {FLOOR: "#CCCCCC", "stock": GREY, "in_order": "#56B4E9", "fast": BLUE}
-# Later ones are drawn over earlier ones.
+# Each activity's legend label and colour.
 ACTIVITIES = {
     "Unity": ("Unity's step", GREEN),
     "serving": ("messages and acting", BLUE),
@@ -93,7 +104,18 @@ ACTIVITIES = {
 
 
 def plot_trial(trial: Trial, width: float = WIDTH) -> Plot:
-    """Steps per second, with a dot for each block and a dashed line at the floor."""
+    """Plot each loop's steps per second, with a dot per timed block and a dashed line at the floor's speed.
+
+    Args:
+        trial: The result of `trial` or `load_trial`.
+        width: The figure's width, in inches.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        sacnb.plot_trial(sacnb.trial(seconds=3))
+    """
     plot = Plot(0.85 + 0.27 * max(len(trial.points), 2), width, trial.description)
     axes = plot.subplots()
     for row, point in enumerate(trial.points):
@@ -112,38 +134,53 @@ def plot_trial(trial: Trial, width: float = WIDTH) -> Plot:
 
 
 def _players(point: Point) -> int:
+    """Return the number of players in a point's timeline."""
     return max(span[1] for span in point.timeline) + 1
 
 
 def _draw_lanes(axes: Axes, point: Point) -> None:
+    """Draw one point's timeline. Recorded spans cover a background of serving (trainer) or waiting (players)."""
     players = _players(point)
     end = max(span[3] for span in point.timeline)
     spans = [("serving", TRAINER, 0, end), *(("waiting", lane, 0, end) for lane in range(players)), *point.timeline]
     bars: dict[tuple[str, int], list[tuple[float, float]]] = {}
     for activity, lane, start, stop in spans:
         bars.setdefault((activity, lane), []).append((1e3 * start, 1e3 * (stop - start)))
-    for (activity, lane), own in bars.items():
+    for (activity, lane), intervals in bars.items():
         row = players if lane == TRAINER else lane
-        axes.broken_barh(own, (row - 0.4, 0.8), facecolor=ACTIVITIES[activity][1], linewidth=0)
+        axes.broken_barh(intervals, (row - 0.4, 0.8), facecolor=ACTIVITIES[activity][1], linewidth=0)
     label_rows(axes, [*(f"player {number + 1}" for number in range(players)), "trainer"])
     dress(axes, f"Who waits for whom: {point.label}")
 
 
 def timelines_of(trial: Trial) -> list[Point]:
-    """sacnb's loops, with the most environments so far."""
-    points = [each for each in trial.points if each.timeline and each.loop != FLOOR]
-    return [each for each in points if each.num_envs == points[-1].num_envs]
+    """Return the points that have a timeline, except the floor, at the latest number of environments."""
+    points = [point for point in trial.points if point.timeline and point.loop != FLOOR]
+    return [point for point in points if point.num_envs == points[-1].num_envs]
 
 
 def plot_lanes(trial: Trial, width: float = WIDTH) -> Plot:
-    """A few steps, with a lane for each player and one for the trainer. Colours above each other overlap in time."""
+    """Plot a few steps of sacnb's loops, with a row per player and one for the trainer.
+
+    Vertically aligned bars overlap in time. Only the last number of environments in the trial is drawn.
+
+    Args:
+        trial: The result of `trial` or `load_trial`.
+        width: The figure's width, in inches.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        sacnb.plot_lanes(sacnb.trial(num_envs=2, seconds=3))
+    """
     points = timelines_of(trial)
     lanes = [_players(point) + 1 for point in points] or [1]
     plot = Plot(0.7 + sum(0.4 + 0.17 * count for count in lanes), width)
     panels = plot.subplots(len(lanes), sharex=True, squeeze=False, height_ratios=[count + 0.2 for count in lanes])[:, 0]
     for axes, point in zip(panels, points, strict=False):
         _draw_lanes(axes, point)
-    panels[-1].set_xlim(0, 1e3 * max((max(span[3] for span in each.timeline) for each in points), default=1))
+    panels[-1].set_xlim(0, 1e3 * max((max(span[3] for span in point.timeline) for point in points), default=1))
     panels[-1].set_xlabel("ms; a long update is cut off", fontsize=9)
     names, colours = zip(*ACTIVITIES.values(), strict=True)
     patches = [Patch(facecolor=colour, edgecolor="#CCCCCC") for colour in colours]
@@ -152,6 +189,7 @@ def plot_lanes(trial: Trial, width: float = WIDTH) -> Plot:
 
 
 def trial_plots(trial: Trial, width: float = WIDTH) -> dict[str, Plot]:
+    """Return a trial's plots by name: the speeds, and the timeline if one was recorded."""
     plots = {"speeds": plot_trial(trial, width)}
     if timelines_of(trial):
         plots["timeline"] = plot_lanes(trial, width)
