@@ -1,6 +1,6 @@
-"""What notebooks compose: workloads, networks, SAC and PPO, the optimizations, the learner and the check.
+"""The core library: workloads, networks, SAC and PPO, the optimizations, the learner and the equivalence check.
 
-docs/core.md is a tour. Importing this package loads the algorithms' descriptions, and no torch.
+Importing this package registers the algorithms' descriptions and does not import torch. docs/core.md is a tour.
 """
 
 from .ppo import PpoDescription

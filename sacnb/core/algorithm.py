@@ -1,6 +1,6 @@
-"""An algorithm says what one update computes. It hands the work to an executor, which decides how.
+"""The interfaces that an algorithm implements and calls, and the state that its update changes.
 
-All that an update reads and changes.
+An algorithm defines what one update computes. An executor decides how the work runs.
 """
 
 from abc import ABC, abstractmethod
@@ -31,76 +31,86 @@ class Executor(Protocol):
     """The strategies of a plan, bound to one learner's state."""
 
     def example(self) -> Batch:
-        """Made-up rows, for strategies that need to see inputs."""
+        """Return a synthetic batch, for strategies that need example inputs."""
 
     def wrap(self, name: str, module: Module, role: str, example: tuple) -> Module:
-        """What to call in place of a module."""
+        """Return the callable that replaces `module`, such as a traced copy."""
 
     def q_passes(self) -> Passes:
-        """The passes that can be forked."""
+        """Return the passes that can be forked."""
 
     def later(self, phase: str, forward: Callable[[], Output], needs_grad: bool = True) -> Callable[[], Output]:
-        """Queue a pass. Asking for the output of one runs all that are queued, perhaps side by side."""
+        """Queue a forward pass, and return a function that gets its output.
 
-    def phase(self, name: str) -> AbstractContextManager[None]: ...
+        Getting any output runs all queued passes, possibly in parallel.
+        """
+
+    def phase(self, name: str) -> AbstractContextManager[None]:
+        """Return a context manager that times its block as the named phase."""
 
     def descend(self, learning_rate: Rate, **losses: list[Tensor]) -> None:
-        """Step each Adam, by its name, on the sum of its losses. The graphs of those must share nothing."""
+        """Step each named Adam optimizer on the sum of its losses. The losses' autograd graphs must be disjoint."""
 
     def update_targets(self) -> None:
-        """Move each target network towards its source."""
+        """Move each target network towards its source network."""
 
 
 class Update(Protocol):
+    """One gradient update of an algorithm."""
+
     def __call__(self, batch: Batch, noise: Tensor, rates: Sequence[Rate]) -> list[Tensor]:
-        """One update at the scheduled rates. It returns the statistics, and never waits for the device."""
+        """Run one update at the scheduled rates and return its statistics. Never wait for the device."""
 
 
 class Algorithm(ABC):
-    """The part of an algorithm that needs torch. Its `Description` loads it."""
+    """The part of an algorithm that needs torch. `Description.load` returns an instance."""
 
-    recorder: type[Recorder]  # how steps become its rows, and when they earn updates
-    sampler: Callable[[np.random.Generator], Sampler]  # the order of its batches
+    recorder: type[Recorder]  # turns trajectories into rows, and decides when updates are due
+    sampler: Callable[[np.random.Generator], Sampler]  # chooses the rows of each batch
 
     @abstractmethod
     def networks(self, workload: Workload, shared_normalizer: bool) -> Networks: ...
 
     @abstractmethod
     def update(self, workload: Workload, networks: Any, executor: Executor) -> Update:
-        """`networks` are this algorithm's own."""
+        """Build the update function. `networks` is what this algorithm's `networks` method returned."""
 
     def noise_size(self, workload: Workload) -> int:
-        """How many standard normal values an update needs for each row."""
+        """Return the number of standard normal values that an update needs per row."""
         return 0
 
     def for_environment(self, sampled: np.ndarray) -> np.ndarray:
-        """The continuous actions that an environment gets."""
+        """Convert sampled continuous actions to the values sent to the environment."""
         return sampled
 
     def rates(self, workload: Workload, step: int) -> dict[str, float]:
-        """The scheduled values by the names of their statistics, the learning rate first."""
+        """Return the scheduled values at `step`, keyed by statistic name, with the learning rate first."""
         progress = step / max(workload.max_steps, 1)
         rate = scheduled(workload.learning_rate_schedule, workload.learning_rate, FINAL_LEARNING_RATE, progress)
         return {LEARNING_RATE: rate}
 
     def ordinary_state(self, start: Checkpoint, workload: Workload) -> Checkpoint:
-        """For the check: `start` with the algorithm's own tensors set so that a mix-up among them shows."""
+        """Return `start` with distinct values in the algorithm-specific tensors, so the check detects a mix-up."""
         return start
 
     def extreme_states(
         self, start: Checkpoint, workload: Workload, make_rows: Callable[[int], Columns]
     ) -> Iterator[tuple[Checkpoint, Columns]]:
-        """For the check: states and rows that reach every clamp and epsilon of the losses."""
+        """Yield (state, rows) pairs for the check that reach every clamp and epsilon in the losses."""
         yield start, make_rows(0)
 
 
 def scheduled(schedule: str, initial: float, final: float, progress: float) -> float:
+    """Return the value of a constant or linear schedule at `progress`, which runs from 0 to 1."""
     return initial if schedule == "constant" else (initial - final) * (1 - min(progress, 1)) + final
 
 
 @dataclass
 class LearnerState:
-    """Its tensors only ever change in place, so traces, flat buffers and CUDA graphs stay valid."""
+    """Everything that an update reads and changes.
+
+    The tensors only change in place, so traces, flat buffers and CUDA graphs stay valid.
+    """
 
     workload: Workload
     algorithm: Algorithm

@@ -1,4 +1,4 @@
-"""One batch of transitions."""
+"""A batch of steps as tensors, with shape checks and slicing."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -20,6 +20,7 @@ _BY_SIGNAL = ("rewards", "returns")
 
 
 def check_columns(columns: Mapping[str, Any], shapes: Mapping[str, Shape], rows: int) -> None:
+    """Raise InputError if a column in `shapes` is missing or does not have the shape `(rows, *shape)`."""
     for name, shape in shapes.items():
         if name not in columns:
             raise InputError(f"{name} is missing")
@@ -28,13 +29,13 @@ def check_columns(columns: Mapping[str, Any], shapes: Mapping[str, Shape], rows:
 
 
 def masked_weights(masks: Tensor) -> Tensor:
-    """What each row counts for in a mean that skips padding."""
+    """Return each row's weight in a mean that skips padding."""
     real = (masks != 0).to(masks.dtype)
     return real / real.sum().clamp(min=1)
 
 
 def equal_slices(rows: int, parts: int) -> list[slice]:
-    """At most `parts` nearly equal, non-empty slices."""
+    """Split `rows` into at most `parts` nearly equal, non-empty slices."""
     parts = min(parts, rows)
     bounds = [rows * part // parts for part in range(parts + 1)]
     return list(map(slice, bounds, bounds[1:]))
@@ -42,27 +43,51 @@ def equal_slices(rows: int, parts: int) -> list[slice]:
 
 @dataclass(kw_only=True)
 class Batch:
-    """One row per step; a recurrent batch is whole sequences, one after the other."""
+    """The tensors that one update learns from, with one row per step.
+
+    A recurrent batch consists of whole sequences, one after another. Each algorithm uses only those fields from
+    `next_obs` onwards that its `Description.columns` names.
+
+    Args:
+        obs: One tensor per observation.
+        continuous_actions: The actions as sampled, before any clipping for the environment.
+        discrete_actions: The chosen index in each branch.
+        action_masks: One column per discrete choice; 1 means allowed.
+        masks: 0 for a padding row, else 1.
+        memories: The actor's LSTM state, if there is an LSTM.
+        critic_memories: The critic's LSTM state, if there is an LSTM.
+        next_obs: The observations after the step.
+        rewards: The rewards by signal name, already scaled by the signal's strength.
+        dones: 1 where the step is terminal.
+        log_probs: One column per continuous action, then one per branch.
+        advantages: The advantages, already normalized.
+        returns: The returns by signal name.
+        others: Any further columns, by name.
+
+    Example:
+        learner = sacnb.build(sacnb.load_workload("3DBall"))
+        batch = learner.sample()
+        print(batch.obs[0].shape, learner.update(batch))
+    """
 
     obs: list[Tensor]
-    continuous_actions: Tensor  # as sampled
+    continuous_actions: Tensor
     discrete_actions: Tensor
-    action_masks: Tensor  # 1 = allowed
-    masks: Tensor  # 0 = padding
+    action_masks: Tensor
+    masks: Tensor
     memories: Tensor | None = None
     critic_memories: Tensor | None = None
-    # Each algorithm has only those of the following that its description names.
     next_obs: list[Tensor] = field(default_factory=list)
-    rewards: dict[str, Tensor] = field(default_factory=dict)  # already scaled by each signal's strength
+    rewards: dict[str, Tensor] = field(default_factory=dict)
     dones: Tensor | None = None
-    log_probs: Tensor | None = None  # a column per continuous action, then one per branch
-    advantages: Tensor | None = None  # already normalized
+    log_probs: Tensor | None = None
+    advantages: Tensor | None = None
     returns: dict[str, Tensor] = field(default_factory=dict)
-    others: dict[str, Tensor] = field(default_factory=dict)  # any further columns, by name
+    others: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, Any]) -> "Batch":
-        """From arrays or tensors named 'obs/0', 'rewards/extrinsic', 'dones' and so on."""
+        """Build a batch from arrays or tensors named 'obs/0', 'rewards/extrinsic', 'dones' and so on."""
         tensors = {
             name: column if isinstance(column, Tensor) else torch.from_numpy(column) for name, column in columns.items()
         }
@@ -82,28 +107,31 @@ class Batch:
         return cls(**values)
 
     def columns(self) -> dict[str, Tensor]:
+        """Return the tensors by column name. This is the inverse of `from_columns`."""
         return {
-            **{f"{group}/{index}": own for group in _BY_SENSOR for index, own in enumerate(getattr(self, group))},
-            **{f"{group}/{name}": own for group in _BY_SIGNAL for name, own in getattr(self, group).items()},
+            **{f"{group}/{index}": tensor for group in _BY_SENSOR for index, tensor in enumerate(getattr(self, group))},
+            **{f"{group}/{name}": tensor for group in _BY_SIGNAL for name, tensor in getattr(self, group).items()},
             **{name: tensor for name in _PLAIN_FIELDS if (tensor := getattr(self, name)) is not None},
             **self.others,
         }
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        """Return a batch with `change` applied to every tensor."""
         return Batch.from_columns({name: change(tensor) for name, tensor in self.columns().items()})
 
     def part(self, rows: slice) -> "Batch":
+        """Return a view of a slice of the rows."""
         return self.map(lambda column: column[rows])
 
     def first_memories(self, workload: Workload) -> tuple[Tensor, Tensor]:
-        """The actor's and the critic's at the start of each sequence; of width 0 without an LSTM."""
+        """Return the actor's and the critic's memories at the start of each sequence (width 0 without an LSTM)."""
         if self.memories is None or self.critic_memories is None:
             nothing = self.masks.new_empty((len(self.masks), 0))
             return nothing, nothing
         return self.memories[:: workload.sequence_length], self.critic_memories[:: workload.sequence_length]
 
     def checked(self, workload: Workload, device: str, dtype: torch.dtype) -> "Batch":
-        """This batch as the update needs it, or an error that names the field that does not fit."""
+        """Return the workload's columns on `device` as `dtype`; raise InputError naming a field that does not fit."""
         columns = self.columns()
         shapes = column_shapes(workload)
         rows = len(self.masks)

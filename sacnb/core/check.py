@@ -1,6 +1,6 @@
-"""Does a variant compute what the baseline computes? Both go through the same trials, and the outcomes are compared.
+"""The equivalence check: run a variant and the baseline through the same cases, and compare the outcomes.
 
-Starts learners for training, and gives out only those that pass the check.
+`Verifier` builds learners for training, and returns only those that pass.
 """
 
 import math
@@ -24,20 +24,24 @@ from .workload import Workload
 TOLERANCES = {
     "statistics": 2e-4,  # relative, with a floor of 0.1 on the scale
     "weights": 0.02,  # as a share of how far a network moved
-    "gradients": 0.02,  # as Adam's moments hold them: Adam hides a gradient's scale from the weights
-    "moments": 1e-5,  # Adam's, where they only decay
+    "gradients": 0.02,  # read from Adam's moments, because Adam hides a gradient's scale from the weights
+    "moments": 1e-5,  # Adam's moments in cases with zero gradients
     "actions": 2e-3,  # relative, with a floor of 0.1 on the scale
 }
 
 
 class Reference(NamedTuple):
+    """The starting state and the expected outcomes that variants are compared with."""
+
     start: Checkpoint
-    outcomes: dict[str, Outcome]  # by trial
+    outcomes: dict[str, Outcome]  # by case
 
 
 class Check(NamedTuple):
+    """The result of an equivalence check. It is truthy if the variant is equivalent."""
+
     problem: str | None  # None: equivalent
-    errors: dict[str, float]  # the worst of each kind
+    errors: dict[str, float]  # the largest error of each kind in TOLERANCES
 
     def __bool__(self) -> bool:
         return self.problem is None
@@ -48,6 +52,7 @@ class Check(NamedTuple):
 
 
 def _error(kind: str, actual: np.ndarray, expected: np.ndarray) -> float:
+    """Return the relative error that `TOLERANCES[kind]` limits, or infinity if the shapes differ."""
     if actual.shape != expected.shape:
         return math.inf
     if kind in ("statistics", "actions"):
@@ -59,39 +64,43 @@ def _error(kind: str, actual: np.ndarray, expected: np.ndarray) -> float:
 
 @contextmanager
 def _on_trial(learner: Learner) -> Iterator[None]:
-    """The learner's state is as before afterwards. Meanwhile a GPU computes in full float32, as the CPU does."""
-    own = learner.state_dict()
+    """Disable TF32 inside the block, so that a GPU matches the CPU, and restore the learner's state afterwards."""
+    saved = learner.state_dict()
     try:
         with full_float32():
             yield
     finally:
-        learner.load_state_dict(own)
+        learner.load_state_dict(saved)
 
 
 def record_reference(baseline: Learner) -> Reference:
+    """Run `baseline` through the cases and return its outcomes."""
     with _on_trial(baseline):
         start = starting_state(baseline)
         return Reference(start, dict(run_cases(baseline, start)))
 
 
 def check(learner: Learner, reference: Reference) -> Check:
-    """Take the very learner that is timed through the run_cases."""
+    """Run `learner` through the cases, and stop at the first outcome that differs from the reference.
+
+    The learner's state is restored afterwards, so the same learner can then be timed.
+    """
     worst = dict[str, float]()
     outcomes = run_cases(learner, reference.start)
     with _on_trial(learner):
-        for trial, expected in reference.outcomes.items():
+        for case, expected in reference.outcomes.items():
             try:
                 outcome = next(outcomes)[1]
-            except ValueError as error:  # sacnb's own errors, such as losses that are not finite
-                return Check(f"in the {trial}, {error}", worst)
+            except ValueError as error:  # SacnbErrors, such as losses that are not finite
+                return Check(f"in the {case}, {error}", worst)
             for (kind, name), values in expected.items():
                 error_size = _error(kind, outcome.get((kind, name), np.empty(0)), values)
                 if not math.isfinite(error_size):
-                    return Check(f"in the {trial}, the {kind} ({name}) are missing or not finite", worst)
+                    return Check(f"in the {case}, the {kind} ({name}) are missing or not finite", worst)
                 worst[kind] = max(worst.get(kind, 0.0), error_size)
                 if error_size > TOLERANCES[kind]:
                     limit = f"the limit is {TOLERANCES[kind]:g}"
-                    return Check(f"in the {trial}, the {kind} differ by {error_size:.2g} ({name}); {limit}", worst)
+                    return Check(f"in the {case}, the {kind} differ by {error_size:.2g} ({name}); {limit}", worst)
     return Check(None, worst)
 
 
@@ -111,12 +120,12 @@ def verify(workload: Workload, variant: Variant | Plan) -> Check:
     return check(build(workload, variant), record_reference(build(workload)))
 
 
-BATCHES_IN_THE_CHECK = 8  # copies of a batch's rows that it holds at once
+BATCHES_IN_THE_CHECK = 8  # copies of a batch's rows that the check keeps in memory at once
 SHARE_OF_FREE_MEMORY = 0.5
 
 
 def _affordable(workload: Workload) -> Workload:
-    """Return the workload to check. If memory is short, it has a smaller batch."""
+    """Return the workload to check, with its batch halved until the check fits in free memory."""
     budget = SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available
     while workload.estimated_bytes + BATCHES_IN_THE_CHECK * workload.rows * workload.row_bytes > budget:
         length = workload.steps_per_sequence
@@ -128,13 +137,14 @@ def _affordable(workload: Workload) -> Workload:
 
 
 def baseline_reference(workload: Workload, seed: int) -> Reference:
+    """Build the baseline learner and record its reference."""
     learner = Learner(workload, Plan(), seed, workload.replay_capacity)
     learner.fill_replay(seed)
     return record_reference(learner)
 
 
 class Verifier:
-    """Holds one reference, and checks any number of variants against it."""
+    """A factory of learners that checks each one against a reference recorded once."""
 
     def __init__(
         self,
@@ -150,7 +160,7 @@ class Verifier:
         self.reference = record(self.checked, seed)
 
     def learner(self, variant: Variant, capacity: int, failures: Failures | None = None) -> Learner:
-        """Return a new learner with an empty buffer, or raise the reason why the variant must not train."""
+        """Return a new learner with an empty buffer; raise if the variant cannot run or fails the check."""
 
         def start(plan: Plan) -> Learner:
             learner = Learner(self.checked, plan, self.seed, capacity)
@@ -162,7 +172,7 @@ class Verifier:
                 note = f"Memory is short, so the check had a batch of {self.checked.rows}."
                 return Learner(self.workload, plan.replace(note), self.seed, capacity)
             learner.load_state_dict(untouched)
-            learner.replay = plan.replay(self.workload, capacity, plan)  # an emptied one would keep its memory
+            learner.replay = plan.replay(self.workload, capacity, plan)  # a cleared buffer would keep its memory
             return learner
 
         return started(self.workload, variant, start, failures)

@@ -1,4 +1,4 @@
-"""The states and rows that the check takes a learner through, and what is noted of each trial."""
+"""The cases of the equivalence check: their states, their rows and the outcomes recorded for each."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ ADAM_STEP_COUNTS = {"early": 1, "late": 100_000}  # with a large bias correction
 
 
 def _perturbed_state(learner: Learner) -> Checkpoint:
-    """The learner's state, changed so that a mix-up shows: no two networks or coefficients are equal."""
+    """Return the learner's state, perturbed so that no two networks or coefficients are equal and a mix-up shows."""
     random = torch.Generator().manual_seed(0)
     workload = learner.workload
     state = learner.state_dict()
@@ -27,12 +27,14 @@ def _perturbed_state(learner: Learner) -> Checkpoint:
     start: Checkpoint = {}
     for section, members in learner.networks.sections().items():
         is_target = any(id(network) in targets for network in members.values())
-        start[section] = tensors = {k: v.clone() for k, v in state[section].items() if "body.processors" not in k}
+        start[section] = tensors = {
+            key: value.clone() for key, value in state[section].items() if "body.processors" not in key
+        }
         for name, tensor in tensors.items():
             if "bias" in name or ("weight" in name and is_target):
                 scale = 0.05 if "bias" in name else 0.2 * float(tensor.square().mean().sqrt())
                 tensor += scale * torch.randn(tensor.shape, generator=random, device="cpu")
-            if name.endswith("normalization_steps"):  # as if it had seen one batch, so that another one moves it
+            if name.endswith("normalization_steps"):  # reset to one batch, so that the next batch has an effect
                 tensors[name.replace("normalization_steps", "running_variance")] *= workload.rows / int(tensor)
                 tensor.fill_(workload.rows)
     start["global_step"] = step_section(min(workload.max_steps // 2, 2**62))
@@ -40,7 +42,10 @@ def _perturbed_state(learner: Learner) -> Checkpoint:
 
 
 def _with_warm_adam(baseline: Learner, start: Checkpoint) -> Checkpoint:
-    """A new Adam steps by the gradient's sign alone, which turns rounding near zero into a whole step."""
+    """Return `start` with Adam's second moments warmed up by one update, and its first moments at zero.
+
+    A new Adam steps by the gradient's sign alone, which turns a rounding error near zero into a whole step.
+    """
     baseline.load_state_dict(start)
     baseline.reseed(1)
     baseline.step()
@@ -53,12 +58,12 @@ def _with_warm_adam(baseline: Learner, start: Checkpoint) -> Checkpoint:
 
 
 def starting_state(baseline: Learner) -> Checkpoint:
-    """Where every trial starts. Finding it changes the learner's state."""
+    """Return the state that every case is derived from. This changes the state of `baseline`."""
     return _with_warm_adam(baseline, _perturbed_state(baseline))
 
 
 def _with_tiny_moments(start: Checkpoint, steps: int) -> Checkpoint:
-    """Adam after gradients of the order of its epsilon."""
+    """Return `start` with Adam's moments as if the gradients had been about the size of Adam's epsilon."""
     random = torch.Generator().manual_seed(steps)
 
     def tiny(like: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -73,7 +78,7 @@ def _with_tiny_moments(start: Checkpoint, steps: int) -> Checkpoint:
 
 
 def _extreme_rows(start: Checkpoint, workload: Workload, seed: int) -> Columns:
-    """Synthetic rows, which have masked actions already, with padding and observations past the normalizer's clip."""
+    """Return synthetic rows with masked actions, padding, and observations beyond the normalizer's clip."""
     columns = synthetic_rows(workload, workload.rows, np.random.default_rng(seed))
     for name, mean in start["Policy"].items():
         if found := re.search(r"processors\.(\d+)\.normalizer\.running_mean", name):
@@ -89,7 +94,10 @@ def _flat(tensors: list[torch.Tensor]) -> np.ndarray:
 
 
 def _moments_by_section(learner: Learner) -> dict[str, tuple[list[torch.Tensor], list[torch.Tensor]]]:
-    """One Adam may train several networks, and a large gradient in one would hide an error in another."""
+    """Return Adam's first and second moments, grouped by checkpoint section.
+
+    One Adam may train several networks, and a large gradient in one would hide an error in another.
+    """
     moments = {
         id(parameter): (mean, square)
         for group in learner.groups
@@ -100,14 +108,19 @@ def _moments_by_section(learner: Learner) -> dict[str, tuple[list[torch.Tensor],
         for section, tensors in (live_sections(learner.state) | learner.networks.own_sections()).items()
     }
     return {
-        section: ([mean for mean, _ in own], [square for _, square in own]) for section, own in found.items() if own
+        section: ([mean for mean, _ in pairs], [square for _, square in pairs])
+        for section, pairs in found.items()
+        if pairs
     }
 
 
 def _updated(learner: Learner, before: Checkpoint, statistics: list[dict[str, float]], moments: str) -> Outcome:
-    """`moments` is the kind that Adam's moments count as."""
+    """Return the outcome of updates: their statistics, the weight changes since `before`, and Adam's moments.
+
+    `moments` is the key in `TOLERANCES` that applies to Adam's moments.
+    """
     after = learner.state_dict()
-    outcome = {("statistics", name): np.array([float(each[name]) for each in statistics]) for name in statistics[0]}
+    outcome = {("statistics", name): np.array([float(update[name]) for update in statistics]) for name in statistics[0]}
     for section in (*learner.networks.sections(), *learner.networks.own_sections()):
         names = [name for name in before[section] if "normalizer" not in name]
         outcome["weights", section] = _flat([after[section][name] - before[section][name].cpu() for name in names])
@@ -118,21 +131,26 @@ def _updated(learner: Learner, before: Checkpoint, statistics: list[dict[str, fl
 
 
 def _updated_once(learner: Learner, state: Checkpoint, rows: Columns, moments: str = "gradients") -> Outcome:
+    """Load `state`, update once on `rows`, and return the outcome."""
     learner.load_state_dict(state)
     return _updated(learner, state, [learner.update(Batch.from_columns(rows))], moments)
 
 
 def _acted(learner: Learner, columns: Columns) -> Outcome:
+    """Act on the observations in `columns`, and return the outcome."""
     action = learner.act(observations_in(columns), columns["action_masks"], columns.get("memories"))
     return {("actions", name): getattr(action, name) for name in ("sampled", "probabilities", "memories", "entropy")}
 
 
 def _ordinary(learner: Learner, start: Checkpoint, rows: Columns) -> Outcome:
-    """Acting comes before any update, whose rounding it would otherwise inherit."""
+    """Return the outcome of acting twice and of updating four times. The normalizer changes during both.
+
+    Acting comes first, so that it does not inherit the updates' rounding errors.
+    """
     shifted = [2 * values + 1 for values in observations_in(rows)]
     learner.load_state_dict(start)
     learner.reseed(0)
-    _acted(learner, rows)  # so that a variant has its chance to keep a stale normalizer
+    _acted(learner, rows)  # exposes a variant that caches a stale normalizer
     learner.update_normalizer(shifted)
     actions = _acted(learner, rows)
     learner.load_state_dict(start)
@@ -142,7 +160,7 @@ def _ordinary(learner: Learner, start: Checkpoint, rows: Columns) -> Outcome:
 
 
 def run_cases(learner: Learner, start: Checkpoint) -> Iterator[tuple[str, Outcome]]:
-    """Each trial's name and outcome. They cover all that training asks of a learner."""
+    """Yield each case's name and outcome. The cases cover everything that training asks of a learner."""
     workload = learner.workload
     rows = synthetic_rows(workload, workload.rows, np.random.default_rng(1))
     yield "ordinary state", _ordinary(learner, start, rows)
@@ -151,6 +169,6 @@ def run_cases(learner: Learner, start: Checkpoint) -> Iterator[tuple[str, Outcom
         learner.load_state_dict(state)
         actions = _acted(learner, extreme_rows)
         yield f"extreme state {turn}", _updated_once(learner, state, extreme_rows) | actions
-    padding = rows | {"masks": np.zeros_like(rows["masks"])}  # it has no gradients, so only Adam's constants show
+    padding = rows | {"masks": np.zeros_like(rows["masks"])}  # no gradients, so this tests only Adam's constants
     for name, steps in ADAM_STEP_COUNTS.items():
         yield f"{name} Adam state", _updated_once(learner, _with_tiny_moments(start, steps), padding, "moments")

@@ -1,9 +1,4 @@
-"""What ML-Agents calls each tensor of a network.
-
-A learner's state in the layout of ML-Agents' `checkpoint.pt`, and that file.
-
-Reading `checkpoint.pt` safely.
-"""
+"""Conversion between a learner's state and the layout and tensor names of ML-Agents' `checkpoint.pt`."""
 
 import io
 import re
@@ -28,6 +23,7 @@ _SENSOR = _ENCODER + r"processors.\1."
 
 
 def _renamings(workload: Workload) -> list[tuple[str, str]]:
+    """Return (pattern, replacement) pairs from sacnb's tensor names to ML-Agents' names. The first match wins."""
     resnet = workload.vis_encode_type == "resnet"
     layers = "network_body._body_endoder." + ("layers." if workload.has_hypernetwork else "seq_layers.")
     goal = f"{layers}{2 * workload.num_layers - 2}."
@@ -53,7 +49,7 @@ def _renamings(workload: Workload) -> list[tuple[str, str]]:
 
 
 def named_tensors(network: nn.Module, normalizer: Normalizer, workload: Workload) -> dict[str, Tensor]:
-    """A network's live parameters and the true normalizer, under ML-Agents' names and in its order."""
+    """Return a network's live parameters and the buffers of `normalizer`, with ML-Agents' names and order."""
     renamings = _renamings(workload)
 
     def rename(name: str) -> str:
@@ -69,12 +65,12 @@ def named_tensors(network: nn.Module, normalizer: Normalizer, workload: Workload
 
 
 def second_name(name: str) -> str:
-    """ML-Agents registers each sensor's encoder twice. Any other tensor has one name."""
+    """Return a tensor's alias: ML-Agents registers each sensor's encoder twice. Other names are unchanged."""
     return name.replace("observation_encoder.processors", "processors")
 
 
 def export_constants(workload: Workload) -> dict[str, Tensor]:
-    """Untrained parameters that ML-Agents' actor carries for Unity."""
+    """Return the untrained parameters that ML-Agents' actor carries for Unity."""
     values = {
         "version_number": 3,
         "is_continuous_int_deprecated": not workload.branches,
@@ -91,7 +87,7 @@ Sections = dict[str, dict[str, Tensor]]
 
 
 def live_sections(state: LearnerState) -> Sections:
-    """The networks' own tensors, not copies, by checkpoint section and name."""
+    """Return the networks' tensors, not copies, by checkpoint section and name."""
     normalizer = state.networks.normalizer
     return {
         section: {
@@ -108,15 +104,15 @@ def optimizer_section(group: Group) -> str:
 
 
 def adam_slots(state: LearnerState, group: Group, sections: Sections) -> dict[int, dict[str, Tensor]]:
-    """The live Adam state by ML-Agents' parameter index, which also counts the actor's constants."""
+    """Return the live Adam state by ML-Agents' parameter index, which also counts the actor's constants."""
     position = {id(parameter): index for index, parameter in enumerate(group.parameters)}
     named = dict.fromkeys(id(tensor) for tensors in sections.values() for tensor in tensors.values())
     order = [position[tensor] for tensor in named if tensor in position] or position.values()
     trains_actor = any(id(tensor) in position for tensor in sections[POLICY].values())
     first = len(export_constants(state.workload)) if trains_actor else 0
     return {
-        index: {"step": group.steps[own], "exp_avg": group.means[own], "exp_avg_sq": group.squares[own]}
-        for index, own in enumerate(order, first)
+        index: {"step": group.steps[place], "exp_avg": group.means[place], "exp_avg_sq": group.squares[place]}
+        for index, place in enumerate(order, first)
     }
 
 
@@ -129,6 +125,7 @@ def step_section(step: int) -> dict[str, Tensor]:
 
 
 def export_state(state: LearnerState) -> dict[str, Any]:
+    """Return a CPU copy of the state in the layout of `checkpoint.pt`."""
     sections = live_sections(state)
     saved: dict[str, Any] = {}
     for section, tensors in sections.items():
@@ -149,6 +146,7 @@ def export_state(state: LearnerState) -> dict[str, Any]:
 
 
 def _pairs(place: str, live: Mapping[str, Tensor], saved: Any) -> list[tuple[Tensor, Tensor]]:
+    """Pair each live tensor with its saved value; raise InputError if one is missing, misshapen or not finite."""
     if not isinstance(saved, Mapping):
         raise InputError(f"there is no section {place!r}: it is the checkpoint of another kind of run")
     pairs = []
@@ -167,15 +165,17 @@ def _pairs(place: str, live: Mapping[str, Tensor], saved: Any) -> list[tuple[Ten
 
 
 def _network_pairs(section: str, live: Mapping[str, Tensor], saved: Any) -> list[tuple[Tensor, Tensor]]:
+    """Return the (live, saved) pairs of a network section; raise InputError if `saved` has extra layers."""
     pairs = _pairs(section, live, saved)
     known = {*live, *map(second_name, live)}
     if extra := [name for name in saved if re.search("weight|running_mean", str(name)) and name not in known]:
         raise InputError(f"{section} has {extra[0]}, which this workload lacks: its network settings differ")
-    # Only the policy's normalizer is true; the others may be stale copies.
+    # Only the policy's normalizer is authoritative; the others may be stale copies.
     return [(tensor, value) for tensor, value in pairs if section == POLICY or isinstance(tensor, nn.Parameter)]
 
 
 def _adam_pairs(section: str, slots: Mapping[int, dict[str, Tensor]], saved: Any) -> list[tuple[Tensor, Tensor]]:
+    """Return the (live, saved) pairs of an optimizer section, with zeros for the entries that `saved` lacks."""
     if not isinstance(saved, Mapping) or not isinstance(saved.get("state"), Mapping):
         raise InputError(f"{section} is not the state of an Adam optimizer")
     pairs = []
@@ -187,11 +187,14 @@ def _adam_pairs(section: str, slots: Mapping[int, dict[str, Tensor]], saved: Any
 
 
 def import_state(state: LearnerState, saved: Mapping[str, Any]) -> None:
-    """The networks are required. Adam state that is absent starts afresh; the rest stays as it is."""
+    """Copy a checkpoint into the state in place; raise InputError before any change if it does not fit.
+
+    The networks are required. Missing Adam state is reset, and any other missing section is left unchanged.
+    """
     sections = live_sections(state)
     pairs: list[tuple[Tensor, Tensor]] = []
     for section, tensors in sections.items():
-        pairs[:0] = _network_pairs(section, tensors, saved.get(section))  # of a shared critic, the policy's copy wins
+        pairs[:0] = _network_pairs(section, tensors, saved.get(section))  # for a shared critic, the policy's copy wins
     for group in state.groups:
         section = optimizer_section(group)
         pairs += _adam_pairs(section, adam_slots(state, group, sections), saved.get(section, {"state": {}}))

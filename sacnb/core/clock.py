@@ -1,4 +1,4 @@
-"""Records which phase of an update ran when, and on which thread. Costs next to nothing while off."""
+"""A clock that records which phase of an update ran when, and on which thread."""
 
 import threading
 import time
@@ -10,6 +10,8 @@ _OFF = nullcontext()
 
 
 class Span(NamedTuple):
+    """One timed run of a phase. The times are `time.perf_counter` seconds."""
+
     phase: str
     thread: str
     start: float
@@ -17,6 +19,8 @@ class Span(NamedTuple):
 
 
 class PhaseClock:
+    """A timer for `with clock("phase"):` blocks. Its overhead is negligible while it is not recording."""
+
     def __init__(self, synchronize: Callable[[], None]) -> None:
         self._synchronize = synchronize
         self._spans: list[Span] | None = None
@@ -41,7 +45,9 @@ class PhaseClock:
             self._spans = before
 
     def recording(self) -> AbstractContextManager[list[Span]]:
+        """Return a context manager that turns recording on and yields the list that collects the spans."""
         return self._writing_to([])
 
     def paused(self) -> AbstractContextManager[None]:
+        """Return a context manager that turns recording off."""
         return self._writing_to(None)

@@ -1,7 +1,4 @@
-"""A GPU's float32.
-
-The engine that captures torch's update as one CUDA graph, and replays it.
-"""
+"""The engine that captures the torch update as one CUDA graph and replays it, and a switch for TF32."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +15,7 @@ from .torch_engine import TorchEngine, TorchRunner
 
 @contextmanager
 def full_float32() -> Iterator[None]:
-    """Without TF32, so that a GPU computes what the CPU does."""
+    """Disable TF32 inside the block, so that a GPU computes at the CPU's precision."""
     backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn]
     with_tf32 = [backend for backend in backends if backend.allow_tf32]
     for backend in with_tf32:
@@ -34,13 +31,13 @@ WARM_UP_UPDATES = 3
 
 
 class CapturedUpdate:
-    """A graph for one batch size, and the fixed tensors that it reads and writes."""
+    """A CUDA graph for one batch size, and the fixed tensors that it reads and writes."""
 
     def __init__(self, runner: TorchRunner, batch: Batch, noise: Tensor) -> None:
         self.batch = batch.map(torch.clone)
         self.noise = noise.clone()
         self.rates = [torch.zeros((), device=noise.device) for _ in runner.state.rates]
-        # Capturing needs real updates first, and those must leave no mark.
+        # Capture needs real warm-up updates, so the state is saved here and restored afterwards.
         state: list[Tensor] = [*runner.state.networks.parameters()]
         state += [tensor for group in runner.state.groups for tensor in group.steps + group.means + group.squares]
         saved = [tensor.detach().clone() for tensor in state]
@@ -69,13 +66,15 @@ class CapturedUpdate:
 
 
 class GraphRunner(TorchRunner):
+    """A runner that captures one CUDA graph per batch size, on first use."""
+
     def __init__(self, state: LearnerState, plan: Plan) -> None:
         super().__init__(state, plan)
         self.captured: dict[int, CapturedUpdate] = {}  # by rows
 
     def one(self, batch: Batch, noise: Tensor, rates: Sequence[float]) -> list[float]:
         if (rows := len(noise)) not in self.captured:
-            with full_float32():  # a graph keeps its precision, so this way the one that is checked also trains
+            with full_float32():  # capture fixes the precision, so the checked graph is also the one that trains
                 self.captured[rows] = CapturedUpdate(self, batch, noise)
         with self.clock("fused update"):
             return self.captured[rows](batch, noise, rates)

@@ -1,26 +1,63 @@
-"""What sacnb raises on purpose. Each message is written for the user and needs no traceback."""
+"""sacnb's exceptions and warning. Each message is written for the user and needs no traceback."""
 
 
 class SacnbError(ValueError):
-    """The base of every expected failure."""
+    """The base class of every expected failure. It is a `ValueError`.
+
+    Args:
+        args: The message for the user.
+
+    Example:
+        try:
+            sacnb.load_workload("NoSuchPreset")
+        except sacnb.SacnbError as error:
+            print(error)
+    """
 
 
 class InputError(SacnbError):
-    """A file or a value cannot be used."""
+    """The error for a file or a value that cannot be used.
+
+    Args:
+        args: The message for the user.
+
+    Example:
+        try:
+            sacnb.load_workload("3DBall", batch_size=0)
+        except sacnb.InputError as error:
+            print(error)
+    """
 
 
 class RefusedError(SacnbError):
-    """An optimization, or a combination of them, cannot run here."""
+    """The error for an optimization, or a combination of them, that cannot run here.
+
+    Args:
+        args: The message for the user.
+
+    Example:
+        try:
+            sacnb.build(sacnb.load_workload("3DBall"), "cuda_graphs", device="cuda")
+        except sacnb.RefusedError as error:  # for example, without a GPU
+            print(error)
+    """
 
 
 class NotFiniteError(SacnbError):
-    """Training has met, or would meet, NaN or infinity."""
+    """The error for training that has produced, or would produce, NaN or infinity."""
 
 
 class SacnbWarning(UserWarning):
-    """Work goes on, but the user should know."""
+    """The category of sacnb's warnings, for problems that do not stop the work.
+
+    Args:
+        args: The message for the user.
+
+    Example:
+        warnings.simplefilter("ignore", sacnb.SacnbWarning)
+    """
 
 
 def describe(error: BaseException) -> str:
-    """One readable message; unexpected errors keep their type."""
+    """Return a readable message for `error`. An unexpected error is prefixed with its type."""
     return str(error) if isinstance(error, SacnbError) else f"{type(error).__name__}: {error}"

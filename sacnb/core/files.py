@@ -1,4 +1,4 @@
-"""Reading users' files within limits, writing atomically, and finding the files that ship with sacnb."""
+"""File access: size-limited reads, atomic writes, and the paths of the files that ship with sacnb."""
 
 import io
 import json
@@ -20,28 +20,39 @@ RETRY_PAUSES = (0.05, 0.2, 0.75, 0.0)  # seconds
 
 
 def shipped(folder: str) -> Path:
-    """`data` or `notebooks`: inside the package in a wheel, beside it in a checkout."""
+    """Return the `data` or `notebooks` folder: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parents[1]
     return package / folder if (package / folder).is_dir() else package.parent / folder
 
 
 def user_path(path: PathLike) -> Path:
+    """Return `path` with a leading `~` expanded."""
     return Path(os.path.expanduser(path))  # noqa: PTH111  (pathlib's raises on a file named "~notes.yaml")
 
 
 def starting_point(path: PathLike) -> str:
-    """For a message about a missing file. A notebook's paths start from its own folder, which surprises people."""
+    """Return a hint that names the working directory for a missing-file message, or "" if `path` is absolute.
+
+    A notebook's relative paths start from the notebook's folder, which surprises people.
+    """
     return "" if user_path(path).is_absolute() else f" (a relative path starts from {Path.cwd()})"
 
 
 def example_folder() -> Path:
-    """A config, a recording and a run's folder, all made on the ball task."""
+    """Return the folder of example files that ship with sacnb, all made on the ball task.
+
+    Returns:
+        A folder with a config (`sac.yaml`), a recording (`Ball.demo`) and two runs (`run`, `later/with_sacnb`).
+
+    Example:
+        workload = sacnb.load_workload(run=sacnb.example_folder() / "run")
+    """
     return shipped("data") / "example"
 
 
 @contextmanager
 def prefix_errors(path: PathLike) -> Iterator[None]:
-    """Put the file's name in front of any complaint raised inside."""
+    """Re-raise an InputError or OSError from the block as an InputError that starts with `path`."""
     try:
         yield
     except InputError as error:
@@ -52,6 +63,7 @@ def prefix_errors(path: PathLike) -> Iterator[None]:
 
 
 def read_limited(path: PathLike, megabytes: int) -> bytes:
+    """Return a file's bytes; raise InputError for a folder, an empty or oversized file, or a Git LFS pointer."""
     file = user_path(path)
     if file.is_dir():
         raise InputError("this is a folder, not a file")
@@ -77,19 +89,20 @@ def read_json(path: PathLike, megabytes: int) -> Any:
 
 
 def _beside(target: Path) -> Path:
+    """Return a unique temporary path in the target's folder, and create that folder if needed."""
     target.parent.mkdir(parents=True, exist_ok=True)
     return target.parent / f".{uuid.uuid4().hex}.partial"
 
 
 def remove_partial_files(folder: PathLike) -> None:
-    """Those that a killed process was writing. No other process may be writing to the folder."""
+    """Delete the temporary files that a killed process left. No other process may be writing to the folder."""
     for partial in user_path(folder).glob(f".{'[0-9a-f]' * 32}.partial"):
         with suppress(OSError):
             partial.unlink()
 
 
 def check_writable(path: PathLike) -> None:
-    """Find out before the work, not after it."""
+    """Raise InputError if no file can be created beside `path`, so that long work fails before it starts."""
     target = user_path(path)
     with prefix_errors(target):
         if target.is_dir():
@@ -100,8 +113,11 @@ def check_writable(path: PathLike) -> None:
 
 
 def _replace(target: Path, written: Path) -> None:
-    """Windows refuses while another program has the target open. A virus scanner soon lets go; a viewer may not."""
-    has_hard_links = target.is_file() and target.stat().st_nlink > 1  # they would keep the old content
+    """Replace `target` with `written`. If that keeps failing, save the content as `<stem>.new<suffix>` and raise.
+
+    Windows refuses while another program has the target open. A virus scanner soon closes it; a viewer may not.
+    """
+    has_hard_links = target.is_file() and target.stat().st_nlink > 1  # a rename would leave them with the old content
     for pause in RETRY_PAUSES:
         with suppress(PermissionError):
             if has_hard_links:
@@ -116,7 +132,10 @@ def _replace(target: Path, written: Path) -> None:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file to write that then takes the path's place. A reader sees the old file or the new one, never a part."""
+    """Yield a temporary file that replaces `path` when the block succeeds.
+
+    A reader sees the old file or the new one, never a part, unless the file has hard links and is overwritten in place.
+    """
     target = user_path(path)
     with prefix_errors(target):
         target = Path(os.path.realpath(target))  # a symbolic link stays, and the file behind it is replaced
@@ -148,7 +167,7 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
         content = read_limited(path, MAX_CHECKPOINT_MEGABYTES)
         try:
             state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-        except Exception:  # torch raises a dozen kinds here, and its advice is to load unsafely
+        except Exception:  # torch raises many types here, and its messages advise unsafe loading
             raise InputError("not a PyTorch checkpoint of plain tensors, or cut short") from None
         if not isinstance(state, dict):
             raise InputError("not an ML-Agents checkpoint: it has no sections")

@@ -1,4 +1,4 @@
-"""Keeps a run's last good state, and says what most likely made it go non-finite."""
+"""Protection of a training run against NaN and infinity."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -24,21 +24,27 @@ def _is_finite(saved: Any) -> bool:
 
 
 def require_finite(state: Mapping[str, Any]) -> None:
+    """Raise NotFiniteError, naming the section, if any tensor in `state` contains NaN or infinity."""
     for section, saved in state.items():
         if not _is_finite(saved):
             raise NotFiniteError(f"{section} holds NaN or infinity")
 
 
 class Guard:
+    """A monitor that keeps a run's last finite state, and names the likely cause when values stop being finite."""
+
     def __init__(self, read_state: Callable[[], Checkpoint]) -> None:
-        """`read_state` returns a copy."""
+        """Create a guard with no snapshot yet. `read_state` must return a copy."""
         self._read_state = read_state
         self._largest = {"reward": 0.0, "observation": 0.0}
         self.last_good: Checkpoint = {}
         self._kept_at = time.monotonic()
 
     def admit(self, kind: str, arrays: Iterable[np.ndarray]) -> None:
-        """Rewards or observations, before the learner sees them."""
+        """Track the largest value of `kind`, "reward" or "observation"; raise if one is NaN or too large to square.
+
+        Call this before the learner sees the values.
+        """
         for values in arrays:
             size = float(np.abs(values).max(initial=0))
             if not size <= self._largest[kind]:
@@ -51,13 +57,14 @@ class Guard:
         return time.monotonic() > self._kept_at + SNAPSHOT_SECONDS
 
     def snapshot(self) -> Checkpoint:
-        """The state now becomes the last good one, unless it is not finite."""
+        """Keep the current state as `last_good` and return it; raise NotFiniteError if it is not finite."""
         require_finite(state := self._read_state())
         self.last_good = state
         self._kept_at = time.monotonic()
         return state
 
     def explained(self, error: NotFiniteError, step: int) -> NotFiniteError:
+        """Return a new error that adds the step and the likely cause to the message of `error`."""
         large = [f"{kind}s of {size:.3g}" for kind, size in self._largest.items() if not size < SUSPICIOUS]
         cause = (
             f"The likely cause: the environment sent {' and '.join(large)}. Look for a division by zero in the agent"

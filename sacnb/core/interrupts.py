@@ -1,4 +1,4 @@
-"""Ctrl-C in code that would swallow it, or that it would leave half done."""
+"""Ctrl-C handling for code that would swallow an interrupt, or that an interrupt would leave half done."""
 
 import signal
 import threading
@@ -8,19 +8,17 @@ from functools import partial
 
 
 def current_reaction() -> Callable[[], object]:
-    """Return what a Ctrl-C would call now. Usually that raises KeyboardInterrupt."""
+    """Return a function that calls the current Ctrl-C handler, which usually raises KeyboardInterrupt."""
     handler = signal.getsignal(signal.SIGINT)
     return partial(handler if callable(handler) else signal.default_int_handler, signal.SIGINT, None)
 
 
 @contextmanager
 def on_interrupt(handle: Callable[[], object]) -> Iterator[None]:
-    """Call `handle` in place of the usual reaction. Only the main thread ever sees an interrupt."""
+    """Call `handle` on Ctrl-C inside the block. This has no effect off the main thread, or if Ctrl-C is ignored."""
     before = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or before in (
-        None,
-        signal.SIG_IGN,
-    ):  # None: set from C
+    # `before` is None if C code set the handler, which Python then cannot restore.
+    if threading.current_thread() is not threading.main_thread() or before in (None, signal.SIG_IGN):
         yield
         return
     signal.signal(signal.SIGINT, lambda number, frame: handle())
@@ -32,7 +30,7 @@ def on_interrupt(handle: Callable[[], object]) -> Iterator[None]:
 
 @contextmanager
 def interrupts_deferred() -> Iterator[None]:
-    """For short work. An interrupt takes effect at its end."""
+    """Delay Ctrl-C until the block ends. Use this for short work."""
     interrupted = threading.Event()
     try:
         with on_interrupt(interrupted.set):
@@ -44,7 +42,7 @@ def interrupts_deferred() -> Iterator[None]:
 
 @contextmanager
 def interrupts_kept() -> Iterator[None]:
-    """For long work. An interrupt takes effect at once, and again at the end in case a library swallowed it."""
+    """Let Ctrl-C act at once, and raise it again at the end in case a library swallowed it. Use this for long work."""
     interrupted = threading.Event()
 
     react = current_reaction()
@@ -65,7 +63,7 @@ def interrupts_kept() -> Iterator[None]:
 
 
 class SaveShield:
-    """A Ctrl-C handler that lets the first interrupt through, and no other until the run is saved."""
+    """A Ctrl-C handler that lets the first interrupt through. Later ones, and any during a save, call `announce`."""
 
     def __init__(self, announce: Callable[[], object]) -> None:
         self._announce = announce

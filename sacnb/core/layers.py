@@ -1,6 +1,6 @@
-"""Building blocks. All of them can be scripted and traced, and change their tensors only in place.
+"""Network layers: normalizers, the LSTM, the goal hypernetwork, and the encoders of images and entities.
 
-From a list of observations to one row of features: vectors as they are, images and entities through networks.
+All of them can be scripted and traced, and they change their tensors only in place.
 """
 
 import math
@@ -13,7 +13,7 @@ from .workload import ATTENTION_WIDTH, Shape, Workload
 
 
 def dense(inputs: int, outputs: int, gain: float = 1.0, *, std: float | None = None) -> nn.Linear:
-    """Normal weights, scaled by the fan-in unless `std` is given, and no bias to start with."""
+    """Return a linear layer with zero bias and normal weights, scaled by the fan-in unless `std` is given."""
     layer = nn.Linear(inputs, outputs)
     nn.init.normal_(layer.weight, std=std or gain / math.sqrt(inputs))
     nn.init.zeros_(layer.bias)
@@ -26,7 +26,7 @@ class Swish(nn.Module):
 
 
 class Standardize(nn.Module):
-    """Layer normalization with nothing to learn."""
+    """Layer normalization without learned parameters."""
 
     def forward(self, values: Tensor) -> Tensor:
         centred = values - values.mean(dim=-1, keepdim=True)
@@ -34,11 +34,12 @@ class Standardize(nn.Module):
 
 
 def swish_layers(inputs: int, width: int, depth: int) -> list[nn.Module]:
+    """Return `depth` dense layers, each followed by a Swish."""
     return [part for index in range(depth) for part in (dense(width if index else inputs, width), Swish())]
 
 
 class RunningStatistics(nn.Module):
-    """Normalizes one vector observation. `spread` is the sum of squared deviations."""
+    """The running normalizer of one vector observation. `spread` is the sum of squared deviations."""
 
     count: Tensor
     mean: Tensor
@@ -54,15 +55,17 @@ class RunningStatistics(nn.Module):
         return torch.clamp((values - self.mean) / torch.sqrt(self.spread / self.count), -5.0, 5.0)
 
     def observe(self, values: Tensor) -> None:
+        """Add the rows of `values` to the running mean and spread."""
         self.count.add_(len(values))
         before = values - self.mean
         self.mean.add_((before / self.count).sum(0))
         self.spread.add_((before * (values - self.mean)).sum(0))
 
     def normalize_in_turn(self, values: np.ndarray, spans: list[slice], observations: int) -> np.ndarray:
-        """Span by span: `observe` all but its last row that many times, and then `forward` it.
+        """Return `values` normalized span by span, updating the statistics before each span.
 
-        Training does this for every trajectory, and numpy's small operations cost a fraction of torch's.
+        All but the span's last row are observed, `observations` times. Training does this for every trajectory,
+        so the code uses numpy, whose small operations are much faster than torch's.
         """
         count = int(self.count)
         mean = self.mean.cpu().numpy()
@@ -77,14 +80,14 @@ class RunningStatistics(nn.Module):
                 spread += (before * (steps - mean)).sum(0)
             normalized[span] = (values[span] - mean) / np.sqrt(spread / count)
         self.count.fill_(count)
-        if not self.mean.is_cpu:  # there the arrays are copies
+        if not self.mean.is_cpu:  # off the CPU, the arrays are copies
             self.mean.copy_(torch.from_numpy(mean))
             self.spread.copy_(torch.from_numpy(spread))
         return np.minimum(np.maximum(normalized, -5), 5)
 
 
 class Normalizer(nn.Module):
-    """Normalizes the vector observations in a list and passes the others through."""
+    """A module that normalizes the vector observations in a list and passes the others through."""
 
     def __init__(self, workload: Workload, enabled: bool) -> None:
         super().__init__()
@@ -171,6 +174,8 @@ class ResidualBlock(nn.Module):
 
 
 class ImageEncoder(nn.Module):
+    """The visual encoder for one `vis_encode_type`: its convolutions, then a dense layer."""
+
     def __init__(self, shape: Shape, kind: str, outputs: int) -> None:
         super().__init__()
         channels, *sides = shape
@@ -200,13 +205,15 @@ def _attention_layer(inputs: int) -> nn.Linear:
 
 
 class EntityEmbedding(nn.Module):
+    """The embedding of one observation that is a list of entities."""
+
     def __init__(self, index: int, inputs: int) -> None:
         super().__init__()
         self.index = index
         self.layers = nn.Sequential(_attention_layer(inputs), Swish())
 
     def forward(self, observations: list[Tensor], agent: Tensor) -> tuple[Tensor, Tensor]:
-        """Each entity beside the agent's own features, and which entities are padding."""
+        """Return the embedding of each entity joined with the agent's features, and a mask that is 1 for padding."""
         entities = observations[self.index]
         beside = agent.unsqueeze(1).expand(-1, entities.size(1), -1)
         absent = (entities.square().sum(dim=2) < 0.01).to(entities.dtype)
@@ -245,22 +252,27 @@ class Attention(nn.Module):
         entities = self.standardize(torch.cat(embedded, dim=1))
         absent = torch.cat(missing, dim=1)
         scores = self._by_head(self.query(entities)) @ self._by_head(self.key(entities)).transpose(2, 3)
-        hidden = absent.unsqueeze(1).unsqueeze(1)
-        shares = torch.softmax((1 - hidden) * scores / self.width**0.5 - 1e6 * hidden, dim=3)
-        attended = (shares @ self._by_head(self.value(entities))).transpose(1, 2).flatten(2)
+        masked = absent.unsqueeze(1).unsqueeze(1)
+        weights = torch.softmax((1 - masked) * scores / self.width**0.5 - 1e6 * masked, dim=3)
+        attended = (weights @ self._by_head(self.value(entities))).transpose(1, 2).flatten(2)
         mixed = self.standardize(self.output(attended) + entities)
         present = (1 - absent).unsqueeze(2)
         return (mixed * present).sum(dim=1) / (present.sum(dim=1) + 1e-7)
 
 
 class NoFeatures(nn.Module):
-    """Entities have no features of their own: they enter through attention."""
+    """A zero-width encoder for entity observations, which enter through attention instead."""
 
     def forward(self, entities: Tensor) -> Tensor:
         return entities[:, 0, :0]
 
 
 class Encoder(nn.Module):
+    """The encoder from a list of observations to one row of features per step.
+
+    Vectors pass through unchanged, images go through an `ImageEncoder`, and entities through `Attention`.
+    """
+
     def __init__(self, workload: Workload) -> None:
         super().__init__()
         self.sensors = nn.ModuleList(
@@ -271,10 +283,10 @@ class Encoder(nn.Module):
             else nn.Identity()
             for shape in workload.observations
         )
-        own_size = sum(map(workload.encoded_size, range(len(self.sensors))))
-        # TorchScript has no optional modules, so here and elsewhere a list of none or one stands in.
-        self.attention = nn.ModuleList([Attention(workload, own_size)] if workload.has_entities else [])
-        self.size = own_size + ATTENTION_WIDTH * workload.has_entities
+        agent_size = sum(map(workload.encoded_size, range(len(self.sensors))))
+        # TorchScript has no optional modules, so here and elsewhere a list of zero or one modules is used.
+        self.attention = nn.ModuleList([Attention(workload, agent_size)] if workload.has_entities else [])
+        self.size = agent_size + ATTENTION_WIDTH * workload.has_entities
 
     def forward(self, observations: list[Tensor]) -> Tensor:
         parts = []

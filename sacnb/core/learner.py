@@ -1,7 +1,4 @@
-"""What a learner decides for a batch of agents.
-
-A learner: an algorithm's state, its storage and an engine, put together as a plan says.
-"""
+"""The learner, which combines an algorithm's state, a buffer and an engine according to a plan."""
 
 import math
 import re
@@ -31,6 +28,8 @@ from .workload import Workload
 
 
 class _Fields(NamedTuple):
+    """The tuple fields of `Action`. A NamedTuple must be subclassed to take further attributes."""
+
     continuous: np.ndarray  # for the environment
     discrete: np.ndarray
     memories: np.ndarray
@@ -39,15 +38,15 @@ class _Fields(NamedTuple):
 
 
 class Action(_Fields):
-    """One row per agent. An unused field has width 0."""
+    """The result of `Learner.act`, with one row per agent. An unused field has width 0."""
 
-    sampled: np.ndarray  # the continuous actions for a batch: PPO's are not yet clipped and scaled
-    noise: np.ndarray  # the standard normal draw behind them
+    sampled: np.ndarray  # the continuous actions to store: for PPO, before clipping and scaling
+    noise: np.ndarray  # the standard normal draw behind `sampled`
     first_choices: np.ndarray  # where each branch starts among the probabilities
 
     @property
     def log_probs(self) -> np.ndarray:
-        """As PPO stores them: a column per continuous action, then one per branch."""
+        """The log-probabilities as PPO stores them: one column per continuous action, then one per branch."""
         variance = self.sigma**2
         gaussian = -variance * self.noise**2 / (2 * variance + EPSILON) - np.log(self.sigma + EPSILON) - LOG_ROOT_2_PI
         if not self.discrete.size:
@@ -57,7 +56,7 @@ class Action(_Fields):
 
     @property
     def entropy(self) -> np.ndarray:
-        """What ML-Agents reports as `Policy/Entropy`."""
+        """The entropy per agent, as ML-Agents reports it in `Policy/Entropy`."""
         gaussian = 0.5 * np.log(2 * math.pi * math.e * self.sigma**2 + EPSILON).sum(axis=1)
         categorical = -(self.probabilities * np.log(self.probabilities + EPSILON)).sum(axis=1)
         return gaussian / max(self.sigma.shape[1], 1) + categorical
@@ -72,6 +71,7 @@ def _synchronize(device: str) -> None:
 
 
 def _require_numpy_in_torch() -> None:
+    """Raise RefusedError if the installed torch cannot convert tensors to the installed numpy's arrays."""
     try:
         torch.zeros(0, device="cpu").numpy()
     except RuntimeError:
@@ -82,7 +82,7 @@ def _require_numpy_in_torch() -> None:
 
 
 def _as_rows(name: str, values: Any) -> np.ndarray:
-    """Arrays and tensors stay as they are."""
+    """Convert a list to a float32 array, and return arrays and tensors unchanged; raise InputError for other values."""
     if getattr(values, "ndim", 0):
         return values
     with suppress(TypeError, ValueError):
@@ -92,6 +92,7 @@ def _as_rows(name: str, values: Any) -> np.ndarray:
 
 
 def _new_state(workload: Workload, plan: Plan, seed: int) -> LearnerState:
+    """Build seeded networks and Adam state, without changing torch's global random state."""
     algorithm: Algorithm = workload.algorithm.load()
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.default_generator.manual_seed(seed)
@@ -105,7 +106,18 @@ def _new_state(workload: Workload, plan: Plan, seed: int) -> LearnerState:
 
 
 class Learner:
-    """Made by `sacnb.build`."""
+    """An algorithm's networks, optimizers and buffer, with methods to update and to act. `sacnb.build` creates one.
+
+    Args:
+        workload: The sizes and settings, from `load_workload`.
+        plan: The strategies to compute with. `Plan()` is the baseline.
+        seed: The seed of the initial weights, the batches and the noise, from 0 to 2**63 - 1.
+        capacity: The most rows in the buffer, which starts empty.
+
+    Example:
+        learner = sacnb.build(sacnb.load_workload("3DBall"), "jit_trace")
+        print(learner.step(10))
+    """
 
     def __init__(self, workload: Workload, plan: Plan, seed: int, capacity: int) -> None:
         if not 0 <= seed < 2**63:
@@ -136,7 +148,7 @@ class Learner:
 
     @property
     def parts(self) -> tuple[str, ...]:
-        """The optimizations at work, with `fast` written out."""
+        """The names of the applied optimizations, with `fast` expanded."""
         return self.plan.parts
 
     @property
@@ -145,7 +157,7 @@ class Learner:
 
     @property
     def global_step(self) -> int:
-        """Environment steps: training advances it, and the schedules follow it."""
+        """The number of environment steps. Training advances it, and the schedules follow it."""
         return self.state.global_step
 
     @global_step.setter
@@ -157,16 +169,16 @@ class Learner:
         return self.state.learning_rate
 
     def reseed(self, seed: int) -> None:
-        """Every variant draws the same batches and noise from the same seed."""
+        """Reset the random generators. Every variant draws the same batches and noise from the same seed."""
         self.random = np.random.default_rng([seed, 0])
         self._sampler = self.state.algorithm.sampler(np.random.default_rng([seed, 1]))
 
     def synchronize(self) -> None:
-        """Wait until the device has done what it was given."""
+        """Wait until the device has finished its queued work."""
         _synchronize(self.plan.device)
 
     def fill_replay(self, seed: int) -> None:
-        """Add the workload's recorded or synthetic rows, and let the normalizer see them unless it was loaded."""
+        """Add the workload's recorded or synthetic rows, and update the normalizer unless a checkpoint supplied it."""
         for chunk in replay_chunks(self.workload, seed):
             self.replay.add(chunk)
             if self.workload.normalize and "checkpoint" not in self.workload.source:
@@ -174,7 +186,7 @@ class Learner:
                 self.update_normalizer([values[real] for values in observations_in(chunk)])
 
     def recorder(self, guard: Guard) -> Recorder:
-        """For training: it fills this learner's buffer from trajectories."""
+        """Return a recorder that fills this learner's buffer from training trajectories."""
         return self.state.algorithm.recorder(self.workload, self.networks, self.replay, guard)
 
     def update_normalizer(self, obs: Sequence[np.ndarray | Tensor]) -> None:
@@ -186,19 +198,23 @@ class Learner:
         return self.random.standard_normal((rows, size), dtype=np.float32)
 
     def _finite(self, results: Statistics) -> Statistics:
+        """Return `results`; raise NotFiniteError if the last update's reported statistics are not finite."""
         last = results[-1]
         if not math.isfinite(sum([last[index] for index, _ in self._reported])):
             raise NotFiniteError("the losses are not finite (NaN or infinity)")
         return results
 
     def _statistics(self, results: Statistics) -> dict[str, float]:
-        means = results[0] if len(results) == 1 else [sum(own) / len(results) for own in zip(*results, strict=True)]
+        """Return the reported statistics, averaged over the updates, and the scheduled rates."""
+        means = (
+            results[0] if len(results) == 1 else [sum(values) / len(results) for values in zip(*results, strict=True)]
+        )
         return {name: means[index] for index, name in self._reported} | self.state.rates
 
     def step(self, updates: int = 1) -> dict[str, float]:
-        """Update on the next batch from the buffer, `updates` times. Returns the mean statistics.
+        """Run `updates` updates on batches from the buffer, and return the mean statistics.
 
-        The result is that of as many single calls; small batches are sampled together, which saves overhead.
+        This equals that many single calls, but small batches are sampled together to reduce overhead.
         """
         if updates < 1:
             raise SacnbError(f"updates must be at least 1, not {updates}")
@@ -212,11 +228,14 @@ class Learner:
             return self._statistics(results)
 
     def sample(self) -> Batch:
-        """A batch from the replay buffer, as `step` would draw it. It is a copy, and stays as it is."""
+        """Draw a batch from the buffer as `step` would. The batch is a copy, so later calls do not change it."""
         return self.replay.to_batch(self.replay.read(self._sampler.draw(self.replay, 1))).map(torch.clone)
 
     def update(self, batch: Batch, noise: Tensor | None = None) -> dict[str, float]:
-        """One update. `noise` is the standard normal draw behind the continuous actions that it may sample."""
+        """Run one update on `batch`, and return its statistics.
+
+        `noise` is the standard normal draw for any continuous actions that the update samples. It is random by default.
+        """
         batch, rows = batch.checked(self.workload, self.plan.device, self.plan.dtype), len(batch.masks)
         drawn = self._noise(rows, self._noise_size) if noise is None else noise.detach()
         check_columns({"noise": drawn}, {"noise": (self._noise_size,)}, rows)
@@ -231,7 +250,7 @@ class Learner:
         *,
         deterministic: bool = False,
     ) -> Action:
-        """Actions for a batch of agents. Masks (1 = allowed) default to ones, memories to zeros."""
+        """Return actions for a batch of agents. Masks (1 = allowed) default to ones, and memories to zeros."""
         workload = self.workload
         obs = [_as_rows("each observation", values) for values in obs]
         agents = len(obs[0]) if obs else 0
@@ -259,6 +278,7 @@ class Learner:
         return action
 
     def _choose(self, probabilities: np.ndarray, deterministic: bool) -> np.ndarray:
+        """Return one choice per branch: a sample, or the most probable choice if `deterministic`."""
         chosen = np.empty((len(probabilities), len(self.workload.branches)), np.int64)
         if self.workload.branches and not deterministic:
             # The largest probability over an exponential draw is a categorical draw, and never a masked choice.
@@ -270,15 +290,17 @@ class Learner:
         return chosen
 
     def graphs(self) -> dict[str, str]:
-        """The TorchScript graph of each traced or scripted pass."""
+        """Return the TorchScript graph of each traced or scripted pass, as text."""
         passes = self.runner.wrapped
-        graphs = {name: str(each.inlined_graph) for name, each in passes.items() if hasattr(each, "inlined_graph")}
+        graphs = {
+            name: str(module.inlined_graph) for name, module in passes.items() if hasattr(module, "inlined_graph")
+        }
         return {name: re.sub(r"(, scope: | # ).*", "", text) for name, text in graphs.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of the state, laid out as ML-Agents' `checkpoint.pt`."""
+        """Return a copy of the state in the layout of ML-Agents' `checkpoint.pt`."""
         return checkpoint.export_state(self.state)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Load in place, so that wrapped graphs stay valid. A state that does not fit changes nothing."""
+        """Load a state in place, so that wrapped graphs stay valid; raise and change nothing if it does not fit."""
         checkpoint.import_state(self.state, state)

@@ -1,12 +1,6 @@
-"""The distributions of actions.
-
-The trunk of every network, and the critic that puts value heads on it.
+"""The actor, the critic, their action distributions, and the base class of an algorithm's networks.
 
 An unused input (actions, masks, memories, noise) is a tensor of width 0, which keeps every call traceable.
-
-The network that chooses actions.
-
-What the rest of sacnb needs to know of an algorithm's networks.
 """
 
 import math
@@ -28,11 +22,12 @@ LOG_ROOT_2_PI = 0.5 * math.log(2 * math.pi)
 
 
 def gaussian_log_density(offset: Tensor, sigma: Tensor, epsilon: float) -> Tensor:
+    """Return the elementwise normal log-density at `offset` from the mean, with `epsilon` where ML-Agents adds it."""
     return -(offset**2) / (2 * sigma**2 + epsilon) - torch.log(sigma + epsilon) - 0.5 * math.log(2 * math.pi)
 
 
 class SquashedGaussian(nn.Module):
-    """Continuous actions: tanh of a normal draw whose mean and sigma both depend on the state."""
+    """A distribution of continuous actions: tanh of a normal draw whose mean and sigma depend on the state."""
 
     def __init__(self, inputs: int, actions: int) -> None:
         super().__init__()
@@ -42,15 +37,16 @@ class SquashedGaussian(nn.Module):
         self.log_sigma = dense(inputs, actions, gain=0.2)
 
     def distribution(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the mean and sigma."""
         return self.mean(hidden), torch.clamp(self.log_sigma(hidden), self.lowest, self.highest).exp()
 
     def sample(self, hidden: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The action and sigma alone."""
+        """Return the action and sigma, without computing the log-probability."""
         mean, sigma = self.distribution(hidden)
         return torch.addcmul(mean, noise, sigma).tanh(), sigma
 
     def forward(self, hidden: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The action, its log-probability per row, and sigma."""
+        """Return the action, its log-probability per row, and sigma."""
         mean, sigma = self.distribution(hidden)
         drawn = mean + noise * sigma
         density = gaussian_log_density(drawn - mean, sigma, self.epsilon)
@@ -59,7 +55,7 @@ class SquashedGaussian(nn.Module):
 
 
 class PlainGaussian(nn.Module):
-    """Continuous actions: a normal draw whose sigma is a parameter, the same in every state."""
+    """A distribution of continuous actions: a normal draw whose sigma is a parameter, the same in every state."""
 
     def __init__(self, inputs: int, actions: int) -> None:
         super().__init__()
@@ -68,19 +64,19 @@ class PlainGaussian(nn.Module):
         self.mean = dense(inputs, actions, gain=0.2)
 
     def sample(self, hidden: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The action and sigma alone."""
+        """Return the action and sigma, without computing the log-probability."""
         mean = self.mean(hidden)
         sigma = self.log_sigma.exp().expand_as(mean)
         return torch.addcmul(mean, noise, sigma), sigma
 
     def forward(self, hidden: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The action, its log-probability per row, and sigma."""
+        """Return the action, its log-probability per row, and sigma."""
         action, sigma = self.sample(hidden, noise)
         return action, gaussian_log_density(noise * sigma, sigma, self.epsilon).sum(dim=1), sigma
 
 
 class MaskedCategorical(nn.Module):
-    """Discrete actions: the probability of every choice in every branch, side by side."""
+    """A distribution of discrete actions: a masked softmax per branch, concatenated along the columns."""
 
     def __init__(self, inputs: int, branches: tuple[int, ...]) -> None:
         super().__init__()
@@ -102,6 +98,8 @@ class MaskedCategorical(nn.Module):
 
 
 class Body(nn.Module):
+    """The trunk of every network: normalizer, encoder and dense layers, then an optional goal layer and LSTM."""
+
     def __init__(self, workload: Workload, actions: int, own_normalizer: bool) -> None:
         super().__init__()
         self.normalizer = Normalizer(workload, own_normalizer)
@@ -113,7 +111,7 @@ class Body(nn.Module):
         self.layers = nn.Sequential(*swish_layers(inputs, width, depth))
         self.goal = nn.ModuleList()
         if workload.has_hypernetwork:
-            owners = [i for i in range(len(workload.observations)) for _ in range(workload.encoded_size(i))]
+            owners = [index for index in range(len(workload.observations)) for _ in range(workload.encoded_size(index))]
             columns = [column for column, owner in enumerate(owners) if owner in workload.goals]
             self.goal.append(GoalLayer(width if depth else inputs, width, columns))
         self.memory = nn.ModuleList([Memory(width, workload.memory_size)] if workload.memory_size else [])
@@ -132,7 +130,10 @@ class Body(nn.Module):
 
 
 class OrderedHeads(nn.ModuleDict):
-    """TorchScript would take two dictionaries with the same keys for one type, and give both the first one's order."""
+    """A ModuleDict whose key order is part of its TorchScript type.
+
+    TorchScript would otherwise treat two dictionaries with the same keys as one type, and use the first one's order.
+    """
 
     __constants__ = ["order"]
 
@@ -148,12 +149,14 @@ def _value_head(inputs: int, outputs: int) -> nn.Module:
 
 
 class Critic(nn.Module):
-    """Q or V, with one head per reward signal. Values are shaped (signals, rows, outputs)."""
+    """A Q or V network, with one head per reward signal. Values are shaped (signals, rows, outputs)."""
 
     def __init__(self, workload: Workload, actions: int, outputs: int, own_normalizer: bool) -> None:
         super().__init__()
         self.body = Body(workload, actions, own_normalizer)
-        self.heads = OrderedHeads({each.name: _value_head(self.body.size, outputs) for each in workload.reward_signals})
+        self.heads = OrderedHeads(
+            {signal.name: _value_head(self.body.size, outputs) for signal in workload.reward_signals}
+        )
 
     def values(self, hidden: Tensor) -> Tensor:
         values = []
@@ -162,6 +165,7 @@ class Critic(nn.Module):
         return torch.stack(values)
 
     def evaluate(self, features: Tensor, actions: Tensor, memories: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the values and the next memories for features that are already encoded."""
         hidden, memories = self.body(features, actions, memories)
         return self.values(hidden), memories.detach()
 
@@ -170,6 +174,8 @@ class Critic(nn.Module):
 
 
 class Policy(NamedTuple):
+    """The actor's outputs for a batch."""
+
     actions: Tensor  # (rows, continuous size)
     log_prob: Tensor  # (rows,), of those actions
     choice_log_probs: Tensor  # (rows, choices)
@@ -179,6 +185,8 @@ class Policy(NamedTuple):
 
 
 class Actor(nn.Module):
+    """The policy network: a body with a continuous head, a discrete head, or both."""
+
     def __init__(self, workload: Workload, own_normalizer: bool, gaussian: Callable[[int, int], nn.Module]) -> None:
         super().__init__()
         self.body = Body(workload, 0, own_normalizer)
@@ -189,7 +197,7 @@ class Actor(nn.Module):
     def forward(
         self, observations: list[Tensor], action_masks: Tensor, memories: Tensor, noise: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-        """The fields of `Policy`, as a plain tuple for TorchScript's sake."""
+        """Return the fields of `Policy` as a plain tuple, for TorchScript."""
         hidden, memories = self.body(self.body.encode(observations), noise, memories)
         actions = noise
         log_prob = noise
@@ -207,10 +215,10 @@ POLICY = "Policy"  # the actor's section of a checkpoint
 
 
 class Passes(NamedTuple):
-    """Passes that share their arguments and do not depend on each other, so that they can be forked.
+    """Independent forward passes with the same arguments, which can be forked.
 
-    They are SAC's Q passes, and PPO's actor and critic. Each has `needs_grad`, takes a list of inputs and three
-    tensors, and returns a list of tensors. The inputs are the outputs of the encoders, or else the observations.
+    For SAC these are the Q passes; for PPO, the actor and the critic. Each has `needs_grad`, takes a list of inputs and
+    three tensors, and returns a list of tensors. The inputs are the outputs of `encoders`, or else the observations.
     """
 
     passes: Sequence[nn.Module]
@@ -218,7 +226,10 @@ class Passes(NamedTuple):
 
 
 class Networks(nn.Module, ABC):
-    """With a shared normalizer the networks have none, and expect observations that went through `shared`."""
+    """The base class for all the networks of one algorithm.
+
+    With a shared normalizer, the individual networks have none, and expect observations normalized by `shared`.
+    """
 
     actor: Actor
     value: Critic
@@ -230,7 +241,7 @@ class Networks(nn.Module, ABC):
 
     @property
     def normalizer(self) -> Normalizer:
-        """The one that holds the true statistics."""
+        """The normalizer with the authoritative statistics. The critics' copies may be stale."""
         return self.shared if self._shares_normalizer else self.actor.body.normalizer
 
     @property
@@ -239,18 +250,21 @@ class Networks(nn.Module, ABC):
 
     @abstractmethod
     def trained(self) -> dict[str, list[Tensor]]:
-        """The parameters of each Adam, by its name."""
+        """Return the parameters that each Adam optimizer trains, by optimizer name."""
 
     def followers(self) -> list[tuple[nn.Module, nn.Module]]:
-        """Each target network, and the one that it moves towards after every step."""
+        """Return the (target, source) pairs of networks. A target moves towards its source after every update."""
         return []
 
     @abstractmethod
     def sections(self) -> dict[str, dict[str, nn.Module]]:
-        """The networks in each section of ML-Agents' checkpoint, by the prefix of their names."""
+        """Return the networks in each section of ML-Agents' checkpoint, keyed by the prefix of their tensor names."""
 
     def require_whole_sections(self) -> None:
-        """A network that no section holds would be lost in a checkpoint, and fail the check for no visible reason."""
+        """Raise InputError if a network has parameters that are in no checkpoint section.
+
+        A checkpoint would lose those parameters, and the equivalence check would fail for no visible reason.
+        """
         saved = [network for section in self.sections().values() for network in section.values()]
         weights = set(nn.ModuleList(saved).parameters())
         for name, network in self.named_children():
@@ -258,13 +272,13 @@ class Networks(nn.Module, ABC):
                 raise InputError(f"the network {name} is in none of the sections() of {type(self).__name__}")
 
     def own_sections(self) -> dict[str, dict[str, Tensor]]:
-        """Trained tensors that ML-Agents does not save."""
+        """Return the trained tensors that ML-Agents does not save, by section and name."""
         return {}
 
     def stock_passes(self, workload: Workload) -> Passes:
-        """As ML-Agents runs them."""
+        """Return the forkable passes as ML-Agents runs them."""
         return Passes([])
 
     def fewest_passes(self, workload: Workload) -> Passes:
-        """The same outputs, with no work done twice."""
+        """Return passes with the same outputs as `stock_passes`, but no repeated work."""
         return self.stock_passes(workload)

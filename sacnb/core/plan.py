@@ -1,7 +1,4 @@
-"""What an engine gives a learner: the means to update and to act.
-
-A frozen choice of strategies. The default plan is the baseline; an optimization maps one plan to another.
-"""
+"""The plan, a frozen choice of strategies, and the interfaces of the engines that run one."""
 
 import dataclasses
 import html
@@ -33,16 +30,19 @@ Act = Callable[[Sequence[np.ndarray], np.ndarray, np.ndarray, np.ndarray], Seque
 
 
 class Runner(ABC):
+    """An engine's update and acting code, bound to one learner's state."""
+
     clock: PhaseClock
     wrapped: Mapping[str, object] = {}  # what runs in place of each network, by name
 
     @abstractmethod
-    def learn(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> Statistics: ...
+    def learn(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> Statistics:
+        """Split `batch` and `noise` into `updates` equal parts, update on each, and return each update's statistics."""
 
     def learn_from(
         self, replay: Replay, starts: np.ndarray, noise: np.ndarray, learning_rate: float, updates: int
     ) -> Statistics:
-        """The same on stored sequences, which an engine may read without making a batch."""
+        """Run `learn` on the stored sequences at rows `starts`. An override may skip building a batch."""
         with self.clock("sampling"):
             sample = replay.read(starts)
         with self.clock("conversion"):
@@ -53,14 +53,15 @@ class Runner(ABC):
     @abstractmethod
     def act(
         self, obs: Sequence[np.ndarray], action_masks: np.ndarray, memories: np.ndarray, noise: np.ndarray
-    ) -> Sequence[np.ndarray]: ...
+    ) -> Sequence[np.ndarray]:
+        """Return the continuous actions, the next memories, sigma and the discrete probabilities."""
 
 
 class Engine(ABC):
-    """A way to compute any algorithm's update."""
+    """A backend that computes an algorithm's update and actions."""
 
     name: str
-    honours: Collection[str]  # the strategies that have an effect under it; a plan that changes another is refused
+    honours: Collection[str]  # the strategies that it supports; a plan that changes any other is refused
 
     @abstractmethod
     def start(self, state: LearnerState, plan: "Plan") -> Runner: ...
@@ -70,6 +71,7 @@ class Engine(ABC):
 
 
 def engines_acting(learner: Any) -> Act:
+    """Return the runner's `act` method. This is the default `acting` strategy."""
     return learner.runner.act
 
 
@@ -97,10 +99,11 @@ DECIDES = {
 
 
 class Caution(str):
-    """A note that is also given as a warning when the learner is built."""
+    """A note that is also issued as a warning when the learner is built."""
 
 
 def _named(strategy: object) -> str:
+    """Return a short display name for a strategy or a setting's value."""
     if isinstance(strategy, tuple):
         return ", ".join(map(_named, strategy)) or "none"
     if isinstance(strategy, partial):
@@ -111,6 +114,39 @@ def _named(strategy: object) -> str:
 
 @dataclass(frozen=True)
 class Plan:
+    """A frozen choice of strategies for a learner. `Plan()` is the baseline; an optimization maps one plan to another.
+
+    Printing a plan shows how it differs from the baseline.
+
+    Args:
+        threads: torch's intra-op thread count. The default follows ML-Agents' rule.
+        interop_threads: torch's inter-op thread count, for forks. None leaves it unchanged.
+        lanes: The number of pieces of work that run in parallel.
+        dtype: The floating-point type.
+        device: The torch device.
+        replay: The buffer's class, called with the workload, the capacity and the plan.
+        shared_normalizer: Whether all networks share one normalizer.
+        sync_normalizers: Copies the actor's normalizer to the critics before each update.
+        edits: Functions that may swap modules in the new networks, before anything is wrapped.
+        q_passes: Returns the forkable passes: SAC's Q passes, or PPO's actor and critic.
+        wrap: Takes a module, its role ("policy", "q" or "value") and example inputs; returns what to call instead.
+        schedule: Runs independent forward passes, and returns their outputs in order.
+        descend: Computes and applies the gradients of the objectives.
+        adam: Builds the Adam step for a group of parameters.
+        soft_update: Moves target parameters towards their sources by `tau`.
+        acting: Takes the learner and returns the function that computes actions, so it can wrap the engine's.
+        parts: The names of the applied optimizations, with recipes expanded.
+        notes: Messages for the user.
+        lean_acting: Whether acting skips the log-probabilities.
+        engine: The backend. None runs torch's operators one by one.
+        threads_are_chosen: Whether the user set `threads`, so that no optimization changes it.
+        tiles: Whether `native` multiplies matrices with its tiled kernels instead of a BLAS.
+
+    Example:
+        plan = sacnb.Plan().replace(threads=1, lean_acting=True)
+        learner = sacnb.build(sacnb.load_workload("3DBall"), plan)
+    """
+
     threads: int = field(default_factory=mlagents_threads)
     interop_threads: int | None = None
     lanes: int = 1
@@ -119,32 +155,29 @@ class Plan:
     replay: Callable[[Workload, int, "Plan"], Replay] = RowReplay
     shared_normalizer: bool = False
     sync_normalizers: Callable[[Networks], None] = strategies.copy_normalizer
-    # Each edit may swap modules inside the new networks, before anything is wrapped.
     edits: tuple[Callable[[Networks], None], ...] = ()
     q_passes: Callable[[Networks, Workload], Passes] = strategies.stock_passes
-    # Gets a module, its role ("policy", "q" or "value") and example inputs; returns what to call instead.
     wrap: Callable[[nn.Module, str, tuple], nn.Module] = strategies.leave_unwrapped
     schedule: Callable[[Sequence[strategies.Task]], list[Any]] = strategies.run_in_order
     descend: Callable[[Sequence[strategies.Objective], PhaseClock], None] = strategies.descend_in_order
     adam: Callable[[strategies.Group], strategies.AdamStep] = strategies.torch_adam
     soft_update: Callable[[list[Tensor], list[Tensor], float], None] = strategies.blend_one_by_one
-    # It gets the whole learner, so that a user's function can put anything around the engine's acting.
     acting: Callable[[Any], Act] = engines_acting
-    parts: tuple[str, ...] = ()  # the optimizations applied, with recipes written out
+    parts: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     lean_acting: bool = False
-    engine: Engine | None = None  # none: torch's operators, one by one
-    threads_are_chosen: bool = False  # by the user, so that no optimization picks another count
+    engine: Engine | None = None
+    threads_are_chosen: bool = False
     tiles: bool = False
 
     def replace(self, note: str = "", **changes: Any) -> "Plan":
-        """A copy with other strategies, and perhaps something to tell the user."""
+        """Return a copy with the given fields changed, and with `note`, if any, added to the notes."""
         if note:
             changes.setdefault("notes", (*self.notes, note))
         return dataclasses.replace(self, **changes)
 
     def differences(self) -> list[tuple[str, str, str, str]]:
-        """For each strategy that is not the baseline's: its name, what it decides, the baseline's and this one."""
+        """Return (name, purpose, baseline value, this value) for each strategy that differs from the baseline."""
         baseline = Plan()
         return [
             (name, decides, _named(getattr(baseline, name)), _named(getattr(self, name)))

@@ -1,4 +1,4 @@
-"""From trajectories to rows in a learner's buffer. Each algorithm says what it stores, and when that earns updates."""
+"""Conversion of trajectories to rows in a learner's buffer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -21,14 +21,15 @@ class Trajectory(NamedTuple):
     """Consecutive steps of one agent's episode.
 
     The columns are named as in a batch: `obs/0` and so on, the actions as sampled, `action_masks`, the actor's
-    `memories` before each step, and `log_probs` if the algorithm stores them. `reward` and `group_reward` followed.
+    `memories` before each step, and `log_probs` if the algorithm stores them. `reward` and `group_reward` are the
+    rewards received after each step.
     """
 
     agent: Hashable
     columns: Columns
     final_obs: Sequence[np.ndarray]
     ended: bool
-    interrupted: bool  # it ended at the step limit, where the task itself would have gone on
+    interrupted: bool  # the episode was cut off at the step limit
 
     @property
     def length(self) -> int:
@@ -36,49 +37,53 @@ class Trajectory(NamedTuple):
 
 
 class Recorded(NamedTuple):
-    """One trajectory's. The arrays have a row per reward signal."""
+    """One trajectory's rows, rewards and value estimates. The arrays have one row per reward signal."""
 
     trajectory: Trajectory
-    rows: slice  # of the columns
+    rows: slice  # its rows in the concatenated columns
     rewards: np.ndarray
     values: np.ndarray  # V at each step, and then at the final observation
 
 
 class Recorder(ABC):
-    """It takes many trajectories at once, with the same outcome as one after the other."""
+    """The base class for storing trajectories. A subclass defines what is stored and when updates are due.
 
-    needs_values = False  # from `networks.value`
-    observations_per_step = 1  # how often the normalizer sees each
+    Recording many trajectories at once gives the same result as recording them one by one.
+    """
+
+    needs_values = False  # whether `store` needs estimates from `networks.value`
+    observations_per_step = 1  # how often the normalizer observes each step
 
     def __init__(self, workload: Workload, networks: Networks, replay: Replay, guard: Guard) -> None:
         self.workload = workload
         self.networks = networks
         self.replay = replay
         self.guard = guard
-        self.intrinsic_rewards: Callable[[Columns, Sequence[slice]], Columns] | None = None  # with each one's rows
+        # Takes the columns and each trajectory's rows, and returns reward columns.
+        self.intrinsic_rewards: Callable[[Columns, Sequence[slice]], Columns] | None = None
         self._critic_memories: dict[Hashable, Tensor] = {}
 
     @abstractmethod
     def store(self, columns: Columns, recorded: Sequence[Recorded]) -> None:
-        """Add the algorithm's own columns, and put the rows into the buffer."""
+        """Add the algorithm-specific columns, and put the rows into the buffer."""
 
     @abstractmethod
     def take_updates(self) -> int:
-        """How many updates the steps so far have earned, that were not taken before."""
+        """Return the number of updates that have become due since the last call."""
 
     def ending(self, trajectory: Trajectory) -> tuple[Sequence[np.ndarray], bool]:
-        """The observation after the last step, and whether that step counts as done."""
+        """Return the observations after the last step, and whether that step counts as done."""
         return trajectory.final_obs, trajectory.ended
 
     def in_sequences(self, columns: Columns, recorded: Sequence[Recorded]) -> list[Columns]:
-        """The rows as a buffer takes them: with an LSTM, each trajectory is padded to whole sequences."""
+        """Return the rows in chunks for the buffer. With an LSTM, each trajectory is padded to whole sequences."""
         length = self.workload.steps_per_sequence
         if length == 1:
             return [columns]
-        return [padded({name: values[each.rows] for name, values in columns.items()}, length) for each in recorded]
+        return [padded({name: values[record.rows] for name, values in columns.items()}, length) for record in recorded]
 
     def _visited(self, trajectories: Sequence[Trajectory]) -> list[np.ndarray]:
-        """For each observation: every trajectory's steps, each followed by its final one."""
+        """Return one array per observation, with each trajectory's steps followed by its final observation."""
         parts: list[Sequence[np.ndarray]] = []
         for trajectory in trajectories:
             final_obs, _ = self.ending(trajectory)
@@ -88,18 +93,19 @@ class Recorder(ABC):
         return visited
 
     def _columns(self, trajectories: Sequence[Trajectory], visited: list[np.ndarray]) -> Columns:
+        """Concatenate the trajectories' columns, and add the scaled rewards, masks, dones and observations."""
         names = [name for name in trajectories[0].columns if not name.startswith("obs/")]
-        columns = {name: np.concatenate([each.columns[name] for each in trajectories]) for name in names}
+        columns = {name: np.concatenate([trajectory.columns[name] for trajectory in trajectories]) for name in names}
         rewards = columns.pop("reward") + columns.pop("group_reward")
         self.guard.admit("reward", [rewards])
         for signal in self.workload.reward_signals:
             strength = signal.strength if signal.name == "extrinsic" else 0
             columns[f"rewards/{signal.name}"] = strength * rewards
 
-        lengths = [each.length for each in trajectories]
+        lengths = [trajectory.length for trajectory in trajectories]
         columns["masks"] = np.ones_like(rewards)
         columns["dones"] = np.zeros_like(rewards)
-        columns["dones"][np.cumsum(lengths) - 1] = [self.ending(each)[1] for each in trajectories]
+        columns["dones"][np.cumsum(lengths) - 1] = [self.ending(trajectory)[1] for trajectory in trajectories]
 
         finals_before = np.repeat(np.arange(len(lengths)), lengths)
         places = np.arange(len(rewards)) + finals_before
@@ -110,7 +116,7 @@ class Recorder(ABC):
         return columns
 
     def _normalized(self, visited: list[np.ndarray], spans: list[slice], observe: bool) -> list[Tensor]:
-        """Each trajectory moves the normalizer, and is normalized before the next one does."""
+        """Return the normalized observations. With `observe`, each trajectory first updates the normalizer, in turn."""
         observations = self.observations_per_step if observe else 0
         obs = []
         for sensor, values in zip(self.networks.normalizer.sensors, visited, strict=True):
@@ -120,7 +126,7 @@ class Recorder(ABC):
         return obs
 
     def _remembering(self, trajectory: Trajectory, features: Tensor) -> tuple[Tensor, Tensor]:
-        """V sequence by sequence, and at each step the memory that its sequence started with."""
+        """Run the recurrent critic over a trajectory; return its values and each step's sequence-start memory."""
         critic = self.networks.value
         length = self.workload.sequence_length
         memory = self._critic_memories.pop(trajectory.agent, features.new_zeros((1, self.workload.memory_size)))
@@ -138,21 +144,28 @@ class Recorder(ABC):
     def _values(
         self, trajectories: Sequence[Trajectory], obs: list[Tensor], spans: list[slice], columns: Columns
     ) -> Tensor:
-        """With an LSTM, it adds V's memories to the columns."""
+        """Return V at every visited observation. With an LSTM, also add `critic_memories` to `columns`."""
         critic = self.networks.value
         features = critic.body.encoder(obs)
         if not self.workload.memory_size:
             return critic.evaluate(features, features[:, :0], features[:, :0])[0]
-        passes = (self._remembering(each, features[span]) for each, span in zip(trajectories, spans, strict=True))
+        passes = (
+            self._remembering(trajectory, features[span]) for trajectory, span in zip(trajectories, spans, strict=True)
+        )
         values, memories = zip(*passes, strict=True)
         columns["critic_memories"] = torch.cat(memories).float().cpu().numpy()
         return torch.cat(values, dim=1)
 
     @torch.no_grad()
     def record(self, trajectories: Sequence[Trajectory], observe: bool = True, store: bool = True) -> list[Recorded]:
-        edges = [0, *accumulate(each.length for each in trajectories)]
+        """Compute the trajectories' rewards and any values needed, and return one `Recorded` for each.
+
+        `observe` updates the normalizer, and `store` adds the rows to the buffer.
+        """
+        edges = [0, *accumulate(trajectory.length for trajectory in trajectories)]
         rows = [slice(*pair) for pair in pairwise(edges)]
-        spans = [slice(own.start + number, own.stop + number + 1) for number, own in enumerate(rows)]  # of `visited`
+        # `visited` has one more row per trajectory, for the final observation.
+        spans = [slice(steps.start + number, steps.stop + number + 1) for number, steps in enumerate(rows)]
         visited = self._visited(trajectories)
         columns = self._columns(trajectories, visited)
         obs = self._normalized(visited, spans, observe)
@@ -163,12 +176,13 @@ class Recorder(ABC):
         if self.needs_values or self.workload.memory_size:
             values = self._values(trajectories, obs, spans, columns)[..., 0].cpu().numpy()
         recorded = [
-            Recorded(trajectory, own, rewards[:, own], values[:, span])
-            for trajectory, own, span in zip(trajectories, rows, spans, strict=True)
+            Recorded(trajectory, steps, rewards[:, steps], values[:, span])
+            for trajectory, steps, span in zip(trajectories, rows, spans, strict=True)
         ]
         if store:
             self.store(columns, recorded)
         return recorded
 
     def forget_agents(self) -> None:
+        """Drop the critic's memories of unfinished episodes."""
         self._critic_memories.clear()

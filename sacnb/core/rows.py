@@ -1,7 +1,4 @@
-"""The columns of a batch, with the shape of one row of each.
-
-The rows that fill a replay buffer: recorded episodes, or seeded synthetic ones.
-"""
+"""The columns of a batch, and the recorded or seeded synthetic rows that fill a buffer."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -14,6 +11,7 @@ MEMORIES = ("memories", "critic_memories")
 
 
 def _with_common(workload: Workload, own: Shapes) -> Shapes:
+    """Return the given row shapes together with those of the columns that every algorithm has."""
     return {
         **{f"obs/{index}": shape for index, shape in enumerate(workload.observations)},
         "continuous_actions": (workload.continuous,),
@@ -26,21 +24,23 @@ def _with_common(workload: Workload, own: Shapes) -> Shapes:
 
 
 def by_signal(workload: Workload, group: str) -> Shapes:
+    """Return the shapes of the scalar columns `<group>/<signal>`, one per reward signal."""
     return {f"{group}/{signal.name}": () for signal in workload.reward_signals}
 
 
 def outcome_shapes(workload: Workload) -> Shapes:
-    """What followed each step."""
+    """Return the row shapes of a step's outcome: `next_obs`, `rewards` and `dones`."""
     next_obs = {f"next_obs/{index}": shape for index, shape in enumerate(workload.observations)}
     return next_obs | by_signal(workload, "rewards") | {"dones": ()}
 
 
 def transition_shapes(workload: Workload) -> Shapes:
-    """What the reward modules learn from, under any algorithm."""
+    """Return the row shapes of the transitions that the reward modules learn from, under any algorithm."""
     return _with_common(workload, outcome_shapes(workload))
 
 
 def column_shapes(workload: Workload) -> Shapes:
+    """Return the row shape of each column in a batch of the workload's algorithm."""
     return _with_common(workload, workload.algorithm.columns(workload))
 
 
@@ -72,6 +72,7 @@ def _synthetic_observations(shape: Shape, rows: int, random: np.random.Generator
 def _synthetic(
     workload: Workload, shapes: Shapes, rows: int, random: np.random.Generator, complete: Complete
 ) -> Columns:
+    """Return random values for the common columns, and the columns that `complete` adds."""
     observed = {name: shape for name, shape in shapes.items() if name.startswith(("obs/", "next_obs/"))}
     columns = {name: _synthetic_observations(shape, rows, random) for name, shape in observed.items()}
     branches = np.array(workload.branches, dtype=np.int64)
@@ -92,7 +93,7 @@ def _synthetic(
 
 
 def made_up_outcomes(workload: Workload, rows: Columns, random: np.random.Generator) -> Columns:
-    """Endings and rewards for synthetic rows, and their actions within ±1. A recording has its own."""
+    """Return random dones and rewards, and the actions squashed to ±1. Recorded rows have these, so they get none."""
     if "dones" in rows:
         return {}
     count = len(rows["masks"])
@@ -104,16 +105,17 @@ def made_up_outcomes(workload: Workload, rows: Columns, random: np.random.Genera
 
 
 def synthetic_rows(workload: Workload, rows: int, random: np.random.Generator) -> Columns:
+    """Return random rows with the columns of the workload's algorithm."""
     return _synthetic(workload, column_shapes(workload), rows, random, workload.algorithm.made_up_columns)
 
 
 def synthetic_transitions(workload: Workload, rows: int, random: np.random.Generator) -> Columns:
-    """What the reward modules learn from, under any algorithm."""
+    """Return random transitions for the reward modules, under any algorithm."""
     return _synthetic(workload, transition_shapes(workload), rows, random, made_up_outcomes)
 
 
 def padded(columns: Columns, sequence_length: int) -> Columns:
-    """Fill the last sequence as ML-Agents does: zeros, and action masks as in the last step."""
+    """Pad the last sequence as ML-Agents does: with zeros, except that the last action masks are repeated."""
     missing = -len(columns["masks"]) % sequence_length
     if not missing:
         return columns
@@ -125,7 +127,10 @@ def padded(columns: Columns, sequence_length: int) -> Columns:
 
 
 def _recorded_rows(workload: Workload, episode: Columns, random: np.random.Generator) -> Columns:
-    """A recording has no memories, intrinsic rewards or advantages. Their values do not change the work."""
+    """Return a recorded episode as padded buffer rows.
+
+    A recording has no memories, intrinsic rewards or advantages. They are made up, which does not affect timing.
+    """
     rows = len(episode["dones"])
     columns = {name: column for name, column in episode.items() if name != "reward"}
     columns["masks"] = np.ones(rows, np.float32)
@@ -139,7 +144,7 @@ def _recorded_rows(workload: Workload, episode: Columns, random: np.random.Gener
 
 
 def replay_chunks(workload: Workload, seed: int) -> Iterator[Columns]:
-    """The workload's replay rows in whole sequences, a little at a time so that no second copy is needed."""
+    """Yield the workload's replay rows as whole sequences, in small chunks so that no second full copy is needed."""
     random = np.random.default_rng(seed)
     length = workload.steps_per_sequence
     remaining = workload.replay_rows

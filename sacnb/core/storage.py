@@ -1,8 +1,7 @@
-"""Large observations are kept one by one, so that a step's `next_obs` and the next step's `obs` are one array.
+"""Replay buffers, and the samplers that choose each batch's rows.
 
-Replay buffers. All kinds draw the same rows from the same random numbers.
-
-The order in which an algorithm takes batches from its storage.
+All buffers draw the same rows from the same random numbers. Large observations are stored as separate frames, so a
+step's `next_obs` and the next step's `obs` share one array.
 """
 
 import math
@@ -21,13 +20,13 @@ from .errors import InputError
 from .rows import column_shapes
 from .workload import Columns, Shape, Shapes, Workload
 
-# Below these counts of values, the objects around a single frame would cost more than a second copy.
+# Below these counts of values, a frame's object overhead takes more memory than a second copy.
 FEWEST_PER_ROW = 256
 FEWEST_PER_FRAME = 64
 
 
 def framed_columns(shapes: Mapping[str, Shape]) -> set[str]:
-    """Images always are, and other observations if they are large and stored twice."""
+    """Return the columns to store frame by frame: all images, and large observations that also have a `next_obs`."""
     twice = {name: math.prod(shape) for name, shape in shapes.items() if name.startswith("next_obs/")}
     large = [name for name, size in twice.items() if size >= FEWEST_PER_FRAME and sum(twice.values()) > FEWEST_PER_ROW]
     images = [name for name, shape in shapes.items() if len(shape) == 3]
@@ -35,16 +34,18 @@ def framed_columns(shapes: Mapping[str, Shape]) -> set[str]:
 
 
 class FramePool:
+    """A weak cache that lets equal frames share one array."""
+
     def __init__(self) -> None:
         self._by_checksum: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
 
     def _kept(self, frame: np.ndarray) -> np.ndarray:
-        own = np.array(frame, order="C")
-        known = self._by_checksum.setdefault(zlib.crc32(own.data), own)
-        return known if known is own or (known.dtype == own.dtype and np.array_equal(known, own)) else own
+        copy = np.array(frame, order="C")
+        known = self._by_checksum.setdefault(zlib.crc32(copy.data), copy)
+        return known if known is copy or (known.dtype == copy.dtype and np.array_equal(known, copy)) else copy
 
     def copies(self, frames: Iterable[np.ndarray]) -> list[np.ndarray]:
-        """A frame that equals one in use is that one. Nobody may write to them."""
+        """Return a copy of each frame, or an equal frame that is already in use. Callers must not write to them."""
         return list(map(self._kept, frames))
 
 
@@ -53,7 +54,7 @@ GROWTH = 1.125
 
 
 class Placement(Protocol):
-    """What storage needs of a plan."""
+    """The fields of a `Plan` that a buffer needs."""
 
     @property
     def device(self) -> str: ...
@@ -66,10 +67,10 @@ class Placement(Protocol):
 
 
 class Replay(ABC):
-    """A ring of whole sequences: when it is full, the oldest go first. Its memory grows as it fills."""
+    """A ring buffer of whole sequences that drops the oldest when full. Its memory grows as it fills."""
 
     def __init__(self, workload: Workload, capacity: int, plan: Placement, shapes: Shapes | None = None) -> None:
-        """`shapes` are those of other columns than the workload's own."""
+        """Create an empty buffer. `shapes`, if given, replaces the workload's columns."""
         self.shapes = shapes or column_shapes(workload)
         self.length = workload.steps_per_sequence
         self.sequences_per_batch = workload.rows // self.length
@@ -89,6 +90,7 @@ class Replay(ABC):
         self._size = self._next = 0
 
     def add(self, columns: Columns) -> None:
+        """Append rows; raise InputError unless they are whole sequences with the right columns."""
         rows = len(columns["masks"])
         if rows % self.length:
             raise InputError(f"{rows} rows are not whole sequences of {self.length}")
@@ -103,26 +105,26 @@ class Replay(ABC):
             self._next = (self._next + count) % self.capacity
 
     def overwrite(self, name: str, values: np.ndarray) -> None:
-        """One column of all rows, in a buffer that has dropped none."""
+        """Replace one column in all rows. The buffer must not have wrapped around."""
         assert len(values) == self._size == self._next
         self._write(name, 0, values)
 
     def draw(self, random: np.random.Generator, batches: int = 1) -> np.ndarray:
-        """The first rows of whole sequences, drawn with replacement."""
+        """Return the first row index of each sequence in `batches` batches, drawn with replacement."""
         if not self._size:
             raise InputError("the replay buffer is empty")
         drawn = random.random(batches * self.sequences_per_batch) * (self._size // self.length)
         return drawn.astype(np.int64) * self.length
 
     def chunks(self) -> Iterator[Columns]:
-        """Every row, the oldest first, a little at a time."""
+        """Yield every row in small chunks, oldest first."""
         for first in range(0, self._size, self.rows_per_chunk):
             places = np.arange(first, min(first + self.rows_per_chunk, self._size), self.length)
             yield self.columns_at((places + self._next) % self._size)
 
     def columns_at(self, starts: np.ndarray) -> Columns:
-        """A copy of the sequences that start at these rows."""
-        if type(self) is TensorReplay:  # it reads arrays as they are
+        """Return a copy of the sequences that start at these rows."""
+        if type(self) is TensorReplay:  # its `read` already returns copied arrays
             return self.read(starts)
         batch = self.to_batch(self.read(starts))
         return {name: tensor.cpu().numpy().copy() for name, tensor in batch.columns().items()}
@@ -135,14 +137,14 @@ class Replay(ABC):
 
     @abstractmethod
     def read(self, starts: np.ndarray) -> Any:
-        """The sequences that start at these rows, in whatever form `to_batch` takes."""
+        """Return the sequences that start at these rows, in the form that `to_batch` takes."""
 
     @abstractmethod
     def to_batch(self, sample: Any) -> Batch: ...
 
 
 class RowReplay(Replay):
-    """ML-Agents' way: a Python list of small arrays per field, stacked into tensors at every update."""
+    """ML-Agents' kind of buffer: a Python list of small arrays per field, stacked into tensors at every update."""
 
     def __init__(self, workload: Workload, capacity: int, plan: Placement) -> None:
         super().__init__(workload, capacity, plan)
@@ -168,9 +170,9 @@ class RowReplay(Replay):
 
 
 class TensorReplay(Replay):
-    """One array per field, in host memory; for large observations, a list of frames.
+    """A buffer with one array per field in host memory, or a list of frames for a large observation.
 
-    `fields` is a new dictionary whenever an array has grown, and views from before then are void.
+    `fields` becomes a new dictionary whenever an array grows, and earlier views of the arrays are then invalid.
     """
 
     def __init__(self, workload: Workload, capacity: int, plan: Placement, shapes: Shapes | None = None) -> None:
@@ -188,7 +190,7 @@ class TensorReplay(Replay):
         if name in self.framed:
             field[start:stop] = self._frames.copies(self._as_stored(values))
             return
-        if stop > len(field):  # in place, so that the system can move pages instead of holding two copies
+        if stop > len(field):  # in place, so that the system can move pages instead of keeping two copies
             field.resize((min(self.capacity, int(GROWTH * stop)), *field.shape[1:]), refcheck=False)
             self.fields = dict(self.fields)
         field[start:stop] = values
@@ -200,6 +202,7 @@ class TensorReplay(Replay):
         return np.array(frames)
 
     def rows_of(self, starts: np.ndarray) -> np.ndarray:
+        """Return the index of every row in the sequences that start at these rows."""
         return starts if self.length == 1 else (starts[:, None] + self._offsets).ravel()
 
     def read(self, starts: np.ndarray) -> Columns:
@@ -216,11 +219,15 @@ class TensorReplay(Replay):
 
 
 class Sampler(Protocol):
+    """The order in which an algorithm takes batches from its buffer."""
+
     def draw(self, replay: Replay, batches: int) -> np.ndarray:
-        """The first row of each sequence in that many batches."""
+        """Return the first row index of each sequence in the next `batches` batches."""
 
 
 class WithReplacement:
+    """A sampler that draws sequences uniformly, with replacement."""
+
     def __init__(self, random: np.random.Generator) -> None:
         self.random = random
 
@@ -229,7 +236,7 @@ class WithReplacement:
 
 
 class InEpochs:
-    """Each epoch shuffles the sequences, and cuts them into batches. Those that fill no batch sit that epoch out."""
+    """A sampler that shuffles the sequences every epoch and cuts them into batches. Leftovers skip that epoch."""
 
     def __init__(self, random: np.random.Generator) -> None:
         self.random = random

@@ -1,4 +1,4 @@
-"""The baseline's strategies: each does one job of the update the way ML-Agents does it."""
+"""The baseline's strategies: each does one part of the update the way ML-Agents does."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,13 +19,13 @@ AdamStep = Callable[[Rate], None]  # takes the learning rate
 
 
 class Task(NamedTuple):
-    """A forward pass that does not depend on the others in its list."""
+    """A forward pass that is independent of the others scheduled with it."""
 
     run: Callable[[], Any]
     needs_grad: bool
 
     def __call__(self) -> Any:
-        with torch.set_grad_enabled(self.needs_grad):  # grad mode is per thread, so each task sets its own
+        with torch.set_grad_enabled(self.needs_grad):  # grad mode is per thread, so each task sets it
             return self.run()
 
 
@@ -42,14 +42,17 @@ def leave_unwrapped(module: nn.Module, role: str, example: tuple) -> nn.Module:
 
 
 def copy_normalizer(networks: Networks) -> None:
+    """Copy the actor's normalizer statistics into every critic."""
     for critic in networks.critics:
-        for copy, true in zip(critic.body.normalizer.buffers(), networks.actor.body.normalizer.buffers(), strict=True):
-            copy.copy_(true)
+        for copy, source in zip(
+            critic.body.normalizer.buffers(), networks.actor.body.normalizer.buffers(), strict=True
+        ):
+            copy.copy_(source)
 
 
 @dataclass
 class Group:
-    """The parameters of one Adam with its state. Every strategy changes these tensors in place."""
+    """The parameters and state of one Adam optimizer. Every strategy changes these tensors in place."""
 
     name: str
     parameters: list[Tensor]
@@ -59,11 +62,13 @@ class Group:
 
     @classmethod
     def of(cls, name: str, parameters: Sequence[Tensor]) -> "Group":
+        """Create a group whose Adam state is zero."""
         means, squares = ([torch.zeros_like(parameter) for parameter in parameters] for _ in range(2))
         return cls(name, list(parameters), [torch.zeros((), device="cpu") for _ in parameters], means, squares)
 
 
 def torch_adam(group: Group, **options: Any) -> AdamStep:
+    """Return a step function that runs `torch.optim.Adam` on the group's state tensors."""
     optimizer = torch.optim.Adam(group.parameters, **options)
     for parameter, step, mean, square in zip(group.parameters, group.steps, group.means, group.squares, strict=True):
         optimizer.state[parameter] = {"step": step, "exp_avg": mean, "exp_avg_sq": square}
@@ -93,7 +98,10 @@ class Objective(NamedTuple):
 
 
 def descend_in_order(objectives: Sequence[Objective], clock: PhaseClock) -> None:
-    """A loss may also write gradients into a later objective's parameters, whose clearing then drops them."""
+    """Clear the gradients, backpropagate and step for each objective in turn.
+
+    A loss may also write gradients into a later objective's parameters; clearing that objective drops them.
+    """
     for objective in objectives:
         with clock(objective.phase):
             objective.clear_gradients()
@@ -102,5 +110,6 @@ def descend_in_order(objectives: Sequence[Objective], clock: PhaseClock) -> None
 
 
 def blend_one_by_one(targets: list[Tensor], sources: list[Tensor], tau: float) -> None:
+    """Move each target tensor towards its source by `tau`, one tensor at a time."""
     for target, source in zip(targets, sources, strict=True):
         target.mul_(1 - tau).add_(source, alpha=tau)

@@ -1,4 +1,4 @@
-"""Small pieces of wording shared by messages, tables and plots."""
+"""Text formatting shared by messages, tables and plots."""
 
 import difflib
 import math
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 
 def suggestion(word: object, known: Iterable[str], most: int = 1) -> str:
-    """' (did you mean ...?)' for a near miss, else nothing."""
+    """Return ' (did you mean ...?)' if `word` is close to a known name, else an empty string."""
     by_lower = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(str(word).lower(), by_lower, n=most, cutoff=0.5)
     names = " or ".join(f"'{by_lower[name]}'" for name in nearest)
@@ -15,23 +15,25 @@ def suggestion(word: object, known: Iterable[str], most: int = 1) -> str:
 
 
 def significant(value: float, digits: int = 3) -> str:
-    """Round to significant digits, without an exponent."""
+    """Format a number to `digits` significant digits, without an exponent. The integer part keeps all its digits."""
     decimals = digits - 1 - math.floor(math.log10(abs(value))) if value else 0
     return f"{value:,.{max(decimals, 0)}f}"
 
 
 def counted(count: int, noun: str) -> str:
+    """Format a count with its noun, such as '1 step' or '2,000 steps'."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def duration(seconds: float) -> str:
+    """Format a duration in seconds, minutes or hours."""
     if seconds >= 3 * 3600:
         return f"{significant(seconds / 3600, 2)} hours"
     return f"{significant(seconds / 60, 2)} minutes" if seconds >= 120 else f"{significant(seconds, 2)} seconds"
 
 
 def duration_range(shorter: float, longer: float) -> str:
-    """'3.0 to 4.5 minutes', or '90 seconds to 3.0 minutes'."""
+    """Format a range of durations, such as '3.0 to 4.5 minutes' or '90 seconds to 3.0 minutes'."""
     first = duration(shorter)
     last = duration(longer)
     if first == last:
@@ -41,10 +43,11 @@ def duration_range(shorter: float, longer: float) -> str:
 
 
 def version_of(text: str) -> tuple[int, ...]:
-    """'1.1.0.dev0' is (1, 1)."""
+    """Return the major and minor version: (1, 1) for '1.1.0.dev0'."""
     return tuple(map(int, re.findall(r"\d{1,6}", text)[:2]))
 
 
 def plain_table(rows: Sequence[Sequence[str]]) -> str:
+    """Format rows as left-aligned text columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,4 +1,4 @@
-"""Cores, torch's thread counts, and jobs side by side."""
+"""Core counts, torch's thread settings, and running jobs in parallel."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 
 def available_cores() -> int:
-    """Logical cores that this process may use, within a container's quota if it has one."""
+    """Return the number of logical cores that this process may use, within any container quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         try:
@@ -30,19 +30,19 @@ def available_cores() -> int:
 
 
 def mlagents_threads() -> int:
-    """ML-Agents' rule: half the cores, from 1 to 4."""
+    """Return ML-Agents' thread count: half the cores, from 1 to 4."""
     return max(1, min(available_cores() // 2, 4))
 
 
 def use_threads(count: int) -> None:
-    """The count belongs to the process, and another learner in it may have changed it."""
+    """Set torch's thread count if it differs. The count is process-wide, so another learner may have changed it."""
     if torch.get_num_threads() != count:
         torch.set_num_threads(count)
 
 
 @contextmanager
 def threads_restored() -> Iterator[None]:
-    """For a learner that is a guest in another program's process."""
+    """Restore torch's thread count after the block, for a learner that runs inside another program."""
     before = torch.get_num_threads()
     try:
         yield
@@ -51,6 +51,7 @@ def threads_restored() -> Iterator[None]:
 
 
 def use_interop_threads(count: int | None) -> None:
+    """Set torch's inter-op thread count, if given; raise RefusedError if torch no longer allows a change."""
     if count and count != torch.get_num_interop_threads():
         try:
             torch.set_num_interop_threads(count)
@@ -63,12 +64,24 @@ def use_interop_threads(count: int | None) -> None:
 
 @cache
 def _helper(index: int) -> ThreadPoolExecutor:
-    """Job n always gets thread n, which keeps its data in one core's cache."""
+    """Return the single-thread executor for job `index`. Reusing a thread keeps the job's data in one core's cache."""
     return ThreadPoolExecutor(1, thread_name_prefix=f"sacnb-{index}")
 
 
 def run_on_threads(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
-    """Run the first job here and each other on a thread of its own. An error is raised once all have ended."""
+    """Run jobs in parallel: the first on the calling thread, and each other job on a separate thread.
+
+    If a job raises, the error is re-raised after all jobs have ended.
+
+    Args:
+        jobs: One or more functions that take no arguments.
+
+    Returns:
+        The jobs' results, in order.
+
+    Example:
+        sacnb.run_on_threads([lambda: 1 + 1, lambda: 2 * 3])  # [2, 6]
+    """
     if len(jobs) == 1:
         return [jobs[0]()]
     threads = torch.get_num_threads()

@@ -1,4 +1,4 @@
-"""The engine that runs an algorithm's update as torch operators, under every strategy of the plan."""
+"""The engine that runs an algorithm's update as torch operators. It supports every strategy of a plan."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -20,7 +20,7 @@ from .threads import use_threads
 
 
 class TorchExecutor:
-    """An `Executor`."""
+    """The `Executor` that applies a plan's strategies with torch."""
 
     def __init__(self, state: LearnerState, plan: Plan) -> None:
         self.state = state
@@ -83,6 +83,8 @@ class TorchExecutor:
 
 
 class TorchRunner(Runner):
+    """The runner that updates and acts through the torch modules."""
+
     def __init__(self, state: LearnerState, plan: Plan) -> None:
         self.state = state
         self.plan = plan
@@ -90,10 +92,10 @@ class TorchRunner(Runner):
         self.executor = TorchExecutor(state, plan)
         self.update = state.algorithm.update(state.workload, state.networks, self.executor)
         self.wrapped = self.executor.wrapped
-        self.actor: nn.Module | None = None  # not the update's graph, which is specialised for gradients and its rows
+        self.actor: nn.Module | None = None  # separate from the update's graph, which is specialised for training
 
     def run(self, batch: Batch, noise: Tensor, rates: Sequence[Rate]) -> Tensor:
-        """The whole update. It never waits for the device."""
+        """Run one whole update and return its statistics as a tensor, without waiting for the device."""
         networks = self.state.networks
         self.executor.queued.clear()  # an interrupt may have left some
         with self.clock("conversion"):
@@ -106,6 +108,7 @@ class TorchRunner(Runner):
             return torch.stack(statistics)
 
     def one(self, batch: Batch, noise: Tensor, rates: Sequence[float]) -> list[float]:
+        """Run one update and return its statistics as floats."""
         return self.run(batch, noise, rates).tolist()
 
     def learn(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> Statistics:
@@ -117,7 +120,7 @@ class TorchRunner(Runner):
         return [self.one(batch.part(rows), noise[rows], rates) for rows in equal_slices(len(noise), updates)]
 
     def _act_whole(self, obs: list[Tensor], action_masks: Tensor, memories: Tensor, noise: Tensor) -> list[Tensor]:
-        """ML-Agents runs its whole actor."""
+        """Act by running the whole actor, log-probabilities included, as ML-Agents does."""
         inputs = obs, action_masks, memories, noise
         if self.actor is None:
             self.actor = self.plan.wrap(self.state.networks.actor, "policy", inputs)
@@ -125,6 +128,7 @@ class TorchRunner(Runner):
         return [policy.actions, policy.memories, policy.sigma, policy.probabilities]
 
     def _act_lean(self, obs: list[Tensor], action_masks: Tensor, memories: Tensor, noise: Tensor) -> list[Tensor]:
+        """Act in inference mode, without computing log-probabilities."""
         actor: Any = self.state.networks.actor
         with torch.inference_mode():
             hidden, memories = actor.body(actor.body.encode(obs), noise, memories)

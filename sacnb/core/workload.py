@@ -1,8 +1,6 @@
-"""What one setting may be, and where a config has it.
+"""Workloads: the sizes and settings of one behaviour's update, with their validation and presets.
 
-How an algorithm describes itself, without torch. The rest of sacnb asks this, and never which one it has.
-
-The sizes and settings of one behaviour's update.
+Each algorithm registers a `Description` here. This module does not import torch.
 """
 
 import math
@@ -27,20 +25,22 @@ Shapes = dict[str, Shape]  # of one row of each column
 Columns = dict[str, np.ndarray]  # one array per field of a batch, one row per step
 
 
-LARGEST = 1e30  # float32 holds it
+LARGEST = 1e30  # fits in float32
 
 
 @dataclass(frozen=True)
 class Setting:
+    """The type and allowed values of one setting, and its section in a config."""
+
     kind: type  # int, float, bool or str
     low: float = -LARGEST
     high: float = LARGEST
-    choices: tuple[str, ...] = ()  # of a str
+    choices: tuple[str, ...] = ()  # the allowed values of a str
     section: str | None = "hyperparameters"  # or "behavior"; None if no config has it
-    changes_network: bool = False  # then a checkpoint with another value does not fit
+    changes_network: bool = False  # if so, a checkpoint with another value does not fit
 
     def checked(self, name: str, value: Any) -> Any:
-        """The value as a plain one of its kind, or an error that says what it may be."""
+        """Return `value` as a plain value of this setting's type; raise InputError saying what is allowed."""
         if self.kind is bool:
             is_allowed = isinstance(value, bool)
             allowed = "true or false"
@@ -65,9 +65,9 @@ UNBOUNDED = 10**15  # a rollout overshoots buffer_size by whole trajectories, an
 
 
 class Work(NamedTuple):
-    """What an update consists of. It tells which optimizations have something to do."""
+    """The structure of an algorithm's update, which determines the optimizations that apply."""
 
-    networks: int  # that are trained, each with a body of its own
+    networks: int  # the number of trained networks with separate bodies
     backward_passes: int = 1
     has_q: bool = False
     has_target: bool = False
@@ -77,26 +77,39 @@ class Work(NamedTuple):
 
 
 class Description(ABC):
+    """The base class for an algorithm's settings, columns, phases and statistics. It must not need torch.
+
+    The rest of sacnb queries the description instead of testing for a particular algorithm. A subclass sets `name`, and
+    implements `load`, `columns`, `statistics` and `work`. See docs/architecture.md.
+
+    Args:
+        None. A subclass is configured through its class attributes.
+
+    Example:
+        description = sacnb.load_workload("3DBall").algorithm
+        print(description.name, list(description.settings))
+    """
+
     name: str  # its trainer_type
-    is_on_policy = True  # it learns from each buffer of rollouts for a while, and not from a replay buffer
+    is_on_policy = True  # learns from each buffer of rollouts for a few epochs, not from a replay buffer
 
     # Settings
-    settings: Mapping[str, Setting] = {}  # those that not every algorithm has
+    settings: Mapping[str, Setting] = {}  # the algorithm-specific settings
     defaults: Mapping[str, Any] = {}  # where `Workload` has another default, or no such field
-    lowest_values: Mapping[str, int] = {}  # ML-Agents takes any lower value in a config as this one
+    lowest_values: Mapping[str, int] = {}  # ML-Agents treats a lower value in a config as this minimum
     unread_hyperparameters: tuple[str, ...] = ()  # valid in a config, but with no bearing on the update
-    ball_settings: Mapping[str, Any] = {}  # they learn the ball task in a short run
+    ball_settings: Mapping[str, Any] = {}  # settings that learn the ball task in a short run
 
     # The phases of an update, in their order
     forward_phases: tuple[str, ...] = ()
     backward_phases: tuple[str, ...] = ("backward + step",)
-    # under `fork`: its phase, and what runs there
+    # The phase that `fork` parallelizes, and a name for its passes
     forked_phase = "forked passes"
     forked_passes = "the passes"
 
-    # In ML-Agents, if that has the algorithm
-    plugin_trainer: str | None = None  # the trainer_type of sacnb's stand-in
-    update_timers: tuple[str, ...] = ()  # how the names of the stock optimizer's timers end
+    # Names used in ML-Agents, if it has this algorithm
+    plugin_trainer: str | None = None  # the trainer_type of sacnb's plugin trainer
+    update_timers: tuple[str, ...] = ()  # suffixes of the stock optimizer's timer names
     plugin_timer = ""
 
     @property
@@ -105,46 +118,54 @@ class Description(ABC):
 
     @abstractmethod
     def load(self) -> Any:
-        """Its `Algorithm`. Only this may import torch."""
+        """Return the `Algorithm`. This is the only method that may import torch."""
 
     @abstractmethod
     def columns(self, workload: "Workload") -> Shapes:
-        """The shape of a row of each column of its own. Every batch also has observations, actions and masks."""
+        """Return the row shape of each algorithm-specific column. Observations, actions and masks are implied."""
 
     @abstractmethod
     def statistics(self, workload: "Workload") -> dict[str, bool]:
-        """The name of each value that an update returns, and whether it means anything for this workload."""
+        """Map the name of each value that an update returns, in order, to whether it applies to this workload."""
 
     @abstractmethod
-    def work(self, workload: "Workload") -> Work: ...
+    def work(self, workload: "Workload") -> Work:
+        """Return the structure of this workload's update."""
 
     def completed(self, hyperparameters: dict[str, Any]) -> dict[str, Any]:
-        """A config's, with those whose defaults follow from others."""
+        """Return a config's hyperparameters, plus the defaults that depend on other hyperparameters."""
         return hyperparameters
 
     def made_up_columns(self, workload: "Workload", rows: Columns, random: np.random.Generator) -> Columns:
-        """Its own columns for synthetic or recorded rows. Their values must not change the work of an update."""
+        """Return the algorithm-specific columns that synthetic or recorded `rows` lack.
+
+        Their values must not change how much work an update does.
+        """
         count = len(rows["masks"])
         missing = {name: shape for name, shape in self.columns(workload).items() if name not in rows}
         return {name: random.standard_normal((count, *shape), dtype=np.float32) for name, shape in missing.items()}
 
     def values_per_row(self, workload: "Workload") -> int:
-        """About how many numbers its own columns have."""
+        """Return the approximate number of values per row in the algorithm-specific columns."""
         return sum(map(math.prod, self.columns(workload).values()))
 
     def rows_while_timing(self, workload: "Workload") -> int:
-        """A whole buffer. A shorter recording is repeated."""
+        """Return the number of rows to store while timing: `buffer_size`, within a memory limit.
+
+        A shorter recording is repeated.
+        """
         return max(workload.rows, min(workload.buffer_size, MOST_ROLLOUT_BYTES // workload.row_bytes))
 
     def capacity(self, workload: "Workload", steps: int) -> int:
-        """The rows that its buffer must be able to hold in a run of this length."""
+        """Return the buffer capacity, in rows, for a run of `steps` steps."""
         return UNBOUNDED
 
     def horizon(self, workload: "Workload") -> int:
-        """The most steps of a trajectory in `sacnb train`."""
+        """Return the maximum trajectory length in `sacnb train`."""
         return workload.time_horizon
 
     def steps_per_update(self, settings: Mapping[str, Any]) -> float:
+        """Return the average number of environment steps per update."""
         return settings["batch_size"]
 
 
@@ -152,28 +173,45 @@ DESCRIPTIONS: dict[str, Description] = {}
 
 
 def register_algorithm(description: Description) -> None:
+    """Register an algorithm, so that its name is a valid `trainer_type`. It replaces any with the same name.
+
+    Args:
+        description: An instance of a `Description` subclass. Its module must be importable, since workers load it too.
+
+    Example:
+        from sacnb.core.ppo import PpoDescription
+
+        class MyDescription(PpoDescription):
+            name = "my_ppo"
+            plugin_trainer = None
+
+        sacnb.register_algorithm(MyDescription())
+    """
     if not isinstance(description, Description):
         raise InputError(f"register_algorithm takes an instance of a Description, not {description!r}")
     DESCRIPTIONS[description.name] = description
 
 
 def description_of(trainer_type: object) -> Description:
+    """Return the registered description named `trainer_type`; raise InputError if there is none."""
     if not isinstance(trainer_type, str) or trainer_type not in DESCRIPTIONS:
         raise InputError(f"trainer_type must be one of {', '.join(DESCRIPTIONS)}, not {trainer_type!r}")
     return DESCRIPTIONS[trainer_type]
 
 
 def trained_by(trainer_type: object) -> Description | None:
-    """The algorithm behind a config's trainer_type, which may also be the plugin's name for it."""
+    """Return the description for a config's trainer_type, which may be a plugin trainer's name, or None."""
     matches = (
-        each for each in DESCRIPTIONS.values() if trainer_type and trainer_type in (each.name, each.plugin_trainer)
+        algorithm
+        for algorithm in DESCRIPTIONS.values()
+        if trainer_type and trainer_type in (algorithm.name, algorithm.plugin_trainer)
     )
     return next(matches, None)
 
 
 def plugin_trainers() -> dict[str, str]:
-    """The plugin's trainer_type for each algorithm that has one."""
-    return {name: each.plugin_trainer for name, each in DESCRIPTIONS.items() if each.plugin_trainer}
+    """Return the plugin's trainer_type for each algorithm that has one."""
+    return {name: algorithm.plugin_trainer for name, algorithm in DESCRIPTIONS.items() if algorithm.plugin_trainer}
 
 
 SMALLEST_IMAGE_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}
@@ -200,22 +238,37 @@ UNFIT_CHECKPOINT = "The checkpoint is left out, because the network was changed.
 
 
 def known_settings() -> dict[str, Setting]:
-    """Those of every algorithm."""
-    return COMMON_SETTINGS | {name: own for each in DESCRIPTIONS.values() for name, own in each.settings.items()}
+    """Return the common settings and those of every registered algorithm."""
+    return COMMON_SETTINGS | {
+        name: setting for algorithm in DESCRIPTIONS.values() for name, setting in algorithm.settings.items()
+    }
 
 
 def network_settings() -> set[str]:
-    """A checkpoint fits only a workload that has the same of these."""
+    """Return the names of the settings that must match for a checkpoint to fit a workload."""
     return {"trainer_type", *(name for name, setting in known_settings().items() if setting.changes_network)}
 
 
 def _sizes(name: str, values: Any, low: int) -> Shape:
+    """Return one size or several as a tuple of validated integers, each at least `low`."""
     listed = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
     return tuple(Setting(int, low, 10**8).checked(name, size) for size in listed)
 
 
 @dataclass(frozen=True)
 class RewardSignal:
+    """One entry of a config's `reward_signals`. Each signal has a value head in every critic.
+
+    Args:
+        name: "extrinsic", "gail", "curiosity" or "rnd".
+        gamma: The discount factor.
+        strength: The factor that scales the signal's rewards.
+
+    Example:
+        signals = (sacnb.RewardSignal(), sacnb.RewardSignal("curiosity", strength=0.02))
+        workload = sacnb.load_workload("3DBall").resized(reward_signals=signals)
+    """
+
     name: str = "extrinsic"
     gamma: float = 0.99
     strength: float = 1.0
@@ -228,15 +281,35 @@ class RewardSignal:
 
     @property
     def ends_with_episode(self) -> bool:
-        """Curiosity and RND bootstrap across an episode's end."""
+        """Whether returns stop at the end of an episode. Curiosity and RND bootstrap across it."""
         return self.name in ("extrinsic", "gail")
 
 
 @dataclass(frozen=True)
 class Workload:
-    """Field names and defaults are ML-Agents' own wherever it has them; where SAC's and PPO's differ, SAC's.
+    """The sizes and settings of one behaviour's update. `load_workload` builds one from a preset or from files.
 
-    Each algorithm's description says which settings are its own.
+    Field names and defaults follow ML-Agents where it has them, and SAC where SAC and PPO differ. The fields not listed
+    below are ML-Agents' settings. Each algorithm's `Description` lists the settings specific to it.
+
+    Args:
+        name: The behaviour's name.
+        observations: One shape per observation: (size,), (entities, size) or (channels, height, width).
+        continuous: The number of continuous actions.
+        branches: The number of choices in each discrete branch.
+        goals: The indices of the observations that are goal signals.
+        memory_size: The size of the LSTM's state, or 0 for no LSTM.
+        reward_signals: One or more `RewardSignal`s.
+        replay_size: The rows in the buffer while timing. 0 picks a size.
+        episodes: Recorded episodes that fill the buffer. Without them, the rows are synthetic.
+        source: The arguments that `load_workload` was given.
+        notes: Messages for the user.
+        trainer_type: "sac", "ppo" or the name of another registered algorithm.
+        more_settings: The algorithm's settings that have no field.
+
+    Example:
+        workload = sacnb.Workload("Mine", observations=((8,),), continuous=2)
+        print(workload.resized(batch_size=512))
     """
 
     name: str
@@ -274,21 +347,21 @@ class Workload:
     beta_schedule: str = "linear"
     epsilon_schedule: str = "linear"
     time_horizon: int = 64
-    more_settings: dict[str, Any] = field(default_factory=dict, hash=False)  # the algorithm's, that have no field
+    more_settings: dict[str, Any] = field(default_factory=dict, hash=False)  # algorithm settings without a field
 
     @classmethod
     def of(cls, **values: Any) -> "Workload":
-        """As the constructor, which takes only fields, but for any setting."""
+        """Create a workload from fields and from algorithm settings that have no field."""
         more = {name: values.pop(name) for name in known_settings() if name in values and name not in SETTINGS}
         return cls(**values, more_settings=more)
 
     def setting(self, name: str) -> Any:
-        """A field, or one of the algorithm's settings that has none."""
+        """Return a field's value, or the value of an algorithm setting that has no field."""
         return getattr(self, name) if name in SETTINGS else self.more_settings.get(name, self.algorithm.defaults[name])
 
     @cached_property
     def algorithm(self) -> Description:
-        """It travels to a worker with the workload."""
+        """The algorithm's description. It is cached, so it is pickled with the workload for a worker."""
         return description_of(self.trainer_type)
 
     def __post_init__(self) -> None:
@@ -297,7 +370,9 @@ class Workload:
             "observations": tuple(_sizes("an observation's size", shape, 0) for shape in listed),
             "branches": _sizes("a branch's size", self.branches, 1),
             "goals": _sizes("a goal's index", self.goals, 0),
-            "reward_signals": tuple(RewardSignal(**s) if isinstance(s, dict) else s for s in self.reward_signals),
+            "reward_signals": tuple(
+                RewardSignal(**signal) if isinstance(signal, dict) else signal for signal in self.reward_signals
+            ),
             "more_settings": {
                 name: self.algorithm.settings[name].checked(name, value)
                 for name, value in self.more_settings.items()
@@ -344,16 +419,17 @@ class Workload:
 
     @property
     def is_on_policy(self) -> bool:
-        """It learns from each buffer of rollouts for a few epochs, and not from a replay buffer."""
+        """Whether the algorithm learns from each buffer of rollouts for a few epochs, instead of a replay buffer."""
         return self.algorithm.is_on_policy
 
     @property
     def steps_per_sequence(self) -> int:
+        """The `sequence_length` with an LSTM, else 1."""
         return self.sequence_length if self.memory_size else 1
 
     @property
     def rows(self) -> int:
-        """Rows in a batch: whole sequences only."""
+        """The number of rows in a batch: `batch_size` rounded down to whole sequences."""
         return self.batch_size - self.batch_size % self.steps_per_sequence
 
     @property
@@ -369,12 +445,13 @@ class Workload:
         return self.goal_conditioning_type == "hyper" and any(self.encoded_size(index) for index in self.goals)
 
     def encoded_size(self, index: int) -> int:
-        """The width of one observation after its own encoder. Entities go to attention instead."""
+        """Return the width of one observation after its encoder. It is 0 for entities, which go to attention."""
         shape = self.observations[index]
         return {1: shape[0], 2: 0, 3: self.hidden_units}[len(shape)]
 
     @property
     def row_bytes(self) -> int:
+        """The approximate size of one buffer row, in bytes."""
         observed = sum(map(math.prod, self.observations))
         mask = 1
         common = observed + self.continuous + sum(self.branches) + 2 * self.memory_size + mask
@@ -386,18 +463,18 @@ class Workload:
 
     @property
     def replay_rows(self) -> int:
-        """How many rows the replay buffer holds while timing."""
+        """The number of rows in the buffer while timing."""
         return self.replay_size or self.algorithm.rows_while_timing(self)
 
     @property
     def replay_capacity(self) -> int:
-        """Room for those rows and for the padding after each recorded episode."""
+        """The buffer capacity for `replay_rows` rows plus the padding after each recorded episode."""
         repeats = math.ceil(self.replay_rows / self.recorded_rows) if self.recorded_rows else 0
         return self.replay_rows + repeats * len(self.episodes) * (self.steps_per_sequence - 1)
 
     @property
     def estimated_bytes(self) -> int:
-        """A rough figure for one learner with its replay buffer, to refuse sizes that cannot fit."""
+        """A rough memory estimate for one learner with its buffer, used to refuse sizes that cannot fit."""
         width = self.hidden_units
         inputs = sum(map(self.encoded_size, range(len(self.observations)))) + self.continuous
         outputs = 2 * self.continuous + sum(self.branches)
@@ -423,7 +500,7 @@ class Workload:
         return 4 * learner_values + self.row_bytes * (self.replay_rows + self.rows)
 
     def resized(self, **changes: Any) -> "Workload":
-        """A copy with other sizes or settings, such as `batch_size=512`."""
+        """Return a copy with other sizes or settings, such as `batch_size=512`."""
         check_setting_names(changes, changes.get("trainer_type", self.trainer_type))
         more = {name: changes.pop(name) for name in list(changes) if name not in SETTINGS}
         changed = replace(self, **changes, more_settings=self.more_settings | more)
@@ -441,7 +518,7 @@ class Workload:
         return replace(changed, source=source, notes=notes)
 
     def settings(self) -> dict[str, Any]:
-        """Everything but the recorded data and the other algorithms' settings, as plain values."""
+        """Return the settings as plain values, without recorded data or other algorithms' settings."""
         unused = known_settings().keys() - COMMON_SETTINGS.keys() - self.algorithm.settings.keys()
         plain = {name: getattr(self, name) for name in SETTINGS if name not in unused}
         return {**plain, **self.more_settings, "reward_signals": [asdict(signal) for signal in self.reward_signals]}
@@ -465,19 +542,20 @@ DEFAULTS = {name: getattr(Workload, name) for name in SETTINGS if hasattr(Worklo
 
 
 def default_settings(algorithm: Description) -> dict[str, Any]:
-    """The fields in which a new workload for it differs from `Workload`'s defaults."""
-    own = {"trainer_type": algorithm.name, **algorithm.defaults}
-    return {name: value for name, value in own.items() if name in DEFAULTS and value != DEFAULTS[name]}
+    """Return the fields whose defaults for `algorithm` differ from `Workload`'s defaults."""
+    defaults = {"trainer_type": algorithm.name, **algorithm.defaults}
+    return {name: value for name, value in defaults.items() if name in DEFAULTS and value != DEFAULTS[name]}
 
 
 def check_setting_names(settings: Iterable[str], trainer_type: object) -> None:
-    own = description_of(trainer_type).settings
+    """Raise InputError for a name that is unknown, or that belongs only to another algorithm."""
+    allowed = description_of(trainer_type).settings
     known = [*SETTINGS, *known_settings()]
     for name in settings:
         if name not in known:
             raise InputError(f"a workload has no setting {name!r}{suggestion(name, known)}")
         for owner in DESCRIPTIONS.values():
-            if name in owner.settings and name not in own:
+            if name in owner.settings and name not in allowed:
                 raise InputError(f"{name} is a setting of {owner.title}, and the trainer_type is {trainer_type}")
 
 
@@ -486,7 +564,7 @@ def format_shapes(shapes: Iterable[Shape]) -> str:
 
 
 def parse_shapes(text: str) -> tuple[Shape, ...]:
-    """'3x64x84, 8' is an image and a vector."""
+    """Parse observation shapes: '3x64x84, 8' is an image and a vector."""
     try:
         parts = text.lower().replace("+", ",").split(",")
         return tuple(tuple(int(size) for size in part.split("x")) for part in parts if part.strip())
@@ -495,15 +573,24 @@ def parse_shapes(text: str) -> tuple[Shape, ...]:
 
 
 def parse_sizes(text: str) -> Shape:
-    """'3, 2' is two branches."""
+    """Parse a flat list of sizes: '3, 2' is two branches."""
     return tuple(size for shape in parse_shapes(text) for size in shape)
 
 
 def preset_names() -> list[str]:
+    """Return the names of the presets that `load_workload` accepts.
+
+    Returns:
+        The names, sorted.
+
+    Example:
+        workloads = [sacnb.load_workload(name) for name in sacnb.preset_names()]
+    """
     return sorted(file.stem for file in (shipped("data") / "presets").glob("*.yaml"))
 
 
 def read_preset(name: str, trainer_type: str) -> dict[str, Any]:
+    """Return a preset's name, shapes and settings for `trainer_type`. The name is case-insensitive."""
     names = preset_names()
     for known in names:
         if known.lower() == str(name).lower():
