@@ -1,1 +1,1 @@
-"""Checking, timing and recording variants. Nothing here draws."""
+"""Check and time variants in worker processes, and store the results. Plots are in `sacnb.lab.plots`."""

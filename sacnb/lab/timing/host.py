@@ -1,4 +1,4 @@
-"""What a worker process does on request: build learners, check them, time them and profile them."""
+"""The code that runs in a worker process: build, check, time and profile learners."""
 
 import cProfile
 import gc
@@ -35,14 +35,17 @@ MOST_SAMPLES = 2000
 
 
 def _operator_profiler() -> Any:
-    """In old Windows builds of torch, the current profiler crashes the process when it stops."""
+    """Return torch's operator profiler, or the legacy one on Windows before torch 2.5.
+
+    In those builds, stopping the current profiler crashes the process.
+    """
     if sys.platform == "win32" and torch.__version__ < "2.5":
         return profiler_legacy.profile()
     return torch.autograd.profiler.profile(use_kineto=True)
 
 
 class Preparation(NamedTuple):
-    """What is known of a variant once it is built and warm. The names are those of `Measurement`."""
+    """The facts about a variant after its build and warm-up. The field names match those of `Measurement`."""
 
     parts: list[str]
     notes: list[str]
@@ -53,13 +56,13 @@ class Preparation(NamedTuple):
 
 
 class Subject:
-    """One variant, ready to be called."""
+    """One variant's learner, built and warmed up, with the call to time: an update or an acting call."""
 
     def __init__(self, workload: Workload, variant: str | Plan, method: Method) -> None:
         start = time.perf_counter()
         self.learner: Learner = build(workload, variant, method.seed, capacity=workload.replay_capacity)
         built = time.perf_counter() - start
-        self.learner.fill_replay(method.seed)  # making up data is no part of anyone's set-up
+        self.learner.fill_replay(method.seed)  # generating data does not count as set-up
         self.divisor = 1
         self.call: Callable[[], object]
         if method.mode == "act":
@@ -73,6 +76,7 @@ class Subject:
         self.setup_seconds = built + self.divisor * (sum(self.warmup) - WARM_UP_CALLS * min(self.warmup))
 
     def time_once(self) -> float:
+        """Make one call, and return the seconds per update or per acting call."""
         self.learner.synchronize()
         start = time.perf_counter()
         self.call()
@@ -80,6 +84,7 @@ class Subject:
         return (time.perf_counter() - start) / self.divisor
 
     def time_for(self, seconds: float) -> list[float]:
+        """Return the times of calls made for about `seconds`, within the limits on the number of samples."""
         samples: list[float] = []
         end = time.perf_counter() + seconds
         while len(samples) < FEWEST_SAMPLES or (time.perf_counter() < end and len(samples) < MOST_SAMPLES):
@@ -87,6 +92,7 @@ class Subject:
         return samples
 
     def timeline(self) -> list[Span]:
+        """Trace one call, and return its spans with times that start at 0."""
         with self.learner.clock.recording() as spans:
             if FORKS in mechanisms(self.learner.parts):
                 spans += self._forked_spans()
@@ -96,7 +102,7 @@ class Subject:
         return [span._replace(start=span.start - first, end=span.end - first) for span in spans]
 
     def _forked_spans(self) -> list[Span]:
-        """Forks run on torch's own threads, which only its profiler can see."""
+        """Make one call, and return the spans of forked operators. Only torch's profiler sees their threads."""
         with _operator_profiler() as profiler, torch.profiler.record_function("sacnb call"):
             start = time.perf_counter()
             self.call()
@@ -116,7 +122,7 @@ class Subject:
         ]
 
     def reference(self) -> bytes:
-        """Return what this learner computes in the check's cases, pickled so that the parent need not unpack it."""
+        """Return the learner's outputs on the check's cases, pickled so that the parent need not unpack them."""
         return pickle.dumps(record_reference(self.learner))
 
     def check(self, reference: bytes) -> Check:
@@ -126,19 +132,22 @@ class Subject:
         return self.learner.graphs()
 
     def time_block(self, seconds: float) -> list[float]:
+        """Return one round's samples. If calls are short, one untimed call comes first."""
         if min(self.warmup) < seconds / 4:
-            self.call()  # another variant has just had the caches
+            self.call()  # refill the CPU caches after another variant's turn
         return self.time_for(seconds)
 
     def phases(self, seconds: float) -> dict[str, Any]:
+        """Return the mean seconds per phase, and the timeline of the median of three calls."""
         with self.learner.clock.recording() as spans:
             samples = self.time_for(seconds)
         phases = {name: total / len(samples) / self.divisor for name, total in phase_seconds(spans).items()}
         phases["other"] = max(0.0, float(np.mean(samples)) - sum(phases.values()))
-        typical = sorted((self.timeline() for _ in range(3)), key=lambda own: max(span.end for span in own))[1]
+        typical = sorted((self.timeline() for _ in range(3)), key=lambda traced: max(span.end for span in traced))[1]
         return {"phases": phases, "timeline": [tuple(span) for span in typical]}
 
     def profile(self, seconds: float) -> dict[str, Any]:
+        """Run under cProfile and then torch's profiler, and return the raw data for a `Profile`."""
         with cProfile.Profile() as python:
             calls = len(self.time_for(seconds)) * self.divisor
         python.create_stats()
@@ -150,8 +159,13 @@ class Subject:
             trace = path.read_bytes()
         scale = 3 * self.divisor
         operators = [
-            (each.key, each.count / scale, each.self_cpu_time_total / 1e6 / scale, each.cpu_time_total / 1e6 / scale)
-            for each in profiler.key_averages()
+            (
+                event.key,
+                event.count / scale,
+                event.self_cpu_time_total / 1e6 / scale,
+                event.cpu_time_total / 1e6 / scale,
+            )
+            for event in profiler.key_averages()
         ]
         return {"prof": marshal.dumps(python.stats), "calls": calls, "trace": trace, "operators": operators}
 
@@ -161,26 +175,28 @@ _uncounted_seconds: list[float] = []  # of imports that count as the next learne
 
 
 def preload() -> None:
-    """Import what the baseline's set-up would."""
+    """Trigger the optimizer's lazy imports now, and add their time to the next learner's set-up."""
     start = time.perf_counter()
     torch.optim.Adam([torch.zeros(1, requires_grad=True)]).step()
     _uncounted_seconds.append(time.perf_counter() - start)
 
 
 def _keep(variant: str, subject: Subject) -> Preparation:
+    """Store the subject for later requests, and return its `Preparation`."""
     _subjects[variant] = subject
     plan = subject.learner.plan
     setup_seconds = subject.setup_seconds + sum(_uncounted_seconds)
     _uncounted_seconds.clear()
     notes = list(map(str, plan.notes))
-    # The peak memory is taken before the check, whose copies are not the variant's.
+    # Read the peak memory before the check, so that the check's copies do not count.
     return Preparation(
         list(plan.parts), notes, plan.threads * plan.lanes, subject.warmup, setup_seconds, peak_memory_mb()
     )
 
 
 def prepare(variant: str, workload: Workload, method: Method, own: list[Optimization]) -> Preparation:
-    register_algorithm(workload.algorithm)  # it may be the user's own
+    """Register the user's algorithm and optimizations in this process, then build and warm up the variant."""
+    register_algorithm(workload.algorithm)  # it may be user-defined
     adopt(own)
     return _keep(variant, Subject(workload, variant, method))
 
@@ -188,7 +204,7 @@ def prepare(variant: str, workload: Workload, method: Method, own: list[Optimiza
 def replace_engine(variant: str, problem: str, method: Method) -> Preparation | None:
     """Prepare the variant on torch's operators after a failed check. Return None unless a recipe chose the engine."""
     learner = _subjects[variant].learner
-    if not learner.plan.engine or own_optimizations(variant):  # the user's own code is the likelier cause
+    if not learner.plan.engine or own_optimizations(variant):  # user code is the likelier cause
         return None
     try:
         plan = resolve(learner.workload, variant, {learner.plan.engine.name: f"it failed the check {problem}"})
@@ -198,9 +214,11 @@ def replace_engine(variant: str, problem: str, method: Method) -> Preparation | 
 
 
 def call_subject(variant: str, request: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a method of `Subject` on a prepared variant."""
     return request(_subjects[variant], *arguments)
 
 
 def drop(variant: str) -> None:
+    """Free a prepared variant's learner."""
     _subjects.pop(variant, None)
     gc.collect()

@@ -1,6 +1,6 @@
-"""What a result needs to say about where it was measured. It names no host and no user.
+"""Describe the machine for a result, and measure its memory use and CPU load.
 
-How many cores other programs keep busy while the variants are timed.
+The description includes no host name and no user name.
 """
 
 import os
@@ -34,6 +34,7 @@ def describe_machine() -> dict[str, Any]:
 
 
 def describe_versions() -> dict[str, str]:
+    """Return the versions of sacnb, Python and the installed packages that affect timings."""
     versions = {"sacnb": sacnb.__version__, "python": platform.python_version()}
     for package in ("torch", "numpy", "numba", "mlagents-envs"):
         with suppress(metadata.PackageNotFoundError):
@@ -42,7 +43,7 @@ def describe_versions() -> dict[str, str]:
 
 
 def peak_memory_mb() -> float:
-    """The most that this process has held in memory so far."""
+    """Return this process's peak resident memory in MiB."""
     if psutil.WINDOWS:  # first, since under Wine /proc/self is another process
         return psutil.Process().memory_info().peak_wset / 2**20  # type: ignore[attr-defined]
     with suppress(OSError, IndexError):  # on Linux, getrusage would report the parent's peak if that was higher
@@ -58,6 +59,7 @@ SLACK_CORES = 0.25
 
 
 def _container_seconds() -> float:
+    """Return the CPU seconds used by this cgroup (v2 or v1), or 0 if unknown."""
     with suppress(OSError, IndexError):
         statistics = Path("/sys/fs/cgroup/cpu.stat").read_text(encoding="ascii")
         return int(re.findall(r"usage_usec (\d+)", statistics)[0]) / 1e6
@@ -67,7 +69,10 @@ def _container_seconds() -> float:
 
 
 def _busy_seconds() -> float:
-    """On the cores that this process may use. Under a quota, only its own container competes for them."""
+    """Return the CPU seconds used so far on the cores that this process may use.
+
+    Under a CPU quota only the container's processes compete, so only their time counts.
+    """
     cores = psutil.cpu_times(percpu=True)
     if hasattr(os, "sched_getaffinity"):
         allowed = os.sched_getaffinity(0)
@@ -78,6 +83,7 @@ def _busy_seconds() -> float:
 
 
 def seconds_by_process(roots: Iterable[int]) -> dict[int, float]:
+    """Return the CPU seconds of these processes and their descendants, by process id."""
     seconds = {}
     for root in roots:
         with suppress(psutil.Error):
@@ -87,30 +93,36 @@ def seconds_by_process(roots: Iterable[int]) -> dict[int, float]:
 
 
 class LoadMeter:
+    """A meter of how many cores other programs keep busy during timing."""
+
     def __init__(self) -> None:
         self._elapsed = self._competing = 0.0
 
     @contextmanager
     def watching(self, workers: list[int]) -> Iterator[None]:
-        """All but these processes and their children compete, even a notebook's own kernel."""
-        own_before = seconds_by_process(workers)
+        """Measure the block's CPU load, except that of `workers` and their descendants.
+
+        Every other process counts as competing, even the notebook's kernel.
+        """
+        workers_before = seconds_by_process(workers)
         start = time.monotonic()
         busy_before = _busy_seconds()
         yield
         busy = _busy_seconds() - busy_before
         elapsed = time.monotonic() - start
-        own_after = seconds_by_process(workers)
-        if own_before.keys() <= own_after.keys():  # a worker that died took its time with it
+        workers_after = seconds_by_process(workers)
+        if workers_before.keys() <= workers_after.keys():  # a dead worker's CPU time is unknown
             self._elapsed += elapsed
-            self._competing += busy - (sum(own_after.values()) - sum(own_before.values()))
+            self._competing += busy - (sum(workers_after.values()) - sum(workers_before.values()))
 
     @property
     def competing_cores(self) -> float | None:
+        """The mean number of cores that other programs used, or None if the measurement was too short."""
         return max(0.0, self._competing / self._elapsed) if self._elapsed >= SHORTEST_SECONDS else None
 
 
 def is_crowded(competing_cores: float | None, needed_cores: float) -> bool:
-    """Whether the other programs left too few cores for a timing to mean anything."""
+    """Return whether other programs left too few cores for a reliable timing."""
     if competing_cores is None or competing_cores < NOTICEABLE_CORES:
         return False
     return competing_cores + min(needed_cores, available_cores()) > available_cores() + SLACK_CORES

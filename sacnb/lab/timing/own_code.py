@@ -1,6 +1,7 @@
-"""The source of the user's own optimizations, with the imports and helpers that they use, for a script.
+"""Extract the source of user-defined optimizations, and fingerprint their behaviour.
 
-A digest of the user's own optimizations, so that timings of an earlier definition are not taken for theirs.
+The source goes into scripts that repeat a result. The fingerprint keeps a sweep from reusing the timings of an
+earlier definition.
 """
 
 import ast
@@ -25,7 +26,9 @@ from sacnb.core.optimizations.conflicts import names_in
 
 
 class _Statement(NamedTuple):
-    is_late: bool  # imports come first
+    """A top-level statement, with the names that it binds and uses. Statements sort in script order."""
+
+    is_late: bool  # false for imports, which sort first
     place: int
     text: str
     binds: frozenset[str]
@@ -33,29 +36,36 @@ class _Statement(NamedTuple):
 
 
 def _bound_by(node: ast.stmt) -> set[str]:
+    """Return the names that an import, definition or assignment binds."""
     if isinstance(node, ast.Import | ast.ImportFrom):
         return {(alias.asname or alias.name).partition(".")[0] for alias in node.names}
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
         return {node.name}
     if isinstance(node, ast.Assign | ast.AnnAssign):
-        return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+        return {
+            child.id for child in ast.walk(node) if isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store)
+        }
     return set()
 
 
 def _used_by(node: ast.stmt) -> set[str]:
-    """A function's own arguments and variables do not count, even if a cell has one of the same name."""
-    names = [each for each in ast.walk(node) if isinstance(each, ast.Name)]
-    used = {each.id for each in names if isinstance(each.ctx, ast.Load)}
-    local = {each.id for each in names if isinstance(each.ctx, ast.Store)}
-    return used - local - {each.arg for each in ast.walk(node) if isinstance(each, ast.arg)}
+    """Return the global names that a statement reads.
+
+    A function's arguments and local variables do not count, even if a cell defines the same name.
+    """
+    names = [child for child in ast.walk(node) if isinstance(child, ast.Name)]
+    used = {child.id for child in names if isinstance(child.ctx, ast.Load)}
+    local = {child.id for child in names if isinstance(child.ctx, ast.Store)}
+    return used - local - {child.arg for child in ast.walk(node) if isinstance(child, ast.arg)}
 
 
 def _statements(sources: Iterable[str]) -> list[_Statement]:
+    """Parse the sources into top-level statements, skipping any source that does not parse."""
     statements: list[_Statement] = []
     for source in sources:
         with suppress(SyntaxError, ValueError):  # such a cell never ran
             for node in ast.parse(source).body:
-                first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+                first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
                 text = "\n".join(source.split("\n")[first - 1 : node.end_lineno])
                 is_late = not isinstance(node, ast.Import | ast.ImportFrom)
                 names = frozenset(_bound_by(node)), frozenset(_used_by(node))
@@ -64,7 +74,7 @@ def _statements(sources: Iterable[str]) -> list[_Statement]:
 
 
 def _sources(function: Any) -> list[str]:
-    """The cells that have run, or else its file."""
+    """Return the executed notebook cells if the function is from a notebook, or else its module's source."""
     if cells := getattr(function, "__globals__", {}).get("_ih"):
         return cells
     with suppress(OSError, TypeError, KeyError):
@@ -73,8 +83,8 @@ def _sources(function: Any) -> list[str]:
 
 
 def _needed(entry: Optimization) -> list[_Statement]:
-    """The latest definition of its function, and of each name that this leads to."""
-    latest = {name: each for each in _statements(_sources(entry.apply)) for name in each.binds}
+    """Return the latest definitions of the optimization's function and of every name that it depends on."""
+    latest = {name: statement for statement in _statements(_sources(entry.apply)) for name in statement.binds}
     root = latest.get(getattr(entry.apply, "__qualname__", ""))
     if not root or "optimization(" not in root.text:
         return [_Statement(True, 0, f"# Define {entry.name} here: its code was not found.", frozenset(), frozenset())]
@@ -87,13 +97,17 @@ def _needed(entry: Optimization) -> list[_Statement]:
 
 
 def own_code(entries: Iterable[Optimization]) -> str:
+    """Return source that defines these optimizations, with the imports and helpers that they use."""
     entries = list(entries)
     statements = sorted({statement for entry in entries for statement in _needed(entry)})
-    imports = [each.text for each in statements if not each.is_late and each.text != "import sacnb"]
+    imports = [statement.text for statement in statements if not statement.is_late and statement.text != "import sacnb"]
     folders = dict.fromkeys(str(Path(file).parent) for entry in entries if (file := imported_file(entry.apply)))
-    if folders and imports:  # a file may import those beside it
+    if folders and imports:  # a file may import its sibling modules
         imports.insert(0, f"import sys\n\nsys.path += {list(folders)!r}")
-    blocks = ["\n".join(dict.fromkeys(imports)), *dict.fromkeys(each.text for each in statements if each.is_late)]
+    blocks = [
+        "\n".join(dict.fromkeys(imports)),
+        *dict.fromkeys(statement.text for statement in statements if statement.is_late),
+    ]
     return "\n\n\n".join(filter(None, blocks))
 
 
@@ -102,6 +116,7 @@ _LIBRARY_FOLDERS.append(str(Path(__file__).parents[2]))
 
 
 def _is_the_users(module: ModuleType | None) -> bool:
+    """Return whether a module is user code: not sacnb, the standard library or an installed package."""
     if module is None or module.__name__ == "__main__":
         return True
     file = getattr(module, "__file__", None)
@@ -109,14 +124,18 @@ def _is_the_users(module: ModuleType | None) -> bool:
 
 
 def _public(namespace: Any) -> list[tuple[str, Any]]:
+    """Return the (name, value) pairs of a module's or class's callables and public attributes."""
     return [(name, value) for name, value in vars(namespace).items() if callable(value) or not name.startswith("_")]
 
 
 def _contents(thing: Any) -> list[Any] | None:
-    """What decides how a piece of the user's code behaves: not its file or line, which change with every kernel."""
+    """Return the values that determine a user object's behaviour, or None to pickle the object normally.
+
+    File names and line numbers are left out, because they change with every kernel.
+    """
     if isinstance(thing, CodeType):
         return [thing.co_code, thing.co_consts, thing.co_names]
-    if isinstance(thing, torch.Tensor):  # its own pickle holds an address
+    if isinstance(thing, torch.Tensor):  # a tensor's pickle contains a memory address
         return thing.flatten().tolist()
     if isinstance(thing, ModuleType):
         return _public(thing) if _is_the_users(thing) else [thing.__name__]
@@ -129,7 +148,7 @@ def _contents(thing: Any) -> list[Any] | None:
 
 
 class _Describer(cloudpickle.Pickler):
-    """Pickling follows references, and copes with their circles."""
+    """A pickler whose output is only hashed. Pickling is used because it follows references and handles cycles."""
 
     def reducer_override(self, thing: Any) -> Any:
         if (contents := _contents(thing)) is not None:
@@ -143,7 +162,7 @@ class _Describer(cloudpickle.Pickler):
 
 
 def fingerprint(entries: Iterable[Optimization]) -> str:
-    """It covers the functions, classes, modules and values of the user's that the optimizations reach."""
+    """Return a SHA-256 digest of the user's functions, classes, modules and values that the optimizations use."""
     digest = hashlib.sha256()
     for entry in entries:
         described = io.BytesIO()

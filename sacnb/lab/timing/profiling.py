@@ -1,4 +1,4 @@
-"""A variant under cProfile and under torch.profiler, and the reading of `.prof` files."""
+"""Profile a variant with cProfile and torch's profiler, and read `.prof` files."""
 
 import marshal
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ MAX_MEGABYTES = 256
 
 
 class ProfileRow(NamedTuple):
-    """A Python function or a torch operator."""
+    """The call count and times of one Python function or torch operator."""
 
     name: str
     calls: float
@@ -30,6 +30,8 @@ class ProfileRow(NamedTuple):
 
 @dataclass
 class Profile:
+    """One variant's Python and operator profiles, with its unprofiled timing."""
+
     variant: str
     result: Result  # the check, the timing and the phases, measured without a profiler
     functions: list[ProfileRow]  # per update, like the operators
@@ -39,8 +41,9 @@ class Profile:
 
 
 def _entries(content: bytes, divisor: int = 1) -> list[ProfileRow]:
+    """Parse cProfile data into rows, highest self time first. Counts and times are divided by `divisor`."""
     try:
-        # A profile is a marshalled dictionary; the first byte says so before anything is built.
+        # A profile is a marshalled dict. Check the type byte before unmarshalling anything.
         statistics = marshal.loads(content) if content[0] & 0x7F == ord("{") else None
         entries = [
             ProfileRow(
@@ -55,13 +58,38 @@ def _entries(content: bytes, divisor: int = 1) -> list[ProfileRow]:
 
 
 def read_prof(path: PathLike) -> list[ProfileRow]:
-    """The functions in a `.prof` file, the most own time first."""
+    """Read a cProfile `.prof` file.
+
+    Args:
+        path: A file written by cProfile, of at most 256 MB.
+
+    Returns:
+        One `ProfileRow` per function, highest self time (`own_seconds`) first.
+
+    Example:
+        for row in sacnb.read_prof("train.prof")[:10]:
+            print(row.name, row.own_seconds)
+    """
     with prefix_errors(path):
         return _entries(read_limited(path, MAX_MEGABYTES))
 
 
 def profile(workload: Workload, variant: Variant, *, monitor: Monitor | None = None, **options: Any) -> Profile | None:
-    """None if it was stopped first."""
+    """Check and time a variant, then profile its Python functions and torch operators.
+
+    Args:
+        workload: The network and settings to profile.
+        variant: One variant, such as "baseline" or "fast".
+        monitor: Receives progress, and can stop the run.
+        options: The fields of `Method`.
+
+    Returns:
+        A `Profile`, or None if the run was stopped before profiling began.
+
+    Example:
+        profile = sacnb.profile(sacnb.load_workload("3DBall"), "baseline")
+        print(profile.operators[:5])
+    """
     name = variant_name(variant)
     monitor = monitor or Monitor()
     method = method_from(options)

@@ -1,6 +1,6 @@
-"""A result in words and rows. Every sentence about speed comes from the result's own numbers.
+"""The result of a comparison: its report, CSV rows, config advice, repeat script and JSON file.
 
-The result of a comparison, and its JSON file.
+Every sentence about speed is derived from the result's numbers.
 """
 
 import csv
@@ -31,10 +31,12 @@ _CSV_FIELDS = ("equivalent", "problem", "setup_seconds", "peak_memory_mb", "comp
 
 
 def _shown(value: float | None, scale: float = 1, digits: int = 3) -> str:
+    """Format `value * scale` to significant digits, or return "" for None."""
     return "" if value is None else significant(value * scale, digits)
 
 
 def times(speedup: Speedup) -> str:
+    """Format a speed-up with its interval: "<estimate>x (<low> to <high>)"."""
     return f"{significant(speedup.estimate)}x ({significant(speedup.low)} to {significant(speedup.high)})"
 
 
@@ -43,7 +45,7 @@ def reference_name(result: Timings) -> str:
 
 
 def standing(result: Timings, variant: Measurement) -> str:
-    """The verdict, or what stands in for one while rounds are missing."""
+    """Return the variant's verdict for the table, or a provisional status while rounds are missing."""
     verdict = result.verdict(variant)
     rounds = len(variant.rounds)
     if verdict == "withheld":
@@ -79,8 +81,9 @@ def table_rows(result: Timings) -> list[list[str]]:
 
 
 def _before_any_interval(result: Timings) -> str:
-    verified = [each for each in result.compared if not each.failed]
-    if not (early := [(ratio, each) for each in verified if (ratio := result.ratio_so_far(each))]):
+    """Return the conclusion for a result in which no variant has a confidence interval yet."""
+    verified = [variant for variant in result.compared if not variant.failed]
+    if not (early := [(ratio, variant) for variant in verified if (ratio := result.ratio_so_far(variant))]):
         if verified or not result.compared:
             return f"No round has compared a variant with {reference_name(result)} yet."
         return "No variant passed the check."
@@ -93,17 +96,20 @@ def _before_any_interval(result: Timings) -> str:
 
 
 def _noise(speedup: Speedup) -> str:
+    """Describe the control's speed-up, which shows the measurement noise."""
     within = "which includes 1x, as it should" if speedup.verdict == "unclear" else "which leaves out 1x"
     advice = "" if speedup.verdict == "unclear" else " That is noise: distrust differences of this size here."
     return f"The baseline against itself ran at {times(speedup)}, {within}.{advice}"
 
 
 def _competition(result: Timings) -> str:
+    """Describe the CPU load of other programs during the rounds."""
     cores = result.machine.get("cores")
     return f"Other programs kept {result.competing_cores or 0:.1f} of {cores} cores busy during the rounds"
 
 
 def conclusion(result: Timings) -> str:
+    """Return the report's headline: the fastest variant, or why there is none."""
     if result.disturbed:
         return f"No verdict. {_competition(result)}, which spoils the timings. Close them and measure again."
     reference = reference_name(result)
@@ -119,13 +125,14 @@ def conclusion(result: Timings) -> str:
         nearest = f"The best, {best.label}, ran at {times(speedup)}."
         return f"No verified variant is clearly faster than {reference}. {nearest}"
     best, speedup = faster[0]
-    close = [other.label for other, own in ranking if other is not best and own.high >= speedup.low]
+    close = [other.label for other, rival in ranking if other is not best and rival.high >= speedup.low]
     tie = f" Its interval overlaps with these: {', '.join(close)}." if close else ""
     lead = "The fastest verified variant" if best is ranking[0][0] else "The best variant that is clearly faster"
     return f"{lead} is {best.label}, at {times(speedup)} the speed of {reference}.{tie}"
 
 
 def _rounds_made(result: Timings) -> str:
+    """Describe how far a stopped run got, as in "after 3 of 12 rounds"."""
     heat, rounds = divmod(len(result.variants[0].rounds) if result.variants else 0, result.method.rounds)
     if heat and not rounds:
         return f"after {counted(heat, 'whole heat')} of {result.method.rounds} rounds"
@@ -133,6 +140,7 @@ def _rounds_made(result: Timings) -> str:
 
 
 def problems(result: Timings) -> list[str]:
+    """Return one line per failed variant and per reason for skipping, and one if the run was stopped."""
     lines = [f"{variant.label} failed: {variant.problem}" for variant in result.variants if variant.problem]
     for reason in dict.fromkeys(result.skipped.values()):
         lines.append(f"Skipped {', '.join(name for name, why in result.skipped.items() if why == reason)}: {reason}")
@@ -140,12 +148,12 @@ def problems(result: Timings) -> list[str]:
 
 
 def _algorithm(result: Timings) -> Description | None:
-    """None for a saved result whose algorithm is not registered here."""
+    """Return the result's algorithm, or None if it is not registered in this process."""
     return DESCRIPTIONS.get(result.workload.get("trainer_type", Workload.trainer_type))
 
 
 def _overlap_remark(variant: Measurement, algorithm: Description | None) -> str | None:
-    """From the very call that the timeline draws."""
+    """Describe how much the variant's threads overlapped in the call that its timeline shows, if relevant."""
     forks = [span for span in variant.timeline if span[1].startswith("fork")]
     used = mechanisms(variant.parts)
     if FORKS in used and "schedule" not in used:
@@ -164,6 +172,7 @@ def _overlap_remark(variant: Measurement, algorithm: Description | None) -> str 
 
 
 def remarks(result: Timings) -> list[str]:
+    """Return the report's detail lines: notes, CPU load, heats, recipe contents and thread overlap."""
     lines = [note for note in result.notes if not (result.diagnosis and note.startswith(NO_PROJECTION))]
     if not result.disturbed and (result.competing_cores or 0) >= NOTICEABLE_CORES:
         lines.append(f"{_competition(result)}.")
@@ -177,7 +186,7 @@ def remarks(result: Timings) -> list[str]:
         if variant.timeline and (remark := _overlap_remark(variant, _algorithm(result))):
             lines.append(f"{variant.label}: {remark}.")
     for note in dict.fromkeys(note for variant in result.variants for note in variant.notes):
-        lines.append(f"{', '.join(each.label for each in result.variants if note in each.notes)}: {note}")
+        lines.append(f"{', '.join(noted.label for noted in result.variants if note in noted.notes)}: {note}")
     return lines
 
 
@@ -193,39 +202,45 @@ def findings(result: Timings) -> list[Block]:
 
 
 def config_advice(lines: str) -> list[Block]:
+    """Return the blocks that introduce and show trainer config lines. Their text is empty if `lines` is."""
     return [paragraph(lines and CONFIG_ADVICE), code(lines)]
 
 
 def candidates(result: Timings) -> list[Measurement]:
-    """The verified variants that could be recommended, the fastest update first: a tuning run's winner, or any."""
+    """Return the verified variants that may be recommended, fastest first. After tuning, only the winner may be."""
     ranked = (variant for variant, _ in result.against("baseline").ranking())
     return [variant for variant in ranked if not variant.is_control and result.winner in (None, variant.name)]
 
 
 def fastest(result: Timings) -> Measurement | None:
-    """The one that would end the run soonest, or else the top candidate; only if it beats the baseline."""
+    """Return the variant to recommend for training, or None if none beats the baseline.
+
+    With a projection, this is the variant that would end the run soonest. Otherwise it is the top candidate.
+    A result from a busy machine, or one that timed acting, recommends nothing.
+    """
     if result.disturbed or result.method.mode != "update":
         return None
     if projection := result.projection:
         gains = projection.after_seconds < projection.before_seconds
-        return next((each for each in candidates(result) if gains and each.label == projection.variant), None)
+        return next((variant for variant in candidates(result) if gains and variant.label == projection.variant), None)
     best = next(iter(candidates(result)), None)
     return best if best and result.against("baseline").verdict(best) == "faster" else None
 
 
 def _imports_line(names: list[str]) -> str | None:
+    """Return the config's `imports:` line for user-defined optimizations, or None if all are built in."""
     entries = {name: CATALOGUE.get(name.partition("=")[0]) for name in names}
-    own = {name: entry for name, entry in entries.items() if not (entry and entry.is_built_in)}
-    if not own:
+    custom = {name: entry for name, entry in entries.items() if not (entry and entry.is_built_in)}
+    if not custom:
         return None
-    files = [imported_file(getattr(entry, "apply", None)) for entry in own.values()]
+    files = [imported_file(getattr(entry, "apply", None)) for entry in custom.values()]
     if all(files):
         return f"      imports: {json.dumps(list(dict.fromkeys(files)), ensure_ascii=False)}"
-    return f"      imports: [my_optimizations.py]  # save the code of {' and '.join(own)} there, with its imports"
+    return f"      imports: [my_optimizations.py]  # save the code of {' and '.join(custom)} there, with its imports"
 
 
 def config_lines(algorithm: Description, variant: str, loop: str = "fast") -> str:
-    """What selects a variant in `mlagents-learn`."""
+    """Return the trainer config lines that select a variant and a loop in `mlagents-learn`."""
     names = variant.split("+")
     lines = [
         f"    trainer_type: {algorithm.plugin_trainer}",
@@ -238,18 +253,19 @@ def config_lines(algorithm: Description, variant: str, loop: str = "fast") -> st
 
 
 def plugin_lines(result: Timings) -> str:
-    """Those of the fastest variant."""
+    """Return the trainer config lines for the fastest variant, or "" if there is none to recommend."""
     best = fastest(result)
     algorithm = _algorithm(result)
     return config_lines(algorithm, best.name) if best and algorithm and algorithm.plugin_trainer else ""
 
 
 def _inert(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
+    """Prefix a quote to text that a spreadsheet would run as a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
 def csv_text(rows: list[dict[str, object]]) -> str:
+    """Return the rows as CSV, with a column for every key in any row."""
     text = io.StringIO()
     columns = list(dict.fromkeys(name for row in rows for name in row))
     writer = csv.writer(text)
@@ -263,12 +279,12 @@ def csv_rows(result: Timings) -> list[dict[str, object]]:
     for variant in result.variants:
         figures = result.figures(variant)
         low, high = figures.pop("interval") or (None, None)
-        own = {name: getattr(variant, name) for name in _CSV_FIELDS}
+        stored = {name: getattr(variant, name) for name in _CSV_FIELDS}
         rows.append(
             {"workload": result.workload.get("name"), "variant": variant.label, "mode": result.method.mode}
             | figures
             | {"speedup": result.ratio_so_far(variant), "speedup_low": low, "speedup_high": high}
-            | own
+            | stored
             | {"reference": result.reference, "rounds": len(variant.rounds), "measured": result.caption}
             | {f"{phase} seconds": seconds for phase, seconds in variant.phases.items()}
         )
@@ -276,11 +292,12 @@ def csv_rows(result: Timings) -> list[dict[str, object]]:
 
 
 def script(own_code: str, body: str) -> str:
+    """Return a script: `import sacnb`, the user's optimizations if any, and `body`."""
     return f"import sacnb\n{own_code}\n\n\n{body}" if own_code else f"import sacnb\n\n{body}"
 
 
 def repeat_code(result: Timings) -> str:
-    """The Python that runs this comparison again."""
+    """Return a Python script that repeats this comparison."""
     from_files = result.source.keys() & {"preset", "config", "demo"}
     source = result.source if from_files else result.workload | result.source
     arguments = [f"{name}={value!r}" for name, value in source.items() if name.isidentifier()]
@@ -304,11 +321,38 @@ MAX_MEGABYTES = 512
 
 @dataclass
 class Result(Timings, Reported):
-    """Timings that can be shown and saved."""
+    """The samples and statistics of a comparison, as returned by `bench`, `ablate`, `tune` and `project`.
+
+    Print it for a report, or index it by a variant's label or name for that variant's `Measurement`.
+
+    Args:
+        workload: The workload's settings.
+        source: The arguments of `load_workload` that gave the workload.
+        description: The workload in words.
+        method: How the variants were timed.
+        machine: The system, processor, cores, memory and GPU.
+        versions: The versions of sacnb, Python and the main packages.
+        created: The start time in UTC, in ISO 8601 format.
+        variants: One `Measurement` per variant, the baseline first.
+        skipped: The reason why each skipped variant was not measured, by label.
+        notes: Remarks for the report.
+        stopped: Whether the run ended early.
+        winner: The variant that `tune` chose.
+        reference: The label of the variant that speed-ups are relative to. See `against`.
+        diagnosis: Where the time went in the run given to `project`.
+        projection: The estimated time of that run with the fastest variant.
+        own_code: The source of the user-defined optimizations.
+
+    Example:
+        result = sacnb.bench(sacnb.load_workload("3DBall"), ["fast"])
+        print(result.speedup("fast"), result["fast"].median)
+        result.save("result.json")
+    """
 
     def to_dict(self) -> dict[str, Any]:
-        variants = [{"name": each.name} | self.figures(each) | vars(each) for each in self.variants]
-        stored = {each.name: getattr(self, each.name) for each in fields(Result)}
+        """Return the JSON file's content: all fields, and each variant's derived figures."""
+        variants = [{"name": variant.name} | self.figures(variant) | vars(variant) for variant in self.variants]
+        stored = {field.name: getattr(self, field.name) for field in fields(Result)}
         plain = {name: asdict(value) for name, value in stored.items() if is_dataclass(value)}  # type: ignore[arg-type]
         return {"format_version": FORMAT_VERSION} | stored | plain | {"variants": variants}
 
@@ -316,11 +360,15 @@ class Result(Timings, Reported):
         return json.dumps(self.to_dict(), allow_nan=False)
 
     def save(self, path: PathLike) -> Path:
+        """Write the result as JSON for `load_result`, and return the path."""
         return write_atomically(path, self.to_json())
 
     @classmethod
     def from_dict(cls, content: Any) -> "Result":
-        """The derived figures in the file are for other readers; here they follow from the samples again."""
+        """Build a result from parsed JSON; raise `InputError` if it is invalid.
+
+        The file's derived figures are for other programs. They are ignored here and recomputed from the samples.
+        """
         check_version(content, "variants", "result")
         result = structured(cls, content, "the result")
         for variant in result.variants:
@@ -329,7 +377,7 @@ class Result(Timings, Reported):
                 raise InputError(f"{variant.name} has an empty round or an impossible time")
         if result.reference not in ["baseline", *result.possible_references]:
             raise InputError(f"its reference {result.reference!r} is not one of its verified variants")
-        if result.winner not in [None, "baseline", *(each.name for each in result.variants)]:
+        if result.winner not in [None, "baseline", *(variant.name for variant in result.variants)]:
             raise InputError(f"its winner {result.winner!r} is not one of its variants")
         return result
 
@@ -348,7 +396,7 @@ class Result(Timings, Reported):
 
 
 def structured(kind: Any, content: Any, place: str) -> Any:
-    """Parsed JSON as the type `kind`. Keys that it does not have are left out."""
+    """Convert parsed JSON to the type `kind`, ignoring unknown keys. `place` names the content in errors."""
     try:
         return msgspec.convert(content, kind, str_keys=True)
     except msgspec.ValidationError as error:
@@ -356,6 +404,7 @@ def structured(kind: Any, content: Any, place: str) -> Any:
 
 
 def check_version(content: Any, key: str, kind: str) -> None:
+    """Raise `InputError` unless the content has `key` and the supported format version."""
     if not isinstance(content, dict) or "format_version" not in content or key not in content:
         raise InputError(f"not a sacnb {kind}: it lacks format_version or {key}")
     if content["format_version"] != FORMAT_VERSION:
@@ -365,5 +414,16 @@ def check_version(content: Any, key: str, kind: str) -> None:
 
 
 def load_result(path: PathLike) -> Result:
+    """Read a result that `Result.save` wrote.
+
+    Args:
+        path: The JSON file.
+
+    Returns:
+        The `Result`, with its statistics recomputed from the samples.
+
+    Example:
+        print(sacnb.load_result("result.json"))
+    """
     with prefix_errors(path):
         return Result.from_dict(read_json(path, MAX_MEGABYTES))

@@ -1,4 +1,4 @@
-"""What a result stores about the run that its workload came from. `lab.runs` computes these."""
+"""The diagnosis and projection that a result stores about a training run. `sacnb.lab.runs` computes them."""
 
 from dataclasses import dataclass, field
 
@@ -11,28 +11,34 @@ _LABELS = {"environment": "waiting for Unity", "sampling around it": "work aroun
 
 
 def label_of(part: str) -> str:
+    """Return the display name for a part of a run's time."""
     return _LABELS.get(part, part)
 
 
 @dataclass(frozen=True)
 class Advice:
-    seconds: float  # at stake
+    """One suggestion for speeding up a run."""
+
+    seconds: float  # of the run that the advice concerns
     topic: str
     text: str
 
 
 @dataclass(frozen=True)
 class Diagnosis(Reported):
+    """A breakdown of a training run's time, with advice."""
+
     run: str
     total_seconds: float
     seconds: dict[str, float]  # by part, the longest first
-    most_saved_seconds: float  # by any trainer
+    most_saved_seconds: float  # the most that a faster trainer could save
     threaded: bool
     advice: list[Advice]
     answer: list[str] = field(default_factory=list)  # what it took, what it would take, and what to do next
 
     @property
     def _limit(self) -> str:
+        """A note on the shortest time that any trainer could reach, with caveats."""
         fastest = self.total_seconds - self.most_saved_seconds
         sentences = []
         if self.most_saved_seconds:
@@ -48,13 +54,15 @@ class Diagnosis(Reported):
         parts = [
             (label_of(part), seconds / self.total_seconds, duration(seconds)) for part, seconds in self.seconds.items()
         ]
-        advice = [each.text for each in self.advice]
+        advice = [suggestion.text for suggestion in self.advice]
         details = [markup.bars(parts), markup.paragraph(self._limit, "quiet"), markup.bullets(advice)]
         return Report([markup.answer(first_lines, ends_with_advice=True)], details=details)
 
 
 @dataclass(frozen=True)
 class Part:
+    """One part of a run's time, as measured and as projected."""
+
     name: str
     before_seconds: float
     after_seconds: float
@@ -66,17 +74,20 @@ class Part:
 
 @dataclass(frozen=True)
 class RunProjection(Reported):
+    """An estimate of how long a training run would take with a variant."""
+
     variant: str
     before_seconds: float
     after_seconds: float
     range_seconds: tuple[float, float] | None
     parts: list[Part]
     assumptions: list[str]
-    is_rough: bool = False  # it was timed on a busy machine, so only its range counts
-    guess: str = ""  # what it rests on that the run's files do not tell
+    is_rough: bool = False  # timed on a busy machine, so only the range is reliable
+    guess: str = ""  # an assumption made where the run's files lack a fact
 
     @property
     def _after(self) -> str:
+        """The projected duration in words, with its range and any guess."""
         span = duration_range(*self.range_seconds) if self.range_seconds else ""
         if self.is_rough:
             after = f"roughly {span} (only a rough range: the machine was busy)"
@@ -87,6 +98,7 @@ class RunProjection(Reported):
 
     @property
     def outlook(self) -> str:
+        """The projection as a line of the diagnosis."""
         return f"With sacnb{'' if self.variant == 'fast' else f' ({self.variant})'} it would take {self._after}"
 
     def report(self) -> Report:

@@ -1,4 +1,4 @@
-"""From raw samples to a speed-up with its interval, and from spans to time per phase."""
+"""Compute speed-ups with confidence intervals from samples, and time per phase from spans."""
 
 import math
 from collections import Counter, defaultdict
@@ -19,6 +19,8 @@ Spans = Sequence[tuple[str, str, float, float]]  # phase, thread, start, end
 
 
 class Speedup(NamedTuple):
+    """A speed ratio with its 95% confidence interval. Above 1 is faster than the reference."""
+
     estimate: float
     low: float
     high: float
@@ -29,7 +31,7 @@ class Speedup(NamedTuple):
 
 
 class Withheld(Speedup):
-    """Measured on a busy machine: its figures stand, but nothing may be concluded from them."""
+    """A speed-up measured on a busy machine. It keeps its figures but gives no verdict."""
 
     @property
     def verdict(self) -> str:
@@ -37,12 +39,12 @@ class Withheld(Speedup):
 
 
 def log_ratios(reference: Rounds, variant: Rounds) -> list[float]:
-    """Of the medians, in the rounds that both took part in."""
+    """Return log(reference median / variant median) for each round that both took part in."""
     return [math.log(np.median(reference[key]) / np.median(variant[key])) for key in variant if key in reference]
 
 
 def paired_speedup(reference: Rounds, variant: Rounds) -> Speedup | None:
-    """The geometric mean of the ratio of medians over the shared rounds, with a 95% interval."""
+    """Return the geometric mean of the shared rounds' median ratios, or None with too few rounds."""
     ratios = log_ratios(reference, variant)
     if len(ratios) < FEWEST_ROUNDS:
         return None
@@ -53,14 +55,17 @@ def paired_speedup(reference: Rounds, variant: Rounds) -> Speedup | None:
 
 
 def chained_speedup(reference: Speedup, variant: Speedup) -> Speedup:
-    """From their speed-ups over the baseline in different rounds, whose errors are independent."""
+    """Return the variant's speed-up over the reference, given each one's speed-up over the baseline.
+
+    The two must come from different rounds, so that their errors are independent.
+    """
     ratio = variant.estimate / reference.estimate
-    margin = math.hypot(*(math.log(each.high / each.estimate) for each in (reference, variant)))
+    margin = math.hypot(*(math.log(speedup.high / speedup.estimate) for speedup in (reference, variant)))
     return Speedup(ratio, ratio * math.exp(-margin), ratio * math.exp(margin))
 
 
 def _stretches(spans: Iterable[tuple[str, float, float]]) -> Iterator[tuple[float, Counter[str]]]:
-    """The seconds from each start or end to the next, and how many spans of each name are open meanwhile."""
+    """Yield the seconds between consecutive span edges, and the count of open spans by name in that time."""
     edges = sorted((moment, change, name) for name, start, end in spans for moment, change in ((start, 1), (end, -1)))
     running: Counter[str] = Counter()
     for (moment, change, name), (following, _, _) in pairwise(edges):
@@ -69,7 +74,7 @@ def _stretches(spans: Iterable[tuple[str, float, float]]) -> Iterator[tuple[floa
 
 
 def phase_seconds(spans: Spans) -> dict[str, float]:
-    """Wall time per phase. Spans that run at once share that time equally, so the parts never exceed the whole."""
+    """Return the wall time per phase. Concurrent spans share time equally, so the sum never exceeds the whole."""
     seconds: dict[str, float] = defaultdict(float)
     for length, running in _stretches((phase, start, end) for phase, _, start, end in spans):
         for phase, count in running.items():
@@ -78,7 +83,7 @@ def phase_seconds(spans: Spans) -> dict[str, float]:
 
 
 def overlap(spans: Spans) -> float:
-    """Of the time in which any thread is within a span, the share in which several are."""
+    """Return the fraction of the busy time in which several threads are inside a span."""
     busy = several = 0.0
     for length, running in _stretches((thread, start, end) for _, thread, start, end in spans):
         busy += length * (len(running) > 0)

@@ -1,4 +1,4 @@
-"""Many comparisons at once: over a grid of sizes, or over the neighbours of one variant."""
+"""Run sweeps (comparisons over a grid of sizes) and ablations (a variant with one part added or removed)."""
 
 import hashlib
 import itertools
@@ -35,6 +35,8 @@ GridPoint = dict[str, int]
 
 @dataclass
 class Sweep:
+    """The results of a sweep, one per measured grid point."""
+
     identity: dict[str, Any]  # what must be the same for a sweep to resume
     axes: dict[str, list[int]]
     labels: list[str]
@@ -43,7 +45,7 @@ class Sweep:
 
     @property
     def caption(self) -> str:
-        """What every table and plot of this sweep says about itself."""
+        """The caption for this sweep's tables and plots."""
         if not self.points:
             return "No point is measured yet."
         first = self.points[0][1]
@@ -60,17 +62,18 @@ class Sweep:
         return list(dict.fromkeys(result.release for result in by_age))
 
     def mark(self, result: Result | None) -> str:
-        """Return asterisks for a point from an earlier release, whose variants may have been implemented otherwise."""
+        """Return asterisks for a point from an earlier release, whose variants may be implemented differently."""
         return "*" * self.releases.index(result.release) if result else ""
 
     def grid(self) -> list[GridPoint]:
+        """Return every combination of the axes' values, measured or not."""
         return [dict(zip(self.axes, values, strict=True)) for values in itertools.product(*self.axes.values())]
 
     def result_at(self, point: GridPoint) -> Result | None:
-        return next((result for at, result in self.points if at == point), None)
+        return next((result for measured, result in self.points if measured == point), None)
 
     def speedup(self, label: str, point: GridPoint) -> Speedup | None:
-        """None where the variant was not measured, was refused or failed."""
+        """Return a variant's speed-up at a point, or None if it was not measured, was refused or failed."""
         result = self.result_at(point)
         ranked = result.ranking() if result else []
         return next((speedup for variant, speedup in ranked if variant.label == label), None)
@@ -81,6 +84,17 @@ class Sweep:
 
 
 def load_sweep(path: PathLike) -> Sweep:
+    """Read a sweep that `sweep(..., path=...)` saved.
+
+    Args:
+        path: The JSON file.
+
+    Returns:
+        A `Sweep` with the saved points.
+
+    Example:
+        sacnb.plot_sweep(sacnb.load_sweep("sweep.json"))
+    """
     with prefix_errors(path):
         content = read_json(path, MAX_MEGABYTES)
         check_version(content, "points", "sweep")
@@ -91,7 +105,10 @@ def load_sweep(path: PathLike) -> Sweep:
 
 
 def _source_by_content(workload: Workload) -> dict[str, Any]:
-    """Files count for what they hold, wherever they lie. What a config holds is among the workload's settings."""
+    """Return the workload's source with content hashes in place of paths, so that files may move.
+
+    The config needs no hash, because its content is in the workload's settings.
+    """
     source = {name: value for name, value in workload.source.items() if name not in ("config", "demo", "run")}
     if workload.episodes:
         digest = hashlib.sha256()
@@ -105,16 +122,19 @@ def _source_by_content(workload: Workload) -> dict[str, Any]:
 
 
 def _in_any_release(identity: dict[str, Any]) -> dict[str, Any]:
-    """A sweep goes on after an upgrade of sacnb, in the file that the first release would have named."""
+    """Return the identity as release 0.1.0 wrote it, so that a sweep resumes in its file after an upgrade."""
     versions = identity.get("versions")
     workload = identity.get("workload")
-    if isinstance(workload, dict):  # SAC was not named then
+    if isinstance(workload, dict):  # 0.1.0 stored no trainer_type
         identity = identity | {"workload": dict(item for item in workload.items() if item != ("trainer_type", "sac"))}
     return identity | {"versions": versions | {"sacnb": "0.1.0"}} if isinstance(versions, dict) else identity
 
 
 def _saved(state: Sweep, path: PathLike, source: dict[str, Any]) -> tuple[Path, list[tuple[GridPoint, Result]]]:
-    """The sweep's file and the points in it. In a folder, each different sweep gets a file of its own."""
+    """Return the sweep's file and its saved points; raise if the file contains a different sweep.
+
+    If `path` is a folder, the file is named after a hash of the sweep's identity.
+    """
     file = user_path(path)
     identity = _in_any_release(state.identity)
     if file.suffix != ".json":
@@ -122,7 +142,7 @@ def _saved(state: Sweep, path: PathLike, source: dict[str, Any]) -> tuple[Path, 
     if file.exists():
         saved = load_sweep(file)
         other = _in_any_release(saved.identity)
-        if other.get("source") == source:  # sacnb 0.1.0 knew files by their paths
+        if other.get("source") == source:  # 0.1.0 identified files by path
             other["source"] = identity["source"]
         if differing := [name for name, value in identity.items() if other.get(name) != value]:
             raise InputError(f"{file}: it holds a sweep with another {differing[0]}; choose a new file")
@@ -140,10 +160,24 @@ def sweep(
     monitor: Monitor | None = None,
     **options: Any,
 ) -> Sweep:
-    """Compare at every point of a grid. An axis is a size of the workload, or `threads` for the variants.
+    """Compare variants with the baseline at every point of a grid.
 
-    With a `path` (a .json file or a folder) each finished point is saved, and the same call later resumes;
-    `resume=False` measures them again. Points where a variant failed or the machine was busy are always measured again.
+    Args:
+        workload: The workload to resize for each point.
+        variants: As for `bench`. A variant that is refused at a point is skipped there.
+        axes: The values for each axis. An axis is a size of the workload, or `threads` for the variants.
+        path: A .json file or a folder. Each finished point is saved there, and the same call later resumes.
+        resume: If false, measure saved points again. Points where a variant failed or the machine was busy are always
+            measured again.
+        monitor: Receives progress, and can stop the sweep.
+        options: The fields of `Method`.
+
+    Returns:
+        A `Sweep`. After a stop or an interrupt it has the finished points, and `stopped` is set.
+
+    Example:
+        workload = sacnb.load_workload("3DBall")
+        sacnb.plot_sweep(sacnb.sweep(workload, ["fast"], {"batch_size": [64, 256]}, path="sweep.json"))
     """
     monitor = monitor or Monitor()
     method = method_from(options)
@@ -152,15 +186,21 @@ def sweep(
         raise InputError("a sweep needs at least one axis, and values on each")
     blank = new_result(workload, method).to_dict()
     identity = {name: blank[name] for name in ("workload", "source", "method", "machine", "versions")}
-    own_code = fingerprint(entry for name in names.values() for entry in own_optimizations(name))
-    identity |= {"source": _source_by_content(workload), "variant list": names, "optimization of your own": own_code}
+    code_digest = fingerprint(entry for name in names.values() for entry in own_optimizations(name))
+    identity |= {"source": _source_by_content(workload), "variant list": names, "optimization of your own": code_digest}
     sorted_axes = {name: sorted(set(map(int, values))) for name, values in axes.items()}
     state = Sweep(json.loads(json.dumps(identity)), sorted_axes, list(names))
     by_path = {name: value for name, value in workload.source.items() if name != "run"}
     file, saved = _saved(state, path, json.loads(json.dumps(by_path))) if path else (None, [])
     grid = state.grid()
-    sound = [(at, old) for at, old in saved if not any(each.failed or each.disturbed for each in old.variants)]
-    state.points = [(at, old) for at, old in sound if resume and at in grid]
+    reusable = [
+        (saved_point, saved_result)
+        for saved_point, saved_result in saved
+        if not any(variant.failed or variant.disturbed for variant in saved_result.variants)
+    ]
+    state.points = [
+        (saved_point, saved_result) for saved_point, saved_result in reusable if resume and saved_point in grid
+    ]
     if earlier := [release for release in state.releases if release != blank["versions"]["sacnb"]]:
         text = f"This sweep keeps points from sacnb {' and '.join(earlier)}. Pass resume=False to measure them again."
         warnings.warn(text, SacnbWarning, stacklevel=2)
@@ -173,13 +213,17 @@ def sweep(
                 place = ", ".join(f"{name} {value}" for name, value in point.items())
                 workers.monitor = monitor.part(index / len(grid), (index + 1) / len(grid), f"{place}: ")
                 suffix = f"+threads={point['threads']}" if "threads" in point else ""
-                here = {label: name + suffix for label, name in names.items()}
-                result = Comparison(resized, here, method, workers, skip_refused=True).run()
+                point_variants = {label: name + suffix for label, name in names.items()}
+                result = Comparison(resized, point_variants, method, workers, skip_refused=True).run()
                 if result.stopped:
                     raise StoppedError
                 state.points.append((point, result))
                 if file:
-                    others = [(at, old) for at, old in saved if not state.result_at(at)]
+                    others = [
+                        (saved_point, saved_result)
+                        for saved_point, saved_result in saved
+                        if not state.result_at(saved_point)
+                    ]
                     write_atomically(file, replace(state, points=state.points + others).to_json())
                 monitor.report((index + 1) / len(grid), f"{place}: done", state)
     except (StoppedError, KeyboardInterrupt):
@@ -188,13 +232,16 @@ def sweep(
 
 
 def neighbours(workload: Workload, variant: Variant, add: Sequence[str] | None = None) -> dict[str, str]:
-    """The variant, then it without each of its parts, then with each other toggle that can join it."""
+    """Return an ablation's variants by label: the variant, then without each part, then with each addition.
+
+    Refused and duplicate combinations are left out.
+    """
     parts = parts_of(workload, variant)
     if add is None:
         add = [
             name
-            for name, each in CATALOGUE.items()
-            if not (each.is_setting or each.typical_setup_seconds or name == "fast")
+            for name, entry in CATALOGUE.items()
+            if not (entry.is_setting or entry.typical_setup_seconds or name == "fast")
         ]
     candidates = {variant_name(variant) if parts else "baseline (control)": parts}
     candidates |= {f"without {part}": tuple(other for other in parts if other != part) for part in parts}
@@ -202,12 +249,25 @@ def neighbours(workload: Workload, variant: Variant, add: Sequence[str] | None =
     distinct: dict[tuple[str, ...], str] = {}
     for label, names in candidates.items():
         if not why_not(workload, names):
-            distinct.setdefault(parts_of(workload, names), label)  # a part that another includes comes back
+            distinct.setdefault(parts_of(workload, names), label)  # removing an implied part gives a duplicate
     return {label: variant_name(names) for names, label in distinct.items()}
 
 
 def ablate(workload: Workload, variant: Variant, add: Sequence[str] | None = None, **options: Any) -> Result:
-    """Time a variant beside its neighbours. `add` names the toggles to try adding; by default all quick ones."""
+    """Time a variant, and the same variant with each part removed and with other optimizations added.
+
+    Args:
+        workload: The network and settings to time.
+        variant: The variant to start from.
+        add: The optimizations to try adding, one at a time. The default is every toggle with a quick set-up.
+        options: `monitor`, and the fields of `Method`.
+
+    Returns:
+        A `Result` whose labels include "without <part>" and "with <name>".
+
+    Example:
+        print(sacnb.ablate(sacnb.load_workload("3DBall"), "jit_script+fork", add=[]))
+    """
     parts = parts_of(workload, variant)
     result = bench(workload, neighbours(workload, variant, add), reuse_workers=True, **options)
     result.skipped |= {f"with {name}": why for name in add or () if (why := why_not(workload, (*parts, name)))}

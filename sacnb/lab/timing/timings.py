@@ -1,4 +1,4 @@
-"""A comparison's raw samples, and the figures that follow from them."""
+"""A comparison's settings and raw samples, and the statistics derived from them."""
 
 import math
 from collections.abc import Collection
@@ -19,17 +19,33 @@ Same = TypeVar("Same", bound="Timings")
 
 @dataclass(frozen=True)
 class Method:
-    """How a comparison is timed."""
+    """The settings for timing a comparison. `bench` and related functions take them as keywords.
 
-    mode: str = "update"  # or "act"
-    agents: int = 12  # in a batch for acting
+    Args:
+        mode: "update" to time updates, or "act" to time action selection.
+        agents: The batch size in "act" mode.
+        updates_per_call: The updates in each timed call. Times are still per update.
+        rounds: The number of rounds, at least 3. Each round times every variant once.
+        seconds: The time per variant and round.
+        seed: The seed for the weights, the data and the order within rounds.
+        max_workers: The most worker processes alive at once, including the baseline's.
+        timeout: The most seconds for one request to a worker.
+        time_failed: Also time variants that fail the check. They are never ranked.
+
+    Example:
+        result = sacnb.bench(sacnb.load_workload("3DBall"), mode="act", rounds=6)
+        assert result.method == sacnb.Method(mode="act", rounds=6)
+    """
+
+    mode: str = "update"
+    agents: int = 12
     updates_per_call: int = 1
     rounds: int = 12
-    seconds: float = 0.15  # per variant and round
+    seconds: float = 0.15
     seed: int = 0
-    max_workers: int = 4  # alive at once, the baseline's included
-    timeout: float = 600.0  # for any one request to a worker
-    time_failed: bool = False  # also time variants that compute something else; they are still never ranked
+    max_workers: int = 4
+    timeout: float = 600.0
+    time_failed: bool = False
 
     def __post_init__(self) -> None:
         if self.mode not in ("update", "act"):
@@ -43,6 +59,7 @@ class Method:
 
     @property
     def unit(self) -> str:
+        """The work that one sample times, in words."""
         return "update" if self.mode == "update" else f"call for {self.agents} agents"
 
     def __str__(self) -> str:
@@ -52,7 +69,7 @@ class Method:
 
 @dataclass
 class Measurement:
-    """One variant. Times are in seconds, per update or per acting call."""
+    """One variant's check outcome and samples. Samples are in seconds per update or per acting call."""
 
     name: str
     label: str
@@ -70,7 +87,7 @@ class Measurement:
     timeline: list[tuple[str, str, Number, Number]] = field(default_factory=list)  # phase, thread, start, end
     threads: int = 1  # that compute at once
     competing_cores: Number | None = None  # kept busy by other programs during its rounds
-    disturbed: bool = False  # they left too few cores for it, or for the baseline beside it
+    disturbed: bool = False  # other programs left too few cores for it or for the baseline
     probes: dict[str, Number] = field(default_factory=dict)  # only in results of release 0.3 and earlier
 
     @property
@@ -79,7 +96,7 @@ class Measurement:
 
     @property
     def is_control(self) -> bool:
-        """The baseline again, in a process of its own."""
+        """Whether this is the control: a second baseline, timed in a separate process."""
         return self.name == "baseline" != self.label
 
     @property
@@ -87,6 +104,7 @@ class Measurement:
         return [sample for block in self.rounds.values() for sample in block]
 
     def percentile(self, share: float) -> float | None:
+        """Return a percentile (0 to 100) of all rounds' samples, or None without samples."""
         return float(np.percentile(samples, share)) if (samples := self.samples) else None
 
     @property
@@ -96,6 +114,8 @@ class Measurement:
 
 @dataclass
 class Timings:
+    """The measurements of a comparison, with its speed-ups and verdicts. `Result` adds reporting and saving."""
+
     workload: dict[str, Any]
     source: dict[str, Any]  # the arguments of load_workload
     description: str
@@ -114,15 +134,17 @@ class Timings:
     own_code: str = ""  # of the user's optimizations
 
     def __getitem__(self, name: str) -> Measurement:
-        """A variant by its label or name."""
-        found = [each for each in self.variants if each.label == name] or [v for v in self.variants if v.name == name]
+        """Return a variant's measurement by label, or else by name."""
+        found = [variant for variant in self.variants if variant.label == name] or [
+            variant for variant in self.variants if variant.name == name
+        ]
         if not found:
-            raise KeyError(f"{name!r} is not among {[each.label for each in self.variants]}")
+            raise KeyError(f"{name!r} is not among {[variant.label for variant in self.variants]}")
         return found[0]
 
     @property
     def caption(self) -> str:
-        """What every table and plot of this result says about itself."""
+        """The caption for this result's tables and plots."""
         return f"{self.description}. {self.method}."
 
     @property
@@ -132,16 +154,19 @@ class Timings:
 
     @property
     def competing_cores(self) -> float | None:
-        """The most that any variant met. None if the rounds were too short to tell."""
-        return max((each.competing_cores for each in self.variants if each.competing_cores is not None), default=None)
+        """The highest load from other programs that any variant met, or None if the rounds were too short."""
+        return max(
+            (variant.competing_cores for variant in self.variants if variant.competing_cores is not None), default=None
+        )
 
     @property
     def disturbed(self) -> bool:
-        return any(each.disturbed and not each.failed for each in self.variants)
+        """Whether other programs left too few cores for any verified variant."""
+        return any(variant.disturbed and not variant.failed for variant in self.variants)
 
     @property
     def possible_references(self) -> list[str]:
-        return [each.label for each in self.variants if not each.failed]
+        return [variant.label for variant in self.variants if not variant.failed]
 
     @property
     def reference_variant(self) -> Measurement:
@@ -150,29 +175,29 @@ class Timings:
     @property
     def compared(self) -> list[Measurement]:
         """Every variant but the reference."""
-        return [each for each in self.variants if each is not self.reference_variant]
+        return [variant for variant in self.variants if variant is not self.reference_variant]
 
     def against(self: Same, reference: str) -> Same:
-        """The same samples, with every speed-up, verdict and pay-back relative to another variant."""
+        """Return a copy whose speed-ups, verdicts and pay-backs are relative to another variant."""
         if reference != "baseline" and self[reference].failed:
             raise InputError(f"{reference} failed, so it cannot be the reference")
         return replace(self, reference=reference if reference == "baseline" else self[reference].label)
 
     def without(self: Same, names: Collection[str]) -> Same:
-        """This result less some variants. The baseline stays."""
+        """Return a copy without the named variants. The baseline always stays."""
         labels = {"baseline (control)" if name == "baseline" else name for name in names}
-        variants = self.variants[:1] + [each for each in self.variants[1:] if each.name not in names]
+        variants = self.variants[:1] + [variant for variant in self.variants[1:] if variant.name not in names]
         return replace(
             self,
             variants=variants,
             skipped={label: why for label, why in self.skipped.items() if label not in labels},
             projection=None if self.projection and self.projection.variant in labels else self.projection,
             winner=None if self.winner in labels else self.winner,
-            reference=self.reference if self.reference in [each.label for each in variants] else "baseline",
+            reference=self.reference if self.reference in [variant.label for variant in variants] else "baseline",
         )
 
     def speedup(self, variant: Measurement | str) -> Speedup | None:
-        """Over the reference. None until there are enough rounds for an interval."""
+        """Return the speed-up over the reference, or None until there are enough rounds for an interval."""
         variant = self[variant] if isinstance(variant, str) else variant
         reference = self.reference_variant
         if variant is reference:
@@ -180,18 +205,19 @@ class Timings:
         if variant.rounds.keys() & reference.rounds.keys():
             speedup = paired_speedup(reference.rounds, variant.rounds)
         else:  # they ran in different heats, and only the baseline ran in both
-            first, second = (paired_speedup(self.variants[0].rounds, each.rounds) for each in (reference, variant))
+            first, second = (paired_speedup(self.variants[0].rounds, timed.rounds) for timed in (reference, variant))
             speedup = chained_speedup(first, second) if first and second else None
         return Withheld(*speedup) if speedup and (variant.disturbed or reference.disturbed) else speedup
 
     def ratio_so_far(self, variant: Measurement) -> float | None:
-        """The speed-up's estimate, which one round is enough for."""
+        """Return the speed-up's point estimate, which needs only one round, or None."""
         if speedup := self.speedup(variant):
             return speedup.estimate
         ratios = log_ratios(self.reference_variant.rounds, variant.rounds)
         return math.exp(np.mean(ratios)) if ratios else None
 
     def verdict(self, variant: Measurement | str) -> str:
+        """Return "faster", "slower", "unclear", "withheld", "failed", "baseline" or "reference"."""
         variant = self[variant] if isinstance(variant, str) else variant
         if variant.failed:
             return "failed"
@@ -202,7 +228,7 @@ class Timings:
         return speedup.verdict if (speedup := self.speedup(variant)) else "unclear"
 
     def payback(self, variant: Measurement) -> int | None:
-        """After how many calls a faster variant has made up for a longer set-up."""
+        """Return the number of calls after which a faster variant has recovered its extra set-up time, or None."""
         reference = self.reference_variant
         speedup = self.speedup(variant)
         if self.verdict(variant) != "faster" or not speedup or not reference.median:
@@ -211,24 +237,32 @@ class Timings:
         return max(0, math.ceil(extra / (reference.median * (1 - 1 / speedup.estimate))))
 
     def ranking(self) -> list[tuple[Measurement, Speedup]]:
-        """The verified variants beside the reference, the fastest first."""
-        timed = [(each, speedup) for each in self.compared if not each.failed and (speedup := self.speedup(each))]
+        """Return the verified variants other than the reference, with their speed-ups, fastest first."""
+        timed = [
+            (variant, speedup) for variant in self.compared if not variant.failed and (speedup := self.speedup(variant))
+        ]
         return sorted(timed, key=lambda pair: -pair[1].estimate)
 
     @property
     def has_heats(self) -> bool:
+        """Whether the variants ran in several groups (heats), each interleaved with the baseline."""
         return len(self.variants[0].rounds) > self.method.rounds if self.variants else False
 
     def seconds(self, variant: Measurement, percentile: float = 50) -> float | None:
-        """A call's time. The machine's pace drifts between heats, so it is scaled to the baseline's over all rounds."""
-        own = variant.percentile(percentile)
+        """Return a percentile of the variant's time per call, or None without samples.
+
+        The machine's speed drifts between heats. So the time is scaled by the baseline's median over all rounds,
+        divided by its median in the variant's rounds.
+        """
+        unscaled = variant.percentile(percentile)
         baseline = self.variants[0]
-        beside = [sample for key in variant.rounds for sample in baseline.rounds.get(key, ())]
-        if own is None or not (self.has_heats and beside and baseline.median):
-            return own
-        return own * baseline.median / float(np.median(beside))
+        baseline_samples = [sample for key in variant.rounds for sample in baseline.rounds.get(key, ())]
+        if unscaled is None or not (self.has_heats and baseline_samples and baseline.median):
+            return unscaled
+        return unscaled * baseline.median / float(np.median(baseline_samples))
 
     def figures(self, variant: Measurement) -> dict[str, Any]:
+        """Return the variant's derived statistics for JSON and CSV files."""
         speedup = self.speedup(variant)
         return {
             "median_seconds": self.seconds(variant),

@@ -1,4 +1,4 @@
-"""Searches for the fastest verified variant within a time budget, then confirms it in fresh workers."""
+"""Search for the fastest verified variant within a time budget, then confirm it in fresh workers."""
 
 import math
 import time
@@ -27,7 +27,7 @@ DUEL_SECONDS = 0.04
 
 
 def _moves() -> list[str]:
-    """What may be added to the best variant so far: the quickest to set up first."""
+    """Return the additions to try on the best variant so far, quickest to set up first."""
     counts = sorted({1, 2, 4, available_cores()} & set(range(available_cores() + 1)))
     moves = [f"{setting}={count}" for setting in ("lanes", "threads") for count in counts] + ["device=cuda"]
     moves += ["products=blas", "forward_threads+backward_threads", "jit_script+fork", "jit_trace+fork"]
@@ -36,14 +36,14 @@ def _moves() -> list[str]:
 
 
 def _moved(variant: str, move: str) -> str:
-    """A count in the move replaces the one that the variant has."""
+    """Return the variant with the move added. A setting in the move replaces the variant's value for it."""
     replaced = parse(move)
     kept = [part for part in variant.split("+") if part.partition("=")[0] not in replaced]
     return "+".join([*kept, move])
 
 
 class Search:
-    """Hill climbing from `fast`. One worker holds the best so far and its challenger, and they take turns."""
+    """A hill-climbing search from `fast`. The best variant so far and its challenger take turns in one worker."""
 
     def __init__(self, workload: Workload, method: Method, workers: Workers, seconds: float) -> None:
         self.workload = workload
@@ -67,6 +67,7 @@ class Search:
         return RemoteSubject(self.worker, variant, self.method)
 
     def _start(self) -> None:
+        """Start a worker, record the baseline's reference outputs, and set up the best variant so far."""
         self._report("Setting up the baseline and fast")
         (self.worker,) = self.workers.take(1)
         baseline = self._subject("baseline")
@@ -76,7 +77,7 @@ class Search:
         self._subject(self.best).prepare(self.workload)
 
     def _challengers(self) -> Iterator[str]:
-        """Every valid, new neighbour of the best so far, even as that changes."""
+        """Yield each valid, untried neighbour of the best variant, following `best` as it changes."""
         while True:
             valid = (name for move in _moves() if not why_not(self.workload, name := _moved(self.best, move)))
             new = ((name, parts) for name in valid if (parts := parts_of(self.workload, name)) not in self.seen)
@@ -86,6 +87,7 @@ class Search:
             yield variant_name(found[0])
 
     def _duel(self, challenger: str) -> None:
+        """Check a challenger and time it against the best variant. It becomes the best if it is clearly faster."""
         subject = self._subject(challenger)
         subject.prepare(self.workload, self.remaining)
         problem, _ = subject.call(Subject.check, self.reference, timeout=max(self.remaining, 1))
@@ -107,8 +109,9 @@ class Search:
         self._subject(loser).drop()
 
     def run(self) -> None:
+        """Try challengers until none is left, skipping those whose set-up exceeds the remaining budget."""
         self.workers.wait_for_turn()
-        self.deadline = time.monotonic() + self.seconds  # waiting is no part of the budget
+        self.deadline = time.monotonic() + self.seconds  # queueing does not count against the budget
         self._start()
         for challenger in self._challengers():
             parts = parts_of(self.workload, challenger)
@@ -129,7 +132,10 @@ class Search:
 
 
 def _winner(result: Result, found: str) -> str:
-    """The search's choice must beat `fast` again, in rounds that played no part in choosing it."""
+    """Return the winner of the confirming rounds: `found`, "fast" or "baseline".
+
+    The search's choice must beat `fast` again, in rounds that played no part in choosing it.
+    """
     faster = [name for name in dict.fromkeys(["fast", found]) if result.verdict(name) == "faster"]
     if len(faster) == 2:
         return found if result.against("fast").verdict(found) == "faster" else "fast"
@@ -144,9 +150,20 @@ def tune(
     monitor: Monitor | None = None,
     **options: Any,
 ) -> Result:
-    """The result names its `winner`. The baseline and `fast` are measured even if they alone overrun the budget.
+    """Search for the fastest verified variant, then confirm it in fresh workers.
 
-    The variants `beside` are timed in the confirming rounds too, on top of the budget. They cannot win.
+    Args:
+        workload: The network and settings to tune for.
+        budget: The time to spend, in seconds. The baseline and `fast` are measured even if they alone exceed it.
+        beside: More variants to time in the confirming rounds, on top of the budget. They cannot win.
+        monitor: Receives progress, and can stop the search.
+        options: The fields of `Method`.
+
+    Returns:
+        A `Result` of the confirming rounds. Its `winner` is None after a stop or on a busy machine.
+
+    Example:
+        print(sacnb.tune(sacnb.load_workload("3DBall"), budget=60).winner)
     """
     if not 0 < budget < math.inf:
         raise InputError(f"the budget must be a number of seconds above 0, not {budget!r}")

@@ -18,13 +18,16 @@ INTERRUPTED = 130
 
 
 class Interim(NamedTuple):
-    """A reply from the middle of a request. The worker stands still until it is told to go on."""
+    """A reply sent in the middle of a request. The worker pauses until the parent's next message."""
 
     value: object
 
 
 def kill_tree(process: psutil.Process) -> None:
-    """The children too: torch.compile starts its own, and on Windows a venv's python.exe is only a launcher."""
+    """Kill a process and its descendants.
+
+    torch.compile starts child processes, and on Windows a venv's python.exe is only a launcher.
+    """
     members = [process]
     with suppress(psutil.Error, OSError):  # listing fails if some process ends meanwhile
         members[:0] = process.children(recursive=True)
@@ -34,6 +37,7 @@ def kill_tree(process: psutil.Process) -> None:
 
 
 def _end_with(parent_id: int) -> None:
+    """Wait until the parent process ends, then kill this worker and its descendants."""
     try:
         with suppress(psutil.Error):
             parent = psutil.Process(parent_id)
@@ -45,7 +49,7 @@ def _end_with(parent_id: int) -> None:
 
 
 def _interrupted(*details: object) -> None:
-    """A Unity player has a session of its own, so the interrupt does not reach it."""
+    """Handle SIGINT: kill the children and exit. A Unity player is in a separate session and misses the signal."""
     with suppress(psutil.Error, OSError):
         for child in psutil.Process().children():
             kill_tree(child)
@@ -54,28 +58,30 @@ def _interrupted(*details: object) -> None:
 
 @cache
 def _reply_stream() -> BinaryIO:
+    """Return the original standard output, reserved for replies, and redirect printing to standard error."""
     stream = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a variant prints must not end up among the replies
     return stream
 
 
 def _exchange(succeeded: bool, value: object) -> bytes:
-    """Give a reply, and wait for the next request."""
+    """Send a reply, and return the next pickled request."""
     _reply_stream().write(pickle.dumps((succeeded, value)))
     _reply_stream().flush()
     return pickle.load(sys.stdin.buffer)
 
 
 def tell(value: object) -> None:
-    """Give an interim reply from the middle of a request, and wait until the parent has handled it."""
+    """Send an interim reply in the middle of a request, and wait until the parent has handled it."""
     _exchange(True, Interim(value))
 
 
 def serve(parent_id: int) -> None:
+    """Run requests until standard input closes. The first reply signals that the worker has started."""
     signal.signal(signal.SIGINT, _interrupted)
     threading.Thread(target=_end_with, args=(parent_id,), daemon=True).start()
     _reply_stream()
-    from . import host  # noqa: F401  (importing torch is a part of starting)
+    from . import host  # noqa: F401  (import torch before the first reply)
 
     reply: tuple[bool, object] = True, None
     while True:

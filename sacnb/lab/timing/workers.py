@@ -1,4 +1,4 @@
-"""Starting workers, asking them things, and making sure that none is left."""
+"""Start worker processes, send them requests, and kill them when their job ends."""
 
 import os
 import pickle
@@ -34,21 +34,22 @@ _BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv[2:]; from sacnb.lab.timing.worker_main import serve; serve(int(sys.argv[1]))"
 )
 START_TIMEOUT = 300
-STANDBY_SECONDS = 300  # then its memory is given back
+STANDBY_SECONDS = 300  # an unused standby worker is then killed to free its memory
 
 
 Reply = TypeVar("Reply")
 
 
 class WorkerError(SacnbError):
-    """A request failed, or its worker crashed or hung."""
+    """A failed request, or a worker that crashed or hung."""
 
 
 class Worker:
+    """The parent's handle on one worker process."""
+
     def __init__(self, monitor: Monitor) -> None:
-        # the first reply says that it has started
         self.monitor = monitor
-        self._unread = 1
+        self._unread = 1  # the first reply signals that the worker has started
         self._start_failure: WorkerError | None = None
         self._replies: queue.Queue[tuple[bool, Any] | None] = queue.Queue()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in kill)
@@ -65,24 +66,27 @@ class Worker:
         return self._process.pid
 
     def _read_replies(self) -> None:
+        """Queue the worker's replies, then None when its output ends."""
         with suppress(Exception), self._process.stdout as stream:  # a killed worker may end mid-message
             while True:
                 self._replies.put(pickle.load(stream))
         self._replies.put(None)
 
     def _crash(self) -> Exception:
+        """Clean up a dead worker, and return the exception to raise: a stop if it was interrupted."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
         code = self._process.returncode
         self._log.seek(0)
-        last_words = self._log.read().decode("utf-8", "replace").strip().rpartition("\n")[2][-200:]
+        last_line = self._log.read().decode("utf-8", "replace").strip().rpartition("\n")[2][-200:]
         self.kill()
-        if code in (INTERRUPTED, -signal.SIGINT) or last_words == "KeyboardInterrupt":
+        if code in (INTERRUPTED, -signal.SIGINT) or last_line == "KeyboardInterrupt":
             self.monitor.stop()  # an interrupt goes to the whole process group
             return StoppedError()
-        return WorkerError(f"its worker crashed with exit code {code}" + (f" ({last_words})" if last_words else ""))
+        return WorkerError(f"its worker crashed with exit code {code}" + (f" ({last_line})" if last_line else ""))
 
     def _reply(self, timeout: float) -> Any:
+        """Return the next reply; raise on a failure, a crash, a timeout or a stop."""
         deadline = time.monotonic() + timeout
         while not self.monitor.stopped:
             try:
@@ -101,12 +105,13 @@ class Worker:
         raise StoppedError
 
     def wait_until_ready(self) -> None:
+        """Wait for the start-up replies. A failure is kept for `ask` to raise."""
         while self._unread and not self._start_failure:
             self._unread -= 1
             try:
                 self._reply(START_TIMEOUT)
             except WorkerError as error:
-                self._start_failure = error  # for the variant that gets this worker, and no other
+                self._start_failure = error  # fails only the variant that gets this worker
 
     def _send(self, request: Callable[[], Any]) -> None:
         try:
@@ -118,7 +123,7 @@ class Worker:
             self._process.stdin.flush()
 
     def preload(self) -> None:
-        """Make the baseline's slow imports a part of starting."""
+        """Have the worker do the baseline's slow imports during its start-up."""
         self._send(host.preload)
         self._unread += 1
 
@@ -177,7 +182,7 @@ class RemoteSubject:
 
 
 class Standby:
-    """One worker, started while the user is still choosing, so that the next job's baseline need not wait for torch."""
+    """A worker started in advance, so that the next job's baseline need not wait for torch to import."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -186,10 +191,12 @@ class Standby:
 
     @staticmethod
     def _surroundings() -> object:
-        paths = [path for path in sys.path if not path.endswith("_vendor")]  # setuptools adds its own when imported
+        """Return the state that a new worker inherits: `sys.path`, environment and working directory."""
+        paths = [path for path in sys.path if not path.endswith("_vendor")]  # importing setuptools adds this path
         return paths, dict(os.environ), Path.cwd()
 
     def start(self) -> None:
+        """Start the standby worker, unless there is one or a job is running."""
         with self._lock:
             if self._worker or not is_idle():  # its imports would disturb a running job
                 return
@@ -206,6 +213,7 @@ class Standby:
                 worker.kill()
 
     def take(self, monitor: Monitor) -> Worker | None:
+        """Hand over the standby worker. Return None if there is none, it died, or its inherited state is stale."""
         with self._lock:
             worker = self._worker
             self._worker = None
@@ -221,9 +229,10 @@ STANDBY = Standby()
 
 
 class Workers:
-    """Owns every worker of a job, and its turn in the queue, for which it waits when the first worker is needed.
+    """A context manager for a job's workers and its turn in the job queue. Leaving it kills the workers.
 
-    With `reuse`, one worker serves variant after variant, which saves its start-up.
+    It waits for the turn when the first worker is needed. With `reuse`, a worker serves one variant after another,
+    which saves start-ups.
     """
 
     def __init__(self, monitor: Monitor, reuse: bool = False) -> None:
@@ -236,7 +245,7 @@ class Workers:
         self._owned.enter_context(turn("a comparison", self.monitor))
 
     def take(self, count: int) -> list[Worker]:
-        """New ones start side by side, and all are quiet by the time this returns."""
+        """Return `count` workers once all have finished starting. New workers start in parallel."""
         self.wait_for_turn()
         taken = [self._idle.pop() for _ in range(min(count, len(self._idle)))]
         while len(taken) < count:
@@ -247,8 +256,9 @@ class Workers:
         return taken
 
     def release(self, subject: RemoteSubject) -> None:
+        """Keep the subject's worker for reuse if possible, or else kill it."""
         worker = subject.worker
-        if self.reuse and worker.alive and "interop_threads" not in subject.variant:  # that stays with its process
+        if self.reuse and worker.alive and "interop_threads" not in subject.variant:  # torch cannot reset it
             with suppress(WorkerError):
                 subject.drop()
                 self._idle.append(worker)

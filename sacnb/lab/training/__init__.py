@@ -1,1 +1,1 @@
-"""Training on any `mlagents_envs` environment, to show that a variant still learns."""
+"""Train on any `mlagents_envs` environment, to show that a variant still learns."""

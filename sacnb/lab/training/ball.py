@@ -20,16 +20,26 @@ EPISODE_STEPS = 200
 
 
 def ball_workload(trainer_type: str = Workload.trainer_type) -> Workload:
-    """3DBall's sizes, with settings that learn this task in a short run."""
+    """Return a workload with 3DBall's sizes, and settings that learn the ball task in a short run."""
     return load_workload("3DBall", trainer_type=trainer_type, name=NAME, **description_of(trainer_type).ball_settings)
 
 
 class BallBalance(api.BaseEnv):
-    """Each agent tilts a square platform about two axes, and is rewarded while its ball stays on.
+    """A ball-balancing environment with 3DBall's shapes that runs without Unity.
 
-    It sees the two tilts and the ball's position and velocity in space. Continuous actions are the two tilting
-    speeds. Discrete ones are down, hold or up for each axis, masked at the steepest tilt. With a `decision_period`
-    above 1 the agents take turns to decide, and repeat their action in between.
+    Each agent tilts a square platform about two axes, and is rewarded while its ball stays on. It observes the two
+    tilts and the ball's 3D position and velocity. The behaviour's name is "Ball".
+
+    Args:
+        discrete: If true, each axis has the actions down, hold and up, masked at the steepest tilt. Otherwise the
+            actions are the two tilting speeds.
+        agents: The number of agents, each with one platform.
+        seed: The seed for the episodes' starting states.
+        decision_period: The steps between an agent's decisions. Above 1, the agents take turns to decide, and repeat
+            their action in between.
+
+    Example:
+        print(sacnb.train(sacnb.BallBalance(), sacnb.load_workload("3DBall"), steps=5000))
     """
 
     def __init__(self, discrete: bool = False, agents: int = 12, seed: int = 0, decision_period: int = 1) -> None:
@@ -49,6 +59,7 @@ class BallBalance(api.BaseEnv):
         return api.BehaviorMapping({NAME: self._spec})
 
     def _restart(self, chosen: np.ndarray) -> None:
+        """Start new episodes for the chosen agents."""
         for state, extent in ((self._tilt, np.radians(10)), (self._position, 1.5), (self._velocity, 0.5)):
             state[chosen] = self._random.uniform(-extent, extent, (len(chosen), 2))
         self._age[chosen] = self._reward[chosen] = self._command[chosen] = 0
@@ -61,6 +72,8 @@ class BallBalance(api.BaseEnv):
         return [np.column_stack([tilt, position, height, velocity, climb]).astype(np.float32)]
 
     def _publish(self, ended: np.ndarray, interrupted: np.ndarray) -> None:
+        """Build the steps that `get_steps` returns, and restart the agents whose episodes ended."""
+
         def no_groups(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return np.zeros(len(chosen), np.int32), np.zeros(len(chosen), np.float32)
 
@@ -91,6 +104,7 @@ class BallBalance(api.BaseEnv):
         self._publish(ended, ~fallen[ended])
 
     def _command_of(self, action: api.ActionTuple) -> np.ndarray:
+        """Convert actions to tilting speeds from -1 to 1."""
         return action.discrete - 1 if self._discrete else np.clip(action.continuous, -1, 1)
 
     def set_actions(self, behavior_name: str, action: api.ActionTuple) -> None:
@@ -105,4 +119,4 @@ class BallBalance(api.BaseEnv):
         return self._decisions, self._terminal
 
     def close(self) -> None:
-        """There is nothing to release."""
+        """Do nothing, since there is nothing to release."""

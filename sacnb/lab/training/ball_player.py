@@ -1,9 +1,9 @@
-"""Unity's side of the protocol, with the ball task as its scene: `python -m sacnb.lab.training.ball_player`.
+"""Play the ball task over Unity's protocol: `python -m sacnb.lab.training.ball_player`.
 
-Each step takes a given time. That includes the scene's own work, and it sleeps for the rest.
-It reads and writes its steps without protobuf, whose parser is slow from Python 3.11 on.
+Each step takes a given time: the player does the scene's work, and sleeps for the rest.
+Steps are read and written without protobuf, whose parser is slow from Python 3.11 on.
 
-The ball task as a player: a process of its own that speaks Unity's protocol.
+The player is a separate process, like a Unity build.
 """
 
 import argparse
@@ -44,27 +44,41 @@ INTERRUPTED = b"\x48\x01"
 
 
 def vector_start(shape: tuple[int, ...]) -> bytes:
-    """An observation in an agent's record, up to its values."""
+    """Return the encoded bytes that precede a vector observation's values in an agent's record."""
     count = int(np.prod(shape))
     blank = ObservationProto(shape=shape, float_data={"data": [0] * count})
     return field(OBSERVATION_FIELD, blank.SerializeToString())[: -4 * count]
 
 
 def action_bytes(reply: bytes, number: int) -> np.ndarray:
-    """That field of each agent's action, with a row per agent. All records have the same size."""
+    """Return the bytes of field `number` of each agent's action, one row per agent.
+
+    All agents' records must have the same size.
+    """
     start = 0
     end = len(reply)
     for wanted in WAY_TO_ACTIONS:
-        start, end = next(((a, b) for own, a, b in fields(reply, start, end) if own == wanted), (0, 0))
+        start, end = next(
+            (
+                (field_start, field_end)
+                for found, field_start, field_end in fields(reply, start, end)
+                if found == wanted
+            ),
+            (0, 0),
+        )
     if start == end:
         return np.empty((0, 0), np.uint8)
     records = fields(reply, start, end)
-    first, last = next((a, b) for own, a, b in fields(reply, *records[0][1:]) if own == number)
+    first, last = next(
+        (field_start, field_end) for found, field_start, field_end in fields(reply, *records[0][1:]) if found == number
+    )
     rows = np.frombuffer(reply[start:end], np.uint8).reshape(len(records), -1)
     return rows[:, first - start : last - start].copy()
 
 
 class BallScene:
+    """The ball task on Unity's side of the protocol. It turns the trainer's replies into step messages."""
+
     action_spec: dict[str, Any] = {"num_continuous_actions": 2}
 
     def __init__(self, unity_ms: float, agents: int, seed: int, decision_period: int = 1) -> None:
@@ -75,22 +89,26 @@ class BallScene:
         self._vector_start = vector_start((8,))
 
     def observations(self, states: np.ndarray) -> list[bytes]:
+        """Return each agent's encoded observation."""
         return [self._vector_start + row.tobytes() for row in states]
 
     def tilts(self, reply: bytes) -> np.ndarray:
+        """Return the two continuous actions of each agent in the trainer's reply."""
         return action_bytes(reply, CONTINUOUS_ACTIONS).reshape(-1, 8).view("<f4")
 
     def _records(self, steps: Any, ended: bool) -> list[bytes]:
+        """Return one encoded record per agent: reward, end flags, episode id and observation."""
         ids = self._episode_ids[steps.agent_id].tolist()
         records = []
-        for row, seen in enumerate(self.observations(steps.obs[0])):
+        for row, observation in enumerate(self.observations(steps.obs[0])):
             record = REWARD_TAG + struct.pack("<f", steps.reward[row])
             if ended:
                 record += DONE + INTERRUPTED if steps.interrupted[row] else DONE
-            records.append(field(1, record + ID_TAG + varint(ids[row]) + seen))
+            records.append(field(1, record + ID_TAG + varint(ids[row]) + observation))
         return records
 
     def _message(self) -> bytes:
+        """Encode the current step. The first message also declares the behaviour."""
         decisions, endings = self.ball.get_steps(NAME)
         records = self._records(endings, ended=True) if len(endings) else []
         self._episode_ids[endings.agent_id] += len(self._episode_ids)
@@ -102,9 +120,10 @@ class BallScene:
         return OK_HEADER + field(2, output)
 
     def _obey(self, reply: bytes) -> None:
+        """Apply the trainer's reply: step with its actions, or reset."""
         try:
             tilts = self.tilts(reply)
-        except UnusualError:  # it holds a command
+        except UnusualError:  # the reply contains a command
             if UnityMessageProto.FromString(reply).unity_input.rl_input.command != RESET:
                 raise
             self.ball.reset()
@@ -113,7 +132,7 @@ class BallScene:
         self.ball.step()
 
     def step(self, reply: bytes) -> bytes:
-        """From the trainer's reply to the next message."""
+        """Apply the trainer's reply and return the next message, taking at least `unity_ms`."""
         end = time.perf_counter() + self.unity_ms / 1e3
         self._obey(reply)
         message = self._message()
@@ -123,7 +142,7 @@ class BallScene:
 
 
 def play(port: int, make_scene: Callable[[int], BallScene]) -> BallScene:
-    """Until the trainer says goodbye, or has gone. The scene is made from the trainer's seed."""
+    """Play until the trainer closes or disconnects, and return the scene. `make_scene` gets the trainer's seed."""
     exchange = grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]).unary_unary(METHOD)
     hello = UnityMessageProto(header={"status": 200}, unity_output={"rl_initialization_output": HELLO})
     greeting = UnityMessageProto.FromString(exchange(hello.SerializeToString()))
@@ -149,6 +168,7 @@ MOST_MS = 1000
 
 
 def check_scene(unity_ms: float, agents: int) -> None:
+    """Raise `InputError` if the step time or the number of agents is out of range."""
     if not 0 <= unity_ms <= MOST_MS:
         raise InputError(f"Unity's time for a step must be from 0 to {MOST_MS:,} ms, not {unity_ms:g}")
     if not (isinstance(agents, int) and 1 <= agents <= MOST_AGENTS):
@@ -156,7 +176,21 @@ def check_scene(unity_ms: float, agents: int) -> None:
 
 
 class BallPlayer(Player):
-    """Each of its steps takes `unity_ms`. `answer` lets it work, `listen` waits for its message, `step` does both."""
+    """The ball task in a separate process that speaks Unity's protocol, as a substitute for a build.
+
+    `answer` sends the actions and starts a step, `listen` waits for the step's message, and `step` does both.
+
+    Args:
+        unity_ms: The time that each step takes, from 0 to 1,000 ms.
+        agents: The number of agents, from 1 to 10,000.
+        seed: The seed for the episodes' starting states.
+        port: The port to listen on. The default is a free one.
+
+    Example:
+        with contextlib.closing(sacnb.BallPlayer(unity_ms=4)) as player:
+            player.reset()
+            player.step()
+    """
 
     def __init__(self, unity_ms: float = 4, agents: int = 12, seed: int = 0, port: int | None = None) -> None:
         check_scene(unity_ms, agents)
@@ -164,7 +198,7 @@ class BallPlayer(Player):
         super().__init__("localhost", lambda: None, base_port=port or free_port(), seed=seed)
 
     def _get_communicator(self, worker_id: int, base_port: int, timeout_wait: float) -> Port:
-        """mlagents-envs launches only builds, so the process starts here, once its port is open."""
+        """Open the port, then start the player's process, since mlagents-envs launches only builds."""
         port = super()._get_communicator(worker_id, base_port, timeout_wait)
         self._process = subprocess.Popen(
             [*self._command, "--mlagents-port", str(base_port)],

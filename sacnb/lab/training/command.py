@@ -1,4 +1,4 @@
-"""`sacnb train`."""
+"""The `sacnb train` command: merge flags with the config, launch the environments, and train."""
 
 import argparse
 import time
@@ -41,7 +41,7 @@ def _warn(text: str) -> None:
 
 
 class _Command:
-    """One `sacnb train`. A flag wins over the config, and the config over the default."""
+    """The settings of one `sacnb train` call. Flags override the config, which overrides the defaults."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
@@ -62,10 +62,10 @@ class _Command:
             self.num_envs = 1 if self.is_editor else self.configured.get("num_envs", 1)
 
     def check(self) -> None:
-        """Refuse what can be refused before Unity is launched."""
+        """Run the config's imports and validate the arguments, before Unity is launched."""
         arguments = self.arguments
         for behavior in self.config.sections:
-            if user_path(arguments.config).is_file():  # a run's folder is only read
+            if user_path(arguments.config).is_file():  # never run imports from a run folder
                 run_imports(behavior.imports(arguments.config))
             check_variant(arguments.variant or behavior.optimizations)
         check_variant(arguments.variant or "fast")
@@ -77,6 +77,7 @@ class _Command:
             raise InputError("the Editor is one environment: --num-envs needs a build")
 
     def _link_options(self) -> dict[str, Any]:
+        """Return the keywords for `UnityLink`, and warn about flags that this environment ignores."""
         options = {"host": LOOPBACK} | self.link_options
         for behavior in self.config.sections:
             if behavior.hyperparameters.get("host", LOOPBACK) != LOOPBACK:
@@ -84,13 +85,14 @@ class _Command:
         if not self.is_editor:
             options["port"] = self.configured.get("base_port")
         flags = {name: value for name in UNITY_FLAGS if (value := getattr(self.arguments, name)) is not None}
-        if idle := [name for name in flags if self.is_ball or (self.is_editor and name in NOT_FOR_THE_EDITOR)]:
-            listed = ", ".join("--" + name.replace("_", "-") for name in idle)
+        if ignored := [name for name in flags if self.is_ball or (self.is_editor and name in NOT_FOR_THE_EDITOR)]:
+            listed = ", ".join("--" + name.replace("_", "-") for name in ignored)
             _warn(f"sacnb train {self.arguments.env} does not use {listed}.")
         return options | flags
 
     @contextmanager
     def environments(self, monitor: Monitor) -> Iterator[Sequence[BaseEnv]]:
+        """Yield the ball tasks or the launched Unity players, and close the players afterwards."""
         seeds = range(self.seed, self.seed + self.num_envs)
         options = self._link_options()
         if self.is_ball:
@@ -139,6 +141,7 @@ class _Command:
 
 
 def run_training(arguments: argparse.Namespace, monitor: Monitor) -> Training:
+    """Run `sacnb train`, and save its checkpoint and run record in the results folder."""
     command = _Command(arguments)
     command.check()
     record = RunRecord(__version__, str(int(time.time())), "")

@@ -1,8 +1,6 @@
-"""Environments in this process, served as players are.
+"""A compact training loop for one behaviour, without ML-Agents' trainers.
 
-One compact training loop.
-
-The baseline and a variant, trained in turn on several seeds.
+`train` makes one run. `Series` trains the baseline and a variant in turn on several seeds.
 """
 
 import time
@@ -44,19 +42,20 @@ from ..timing.bench import require_equivalence
 
 
 def messages_of(envs: Sequence[BaseEnv]) -> Messages:
+    """Return the current steps of every behaviour, by environment number."""
     return {number: {name: env.get_steps(name) for name in env.behavior_specs} for number, env in enumerate(envs)}
 
 
 class LocalPlayers:
-    """Each steps while it is waited for, so nothing overlaps."""
+    """In-process environments with the interface of `Players`. They step inside `wait`, so nothing overlaps."""
 
     def __init__(self, envs: Sequence[BaseEnv]) -> None:
         self.envs = envs
 
     def answer(self, answers: Answers) -> None:
         for number, actions in answers.items():
-            for name, own in actions.items():
-                self.envs[number].set_actions(name, own)
+            for name, action in actions.items():
+                self.envs[number].set_actions(name, action)
 
     def wait(self) -> list[int]:
         for env in self.envs:
@@ -74,11 +73,13 @@ WARM_UP_CALLS = 3  # TorchScript rewrites its graphs over the first few
 
 @dataclass
 class Training:
+    """The progress and outcome of one training run."""
+
     variant: str
     seed: int
-    steps: int = 0  # in all, those before a resume included
+    steps: int = 0  # including those before a resume
     updates: int = 0  # in this call
-    episodes: list[tuple[int, float, float]] = field(default_factory=list)  # step, second and return at each end
+    episodes: list[tuple[int, float, float]] = field(default_factory=list)  # (step, second, return) per episode
     seconds: dict[str, float] = field(
         default_factory=lambda: dict.fromkeys(["set-up", "environment", "acting", "storing", "updating"], 0.0)
     )
@@ -89,19 +90,21 @@ class Training:
 
     @property
     def total_seconds(self) -> float:
-        """Without the time spent reporting, drawing and saving."""
+        """The run's time, excluding reporting, drawing and saving."""
         return sum(self.seconds.values())
 
     @property
     def training_seconds(self) -> float:
-        """Without the set-up, which holds all compiling."""
+        """The run's time excluding set-up, which includes all compilation."""
         return self.total_seconds - self.seconds["set-up"]
 
     def recent_return(self, episodes: int = 24) -> float:
-        return float(np.mean([each[2] for each in self.episodes[-episodes:]])) if self.episodes else float("nan")
+        """Return the mean return of the last episodes, or NaN if none has ended."""
+        return float(np.mean([episode[2] for episode in self.episodes[-episodes:]])) if self.episodes else float("nan")
 
     @contextmanager
     def timing(self, activity: str) -> Iterator[None]:
+        """Add the block's duration to `seconds[activity]`."""
         start = time.perf_counter()
         yield
         self.seconds[activity] += time.perf_counter() - start
@@ -113,17 +116,20 @@ class Training:
 
 
 class Observer:
-    """Gets each piece of a loop's learning to run. A trial's observer also times it."""
+    """Hooks around a loop's recording and updating. This class only runs the work; a trial's `Ledger` times it."""
 
     def record(self, work: Callable[[], Any], trajectories: Iterable[Any], steps: int) -> Any:
+        """Run `work`, which records these trajectories of `steps` steps in total."""
         return work()
 
     def update(self, work: Callable[[], bool]) -> bool:
-        """`work` returns whether it made any update."""
+        """Run `work`, which returns whether it made any update."""
         return work()
 
 
 class TrainingLoop:
+    """The loop that acts, stores trajectories and updates for one behaviour."""
+
     observer = Observer()
 
     def __init__(self, envs: Sequence[BaseEnv], behavior: str, learner: Learner, training: Training, loop: str) -> None:
@@ -144,12 +150,14 @@ class TrainingLoop:
         return self.learner.act(obs, allowed, memories)
 
     def _answer(self, names: list[str]) -> None:
+        """Choose actions for these teams, and send them to the players."""
         with self.training.timing("acting"):
             decided = {name: self.teams[name].decide(self.learner, self._act) for name in names}
         with self.training.timing("environment"):
             self.players.answer(by_player(self.messages, decided))
 
     def _store(self, name: str) -> None:
+        """Count a team's new steps and ended episodes, and record its finished trajectories."""
         team = self.teams[name]
         training = self.training
         steps_before = team.collector.steps
@@ -167,7 +175,10 @@ class TrainingLoop:
         self.observer.record(partial(self.recorder.record, trajectories), trajectories, steps)
 
     def advance(self, monitor: Monitor) -> None:
-        """The behaviour's teams share the policy. Other behaviours stand still."""
+        """Act, learn and wait for the next steps.
+
+        The behaviour's teams share the policy. Other behaviours get no actions.
+        """
         names = []
         for name, steps in by_behavior(self.messages).items():
             if behavior_name(name) == self.behavior:
@@ -191,6 +202,7 @@ class TrainingLoop:
         self.observer.update(partial(self._make_due_updates, monitor))
 
     def _make_due_updates(self, monitor: Monitor) -> bool:
+        """Make the due updates in small groups, so that a stop is quick. Return whether any were due."""
         due = owed = self.recorder.take_updates()
         while (count := min(owed, UPDATES_BETWEEN_STOPS)) and not monitor.stopped:
             with self.training.timing("updating"):
@@ -204,6 +216,7 @@ class TrainingLoop:
             write_checkpoint(self.training.checkpoint, state)
 
     def _save_meanwhile(self) -> None:
+        """Save a periodic checkpoint, and only warn if it cannot be written."""
         state = self.guard.snapshot()
         try:
             self._save(state)
@@ -211,7 +224,7 @@ class TrainingLoop:
             warnings.warn(f"The checkpoint was not saved: {error}", SacnbWarning, stacklevel=1)
 
     def _save_last_good(self) -> str:
-        """After a failure. It says what was kept."""
+        """Save the last finite state after a failure. Return a sentence about the checkpoint, if any."""
         with suppress(NotFiniteError):
             self.guard.snapshot()
         self._save(self.guard.last_good)
@@ -221,6 +234,7 @@ class TrainingLoop:
         return f" The checkpoint {self.training.checkpoint} is saved, at step {step:,}."
 
     def run(self, goal: int, monitor: Monitor) -> None:
+        """Train until step `goal` or a stop, saving checkpoints periodically and at the end."""
         training = self.training
         reported = time.monotonic()
         self.guard.snapshot()
@@ -244,7 +258,7 @@ class TrainingLoop:
 
 
 def choose_behavior(env: BaseEnv, wanted: str | None = None) -> tuple[str, Any]:
-    """The behaviour's name without its team, and its spec. The environment must have been reset."""
+    """Return the behaviour's name without its team, and its spec. The environment must have been reset."""
     specs = {behavior_name(name): spec for name, spec in env.behavior_specs.items()}
     name = behavior_name(wanted or "")
     if not wanted and len(specs) == 1:
@@ -256,7 +270,7 @@ def choose_behavior(env: BaseEnv, wanted: str | None = None) -> tuple[str, Any]:
 
 
 def _warm_up(learner: Learner, agents: int) -> None:
-    """Get all compiling done before the clock of the training starts. It leaves no mark on the learner."""
+    """Trigger all compilation before training is timed, then restore the learner's state."""
     workload = learner.workload
     state = learner.state_dict()
     rows = synthetic_rows(workload, max(workload.rows, agents), np.random.default_rng(0))
@@ -270,6 +284,7 @@ def _warm_up(learner: Learner, agents: int) -> None:
 def ready_learner(
     workload: Workload, variant: str, seed: int, goal: int, agents: int, resumed: Path | None, check: bool
 ) -> Learner:
+    """Return a warmed-up learner, checked against the baseline if `check`, and loaded from `resumed` if given."""
     capacity = workload.algorithm.capacity(workload, goal)
     if check and variant != "baseline":
         resolve(workload, variant)  # a refusal need not wait for the reference
@@ -280,7 +295,7 @@ def ready_learner(
         finish(learner)
     else:
         learner = build(workload, variant, seed, capacity=capacity)
-    learner.global_step = 0  # starting weights bring no steps with them
+    learner.global_step = 0  # initial weights do not carry over their step count
     _warm_up(learner, agents)
     if resumed:
         state = read_checkpoint(resumed)
@@ -304,11 +319,28 @@ def train(
     loop: str = "fast",
     check: bool = True,
 ) -> Training:
-    """Train until the step count reaches `steps` (by default `max_steps`), with the environment's own shapes.
+    """Train one behaviour on extrinsic rewards, in any `mlagents_envs` environment.
 
-    `checkpoint` is written every minute and at the end, also after a stop, an interrupt or a lost connection.
-    `env` may be a list of copies. With `loop="in_order"`, they wait for their actions until the learning is done.
-    The variant must first pass the check against the baseline, unless `check` is false.
+    Args:
+        env: An environment, or a list of copies of it. The caller closes them.
+        workload: The algorithm and its settings. The observation and action shapes come from the environment.
+        optimizations: The variant to train with.
+        steps: The step count to reach, including steps before a resume. The default is the workload's `max_steps`.
+        seed: The learner's seed.
+        behavior: The behaviour to train, if the environment has several.
+        checkpoint: A file that is written every minute and at the end, also after a stop, an interrupt or a lost
+            connection. It must not exist yet, unless `resume` is set.
+        resume: Continue from `checkpoint`.
+        monitor: Receives progress, and can stop the run.
+        loop: "fast" sends the actions before learning. With "in_order", the environments wait until learning is done.
+        check: Require the variant to pass the check against the baseline first.
+
+    Returns:
+        A `Training` with the episode returns, the time per activity and the `learner`.
+
+    Example:
+        training = sacnb.train(sacnb.BallBalance(), sacnb.load_workload("3DBall"), steps=5000)
+        print(training.recent_return())
     """
     envs: list[BaseEnv] = list(env) if isinstance(env, list | tuple) else [env]
     if not envs:
@@ -328,8 +360,8 @@ def train(
     training = Training(variant_name(optimizations), seed, checkpoint=user_path(checkpoint) if checkpoint else None)
     with suppress(StoppedError), turn("a training run", monitor):
         with training.timing("set-up"), interrupts_kept():
-            for each in envs:
-                each.reset()
+            for environment in envs:
+                environment.reset()
             name, spec = choose_behavior(envs[0], behavior)
             workload = workload.resized(**shapes_of(spec))
             teams = [steps for team, steps in messages_of(envs)[0].items() if behavior_name(team) == name]
@@ -339,7 +371,7 @@ def train(
         training.learner = learner
         training.steps = learner.global_step
         training.description = str(workload)
-        with on_interrupt(monitor.stop):  # in the middle of an update it would leave half of that in the checkpoint
+        with on_interrupt(monitor.stop):  # an interrupt during an update would checkpoint half an update
             TrainingLoop(envs, name, learner, training, loop).run(goal, monitor)
     training.stopped = monitor.stopped
     return training
@@ -349,7 +381,7 @@ MakeEnvironment = Callable[[int], BaseEnv]  # from a seed
 
 
 def _joined(before: Training | None, after: Training) -> Training:
-    """A run and its continuation as one, without the learner, whose replay buffer may be large."""
+    """Merge a run and its continuation. The learner is dropped, because its replay buffer may be large."""
     before = before or Training(after.variant, after.seed)
     later = [(step, before.training_seconds + second, total) for step, second, total in after.episodes]
     return replace(
@@ -363,7 +395,10 @@ def _joined(before: Training | None, after: Training) -> Training:
 
 @dataclass
 class Series:
-    """It keeps what has been trained, so `run` goes on after a stop or a failure, or to more steps or seeds."""
+    """Training runs of the baseline and a variant on several seeds.
+
+    It keeps its progress, so `run` can continue after a stop or a failure, or to more steps or seeds.
+    """
 
     make_environment: MakeEnvironment
     workload: Workload
@@ -372,10 +407,12 @@ class Series:
     runs: dict[tuple[int, str], Training] = field(default_factory=dict)  # by seed and variant
 
     def remaining(self, steps: int, seeds: int) -> list[tuple[int, str]]:
+        """Return the (seed, variant) pairs that have not reached `steps`."""
         planned = [(seed, name) for seed in range(seeds) for name in dict.fromkeys(["baseline", self.variant])]
         return [key for key in planned if key not in self.runs or self.runs[key].steps < steps]
 
     def _train(self, key: tuple[int, str], steps: int, monitor: Monitor, span: tuple[float, float]) -> None:
+        """Start or resume one (seed, variant) run. `span` is its range on the progress bar."""
         (seed, name) = key
         before = self.runs.get(key)
 
@@ -409,6 +446,7 @@ class Series:
         stage.report(1, str(run), run)
 
     def run(self, steps: int, seeds: int, monitor: Monitor) -> list[Training]:
+        """Train the remaining runs, and return all runs so far."""
         remaining = self.remaining(steps, seeds)
         with suppress(StoppedError):
             for index, key in enumerate(remaining):

@@ -1,6 +1,6 @@
-"""What a trainer config tells the players: engine settings, arguments and environment parameters.
+"""Connect to a Unity build or the Editor, and read the player's settings from a trainer config.
 
-The kit's player: it listens on loopback, takes images in either layout, and stops when its job does.
+The settings are the engine settings, the build's arguments and the environment parameters.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -39,7 +39,7 @@ SAMPLERS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def read_options(config: Config, section: str, settings: Mapping[str, Setting]) -> dict[str, Any]:
-    """Return those of the settings that the config's section gives, checked."""
+    """Return the validated values of those `settings` that the config's section sets."""
     return {
         name: setting.checked(name, typed_value(value, setting.kind, name))
         for name, setting in settings.items()
@@ -58,16 +58,18 @@ def player_settings(config: Config) -> dict[str, Any]:
             raise InputError("env_args must be a list, such as [--level, 2]")
         settings["env_args"] = list(map(str, arguments))
     if parameters := config.document.get("environment_parameters"):
-        parameters_channel(parameters, 0)  # a mistake should not cost a launch of Unity
+        parameters_channel(parameters, 0)  # validate before Unity is launched
         settings["parameters"] = parameters
     return settings
 
 
 def _numbers(value: Any) -> Any:
+    """Convert a value, or nested lists of values, to floats."""
     return list(map(_numbers, value)) if isinstance(value, list) else float(value)
 
 
 def _send_parameter(channel: EnvironmentParametersChannel, name: str, value: Any, seed: int) -> None:
+    """Queue one environment parameter: a number, a sampler, or a curriculum's first lesson."""
     if isinstance(value, dict) and "curriculum" in value:
         value = value["curriculum"][0]["value"]
     if not isinstance(value, dict):
@@ -79,8 +81,8 @@ def _send_parameter(channel: EnvironmentParametersChannel, name: str, value: Any
         return
     method, defaults = SAMPLERS[value["sampler_type"]]
     arguments = [_numbers(given.get(key, default)) for key, default in defaults.items()]
-    own_seed = given.get("seed", -1)
-    getattr(channel, method)(name, *arguments, seed if own_seed == -1 else own_seed)
+    sampler_seed = given.get("seed", -1)
+    getattr(channel, method)(name, *arguments, seed if sampler_seed == -1 else sampler_seed)
 
 
 def parameters_channel(parameters: Any, seed: int) -> EnvironmentParametersChannel:
@@ -90,13 +92,13 @@ def parameters_channel(parameters: Any, seed: int) -> EnvironmentParametersChann
     try:
         for offset, (name, value) in enumerate(parameters.items()):
             _send_parameter(channel, str(name), value, seed + offset)
-    except Exception:  # any shape of YAML may stand here
+    except Exception:  # the YAML may have any structure
         raise InputError(f"environment_parameters: {name or 'it'} is not a number, a sampler or a curriculum") from None
     return channel
 
 
 def unused_keys(config: Config, behaviors: Collection[Behavior], used: Collection[str]) -> list[str]:
-    """Return the keys that the config sets, and that neither the workload reads nor `used` names."""
+    """Return the keys that the config sets, except those that the workload reads and those in `used`."""
     given: dict[str, Any] = {}
     read = {*used, *WORKLOAD_KEYS, "behaviors", "default_settings"}
     for behavior in behaviors:
@@ -121,10 +123,33 @@ SECONDS_TO_QUIT_WHEN_STOPPED = 0.5
 
 
 class UnityLink(Player):
-    """Launches `build`, or without one waits for Play in the Editor. Observations come out channel-first.
+    """A connection to a Unity build or the Editor, as an `mlagents_envs` environment.
 
-    Each of several builds needs a `worker_id` of its own, which is added to the port.
-    The engine's defaults are those of `mlagents-learn`. `parameters` are a config's `environment_parameters`.
+    Image observations are channel-first. The engine settings default to those of `mlagents-learn`.
+
+    Args:
+        build: The build to launch. Without one, wait for Play in the Editor.
+        port: The base port. The default is ML-Agents' port for a build or for the Editor.
+        host: The address to listen on.
+        timeout: The seconds to wait for Unity.
+        seed: The seed for the environment and its parameter samplers.
+        no_graphics: Run the build without rendering.
+        time_scale: Unity's `Time.timeScale`.
+        image_layout: The layout of Unity's uncompressed images, "chw" or "hwc". The default is to detect it.
+        monitor: Receives progress, and can stop a wait for Unity.
+        width: The window's width in pixels.
+        height: The window's height in pixels.
+        worker_id: An offset for the port. Builds that run at once need different ones.
+        env_args: Command-line arguments for the build.
+        num_areas: The number of training areas, for scenes that replicate them.
+        quality_level: Unity's graphics quality level.
+        target_frame_rate: Unity's `Application.targetFrameRate`.
+        capture_frame_rate: Unity's `Time.captureFramerate`.
+        parameters: A config's `environment_parameters`.
+
+    Example:
+        with contextlib.closing(sacnb.UnityLink("builds/3DBall", no_graphics=True)) as env:
+            print(sacnb.train(env, sacnb.load_workload("3DBall"), steps=5000))
     """
 
     def __init__(
@@ -187,11 +212,15 @@ class UnityLink(Player):
         super()._close(timeout)
 
     def _meet(self, name: str, first_agent: Any) -> None:
+        """Create a new behaviour's reader, and adopt its channel-first spec."""
         self._readers[name] = self._new_reader(name, first_agent)
         self._env_specs[name] = self._readers[name].spec
 
     def _stock_steps(self, name: str, agents: Any) -> Steps:
-        """mlagents-envs reads only the image layout of its own release."""
+        """Convert parsed agent records to steps, using sacnb's reader if there are images.
+
+        mlagents-envs reads only the image layout of its release.
+        """
         if any(len(sensor.shape) == 3 for sensor in self._env_specs[name].observation_specs):
             return self._readers[name].read_parsed(agents)
         return super()._stock_steps(name, agents)

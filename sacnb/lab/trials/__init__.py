@@ -1,1 +1,1 @@
-"""Short real runs of a build, for each loop and each number of environments."""
+"""Trials: short real runs that measure steps per second for each loop and each number of environments."""

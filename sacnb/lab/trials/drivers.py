@@ -1,4 +1,7 @@
-"""The three ways to run a point, in a worker: the floor, the kit's loop, and `mlagents-learn`."""
+"""Run one point of a trial in a worker: the floor, sacnb's training loop, or `mlagents-learn`.
+
+The floor steps the players with constant actions and no trainer.
+"""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +34,7 @@ ENDLESS = 10**12
 
 
 def quick_buffer(settings: dict[str, Any], is_on_policy: bool) -> dict[str, int]:
-    """Settings that bring the first update sooner, and leave the work for each step as it is."""
+    """Return buffer settings that bring the first update sooner without changing the work per step."""
     if not is_on_policy:
         return {"buffer_init_steps": 0}
     return {
@@ -41,6 +44,7 @@ def quick_buffer(settings: dict[str, Any], is_on_policy: bool) -> dict[str, int]
 
 @contextmanager
 def _playing(game: Game, count: int) -> Iterator[Sequence[Player]]:
+    """Launch and reset `count` players, and close them afterwards."""
     tell(f"starting {counted(count, 'player')}")
     players = launch_all(partial(game.player, free_port(count)), count, lambda: None)
     try:
@@ -52,6 +56,8 @@ def _playing(game: Game, count: int) -> Iterator[Sequence[Player]]:
 
 
 class _Floor(TimedLoop):
+    """A loop that steps the players with constant actions and learns nothing."""
+
     def __init__(self, players: Sequence[Player]) -> None:
         super().__init__()
         self.players = Players(players)
@@ -65,11 +71,14 @@ class _Floor(TimedLoop):
 
 
 def run_floor(game: Game, count: int, seconds: float) -> None:
+    """Time `count` players with no trainer."""
     with _playing(game, count) as players:
         measure(_Floor(players), seconds, tell)
 
 
 class _Kit(TimedLoop):
+    """An adapter that lets the meter time sacnb's `TrainingLoop`."""
+
     def __init__(self, loop: TrainingLoop) -> None:
         super().__init__()
         self.loop = loop
@@ -98,13 +107,17 @@ class _Kit(TimedLoop):
 
 
 def _kit_workload(game: Game, player: Player) -> Workload:
+    """Return the game's workload with only the extrinsic reward and an early first update."""
     workload = game.workload({behavior_name(name): spec for name, spec in player.behavior_specs.items()})
-    extrinsic = [each for each in workload.reward_signals if each.name == "extrinsic"] or [RewardSignal("extrinsic")]
+    extrinsic = [signal for signal in workload.reward_signals if signal.name == "extrinsic"] or [
+        RewardSignal("extrinsic")
+    ]
     quick = quick_buffer(workload.settings(), workload.algorithm.is_on_policy)
     return workload.resized(reward_signals=tuple(extrinsic), **quick)
 
 
 def run_kit(game: Game, count: int, seconds: float, loop: str, checks: bool) -> None:
+    """Time sacnb's training loop on `count` players. With `checks`, the variant must pass the check first."""
     with _playing(game, count) as players:
         workload = _kit_workload(game, players[0])
         if isinstance(game, BuildGame):
@@ -118,7 +131,7 @@ def run_kit(game: Game, count: int, seconds: float, loop: str, checks: bool) -> 
 
 
 def _section(game: BuildGame, behavior: Behavior, loop: str) -> dict[str, Any]:
-    """The behaviour as a trial trains it."""
+    """Return a behaviour's config section for a trial: endless, unthreaded, and with the trainer for `loop`."""
     section = copy.deepcopy(behavior.section)
     section |= {"max_steps": ENDLESS, "checkpoint_interval": ENDLESS, "threaded": False, "init_path": None}
     hyperparameters = {name: value for name, value in behavior.hyperparameters.items() if name not in PLUGIN_KEYS}
@@ -136,16 +149,17 @@ def _section(game: BuildGame, behavior: Behavior, loop: str) -> dict[str, Any]:
 
 
 def trial_config(game: BuildGame, loop: str) -> dict[str, Any]:
-    """The user's config, with no run to resume and nowhere to write."""
+    """Return the user's config adapted for a trial, without its checkpoint settings."""
     config = game.config
     document = {name: value for name, value in config.document.items() if name != "checkpoint_settings"}
-    document["behaviors"] = {name: _section(game, each, loop) for name, each in config.behaviors.items()}
+    document["behaviors"] = {name: _section(game, behavior, loop) for name, behavior in config.behaviors.items()}
     if config.default:
         document["default_settings"] = _section(game, config.default, loop)
     return document
 
 
 def run_mlagents(game: BuildGame, count: int, seconds: float, loop: str, folder: Path) -> None:
+    """Time `mlagents-learn` on `count` players. Its config and results go to `folder`."""
     tell("starting mlagents-learn")
     from .mlagents_run import learn_timed
 
@@ -156,6 +170,6 @@ def run_mlagents(game: BuildGame, count: int, seconds: float, loop: str, folder:
 
 
 def run_point(job: Callable[[], None], own: list[Optimization]) -> None:
-    """Run one of the functions above, with the user's optimizations in the catalogue."""
+    """Add the user's optimizations to this worker's catalogue, then run `job`."""
     adopt(own)
     job()

@@ -1,4 +1,4 @@
-"""What a trial plays: the user's build with their config, or the ball task."""
+"""The games that a trial can run: the user's build with its config, or the ball task."""
 
 import os
 import re
@@ -25,7 +25,11 @@ from ..training.unity import ENGINE_SETTINGS, ENV_SETTINGS, UnityLink, player_se
 
 
 def quoted(word: str, is_windows: bool = os.name == "nt") -> str:
-    """Double quotes suit both of Windows' shells. Only PowerShell's single ones keep every character as it is."""
+    """Quote a word for the user's shell.
+
+    On Windows, double quotes work in both cmd and PowerShell. A word with characters that they would not protect
+    gets PowerShell's single quotes.
+    """
     if not is_windows:
         return shlex.quote(word)
     if re.fullmatch(r"[\w.:\\/=-]+", word):
@@ -34,7 +38,7 @@ def quoted(word: str, is_windows: bool = os.name == "nt") -> str:
 
 
 class Trained(NamedTuple):
-    """How sacnb trains one behaviour."""
+    """The algorithm and variant with which sacnb trains one behaviour."""
 
     algorithm: str
     variant: str
@@ -42,6 +46,8 @@ class Trained(NamedTuple):
 
 @dataclass
 class BallGame:
+    """The ball task with 3DBall's settings, which needs no Unity."""
+
     unity_ms: float
     agents: int
     trainer_type: str
@@ -70,12 +76,14 @@ class BallGame:
 
 @dataclass
 class BuildGame:
+    """A Unity build with its trainer config. Creating one validates both and runs the config's imports."""
+
     build: str
     config_path: str
     behavior: str | None
-    flags: dict[str, Any]  # settings of the player that win over the config's
+    flags: dict[str, Any]  # player settings that override the config's
     env_args: Sequence[str]
-    variant: str | None = None  # it wins over each behaviour's own
+    variant: str | None = None  # overrides every behaviour's optimizations
     config: Config = field(init=False)
     settings: dict[str, Any] = field(init=False)  # keywords of `UnityLink`
 
@@ -89,7 +97,7 @@ class BuildGame:
             run_imports(behavior.imports(self.config_path))
         with prefix_errors(self.config_path):
             if self.behavior or not self.trained:
-                self.config.choose(self.behavior or next(iter(self.config.behaviors), None))  # it says why not
+                self.config.choose(self.behavior or next(iter(self.config.behaviors), None))  # raises with the reason
             self.settings = player_settings(self.config)
         known = ENGINE_SETTINGS | ENV_SETTINGS
         self.settings |= {name: known[name].checked(name, value) for name, value in self.flags.items()}
@@ -104,7 +112,7 @@ class BuildGame:
 
     @property
     def trained(self) -> dict[str, Trained]:
-        """The config's behaviours that sacnb has a trainer for."""
+        """The algorithm and variant of each behaviour that sacnb has a trainer for, by name."""
         behaviors = self.config.behaviors or dict(zip(["default_settings"], self.config.sections, strict=True))
         return {
             name: Trained(algorithm.name, self.variant_of(behavior))
@@ -116,7 +124,7 @@ class BuildGame:
         return UnityLink(self.build, port=first_port, worker_id=number, seed=number, **self.settings)
 
     def workload(self, specs: dict[str, Any]) -> Workload:
-        """`specs` are the player's, by behaviour."""
+        """Return the chosen behaviour's workload, with shapes from the player's `specs` (by behaviour name)."""
         if not self.behavior and len(specs) != 1:
             raise InputError(f"choose one of the build's behaviours (--behavior): {', '.join(specs) or 'it has none'}")
         name = self.behavior or next(iter(specs))
@@ -125,7 +133,7 @@ class BuildGame:
         return load_workload(config=self.config_path, behavior=name, **shapes_of(specs[name]))
 
     def learn_words(self, config: PathLike, num_envs: int, *more: str) -> list[str]:
-        """What follows `mlagents-learn`."""
+        """Return the command-line arguments for `mlagents-learn`."""
         words = [str(config), "--env", self.build, "--num-envs", str(num_envs), *more]
         for name, value in self.flags.items():
             flag = "--" + name.replace("_", "-")

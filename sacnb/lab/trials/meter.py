@@ -1,9 +1,7 @@
-"""What a trainer's learning costs for each step.
+"""Measure a running loop's steps per second, in blocks.
 
-Learning comes in bursts, and a short run may meet one too many or none. So a trial takes the bursts that it met out of
-its time, and puts their mean cost for each of its steps back in.
-
-Times a running loop in blocks, with its learning at its true share.
+Learning comes in bursts, and a short run may see one too many or none. So the meter subtracts the bursts from
+each block's time, and adds back the mean learning time per step.
 """
 
 import math
@@ -32,7 +30,7 @@ REHEARSAL_SECONDS = 0.5
 
 
 class Account(list[tuple[float, int]]):
-    """Pieces of work: the seconds of each, and the steps that it was for."""
+    """A list of timed pieces of work, as (seconds, steps)."""
 
     @property
     def seconds_per_step(self) -> float:
@@ -41,7 +39,7 @@ class Account(list[tuple[float, int]]):
 
     @property
     def margin(self) -> float:
-        """Half of that figure's 95% interval. One piece alone shows none."""
+        """The half-width of the 95% interval of `seconds_per_step`, or 0 with fewer than two pieces."""
         seconds, steps = np.reshape(self, (-1, 2)).T
         if len(self) < 2 or not steps.any():
             return 0.0
@@ -50,7 +48,10 @@ class Account(list[tuple[float, int]]):
 
 
 class Ledger(Observer):
-    """One trainer's. `learn_from` hands it a trajectory, and lets it make the updates that are then due."""
+    """The recording and update times of one trainer.
+
+    `learn_from` gives the trainer a trajectory, and lets it make the updates that are then due.
+    """
 
     def __init__(self, learn_from: Callable[[Any], object]) -> None:
         self._learn_from = learn_from
@@ -62,6 +63,7 @@ class Ledger(Observer):
         self._steps_since_update = 0
 
     def record(self, work: Callable[[], Any], trajectories: Iterable[Any], steps: int) -> Any:
+        """Run and time `work`, and keep the first trajectories for `rehearse`."""
         start = time.perf_counter()
         outcome = work()
         end = time.perf_counter()
@@ -73,7 +75,7 @@ class Ledger(Observer):
         return outcome
 
     def update(self, work: Callable[[], bool]) -> bool:
-        """`work` says whether it made any update."""
+        """Run `work`, and keep its time if it returns that it made an update."""
         start = time.perf_counter()
         has_updated = work()
         end = time.perf_counter()
@@ -84,62 +86,65 @@ class Ledger(Observer):
         return has_updated
 
     def rehearse(self) -> None:
-        """Hand it its own trajectories again until it has updated, so that this cost is known from the start."""
+        """Replay the kept trajectories until the trainer has updated, so that the update time is known early."""
         trajectories = cycle(list(self.trajectories))
         end = time.monotonic() + REHEARSAL_SECONDS
         recordings = len(self.recording)
         while not self.updating or time.monotonic() < end:
             self._learn_from(next(trajectories))
-        del self.recording[recordings:]  # they had warm caches, which a run's never have
+        del self.recording[recordings:]  # replays have warm caches, unlike a real run
         if len(self.updating) > 1:
-            del self.updating[0]  # it paid for first calls, and perhaps for filling the buffer
+            del self.updating[0]  # it includes first-call overhead, and perhaps filling the buffer
 
 
 SETTLING_ROUNDS = 2  # after a pause, every player has a step ready
-ROUNDS_FOR_A_CUT = 50  # in which every agent should have decided
-# in a timeline
+ROUNDS_FOR_A_CUT = 50  # enough for every agent to make a decision
+# The extent of a timeline excerpt.
 STEPS_SHOWN = 12
 STEPS_BEFORE_UPDATE = 9
 MOST_LANES = 16
 
 
 class TimedLoop(ABC):
+    """The interface through which `Meter` drives and observes a loop."""
+
     def __init__(self) -> None:
         self.ledgers: list[Ledger] = []
         self.spans: list[Activity] = []  # since they were last taken
 
     @abstractmethod
     def advance(self) -> int:
-        """One round. It returns the number of steps, and adds those that are learnt from to the ledgers."""
+        """Run one iteration and return its number of agent steps. Add the steps learnt from to the ledgers."""
 
     def horizons(self) -> list[tuple[object, str]]:
-        """Each object and attribute that limits the length of trajectories."""
+        """Return the (object, attribute name) pairs that limit the length of trajectories."""
         return []
 
     def watch(self, players: Any) -> None:
-        """Note when each of these `Players` works, and when the trainer waits for them."""
+        """Record when each of these `Players` works, and when the trainer waits for them."""
         players.observer = self.spans.append
 
 
 def _processor_seconds() -> np.ndarray:
-    """Of the trainer's processes, and of the players'."""
+    """Return the CPU seconds used so far, as [trainer's processes, players' processes]."""
     everyone = seconds_by_process([os.getpid()])
     players: set[int] = set()
-    for number in everyone:
+    for process_id in everyone:
         with suppress(psutil.Error):
-            if "--mlagents-port" in psutil.Process(number).cmdline():
-                players |= seconds_by_process([number]).keys()
-    playing = sum(everyone.get(number, 0.0) for number in players)
+            if "--mlagents-port" in psutil.Process(process_id).cmdline():
+                players |= seconds_by_process([process_id]).keys()
+    playing = sum(everyone.get(process_id, 0.0) for process_id in players)
     return np.array([sum(everyone.values()) - playing, playing])
 
 
 def _times(spans: Sequence[Activity], activity: str, lane: int | None = None) -> np.ndarray:
-    own = [span[2:] for span in spans if span[0] == activity and lane in (None, span[1])]
-    return np.reshape(own, (-1, 2))
+    """Return an activity's (start, end) rows, in one lane or in all. A lane is a player's number or `TRAINER`."""
+    matching = [span[2:] for span in spans if span[0] == activity and lane in (None, span[1])]
+    return np.reshape(matching, (-1, 2))
 
 
 def hidden_seconds(spans: Sequence[Activity]) -> float:
-    """How long a player went on working during the updates, on average."""
+    """Return the seconds for which a player kept working during updates, averaged over the players."""
     updates = _times(spans, "updating")
     hidden = []
     for lane in {span[1] for span in spans} - {TRAINER}:
@@ -151,7 +156,10 @@ def hidden_seconds(spans: Sequence[Activity]) -> float:
 
 
 def excerpt(spans: Sequence[Activity]) -> list[Activity]:
-    """A few steps of the first player, up to an update if one comes late enough. Times start from 0."""
+    """Return the spans during a few steps of the first player, with times that start at 0.
+
+    The excerpt leads up to an update, if one has enough steps before it.
+    """
     starts = _times(spans, "Unity", 0)[:, 0]
     updates = _times(spans, "updating")[:, 0]
     if len(starts) < 2:
@@ -163,10 +171,15 @@ def excerpt(spans: Sequence[Activity]) -> list[Activity]:
     end = starts[min(first + STEPS_SHOWN, len(starts) - 1)]
     end = min(end, begin + (STEPS_SHOWN + 2) * np.median(np.diff(starts)))  # a long update would dwarf the steps
     shown = [span for span in spans if span[3] > begin and span[2] < end and span[1] < MOST_LANES]
-    return [(name, lane, float(max(a, begin) - begin), float(min(b, end) - begin)) for name, lane, a, b in shown]
+    return [
+        (name, lane, float(max(start, begin) - begin), float(min(stop, end) - begin))
+        for name, lane, start, stop in shown
+    ]
 
 
 class Meter:
+    """The running totals of a loop's timed blocks, from which a `Reading` is computed."""
+
     def __init__(self, loop: TimedLoop, seconds: float) -> None:
         self.loop = loop
         self.block_seconds = seconds / BLOCKS
@@ -179,6 +192,7 @@ class Meter:
         self.timeline: list[Activity] = []
 
     def _run_block(self) -> tuple[float, int]:
+        """Advance the loop for one block and at least one step. Return (seconds, steps)."""
         start = time.perf_counter()
         steps = 0
         while not steps or time.perf_counter() < start + self.block_seconds:
@@ -186,7 +200,7 @@ class Meter:
         return time.perf_counter() - start, steps
 
     def _cut_trajectories(self) -> None:
-        """For trainers whose episodes outlast the warm-up."""
+        """Set the horizons to 1 until every trainer has a trajectory, since episodes may outlast the warm-up."""
         horizons = [(owner, name, getattr(owner, name)) for owner, name in self.loop.horizons()]
         for owner, name, _ in horizons:
             setattr(owner, name, 1)
@@ -198,6 +212,7 @@ class Meter:
             setattr(owner, name, horizon)
 
     def warm_up(self) -> None:
+        """Run one untimed block, and get a first update time for each trainer that has trajectories."""
         self._run_block()
         self._cut_trajectories()
         learning = [ledger for ledger in self.loop.ledgers if ledger.trajectories]
@@ -209,6 +224,7 @@ class Meter:
             ledger.steps = 0
 
     def _take_spans(self) -> list[Activity]:
+        """Return and clear the spans that the loop and its ledgers have recorded."""
         spans = self.loop.spans.copy()
         self.loop.spans.clear()
         for ledger in self.loop.ledgers:
@@ -217,6 +233,7 @@ class Meter:
         return spans
 
     def time_block(self) -> None:
+        """Let the loop settle after its pause, then time one block and add it to the totals."""
         before = _processor_seconds()
         start = time.perf_counter()
         counted = [ledger.steps for ledger in self.loop.ledgers]
@@ -239,6 +256,7 @@ class Meter:
             self.timeline = excerpt(spans)
 
     def reading(self) -> Reading:
+        """Return the figures for the blocks so far, with learning counted at its mean time per step."""
         all_steps = sum(steps for _, steps in self.serving)
         recording = 0.0
         updating = 0.0
@@ -254,7 +272,7 @@ class Meter:
         return Reading(
             1 / seconds,
             (1 / seconds / factor, factor / seconds) if len(self.serving) >= FEWEST_ROUNDS else None,
-            [float(1 / (own / steps + recording + updating)) for own, steps in self.serving],
+            [float(1 / (serving / steps + recording + updating)) for serving, steps in self.serving],
             updating,
             updating * float(1 - self.hidden / self.updating) if self.updating else updating,
             1e3 * self.unity.seconds_per_step or None,
@@ -265,7 +283,7 @@ class Meter:
 
 
 def measure(loop: TimedLoop, seconds: float, tell: Callable[[Any], object]) -> None:
-    """`tell` gets a reading after each block, and the loop stands still until it returns."""
+    """Warm up a loop and time its blocks. `tell` gets a `Reading` after each; the loop pauses until it returns."""
     meter = Meter(loop, seconds)
     tell("warming up")
     meter.warm_up()

@@ -1,4 +1,4 @@
-"""A `mlagents-learn` run for a trial. It is timed in blocks, and ends without saving a model."""
+"""Run `mlagents-learn` for a trial: time it in blocks, and end it without saving a model."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -19,16 +19,17 @@ from .meter import Ledger, TimedLoop, measure
 
 
 class _OverError(Exception):
-    """The last block has been timed."""
+    """The signal that ends `mlagents-learn` after the last block."""
 
 
 def _learn_from(trainer: Any, trajectory: Any) -> None:
+    """Give an ML-Agents trainer a trajectory, and let it make the updates that are then due."""
     trainer.trajectory_queues[0].put(trajectory)
     trainer.advance()
 
 
 class _TimedRun(TimedLoop):
-    """The observer that `hooks.observe` takes."""
+    """An observer for `hooks.observe` that lets the meter drive ML-Agents' training loop."""
 
     def __init__(self, loop: str, seconds: float) -> None:
         super().__init__()
@@ -43,7 +44,7 @@ class _TimedRun(TimedLoop):
         self._advance = partial(advance, controller, manager)
         self.controller = controller
         self.manager = manager
-        controller.train_model = False  # which only decides whether models are saved at the end
+        controller.train_model = False  # this only turns off saving the models
         if isinstance(manager, SacnbEnvManager):
             self.watch(manager.fleet.players)
         elif self.loop != "stock":
@@ -69,6 +70,7 @@ class _TimedRun(TimedLoop):
         return self._by_trainer[trainer]
 
     def _meet_behaviors(self) -> None:
+        """Assign a ledger to each new behaviour; raise if the plugin fell back to the stock update."""
         for name in self.controller.registered_behavior_ids - self._ledgers.keys():
             outer = self.controller.trainers[name.partition("?")[0]]
             trainer = outer.trainer if isinstance(outer, GhostTrainer) else outer
@@ -77,6 +79,7 @@ class _TimedRun(TimedLoop):
             self._ledgers[name] = self._ledger_of(trainer)
 
     def _is_learnt_from(self, name: str) -> bool:
+        """Return whether this team's steps are trained on. In self-play, only the learning team's are."""
         trainer = self.controller.trainers[name.partition("?")[0]]
         if not isinstance(trainer, GhostTrainer):
             return True
@@ -97,11 +100,11 @@ class _TimedRun(TimedLoop):
     def horizons(self) -> list[tuple[object, str]]:
         routes = getattr(self.manager, "_routes", {}).values()
         ours = [(route.collector, "horizon") for route in routes if isinstance(route, ArrayRoute)]
-        return [*ours, *((each, "_max_trajectory_length") for each in self.manager.agent_managers.values())]
+        return [*ours, *((manager, "_max_trajectory_length") for manager in self.manager.agent_managers.values())]
 
 
 def learn_timed(words: Sequence[str], loop: str, seconds: float) -> None:
-    """Run `mlagents-learn` with these arguments. The observer stays for good, so this needs a process of its own."""
+    """Run and time `mlagents-learn` with these arguments. The hooks are never removed, so use a fresh process."""
     try:
         options = learn.parse_command_line(list(words))
         hooks.observe(_TimedRun(loop, seconds))

@@ -1,6 +1,6 @@
-"""What the meter reports. It stands apart, so that showing a result imports nothing of the link to Unity.
+"""The result of a trial: its points, conclusions, report and JSON file.
 
-A trial's points, what follows from them, and its JSON file.
+This module imports nothing of the Unity connection, so that showing a result does not load it.
 """
 
 import json
@@ -22,13 +22,13 @@ BLOCKS = 8  # in a whole reading
 
 @dataclass
 class Reading:
-    """A step is one agent's decision."""
+    """A loop's speed and CPU use over the blocks timed so far. A step is one agent's decision."""
 
     steps_per_second: Number
     interval: tuple[Number, Number] | None  # 95%
     blocks: list[Number]  # steps per second in each
-    update_seconds: Number  # for each step
-    update_stall_seconds: Number  # the part of that in which the players stand still
+    update_seconds: Number  # per step
+    update_stall_seconds: Number  # the part of update_seconds in which the players wait
     unity_ms: Number | None  # from a reply to the player's next message; only sacnb's link sees it
     trainer_cores: Number
     player_cores: Number
@@ -48,6 +48,8 @@ REMEDIES = {
 
 @dataclass(kw_only=True)
 class Point(Reading):
+    """The reading for one loop and one number of environments."""
+
     loop: str
     num_envs: int
 
@@ -57,6 +59,7 @@ class Point(Reading):
 
     @property
     def is_whole(self) -> bool:
+        """Whether all blocks were timed."""
         return len(self.blocks) >= BLOCKS
 
 
@@ -70,36 +73,67 @@ def _rate(value: float) -> str:
 
 @dataclass
 class Trial(Reported):
+    """The result of `trial`: steps per second for each loop and number of environments. Print it for a report.
+
+    Args:
+        description: The game and the settings in words.
+        arguments: The arguments of `trial` that repeat it.
+        machine: The system, processor, cores, memory and GPU.
+        versions: The versions of sacnb, Python and the main packages.
+        created: The start time in UTC, in ISO 8601 format.
+        points: One `Point` per measured loop and number of environments.
+        failures: The reason why each failed point could not run, by label.
+        notes: Remarks for the report.
+        stopped: Whether the trial ended early.
+        competing_cores: The most cores that other programs used during a point, if noticeable.
+        disturbed: Whether other programs left too few cores for a point.
+        config_lines: The trainer config lines for the best point.
+        command: The `mlagents-learn` command for the best point.
+        own_code: The source of the user-defined optimizations.
+
+    Example:
+        trial = sacnb.trial("ball", seconds=5)
+        print(trial.point("fast", 1).steps_per_second)
+        trial.save("trial.json")
+    """
+
     description: str
-    arguments: dict[str, Any]  # of `sacnb.trial`
+    arguments: dict[str, Any]
     machine: dict[str, Any]
     versions: dict[str, str]
     created: str
     points: list[Point] = field(default_factory=list)
-    failures: dict[str, str] = field(default_factory=dict)  # points that could not run, and why
+    failures: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     stopped: bool = False
-    competing_cores: float | None = None  # the most that other programs used during a point
-    disturbed: bool = False  # they left too few cores for it
-    config_lines: str = ""  # for the best point
+    competing_cores: float | None = None
+    disturbed: bool = False
+    config_lines: str = ""
     command: str = ""
-    own_code: str = ""  # of the user's optimizations
+    own_code: str = ""
 
     def point(self, loop: str, num_envs: int) -> Point | None:
-        return next((each for each in self.points if (each.loop, each.num_envs) == (loop, num_envs)), None)
+        return next((point for point in self.points if (point.loop, point.num_envs) == (loop, num_envs)), None)
 
     @property
     def best(self) -> Point | None:
-        """Of those that are not clearly slower than the fastest: the fewest environments, and then the latest loop."""
-        timed = [(each, each.interval) for each in self.points if each.loop != FLOOR and each.interval]
+        """The point to recommend, or None if the machine was busy or no loop has an interval yet.
+
+        Among the points not clearly slower than the fastest, the fewest environments win, then the last loop in `ROWS`.
+        """
+        timed = [(point, point.interval) for point in self.points if point.loop != FLOOR and point.interval]
         if self.disturbed or not timed:
             return None
         _, (lowest, _) = max(timed, key=lambda pair: pair[0].steps_per_second)
-        close = [each for each, (_, high) in timed if high >= lowest]
-        return min(close, key=lambda each: (each.num_envs, -ROWS.index(each.loop)))
+        close = [point for point, (_, high) in timed if high >= lowest]
+        return min(close, key=lambda point: (point.num_envs, -ROWS.index(point.loop)))
 
     def shares(self, point: Point) -> dict[str, float] | None:
-        """Of its time. Unity's is the floor's; the update's is the time in which it keeps the players waiting."""
+        """Return the fractions of a point's time for Unity, the loop and the update.
+
+        Unity's time is the floor's. The update's is the time in which it keeps the players waiting.
+        Return None for the floor itself, or if the floor is missing.
+        """
         floor = self.point(FLOOR, point.num_envs)
         if not floor or floor is point:
             return None
@@ -109,15 +143,16 @@ class Trial(Reported):
 
     def _speed_line(self, best: Point) -> str:
         line = f"The best choice is {best.label}, at {_rate(best.steps_per_second)} steps a second."
-        stock_points = [each for each in self.points if each.loop == "stock"]
+        stock_points = [point for point in self.points if point.loop == "stock"]
         if not stock_points or best.loop == "stock":
             return line
-        stock = max(stock_points, key=lambda each: each.steps_per_second)
+        stock = max(stock_points, key=lambda point: point.steps_per_second)
         gain = significant(best.steps_per_second / stock.steps_per_second, 2)
         return f"{line} That is {gain} times as fast as ML-Agents at its best ({stock.label})."
 
     @property
     def answer(self) -> list[str]:
+        """The report's opening lines: the best point, its bottleneck and a remedy."""
         if self.disturbed:
             return ["No verdict: the machine was too busy. Close other programs, and measure again."]
         if not (best := self.best):
@@ -155,7 +190,7 @@ class Trial(Reported):
 
     @property
     def remarks(self) -> list[str]:
-        floor = next((each for each in self.points if each.loop == FLOOR and each.unity_ms), None)
+        floor = next((point for point in self.points if point.loop == FLOOR and point.unity_ms), None)
         lines = ["A step is one agent's decision. The floor gets constant actions, and learns nothing."]
         if floor and floor.unity_ms:
             lines.append(
@@ -182,6 +217,7 @@ class Trial(Reported):
         return rows
 
     def repeat_code(self) -> str:
+        """Return a Python script that repeats this trial."""
         arguments = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items() if name.isidentifier())
         return script(self.own_code, f"print(sacnb.trial({arguments}))\n")
 
@@ -189,10 +225,22 @@ class Trial(Reported):
         return json.dumps({"format_version": FORMAT_VERSION, "answer": self.answer} | asdict(self), allow_nan=False)
 
     def save(self, path: PathLike) -> Path:
+        """Write the trial as JSON for `load_trial`, and return the path."""
         return write_atomically(path, self.to_json())
 
 
 def load_trial(path: PathLike) -> Trial:
+    """Read a trial that `Trial.save` wrote.
+
+    Args:
+        path: The JSON file.
+
+    Returns:
+        The `Trial`.
+
+    Example:
+        print(sacnb.load_trial("trial.json"))
+    """
     with prefix_errors(path):
         content = read_json(path, MAX_MEGABYTES)
         check_version(content, "points", "trial")

@@ -1,4 +1,7 @@
-"""Runs a trial's points one after the other, each in a worker, so that a stop ends them and their players at once."""
+"""Plan a trial and run its points one after another.
+
+The points run in a worker process, so that a stop ends a point and its players at once.
+"""
 
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -42,7 +45,7 @@ PATIENCE_SECONDS = 900  # for a start, or for the first update
 
 
 def why_no_stock(has_build: bool) -> str | None:
-    """Without a reason, a trial runs the real `mlagents-learn`. With one it runs the kit's loop."""
+    """Return why a trial must use sacnb's training loop, or None if it can run `mlagents-learn`."""
     if not has_build:
         return "stock ML-Agents needs a build"
     try:
@@ -53,9 +56,10 @@ def why_no_stock(has_build: bool) -> str | None:
 
 
 def _notes(game: Game, loops: Sequence[str]) -> list[str]:
+    """Return notes on how the trial differs from a real run of the user's config."""
     if isinstance(game, BallGame):
         return []
-    sections = [each.section for each in game.config.sections]
+    sections = [behavior.section for behavior in game.config.sections]
     notes = []
     unused = unused_keys(game.config, game.config.sections, PLAYER_KEYS)
     if reason := why_no_stock(has_build=True):
@@ -78,18 +82,21 @@ def _notes(game: Game, loops: Sequence[str]) -> list[str]:
 
 
 def _own_optimizations(game: Game) -> list[Optimization]:
-    used = {entry.name for each in game.trained.values() for entry in own_optimizations(each.variant)}
+    """Return the user-defined optimizations that the game's variants use, in catalogue order."""
+    used = {entry.name for trained in game.trained.values() for entry in own_optimizations(trained.variant)}
     return [entry for entry in CATALOGUE.values() if entry.name in used and isinstance(entry, Optimization)]
 
 
 def _by_behavior(game: Game, text_of: Callable[[Trained], str], template: str) -> list[str]:
-    """Return one text for all behaviours if they share a variant, and else one for each, with its name."""
-    if len({each.variant for each in game.trained.values()}) == 1:
+    """Return the distinct texts if all behaviours share a variant, or else one named text per behaviour."""
+    if len({trained.variant for trained in game.trained.values()}) == 1:
         return list(dict.fromkeys(map(text_of, game.trained.values())))
-    return [template.format(name, text_of(each)) for name, each in game.trained.items()]
+    return [template.format(name, text_of(trained)) for name, trained in game.trained.items()]
 
 
 class _Runner:
+    """The driver that times a trial's points in workers, and fills in the `Trial`."""
+
     def __init__(self, game: Game, trial: Trial, seconds: float, workers: Workers, folder: Path) -> None:
         self.game = game
         self.trial = trial
@@ -100,7 +107,7 @@ class _Runner:
         self._is_checked = False
 
     def _work(self, loop: str, count: int) -> tuple[Callable[..., None], bool]:
-        """And whether it needs a worker that has done nothing else."""
+        """Return (job, needs_fresh_worker) for one point."""
         game = self.game
         seconds = self.seconds
         if loop == FLOOR:
@@ -115,14 +122,16 @@ class _Runner:
         self._worker = None
 
     def _keep(self, point: Point, competing_cores: float | None) -> None:
+        """Store a point's latest reading, and update the CPU load and the advice."""
         trial = self.trial
-        trial.points = [each for each in trial.points if each.label != point.label] + [point]
+        trial.points = [kept for kept in trial.points if kept.label != point.label] + [point]
         if point.is_whole and (competing_cores or 0) >= NOTICEABLE_CORES:
             trial.competing_cores = max(trial.competing_cores or 0, competing_cores or 0)
             trial.disturbed |= is_crowded(competing_cores, point.trainer_cores + point.player_cores)
         self._advise()
 
     def _advise(self) -> None:
+        """Set the trial's config lines and command from its best point."""
         game = self.game
         trial = self.trial
         trial.config_lines = trial.command = ""
@@ -139,9 +148,10 @@ class _Runner:
             trial.command = " ".join(["mlagents-learn", *map(quoted, words)])
 
     def _time(self, loop: str, count: int, stage: Monitor) -> None:
-        work, is_alone = self._work(loop, count)
+        """Time one point in a worker, and store and report each reading as it arrives."""
+        work, needs_fresh_worker = self._work(loop, count)
         stage.report(0, "starting")
-        if is_alone:
+        if needs_fresh_worker:
             self._drop_worker()
         worker = self._worker = self._worker or self.workers.take(1)[0]
         replies = worker.converse(
@@ -160,10 +170,11 @@ class _Runner:
             else:
                 stage.report(0, reply)
         self._is_checked |= loop != FLOOR
-        if is_alone:
+        if needs_fresh_worker:
             self._drop_worker()
 
     def run(self, plan: Sequence[tuple[str, int]]) -> None:
+        """Time each (loop, environment count) pair. A failure is recorded, or raised if there is no point yet."""
         for index, (loop, count) in enumerate(plan):
             label = label_of(loop, count)
             span = (index / len(plan), (index + 1) / len(plan))
@@ -173,13 +184,13 @@ class _Runner:
                 self._drop_worker()
                 if not self.trial.points:
                     raise SacnbError(f"the players did not run: {error}") from None
-                self.trial.points = [each for each in self.trial.points if each.label != label]
+                self.trial.points = [point for point in self.trial.points if point.label != label]
                 self.trial.failures[label] = str(error)
                 self._advise()
 
 
 def counts_in(num_envs: int | str | Iterable[int]) -> list[int]:
-    """Also as people type them: "1, 2, 4"."""
+    """Return the sorted, distinct environment counts from a number, an iterable or text such as "1, 2, 4"."""
     if isinstance(num_envs, str):
         num_envs = [int(word) if word.isdecimal() else 0 for word in num_envs[:1000].replace(",", " ").split()]
     counts = [num_envs] if isinstance(num_envs, int) else list(num_envs)
@@ -189,6 +200,7 @@ def counts_in(num_envs: int | str | Iterable[int]) -> list[int]:
 
 
 def _loops(wanted: str | Iterable[str] | None, has_build: bool) -> list[str]:
+    """Return the floor and the wanted loops in table order; raise if a loop is unknown or cannot run."""
     reason = why_no_stock(has_build)
     if wanted is None:
         wanted = OWN_LOOPS if reason else LOOPS
@@ -218,10 +230,33 @@ def trial(
     trainer_type: str = "ppo",
     monitor: Monitor | None = None,
 ) -> Trial:
-    """Time the floor and each loop for `seconds`, with each number of environments. Nothing is trained for keeps.
+    """Measure the steps per second of short real runs, for each loop and each number of environments.
 
-    The build "ball" needs no Unity and no config: `unity_ms`, `agents` and `trainer_type` describe it.
-    After a stop or an interrupt it returns what it has, with `stopped` set.
+    A trial also times the floor: the players alone, with constant actions. No trained model is kept.
+
+    Args:
+        build: A Unity build, or "ball" for the ball task, which needs no Unity and no config.
+        config: The build's trainer config.
+        num_envs: The numbers of environments to try, such as 2, [1, 2, 4] or "1,2,4".
+        seconds: The time to measure each point for, from 0.1 to 3,600.
+        loops: Any of "stock", "in_order" and "fast". The default is all that can run; "stock" needs a build and
+            ML-Agents 1.1.
+        optimizations: The variant for every behaviour. The default is the config's, or else `fast`.
+        behavior: The behaviour to train if `mlagents-learn` is unavailable. `mlagents-learn` trains all of them.
+        no_graphics: Run the build without rendering.
+        time_scale: Overrides the config's time scale.
+        num_areas: Overrides the config's number of training areas.
+        env_args: Command-line arguments for the build, in place of the config's.
+        unity_ms: The time of one step of the ball task, in milliseconds.
+        agents: The number of agents per player in the ball task.
+        trainer_type: The algorithm for the ball task.
+        monitor: Receives progress, and can stop the trial.
+
+    Returns:
+        A `Trial`. After a stop or an interrupt it is partial, and `stopped` is set.
+
+    Example:
+        print(sacnb.trial("builds/3DBall", "config/3DBall.yaml", num_envs=[1, 2, 4]))
     """
     game: Game
     given = {"no_graphics": no_graphics or None, "time_scale": time_scale, "num_areas": num_areas}
