@@ -1,1 +1,1 @@
-"""Plots, pages and widgets: the only importers of matplotlib and ipywidgets."""
+"""The analysis tools: file readers, timing, run diagnosis, plots, notebook panels and the command line."""

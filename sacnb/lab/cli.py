@@ -1,4 +1,7 @@
-"""The command line. Each command imports what it needs, so that `inspect` and `--help` need no torch."""
+"""The `sacnb` command line.
+
+Commands import their heavy modules lazily, so that `inspect` and `--help` start without torch.
+"""
 
 import argparse
 import json
@@ -60,10 +63,12 @@ def _flag(name: str) -> str:
 
 
 def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Return the named arguments that are not None."""
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
 def _workload(arguments: argparse.Namespace) -> Workload:
+    """Load the workload that the arguments describe. The default is the 3DBall preset."""
     given = _given(arguments, "preset", "config", "demo", "run", "behavior", "checkpoint", "image_layout", *SIZES)
     given |= _given(arguments, "trainer_type")
     if not given.keys() & {"preset", "config", "demo", "run"} and not arguments.observations:
@@ -76,7 +81,7 @@ def _workload(arguments: argparse.Namespace) -> Workload:
 
 @contextmanager
 def _progress(says_stages: bool = False) -> Iterator[Monitor]:
-    """A bar, if there is a terminal to show it. Without one, `says_stages` gives a line for each stage."""
+    """Yield a monitor that draws a progress bar. Without a terminal, `says_stages` prints a line per stage."""
     with tqdm(total=1, disable=None, leave=False, bar_format="{percentage:3.0f}% |{bar:20}| {desc}") as bar:
 
         def show(now: Progress) -> None:
@@ -89,7 +94,10 @@ def _progress(says_stages: bool = False) -> Iterator[Monitor]:
 
 
 def _configured_variant(config: str, workload: Workload) -> list[str]:
-    """Return the config's optimizations as a variant to time, if they can run without running the config's imports."""
+    """Return the config's optimizations as a one-variant list, or warn and return [] if they cannot run.
+
+    The files under the config's `imports` are not executed.
+    """
     from sacnb.core.optimizations.variants import why_not
 
     parsed = read_config(config)
@@ -102,6 +110,7 @@ def _configured_variant(config: str, workload: Workload) -> list[str]:
 
 
 def _compare(arguments: argparse.Namespace, workload: Workload, run: Run | None, monitor: Monitor) -> "Result":
+    """Run `bench` or `tune`, add the run's projection, and return the result against the chosen reference."""
     from sacnb.core.optimizations.variants import variant_name
 
     from .runs.project import default_variants, with_projection
@@ -130,6 +139,7 @@ def _compare(arguments: argparse.Namespace, workload: Workload, run: Run | None,
 
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
+    """Raise if an output file is not writable or the plot format is unknown."""
     if arguments.plot and Path(arguments.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"{arguments.plot}: a plot is written as .png, .svg or .pdf")
     for path in _given(arguments, *OUTPUTS).values():
@@ -137,7 +147,7 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
 
 
 def _take_folder_as_run(arguments: argparse.Namespace) -> None:
-    """`sacnb bench DIR`. A preset's name stays a preset."""
+    """Treat a path in the preset position as `--run`, as in `sacnb bench DIR`. A preset name takes precedence."""
     word = arguments.preset
     if not word or word.lower() in map(str.lower, preset_names()):
         return
@@ -153,12 +163,14 @@ def _take_folder_as_run(arguments: argparse.Namespace) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> Run | None:
+    """Return the run that `--run` or `--timers` names, or None."""
     if arguments.run:
         return read_run(arguments.run, arguments.timers)
     return Run(Path(arguments.timers).name, read_timers(arguments.timers)) if arguments.timers else None
 
 
 def _warn_of_unused(arguments: argparse.Namespace, workload: Workload) -> None:
+    """Warn about flags that have no effect with the other arguments."""
     needs = {
         "agents": (arguments.mode == "act", "--mode act"),
         "updates_per_call": (arguments.mode != "act", "--mode update"),
@@ -172,7 +184,7 @@ def _warn_of_unused(arguments: argparse.Namespace, workload: Workload) -> None:
 
 
 def _measure(arguments: argparse.Namespace) -> int:
-    """`bench` and `tune`. Whatever can be refused is refused before the timing starts."""
+    """Handle `bench` and `tune`. The inputs and output paths are checked before the timing starts."""
     _take_folder_as_run(arguments)
     workload = _workload(arguments)
     run = _run(arguments)
@@ -182,7 +194,7 @@ def _measure(arguments: argparse.Namespace) -> int:
         result = _compare(arguments, workload, run, monitor)
     try:
         _print_result(result)
-    finally:  # a closed pipe must not cost the files either
+    finally:  # save the files even if stdout is a closed pipe
         all_saved = not result.variants or _save(result, arguments)
     return INTERRUPTED if result.stopped else 0 if all_saved else BAD_INPUT
 
@@ -196,6 +208,7 @@ def _print_result(result: "Result") -> None:
 
 
 def _write(result: "Result | RunComparison | Trial", kind: str, path: str) -> None:
+    """Write the result as JSON, a plot or a report. `kind` is one of OUTPUTS."""
     if kind == "out":
         write_atomically(path, result.to_json())
     elif kind == "plot":
@@ -206,7 +219,7 @@ def _write(result: "Result | RunComparison | Trial", kind: str, path: str) -> No
 
 
 def _save(result: "Result | RunComparison | Trial", arguments: argparse.Namespace) -> bool:
-    """Each file is tried on its own. Returns whether all were written."""
+    """Write each requested output file, even if another fails. Return whether all were written."""
     all_saved = True
     for kind, path in _given(arguments, *OUTPUTS).items():
         try:
@@ -239,8 +252,8 @@ def _inspect(arguments: argparse.Namespace) -> int:
         return 0
     if diagnosis := facts.pop("diagnosis", None):
         print(f"{msgspec.convert(diagnosis, Diagnosis)}\n")
-    shown = {key: value for key, value in facts.items() if key != "seconds"}  # the diagnosis shows those
-    style = None if any(isinstance(value, dict | list) for value in shown.values()) else False  # no braces around all
+    shown = {key: value for key, value in facts.items() if key != "seconds"}  # already in the diagnosis
+    style = None if any(isinstance(value, dict | list) for value in shown.values()) else False  # block style at the top
     print(yaml.safe_dump(shown, sort_keys=False, allow_unicode=True, width=120, default_flow_style=style), end="")
     return 0
 
@@ -333,6 +346,7 @@ def _add_training_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_outputs(parser: argparse.ArgumentParser, content: str) -> None:
+    """Add `--out`, `--plot` and `--report`. `content` is the help text of `--out`."""
     output = parser.add_argument_group("output")
     output.add_argument("--out", metavar="F.json", help=content)
     output.add_argument("--plot", metavar="F.png", help="the plots, as PNG, SVG or PDF")
@@ -340,6 +354,7 @@ def _add_outputs(parser: argparse.ArgumentParser, content: str) -> None:
 
 
 def _add_measuring_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments that `bench` and `tune` share."""
     workload = parser.add_argument_group("workload")
     workload.add_argument(
         "preset", nargs="?", metavar="RUN|PRESET", help="a run's folder, or a Unity example's sizes (3DBall)"
@@ -408,9 +423,10 @@ def _show_warning(message: Warning | str, category: type[Warning], *place: Any, 
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit code. `words` defaults to the process's arguments."""
     words = list(sys.argv[1:] if words is None else words)
     if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a Windows pipe cannot spell every name
+        sys.stdout.reconfigure(errors="backslashreplace")  # a Windows pipe cannot encode every character
     try:
         if words[:1] == ["lab"]:
             from .jupyter import open_lab

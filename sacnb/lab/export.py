@@ -1,6 +1,6 @@
-"""A result as HTML, for notebooks and as a report.
+"""Export of results as HTML reports, plots and data files.
 
-Turns figures and results into files, in a new folder each time so that nothing is overwritten.
+Each export goes into a new folder, so that no earlier export is overwritten.
 """
 
 import itertools
@@ -27,10 +27,12 @@ PAGE_STYLE = "font: 15px system-ui, sans-serif; max-width: 1050px; margin: 2em a
 
 
 def _facts(title: str, values: Mapping[str, object]) -> list[Block]:
+    """Return a heading and a table of names and values."""
     return [markup.heading(title), markup.table([("", "value"), *values.items()])]
 
 
 def _result_page(result: Result) -> tuple[str, Mapping[str, Plot], list[Block]]:
+    """Return the title, plots and appendix of a timing's report."""
     figures = {"Speed-ups, samples and phases": plot_overview, "Warm-up": plot_warmup, "Threads": plot_timeline}
     title = f"The run {result.diagnosis.run}" if result.diagnosis else f"Timings: {result.workload.get('name')}"
     appendix = [
@@ -84,7 +86,7 @@ DPI = 150
 
 
 def figure_files(figures: Mapping[str, Plot], on_screen: Mapping[str, bytes] | None = None) -> dict[str, bytes]:
-    """A picture that is on screen is exported as it is."""
+    """Return each figure in every format, by file name. The PNGs in `on_screen` are reused, not redrawn."""
     files = {f"{name}.png": picture for name, picture in (on_screen or {}).items()}
     for (name, figure), kind in itertools.product(figures.items(), FORMATS):
         if (file := f"{name}.{kind}") not in files:
@@ -94,8 +96,9 @@ def figure_files(figures: Mapping[str, Plot], on_screen: Mapping[str, bytes] | N
 
 
 def result_files(result: Result) -> dict[str, bytes]:
+    """Return the CSV, the JSON, the report and a script that repeats the timing, by file name."""
     return {
-        "results.csv": csv_text(csv_rows(result)).encode("utf-8-sig"),  # the mark is for Excel
+        "results.csv": csv_text(csv_rows(result)).encode("utf-8-sig"),  # Excel needs the byte order mark
         "results.json": result.to_json().encode(),
         "report.html": report_page(result).encode(),
         "repeat.py": repeat_code(result).encode(),
@@ -103,6 +106,7 @@ def result_files(result: Result) -> dict[str, bytes]:
 
 
 def new_folder(parent: PathLike, name: str) -> Path:
+    """Return an unused, timestamped path under `parent`. The folder is not created."""
     safe_name = re.sub(r"[^\w-]+", "_", name)[:60]
     stem = f"{safe_name}-{time.strftime('%Y%m%d-%H%M%S')}"
     folders = (user_path(parent) / f"{stem}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
@@ -111,6 +115,7 @@ def new_folder(parent: PathLike, name: str) -> Path:
 
 
 def save_files(files: Mapping[str, bytes], parent: PathLike, name: str) -> Path:
+    """Write the files into a new subfolder of `parent`, and return that subfolder."""
     folder = new_folder(parent, name)
     for file, content in files.items():
         write_atomically(folder / file, content)
@@ -118,6 +123,17 @@ def save_files(files: Mapping[str, bytes], parent: PathLike, name: str) -> Path:
 
 
 def export(result: Result, folder: PathLike = "exports") -> Path:
-    """Write the plots (PNG, SVG, PDF), CSV, JSON, the report and the repeating Python into a new subfolder."""
+    """Write a result's overview plot (PNG, SVG, PDF), CSV, JSON, report and repeat script into a new subfolder.
+
+    Args:
+        result: From `bench`, `tune` or `project`.
+        folder: Where to create the subfolder, which is named after the workload and the current time.
+
+    Returns:
+        The path of the subfolder.
+
+    Example:
+        sacnb.export(sacnb.bench(sacnb.load_workload("3DBall")), "exports")
+    """
     files = figure_files({"overview": plot_overview(result)}) | result_files(result)
     return save_files(files, folder, str(result.workload.get("name")))

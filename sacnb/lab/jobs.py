@@ -1,8 +1,7 @@
-"""The two-way line to a running job: progress comes out, a stop goes in.
+"""Coordination of long jobs: progress, stopping, and a queue that runs one job at a time.
 
-The one queue in which a process's jobs take turns: two at once would time each other.
-
-Keeps drawing, which a user may ask for at any moment, out of the timings.
+Concurrent jobs would distort each other's timings. So would drawing, which a user may request at any moment, so a timed
+block that overlaps a drawing is repeated.
 """
 
 import sys
@@ -19,13 +18,24 @@ class StoppedError(Exception):
 
 
 class Progress(NamedTuple):
+    """One progress update from a job. `fraction` runs from 0 to 1."""
+
     fraction: float
     message: str
-    partial: Any  # what there is so far, if it has changed
+    partial: Any  # the result so far, or None if there is no new one
 
 
 class Monitor:
-    """`on_progress` runs on the job's thread between timed blocks, so drawing in it never overlaps timed work."""
+    """A handle that receives a job's progress and can stop the job.
+
+    Args:
+        on_progress: Called with a `Progress` (`fraction`, `message`, `partial`). It runs on the job's thread between
+            timed blocks, so drawing in it never overlaps timed work.
+
+    Example:
+        monitor = sacnb.Monitor(lambda progress: print(progress.message))
+        sacnb.bench(sacnb.load_workload("3DBall"), monitor=monitor)  # another thread may call monitor.stop()
+    """
 
     def __init__(self, on_progress: Callable[[Progress], None] | None = None) -> None:
         self._on_progress = on_progress
@@ -33,9 +43,11 @@ class Monitor:
 
     @property
     def watched(self) -> bool:
+        """Whether there is a progress callback."""
         return self._on_progress is not None
 
     def stop(self) -> None:
+        """Ask the job to stop. Any thread may call this."""
         self._stop.set()
 
     @property
@@ -43,13 +55,17 @@ class Monitor:
         return self._stop.is_set()
 
     def report(self, fraction: float, message: str, partial: Any = None) -> None:
+        """Pass progress to the callback; raise `StoppedError` if a stop was requested."""
         if self.stopped:
             raise StoppedError
         if self._on_progress:
             self._on_progress(Progress(fraction, message, partial))
 
     def part(self, start: float, end: float, prefix: str = "", whole: Callable[[Any], Any] | None = None) -> "Monitor":
-        """A monitor for one stage of the job, with the same stop. `whole` makes the job's outcome from the stage's."""
+        """Return a monitor for the stage from fraction `start` to `end`, sharing the stop flag.
+
+        `prefix` goes before the stage's messages. `whole` converts the stage's partial result into the job's.
+        """
 
         def forward(inner: Progress) -> None:
             partial = whole(inner.partial) if whole and inner.partial is not None else None
@@ -63,22 +79,23 @@ class Monitor:
 POLL_SECONDS = 0.1
 Value = TypeVar("Value")
 
-_line: list["Turn"] = []  # the first one is running
+_line: list["Turn"] = []  # the job queue; its first entry is running
 _line_moved = threading.Condition()
 _held: ContextVar["Turn | None"] = ContextVar("turn", default=None)
 
 
 class Turn:
-    """A place in the queue, taken when it is made. Entering waits until it is first, and leaving gives it up."""
+    """A place in the job queue, reserved on construction. Entering waits until it is first; leaving frees it."""
 
     def __init__(self, name: str, monitor: Monitor) -> None:
         self.name = name
         self.monitor = monitor
-        self.leftover: Future | None = None  # stopped work that cannot be cut short, and must end before the next job
+        self.leftover: Future | None = None  # uninterruptible work that must finish before the next job starts
         with _line_moved:
             _line.append(self)
 
     def _what_is_ahead(self) -> str | None:
+        """Return a message about the jobs ahead in the queue, or None if there are none."""
         with _line_moved:
             if not (ahead := _line[: _line.index(self)]):
                 return None
@@ -96,11 +113,11 @@ class Turn:
             _line_moved.notify_all()
 
     def __enter__(self) -> None:
-        said = None
+        last_message = None
         try:
             while (waiting := self._what_is_ahead()) and not self.monitor.stopped:
-                if waiting != said:
-                    self.monitor.report(0, said := waiting)
+                if waiting != last_message:
+                    self.monitor.report(0, last_message := waiting)
                 with _line_moved:
                     _line_moved.wait(POLL_SECONDS)
             if waiting:
@@ -121,7 +138,7 @@ class Turn:
 
 @contextmanager
 def turn(name: str, monitor: Monitor) -> Iterator[None]:
-    """Wait for a turn, unless this thread has one. A stop while it waits raises `StoppedError`."""
+    """Run the block as a queued job, unless this thread is in one. A stop while waiting raises `StoppedError`."""
     if _held.get():
         yield
         return
@@ -132,26 +149,33 @@ def turn(name: str, monitor: Monitor) -> Iterator[None]:
 
 
 def is_idle() -> bool:
+    """Return whether no job is running or queued."""
     return not _line
 
 
 def stop_all() -> None:
-    """Stop the running job, and drop those that wait."""
+    """Ask the running job and all queued jobs to stop."""
     with _line_moved:
-        for each in _line:
-            each.monitor.stop()
+        for job in _line:
+            job.monitor.stop()
         _line_moved.notify_all()
 
 
 def current_monitor() -> Monitor:
-    """That of the job on this thread, for code that the job reaches through a user's function."""
+    """Return the monitor of this thread's job, or a new one outside a job.
+
+    This serves code that a job reaches through a user's function, where no monitor can be passed.
+    """
     return held.monitor if (held := _held.get()) else Monitor()
 
 
 def stoppable(work: Callable[[], Value]) -> Value:
-    """Do work that never looks at a monitor, such as importing or compiling, so that a stop need not wait for it."""
+    """Call `work` so that a stop need not wait for it. Use this for imports and compilation, which check no monitor.
+
+    In a background job, `work` runs on a helper thread. After a stop, the next job waits until `work` has ended.
+    """
     held = _held.get()
-    if held is None or threading.current_thread() is threading.main_thread():  # there, an interrupt cuts it short
+    if held is None or threading.current_thread() is threading.main_thread():  # Ctrl+C works there
         return work()
     future: Future[Value] = Future()
 
@@ -169,13 +193,13 @@ def stoppable(work: Callable[[], Value]) -> Value:
     return future.result()
 
 
-_drawing = threading.RLock()  # matplotlib is not safe on two threads at once, either
+_drawing = threading.RLock()  # also needed because matplotlib is not thread-safe
 _drawings = 0
 
 
 @contextmanager
 def drawing() -> Iterator[None]:
-    """It never waits for a timed block, which may be long: the block is timed again instead."""
+    """Mark a block as drawing. It never waits for a timed block, which may be long; that block is timed again."""
     global _drawings
     with _drawing:
         _drawings += 1
@@ -183,13 +207,13 @@ def drawing() -> Iterator[None]:
 
 
 def wait_for_quiet() -> int:
-    """Returns how many drawings there have been."""
+    """Wait until no other thread is drawing, and return the number of drawings so far."""
     with _drawing:
         return _drawings
 
 
 def undisturbed(time_block: Callable[[], Value]) -> Value:
-    """The first timing during which nothing was drawn."""
+    """Call `time_block` until one call overlaps no drawing, and return that call's result."""
     while True:
         before = wait_for_quiet()
         timing = time_block()

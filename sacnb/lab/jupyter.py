@@ -1,4 +1,4 @@
-"""Opens the notebooks in JupyterLab."""
+"""The `sacnb lab` command, which opens the notebooks in JupyterLab."""
 
 import os
 import subprocess
@@ -12,12 +12,15 @@ PLAYGROUND = "01_playground.ipynb"
 
 
 def copy_notebooks(folder: Path) -> list[Path]:
-    """Copy the notebooks that are missing from the folder. One that is there, edited or not, is left alone."""
-    missing = [each for each in sorted(shipped("notebooks").glob("*.ipynb")) if not (folder / each.name).exists()]
-    return [write_atomically(folder / each.name, each.read_bytes()) for each in missing]
+    """Copy the shipped notebooks that the folder lacks, and return their new paths. Existing files are kept."""
+    missing = [
+        notebook for notebook in sorted(shipped("notebooks").glob("*.ipynb")) if not (folder / notebook.name).exists()
+    ]
+    return [write_atomically(folder / notebook.name, notebook.read_bytes()) for notebook in missing]
 
 
 def open_lab(flags: Sequence[str]) -> int:
+    """Copy the notebooks to ./notebooks and start JupyterLab. Except on Windows, it replaces this process."""
     folder = Path("notebooks")
     if copied := copy_notebooks(folder):
         print(f"Copied {len(copied)} notebooks into {folder.resolve()}", flush=True)

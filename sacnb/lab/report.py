@@ -46,10 +46,10 @@ class Block(NamedTuple):
 
 
 class Report(NamedTuple):
-    """The blocks of a result, in the three places that a panel or a page has for them."""
+    """A result's blocks, grouped by their place in a panel or page."""
 
     answer: Sequence[Block] = ()  # what a reader must see first
-    findings: Sequence[Block] = ()  # the result's own figures
+    findings: Sequence[Block] = ()  # the main figures
     details: Sequence[Block] = ()  # these go under the plots
 
     @property
@@ -58,7 +58,7 @@ class Report(NamedTuple):
 
 
 class Reported:
-    """Base class of results. They print as text, and show as HTML in a notebook."""
+    """Base class of results, which print as text and show as HTML in a notebook."""
 
     def report(self) -> Report:
         raise NotImplementedError
@@ -71,7 +71,7 @@ class Reported:
 
 
 def paragraph(text: object, style: str = "") -> Block:
-    """The styles are "headline", "quiet", "notice" and "problem"."""
+    """Return a paragraph. The styles are "headline", "quiet", "notice" and "problem"."""
     return Block("p", str(text or ""), style)
 
 
@@ -84,6 +84,7 @@ def code(text: str) -> Block:
 
 
 def answer(lines: Iterable[str], ends_with_advice: bool = False) -> Block:
+    """Return a highlighted summary. `ends_with_advice` makes the last line bold."""
     return Block("answer", list(lines), "answer advises" if ends_with_advice else "answer")
 
 
@@ -92,24 +93,27 @@ def bullets(lines: Iterable[str], style: str = "") -> Block:
 
 
 def table(rows: Sequence[Sequence[object]], style: str = "") -> Block:
-    """The first row holds the headings. The style "words" is for text, and the default for figures."""
+    """Return a table whose first row is the header. The default style suits numbers, and "words" suits text."""
     return Block("table", [list(map(str, row)) for row in rows], style)
 
 
 def bars(rows: Iterable[tuple[str, float, str]]) -> Block:
-    """Each row is a name, its share of the whole, and a figure."""
+    """Return a bar chart. Each row is (name, share of the total, formatted value)."""
     return Block("bars", list(rows))
 
 
 def folded(title: str, text: str) -> Block:
+    """Return preformatted text that is collapsed under a title. HTML only."""
     return Block("folded", (title, text))
 
 
 def picture(name: str, png: bytes) -> Block:
+    """Return an embedded PNG with `name` as its alt text. HTML only."""
     return Block("picture", (name, png))
 
 
 def download_links(files: Mapping[str, bytes]) -> Block:
+    """Return links that embed the files' contents. HTML only."""
     return Block("downloads", files)
 
 
@@ -129,12 +133,13 @@ def _text_of(block: Block) -> str:
 
 
 def as_text(blocks: Iterable[Block]) -> str:
-    """Render blocks for a terminal. A notice stands right under the block before it."""
+    """Render blocks for a terminal. A blank line precedes each later block, except a notice."""
     parts = (("\n" if block.style == "notice" else "\n\n") + _text_of(block) for block in blocks if block.content)
     return "".join(parts).lstrip("\n")
 
 
 def _tags(tag: str, texts: Iterable[str]) -> str:
+    """Escape each text and wrap it in the tag."""
     return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
 
 

@@ -1,1 +1,1 @@
-"""What is timed: settings, shapes and data. Nothing here imports torch."""
+"""Readers for ML-Agents' files: configs, recordings, models, TensorBoard logs and run folders."""

@@ -1,6 +1,6 @@
-"""YAML with limits on size, nesting and alias expansion.
+"""Reader for trainer configs, with ML-Agents' defaults and merging rules.
 
-Trainer configs, read with ML-Agents' own defaults and merging rules.
+The YAML is limited in size, nesting depth and alias expansion.
 """
 
 import math
@@ -43,7 +43,7 @@ MAX_VALUES = 200_000
 
 
 def _check_expansion(content: bytes) -> None:
-    """Count what the document would hold with its aliases written out, without building it."""
+    """Raise if the YAML is recursive, too deep, or too large with its aliases expanded. No document is built."""
     total = 0
     anchors: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
@@ -67,7 +67,7 @@ def _check_expansion(content: bytes) -> None:
 
 
 class _Loader(yaml.SafeLoader):
-    """Notes repeated keys. As in ML-Agents, the last one wins."""
+    """A YAML loader that adds a note for each repeated key. As in ML-Agents, the last value wins."""
 
     notes: list[str]
 
@@ -85,6 +85,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def read_yaml(path: PathLike, notes: list[str] | None = None) -> Any:
+    """Parse a YAML file within the limits; raise `InputError` if it is invalid. Warnings are added to `notes`."""
     content = read_limited(path, MAX_YAML_MEGABYTES)
     try:
         _check_expansion(content)
@@ -118,6 +119,7 @@ _OTHER_FILES = {
 
 
 def _ignored(names: str) -> dict[str, None]:
+    """Return schema entries for space-separated keys that are valid but not read."""
     return dict.fromkeys(names.split())
 
 
@@ -149,11 +151,13 @@ _TOP = _ignored(
 
 
 def algorithm_for(trainer_type: object) -> Description:
-    """A trainer that sacnb lacks, such as POCA, has its keys read like those of ML-Agents' default."""
+    """Return the trainer type's algorithm. Trainers that sacnb lacks, such as POCA, get ML-Agents' default, PPO."""
     return trained_by(trainer_type) or DESCRIPTIONS[MLAGENTS_DEFAULT_TRAINER]
 
 
 def _schema_of(algorithm: Description) -> dict[str, Any]:
+    """Return the schema of a behaviour's section for this algorithm."""
+
     def own(section: str) -> dict[str, type]:
         return {name: setting.kind for name, setting in algorithm.settings.items() if setting.section == section}
 
@@ -162,7 +166,7 @@ def _schema_of(algorithm: Description) -> dict[str, Any]:
 
 
 def typed_value(value: Any, kind: type, place: str, notes: list[str] | None = None) -> Any:
-    """Convert a value as ML-Agents does, with a note where the outcome may surprise."""
+    """Convert a value to `kind` as ML-Agents does. Add a note if the conversion changes the value."""
     if kind is str and isinstance(value, str):
         return value
     try:
@@ -179,6 +183,7 @@ def typed_value(value: Any, kind: type, place: str, notes: list[str] | None = No
 
 
 def _section_holding(key: Any, schema: dict[str, Any], place: str) -> str:
+    """Return the name of the schema section that has `key`, or "". `place` is the name of `schema` itself."""
     if key in schema:
         return place
     inner = (_section_holding(key, part, name) for name, part in schema.items() if isinstance(part, dict))
@@ -186,11 +191,13 @@ def _section_holding(key: Any, schema: dict[str, Any], place: str) -> str:
 
 
 def _home_of(key: Any) -> str:
+    """Return the name of the section where `key` belongs in any algorithm's schema, or ""."""
     homes = (_section_holding(key, _schema_of(algorithm), "a behaviour") for algorithm in DESCRIPTIONS.values())
     return next(filter(None, homes), "")
 
 
 def _read_section(section: Any, schema: dict[str, Any], place: str, notes: list[str]) -> dict[str, Any]:
+    """Return a section's values, converted by the schema. Add a note for each unknown key."""
     values: dict[str, Any] = {}
     for key, value in as_section(section, place).items():
         if key not in schema:
@@ -209,19 +216,22 @@ def _read_section(section: Any, schema: dict[str, Any], place: str, notes: list[
 
 
 def _merged(base: dict[str, Any], override: dict[str, Any]) -> dict[str, Any]:
+    """Merge two nested dicts recursively. `override` wins."""
     merged = dict(base)
     for key, value in override.items():
-        both = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merged(base[key], value) if both else value
+        both_are_dicts = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if both_are_dicts else value
     return merged
 
 
 @dataclass(frozen=True)
 class Behavior:
+    """One behaviour's section of a trainer config, merged with `default_settings`."""
+
     trainer_type: str
     settings: dict[str, Any]  # arguments of Workload
     notes: tuple[str, ...]
-    section: dict[str, Any]  # as it was written, after merging
+    section: dict[str, Any]  # the raw YAML, after merging
 
     @property
     def hyperparameters(self) -> dict[str, Any]:
@@ -232,18 +242,21 @@ class Behavior:
         return listed_names(self.hyperparameters.get("optimizations", "fast"), "optimizations")
 
     def imports(self, config: PathLike) -> list[Path]:
-        """The files of its own optimizations. `config` is the file that it came from."""
+        """Return the files of custom optimizations under `imports`. `config` is the path of the config file."""
         return files_to_import(self.hyperparameters.get("imports", []), config)
 
     def all_settings(self) -> dict[str, Any]:
-        """With the defaults. It raises what a workload with these settings would, whatever its shapes."""
+        """Return the settings with defaults filled in, and without shapes. Raise if `Workload` rejects them."""
         workload = Workload.of(name="", observations=((1,),), continuous=1, **self.settings)
         left_out = ("name", "observations", "continuous", "branches", "goals", "replay_size")
         settings = {name: value for name, value in workload.settings().items() if name not in left_out}
         return {"trainer_type": workload.trainer_type} | settings
 
     def why_untimeable(self) -> str | None:
-        """Return why sacnb cannot build these sizes, though ML-Agents may. It raises what ML-Agents refuses too."""
+        """Return why sacnb cannot build these sizes, which ML-Agents may accept, or None.
+
+        Raise for settings that are invalid at any size, which ML-Agents rejects too.
+        """
         try:
             self.all_settings()
         except InputError as error:
@@ -253,12 +266,14 @@ class Behavior:
         return None
 
     def summary(self) -> dict[str, Any]:
+        """Return the main settings, for `sacnb inspect`."""
         shown = ("batch_size", "learning_rate", "hidden_units", "num_layers", "max_steps")
         values = {name: self.settings.get(name, DEFAULTS[name]) for name in shown}
         return {"trainer_type": self.trainer_type, **values}
 
 
 def _read_behavior(section: dict[str, Any], place: str) -> Behavior:
+    """Parse a behaviour's merged section. `place` names the section in messages."""
     notes: list[str] = []
     trainer = typed_value(section.get("trainer_type", MLAGENTS_DEFAULT_TRAINER), str, f"{place}.trainer_type")
     if "trainer_type" not in section:
@@ -278,12 +293,16 @@ def _read_behavior(section: dict[str, Any], place: str) -> Behavior:
     settings = default_settings(algorithm) | algorithm.completed(values.get("hyperparameters", {})) | network
     settings |= {name: values[name] for name in ("max_steps", *algorithm.settings) if name in values}
     if "reward_signals" in values:
-        settings["reward_signals"] = tuple(RewardSignal(name, **own) for name, own in values["reward_signals"].items())
+        settings["reward_signals"] = tuple(
+            RewardSignal(name, **options) for name, options in values["reward_signals"].items()
+        )
     return Behavior(trainer, as_trained(settings, algorithm), tuple(notes), section)
 
 
 @dataclass(frozen=True)
 class Config:
+    """A parsed trainer config. `default` is its `default_settings`, and `document` is the raw YAML."""
+
     behaviors: dict[str, Behavior]
     default: Behavior | None
     notes: tuple[str, ...]
@@ -291,15 +310,18 @@ class Config:
 
     @property
     def sections(self) -> list[Behavior]:
-        """The behaviours, and the default settings."""
-        return [each for each in (*self.behaviors.values(), self.default) if each]
+        """All behaviours, followed by the default settings if there are any."""
+        return [section for section in (*self.behaviors.values(), self.default) if section]
 
     def option(self, section: str, name: str) -> Any:
-        """Such as env_settings' num_envs. None if it is not there."""
+        """Return an option of a top-level section, such as ("env_settings", "num_envs"), or None."""
         return self.document[section].get(name) if isinstance(self.document.get(section), dict) else None
 
     def choose(self, wanted: str | None, recorded: str | None = None) -> tuple[str, Behavior]:
-        """The behaviour asked for, else the recording's, else the only one. sacnb must have its algorithm."""
+        """Return (name, behaviour) for the wanted behaviour, else the recorded one, else the only one.
+
+        An unlisted name gets `default_settings`. Raise if the choice is ambiguous or sacnb lacks the algorithm.
+        """
         names = list(self.behaviors)
         if wanted:
             name = behavior_name(wanted)
@@ -326,7 +348,11 @@ NO_CONFIG = Config({}, None, (), {})
 
 
 def _inheriting(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """ML-Agents settles the defaults' schedules before a behaviour can change the learning rate's."""
+    """Merge a behaviour's section over `default_settings`.
+
+    As in ML-Agents, the defaults' schedules are resolved first, so a behaviour's learning rate schedule does not change
+    the other schedules.
+    """
     algorithm = algorithm_for(defaults.get("trainer_type"))
     if defaults and algorithm_for(own.get("trainer_type", defaults.get("trainer_type"))) is algorithm:
         given = as_section(defaults.get("hyperparameters"), "default_settings.hyperparameters")
@@ -335,6 +361,7 @@ def _inheriting(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]
 
 
 def _explain_missing_behaviors(document: dict[Any, Any]) -> str:
+    """Return the error message for a YAML file that has no behaviours."""
     sections = [value for value in document.values() if isinstance(value, dict)]
     if any(section.keys() & {"trainer", "batch_size", "hidden_units"} for section in sections):
         return (
@@ -347,13 +374,14 @@ def _explain_missing_behaviors(document: dict[Any, Any]) -> str:
 
 
 def _document(path: PathLike, notes: list[str]) -> Any:
+    """Return the parsed YAML file, or for a run folder a config built from its TensorBoard files."""
     if user_path(path).is_dir() and (logged := logged_settings(user_path(path))):
         return {"behaviors": logged}
     return read_yaml(path, notes)
 
 
 def read_config(path: PathLike) -> Config:
-    """From a YAML file, or from the folder of a run that has not written one."""
+    """Read a trainer config from a YAML file, or from a run folder that has no configuration.yaml yet."""
     with prefix_errors(path):
         if kind := _OTHER_FILES.get(Path(path).suffix.lower()):
             raise InputError(f"this is {kind}, not a trainer config")
@@ -369,8 +397,8 @@ def read_config(path: PathLike) -> Config:
         if defaults:  # ML-Agents completes the defaults first, so their extrinsic signal survives a merge
             defaults = {"reward_signals": {"extrinsic": {}}} | defaults
         behaviors = {
-            behavior_name(str(name)): _read_behavior(_inheriting(defaults, as_section(own, str(name))), str(name))
-            for name, own in sections.items()
+            behavior_name(str(name)): _read_behavior(_inheriting(defaults, as_section(section, str(name))), str(name))
+            for name, section in sections.items()
         }
         default = _read_behavior(defaults, "default_settings") if defaults else None
         return Config(behaviors, default, (*notes, *ignored_plugin_keys(document)), document)

@@ -1,4 +1,7 @@
-"""Unity's `.demo` recordings: a header, the behaviour's parameters, then one message per step."""
+"""Reader for Unity's `.demo` recordings.
+
+A file has a header, the behaviour's parameters, and then one protobuf message per step.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -23,6 +26,8 @@ HEADER_BYTES = 33  # Unity reserves this much and writes the header last
 
 @dataclass(frozen=True)
 class Recording:
+    """The shapes and episodes of one or more `.demo` files. `records` counts the recorded steps."""
+
     behavior: str
     observations: tuple[Shape, ...]
     continuous: int
@@ -34,9 +39,11 @@ class Recording:
     notes: tuple[str, ...]
 
     def shapes(self) -> dict[str, Any]:
+        """Return the shapes as arguments of `Workload`."""
         return {name: getattr(self, name) for name in ("observations", "continuous", "branches", "goals")}
 
     def summary(self) -> dict[str, Any]:
+        """Return the facts that `sacnb inspect` shows."""
         return {
             "behavior": self.behavior,
             "observation_shapes": [list(shape) for shape in self.observations],
@@ -49,7 +56,7 @@ class Recording:
 
 
 def _message_at(content: bytes, position: int, kind: Any, complaint: str) -> tuple[Any, int]:
-    """One length-prefixed message, and the position after it."""
+    """Return a length-prefixed message and the position after it; raise `complaint` if it cannot be decoded."""
     from google.protobuf.internal.decoder import _DecodeVarint32
     from google.protobuf.message import DecodeError
 
@@ -63,7 +70,7 @@ def _message_at(content: bytes, position: int, kind: Any, complaint: str) -> tup
 
 
 def _read_messages(content: bytes) -> tuple[Any, list[Any], bool]:
-    """The behaviour's parameters, the steps, and whether Unity got to write their count."""
+    """Return (behaviour parameters, step records, whether Unity wrote the step count)."""
     from mlagents_envs.communicator_objects.agent_info_action_pair_pb2 import AgentInfoActionPairProto
     from mlagents_envs.communicator_objects.brain_parameters_pb2 import BrainParametersProto
     from mlagents_envs.communicator_objects.demonstration_meta_pb2 import DemonstrationMetaProto
@@ -94,6 +101,7 @@ def _read_messages(content: bytes) -> tuple[Any, list[Any], bool]:
 
 
 def _action_sizes(brain: Any) -> tuple[int, Shape]:
+    """Return (continuous size, discrete branch sizes), from the current or the deprecated fields."""
     continuous = brain.action_spec.num_continuous_actions
     branches = tuple(brain.action_spec.discrete_branch_sizes)
     if not continuous and not branches:
@@ -105,7 +113,7 @@ def _action_sizes(brain: Any) -> tuple[int, Shape]:
 
 
 def _read_action(record: Any, continuous: int, branches: Shape) -> dict[str, np.ndarray] | None:
-    """None where Unity recorded no action."""
+    """Return a record's actions and action masks, or None if Unity recorded no action."""
     sent = record.action_info
     values = [*sent.continuous_actions, *sent.discrete_actions] or list(sent.vector_actions_deprecated)
     if not values:
@@ -128,14 +136,14 @@ def _read_action(record: Any, continuous: int, branches: Shape) -> dict[str, np.
 
 
 def _episode(observations: list[np.ndarray], actions: list[Any], records: list[Any], start: int, stop: int) -> Columns:
-    """The transitions out of records start to stop - 1. Each one's outcome stands in the record after it."""
+    """Return the transitions from records `start` to `stop - 1`. Each outcome comes from the following record."""
     outcomes = [record.agent_info for record in records[start + 1 : stop + 1]]
     interrupted = outcomes[-1].done and outcomes[-1].max_step_reached
     columns = {name: np.stack([action[name] for action in actions[start:stop]]) for name in actions[start]}
     for index, values in enumerate(observations):
         columns[f"obs/{index}"] = values[start:stop]
         following = values[start + 1 : stop + 1]
-        # Like ML-Agents, bootstrap an interrupted episode from its own last observation.
+        # Like ML-Agents, bootstrap an interrupted episode from the observation before its final step.
         columns[f"next_obs/{index}"] = (
             np.concatenate([following[:-1], values[[stop - 1]]]) if interrupted else following
         )
@@ -145,6 +153,7 @@ def _episode(observations: list[np.ndarray], actions: list[Any], records: list[A
 
 
 def _read_file(path: Path, image_layout: str | None, spare_bytes: float) -> Recording:
+    """Read one `.demo` file; raise if its arrays would need more than `spare_bytes`."""
     brain, records, is_finished = _read_messages(read_limited(path, MAX_MEGABYTES))
     continuous, branches = _action_sizes(brain)
     first = records[0].agent_info.observations
@@ -187,7 +196,7 @@ def _read_file(path: Path, image_layout: str | None, spare_bytes: float) -> Reco
 
 
 def read_demo(path: PathLike, image_layout: str | None = None) -> Recording:
-    """One recording, or every `.demo` in a folder joined into one."""
+    """Read one `.demo` file, or join all `.demo` files in a folder into one recording."""
     location = user_path(path)
     files = sorted(location.glob("[!.]*.demo")) if location.is_dir() else [location]  # macOS leaves ._ sidecars
     if not files:

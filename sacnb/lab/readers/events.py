@@ -1,6 +1,7 @@
-"""Protobuf messages of other programs, declared with only the fields that sacnb reads.
+"""Reader for a run's TensorBoard event files.
 
-A run's TensorBoard files. They hold its statistics, and its settings even before it has a configuration.yaml.
+They contain the run's statistics, and its settings even before configuration.yaml is written. `message_types` declares
+only the protobuf fields that sacnb reads; the ONNX reader uses it too.
 """
 
 import math
@@ -18,11 +19,11 @@ from google.protobuf.message import DecodeError
 from sacnb.core.files import prefix_errors, read_limited
 
 Field = descriptor_pb2.FieldDescriptorProto
-Schema = Mapping[str, Mapping[str, tuple[int, str]]]  # by message and field: its number, and its type
+Schema = Mapping[str, Mapping[str, tuple[int, str]]]  # message -> field -> (number, type)
 
 
 def message_types(package: str, schema: Schema) -> dict[str, Any]:
-    """A type is a scalar's name or another message's, and `[]` after it makes a list."""
+    """Build protobuf classes from a schema. A field's type names a scalar or a message; `[]` makes it repeated."""
     file = descriptor_pb2.FileDescriptorProto(name=f"{package}.proto", package=package)
     for name, fields in schema.items():
         message = file.message_type.add(name=name)
@@ -57,13 +58,15 @@ Event = message_types(
 
 
 class Sample(NamedTuple):
+    """One logged value of a statistic."""
+
     step: int
-    seconds: float  # since the file was begun
+    seconds: float  # since the file's first event
     value: float
 
 
 class Log(NamedTuple):
-    """One file, which is one start of the trainer."""
+    """The statistics in one event file, which covers one start of the trainer."""
 
     began: float
     host: str
@@ -71,7 +74,7 @@ class Log(NamedTuple):
 
 
 def _records(content: bytes) -> Iterator[bytes]:
-    """The last one may be cut short, while the run is going."""
+    """Yield the payloads of a TFRecord file. Stop at a truncated record, which a run in progress may leave."""
     position = 0
     while (start := position + LENGTH_BYTES + CHECKSUM_BYTES) <= len(content):
         end = start + struct.unpack_from("<Q", content, position)[0]
@@ -82,7 +85,7 @@ def _records(content: bytes) -> Iterator[bytes]:
 
 
 def _events(content: bytes, tags: Collection[str]) -> Iterator[Any]:
-    """The first, and those that may have these tags."""
+    """Yield the first event and every event whose bytes contain one of the tags. Stop at a damaged event."""
     wanted = [tag.encode() for tag in tags]
     with suppress(DecodeError, UnicodeDecodeError):
         for number, record in enumerate(_records(content)):
@@ -91,6 +94,7 @@ def _events(content: bytes, tags: Collection[str]) -> Iterator[Any]:
 
 
 def read_log(file: Path, tags: Collection[str]) -> Log:
+    """Read the finite values of these tags from one event file."""
     with prefix_errors(file):
         events = list(_events(read_limited(file, MAX_MEGABYTES), tags))
     statistics: dict[str, list[Sample]] = {}
@@ -104,6 +108,7 @@ def read_log(file: Path, tags: Collection[str]) -> Log:
 
 
 def _settings_in(file: Path) -> Any:
+    """Return the behaviour's settings that ML-Agents logged at the start of an event file, or None."""
     with file.open("rb") as stream:
         events = _events(stream.read(HEAD_BYTES), ["\ttrainer_type:\t"])
     texts = (text for event in events for value in event.summary.values for text in value.tensor.texts)
@@ -115,6 +120,6 @@ def _settings_in(file: Path) -> Any:
 
 
 def logged_settings(run: Path) -> dict[str, Any]:
-    """Each behaviour's section of a config, from its latest file that has one."""
+    """Return each behaviour's config section, from its latest event file that has one."""
     found = ((file.parent.name, _settings_in(file)) for file in sorted(run.glob(f"*/{PATTERN}")))
     return {behavior: settings for behavior, settings in found if settings}

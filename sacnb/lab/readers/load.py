@@ -1,6 +1,6 @@
-"""How settings and shapes differ from a run's own.
+"""Loading a workload from a preset, a config, a recording or a run folder.
 
-From a preset or a user's files to a workload.
+Where the sources contradict each other, the run's files win, and the user gets a warning.
 """
 
 import math
@@ -39,13 +39,16 @@ from .run_folder import CONFIG, config_of, never_connected, run_folder, was_trai
 
 
 def _setting_text(value: Any) -> str:
-    """Reward signals are the only list among the settings."""
+    """Format a setting for a message. The only list among the settings is the reward signals."""
     if isinstance(value, list):
-        return " and ".join(f"{each['name']} (gamma {each['gamma']}, strength {each['strength']})" for each in value)
+        return " and ".join(
+            f"{signal['name']} (gamma {signal['gamma']}, strength {signal['strength']})" for signal in value
+        )
     return str(value)
 
 
 def differences(given: Mapping[str, Any], of_run: Mapping[str, Any]) -> list[str]:
+    """Return a phrase for each setting whose given value differs from the run's."""
     return [
         f"its {name} is {_setting_text(given[name])} and the run's {_setting_text(value)}"
         for name, value in of_run.items()
@@ -54,6 +57,7 @@ def differences(given: Mapping[str, Any], of_run: Mapping[str, Any]) -> list[str
 
 
 def _described(shapes: Mapping[str, Any], totals_only: bool) -> dict[str, Any]:
+    """Return shapes in a comparable, printable form. `totals_only` reduces the observations to their total size."""
     listed = ((shape,) if isinstance(shape, int) else tuple(shape) for shape in shapes.get("observations", ()))
     observations = [shape for shape in listed if math.prod(shape)]
     return {
@@ -64,15 +68,15 @@ def _described(shapes: Mapping[str, Any], totals_only: bool) -> dict[str, Any]:
 
 
 def shape_differences(given: Mapping[str, Any], of_run: ModelShapes) -> list[str]:
-    """Only in what the run's files tell."""
+    """Return a phrase for each shape that differs from the run's. Shapes that the run's files lack are skipped."""
     totals_only = "observations" in of_run.get("guesses", ())
-    ours = _described(given, totals_only)
-    theirs = _described(of_run, totals_only)
+    given_shapes = _described(given, totals_only)
+    run_shapes = _described(of_run, totals_only)
     nouns = {"observations": "observations", "continuous": "continuous actions", "branches": "branches"}
     return [
-        f"its {noun} are {ours[name]} and the run's {theirs[name]}"
+        f"its {noun} are {given_shapes[name]} and the run's {run_shapes[name]}"
         for name, noun in nouns.items()
-        if name in of_run and ours[name] != theirs[name]
+        if name in of_run and given_shapes[name] != run_shapes[name]
     ]
 
 
@@ -80,17 +84,18 @@ SHAPES = ("observations", "continuous", "branches", "goals")
 
 
 class MissingShapesError(InputError):
-    """The files are fine, but do not tell the observations or the actions."""
+    """The files are valid, but do not specify the observations or the actions."""
 
 
 def _missing(values: dict[str, Any]) -> list[str]:
+    """Return a phrase for the observations and one for the actions, if `values` lacks them."""
     missing = [] if "observations" in values else ["the observations (such as --observations 3x64x84,8)"]
     has_actions = values.get("continuous") or values.get("branches")
     return missing if has_actions else [*missing, "the actions (--continuous N, --branches 3,2)"]
 
 
 def _trained_behavior(config: Config, run: Path, notes: list[str]) -> str | None:
-    """The first that the run trained with an algorithm that sacnb has."""
+    """Return the name of the run's first trained behaviour, preferring those whose algorithm sacnb has."""
     trained = [name for name in config.behaviors if was_trained(run, name)] or list(config.behaviors)
     usable = [name for name in trained if trained_by(config.behaviors[name].trainer_type)] or trained
     if usable[1:]:
@@ -101,7 +106,7 @@ def _trained_behavior(config: Config, run: Path, notes: list[str]) -> str | None
 def _read_behavior(
     config: PathLike, wanted: str | None, recorded: str | None, folder: Path | None, notes: list[str]
 ) -> dict[str, Any]:
-    """The name and the settings of the behaviour that is asked for, or recorded, or trained in the run."""
+    """Return the name and settings of the behaviour that was requested, recorded, or trained in the run."""
     parsed = read_config(config)
     if not wanted and folder and recorded not in parsed.behaviors:
         wanted = _trained_behavior(parsed, folder, notes)
@@ -114,37 +119,37 @@ def _read_behavior(
 
 
 def _checkpoint_in(folder: Path, values: dict[str, Any], settings: dict[str, Any], notes: list[str]) -> Path | None:
-    """The run's, unless `settings` change the network that it had."""
+    """Return the run's checkpoint, or None if there is none or `settings` change the network."""
     saved = folder / values["name"] / CHECKPOINT
-    had = DEFAULTS | values
+    run_settings = DEFAULTS | values
     if not saved.exists():
         return None
-    if any(had.get(name) != settings[name] for name in network_settings() & settings.keys()):
+    if any(run_settings.get(name) != settings[name] for name in network_settings() & settings.keys()):
         notes.append(UNFIT_CHECKPOINT)
         return None
     return saved
 
 
 def _config_for(folder: Path, given: PathLike | None, notes: list[str]) -> PathLike:
-    """The run's own wins."""
-    if not (own := config_of(folder)):
+    """Return the run's config, else the given one. Add a note if the given one contradicts the run's."""
+    if not (run_config := config_of(folder)):
         if not given:
             raise InputError(f"{folder}: it has no {CONFIG} yet: give the run's trainer config too (--config)")
         return given
-    if given and user_path(given) != own:
-        ours = read_config(own).behaviors
-        theirs = read_config(given).behaviors
-        if not (shared := [name for name in theirs if name in ours]):
-            problem = f"it is for {', '.join(theirs) or 'no behaviour by name'}, and the run has {', '.join(ours)}"
+    if given and user_path(given) != run_config:
+        in_run = read_config(run_config).behaviors
+        in_given = read_config(given).behaviors
+        if not (shared := [name for name in in_given if name in in_run]):
+            problem = f"it is for {', '.join(in_given) or 'no behaviour by name'}, and the run has {', '.join(in_run)}"
         else:
-            problem = "; ".join(differences(theirs[shared[0]].all_settings(), ours[shared[0]].all_settings()))
+            problem = "; ".join(differences(in_given[shared[0]].all_settings(), in_run[shared[0]].all_settings()))
         if problem:
             notes.append(f"{given} contradicts the run, so it is left out: {problem}.")
-    return own
+    return run_config
 
 
 def _recording_fits(recording: Recording, behavior: str, shapes: ModelShapes, notes: list[str]) -> bool:
-    """Whether it can be of the run's behaviour, as far as the run tells its shapes."""
+    """Return whether the recording matches the known shapes of the run's behaviour. Add a note on a mismatch."""
     problem = "; ".join(shape_differences(recording.shapes(), shapes))
     if not problem and "observations" not in shapes and recording.behavior != behavior:
         problem = f"it is of {recording.behavior}, and the run's behaviour is {behavior}"
@@ -156,7 +161,7 @@ def _recording_fits(recording: Recording, behavior: str, shapes: ModelShapes, no
 
 
 def _with_shapes_of_run(values: dict[str, Any], shapes: ModelShapes, notes: list[str]) -> dict[str, Any]:
-    """They win over a preset's."""
+    """Return `values` with the run's shapes, which replace a preset's."""
     if "observations" in shapes:
         if "observations" in values and (problems := shape_differences(values, shapes)):
             notes.append(f"The preset contradicts the run, so it is left out: {'; '.join(problems)}.")
@@ -165,6 +170,7 @@ def _with_shapes_of_run(values: dict[str, Any], shapes: ModelShapes, notes: list
 
 
 def _require_shapes(folder: Path, values: dict[str, Any], notes: list[str]) -> None:
+    """Raise `MissingShapesError` if `values` lacks the observations or the actions."""
     if missing := _missing(values):
         lacking = f"no model or checkpoint of {values['name']} there tells {' or '.join(missing)}"
         if never_connected(folder):
@@ -173,13 +179,14 @@ def _require_shapes(folder: Path, values: dict[str, Any], notes: list[str]) -> N
 
 
 def _with_recording(workload: Workload, recording: Recording, demo: PathLike | None) -> Workload:
+    """Return the workload with the recording's episodes; raise if their shapes differ."""
     if any(getattr(workload, name) != value for name, value in recording.shapes().items() if name != "goals"):
         raise InputError(f"{demo}: its observations or actions differ from the ones given")
     return replace(workload, episodes=recording.episodes)
 
 
 def _with_origin(workload: Workload, files: dict[str, Any], settings: Iterable[str], notes: list[str]) -> Workload:
-    """With the arguments that would load it again, and with what the user should know about it."""
+    """Issue the notes as warnings. Return the workload with its notes and the arguments that would reload it."""
     for note in notes:
         warnings.warn(note, SacnbWarning, stacklevel=3)
     if intrinsic := [signal.name for signal in workload.reward_signals if signal.name != "extrinsic"]:
@@ -204,16 +211,33 @@ def load_workload(
     image_layout: str | None = None,
     **settings: Any,
 ) -> Workload:
-    """Settings come from `config`, else the preset; shapes from `demo` or `spec`, else the preset.
+    """Build a workload from a preset or from your files.
 
-    Any field of `Workload` can be given as a keyword and wins over both. `checkpoint` holds the starting weights.
-    `trainer_type="ppo"` takes a preset's PPO settings, or without a preset ML-Agents' defaults for PPO.
-    `run` is a `results/<run-id>` folder, which gives the config, the shapes and the checkpoint.
-    Its own files win over a config, a recording or a preset that contradicts them.
+    Settings come from `config`, else the preset. Shapes come from `demo` or `spec`, else the preset.
+
+    Args:
+        preset: The name of a Unity example; see `preset_names`.
+        config: A trainer YAML.
+        demo: A `.demo` recording, or a folder of them. It gives the shapes and the training data.
+        run: A `results/<run-id>` folder, which gives the config, the shapes and the checkpoint. Its files win over a
+            config, a recording or a preset that contradicts them.
+        spec: A `BehaviorSpec` from `mlagents_envs`.
+        behavior: The behaviour to use, if there are several.
+        checkpoint: A checkpoint.pt with the starting weights.
+        image_layout: "chw" or "hwc", for images whose shape could be either.
+        settings: Any field of `Workload`. These win over the preset and the config. `trainer_type="ppo"` takes the
+            preset's PPO settings, or without a preset ML-Agents' defaults for PPO.
+
+    Returns:
+        A `Workload`.
+
+    Example:
+        sacnb.load_workload("Walker", batch_size=256)
+        sacnb.load_workload(config="sac.yaml", demo="Expert.demo")
     """
     settings = (shapes_of(spec) if spec is not None else {}) | settings
     if settings.get("trainer_type") == Workload.trainer_type and not (config or run):
-        del settings["trainer_type"]  # it is the default, and stays out of the source
+        del settings["trainer_type"]  # keep the default out of `Workload.source`
     algorithm = description_of(settings.get("trainer_type", Workload.trainer_type))
     values = default_settings(algorithm)
     values |= read_preset(preset, algorithm.name) if preset else {"name": behavior_name(behavior or "Custom")}

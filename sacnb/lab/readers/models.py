@@ -1,6 +1,6 @@
-"""An ONNX model's inputs, outputs and constants. Its weights may lie in a second file, which is not read.
+"""Reader for a behaviour's observation and action shapes, from its ONNX model or else its checkpoint.
 
-A behaviour's observations and actions, from its exported model or else from its checkpoint.
+Only the model's inputs, outputs and constants are used. Weights in a separate file are not read.
 """
 
 import re
@@ -54,11 +54,11 @@ MOST_CONSTANT_BYTES = 2**12
 
 
 class Signature(NamedTuple):
-    """The shapes are without the batch."""
+    """An ONNX model's inputs, outputs and constants. The shapes omit the batch dimension."""
 
     inputs: dict[str, Shape]
     outputs: dict[str, Shape]
-    constants: dict[str, list[int]]  # the outputs that never change, if the file itself holds them
+    constants: dict[str, list[int]]  # constant outputs whose values are in this file
 
 
 def _shapes(values: Any) -> dict[str, Shape]:
@@ -66,6 +66,7 @@ def _shapes(values: Any) -> dict[str, Shape]:
 
 
 def _numbers(tensor: Any) -> list[int]:
+    """Return a tensor's values as integers, or [] if its raw data is too large or its type is unsupported."""
     if len(tensor.raw) > MOST_CONSTANT_BYTES or tensor.kind not in _NUMBER_TYPES:
         return []
     raw = np.frombuffer(tensor.raw, _NUMBER_TYPES[tensor.kind]).tolist()
@@ -73,28 +74,30 @@ def _numbers(tensor: Any) -> list[int]:
 
 
 def read_signature(content: bytes) -> Signature:
+    """Parse the bytes of an ONNX model; raise `InputError` if they are damaged."""
     try:
         graph = _Model.FromString(content).graph
         tensors = {tensor.name: tensor for tensor in graph.initializers}
-        for node in graph.nodes:  # they are in the order of their use
+        for node in graph.nodes:  # ONNX sorts nodes topologically
             if node.operator == "Constant":
                 tensors[node.outputs[0]] = node.attributes[0].tensor
             elif node.operator == "Identity" and node.inputs[0] in tensors:
                 tensors[node.outputs[0]] = tensors[node.inputs[0]]
-        constants = {each.name: _numbers(tensors[each.name]) for each in graph.outputs if each.name in tensors}
+        constants = {output.name: _numbers(tensors[output.name]) for output in graph.outputs if output.name in tensors}
     except (DecodeError, IndexError, ValueError, OverflowError, RecursionError):
         raise InputError("it cannot be read as an ONNX model: it is cut short, or another kind of file") from None
     return Signature(_shapes(graph.inputs), _shapes(graph.outputs), constants)
 
 
 MAX_MEGABYTES = 1024
-# Those of a workload's observations, continuous, branches and goals that are known. `guesses` says why any is unsure.
+# Whichever of observations, continuous, branches and goals are known. `guesses` maps uncertain ones to the reason.
 ModelShapes = dict[str, Any]
 _OBSERVATION = re.compile(r"obs_\d+|vector_observation|visual_observation_\d+")  # the last two until release 16
 _SIZES = ("continuous_action_output_shape", "discrete_action_output_shape", "version_number")
 
 
 def _channel_first(shape: Shape, layout: str | None) -> Shape:
+    """Return an image shape as (channels, height, width), guessing the layout if it is None. Others pass through."""
     if len(shape) != 3:
         return shape
     first, middle, last = shape
@@ -103,6 +106,7 @@ def _channel_first(shape: Shape, layout: str | None) -> Shape:
 
 
 def shapes_in_model(path: Path, image_layout: str | None = None) -> ModelShapes:
+    """Return the shapes in an exported model; raise if ML-Agents did not export it."""
     with prefix_errors(path):
         content = read_limited(path, MAX_MEGABYTES)
         inputs, outputs, constants = read_signature(content)
@@ -126,7 +130,10 @@ def shapes_in_model(path: Path, image_layout: str | None = None) -> ModelShapes:
 
 
 def shapes_in_checkpoint(path: Path) -> ModelShapes:
-    """It knows the sizes of vectors, though without a normalizer only their sum. It cannot tell those of images."""
+    """Infer the shapes from a checkpoint's policy weights.
+
+    Image shapes cannot be inferred. Without a normalizer, only the total size of the vector observations is known.
+    """
     policy = read_checkpoint(path).get("Policy")
     tensors = policy if isinstance(policy, dict) else {}
 
@@ -150,7 +157,7 @@ def is_complete(shapes: ModelShapes) -> bool:
 
 
 def shapes_in_run(run: Path, behavior: str, notes: list[str], image_layout: str | None = None) -> ModelShapes:
-    """As much as the files tell. One that cannot be read costs a note."""
+    """Return the shapes that a behaviour's model and checkpoint reveal. Add a note for each unreadable file."""
     shapes: ModelShapes = {}
     try:
         if model := model_of(run, behavior):
@@ -176,4 +183,5 @@ def shapes_in_run(run: Path, behavior: str, notes: list[str], image_layout: str 
 
 
 def guess_notes(shapes: ModelShapes) -> dict[str, str]:
+    """Return a warning for each guessed shape, by the shape's name."""
     return {name: f"The {name} are a guess: {reason}." for name, reason in shapes.get("guesses", {}).items()}

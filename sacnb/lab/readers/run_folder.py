@@ -1,4 +1,4 @@
-"""Where things lie in `results/<run-id>`, and how to find that folder from one near it."""
+"""The layout of a `results/<run-id>` folder, and the search for runs from a nearby path."""
 
 import json
 import os
@@ -14,22 +14,24 @@ from . import events
 
 CONFIG = "configuration.yaml"
 SKIPPED = (".", "__MACOSX")
-# in a search for runs; the latter on one level
+# Limits of the search for runs: its depth, and the folders on one level.
 MOST_LEVELS = 8
 MOST_FOLDERS = 5000
-LATEST_RUNS = 10  # that are named, of many
-# All that is read of a run, by its path with forward slashes. A browser uses it too.
+LATEST_RUNS = 10  # how many runs a listing names
+# READ_FILES matches every file of a run that sacnb reads, by its path with forward slashes. Browser code uses it too.
 _NAMES = r"configuration\.yaml|(timers|training_status|sacnb)\.json|checkpoint\.pt|events\.out\.tfevents\.[^/]*"
 READ_FILES = rf"(^|/)({_NAMES}|[^/.][^/]*\.onnx)$"
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    with suppress(PermissionError):  # Windows has such folders in every user's own
-        return sorted(each for each in folder.iterdir() if each.is_dir() and not each.name.startswith(SKIPPED))
+    """Return the sorted subfolders, without hidden ones, or [] if access is denied."""
+    with suppress(PermissionError):  # every Windows home folder contains unreadable folders
+        return sorted(entry for entry in folder.iterdir() if entry.is_dir() and not entry.name.startswith(SKIPPED))
     return []
 
 
 def _holds_a_behavior(folder: Path) -> bool:
+    """Return whether the folder has a checkpoint or a TensorBoard file, as a behaviour's folder does."""
     return (folder / CHECKPOINT).is_file() or any(folder.glob(events.PATTERN))
 
 
@@ -39,23 +41,23 @@ def is_run(folder: Path) -> bool:
 
 
 def _changed_at(run: Path) -> float:
-    return max(each.stat().st_mtime for each in (run, run / CONFIG) if each.exists())
+    return max(path.stat().st_mtime for path in (run, run / CONFIG) if path.exists())
 
 
 def _runs_below(folder: Path) -> list[Path]:
-    """Those on the first level that has any."""
+    """Return the runs on the shallowest level that has any, latest first."""
     level = _subfolders(folder / "results" if (folder / "results").is_dir() else folder)
     for _ in range(MOST_LEVELS):
         if runs := list(filter(is_run, level)):
             return sorted(runs, key=_changed_at, reverse=True)
-        level = [inner for each in level for inner in _subfolders(each)]
+        level = [inner for parent in level for inner in _subfolders(parent)]
         if len(level) > MOST_FOLDERS:
             break
     return []
 
 
 def runs_in(path: PathLike) -> list[Path]:
-    """The folder itself, or the run that it is part of, or the runs below it with the latest first."""
+    """Return the run at `path`, else the run that contains `path`, else the runs below it, latest first."""
     folder = user_path(path)
     if folder.suffix.lower() == ".zip" and folder.is_file():
         raise InputError(f"{path}: unpack it and give the folder, or upload it in notebook 02")
@@ -70,12 +72,13 @@ def runs_in(path: PathLike) -> list[Path]:
 
 
 def run_names(runs: list[Path]) -> dict[str, Path]:
-    """With as much of their paths as tells them apart."""
+    """Return the runs by their path relative to their common parent."""
     shared = os.path.commonpath([run.parent for run in runs]) if runs else ""
     return {run.relative_to(shared).as_posix(): run for run in runs}
 
 
 def run_folder(path: PathLike) -> Path:
+    """Return the one run at or near `path`; raise if there is none, or several."""
     if len(runs := runs_in(path)) == 1:
         return runs[0]
     if not runs:
@@ -85,7 +88,7 @@ def run_folder(path: PathLike) -> Path:
 
 
 def never_connected(run: Path) -> bool:
-    """Its timers show that it began, and no step."""
+    """Return whether the timers show that the trainer started but never stepped the environment."""
     with suppress(OSError, InputError):
         timers = json.dumps(read_json(run / "run_logs" / "timers.json", 1))
         return "start_learning" in timers and "env_step" not in timers
@@ -93,12 +96,12 @@ def never_connected(run: Path) -> bool:
 
 
 def config_of(run: Path) -> Path | None:
-    """What `read_config` takes."""
+    """Return the path for `read_config`: configuration.yaml, else the run folder if it logged settings, else None."""
     return run / CONFIG if (run / CONFIG).exists() else run if events.logged_settings(run) else None
 
 
 def model_of(run: Path, behavior: str) -> Path | None:
-    """The final export, or else the latest one."""
+    """Return the behaviour's final ONNX model, else its latest one, else None."""
     if (final := run / f"{behavior}.onnx").is_file():
         return final
     files = (run / behavior).iterdir() if (run / behavior).is_dir() else ()
@@ -107,5 +110,8 @@ def model_of(run: Path, behavior: str) -> Path | None:
 
 
 def was_trained(run: Path, behavior: str) -> bool:
-    """One config often serves several scenes, and then names behaviours that the run never met."""
+    """Return whether the run has files for this behaviour.
+
+    One config often serves several scenes, so it may name behaviours that the run never trained.
+    """
     return (run / behavior).is_dir() or (run / f"{behavior}.onnx").is_file()

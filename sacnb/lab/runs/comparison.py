@@ -1,6 +1,6 @@
-"""Did two runs learn the same? Their TensorBoard files tell.
+"""Comparison of two runs: their speed, their learning curves, and the settings that differed.
 
-Two runs side by side: which was faster, whether they learned the same, and what else differed.
+Speeds come from timers.json, and learning curves from the TensorBoard files.
 """
 
 import json
@@ -28,14 +28,16 @@ MEASURES = {
     "Self-play/ELO": "ELO",
 }
 FEWEST_POINTS = 3
-END_SHARE = 0.2  # of the steps that both runs made; their mean there is compared
-# a difference within so many times the scatter, or this share of all change, is small
+END_SHARE = 0.2  # the means over this final share of the common steps are compared
+# A difference is small if it is within NOISES times the scatter, or within SMALL_SHARE of the values' range.
 NOISES = 2
 SMALL_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class Curve:
+    """One statistic over the course of a run."""
+
     steps: list[int]
     seconds: list[float]  # since Unity connected, without the pauses before a resume
     values: list[float]
@@ -43,6 +45,8 @@ class Curve:
 
 @dataclass(frozen=True)
 class Learning:
+    """The comparison of two runs' curves for one behaviour and one measure."""
+
     behavior: str
     measure: str
     curves: tuple[Curve, Curve]
@@ -51,7 +55,7 @@ class Learning:
 
 
 def training_logs(folder: Path | None, notes: list[str]) -> dict[str, list[Log]]:
-    """By behaviour, the earliest first. A file that cannot be read costs a note."""
+    """Return the training logs by behaviour, earliest first. Add a note for each unreadable file."""
     logs: dict[str, list[Log]] = {}
     for file in sorted(folder.glob(f"*/{PATTERN}")) if folder else ():
         try:
@@ -62,17 +66,18 @@ def training_logs(folder: Path | None, notes: list[str]) -> dict[str, list[Log]]
         flags = [point.value for point in log.statistics.get(IS_TRAINING, ())]
         if log.statistics and (any(flags) or not flags):  # --inference writes files too
             logs.setdefault(file.parent.name, []).append(log)
-    return {behavior: sorted(own, key=lambda log: log.began) for behavior, own in logs.items()}
+    return {behavior: sorted(group, key=lambda log: log.began) for behavior, group in logs.items()}
 
 
 def curve_of(logs: list[Log], tag: str) -> Curve:
+    """Join a statistic's samples from a run's successive starts into one curve."""
     points: list[Sample] = []
     elapsed = 0.0
     for log in logs:
-        if own := log.statistics.get(tag):
-            points = [point for point in points if point.step < own[0].step]  # a resume may go back to a checkpoint
-            points += [point._replace(seconds=elapsed + point.seconds) for point in own]
-        elapsed += max(each[-1].seconds for each in log.statistics.values())
+        if samples := log.statistics.get(tag):
+            points = [point for point in points if point.step < samples[0].step]  # a resume may go back to a checkpoint
+            points += [point._replace(seconds=elapsed + point.seconds) for point in samples]
+        elapsed += max(series[-1].seconds for series in log.statistics.values())
     return Curve(*([point[field] for point in points] for field in range(len(Sample._fields))))  # type: ignore[arg-type]
 
 
@@ -81,33 +86,38 @@ def _reward_text(value: float) -> str:
 
 
 def _level(curve: Curve, first: float, last: float) -> float:
-    """The mean between these steps."""
+    """Return the curve's mean between steps `first` and `last`."""
     return float(np.interp(np.linspace(first, last, 50), curve.steps, curve.values).mean())
 
 
 def _scatter(curve: Curve) -> float:
-    """From one summary to the next. The median leaves out a steep rise."""
+    """Return the median absolute change between summaries. The median ignores a steep rise."""
     return float(np.median(np.abs(np.diff(curve.values))))
 
 
 def _reached(curve: Curve, level: float) -> str:
+    """Return the formatted time at which the curve first reached `level`."""
     return duration(next(time for time, value in zip(curve.seconds, curve.values, strict=True) if value >= level))
 
 
 def _judged(measure: str, curves: tuple[Curve, Curve], names: tuple[str, str]) -> tuple[str, str]:
+    """Compare two curves at the end of their common steps. Return (verdict, sentence)."""
     first = max(curve.steps[0] for curve in curves)
     last = min(curve.steps[-1] for curve in curves)
-    shared = [[value for step, value in zip(c.steps, c.values, strict=True) if first <= step <= last] for c in curves]
+    shared = [
+        [value for step, value in zip(curve.steps, curve.values, strict=True) if first <= step <= last]
+        for curve in curves
+    ]
     if min(map(len, shared)) < FEWEST_POINTS:
         return "too short", f"The runs share fewer than {FEWEST_POINTS} summaries of {measure}, too few to compare."
     ends = [_level(curve, last - END_SHARE * (last - first), last) for curve in curves]
-    small = max(NOISES * max(map(_scatter, curves)), SMALL_SHARE * np.ptp([*shared[0], *shared[1]]))
-    is_alike = abs(ends[0] - ends[1]) <= small
+    tolerance = max(NOISES * max(map(_scatter, curves)), SMALL_SHARE * np.ptp([*shared[0], *shared[1]]))
+    is_alike = abs(ends[0] - ends[1]) <= tolerance
     lead = "They learned alike" if is_alike else f"{names[ends[1] > ends[0]]} learned more"
     reached = " and ".join(f"{_reward_text(end)} in {name}" for end, name in zip(ends, names, strict=True))
     sentence = f"{lead}: up to step {last:,}, {measure} came to {reached}."
-    level = min(*ends, *(max(curve.values) for curve in curves)) - small / 2
-    if level > max(own[0] for own in shared):
+    level = min(*ends, *(max(curve.values) for curve in curves)) - tolerance / 2
+    if level > max(values[0] for values in shared):
         times = [_reached(curve, level) for curve in curves]
         sentence += f" To reach {_reward_text(level)}, {names[0]} took {times[0]} and {names[1]} {times[1]}."
     return "alike" if is_alike else "different", sentence
@@ -116,7 +126,7 @@ def _judged(measure: str, curves: tuple[Curve, Curve], names: tuple[str, str]) -
 def compare_learning(
     ones: dict[str, list[Log]], others: dict[str, list[Log]], names: tuple[str, str]
 ) -> list[Learning]:
-    """For each behaviour and measure that both have."""
+    """Compare the curves of each behaviour and measure that both runs logged."""
     found = []
     for behavior in (name for name in ones if name in others):
         for tag, measure in MEASURES.items():
@@ -128,7 +138,7 @@ def compare_learning(
 
 WHOLE = "whole run"  # the key of the loop's time
 ONE_SEED = "One run of each proves little: two runs of one config often differ too. Repeat both with other seeds."
-# Options that say where a run's files lie or how it was started, and not how it trained.
+# Options that affect where a run's files go or how it starts, but not how it trains.
 UNIMPORTANT = {"run_id", "results_dir", "force", "base_port", "debug", "train_model", "load_model", "default_settings"}
 VERSIONS = {"mlagents_version": "ML-Agents", "pytorch_version": "torch", "python_version": "Python"}
 NOTICEABLY_LONGER = 1.1
@@ -136,6 +146,8 @@ NOTICEABLY_LONGER = 1.1
 
 @dataclass(frozen=True)
 class RunComparison(Reported):
+    """The result of `compare_runs`. Each pair is (first run, second run)."""
+
     names: tuple[str, str]
     steps: tuple[int, int]
     ms_per_step: dict[str, tuple[float, float]]  # by part of the loop, and then "whole run" for all of the loop
@@ -147,6 +159,7 @@ class RunComparison(Reported):
 
     @property
     def headline(self) -> str:
+        """A sentence that compares the speeds per step."""
         if WHOLE not in self.ms_per_step:
             return "Their speeds per step cannot be compared."
         first, second = self.ms_per_step[WHOLE]
@@ -161,8 +174,9 @@ class RunComparison(Reported):
 
     @property
     def answer(self) -> list[str]:
-        has_several = len({each.behavior for each in self.learning}) > 1
-        learned = [f"{each.behavior}: {each.sentence}" if has_several else each.sentence for each in self.learning]
+        """The summary lines: the speed, then the learning."""
+        has_several = len({item.behavior for item in self.learning}) > 1
+        learned = [f"{item.behavior}: {item.sentence}" if has_several else item.sentence for item in self.learning]
         if not learned:
             return [
                 self.headline,
@@ -173,7 +187,7 @@ class RunComparison(Reported):
     def _speed_rows(self) -> list[tuple[str, ...]]:
         rows: list[tuple[str, ...]] = [("ms per step", *self.names, "speed")]
         for part, both in self.ms_per_step.items():
-            times = (significant(own) if own else "" for own in both)
+            times = (significant(ms) if ms else "" for ms in both)
             speed = f"{significant(both[0] / both[1])}x" if all(both) else ""
             rows.append(("all of the training" if part == WHOLE else label_of(part), *times, speed))
         return [
@@ -192,6 +206,7 @@ class RunComparison(Reported):
 
 
 def _ms_per_step(run: Run) -> dict[str, float]:
+    """Return the milliseconds per step for each part of the loop and for the whole; raise if they are unknown."""
     times = run.require_training()
     if run.steps <= 0 or not times.loop_seconds:
         raise InputError("its files do not tell how many steps it made")
@@ -200,6 +215,7 @@ def _ms_per_step(run: Run) -> dict[str, float]:
 
 
 def _speeds(runs: tuple[Run, Run], names: tuple[str, str], problems: list[str]) -> dict[str, tuple[float, float]]:
+    """Return both runs' milliseconds per step, by part. If either is unknown, add to `problems` and return {}."""
     both = []
     for run, name in zip(runs, names, strict=True):
         try:
@@ -214,6 +230,7 @@ def _speeds(runs: tuple[Run, Run], names: tuple[str, str], problems: list[str]) 
 
 
 def _options(section: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+    """Yield (dotted name, value) for each option in a nested section, except the UNIMPORTANT ones."""
     if not isinstance(section, dict):
         yield ".".join(path), str(section)[:200]
         return
@@ -223,32 +240,36 @@ def _options(section: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, st
 
 
 def _facts(run: Run, logs: dict[str, list[Log]]) -> dict[str, str]:
+    """Return a run's settings, machine and versions as text, by name."""
     sections = {name: behavior.section for name, behavior in run.behaviors.items()}
-    general = {name: own for name, own in run.config.document.items() if name != "behaviors"}
+    general = {name: section for name, section in run.config.document.items() if name != "behaviors"}
     facts = {"behaviours": ", ".join(sorted(sections) or run.gauged_behaviors)}
     facts |= _options(next(iter(sections.values())) if len(sections) == 1 else sections)
     facts |= _options(general)
-    facts["machine"] = ", ".join(sorted({log.host for own in logs.values() for log in own}))
+    facts["machine"] = ", ".join(sorted({log.host for group in logs.values() for log in group}))
     if run.times:
         facts |= {label: run.times.metadata.get(name, "").partition(" ")[0] for name, label in VERSIONS.items()}
         facts |= {"loop": run.times.loop, "environments": str(run.times.players)}
-    if run.record:  # what ran takes the place of what the config asked for
+    if run.record:  # report what ran, not what the config requested
         facts = {name: value for name, value in facts.items() if name.rpartition(".")[2] not in PLUGIN_KEYS}
     if run.record or (run.times and not run.times.has_sacnb_updates):
         records = run.record.behaviors.values() if run.record else ()
-        facts["update"] = ", ".join(dict.fromkeys(own.update for own in records)) or STOCK
+        facts["update"] = ", ".join(dict.fromkeys(record.update for record in records)) or STOCK
     facts["device"] = run.stated_device or ""
     return facts
 
 
 def _differences(runs: tuple[Run, Run], logs: list[dict[str, list[Log]]]) -> dict[str, tuple[str, str]]:
-    """A setting that only one config has is listed. What only one run's files tell is not."""
+    """Return the facts that differ between the runs.
+
+    A setting in only one config counts as a difference. Any other fact must be known for both runs.
+    """
     ones, others = map(_facts, runs, logs)
     absent = "not set" if all(run.behaviors for run in runs) else ""
     found = {}
     for name in ones | others:
         both = ones.get(name, absent if "." in name else ""), others.get(name, absent if "." in name else "")
-        if all(both) and len({"not set" if each in ("None", "[]") else each for each in both}) > 1:
+        if all(both) and len({"not set" if value in ("None", "[]") else value for value in both}) > 1:
             found[name] = both
     for fact, setting in {
         "environments": "env_settings.num_envs",
@@ -264,7 +285,20 @@ def _differences(runs: tuple[Run, Run], logs: list[dict[str, list[Log]]]) -> dic
 
 
 def compare_runs(first: PathLike, second: PathLike) -> RunComparison:
-    """The speeds are per environment step and without start-up, so that the runs may differ in length."""
+    """Compare two runs' speed, learning curves and settings.
+
+    Speeds are per environment step and exclude start-up, so the runs may differ in length.
+
+    Args:
+        first: The reference run: a `results/<run-id>` folder, or its timers.json alone.
+        second: The run to compare with it.
+
+    Returns:
+        A `RunComparison`. Print it, or pass it to `plot_comparison` or `report`.
+
+    Example:
+        print(sacnb.compare_runs("results/slow", "results/fast"))
+    """
     runs = read_run(first), read_run(second)
     names = runs[0].name, runs[1].name
     if names[0] == names[1]:

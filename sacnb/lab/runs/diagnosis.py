@@ -1,8 +1,7 @@
-"""What to change in a run. Each rule quotes the run's own figures, and is silent unless they support it.
+"""Diagnosis of a finished run: where its time went and what to change. Nothing is timed here.
 
-The three lines that every account of a run begins with: what it took, what it would take, and what to do next.
-
-Where a run's time went and what to change, without timing anything.
+Each advice rule quotes the run's figures, and yields nothing unless they support it. `answer_for` writes the three
+summary lines: what the run took, what it would take, and what to do next.
 """
 
 from collections.abc import Iterator
@@ -25,7 +24,7 @@ SLOW_ACTING_SECONDS = 0.001  # a CPU needs less for a small vector network, even
 NOTICEABLE_FREEZE_SECONDS = 0.25
 SMALL_WIDTH = 512
 FEW_AGENTS = 8
-# Not --torch-device cpu: importing ML-Agents 1.1.0 makes the GPU torch's default, and that flag does not take it back.
+# Not --torch-device cpu: importing ML-Agents 1.1.0 makes the GPU torch's default, and that flag does not undo it.
 HIDE_GPU = (
     "To train on the CPU, set the environment variable CUDA_VISIBLE_DEVICES to -1 "
     "(in PowerShell: $env:CUDA_VISIBLE_DEVICES=-1)."
@@ -33,10 +32,12 @@ HIDE_GPU = (
 
 
 def _part(seconds: float, times: RunTimes) -> str:
+    """Format a duration with its share of the run."""
     return f"{duration(seconds)} ({seconds / times.total_seconds:.0%} of the run)"
 
 
 def _plugin(run: Run, times: RunTimes, is_timed: bool) -> Iterator[Advice]:
+    """Suggest sacnb if Unity waited noticeably for Python, and an ML-Agents upgrade if sacnb needs one."""
     seconds = max(0.0, times.loop_seconds - times.unity_seconds)
     if times.used_plugin or seconds < NOTICEABLE_SHARE * times.total_seconds or not has_trainer_for(run, times):
         return
@@ -49,12 +50,14 @@ def _plugin(run: Run, times: RunTimes, is_timed: bool) -> Iterator[Advice]:
 
 
 def needs_upgrade(times: RunTimes) -> bool:
+    """Return whether the run's ML-Agents is too old for the plugin."""
     return bool(times.version) and version_of(times.version) < OLDEST_MLAGENTS
 
 
 def _device(run: Run, times: RunTimes) -> Iterator[Advice]:
+    """Suggest the CPU if a small vector network acted slowly on a GPU."""
     acting = times.others["acting"]
-    widths = [each.settings.get("hidden_units", 0) for each in run.behaviors.values()]
+    widths = [behavior.settings.get("hidden_units", 0) for behavior in run.behaviors.values()]
     is_small = run.sees_only(1) and max(widths, default=0) <= SMALL_WIDTH
     is_slow = acting > max(SLOW_ACTING_SECONDS * times.acting_calls, NOTICEABLE_SHARE * times.total_seconds)
     if run.device == "cuda" and is_small and is_slow and times.acting_calls and not times.used_plugin:
@@ -69,11 +72,12 @@ def _device(run: Run, times: RunTimes) -> Iterator[Advice]:
 
 
 def waits_noticeably(times: RunTimes) -> bool:
+    """Return whether waiting for Unity took a large share of the loop."""
     return times.others["environment"] >= LARGE_SHARE * times.loop_seconds
 
 
 def ways_to_speed_unity(run: Run, times: RunTimes) -> list[str]:
-    """Those that the run has not taken yet, if it waits for Unity long enough to gain from them."""
+    """Return the Unity speed-ups that the run has not used, or [] if it hardly waited for Unity."""
     if not waits_noticeably(times):
         return []
     option = run.config.option
@@ -91,6 +95,7 @@ def ways_to_speed_unity(run: Run, times: RunTimes) -> list[str]:
 
 
 def _unity(run: Run, times: RunTimes) -> Iterator[Advice]:
+    """Report a long wait for Unity, with ways to shorten it."""
     if not waits_noticeably(times):
         return
     waiting = times.others["environment"]
@@ -101,14 +106,15 @@ def _unity(run: Run, times: RunTimes) -> Iterator[Advice]:
 
 
 def gain_from_environments(times: RunTimes) -> float:
-    """The most that more of them could speed the loop up: the trainer's own work stays."""
+    """Return the largest speed-up that more environments could give. The trainer's work does not shrink."""
     working = times.loop_seconds - times.others["environment"]
     if times.threaded:
-        working = max(working, sum(own.loop_seconds for own in times.by_algorithm.values()))
+        working = max(working, sum(updates.loop_seconds for updates in times.by_algorithm.values()))
     return max(1, times.loop_seconds / working) if working > 0 else 1.0
 
 
 def _environments(run: Run, times: RunTimes) -> Iterator[Advice]:
+    """Name the bottleneck, and say whether more environments would help."""
     if not times.stepping_seconds:
         return
     gain = gain_from_environments(times)
@@ -124,21 +130,22 @@ def _environments(run: Run, times: RunTimes) -> Iterator[Advice]:
 
 
 def _freeze(run: Run, times: RunTimes) -> Iterator[Advice]:
+    """Explain the pauses in Unity that long updates cause."""
     if times.threaded:
         return
     for name, updates in times.by_algorithm.items():
-        if updates.rounds and (each := updates.loop_seconds / updates.rounds) >= NOTICEABLE_FREEZE_SECONDS:
+        if updates.rounds and (pause := updates.loop_seconds / updates.rounds) >= NOTICEABLE_FREEZE_SECONDS:
             often = "once" if updates.rounds == 1 else f"{updates.rounds:,} times"
             yield Advice(
                 updates.loop_seconds,
                 "freeze",
-                f"Unity freezes for {duration(each)} whenever {name.upper()} updates, {often} in this run. "
+                f"Unity freezes for {duration(pause)} whenever {name.upper()} updates, {often} in this run. "
                 "That is no bug: it waits for the trainer, and a faster update shortens the wait.",
             )
 
 
 def advice_for(run: Run, times: RunTimes, is_timed: bool) -> list[Advice]:
-    """The most seconds at stake first."""
+    """Return the advice of all rules, sorted by the seconds at stake, largest first."""
     found = list(_plugin(run, times, is_timed))
     for rule in (_device, _unity, _environments, _freeze):
         found += rule(run, times)
@@ -149,6 +156,7 @@ SMALLEST_LISTED_SHARE = 0.02
 
 
 def _where_it_went(run: Run, times: RunTimes) -> str:
+    """Return the first summary line: the run's duration and its main shares."""
     total = times.total_seconds
     lost = times.outside.get(LOST, 0)
     shares = {
@@ -169,7 +177,8 @@ def _trainer_types(run: Run, times: RunTimes) -> list[str]:
 
 
 def _why_no_gain(run: Run, times: RunTimes) -> str:
-    if run.record and (on_gpu := [name for name, own in run.record.behaviors.items() if own.update == STOCK]):
+    """Return the second summary line for a run that sacnb cannot shorten."""
+    if run.record and (on_gpu := [name for name, record in run.record.behaviors.items() if record.update == STOCK]):
         return f"It used sacnb, which kept ML-Agents' own update for {' and '.join(on_gpu)}, as the fastest there."
     if times.used_plugin:
         return "It used sacnb already, so that gain is in this time."
@@ -177,13 +186,15 @@ def _why_no_gain(run: Run, times: RunTimes) -> str:
 
 
 def _rough_gain(times: RunTimes, bounds: list[float]) -> str:
+    """Return the second summary line from the estimated (best, worst) seconds."""
     best, worst = bounds
-    gains = " to ".join(dict.fromkeys(f"{significant(times.total_seconds / each, 2)}x" for each in (worst, best)))
+    gains = " to ".join(dict.fromkeys(f"{significant(times.total_seconds / bound, 2)}x" for bound in (worst, best)))
     lead = "It used sacnb's update already. With sacnb's fast loop too," if times.used_plugin else "With sacnb"
     return f"{lead} it would take roughly {duration_range(best, worst)} ({gains}), going by sacnb's usual gains."
 
 
 def _take_sacnb(run: Run, times: RunTimes) -> str:
+    """Return the instruction for enabling sacnb, or its loop, in this run."""
     if run.record and run.record.loop_reason:
         return f"let sacnb's loop run. It was left out because {run.record.loop_reason}"
     if times.used_plugin:
@@ -195,6 +206,7 @@ def _take_sacnb(run: Run, times: RunTimes) -> str:
 
 
 def _next_step(run: Run, times: RunTimes, after_seconds: float | None) -> str:
+    """Return the most useful next step. `after_seconds` is the estimated duration with sacnb, if any."""
     saved = 0.0 if after_seconds is None else times.total_seconds - after_seconds
     ways = ways_to_speed_unity(run, times)
     mostly_waits = times.others["environment"] > times.loop_seconds / 2
@@ -212,6 +224,7 @@ def _next_step(run: Run, times: RunTimes, after_seconds: float | None) -> str:
 
 
 def _without_training(run: Run, times: RunTimes) -> list[str]:
+    """Return the summary lines for a run that never connected, or that last ran with --inference."""
     if not times.has_connected:
         return [
             f"{run.name} ended after {duration(times.total_seconds)}, and Unity never connected.",
@@ -227,6 +240,7 @@ def _without_training(run: Run, times: RunTimes) -> list[str]:
 
 
 def answer_for(run: Run, projection: RunProjection | None = None) -> list[str]:
+    """Return the three summary lines: what the run took, what it would take with sacnb, and what to do next."""
     times = run.require_times()
     if run.why_no_training:
         return _without_training(run, times)
@@ -246,7 +260,7 @@ def answer_for(run: Run, projection: RunProjection | None = None) -> list[str]:
 
 
 def diagnosis_of(run: Run, is_timed: bool = False) -> Diagnosis:
-    """`is_timed`: it goes beside a timing, so it need not ask for one."""
+    """Diagnose a run. With `is_timed`, a timing accompanies the diagnosis, so the advice does not suggest one."""
     times = run.require_times()
     has_trained = not run.why_no_training
     return Diagnosis(
@@ -261,5 +275,15 @@ def diagnosis_of(run: Run, is_timed: bool = False) -> Diagnosis:
 
 
 def diagnose(run: PathLike) -> Diagnosis:
-    """From a `results/<run-id>` folder, or from its timers.json alone."""
+    """Report where a finished run's time went and what to change, without timing anything.
+
+    Args:
+        run: A `results/<run-id>` folder, or its timers.json alone.
+
+    Returns:
+        A `Diagnosis`, with the `seconds` by part, the `advice`, and a three-line `answer`.
+
+    Example:
+        print(sacnb.diagnose("results/my-run"))
+    """
     return diagnosis_of(read_run(run))

@@ -1,7 +1,7 @@
-"""Estimates what a run would take with sacnb.
+"""An estimate of how long a run would take with sacnb.
 
-Each part of the run shrinks by what sacnb usually gains on it, at best and at worst, so the estimate is a range.
-A measured gain of the update takes the place of the usual one.
+Each part of the run shrinks by sacnb's usual gain on it, at best and at worst, so the estimate is a range. A measured
+speed-up of the update replaces the usual one.
 """
 
 from collections.abc import Mapping
@@ -22,15 +22,15 @@ class Remaining(NamedTuple):
     messages: float
     trajectories: float
     modules: float
-    unity: float  # it shares the cores with the trainer
+    unity: float  # may exceed 1, since Unity shares the cores with the trainer
     start_up: float
 
 
 class Burst(NamedTuple):
-    """Work that only some steps bring, such as trajectories and updates."""
+    """Work that occurs on only some steps, such as processing trajectories and updating."""
 
-    times: float
-    seconds: float  # in all
+    times: float  # how often it occurs
+    seconds: float  # in total
 
 
 AT_BEST = Remaining(0.05, 0.1, 0.1, 0.15, 0.8, 1)
@@ -58,6 +58,7 @@ def gets_own_loop(times: RunTimes) -> bool:
 
 
 def usual_update_gains(run: Run) -> tuple[float, float]:
+    """Return the update's usual (best, worst) speed-up for the run's network sizes and device."""
     settings = [DEFAULTS | behavior.settings for behavior in run.behaviors.values()]
     if not settings:
         return SMALL_GAINS[0], LARGE_GAINS[1]
@@ -82,6 +83,7 @@ def fast_loop_seconds(unity: float, answering: float, collecting: float, bursts:
 
 
 def _update_bursts(run: Run, times: RunTimes, gains: Mapping[str, float], modules_left: float) -> list[Burst]:
+    """Return each algorithm's update time with sacnb. `modules_left` is the reward modules' remaining share."""
     has_modules = any(map(run.modules_of, run.behaviors))
     bursts = []
     for name, updates in times.by_algorithm.items():
@@ -103,7 +105,7 @@ def parts_before(times: RunTimes) -> dict[str, float]:
 
 
 def parts_after(run: Run, times: RunTimes, remaining: Remaining, gains: Mapping[str, float]) -> dict[str, float]:
-    """Return each part's seconds with sacnb. `gains` holds the update's speed-up, by algorithm."""
+    """Return each part's seconds with sacnb. `gains` is the update's speed-up, by algorithm."""
     if times.used_plugin:  # only the loop is left to gain
         remaining = remaining._replace(acting=1, trajectories=1, start_up=0)
     overlaps = gets_own_loop(times) and times.messages
@@ -117,7 +119,7 @@ def parts_after(run: Run, times: RunTimes, remaining: Remaining, gains: Mapping[
     updates = _update_bursts(run, times, gains, remaining.modules)
     parts[UPDATE] = sum(burst.seconds for burst in updates)
     if overlaps:
-        if times.threaded:  # that part then holds the waits for the trainer
+        if times.threaded:  # this part then includes waiting for the trainer
             parts[MESSAGES] = min(parts[MESSAGES], times.others["acting"] * remaining.messages)
         bursts = [Burst(run.trajectories or times.messages, parts["trajectories"]), *updates]
         collecting = parts[MESSAGES] / 2
@@ -133,7 +135,7 @@ def parts_after(run: Run, times: RunTimes, remaining: Remaining, gains: Mapping[
 
 
 def best_and_worst(run: Run, times: RunTimes, measured: Mapping[str, tuple[float, float]]) -> list[dict[str, float]]:
-    """Return the parts at best and at worst. `measured` holds an update's best and worst gain, by algorithm."""
+    """Return the parts' seconds at best and at worst. `measured` is the (best, worst) speed-up, by algorithm."""
     gains = dict.fromkeys(plugin_trainers(), usual_update_gains(run)) | dict(measured)
     return [
         parts_after(run, times, remaining, {name: both[end] for name, both in gains.items()})
@@ -142,7 +144,7 @@ def best_and_worst(run: Run, times: RunTimes, measured: Mapping[str, tuple[float
 
 
 def rough_range(run: Run, times: RunTimes) -> list[float] | None:
-    """Return the whole run's seconds at best and at worst, or None if sacnb has nothing more to give it."""
+    """Return the whole run's seconds at best and at worst, or None if sacnb cannot speed it up further."""
     is_at_its_best = times.loop == "fast" or (times.used_plugin and not gets_own_loop(times))
     if is_at_its_best or not has_trainer_for(run, times):
         return None

@@ -1,4 +1,4 @@
-"""Says what a config, a recording, a timers file or a run's folder holds."""
+"""Summaries of a config, a recording, a timers file or a run folder, for `sacnb inspect`."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -21,6 +21,7 @@ _SHAPE_KEYS = {"observations": "observation_shapes", "continuous": "continuous_s
 
 
 def _config_summary(path: PathLike, config: Config, behaviors: dict[str, Behavior]) -> dict[str, Any]:
+    """Return the behaviours' main settings and the config's warnings."""
     behaviors = behaviors or ({"default_settings": config.default} if config.default else {})
     notes = [*config.notes, *(note for behavior in behaviors.values() for note in behavior.notes)]
     for name, behavior in behaviors.items():
@@ -31,6 +32,7 @@ def _config_summary(path: PathLike, config: Config, behaviors: dict[str, Behavio
 
 
 def _timers_summary(run: Run) -> dict[str, Any]:
+    """Return the run's times, step counts and diagnosis, or {} if it has no timers."""
     if not run.times:
         return {}
     steps = {"steps": run.total_steps} | ({"resumed": True, "timed_steps": run.steps} if run.was_resumed else {})
@@ -38,6 +40,7 @@ def _timers_summary(run: Run) -> dict[str, Any]:
 
 
 def _run_summary(folder: Path, image_layout: str | None) -> dict[str, Any]:
+    """Return a run's settings, shapes, times and checkpoints; raise if its timers are damaged."""
     run = read_run(folder)
     run.image_layout = image_layout
     if not run.times and run.why_no_times != NO_TIMERS:
@@ -50,12 +53,12 @@ def _run_summary(folder: Path, image_layout: str | None) -> dict[str, Any]:
     summary["warnings"] += run.notes if run.times else [*run.notes, NO_TIMERS]
     if run.record:
         summary["trained_with"] = {name: value for name, value in asdict(run.record).items() if name in RECORD_KEYS}
-    checkpoints = sorted(each.parent.name for each in folder.glob(f"*/{CHECKPOINT}"))
+    checkpoints = sorted(file.parent.name for file in folder.glob(f"*/{CHECKPOINT}"))
     return summary | _timers_summary(run) | {"checkpoints": checkpoints}
 
 
 def _listed(folder: Path) -> dict[str, Any]:
-    """One run among many, which a damaged file must not hide."""
+    """Return a run's entry in a listing. Damaged timers give a note, so that the run is still listed."""
     if not timers_file(folder).exists():
         return {"note": NO_TIMERS}
     try:
@@ -67,12 +70,14 @@ def _listed(folder: Path) -> dict[str, Any]:
 
 
 def _latest(runs: list[Path]) -> dict[str, Any]:
+    """Return a listing of the latest runs, and the number of older ones."""
     latest = list(run_names(runs).items())[:LATEST_RUNS]
     older = {"older_runs": len(runs) - LATEST_RUNS} if len(runs) > LATEST_RUNS else {}
     return {"runs": {name: _listed(run) for name, run in latest}} | older
 
 
 def _summary(file: Path, image_layout: str | None) -> dict[str, Any]:
+    """Summarize a path with the reader that fits its suffix or contents."""
     if file.is_dir():
         if len(runs := runs_in(file)) > 1:
             return _latest(runs)
@@ -91,5 +96,17 @@ def _summary(file: Path, image_layout: str | None) -> dict[str, Any]:
 
 
 def inspect_file(path: PathLike, image_layout: str | None = None) -> dict[str, Any]:
+    """Summarize an ML-Agents file or folder, as `sacnb inspect` does.
+
+    Args:
+        path: A trainer YAML, a `.demo` file or a folder of them, a timers.json, a run folder, or a folder of runs.
+        image_layout: "chw" or "hwc", for images whose shape could be either.
+
+    Returns:
+        A dict of plain values, whose keys depend on the kind of file. It has "warnings" only if there are any.
+
+    Example:
+        print(sacnb.inspect_file("sac.yaml")["behaviors"])
+    """
     summary = _summary(user_path(path), image_layout)
     return {key: value for key, value in summary.items() if value or key != "warnings"}

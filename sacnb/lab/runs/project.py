@@ -1,4 +1,4 @@
-"""From a run's folder to a result with its diagnosis and its projection."""
+"""Projection of a whole run's duration from a timing of its update."""
 
 from dataclasses import replace
 from typing import Any
@@ -46,6 +46,7 @@ def _differences(run: Run, workload: Workload) -> list[str]:
 
 
 def _why_no_projection(result: Result, run: Run, workload: Workload) -> str | None:
+    """Return why this timing cannot be projected onto the run, or None."""
     if run.why_no_training:
         return run.why_no_training
     times = run.require_times()
@@ -63,6 +64,7 @@ def _why_no_projection(result: Result, run: Run, workload: Workload) -> str | No
 
 
 def _guess(run: Run, workload: Workload) -> str:
+    """Return a caveat if the workload's shapes are a guess, or ""."""
     shapes = run.shapes.get(workload.name, {})
     if workload.episodes:
         return ""
@@ -125,13 +127,13 @@ def with_projection(result: Result, run: Run, workload: Workload) -> Result:
 def project(
     run: PathLike, variants: Variants | None = None, *, workload: Workload | None = None, **options: Any
 ) -> Result:
-    """Time variants on a run's own network, and estimate what the whole run would take with the fastest.
+    """Time variants on a run's network, and estimate what the whole run would take with the fastest.
 
     Args:
         run: A `results/<run-id>` folder. With a `workload`, its timers.json is enough.
         variants: As for `bench`. The default is `fast`, and with a GPU also the baseline and `fast` on the GPU.
-        workload: What to time in place of the run's own workload.
-        options: Those of `bench`.
+        workload: What to time in place of the run's workload.
+        options: Passed to `bench`.
 
     Returns:
         A `Result` with the run's `diagnosis` and a `projection`.

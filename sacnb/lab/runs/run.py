@@ -1,4 +1,4 @@
-"""What a finished or unfinished run says about itself: its settings, its timers, and what follows from both."""
+"""A finished or unfinished ML-Agents run: its settings, its timers, and the facts derived from both."""
 
 import math
 import os
@@ -26,6 +26,8 @@ NO_TIMERS = "it has no timers.json, which ML-Agents writes when a run ends or is
 
 @dataclass
 class Run:
+    """One ML-Agents run. `times` is None if its timers are missing or damaged; `why_no_times` gives the reason."""
+
     name: str
     times: RunTimes | None
     config: Config = NO_CONFIG
@@ -36,17 +38,19 @@ class Run:
     image_layout: str | None = None
 
     def require_times(self) -> RunTimes:
+        """Return the timers; raise if there are none."""
         if not self.times:
             raise InputError(f"{self.name}: {self.why_no_times}")
         return self.times
 
     def _was_given(self, flag: str) -> bool:
+        """Return whether a flag such as "resume" was set on the command line or in `checkpoint_settings`."""
         in_command = bool(self.times and self.times.has_flag(f"--{flag}"))
         return in_command or self.config.option("checkpoint_settings", flag) is True
 
     @property
     def why_no_training(self) -> str | None:
-        """If its timers are not those of a training."""
+        """The reason why the timers do not describe any training, or None."""
         if not self.times:
             return self.why_no_times
         if not self.times.has_connected:
@@ -56,20 +60,22 @@ class Run:
         return None
 
     def require_training(self) -> RunTimes:
+        """Return the timers; raise unless they describe training."""
         if reason := self.why_no_training:
             raise InputError(reason)
         return self.require_times()
 
     @cached_property
     def behaviors(self) -> dict[str, Behavior]:
-        """Those that it trained, as far as the folder tells."""
+        """The configured behaviours that have files in the folder, or all of them if none has."""
         configured = self.config.behaviors
         return {
-            name: own for name, own in configured.items() if self.folder and was_trained(self.folder, name)
+            name: behavior for name, behavior in configured.items() if self.folder and was_trained(self.folder, name)
         } or configured
 
     @cached_property
     def shapes(self) -> dict[str, ModelShapes]:
+        """The known observation and action shapes, by behaviour. Unreadable files add to `notes`."""
         return (
             {name: shapes_in_run(self.folder, name, self.notes, self.image_layout) for name in self.behaviors}
             if self.folder
@@ -81,12 +87,12 @@ class Run:
         return bool(self.shapes) and all("observations" in shapes for shapes in self.shapes.values())
 
     def sees_only(self, *ranks: int) -> bool:
-        """Whether all observations are known, and have these numbers of dimensions."""
+        """Return whether all observations are known and each has one of these numbers of dimensions."""
         every = (shape for shapes in self.shapes.values() for shape in shapes["observations"])
         return self.knows_its_observations and all(len(shape) in ranks for shape in every)
 
     def modules_of(self, behavior: str) -> list[str]:
-        """Its reward modules, and cloning."""
+        """Return the names of a behaviour's intrinsic reward signals, plus "cloning" if it uses that."""
         if not (configured := self.behaviors.get(behavior)):
             return []
         signals = [signal.name for signal in configured.settings.get("reward_signals", ())]
@@ -95,12 +101,12 @@ class Run:
 
     @property
     def fallbacks(self) -> dict[str, str]:
-        """For each behaviour that asked for sacnb's update and got the stock one, a sentence that says so."""
+        """A sentence for each behaviour that requested sacnb's update but got ML-Agents', by name."""
         if self.record:
             return {
-                name: f"{name} trained with ML-Agents' own update, not {own.asked}: {own.reason.rstrip('.')}."
-                for name, own in self.record.behaviors.items()
-                if own.fell_back
+                name: f"{name} trained with ML-Agents' own update, not {record.asked}: {record.reason.rstrip('.')}."
+                for name, record in self.record.behaviors.items()
+                if record.fell_back
             }
         if not self.times or self.times.has_sacnb_updates or not self.times.updates:
             return {}
@@ -112,7 +118,8 @@ class Run:
 
     @property
     def stated_device(self) -> str | None:
-        if self.record and len(devices := {own.device for own in self.record.behaviors.values()}) == 1:
+        """The device type in sacnb's record, the config or the command line, or None."""
+        if self.record and len(devices := {record.device for record in self.record.behaviors.values()}) == 1:
             return devices.pop().partition(":")[0]
         command = self.times.metadata.get("command_line_arguments", "") if self.times else ""
         flags = re.findall(r"--torch-device[ =](\w+)", command)
@@ -121,7 +128,7 @@ class Run:
 
     @property
     def device(self) -> str:
-        """Without a choice, ML-Agents takes a GPU if it finds one, so a CUDA build of torch most likely did."""
+        """The stated device, or else a guess: "cuda" for a CUDA build of torch, as ML-Agents prefers a GPU."""
         return self.stated_device or ("cuda" if self.times and "+cu" in self.times.torch_version else "cpu")
 
     @property
@@ -131,23 +138,24 @@ class Run:
         return "The run may have trained on cuda (a guess: its files tell only that torch was built for it)"
 
     def _checkpoints(self, behavior: str) -> list[tuple[float, int]]:
-        """The time and the step of the latest few."""
+        """Return (creation time, step) for the checkpoints in training_status.json, oldest first."""
         with suppress(InputError, OSError, KeyError, TypeError, ValueError):
             if self.folder:
                 status = read_json(self.folder / "run_logs" / "training_status.json", MAX_MEGABYTES)[behavior]
-                return sorted((float(each["creation_time"]), int(each["steps"])) for each in status["checkpoints"])
+                return sorted((float(saved["creation_time"]), int(saved["steps"])) for saved in status["checkpoints"])
         return []
 
     def _steps_by_updates(self, behavior: Behavior) -> float:
+        """Estimate a behaviour's steps from the number of updates, or return 0 if that is impossible."""
         algorithm = trained_by(behavior.trainer_type)
         updates = self.times and self.times.by_algorithm.get(algorithm.name if algorithm else behavior.trainer_type)
-        if not algorithm and behavior.trainer_type != "poca":  # another plugin's may update at any rate
+        if not algorithm and behavior.trainer_type != "poca":  # another plugin's update rate is unknown
             return 0
         per_update = algorithm_for(behavior.trainer_type).steps_per_update(DEFAULTS | behavior.settings)
         return updates.calls * per_update / len(self.behaviors) if updates else 0
 
     def steps_of(self, behavior: str) -> int:
-        """In the time that the timers cover: after a resume, they start again and the step count does not."""
+        """Return a behaviour's steps within the timed period. A resume resets the timers but not the step count."""
         if not self.times:
             return 0
         configured = self.behaviors.get(behavior)
@@ -168,22 +176,22 @@ class Run:
             interval = whole_number(configured and configured.section.get("summary_freq"), round(gauge.lowest))
         if not (self._was_given("resume") or gauge.lowest > 1.5 * interval):
             return round(last)
-        return round(last - max(0, gauge.lowest - interval / 2))  # it began somewhere before its first summary
+        return round(last - max(0, gauge.lowest - interval / 2))  # assume it resumed midway between summaries
 
     @property
     def gauged_behaviors(self) -> list[str]:
-        """The timers have their names without spaces."""
+        """The behaviour names in the timers' gauges, which omit spaces."""
         names = self.times.gauges if self.times else ()
         return [name.removesuffix(".Step.mean") for name in names if name.endswith(".Step.mean")]
 
     @cached_property
     def steps(self) -> int:
-        """Of all behaviours."""
+        """The steps of all behaviours within the timed period."""
         return sum(map(self.steps_of, self.behaviors or self.gauged_behaviors))
 
     @cached_property
     def total_steps(self) -> int:
-        """Of all behaviours, with those before a resume."""
+        """The steps of all behaviours, including those before a resume."""
         total = 0.0
         for name in self.behaviors or self.gauged_behaviors:
             gauge = self.times and self.times.gauge(name, "Step")
@@ -204,12 +212,13 @@ class Run:
 
     @property
     def share_of_sacnb(self) -> float:
-        """Of the steps, those of behaviours that sacnb can train."""
+        """The share of the steps made by behaviours that sacnb can train."""
         others = [name for name, behavior in self.behaviors.items() if not trained_by(behavior.trainer_type)]
         return 1 - sum(map(self.steps_of, others)) / self.steps if self.steps else 1.0
 
     @property
     def trajectories(self) -> float:
+        """The estimated number of trajectories within the timed period."""
         names = self.behaviors or self.gauged_behaviors
         return sum(self.steps_of(name) / self.steps_per_trajectory(name) for name in names)
 
@@ -219,13 +228,17 @@ class Run:
 
     @property
     def agents_per_call(self) -> float | None:
-        """Of one player. In self-play the opponents act too, and their steps do not count."""
+        """The mean number of agents that act per step of one player, or None if unknown.
+
+        With self-play the steps are doubled, because the opponents act but their steps are not counted.
+        """
         if not (self.times and self.times.acting_calls and self.steps):
             return None
         acted = self.steps * (2 if self.has_self_play else 1)
         return max(1, acted / (self.times.acting_calls if self.times.loop == "stock" else self.times.messages or 1))
 
     def steps_per_trajectory(self, behavior: str) -> int:
+        """Estimate a trajectory's length from the episode length and `time_horizon`."""
         configured = self.behaviors.get(behavior)
         horizon = whole_number(configured and configured.section.get("time_horizon"), Workload.time_horizon)
         lengths = self.times and self.times.gauge(behavior, "Environment/Episode Length")
@@ -242,7 +255,7 @@ def _latest_summaries(folder: Path) -> list[Sample]:
 
 
 def read_run(path: PathLike, timers: PathLike | None = None) -> Run:
-    """From a run's folder, or from a timers.json alone. `timers` stand in where the folder has none."""
+    """Read a run folder, or a timers.json alone. `timers` is used only if the folder has no readable timers."""
     if user_path(path).is_file():
         return Run(os.fspath(user_path(path).name), read_timers(path))
     folder = run_folder(path)
@@ -263,5 +276,5 @@ def read_run(path: PathLike, timers: PathLike | None = None) -> Run:
     except InputError as error:
         run.notes.append(str(error))
     if run.record and run.times and run.record.started != run.times.metadata.get("start_time_seconds"):
-        run.record = None  # it is of another start than the timers are
+        run.record = None  # the record and the timers come from different starts
     return run

@@ -1,8 +1,6 @@
-"""The tree in ML-Agents' `timers.json`, without what it holds twice.
+"""The timer tree in ML-Agents' `timers.json`, and an estimate of the time spent waiting for lost players.
 
-Estimates how long ML-Agents' own loop waited for lost players. It has no timer for that wait.
-
-Each estimate sees a different part of the wait, so the largest one counts.
+ML-Agents' loop has no timer for that wait. Each of three estimates sees a different part of it, so the largest is used.
 """
 
 import statistics
@@ -21,6 +19,8 @@ WORKER = "worker_root"
 
 
 class Timer(NamedTuple):
+    """One node of the timer tree. `ancestors` starts at the root."""
+
     name: str
     seconds: float
     calls: int
@@ -28,6 +28,7 @@ class Timer(NamedTuple):
     inherited: Any = None  # the tree that a restarted worker was forked with
 
     def is_under(self, *endings: str) -> bool:
+        """Return whether an ancestor's name has one of these endings."""
         return any(above.name.endswith(endings) for above in self.ancestors)
 
 
@@ -36,6 +37,7 @@ def is_count_or_time(value: Any) -> bool:
 
 
 def _walk(name: str, node: Any, ancestors: tuple[Timer, ...]) -> Iterator[Timer]:
+    """Yield a timer and its descendants, without duplicates from forked workers; raise if a node is damaged."""
     numbers = [node.get("total"), node.get("count")] if isinstance(node, dict) else [None]
     if not all(map(is_count_or_time, numbers)):
         raise InputError(f"not ML-Agents' timers.json: the timer {name!r} has no valid total and count")
@@ -44,25 +46,29 @@ def _walk(name: str, node: Any, ancestors: tuple[Timer, ...]) -> Iterator[Timer]
     inherited = children.get(LEARNING) if name == WORKER else None
     yield (timer := Timer(name, float(node["total"]), int(node["count"]), ancestors, inherited))
     for child, inner in children.items():
-        # On Linux, a restarted worker is forked with all of the run's timers so far, and reports them as its own.
+        # On Linux, a restarted worker is forked with a copy of the run's timers so far, and reports them again.
         if (name, child) != (WORKER, LEARNING):
             yield from _walk(child, inner, (*ancestors, timer))
 
 
 class Timers(list[Timer]):
+    """A flat list of timers, with filters that match the endings of their names."""
+
     @classmethod
     def of(cls, content: Any) -> "Timers":
-        """The root comes first."""
+        """Flatten a parsed timer tree, root first."""
         return cls(_walk("root", content, ()))
 
     def named(self, *endings: str) -> "Timers":
-        """Timers nest under the same name, and the inner ones must not count again."""
+        """Return the timers with these name endings. Nested matches are skipped, so that no time counts twice."""
         return Timers(timer for timer in self if timer.name.endswith(endings) and not timer.is_under(*endings))
 
     def under(self, *endings: str) -> "Timers":
+        """Return the timers that have an ancestor with one of these name endings."""
         return Timers(timer for timer in self if timer.is_under(*endings))
 
     def outside(self, *endings: str) -> "Timers":
+        """Return the timers that have no ancestor with one of these name endings."""
         return Timers(timer for timer in self if not timer.is_under(*endings))
 
     @property
@@ -87,7 +93,10 @@ def _overhead(timers: Timers, players: int) -> tuple[float, int]:
 
 
 def _by_earlier_pace(timers: Timers, players: int) -> float:
-    """On Linux a restarted worker reports a copy of the timers from before the loss."""
+    """Estimate the wait as the overhead beyond the per-step overhead before the loss.
+
+    On Linux, a restarted worker reports a copy of the timers from before the loss.
+    """
     inherited = next((worker.inherited for worker in timers.named(WORKER) if worker.inherited), None)
     if not inherited:
         return 0.0
@@ -97,7 +106,10 @@ def _by_earlier_pace(timers: Timers, players: int) -> float:
 
 
 def _by_worker_lives(timers: Timers, players: int) -> float:
-    """A worker that hangs, or waits for Play in vain, never reports that time."""
+    """Estimate the wait as the loop time that the workers did not report.
+
+    A worker that hangs, or waits for Play in vain, never reports that time.
+    """
     lived = timers.named(WORKER).seconds / players
     if not lived:
         return 0.0
@@ -107,7 +119,10 @@ def _by_worker_lives(timers: Timers, players: int) -> float:
 
 
 def _restarts(timers: Timers, players: int) -> int:
-    """A restart resets every player without the controller's timer. Only a reset decodes outside a step."""
+    """Estimate the number of player restarts from the untimed resets.
+
+    A restart resets every player outside the controller's reset timer, and only a reset decodes outside a step.
+    """
     if any(worker.inherited for worker in timers.named(WORKER)):
         return 1
     decoding = timers.named("steps_from_proto")
@@ -118,8 +133,12 @@ def _restarts(timers: Timers, players: int) -> int:
 
 
 def _by_summaries(summaries: Sequence[Sample], restarts: int) -> float:
-    """A restart delays one TensorBoard summary, compared with the run's usual pace."""
-    gaps = [(b.step - a.step, b.seconds - a.seconds) for a, b in pairwise(summaries) if b.step > a.step]
+    """Estimate the wait from the most delayed TensorBoard summaries, one per restart, against the median pace."""
+    gaps = [
+        (later.step - earlier.step, later.seconds - earlier.seconds)
+        for earlier, later in pairwise(summaries)
+        if later.step > earlier.step
+    ]
     if len(gaps) <= 2 * restarts:
         return 0.0
     pace = statistics.median(seconds / steps for steps, seconds in gaps)
@@ -128,5 +147,6 @@ def _by_summaries(summaries: Sequence[Sample], restarts: int) -> float:
 
 
 def estimated_wait(timers: Timers, players: int, summaries: Sequence[Sample]) -> float:
+    """Return the estimated seconds that ML-Agents' loop waited for lost players."""
     by_summaries = _by_summaries(summaries, _restarts(timers, players))
     return max(0.0, _by_earlier_pace(timers, players), _by_worker_lives(timers, players), by_summaries)

@@ -1,4 +1,4 @@
-"""ML-Agents' `timers.json`: where a run's time went, and what a faster update alone would make of it."""
+"""Reader for ML-Agents' `timers.json`, which splits a run's time by activity."""
 
 import re
 from collections.abc import Sequence
@@ -21,19 +21,22 @@ LOST = "waiting for a lost or paused player"
 START_UP = "start-up and waiting for Play"
 EXPORT = "export"
 MESSAGES = "messages and collecting"
-# ML-Agents' timer for Unity also holds a pipe inside its worker. These follow from benchmarks/projections.py.
+# ML-Agents' timer for Unity includes a pipe inside its worker. These constants come from benchmarks/projections.py.
 PIPE_PER_WORKER_SECOND = 1.5
 LONGEST_PIPE_SECONDS = 0.002
-LONGEST_IDLE_SECONDS = 0.02  # of a trainer's thread that finds no trajectory: a tick of Windows' clock, and the GIL
+LONGEST_IDLE_SECONDS = 0.02  # per empty queue poll of a trainer thread: a Windows clock tick, plus the GIL
 
 
 def whole_number(value: object, default: int) -> int:
-    """For settings that only add detail. ML-Agents also takes a number in quotes."""
+    """Return `value` as a positive integer, else `default`. Like ML-Agents, accept a number in quotes.
+
+    This never raises, so use it only for settings that merely add detail.
+    """
     return int(str(value)) if re.fullmatch(r"[1-9][0-9]{0,14}", str(value)) else default
 
 
 class Updates(NamedTuple):
-    """One algorithm's."""
+    """Update counts and times for one algorithm."""
 
     calls: int
     optimizer_seconds: float
@@ -45,7 +48,7 @@ NO_UPDATES = Updates(0, 0.0, 0.0, 0)
 
 
 class Gauge(NamedTuple):
-    """A statistic, over all the summaries of a run."""
+    """The range of a statistic over a run's summaries, and their count."""
 
     lowest: float
     highest: float
@@ -54,14 +57,16 @@ class Gauge(NamedTuple):
 
 @dataclass(frozen=True)
 class RunTimes:
+    """A run's times and counts, from its timers.json. A player is one Unity environment."""
+
     total_seconds: float
     updates: int
     update_seconds: float  # inside the optimizer's update
     sample_and_update_seconds: float  # inside `_update_policy`
     threaded: bool
-    others: dict[str, float]
-    version: str
-    algorithm: str = Workload.trainer_type  # whose updates are counted: the first of sacnb's that the run has
+    others: dict[str, float]  # seconds of the loop's other activities
+    version: str  # of ML-Agents
+    algorithm: str = Workload.trainer_type  # the one that `updates` counts; sacnb's algorithms come first
     by_algorithm: dict[str, Updates] = field(default_factory=dict)
     acting_calls: int = 0
     stepping_seconds: float = 0.0  # in Unity's step, summed over all environments
@@ -72,7 +77,7 @@ class RunTimes:
     loop: str = "stock"
     players: int = 1
     messages: int = 0  # from all players
-    unity_seconds: float = 0.0  # for which a player worked, on average; with the way of its messages
+    unity_seconds: float = 0.0  # mean working time per player, including message transport
     outside: dict[str, float] = field(default_factory=dict)  # start-up, export and lost players
     has_connected: bool = True
     metadata: dict[str, str] = field(default_factory=dict)
@@ -83,33 +88,39 @@ class RunTimes:
 
     @property
     def loop_seconds(self) -> float:
+        """The total time without start-up, export and waiting for lost players."""
         return max(0.0, self.total_seconds - sum(self.outside.values()))
 
     @property
     def worker_seconds(self) -> float:
-        """What ML-Agents' worker itself spent on each message."""
+        """The seconds per message that ML-Agents' worker process spent outside Unity."""
         return max(0.0, self.stepping_seconds - self.unity_seconds * self.players) / max(1, self.messages)
 
     @property
     def step_seconds(self) -> float:
-        """From a reply to the player's next message, on sacnb's link."""
+        """The estimated seconds from a reply to the player's next message, on sacnb's link."""
         timed = self.unity_seconds * self.players / max(1, self.messages)
         pipe = PIPE_PER_WORKER_SECOND * self.worker_seconds if self.loop == "stock" else 0.0
         return timed - min(pipe, LONGEST_PIPE_SECONDS, timed / 2)
 
     @property
     def shortest_loop(self) -> float:
-        """Seconds with a trainer that cost nothing. Several players would lose the pipes' time to each other."""
+        """The loop's seconds if the trainer took no time.
+
+        With several players the pipes' time is not subtracted, because the players would lose it to each other.
+        """
         return self.step_seconds * max(1, self.messages) if self.players == 1 else self.unity_seconds
 
     def has_flag(self, flag: str) -> bool:
+        """Return whether the run's command line had this flag."""
         return flag in self.metadata.get("command_line_arguments", "").split()
 
     def gauge(self, behavior: str, statistic: str) -> Gauge | None:
+        """Return the gauge of a behaviour's statistic, given by its TensorBoard tag, or None."""
         return self.gauges.get(f"{behavior}.{statistic}.mean".replace("/", ".").replace(" ", ""))
 
     def loop_breakdown(self) -> dict[str, float]:
-        """Seconds by activity. In a threaded run they overlap, and may add up to more than the loop."""
+        """Return the loop's seconds by activity. In a threaded run they overlap, and may exceed the loop's time."""
         around = self.sample_and_update_seconds - self.update_seconds - self.modules_seconds
         parts = {f"{self.algorithm.upper()} update": self.update_seconds, "sampling around it": around}
         parts |= {"reward modules": self.modules_seconds} | self.others
@@ -117,10 +128,11 @@ class RunTimes:
         return {name: seconds for name, seconds in parts.items() if seconds > 0}
 
     def breakdown(self) -> dict[str, float]:
-        """With start-up and export."""
+        """Return the seconds by activity, including start-up, export and waiting for lost players."""
         return self.loop_breakdown() | {name: seconds for name, seconds in self.outside.items() if seconds > 0}
 
     def summary(self) -> dict[str, Any]:
+        """Return the rounded figures that `sacnb inspect` shows."""
         figures: dict[str, Any] = {"updates": self.updates}
         if self.updates:
             figures["update_ms"] = round(1e3 * self.update_seconds / self.updates, 3)
@@ -134,6 +146,7 @@ class RunTimes:
 
 
 def timers_file(path: PathLike) -> Path:
+    """Return the path of a folder's timers.json, which may not exist. A file's path is returned as it is."""
     file = user_path(path)
     if file.is_dir():
         return file / "timers.json" if (file / "timers.json").exists() else file / "run_logs" / "timers.json"
@@ -141,16 +154,22 @@ def timers_file(path: PathLike) -> Path:
 
 
 def _algorithm_of(timer: Timer) -> str | None:
-    """If it is an optimizer's update. Other plugins name theirs as ML-Agents does, such as `DQNOptimizer.update`."""
-    for name, each in DESCRIPTIONS.items():
-        if each.plugin_timer and timer.name.endswith((*each.update_timers, each.plugin_timer)):
+    """Return the algorithm's name if the timer is an optimizer's update, else None.
+
+    Other plugins follow ML-Agents' naming, such as `DQNOptimizer.update`.
+    """
+    for name, algorithm in DESCRIPTIONS.items():
+        if algorithm.plugin_timer and timer.name.endswith((*algorithm.update_timers, algorithm.plugin_timer)):
             return name
     found = re.fullmatch(r"(?:Torch)?(\w{1,40}?)Optimizer\.update", timer.name)
     return found[1].lower() if found else None
 
 
 def _updates(timers: Timers) -> dict[str, Updates]:
-    """Optimizers under one `_update_policy` share its time by theirs. Those that sacnb has come first."""
+    """Return the update counts and times by algorithm, sacnb's algorithms first.
+
+    Optimizers under one `_update_policy` share its time in proportion to their times.
+    """
     optimizers = [
         (name, timer, next((above for above in reversed(timer.ancestors) if above.name.endswith(UPDATING)), timer))
         for timer in timers
@@ -158,7 +177,7 @@ def _updates(timers: Timers) -> dict[str, Updates]:
     ]
     updates = dict.fromkeys(DESCRIPTIONS, NO_UPDATES)
     for name, timer, loop in optimizers:
-        inner = Timers(each for each in timers if each.name.endswith(UPDATING) and each.ancestors[-1] is loop)
+        inner = Timers(child for child in timers if child.name.endswith(UPDATING) and child.ancestors[-1] is loop)
         sharing = sum(other.seconds for _, other, its_loop in optimizers if its_loop is loop)
         seconds = max(timer.seconds, (loop.seconds - inner.seconds) * timer.seconds / (sharing or 1))
         before = updates.get(name, NO_UPDATES)
@@ -168,34 +187,42 @@ def _updates(timers: Timers) -> dict[str, Updates]:
             before.loop_seconds + seconds,
             before.rounds + max(1, loop.calls - inner.calls),
         )
-    return {name: own for name, own in updates.items() if own.calls}
+    return {name: totals for name, totals in updates.items() if totals.calls}
 
 
 def _gauges(content: dict[str, Any]) -> dict[str, Gauge]:
-    """They add detail, so a damaged one is left out."""
+    """Return the gauges by name. They are optional detail, so a damaged gauge is skipped."""
     listed = content["gauges"].items() if isinstance(content.get("gauges"), dict) else ()
-    figures = {name: [own.get(key) for key in ("min", "max", "count")] for name, own in listed if isinstance(own, dict)}
-    return {name: Gauge(*own) for name, own in figures.items() if all(map(is_count_or_time, own))}  # type: ignore[arg-type]
+    figures = {
+        name: [gauge.get(key) for key in ("min", "max", "count")] for name, gauge in listed if isinstance(gauge, dict)
+    }
+    return {name: Gauge(*gauge) for name, gauge in figures.items() if all(map(is_count_or_time, gauge))}  # type: ignore[arg-type]
 
 
 def _players(timers: Timers, metadata: dict[str, str]) -> int:
-    """Each of ML-Agents' workers reports how long it lived."""
+    """Return the number of players, from sacnb's metadata or else from the workers' summed lifetimes."""
     lives = timers.named(WORKER).seconds / timers[0].seconds
-    was_forked_again = timers.under(WORKER).named("run_training.setup").calls  # and reports the run's time too
+    was_forked_again = timers.under(WORKER).named("run_training.setup").calls  # it then reports the run's time too
     return whole_number(metadata.get(PLAYERS), 1 if was_forked_again else max(1, round(lives)))
 
 
 def _outside_the_loop(timers: Timers) -> dict[str, float]:
-    """A curriculum's resets share the timer of the first, which waits for Play."""
+    """Return the seconds of start-up and export.
+
+    Curriculum resets count as start-up, because they share a timer with the first reset, which waits for Play.
+    """
     learning = timers.named(LEARNING).seconds or timers[0].seconds
     start_up = timers[0].seconds - learning + timers.named(RESET).seconds
     start_up -= timers.under(RESET).named(LOST_PLAYER).seconds
-    start_up += timers.under("env_step").named(START_UP_CHECK).seconds  # of a behaviour that came late
+    start_up += timers.under("env_step").named(START_UP_CHECK).seconds  # for a behaviour that appeared later
     return {START_UP: start_up, EXPORT: timers.named("TrainerController._save_models").seconds}
 
 
 def _trainers_parts(timers: Timers, updates: dict[str, Updates]) -> dict[str, float]:
-    """All but the first algorithm's updates. A trainer's thread that waits for trajectories counts that as work."""
+    """Return the seconds of trajectories, checkpoints, and the updates of all algorithms but the first.
+
+    A trainer thread's timer includes waiting for trajectories, so LONGEST_IDLE_SECONDS is subtracted per call.
+    """
     processing = timers.named("process_trajectory")
     checkpoints = timers.under("process_trajectory").named("._checkpoint")
     most_idle = LONGEST_IDLE_SECONDS * processing.under("thread_root").calls
@@ -209,14 +236,23 @@ def _trainers_parts(timers: Timers, updates: dict[str, Updates]) -> dict[str, fl
 
 
 def all_at_work(seconds: float, players: int, loop_seconds: float) -> float:
-    """For how long all players were working at once, if each worked for `seconds` whenever it pleased."""
+    """Return the expected time that all players work at once, if each works for `seconds` at independent times."""
     return loop_seconds * min(1, seconds / loop_seconds) ** players if loop_seconds > 0 else 0.0
 
 
 def read_timers(path: PathLike, players: int | None = None, summaries: Sequence[Sample] = ()) -> RunTimes:
-    """Read the file, or that of a run's `results/<run-id>` folder.
+    """Read ML-Agents' timers.json, and split the run's time by activity.
 
-    `players` is the run's `num_envs` and `summaries` are its TensorBoard summaries, where those are known.
+    Args:
+        path: A timers.json, or the `results/<run-id>` folder that has it.
+        players: The run's `num_envs`. The default is inferred from the timers.
+        summaries: The run's TensorBoard summaries, which improve the estimate of waiting for lost players.
+
+    Returns:
+        A `RunTimes`.
+
+    Example:
+        print(sacnb.read_timers("results/my-run").breakdown())
     """
     with prefix_errors(file := timers_file(path)):
         content = read_json(file, MAX_MEGABYTES)
@@ -245,7 +281,7 @@ def read_timers(path: PathLike, players: int | None = None, summaries: Sequence[
     outside = _outside_the_loop(timers) | {LOST: timers.named(LOST_PLAYER).seconds + untimed}
     if loop != "stock":
         waiting = timers.named(WAITING).seconds
-    elif steps:  # the main process waits only while no player's message is there; during an update they all are
+    elif steps:  # the main process waits only while all players are busy, and during an update none is
         moving = total - sum(outside.values()) - timers.outside("thread_root").named(UPDATING).seconds
         waiting = min(stepping, exchanging if players == 1 else all_at_work(exchanging / players, players, moving))
     else:  # an environment that has no timers
