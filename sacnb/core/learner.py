@@ -122,10 +122,12 @@ class Learner:
     def __init__(self, workload: Workload, plan: Plan, seed: int, capacity: int) -> None:
         if not 0 <= seed < 2**63:
             raise InputError(f"a seed is a whole number from 0 to 2**63 - 1, not {seed}")
+        if capacity < 1:
+            raise InputError(f"capacity must be at least 1 row, not {capacity}")
         engine = plan.engine or TorchEngine()
         harmless = [*engine.honours, *unused_strategies(workload)]
         if ignored := [name for name, *_ in plan.differences() if name not in harmless]:
-            raise RefusedError(f"{engine.name} would not run this plan's {' and '.join(ignored)}")
+            raise RefusedError(f"{engine.name} ignores this plan's {' and '.join(ignored)}")
         _require_numpy_in_torch()
         use_interop_threads(plan.interop_threads)
         use_threads(plan.threads)

@@ -357,7 +357,7 @@ class Workload:
 
     def setting(self, name: str) -> Any:
         """Return a field's value, or the value of an algorithm setting that has no field."""
-        return getattr(self, name) if name in SETTINGS else self.more_settings.get(name, self.algorithm.defaults[name])
+        return getattr(self, name) if name in SETTINGS else {**self.algorithm.defaults, **self.more_settings}[name]
 
     @cached_property
     def algorithm(self) -> Description:
@@ -397,6 +397,9 @@ class Workload:
             raise InputError("there are no actions: give a continuous size or discrete branches")
         if not self.reward_signals:
             raise InputError("reward_signals is empty: training needs at least one")
+        names = {signal.name for signal in self.reward_signals if isinstance(signal, RewardSignal)}
+        if len(names) != len(self.reward_signals):
+            raise InputError(f"reward_signals must be RewardSignals with different names, not {self.reward_signals}")
         if self.memory_size % 2:
             raise InputError(f"memory_size must be even, not {self.memory_size}")
         if self.steps_per_sequence > self.batch_size:

@@ -35,10 +35,12 @@ def blas_threads(count: int) -> Iterator[None]:
     if not _BLAS_IS_SET.acquire(blocking=False):  # the count is process-wide, and the lock's holder restores it
         yield
         return
-    changed = [(library, before) for library in _blas_libraries() if (before := library.get_num_threads()) != count]
-    for library, _ in changed:
-        library.set_num_threads(count)
+    changed = []
     try:
+        for library in _blas_libraries():
+            if (before := library.get_num_threads()) != count:
+                changed.append((library, before))
+                library.set_num_threads(count)
         yield
     finally:
         for library, before in changed:

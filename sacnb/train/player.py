@@ -205,7 +205,7 @@ class Player(UnityEnvironment):
     def _distrust(self, problem: str) -> None:
         """Fall back to mlagents-envs for decoding and encoding, with a warning."""
         self.is_trusted = False
-        logger.warning(f"sacnb's link {problem}. It goes on with ML-Agents' own functions, which are slower.")
+        logger.warning(f"sacnb's fast codec disagrees with ML-Agents on {problem}. Using ML-Agents' slower code.")
 
     def _is_due_a_check(self, name: str, kind: str) -> bool:
         """Count a message of this behaviour and kind, and return whether to compare it with mlagents-envs."""
@@ -269,9 +269,9 @@ class Player(UnityEnvironment):
         side_channel = self._read_with_protobuf(data)
         for name, steps in ours.items():
             if field := difference(steps, self._env_state[name]):
-                self._distrust(f"read a message of {name} otherwise than ML-Agents, in its {field}")
+                self._distrust(f"{name}'s {field}")
         if side_channel != parts.side_channel:
-            self._distrust("read the side channels otherwise than ML-Agents")
+            self._distrust("the side channels")
         return side_channel
 
     def _read(self, data: bytes) -> bytes:
@@ -344,7 +344,7 @@ class Player(UnityEnvironment):
         with suppress(DecodeError):
             if UnityMessageProto.FromString(ours) == UnityMessageProto.FromString(theirs):
                 return theirs
-        self._distrust("wrote a reply otherwise than ML-Agents")
+        self._distrust("a reply")
         return theirs
 
     def _send(self, message: bytes) -> None:

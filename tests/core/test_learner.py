@@ -184,3 +184,15 @@ def test_observation_columns_are_placed_by_their_index(tiny):
         sacnb.Batch.from_columns({name: column for name, column in columns.items() if name != "obs/1"})
     with pytest.raises(sacnb.InputError, match="has 12 observations, and the workload 11"):
         learner.update(sacnb.Batch.from_columns(columns | {"obs/11": columns["obs/0"]}))
+
+
+@pytest.mark.parametrize("capacity", [0, -1])
+def test_a_buffer_without_room_is_refused(tiny, capacity):
+    with pytest.raises(sacnb.InputError, match="capacity must be at least 1"):
+        sacnb.build(tiny, capacity=capacity)
+
+
+@pytest.mark.parametrize("signals", [["curiosity"], [sacnb.RewardSignal(), sacnb.RewardSignal(gamma=0.5)]])
+def test_reward_signals_need_their_type_and_different_names(tiny, signals):
+    with pytest.raises(sacnb.InputError, match="RewardSignals with different names"):
+        tiny.resized(reward_signals=signals)

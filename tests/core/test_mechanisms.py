@@ -178,11 +178,11 @@ def test_fast_says_when_it_has_no_fused_adam(tiny, monkeypatch):
     ("variant", "reason"),
     [
         ("jit_trace+jit_script", "only one of them"),
-        ("native+fork", "would not run its choice of which Q passes run"),
+        ("native+fork", "native replaces the strategy q_passes"),
         pytest.param("fused_adam+foreach_adam", "both decide the optimizer's step", marks=needs_fused_adam),
         ("forward_threads+branch_threads", "both decide how independent forward passes run"),
         ("lean_acting+jit_trace=q", "does not call the wrapped policy"),
-        ("native+lean_acting", "native would not run"),
+        ("native+lean_acting", "native replaces the strategy lean_acting"),
         ("products+threads=2", "a tile runs on one thread"),
         ("native+dtype=float64", "not float64"),
         ("compact_images", "no images"),
@@ -201,7 +201,7 @@ def test_refusals_give_the_reason(tiny, variant, reason):
 def test_a_users_strategy_is_never_ignored_by_native(tiny, catalogue):
     calls = []
     sacnb.optimization("Counts.", name="mine")(lambda plan: plan.replace(soft_update=lambda *_: calls.append(1)))
-    assert "would not run" in sacnb.why_not(tiny, "native+mine")
+    assert "has no effect" in sacnb.why_not(tiny, "native+mine")
     sacnb.build(tiny, "fast+mine").step()
     assert calls == [1]
     with pytest.raises(sacnb.RefusedError, match="built-in"):
@@ -210,7 +210,7 @@ def test_a_users_strategy_is_never_ignored_by_native(tiny, catalogue):
 
 def test_an_engine_refuses_a_plan_that_it_would_not_follow(tiny):
     plan = sacnb.build(tiny, "fast").plan
-    with pytest.raises(sacnb.RefusedError, match="native would not run this plan's soft_update"):
+    with pytest.raises(sacnb.RefusedError, match="native ignores this plan's soft_update"):
         sacnb.build(tiny, plan.replace(soft_update=lambda *_: None))
     with pytest.raises(sacnb.RefusedError, match="not float64"):
         sacnb.build(tiny, plan.replace(dtype=torch.float64))
@@ -320,3 +320,11 @@ def test_a_broken_torchscript_is_a_reason_and_no_raw_error(tiny, monkeypatch, br
         with pytest.raises(sacnb.RefusedError, match="TorchScript does not work .*it was removed"):
             sacnb.build(tiny, variant)
     assert sacnb.verify(tiny, "fast")
+
+
+def test_including_an_undecorated_function_is_refused():
+    def undecorated(plan):
+        return plan
+
+    with pytest.raises(sacnb.RefusedError, match="undecorated.*is not an optimization"):
+        sacnb.optimization("Mine.", includes=(undecorated, "fork"))

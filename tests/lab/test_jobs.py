@@ -6,7 +6,7 @@ import time
 import pytest
 
 import sacnb
-from sacnb.lab import jobs as quiet, jobs as turns
+from sacnb.lab import jobs
 from sacnb.lab.jobs import StoppedError
 
 
@@ -26,10 +26,10 @@ def on_thread(work):
 def test_turns_come_in_the_order_in_which_they_were_taken():
     order = []
     said = []
-    places = [turns.Turn(name, sacnb.Monitor(lambda now: said.append(now.message))) for name in "abc"]
+    places = [jobs.Turn(name, sacnb.Monitor(lambda now: said.append(now.message))) for name in "abc"]
 
     def run(place):
-        with place, turns.turn("nested", sacnb.Monitor()):
+        with place, jobs.turn("nested", sacnb.Monitor()):
             order.append(place.name)
 
     threads = [on_thread(lambda place=place: run(place)) for place in places[:0:-1]]
@@ -39,7 +39,7 @@ def test_turns_come_in_the_order_in_which_they_were_taken():
     for thread in threads:
         thread.join()
     assert order == ["a", "b", "c"]
-    assert turns.is_idle()
+    assert jobs.is_idle()
 
 
 @pytest.mark.parametrize(
@@ -53,16 +53,16 @@ def test_turns_come_in_the_order_in_which_they_were_taken():
 )
 def test_a_call_waits_for_its_turn_says_so_and_is_dropped_by_a_stop(tiny, job, workers_alive, capsys):
     outcomes = []
-    with turns.Turn("another", running := sacnb.Monitor()):
+    with jobs.Turn("another", running := sacnb.Monitor()):
         thread = on_thread(lambda: outcomes.append(job(tiny)))
-        until(lambda: len(turns._line) == 2)
+        until(lambda: len(jobs._line) == 2)
         assert not workers_alive()
         assert not outcomes
-        turns.stop_all()
+        jobs.stop_all()
         thread.join()
     assert running.stopped
     assert outcomes[0].stopped
-    assert turns.is_idle()
+    assert jobs.is_idle()
     assert "waits until" in capsys.readouterr().err
 
 
@@ -72,23 +72,23 @@ def test_a_stop_leaves_a_set_up_behind_and_the_next_job_waits_for_it():
     ended = []
 
     def job():
-        with pytest.raises(StoppedError), turns.turn("job", sacnb.Monitor()):
-            turns.stoppable(lambda: (started.set(), release.wait()))
+        with pytest.raises(StoppedError), jobs.turn("job", sacnb.Monitor()):
+            jobs.stoppable(lambda: (started.set(), release.wait()))
         ended.append(True)
 
     thread = on_thread(job)
     started.wait()
-    turns.stop_all()
+    jobs.stop_all()
     thread.join()
     assert ended
-    assert not turns.is_idle()
+    assert not jobs.is_idle()
     release.set()
-    until(turns.is_idle)
+    until(jobs.is_idle)
 
 
 def test_a_block_during_which_something_was_drawn_is_timed_again():
     def draw():
-        with quiet.drawing():
+        with jobs.drawing():
             pass
 
     def block():
@@ -98,4 +98,4 @@ def test_a_block_during_which_something_was_drawn_is_timed_again():
         return blocks[-1]
 
     blocks = []
-    assert quiet.undisturbed(block) == 1
+    assert jobs.undisturbed(block) == 1

@@ -35,7 +35,7 @@ playground.display_and_run()
 assert verified(playground) == {"fast"}
 """,
     "02_your_own_project": """
-assert "waiting for Unity" in project.diagnosis.value
+assert "waiting for Unity" in project.footnotes.value
 assert " took " in project.answer.value
 assert "This run took" in project.reading.value and len(project.pictures.children) == 2
 assert project.outcome.source.keys() >= {"config", "run", "checkpoint"} and verified(project) == {"fast"}

@@ -16,7 +16,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
 import sacnb
-from sacnb.native import compiler, kernels, products as blas, products as tiles, tile_code
+from sacnb.native import compiler, kernels, products, tile_code
 from sacnb.native.tape import Tape
 
 KERNEL = """
@@ -107,9 +107,11 @@ def multiply(request, monkeypatch):
         monkeypatch.setattr(tile_code, "vector_floats", tile_code.vector_floats.__wrapped__)
         assert [tile_code.vector_floats(), tile_code.tile_columns()] == sizes
         monkeypatch.setattr(tile_code, "product", cache(tile_code.product.__wrapped__))
-        monkeypatch.setattr(tiles, "MOST_DEPTH", 50)
-        monkeypatch.setattr(tiles, "NEAR_BYTES", 4000)
-    return blas.multiply if request.param == "blas" else lambda tape, *arrays: tiles.Tiles(tape).multiply(*arrays)
+        monkeypatch.setattr(products, "MOST_DEPTH", 50)
+        monkeypatch.setattr(products, "NEAR_BYTES", 4000)
+    return (
+        products.multiply if request.param == "blas" else lambda tape, *arrays: products.Tiles(tape).multiply(*arrays)
+    )
 
 
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -140,7 +142,7 @@ def test_products_on_any_shape_and_layout(multiply, sizes, flips, begins_with, m
 
 @pytest.mark.parametrize(("variant", "uses_blas"), [("products", False), ("products=blas", True), ("native", True)])
 def test_products_come_from_where_the_variant_says(tiny, variant, uses_blas):
-    with mock.patch.object(blas, "multiply", wraps=blas.multiply) as recorded:
+    with mock.patch("sacnb.native.lane.multiply", wraps=products.multiply) as recorded:
         learner = sacnb.build(tiny, variant)
         learner.step()
         learner.act([np.zeros((2, 5))])
@@ -183,3 +185,13 @@ def test_an_interrupt_waits_until_a_kernel_is_compiled(start, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         start()
     assert compiled
+
+
+def test_an_interrupt_while_setting_blas_threads_does_not_disable_the_setting(monkeypatch):
+    library = mock.Mock(**{"get_num_threads.side_effect": [KeyboardInterrupt, 4]})
+    monkeypatch.setattr(products, "_blas_libraries", lambda: [library])
+    with pytest.raises(KeyboardInterrupt), products.blas_threads(2):
+        pass
+    with products.blas_threads(2):
+        pass
+    assert library.set_num_threads.call_args_list == [mock.call(2), mock.call(4)]

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import sacnb
-from sacnb.native import engine as self_test, kernels, products as tiles, tape
+from sacnb.native import engine, kernels, products, tape
 
 # It passes the self-test, whose learners have eight units.
 WRONG_WHEN_WIDE = """
@@ -34,8 +34,8 @@ def _cannot_compile(monkeypatch):
 
 
 def _multiplies_wrongly(monkeypatch):
-    right = tiles.Tiles.multiply
-    monkeypatch.setattr(tiles.Tiles, "multiply", lambda own, a, b, c, start: right(own, a[:, :1], b[:1], c, start))
+    right = products.Tiles.multiply
+    monkeypatch.setattr(products.Tiles, "multiply", lambda own, a, b, c, start: right(own, a[:, :1], b[:1], c, start))
     return "differ from torch's"
 
 
@@ -48,9 +48,9 @@ def _never_steps(monkeypatch):
 @pytest.mark.parametrize("spoil", [_cannot_load, _cannot_compile, _multiplies_wrongly, _never_steps])
 def test_fast_goes_on_with_torch_and_native_by_name_is_refused(tiny, monkeypatch, spoil):
     monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: "AVX2")
-    self_test._compare_with_torch.cache_clear()
+    engine._compare_with_torch.cache_clear()
     cause = spoil(monkeypatch)
-    with pytest.warns(sacnb.SacnbWarning, match=f"native cannot run here, so the best other parts stand in.*{cause}"):
+    with pytest.warns(sacnb.SacnbWarning, match=f"native cannot run here: .*{cause}.*Falling back to PyTorch"):
         learner = sacnb.build(tiny, "fast")
     assert "native" not in learner.parts
     assert "no_wasted_passes" in learner.parts

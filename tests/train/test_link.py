@@ -169,9 +169,9 @@ def test_a_branch_with_more_choices_than_a_byte_holds_is_left_to_mlagents():
         (None, None),
         (
             (decoder, "_number", lambda digits: 0),
-            "read a message of Ball?team=0 otherwise than ML-Agents, in its agent_id",
+            "disagrees with ML-Agents on Ball?team=0's agent_id",
         ),
-        ((wire, "OK_HEADER", b""), "wrote a reply otherwise"),
+        ((wire, "OK_HEADER", b""), "disagrees with ML-Agents on a reply"),
     ],
 )
 def test_after_a_difference_mlagents_functions_take_over(tmp_path, monkeypatch, caplog, broken, said):

@@ -111,7 +111,10 @@ def name_of(optimization: Transform | str) -> str:
     """Return the catalogue name of a decorated function. A string is returned unchanged."""
     if isinstance(optimization, str):
         return optimization
-    return next(name for name, entry in CATALOGUE.items() if getattr(entry, "apply", None) is optimization)
+    for name, entry in CATALOGUE.items():
+        if getattr(entry, "apply", None) is optimization:
+            return name
+    raise RefusedError(f"{optimization!r} is not an optimization: decorate it with @sacnb.optimization")
 
 
 def unless(needed: Callable[[Work], bool], lack: str) -> Callable[[Workload], str | None]:

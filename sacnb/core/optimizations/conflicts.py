@@ -85,7 +85,7 @@ def _objection(entry: Optimization, other: Optimization, chosen: Chosen, unused:
     for name in _touched(other, chosen):
         is_harmless = name in unused and not other.is_built_in
         if entry.engine and name in DECIDES and name not in entry.engine.honours and not is_harmless:
-            return f"{entry.name} would not run its choice of {DECIDES[name]}"
+            return f"{entry.name} replaces the strategy {name} ({DECIDES[name]}), so changing it has no effect"
         if name in entry.forbids:
             return entry.forbids[name]
     if _includes(other, entry):

@@ -123,7 +123,7 @@ def no_fused_adam_on_cpu() -> str | None:
     try:
         _fused_adam(strategies.Group.of("probe", [weight]))(0.1)
     except (RuntimeError, AttributeError, TypeError):
-        return f"torch {torch.__version__} has no fused Adam for the CPU (it came with 2.4); foreach_adam stands in"
+        return f"torch {torch.__version__} has no fused Adam for the CPU (it came with 2.4); using foreach_adam"
     return None
 
 

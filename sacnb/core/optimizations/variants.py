@@ -146,7 +146,7 @@ def resolve(workload: Workload, variant: Variant, failures: Failures | None = No
     chosen, left_out = _written_out(workload, variant, failures)
     plan = Plan(parts=tuple(_spelled(chosen)), notes=tuple(_notes_on_losses(workload, variant, left_out, failures)))
     for name, reason in failures.items():
-        plan = plan.replace(Caution(f"{name} cannot run here, so the best other parts stand in: {reason}."))
+        plan = plan.replace(Caution(f"{name} cannot run here: {reason}. Falling back to PyTorch."))
     for entry in _optimizations(chosen):
         plan = entry.applied(plan, chosen[entry.name])
     if (lack := no_target(workload)) and plan.soft_update is not Plan.soft_update:
@@ -256,7 +256,7 @@ def build(
     keywords = [f"{name}={value}" for name, value in settings.items()]
 
     def start(plan: Plan) -> Learner:
-        return Learner(workload, plan, seed, capacity or workload.replay_capacity)
+        return Learner(workload, plan, seed, workload.replay_capacity if capacity is None else capacity)
 
     if not isinstance(optimizations, Plan):
         learner = started(workload, [variant_name(optimizations), *keywords], start)

@@ -16,9 +16,8 @@ from sacnb.core.workload import Workload
 
 from ..readers.load import load_workload
 from ..report import paragraph
-from ..timing.bench import labelled
+from ..timing.bench import labelled, method_from
 from ..timing.own_code import fingerprint
-from ..timing.timings import Method
 from .fields import Choices, Controls, button, column, field, reveal, values_of, write
 from .workload_controls import WorkloadChoice, WorkloadControls
 
@@ -231,7 +230,7 @@ class MethodControls(widgets.HBox):
 
     def __init__(self, **options: Any) -> None:
         self._fixed = options
-        method = Method(**options)
+        method = method_from(options)
         self.fields = {
             "mode": field(
                 widgets.Dropdown, "Time", 150, options={"the update": "update", "acting": "act"}, value=method.mode

@@ -84,6 +84,8 @@ class WorkloadControls(Controls):
     def __init__(
         self, workload: Workload | str = "3DBall", *, trainer_type: str = Workload.trainer_type, **files: Any
     ) -> None:
+        if unknown := files.keys() - {*PATHS, "behavior"}:
+            raise InputError(f"there is no option {min(unknown)!r}: for other sizes, pass a Workload")
         self._given = workload if isinstance(workload, Workload) else None
         self._loaded: Workload | None = None
         self._problem = ""

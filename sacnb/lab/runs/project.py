@@ -111,6 +111,8 @@ def _projection(result: Result, run: Run, workload: Workload) -> RunProjection:
 
 def with_projection(result: Result, run: Run, workload: Workload) -> Result:
     """Add the run's diagnosis and projection to a timing of this workload."""
+    if image_layout := workload.source.get("image_layout"):  # read the run's shapes as the workload's were read
+        run = replace(run, image_layout=image_layout)
     if reason := _why_no_projection(result, run, workload):
         result.notes.append(f"{NO_PROJECTION}: {reason}.")
     else:

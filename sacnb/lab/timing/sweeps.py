@@ -6,6 +6,7 @@ import json
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -184,6 +185,9 @@ def sweep(
     names = labelled(variants)
     if not axes or not all(len(values) for values in axes.values()):
         raise InputError("a sweep needs at least one axis, and values on each")
+    for name, values in axes.items():
+        if not all(isinstance(value, Real) and value % 1 == 0 for value in values):
+            raise InputError(f"the axis {name} takes whole numbers, not {list(values)}")
     blank = new_result(workload, method).to_dict()
     identity = {name: blank[name] for name in ("workload", "source", "method", "machine", "versions")}
     code_digest = fingerprint(entry for name in names.values() for entry in own_optimizations(name))
@@ -269,6 +273,7 @@ def ablate(workload: Workload, variant: Variant, add: Sequence[str] | None = Non
         print(sacnb.ablate(sacnb.load_workload("3DBall"), "jit_script+fork", add=[]))
     """
     parts = parts_of(workload, variant)
+    add = [add] if isinstance(add, str) else add
     result = bench(workload, neighbours(workload, variant, add), reuse_workers=True, **options)
     result.skipped |= {f"with {name}": why for name in add or () if (why := why_not(workload, (*parts, name)))}
     return result

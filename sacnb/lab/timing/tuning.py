@@ -14,7 +14,7 @@ from sacnb.core.threads import available_cores
 from sacnb.core.workload import Workload
 
 from ..jobs import Monitor, StoppedError
-from .bench import Comparison, method_from, new_result
+from .bench import Comparison, labelled, method_from, new_result
 from .host import Subject
 from .result import Result
 from .statistics import paired_speedup
@@ -178,7 +178,7 @@ def tune(
             if "seconds" not in options:
                 method = replace(method, seconds=min(method.seconds, 0.15 * budget / method.rounds / 3))
             workers.monitor = monitor.part(SEARCH_SHARE, 1, "Confirming: ", lambda result: result)
-            finalists = ["fast", search.best, *beside]  # these two first, so that they share a heat
+            finalists = ["fast", search.best, *labelled(beside).values()]  # these two first, so that they share a heat
             result = Comparison(workload, finalists, method, workers, skip_refused=True).run()
     result.skipped = search.skipped | result.skipped
     result.notes = result.notes + search.notes

@@ -60,7 +60,7 @@ def fitted_hyperparameters(
     for other_kind, other in algorithms.items():
         if foreign := [name for name in unknown if name in attr.fields_dict(other_kind)]:
             raise SystemExit(
-                f"trainer_type: {algorithm.plugin_trainer} stands in for {algorithm.name}, but its hyperparameters (or "
+                f"trainer_type: {algorithm.plugin_trainer} replaces {algorithm.name}, but its hyperparameters (or "
                 f"default_settings) have {other.title}'s {', '.join(foreign)}. "
                 f"Change trainer_type to {other.plugin_trainer}."
             )

@@ -101,3 +101,10 @@ def test_a_zipped_run_keeps_its_name_and_replaces_the_other_files(tmp_path):
     assert controls.workload.name == "My Agent"
     assert "the place of the earlier config and demo" in controls.upload_note.value
     assert "Tuesday run took 17 minutes" in panel.answer.value
+
+
+def test_an_unknown_keyword_is_refused():
+    with pytest.raises(sacnb.InputError, match="no option 'batch_size'"):
+        sacnb.WorkloadControls("3DBall", batch_size=64)
+    with pytest.raises(sacnb.InputError, match="did you mean 'rounds'"):
+        sacnb.Playground(round=5)

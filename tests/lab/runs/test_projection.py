@@ -131,6 +131,16 @@ def test_a_what_if_is_timed_but_not_projected(tmp_path, change, named):
     assert "what-if" in report_page(result)
 
 
+def test_a_given_image_layout_is_no_what_if(tmp_path, monkeypatch):
+    def shapes(folder, behavior, notes, image_layout=None):
+        return {"observations": [(20, 24, 28) if image_layout == "hwc" else (24, 28, 20)], "continuous": 2}
+
+    for module in ("readers.load", "runs.run"):
+        monkeypatch.setattr(f"sacnb.lab.{module}.shapes_in_run", shapes)
+    run = make_run(tmp_path / "run")
+    assert forecast(run, sacnb.load_workload(run=run, image_layout="hwc")).projection
+
+
 def test_timers_alone_are_not_projected_from_another_behaviour(tmp_path):
     file = make_run(tmp_path / "run") / "run_logs" / "timers.json"
     assert forecast(file, sacnb.load_workload("3DBall", trainer_type="ppo")).projection is None

@@ -12,7 +12,7 @@ import pytest
 
 import sacnb
 from sacnb.core.threads import available_cores
-from sacnb.lab.timing import machine as load, result as summary
+from sacnb.lab.timing import machine, result as summary
 from sacnb.lab.timing.sweeps import Sweep
 
 
@@ -40,10 +40,10 @@ def test_the_workers_own_time_is_no_competition(monkeypatch, own_after, competin
     own = iter([{1: 5.0}, own_after])
     busy = iter([100.0, 103.0])
     clock = iter([0.0, 2.0])
-    monkeypatch.setattr(load, "seconds_by_process", lambda roots: next(own))
-    monkeypatch.setattr(load, "_busy_seconds", lambda: next(busy))
+    monkeypatch.setattr(machine, "seconds_by_process", lambda roots: next(own))
+    monkeypatch.setattr(machine, "_busy_seconds", lambda: next(busy))
     monkeypatch.setattr(time, "monotonic", lambda: next(clock, 2.0))
-    with (meter := load.LoadMeter()).watching([1]):
+    with (meter := machine.LoadMeter()).watching([1]):
         pass
     assert meter.competing_cores == competing
 
@@ -60,8 +60,8 @@ def test_the_workers_own_time_is_no_competition(monkeypatch, own_after, competin
     ],
 )
 def test_a_machine_is_crowded_when_too_few_cores_are_left(monkeypatch, cores, competing, needed, crowded):
-    monkeypatch.setattr(load, "available_cores", lambda: cores)
-    assert load.is_crowded(competing, needed) == crowded
+    monkeypatch.setattr(machine, "available_cores", lambda: cores)
+    assert machine.is_crowded(competing, needed) == crowded
 
 
 def test_a_disturbed_result_recommends_nothing(result, tmp_path):

@@ -32,7 +32,7 @@ def test_failures_stay_alone_and_workers_are_bounded(tiny, catalogue, workers_al
     def watched(worker, request, timeout):
         variant, method, *_ = *request.args, None
         requests.append((getattr(method, "__name__", None), variant, len(workers_alive())))
-        return ask(worker, request, 6 if variant == "hang" and request.func is not host.prepare else timeout)
+        return ask(worker, request, 6 if variant == "hang" else timeout)
 
     monkeypatch.setattr(processes.Worker, "ask", watched)
     result = sacnb.bench(

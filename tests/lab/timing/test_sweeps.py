@@ -102,3 +102,16 @@ def test_points_from_an_earlier_release_are_kept_and_marked(tiny, result, tmp_pa
     drawn = [np.isfinite(line.get_ydata()).tolist() for line in axes.lines[:2]]
     assert drawn == [[False, False, True, True], [True, True, False, False]]
     assert sacnb.sweep(tiny, ["fast"], {"batch_size": [8]}, path=tmp_path, resume=False).releases == ["2.0"]
+
+
+@pytest.mark.parametrize("value", [8.5, "a"])
+def test_an_axis_takes_only_whole_numbers(tiny, value):
+    with pytest.raises(sacnb.InputError, match="batch_size takes whole numbers"):
+        sacnb.sweep(tiny, ["fast"], {"batch_size": [8, value]})
+
+
+def test_an_ablation_takes_one_name_as_a_string(tiny, monkeypatch, result):
+    timed = {}
+    monkeypatch.setattr(sweeps, "bench", lambda workload, variants, **options: timed.update(variants) or result)
+    sacnb.ablate(tiny, "fork", add="foreach_adam")
+    assert "with foreach_adam" in timed

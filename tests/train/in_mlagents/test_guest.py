@@ -48,7 +48,7 @@ def test_a_stock_behaviour_can_inherit_from_default_settings(defaults):
     ],
 )
 def test_a_ppo_config_is_told_what_to_change(config):
-    with pytest.raises(SystemExit, match="stands in for sac.*beta.*Change trainer_type to sacnb_ppo"):
+    with pytest.raises(SystemExit, match="replaces sac.*beta.*Change trainer_type to sacnb_ppo"):
         behaviors_of(config)
 
 

@@ -93,9 +93,7 @@ def test_a_failure_after_the_check_leaves_the_stock_trainer(tmp_path, monkeypatc
     assert trains_and_saves(trainer, env)
 
 
-@pytest.mark.parametrize(
-    ("variant", "outcome"), [("fast", "best other parts stand in"), ("native", "the stock update")]
-)
+@pytest.mark.parametrize(("variant", "outcome"), [("fast", "Falling back to PyTorch"), ("native", "the stock update")])
 def test_native_that_fails_the_check_gives_way_unless_it_was_named(tmp_path, monkeypatch, caplog, variant, outcome):
     monkeypatch.setattr("sacnb.native.engine.NativeEngine.self_test", lambda engine, workload, plan: None)
     monkeypatch.setattr("sacnb.native.ppo.PpoHead.statistics", lambda head, losses: [7.0, 7.0])
