@@ -30,5 +30,9 @@ class _Package(ModuleType):
         if name != "train" or not isinstance(value, ModuleType):
             super().__setattr__(name, value)
 
+    def __reduce__(self) -> tuple:
+        """Pickle by name, as a plain module does. A user's optimization takes `sacnb` along to a worker."""
+        return __import__, (self.__name__,)
+
 
 sys.modules[__name__].__class__ = _Package

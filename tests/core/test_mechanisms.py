@@ -5,6 +5,7 @@ from collections import Counter
 from functools import partial
 from unittest import mock
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
@@ -328,3 +329,7 @@ def test_including_an_undecorated_function_is_refused():
 
     with pytest.raises(sacnb.RefusedError, match="undecorated.*is not an optimization"):
         sacnb.optimization("Mine.", includes=(undecorated, "fork"))
+
+
+def test_an_optimization_that_uses_the_package_can_be_sent_to_a_worker():
+    assert cloudpickle.loads(cloudpickle.dumps(lambda: sacnb))() is sacnb
