@@ -51,7 +51,8 @@ def listening_addresses(host: str, port: int) -> list[str]:
 def is_connected(port: int) -> bool:
     """Return whether a player is connected to this process's port. A paused Editor stays connected."""
     with suppress(psutil.Error, OSError):
-        connections = psutil.Process().net_connections("tcp")
+        # macOS lists the system's connections only for root, and Wine lists none for a process.
+        connections = (psutil if psutil.WINDOWS else psutil.Process()).net_connections("tcp")
         return any(link.status == psutil.CONN_ESTABLISHED and link.laddr.port == port for link in connections)
     return False
 
