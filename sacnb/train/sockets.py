@@ -1,5 +1,6 @@
 """Choose the addresses to listen on for Unity, and check whether a player is connected."""
 
+import secrets
 import socket
 from contextlib import suppress
 
@@ -8,15 +9,17 @@ import psutil
 from sacnb.core.errors import InputError
 
 LOOPBACK = "localhost"
+# Systems give outgoing connections a port above these. There, one player could take the next player's port.
+QUIET_PORTS = range(10_000, 32_768)
 
 
 def free_port(count: int = 1) -> int:
     """Return the first of `count` consecutive free ports."""
     while True:
-        with socket.create_server(("127.0.0.1", 0)) as probe, suppress(OSError, OverflowError):
-            first = probe.getsockname()[1]
-            for port in range(first + 1, first + count):
-                socket.create_server(("127.0.0.1", port)).close()
+        first = secrets.choice(QUIET_PORTS[:-count])
+        with suppress(OSError):
+            for port in range(first, first + count):
+                listening_addresses(LOOPBACK, port)
             return first
 
 

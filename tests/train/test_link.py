@@ -1,5 +1,6 @@
 """The link's reading and writing, held to protobuf and mlagents-envs."""
 
+import socket
 import sys
 import threading
 from contextlib import closing, suppress
@@ -244,3 +245,9 @@ def test_the_server_outlives_a_call_that_is_not_unitys(method, size):
             channel.unary_unary(method)(bytes(size), timeout=10)
         assert channel.unary_unary(METHOD)(large := bytes(2**20), timeout=10) == large
     until(lambda: "sacnb-link" not in [thread.name for thread in threading.enumerate()])
+
+
+def test_free_ports_lie_below_those_that_the_system_gives_to_outgoing_connections():
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as client:
+        assert client.getsockname()[1] >= 32_768
+    assert max(free_port(3) + 2 for _ in range(50)) < 32_768
