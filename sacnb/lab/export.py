@@ -12,65 +12,58 @@ from pathlib import Path
 
 from sacnb.core.files import PathLike, prefix_errors, user_path, write_atomically
 
-from . import report as markup
 from .jobs import drawing
 from .plots import FORMATS, Plot
 from .plots.runs import plot_comparison
-from .plots.timing import plot_overview, plot_timeline, plot_warmup
-from .plots.training import trial_plots
-from .report import Block
+from .plots.studies import plot_profile, sweep_plots
+from .plots.timing import plot_overview, plot_phases, plot_timeline, plot_warmup
+from .plots.training import plot_training, trial_plots
+from .report import Block, Files, Reported, as_html, picture
 from .runs.comparison import RunComparison
-from .timing.result import Result, config_advice, csv_rows, csv_text, plugin_lines, repeat_code
+from .timing.profiling import Profile
+from .timing.result import Result
+from .timing.sweeps import Sweep
 from .trials.outcome import Trial
 
 PAGE_STYLE = "font: 15px system-ui, sans-serif; max-width: 1050px; margin: 2em auto; padding: 0 1em; background: white"
+DPI = 150
 
 
-def _facts(title: str, values: Mapping[str, object]) -> list[Block]:
-    """Return a heading and a table of names and values."""
-    return [markup.heading(title), markup.table([("", "value"), *values.items()])]
+def figures_of(result: object) -> dict[str, Plot]:
+    """Return a result's plots by file name, the main one first."""
+    match result:
+        case Result():
+            return {"overview": plot_overview(result), "warmup": plot_warmup(result), "timeline": plot_timeline(result)}
+        case Sweep():
+            return sweep_plots(result)
+        case Trial():
+            return trial_plots(result)
+        case RunComparison():
+            return {"comparison": plot_comparison(result)}
+        case list():
+            return {"curves": plot_training(result)}
+        case Profile():
+            title = f"Top torch operators of {result.variant}, per call"
+            operators = plot_profile(result.operators, title, caption=result.result.caption)
+            return {"phases": plot_phases(result.result), "operators": operators}
+    return {}
 
 
-def _result_page(result: Result) -> tuple[str, Mapping[str, Plot], list[Block]]:
-    """Return the title, plots and appendix of a timing's report."""
-    figures = {"Speed-ups, samples and phases": plot_overview, "Warm-up": plot_warmup, "Threads": plot_timeline}
-    title = f"The run {result.diagnosis.run}" if result.diagnosis else f"Timings: {result.workload.get('name')}"
-    appendix = [
-        markup.paragraph(f"Measured {result.created}.", "quiet"),
-        *_facts("Workload", result.workload),
-        *_facts("Method", vars(result.method)),
-        *_facts("Machine", result.machine | result.versions),
-        markup.heading("Repeat this run"),
-        markup.code(repeat_code(result)),
-    ]
-    return title, {name: draw(result) for name, draw in figures.items()}, appendix
-
-
-def report_page(result: Result | RunComparison | Trial) -> str:
+def report_page(result: Reported) -> str:
     """Return one self-contained HTML page, with the result's plots between its findings and its details."""
-    answer, findings, details = result.report()
-    if isinstance(result, Result):
-        title, figures, appendix = _result_page(result)
-        answer = [*answer, *config_advice(plugin_lines(result) if result.diagnosis else "")]
-    elif isinstance(result, Trial):
-        title = "A trial"
-        figures = trial_plots(result)
-        appendix = _facts("Machine", result.machine | result.versions)
-    else:
-        title = " and ".join(result.names)
-        figures = {"Both runs": plot_comparison(result)}
-        appendix = []
-    pictures = [markup.picture(name, figure.encoded()) for name, figure in figures.items()]
-    body = markup.as_html([Block("h1", title), *answer, *findings, *pictures, *details, *appendix])
-    head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(title)}</title>'
+    answer, findings, details, appendix = result.report()
+    with drawing():
+        pictures = [picture(name, figure.encoded()) for name, figure in figures_of(result).items()]
+    body = as_html([Block("h1", result.title), *answer, *findings, *pictures, *details, *appendix])
+    head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(result.title)}</title>'
     return f'{head}<body style="{PAGE_STYLE}">{body}</body></html>'
 
 
-def report(result: Result | RunComparison | Trial, path: PathLike = "report.html") -> Path:
+def report(result: Reported, path: PathLike = "report.html") -> Path:
     """Write one self-contained HTML page.
 
     Args:
-        result: From `bench`, `tune`, `project`, `compare_runs` or `trial`.
+        result: From `bench`, `tune`, `project`, `sweep`, `profile`, `compare_runs` or `trial`.
         path: The file to write.
 
     Returns:
@@ -82,27 +75,21 @@ def report(result: Result | RunComparison | Trial, path: PathLike = "report.html
     return write_atomically(path, report_page(result))
 
 
-DPI = 150
+def save_plot(result: Reported, path: PathLike) -> Path:
+    """Write the result's main plot, in the format that the path's suffix names."""
+    main, *_ = figures_of(result).values()
+    return write_atomically(path, main.encoded(Path(path).suffix[1:].lower(), DPI))
 
 
-def figure_files(figures: Mapping[str, Plot], on_screen: Mapping[str, bytes] | None = None) -> dict[str, bytes]:
-    """Return each figure in every format, by file name. The PNGs in `on_screen` are reused, not redrawn."""
-    files = {f"{name}.png": picture for name, picture in (on_screen or {}).items()}
+def exported_files(result: Reported, figures: Mapping[str, Plot], on_screen: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Return each figure in every format, the data files and the report. The PNGs `on_screen` are not redrawn."""
+    files: Files = {f"{name}.png": png for name, png in on_screen.items()}
     for (name, figure), kind in itertools.product(figures.items(), FORMATS):
         if (file := f"{name}.{kind}") not in files:
             with drawing():
                 files[file] = figure.encoded(kind, DPI)
-    return files
-
-
-def result_files(result: Result) -> dict[str, bytes]:
-    """Return the CSV, the JSON, the report and a script that repeats the timing, by file name."""
-    return {
-        "results.csv": csv_text(csv_rows(result)).encode("utf-8-sig"),  # Excel needs the byte order mark
-        "results.json": result.to_json().encode(),
-        "report.html": report_page(result).encode(),
-        "repeat.py": repeat_code(result).encode(),
-    }
+    files |= result.files() | {"report.html": report_page(result)}
+    return {name: content.encode() if isinstance(content, str) else content for name, content in files.items()}
 
 
 def new_folder(parent: PathLike, name: str) -> Path:
@@ -114,7 +101,7 @@ def new_folder(parent: PathLike, name: str) -> Path:
         return next(folder for folder in folders if not folder.exists())
 
 
-def save_files(files: Mapping[str, bytes], parent: PathLike, name: str) -> Path:
+def save_files(files: Files, parent: PathLike, name: str) -> Path:
     """Write the files into a new subfolder of `parent`, and return that subfolder."""
     folder = new_folder(parent, name)
     for file, content in files.items():
@@ -122,12 +109,12 @@ def save_files(files: Mapping[str, bytes], parent: PathLike, name: str) -> Path:
     return folder
 
 
-def export(result: Result, folder: PathLike = "exports") -> Path:
-    """Write a result's overview plot (PNG, SVG, PDF), CSV, JSON, report and repeat script into a new subfolder.
+def export(result: Reported, folder: PathLike = "exports") -> Path:
+    """Write a result's plots (PNG, SVG, PDF), data files and report into a new subfolder.
 
     Args:
-        result: From `bench`, `tune` or `project`.
-        folder: Where to create the subfolder, which is named after the workload and the current time.
+        result: From `bench`, `tune`, `project`, `sweep`, `profile`, `compare_runs` or `trial`.
+        folder: Where to create the subfolder, which is named after the result and the current time.
 
     Returns:
         The path of the subfolder.
@@ -135,5 +122,6 @@ def export(result: Result, folder: PathLike = "exports") -> Path:
     Example:
         sacnb.export(sacnb.bench(sacnb.load_workload("3DBall")), "exports")
     """
-    files = figure_files({"overview": plot_overview(result)}) | result_files(result)
-    return save_files(files, folder, str(result.workload.get("name")))
+    with drawing():
+        figures = figures_of(result)
+    return save_files(exported_files(result, figures, {}), folder, result.title)

@@ -6,11 +6,16 @@ block that overlaps a drawing is repeated.
 
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
+
+from sacnb.core.errors import SacnbWarning
+
+POLL_SECONDS = 0.1
 
 
 class StoppedError(Exception):
@@ -38,13 +43,8 @@ class Monitor:
     """
 
     def __init__(self, on_progress: Callable[[Progress], None] | None = None) -> None:
-        self._on_progress = on_progress
+        self.on_progress = on_progress
         self._stop = threading.Event()
-
-    @property
-    def watched(self) -> bool:
-        """Whether there is a progress callback."""
-        return self._on_progress is not None
 
     def stop(self) -> None:
         """Ask the job to stop. Any thread may call this."""
@@ -58,25 +58,30 @@ class Monitor:
         """Pass progress to the callback; raise `StoppedError` if a stop was requested."""
         if self.stopped:
             raise StoppedError
-        if self._on_progress:
-            self._on_progress(Progress(fraction, message, partial))
+        if self.on_progress:
+            self.on_progress(Progress(fraction, message, partial))
 
-    def part(self, start: float, end: float, prefix: str = "", whole: Callable[[Any], Any] | None = None) -> "Monitor":
+    def part(
+        self, start: float, end: float, prefix: str = "", whole: Callable[[Any], Any] = lambda same: same
+    ) -> "Monitor":
         """Return a monitor for the stage from fraction `start` to `end`, sharing the stop flag.
 
         `prefix` goes before the stage's messages. `whole` converts the stage's partial result into the job's.
         """
 
         def forward(inner: Progress) -> None:
-            partial = whole(inner.partial) if whole and inner.partial is not None else None
+            partial = None if inner.partial is None else whole(inner.partial)
             self.report(start + inner.fraction * (end - start), prefix + inner.message, partial)
 
         stage = Monitor(forward)
         stage._stop = self._stop
         return stage
 
+    def step(self, index: int, count: int, prefix: str = "") -> "Monitor":
+        """Return a monitor for one of `count` equal stages."""
+        return self.part(index / count, (index + 1) / count, prefix)
 
-POLL_SECONDS = 0.1
+
 Value = TypeVar("Value")
 
 _line: list["Turn"] = []  # the job queue; its first entry is running
@@ -142,7 +147,7 @@ def turn(name: str, monitor: Monitor) -> Iterator[None]:
     if _held.get():
         yield
         return
-    if not monitor.watched and not is_idle():
+    if not monitor.on_progress and not is_idle():
         print(f"sacnb: {name} waits until the running experiments have ended.", file=sys.stderr, flush=True)
     with Turn(name, monitor):
         yield
@@ -219,3 +224,8 @@ def undisturbed(time_block: Callable[[], Value]) -> Value:
         timing = time_block()
         if _drawings == before:
             return timing
+
+
+def warn(text: str) -> None:
+    """Tell the user of a problem that does not stop the job."""
+    warnings.warn(text, SacnbWarning, stacklevel=3)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from sacnb.core.text import plain_table
 
+Files = dict[str, Any]  # text or bytes, by file name
 STYLE = """<style>
 .sacnb { line-height: 1.45; color: var(--jp-ui-font-color1, #222); overflow-wrap: anywhere; }
 .sacnb p, .sacnb ul { margin: 6px 0; }
@@ -51,6 +52,7 @@ class Report(NamedTuple):
     answer: Sequence[Block] = ()  # what a reader must see first
     findings: Sequence[Block] = ()  # the main figures
     details: Sequence[Block] = ()  # these go under the plots
+    appendix: Sequence[Block] = ()  # only on an exported page
 
     @property
     def blocks(self) -> list[Block]:
@@ -62,6 +64,20 @@ class Reported:
 
     def report(self) -> Report:
         raise NotImplementedError
+
+    @property
+    def title(self) -> str:
+        """A few words that name the exported page and folder."""
+        return type(self).__name__.lower()
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether a partial result has too little to replace an earlier one, on screen or in a file."""
+        return False
+
+    def files(self) -> Files:
+        """Return the data files to export, by name."""
+        return {}
 
     def __str__(self) -> str:
         return as_text(self.report().blocks)
@@ -75,15 +91,11 @@ def paragraph(text: object, style: str = "") -> Block:
     return Block("p", str(text or ""), style)
 
 
-def heading(text: str) -> Block:
-    return Block("h2", text)
-
-
 def code(text: str) -> Block:
     return Block("pre", text)
 
 
-def answer(lines: Iterable[str], ends_with_advice: bool = False) -> Block:
+def summary(lines: Iterable[str], ends_with_advice: bool = False) -> Block:
     """Return a highlighted summary. `ends_with_advice` makes the last line bold."""
     return Block("answer", list(lines), "answer advises" if ends_with_advice else "answer")
 
@@ -95,6 +107,11 @@ def bullets(lines: Iterable[str], style: str = "") -> Block:
 def table(rows: Sequence[Sequence[object]], style: str = "") -> Block:
     """Return a table whose first row is the header. The default style suits numbers, and "words" suits text."""
     return Block("table", [list(map(str, row)) for row in rows], style)
+
+
+def facts(title: str, values: Mapping[str, object]) -> list[Block]:
+    """Return a heading and a table of names and values."""
+    return [Block("h2", title), table([("", "value"), *values.items()])]
 
 
 def bars(rows: Iterable[tuple[str, float, str]]) -> Block:

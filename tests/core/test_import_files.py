@@ -49,7 +49,7 @@ def test_it_is_timed_in_a_worker(folder):
 
 
 def test_the_lines_to_paste_say_where_it_comes_from(folder, result):
-    from sacnb.lab.timing.result import plugin_lines
+    from sacnb.lab.timing.advice import plugin_lines
 
     result.variants[1].name = "fast+my_blend"
     assert "imports: [my_optimizations.py]  # save the code of my_blend there" in plugin_lines(result)

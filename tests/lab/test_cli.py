@@ -10,6 +10,7 @@ from demos import demo_bytes, raw, step
 from places import ROOT
 from runs import PLAIN
 
+import sacnb
 from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.lab import cli, jupyter as lab
 from sacnb.lab.cli import main
@@ -42,15 +43,14 @@ def test_bench_writes_a_result_and_a_plot(tmp_path, capsys):
 
 @pytest.mark.parametrize("lost", ["r.json", "r.png", "r.html", "the pipe"])
 def test_one_output_that_fails_costs_no_other(tmp_path, capsys, monkeypatch, result, lost):
-    def measure(*arguments):
+    def measure(*arguments, **options):
         (tmp_path / lost).mkdir()  # after the early check
         return result
 
-    monkeypatch.setattr(cli, "_compare", measure)
+    monkeypatch.setattr(sacnb, "bench", measure)
     if lost == "the pipe":
-        monkeypatch.setattr(cli, "_print_result", mock.Mock(side_effect=BrokenPipeError))
         monkeypatch.setattr(cli, "os", mock.Mock())
-        monkeypatch.setattr(sys, "stdout", mock.Mock())
+        monkeypatch.setattr(sys, "stdout", mock.Mock(write=mock.Mock(side_effect=BrokenPipeError)))
     status = main(["bench", "--out", "r.json", "--plot", "r.png", "--report", "r.html"])
     assert all((tmp_path / name).is_file() for name in {"r.json", "r.png", "r.html"} - {lost})
     if lost != "the pipe":
@@ -141,13 +141,13 @@ def test_the_front_door_names_the_plugin_and_the_release(capsys):
     ],
 )
 def test_a_flag_without_effect_is_named(capsys, monkeypatch, result, flags, warning):
-    monkeypatch.setattr(cli, "_compare", lambda *arguments: result)
+    monkeypatch.setattr(sacnb, "bench", lambda *arguments, **options: result)
     assert main(["bench", *flags.split()]) == 0
     assert warning in capsys.readouterr().err
 
 
 def test_bench_times_the_configs_optimizations(monkeypatch, result):
     Path("own.yaml").write_text(CLEAN.replace("batch_size: 64", "optimizations: [jit_trace]"), encoding="utf-8")
-    monkeypatch.setattr("sacnb.lab.timing.bench.bench", bench := mock.Mock(return_value=result))
+    monkeypatch.setattr(sacnb, "bench", bench := mock.Mock(return_value=result))
     assert main(["bench", "3DBall", "--config", "own.yaml"]) == 0
     assert bench.call_args.args[1] == ["fast", "jit_trace"]

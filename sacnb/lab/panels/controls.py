@@ -7,7 +7,7 @@ from functools import partial
 from html import escape
 from typing import Any
 
-import ipywidgets as widgets
+from ipywidgets import HTML, Accordion, Button, Checkbox, Dropdown, HBox, IntText, Label, Widget
 
 from sacnb.core.errors import SacnbError
 from sacnb.core.optimizations.catalogue import CATALOGUE, Entry
@@ -18,10 +18,11 @@ from ..readers.load import load_workload
 from ..report import paragraph
 from ..timing.bench import labelled, method_from
 from ..timing.own_code import fingerprint
-from .fields import Choices, Controls, button, column, field, reveal, values_of, write
+from .fields import Choices, Controls, button, column, field, follow, reveal, row, values_of, write
 from .workload_controls import WorkloadChoice, WorkloadControls
 
-LEADING = ["fast", "jit_trace", "jit_script", "fork", "forward_threads", "backward_threads", "branch_threads"]
+LEADING = ["jit_trace", "jit_script", "fork", "forward_threads", "backward_threads", "branch_threads"]
+NOTE_STYLE = "line-height: 1.15; padding: 4px 0; font-size: 11px"
 NOT_SET = "default"
 DOUBLE_CLICK_SECONDS = 0.5
 
@@ -42,23 +43,20 @@ def _refusal(workload: Workload | None, variant: Variant) -> str | None:
     return None
 
 
-class _Toggle(widgets.HBox):
+class _Toggle(HBox):
     """One optimization's checkbox, its value menu if it takes a value, and its summary or refusal."""
 
-    def __init__(self, entry: Entry, on_change: Callable[[Any], None]) -> None:
+    def __init__(self, entry: Entry) -> None:
         self.entry = entry
-        self.note = widgets.HTML(layout=widgets.Layout(flex="1 1 0", margin="0"))
-        layout = widgets.Layout(width="auto", min_width="95px", flex="none", margin="0", height="22px")
-        self.box = widgets.Checkbox(description=entry.name, indent=False, layout=layout)
-        self.box.observe(on_change, "value")
+        self.note = HTML(layout={"flex": "1 1 0", "margin": "0"})
+        layout = {"width": "auto", "min_width": "95px", "flex": "none", "margin": "0", "height": "22px"}
+        self.box = Checkbox(description=entry.name, indent=False, layout=layout)
         self.choice = None
         if entry.option:
-            small = widgets.Layout(width="64px", flex="none", margin="0", height="22px")
-            self.choice = widgets.Dropdown(options=entry.option.choices, value=entry.option.default, layout=small)
-            self.choice.observe(on_change, "value")
-        layout = widgets.Layout(align_items="center", flex="none", min_width="165px", margin="0 6px 0 0")
-        name = widgets.HBox([self.box, *([self.choice] if self.choice else [])], layout=layout)
-        super().__init__([name, self.note], layout=widgets.Layout(align_items="center", flex="none"))
+            small = {"width": "64px", "flex": "none", "margin": "0", "height": "22px"}
+            self.choice = Dropdown(options=entry.option.choices, value=entry.option.default, layout=small)
+        name = row(*filter(None, [self.box, self.choice]), flex_flow="row", min_width="165px", margin="0 6px 0 0")
+        super().__init__([name, self.note], layout={"align_items": "center", "flex": "none"})
 
     @property
     def token(self) -> str:
@@ -69,10 +67,10 @@ class _Toggle(widgets.HBox):
         """Show the refusal, or else the summary. A refused checkbox is disabled unless it is ticked."""
         self.box.disabled = bool(refusal) and not self.box.value
         text = (refusal or self.entry.summary).removeprefix(f"{self.entry.name} ")
-        look = "color: #D55E00" if refusal and self.box.value else f"opacity: {0.6 if refusal else 0.85}"
-        italic = "italic" if refusal else "normal"
-        style = f"line-height: 1.15; padding: 4px 0; font-size: 11px; font-style: {italic}; {look}"
-        self.note.value = f'<div style="{style}" title="{escape(self.entry.summary)}">{escape(text)}</div>'
+        look = "opacity: 0.85"
+        if refusal:
+            look = "font-style: italic; " + ("color: #D55E00" if self.box.value else "opacity: 0.6")
+        self.note.value = f'<div style="{NOTE_STYLE}; {look}" title="{escape(self.entry.summary)}">{escape(text)}</div>'
 
 
 class OptimizationControls(Controls):
@@ -90,43 +88,37 @@ class OptimizationControls(Controls):
 
     def __init__(self, workload: WorkloadChoice | None = "3DBall") -> None:
         self._source = load_workload(workload) if isinstance(workload, str) else workload
-        entries = list(CATALOGUE.values())
-        self.toggles = {entry.name: _Toggle(entry, self._refresh) for entry in entries if not entry.is_setting}
+        entries = CATALOGUE.values()
+        self.toggles = {entry.name: _Toggle(entry) for entry in entries if not entry.is_setting}
         self.settings = {
             entry.name: field(
-                widgets.Dropdown, entry.name, 220, options=[NOT_SET, *entry.option.choices], tooltip=entry.summary
+                Dropdown, entry.name, 220, options=[NOT_SET, *entry.option.choices], tooltip=entry.summary
             )
             for entry in entries
             if entry.option and entry.is_setting
         }
-        leading = [
-            LEADING[0],
-            *(name for name, toggle in self.toggles.items() if not toggle.entry.is_built_in),
-            *LEADING[1:],
-        ]
-        self._families: dict[str, list[widgets.Widget]] = {}
+        leading = ["fast", *(name for name in self.toggles if not CATALOGUE[name].is_built_in), *LEADING]
+        self._families: dict[str, list[Widget]] = {}
         for name, toggle in self.toggles.items():
             if name not in leading:
                 self._families.setdefault(toggle.entry.family, []).append(toggle)
         self._families["Settings"] = list(self.settings.values())
-        self.folds = widgets.Accordion([column(*members) for members in self._families.values()])
-        self.verdict = widgets.HTML()
+        self.folds = Accordion([column(*members) for members in self._families.values()])
+        self.verdict = HTML()
         super().__init__([*(self.toggles[name] for name in leading), self.verdict, self.folds])
-        for setting in self.settings.values():
-            setting.observe(self._refresh, "value")
+        for child in self.children:
+            follow(child, self._refresh)
         if isinstance(self._source, WorkloadControls):
-            self._source.observe(self._refresh, "changes")
+            follow(self._source, self._refresh)
         self._refresh()
 
     @property
     def variant(self) -> str:
         """The name of the variant that the ticked checkboxes and chosen settings make."""
-        ticked = sorted(
-            (toggle for toggle in self.toggles.values() if toggle.box.value),
-            key=lambda toggle: toggle.entry.name != "fast",
-        )
+        ticked = [toggle.token for toggle in self.toggles.values() if toggle.box.value]
+        ticked.sort(key=lambda token: token != "fast")
         settings = [f"{name}={menu.value}" for name, menu in self.settings.items() if menu.value != NOT_SET]
-        return variant_name([toggle.token for toggle in ticked] + settings)
+        return variant_name(ticked + settings)
 
     def use(self, workload: Workload | None) -> None:
         """Check the optimizations against another workload, or against none."""
@@ -135,11 +127,10 @@ class OptimizationControls(Controls):
 
     def clear(self) -> None:
         """Untick every checkbox, and reset every setting."""
-        with self.hold_trait_notifications():
-            for toggle in self.toggles.values():
-                toggle.box.value = False
-            for setting in self.settings.values():
-                setting.value = NOT_SET
+        for toggle in self.toggles.values():
+            toggle.box.value = False
+        for setting in self.settings.values():
+            setting.value = NOT_SET
 
     def _title(self, family: str) -> str:
         """Return a family's accordion title, with the number of its optimizations that are on."""
@@ -154,22 +145,17 @@ class OptimizationControls(Controls):
         except SacnbError:
             return  # the workload controls show the error
         variant = self.variant
-        refusal = _refusal(workload, self.variant)
+        refusal = _refusal(workload, variant)
         for name, toggle in self.toggles.items():
             # If the whole variant is refused, blame only the optimizations that the refusal names.
             blamed = not refusal or name in refusal.replace(":", " ").split()
             toggle.explain(_refusal(workload, [variant, toggle.token] if blamed else toggle.token))
-        if refusal:
-            write(self.verdict, paragraph(refusal, "problem"))
-        elif workload and self.toggles["fast"].box.value:
-            write(
-                self.verdict,
-                paragraph(f"Here, {variant} is {' + '.join(parts_of(workload, variant))}.", "quiet"),
-            )
-        else:
-            write(self.verdict)
+        contents = ""
+        if workload and not refusal and self.toggles["fast"].box.value:
+            contents = f"Here, {variant} is {' + '.join(parts_of(workload, variant))}."
+        write(self.verdict, paragraph(refusal, "problem"), paragraph(contents, "quiet"))
 
-    def _refresh(self, change: Any = None) -> None:
+    def _refresh(self) -> None:
         self.folds.titles = tuple(map(self._title, self._families))
         self._explain()
         self.changes += 1
@@ -179,12 +165,12 @@ class VariantList(Controls):
     """The variants in a comparison, each with a button that removes it."""
 
     def __init__(self, names: Iterable[str] = (), on_remove: Callable[[str], None] = lambda name: None) -> None:
-        super().__init__(layout=widgets.Layout(flex_flow="row wrap", align_items="center", flex="0 1 auto"))
+        super().__init__(layout={"flex_flow": "row wrap", "align_items": "center", "flex": "0 1 auto"})
         self.names = list(labelled(names).values())
         self._on_remove = on_remove
         self.removed: set[str] = set()  # names that were removed and not added again
-        self._label = widgets.Label()
-        self._chips = dict[str, widgets.Button]()
+        self._label = Label()
+        self._chips = dict[str, Button]()
         self._refresh()
 
     def add(self, name: str) -> None:
@@ -198,8 +184,7 @@ class VariantList(Controls):
             self.names = [other for other in self.names if other != name]
             self.removed = self.removed | {name}
             # Leave a gap for a moment, so that a double click does not remove the next variant too.
-            chip = self._chips.pop(name)
-            chip.layout.visibility = "hidden"
+            self._chips.pop(name).layout.visibility = "hidden"
             threading.Timer(DOUBLE_CLICK_SECONDS, self._arrange).start()
             self._on_remove(name)
             self.changes += 1
@@ -225,27 +210,23 @@ class VariantList(Controls):
         self.changes += 1
 
 
-class MethodControls(widgets.HBox):
+class MethodControls(HBox):
     """Inputs for the timing method: mode, rounds, agents and updates per call."""
 
     def __init__(self, **options: Any) -> None:
         self._fixed = options
         method = method_from(options)
         self.fields = {
-            "mode": field(
-                widgets.Dropdown, "Time", 150, options={"the update": "update", "acting": "act"}, value=method.mode
-            ),
-            "rounds": field(
-                widgets.IntText, "rounds", 130, value=method.rounds, tooltip="More rounds narrow the interval"
-            ),
-            "agents": field(widgets.IntText, "agents", 130, value=method.agents),
-            "updates_per_call": field(widgets.IntText, "updates per call", 180, value=method.updates_per_call),
+            "mode": field(Dropdown, "Time", 150, options={"the update": "update", "acting": "act"}, value=method.mode),
+            "rounds": field(IntText, "rounds", 130, value=method.rounds, tooltip="More rounds narrow the interval"),
+            "agents": field(IntText, "agents", 130, value=method.agents),
+            "updates_per_call": field(IntText, "updates per call", 180, value=method.updates_per_call),
         }
-        super().__init__(list(self.fields.values()), layout=widgets.Layout(flex_flow="row wrap", flex="0 1 auto"))
-        self.fields["mode"].observe(self._refresh, "value")
+        super().__init__(list(self.fields.values()), layout={"flex_flow": "row wrap", "flex": "0 1 auto"})
+        follow(self.fields["mode"], self._refresh)
         self._refresh()
 
-    def _refresh(self, change: Any = None) -> None:
+    def _refresh(self) -> None:
         for name, mode in (("agents", "act"), ("updates_per_call", "update")):
             reveal(self.fields[name], self.fields["mode"].value == mode)
 

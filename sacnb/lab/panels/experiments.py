@@ -2,28 +2,27 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import ipywidgets as widgets
+from ipywidgets import Checkbox, Dropdown, IntText, Text, Widget
 
 from sacnb.core.files import PathLike
 from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.core.workload import Shape, parse_sizes
 
-from ..export import result_files
 from ..plots import Plot
-from ..plots.studies import plot_heatmap, plot_sweep
 from ..plots.timing import plot_overview, plot_phases, plot_samples, plot_speedups, plot_timeline, plot_warmup
-from ..report import Report, bullets, paragraph
+from ..report import Report
 from ..timing.bench import Variants, bench, labelled
-from ..timing.result import Result, config_advice, csv_rows, csv_text, plugin_lines, times
-from ..timing.sweeps import Sweep, ablate, sweep
+from ..timing.result import Result
+from ..timing.sweeps import ablate, sweep
 from ..timing.tuning import tune
 from .controls import MethodControls, variant_settings
 from .fields import field, reveal, row, variant_field
 from .panel import Job, Panel
 from .state import PanelState, Settings
-from .workload_controls import WorkloadChoice, WorkloadControls, controls_for
+from .workload_controls import WorkloadChoice, controls_for
 
 PLOTS: dict[str, Callable[[Result], Plot]] = {
     "overview": plot_overview,
@@ -38,8 +37,14 @@ PLOTS: dict[str, Callable[[Result], Plot]] = {
 class TimingPanel(Panel):
     """Base class of panels that have workload controls and timing controls."""
 
-    workload_controls: WorkloadControls
-    method: MethodControls
+    def __init__(self, workload: WorkloadChoice, options: dict[str, Any], *inputs: Widget, **more: Any) -> None:
+        self.workload_controls = controls_for(workload)
+        self.method = MethodControls(**options)
+        super().__init__(self.workload_controls, *inputs, self.method, **more)
+
+    def job_for(self, function: Job, *arguments: Any, **more: Any) -> Job:
+        """Return the job that calls a function such as `bench` with the controls' workload and timing options."""
+        return partial(function, self.workload_controls.workload, *arguments, **self.method.options, **more)
 
     def settings(self) -> Settings:
         options = self.method.options
@@ -52,16 +57,16 @@ class ResultPanel(TimingPanel):
     shown: Sequence[str] = ("speedups",)  # keys of PLOTS
     recommends = True  # whether to show the config lines that select the fastest variant
 
-    def __init__(self, *controls: widgets.Widget, reference: str = "baseline", **options: Any) -> None:
+    def __init__(self, *arguments: Any, reference: str = "baseline", **more: Any) -> None:
         # The menu lists only measured variants, so the requested reference is stored separately.
-        self._wanted_reference = widgets.Text(reference, description="reference")
+        self._wanted_reference = Text(reference, description="reference")
         self._offering = False  # true while `draw` fills the menu, which is not a user's choice
-        self.reference = field(widgets.Dropdown, "Compare against", 330, options=["baseline"])
+        self.reference = field(Dropdown, "Compare against", 330, options=["baseline"])
         self.reference.observe(self._choose_reference, "value")
-        super().__init__(*controls, **options)
+        super().__init__(*arguments, **more)
         self.remembered.append(self._wanted_reference)
 
-    def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
+    def arranged(self, *controls: Widget) -> list[Widget]:
         parts = super().arranged(*controls)
         parts.insert(parts.index(self.reading), self.reference)
         return parts
@@ -75,8 +80,7 @@ class ResultPanel(TimingPanel):
 
     def draw(self, state: PanelState) -> None:
         super().draw(state)
-        possible = state.sheet.outcome.possible_references if state.sheet else []
-        choices = tuple(possible or ["baseline"])
+        choices = state.sheet.outcome.possible_references if state.sheet else ["baseline"]
         self._offering = True
         self.reference.options = choices
         self.reference.value = wanted if (wanted := self._wanted_reference.value) in choices else "baseline"
@@ -87,22 +91,11 @@ class ResultPanel(TimingPanel):
         wanted = self._wanted_reference.value
         return replace(measured, reference=wanted if wanted in measured.possible_references else "baseline")
 
-    def is_empty(self, outcome: Result) -> bool:
-        return not any(variant.rounds for variant in outcome.variants)
-
-    def export_name(self, outcome: Result) -> str:
-        return str(outcome.workload.get("name"))
-
     def figures(self, outcome: Result) -> Mapping[str, Plot]:
         return {name: PLOTS[name](outcome) for name in self.shown}
 
     def report(self, outcome: Result) -> Report:
-        report = outcome.report()
-        advice = config_advice(plugin_lines(outcome) if self.recommends else "")
-        return report._replace(details=[*advice, *report.details])
-
-    def files(self, outcome: Result) -> Mapping[str, bytes]:
-        return result_files(outcome)
+        return outcome.report(self.recommends)
 
 
 class Experiment(ResultPanel):
@@ -131,16 +124,14 @@ class Experiment(ResultPanel):
         reference: str = "baseline",
         **options: Any,
     ) -> None:
-        self.workload_controls = controls_for(workload)
         self.names = labelled(variants)
         self.shown = plots
         self.reuse = options.pop("reuse_workers", False)
-        self.method = MethodControls(**options)
         self.boxes = {
-            label: field(widgets.Checkbox, label, 40 + 7 * len(label), value=label not in unticked, indent=False)
+            label: field(Checkbox, label, 40 + 7 * len(label), value=label not in unticked, indent=False)
             for label in self.names
         }
-        super().__init__(self.workload_controls, row(*self.boxes.values()), self.method, reference=reference)
+        super().__init__(workload, options, row(*self.boxes.values()), reference=reference)
 
     @property
     def _ticked(self) -> dict[str, str]:
@@ -150,12 +141,7 @@ class Experiment(ResultPanel):
         return {**super().settings(), "the ticks": variant_settings(self._ticked.values())}
 
     def job(self) -> Job:
-        workload = self.workload_controls.workload
-        options = self.method.options
-        ticked = self._ticked or labelled("baseline")
-        return lambda monitor: bench(
-            workload, ticked, monitor=monitor, skip_refused=True, reuse_workers=self.reuse, **options
-        )
+        return self.job_for(bench, self._ticked or "baseline", skip_refused=True, reuse_workers=self.reuse)
 
 
 class AblationPanel(ResultPanel):
@@ -176,11 +162,9 @@ class AblationPanel(ResultPanel):
     def __init__(
         self, workload: WorkloadChoice = "3DBall", variant: str = "fast", add: str = "", **options: Any
     ) -> None:
-        self.workload_controls = controls_for(workload)
-        self.method = MethodControls(**options)
         self.variant = variant_field("variant", variant)
-        self.add = field(widgets.Text, "try adding", 420, value=add, placeholder="every toggle that is quick to set up")
-        super().__init__(self.workload_controls, row(self.variant, self.add), self.method)
+        self.add = field(Text, "try adding", 420, value=add, placeholder="every toggle that is quick to set up")
+        super().__init__(workload, options, row(self.variant, self.add))
 
     @property
     def _additions(self) -> list[str]:
@@ -193,11 +177,7 @@ class AblationPanel(ResultPanel):
         return {**super().settings(), **variant_settings([self.variant.value]), "what to add": additions}
 
     def job(self) -> Job:
-        workload = self.workload_controls.workload
-        variant = self.variant.value
-        options = self.method.options
-        add = self._additions or None
-        return lambda monitor: ablate(workload, variant, add, monitor=monitor, **options)
+        return self.job_for(ablate, self.variant.value, self._additions or None)
 
 
 class TunePanel(ResultPanel):
@@ -213,19 +193,14 @@ class TunePanel(ResultPanel):
     """
 
     def __init__(self, workload: WorkloadChoice = "3DBall", budget: int = 30, **options: Any) -> None:
-        self.workload_controls = controls_for(workload)
-        self.method = MethodControls(**options)
-        self.budget = field(widgets.IntText, "budget in seconds", 200, value=budget)
-        super().__init__(self.workload_controls, row(self.method, self.budget))
+        self.budget = field(IntText, "budget in seconds", 200, value=budget)
+        super().__init__(workload, options, self.budget)
 
     def settings(self) -> Settings:
         return {**super().settings(), "the budget": self.budget.value}
 
     def job(self) -> Job:
-        workload = self.workload_controls.workload
-        budget = self.budget.value
-        options = self.method.options
-        return lambda monitor: tune(workload, budget, monitor=monitor, **options)
+        return self.job_for(tune, self.budget.value)
 
 
 class SweepPanel(TimingPanel):
@@ -242,8 +217,6 @@ class SweepPanel(TimingPanel):
         sacnb.SweepPanel("3DBall", ["fast"], {"batch_size": [64, 256], "hidden_units": [64, 256]}).launch()
     """
 
-    name = "sweep"
-
     def __init__(
         self,
         workload: WorkloadChoice,
@@ -252,13 +225,11 @@ class SweepPanel(TimingPanel):
         saves: PathLike = "exports/sweeps",
         **options: Any,
     ) -> None:
-        self.workload_controls = controls_for(workload)
-        self.method = MethodControls(**options)
         self.saves = saves
         self.variants = variant_field("variants", ", ".join(labelled(variants).values()), 640)
-        self.resume = field(widgets.Checkbox, "keep saved points", 170, value=True, indent=False)
-        self.axes = {name: field(widgets.Text, name, 240, value=", ".join(map(str, axes[name]))) for name in axes}
-        super().__init__(self.workload_controls, self.variants, row(*self.axes.values(), self.resume), self.method)
+        self.resume = field(Checkbox, "keep saved points", 170, value=True, indent=False)
+        self.axes = {name: field(Text, name, 240, value=", ".join(map(str, axes[name]))) for name in axes}
+        super().__init__(workload, options, self.variants, row(*self.axes.values(), self.resume))
 
     @property
     def _names(self) -> list[str]:
@@ -273,55 +244,4 @@ class SweepPanel(TimingPanel):
         return {**super().settings(), "the variants": variant_settings(self._names), "the axes": axes}
 
     def job(self) -> Job:
-        workload = self.workload_controls.workload
-        variants = self._names
-        axes = self._grid
-        options = self.method.options | {"resume": self.resume.value}
-        return lambda monitor: sweep(workload, variants, axes, path=self.saves, monitor=monitor, **options)
-
-    def is_empty(self, outcome: Sweep) -> bool:
-        return not outcome.points
-
-    def figures(self, outcome: Sweep) -> Mapping[str, Plot]:
-        figures = {"curves": plot_sweep(outcome)}
-        if len(outcome.axes) > 1:
-            across, up, *others = outcome.axes
-            for value in outcome.axes[others[0]] if others else [0]:
-                at = dict.fromkeys(others[:1], value)
-                figures[f"heatmap-{value}" if others else "heatmap"] = plot_heatmap(outcome, across, up, at)
-        return figures
-
-    def report(self, outcome: Sweep) -> Report:
-        busy = sum(result.disturbed for _, result in outcome.points)
-        notice = (
-            busy and f"Other programs spoiled {busy} of the points, which get no verdict. Run measures those again."
-        )
-        done = [point for point in outcome.grid() if outcome.result_at(point)]
-        lines = []
-        for label in outcome.labels:
-            speedups = [(speedup, point) for point in done if (speedup := outcome.speedup(label, point))]
-            if not (speedups := [pair for pair in speedups if pair[0].verdict != "withheld"]):
-                lines.append(f"{label} has no verdict at any point so far.")
-                continue
-            best, point = max(speedups, key=lambda pair: pair[0].estimate)
-            verdicts = [speedup.verdict for speedup, _ in speedups]
-            place = ", ".join(f"{name} {value}" for name, value in point.items())
-            place += outcome.mark(outcome.result_at(point))
-            counts = f"faster at {verdicts.count('faster')} points and slower at {verdicts.count('slower')}"
-            lines.append(f"{label} is {counts}. Its best is {times(best)}, at {place}.")
-        problems = (
-            f"{variant.label} failed: {variant.problem}"
-            for _, result in outcome.points
-            for variant in result.variants
-            if variant.problem
-        )
-        lines += list(dict.fromkeys(problems))
-        headline = paragraph(f"{len(done)} of {len(outcome.grid())} points are measured.", "headline")
-        findings = [headline, paragraph(outcome.caption, "quiet"), bullets(lines)]
-        return Report([paragraph(notice, "notice")], findings)
-
-    def files(self, outcome: Sweep) -> Mapping[str, bytes]:
-        rows: list[dict[str, object]] = [
-            {**point, **line, "sacnb": result.release} for point, result in outcome.points for line in csv_rows(result)
-        ]
-        return {"sweep.json": outcome.to_json().encode(), "sweep.csv": csv_text(rows).encode("utf-8-sig")}
+        return self.job_for(sweep, self._names, self._grid, path=self.saves, resume=self.resume.value)

@@ -5,8 +5,8 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-import ipywidgets as widgets
 import traitlets
+from ipywidgets import HTML, Box, Button, Dropdown, HBox, Label, Text, ValueWidget, VBox, Widget
 
 from sacnb.core.workload import DESCRIPTIONS
 
@@ -15,7 +15,7 @@ from ..report import Block, as_html
 Choices = dict[str, Any]
 
 
-class Controls(widgets.VBox):
+class Controls(VBox):
     """A group of inputs that is observed, saved and restored as one."""
 
     changes = traitlets.Int()  # incremented on every change in the group
@@ -29,7 +29,7 @@ class Controls(widgets.VBox):
         set_values(_labelled(self.children), choices)
 
 
-def _labelled(parents: Iterable[widgets.Widget]) -> dict[str, widgets.Widget]:
+def _labelled(parents: Iterable[Widget]) -> dict[str, Widget]:
     """Return the inputs under these widgets, by label. An unlabelled input is named after the previous input."""
     inputs = {}
     label = ""
@@ -39,11 +39,11 @@ def _labelled(parents: Iterable[widgets.Widget]) -> dict[str, widgets.Widget]:
     return inputs
 
 
-def values_of(inputs: Mapping[str, widgets.Widget]) -> Choices:
+def values_of(inputs: Mapping[str, Widget]) -> Choices:
     return {label: widget.value for label, widget in inputs.items()}
 
 
-def set_values(inputs: Mapping[str, widgets.Widget], choices: Choices) -> None:
+def set_values(inputs: Mapping[str, Widget], choices: Choices) -> None:
     """Set the inputs by label, and skip values that an input rejects."""
     for label, widget in inputs.items():
         if label in choices:
@@ -51,89 +51,74 @@ def set_values(inputs: Mapping[str, widgets.Widget], choices: Choices) -> None:
                 widget.value = choices[label]
 
 
-def choices_of(control: widgets.Widget) -> Choices:
-    """Return a control's values by label. The control may be a `Controls` group or any other widget."""
-    if isinstance(control, Controls):
-        return control.choices()
-    return values_of(_labelled([control]))
-
-
-def choose(control: widgets.Widget, choices: Choices) -> None:
-    """Restore the values that `choices_of` returned."""
-    if isinstance(control, Controls):
-        control.choose(choices)
-    else:
-        set_values(_labelled([control]), choices)
-
-
-def follow(widget: widgets.Widget, on_change: Callable[[], object]) -> None:
+def follow(widget: Widget, on_change: Callable[[], object]) -> None:
     """Call `on_change` whenever this widget, or an input under it, changes."""
     for source, trait in _inputs(widget):
         source.observe(lambda _: on_change(), trait)
 
 
-def _inputs(widget: widgets.Widget) -> Iterator[tuple[widgets.Widget, str]]:
+def _inputs(widget: Widget) -> Iterator[tuple[Widget, str]]:
     """Yield (input, trait to observe) for every input. A `Controls` group counts as one input."""
     if isinstance(widget, Controls):
         yield widget, "changes"
-    elif isinstance(widget, widgets.Box):
+    elif isinstance(widget, Box):
         for child in widget.children:
             yield from _inputs(child)
-    elif isinstance(widget, widgets.ValueWidget) and not isinstance(widget, widgets.HTML | widgets.Label):
+    elif isinstance(widget, ValueWidget) and not isinstance(widget, HTML | Label):
         yield widget, "value"
 
 
 def field(kind: Any, label: str, width: int = 150, **options: Any) -> Any:
     """Return a labelled input of widget class `kind`, `width` pixels wide."""
-    layout = widgets.Layout(width=f"{width}px", max_width="95%", margin="2px 12px 2px 0")
+    layout = {"width": f"{width}px", "max_width": "95%", "margin": "2px 12px 2px 0"}
     return kind(description=label, style={"description_width": "auto"}, layout=layout, **options)
 
 
-def text_field(label: str, width: int, hint: str, value: object = "") -> widgets.Text:
+def text_field(label: str, width: int, hint: str, value: object = "") -> Text:
     """Return a text input that updates on Enter or loss of focus, not on every key."""
-    return field(widgets.Text, label, width, value=str(value or ""), placeholder=hint, continuous_update=False)
+    return field(Text, label, width, value=str(value or ""), placeholder=hint, continuous_update=False)
 
 
-def path_in(text: widgets.Text) -> str | None:
+def path_in(text: Text) -> str | None:
     """Return the input's text without surrounding spaces and quotes, or None if it is empty."""
     return text.value.strip().strip('"') or None  # Explorer's "Copy as path" adds quotes
 
 
-def variant_field(label: str, value: str, width: int = 420) -> widgets.Text:
-    return field(widgets.Text, label, width, value=value, placeholder="such as jit_script+fork")
+def variant_field(label: str, value: str, width: int = 420) -> Text:
+    return field(Text, label, width, value=value, placeholder="such as jit_script+fork")
 
 
-def algorithm_field(value: str, **options: Any) -> widgets.Dropdown:
+def algorithm_field(value: str, **options: Any) -> Dropdown:
     algorithms = {algorithm.title: algorithm.name for algorithm in DESCRIPTIONS.values()}
-    return field(widgets.Dropdown, "algorithm", 135, options=algorithms, value=value, **options)
+    return field(Dropdown, "algorithm", 135, options=algorithms, value=value, **options)
 
 
-def button(label: str, action: Callable[[], object], **options: Any) -> widgets.Button:
-    layout = widgets.Layout(width="auto", min_width="70px", max_width="98%", flex="none")
-    widget = widgets.Button(description=label, layout=layout, **options)
+def button(label: str, action: Callable[[], object], **options: Any) -> Button:
+    layout = {"width": "auto", "min_width": "70px", "max_width": "98%", "flex": "none"}
+    widget = Button(description=label, layout=layout, **options)
     widget.on_click(lambda _: action())
     return widget
 
 
-def row(*children: widgets.Widget) -> widgets.HBox:
-    return widgets.HBox(children, layout=widgets.Layout(flex_flow="row wrap", align_items="center", flex="none"))
+def row(*children: Widget, **layout: Any) -> HBox:
+    return HBox(children, layout={"flex_flow": "row wrap", "align_items": "center", "flex": "none"} | layout)
 
 
-def column(*children: widgets.Widget, **layout: Any) -> widgets.VBox:
-    return widgets.VBox(children, layout=widgets.Layout(**layout))
+def column(*children: Widget, **layout: Any) -> VBox:
+    return VBox(children, layout=layout)
 
 
-def reveal(widget: widgets.Widget, shown: bool) -> None:
+def reveal(widget: Widget, shown: bool) -> None:
     """Show or hide a widget."""
     widget.layout.display = None if shown else "none"
 
 
-def dim(widget: widgets.Widget, is_out_of_date: bool) -> None:
+def dim(widget: Widget, is_out_of_date: bool) -> None:
     """Fade a widget while its content is out of date."""
     (widget.add_class if is_out_of_date else widget.remove_class)("sacnb-out-of-date")
 
 
-def write(widget: widgets.HTML, *blocks: Block) -> None:
+def write(widget: HTML, *blocks: Block) -> None:
     """Fill an HTML widget with report blocks, and hide the widget if it is empty."""
     widget.value = as_html(blocks)
     reveal(widget, bool(widget.value))

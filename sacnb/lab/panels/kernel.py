@@ -12,14 +12,17 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 from weakref import WeakMethod, WeakSet
 
-import ipywidgets as widgets
 from IPython.core.getipython import get_ipython
+from ipywidgets import Widget
 
 from sacnb.core.errors import InputError
 from sacnb.core.files import read_json, write_atomically
 
-from ..timing.workers import STANDBY
-from .fields import choices_of, choose, follow
+from ..timing.workers import start_standby
+from .fields import Controls, follow
+
+FOLDER = Path(".ipynb_checkpoints")  # Jupyter's folder, which projects usually keep out of git
+MAX_MEGABYTES = 10
 
 
 def _kernel() -> Any:
@@ -31,6 +34,11 @@ def _request() -> dict[str, Any]:
     return _kernel().get_parent("shell") if _kernel() else {}
 
 
+def _metadata(key: str) -> Any:
+    """Return what JupyterLab sent with the request under this key, or "" without JupyterLab."""
+    return _request().get("metadata", {}).get(key, "")
+
+
 def is_attended() -> bool:
     """Return whether a person ran this cell. `jupyter execute` and nbconvert set `allow_stdin` to false."""
     return bool(_request().get("content", {}).get("allow_stdin"))
@@ -39,23 +47,22 @@ def is_attended() -> bool:
 def prepare_worker() -> None:
     """Start a standby worker for the next job, if the notebook is being used interactively."""
     if is_attended() or _request().get("msg_type") == "comm_msg":
-        STANDBY.start()
+        start_standby()
 
 
 def running_cell() -> tuple[str, str] | None:
     """Return (cell id, execution id) if a person is running a cell in JupyterLab, else None."""
-    cell = _request().get("metadata", {}).get("cellId")
-    return (cell, _request()["header"]["msg_id"]) if cell and is_attended() else None
+    return (cell, _request()["header"]["msg_id"]) if (cell := _metadata("cellId")) and is_attended() else None
 
 
 def when_replaced(action: Callable[[], None]) -> None:
     """Call `action` once, when the current cell is run again, or when a cell runs after its deletion."""
-    if not (cell := _request().get("metadata", {}).get("cellId")):
+    if not (cell := _metadata("cellId")):
         return
     events = _kernel().shell.events
 
     def before_cell(details: Any) -> None:
-        if details.cell_id == cell or cell in _request().get("metadata", {}).get("deletedCells", ()):
+        if details.cell_id == cell or cell in _metadata("deletedCells"):
             events.unregister("pre_run_cell", before_cell)
             action()
 
@@ -69,10 +76,7 @@ def after_every_cell(method: Callable[[], None]) -> None:
         _kernel().shell.events.register("post_run_cell", lambda result: (alive := weak()) and alive())
 
 
-FOLDER = Path(".ipynb_checkpoints")  # Jupyter's folder, which projects usually keep out of git
-MAX_MEGABYTES = 10
-
-_followed: WeakSet[widgets.Widget] = WeakSet()  # several panels may share a control
+_followed: WeakSet[Widget] = WeakSet()  # several panels may share a control
 _controls_in_run: Counter[str] = Counter()
 
 
@@ -84,17 +88,18 @@ def _stored(file: Path) -> dict[str, Any]:
     return {}
 
 
-def _keep(control: widgets.Widget, file: Path, key: str) -> None:
+def _keep(control: Widget, file: Path, key: str) -> None:
     """Restore one control's saved values under `key`, and save them on every change."""
-    given = choices_of(control)
+    group = control if isinstance(control, Controls) else Controls([control])
+    given = group.choices()
     match _stored(file).get(key):
         case {"given": dict(given_before), "chosen": dict(chosen)}:
             if all(given.get(name, value) == value for name, value in given_before.items()):
-                choose(control, chosen)
+                group.choose(chosen)
 
     def save() -> None:
         stored = _stored(file)
-        entry = {"given": given, "chosen": choices_of(control)}
+        entry = {"given": given, "chosen": group.choices()}
         if stored.get(key, {"given": given, "chosen": given}) != entry:
             with suppress(InputError):  # the panel must still work in a read-only folder
                 write_atomically(file, json.dumps(stored | {key: entry}))
@@ -103,7 +108,7 @@ def _keep(control: widgets.Widget, file: Path, key: str) -> None:
     follow(control, save)
 
 
-def remember(controls: Iterable[widgets.Widget]) -> None:
+def remember(controls: Iterable[Widget]) -> None:
     """Restore the controls' values from the last run of this cell, and save later changes.
 
     Saved values apply only while the cell passes the same initial values. Otherwise the cell's values win.

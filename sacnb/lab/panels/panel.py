@@ -10,15 +10,16 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import ipywidgets as widgets
 from IPython.display import display
+from ipywidgets import HTML, FloatProgress, Image, VBox, Widget
 
 from sacnb.core.errors import SacnbError, describe
 from sacnb.core.files import PathLike
 
-from ..export import DPI, figure_files, save_files
+from ..export import DPI, exported_files, figures_of, save_files
 from ..jobs import Monitor, Progress, StoppedError, Turn, drawing, stop_all
 from ..plots import Plot
 from ..report import Report, code, download_links, paragraph
@@ -28,7 +29,7 @@ from .kernel import remember
 from .snapshot import Snapshot
 from .state import PanelState, Settings, Sheet
 
-Job = Callable[[Monitor], Any]
+Job = Callable[..., Any]  # takes the keyword `monitor`, and returns the outcome
 REDRAW_SECONDS = 2.0
 TIMING_PER_DRAWING = 3  # where drawing is slow, it takes at most a quarter of a job's time
 BROWSER_SECONDS = 0.15  # for the browser to paint before timing goes on
@@ -44,16 +45,15 @@ body[data-jp-theme-light="false"] .sacnb-panel .widget-image { filter: invert(0.
 """
 
 
-class Panel(widgets.VBox):
+class Panel(VBox):
     """A widget that runs a job in the background and shows its outcome.
 
-    A subclass implements `job`, and usually `settings`, `figures`, `report` and `files`.
+    A subclass implements `job` and `settings`. The outcome is a `Reported`.
     """
 
-    name = "experiment"  # names the export folder
-    children: Sequence[widgets.Widget]
+    children: Sequence[Widget]
 
-    def __init__(self, *controls: widgets.Widget, folder: PathLike = "exports") -> None:
+    def __init__(self, *controls: Widget, folder: PathLike = "exports") -> None:
         self.folder = folder
         self.state = PanelState()
         # Events arrive on several threads.
@@ -62,7 +62,6 @@ class Panel(widgets.VBox):
         self._monitor = Monitor()
         self._next_drawing = 0.0
         self._snapshot = Snapshot()
-        self._turn: Turn | None = None
         self._partial: Any = None  # the running job's latest partial outcome
         self.remembered = list(controls)  # controls whose values survive a rerun of the cell
         self._idle = threading.Event()
@@ -70,16 +69,17 @@ class Panel(widgets.VBox):
         self.run_button = button("Run", self.press_run, button_style="primary")
         self.stop_button = button("Stop", self.stop, tooltip=STOP_TIP)
         self.export_button = button("Export", lambda: threading.Thread(target=self.export, daemon=True).start())
-        self.progress = widgets.FloatProgress(max=1, layout=widgets.Layout(width="90px", flex="none"))
-        self.status = widgets.HTML(layout=widgets.Layout(flex="1 1 150px"))
-        self.message, self.downloads, self.reading, self.footnotes = (widgets.HTML() for _ in range(4))
-        self.answer = widgets.HTML()
+        self.progress = FloatProgress(max=1, layout={"width": "90px", "flex": "none"})
+        self.status = HTML(layout={"flex": "1 1 150px"})
+        self.message = HTML()
+        self.answer = HTML()
+        self.downloads = HTML()
+        self.reading = HTML()
+        self.footnotes = HTML()
         self.pictures = column()
         self.actions = row(self.run_button, self.stop_button, self.export_button, self.progress, self.status)
-        style = widgets.HTML(f"<style>{STYLE}{self._snapshot.hiding_rule}</style>", layout={"display": "none"})
-        super().__init__(
-            [style, self._snapshot.keeper, *self.arranged(*controls)], layout=widgets.Layout(max_width="1100px")
-        )
+        style = HTML(f"<style>{STYLE}{self._snapshot.hiding_rule}</style>", layout={"display": "none"})
+        super().__init__([style, self._snapshot.keeper, *self.arranged(*controls)], layout={"max_width": "1100px"})
         self.add_class("sacnb-panel")
         for control in controls:
             follow(control, self._on_edit)
@@ -88,10 +88,26 @@ class Panel(widgets.VBox):
         kernel.after_every_cell(self.refresh)  # a cell may have redefined an optimization, or written a file
         self.refresh()
 
-    def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
+    def arranged(self, *controls: Widget) -> list[Widget]:
         """Return the panel's children, from top to bottom."""
-        notices = [self.message, self.answer, self.downloads]
-        return [*controls, self.actions, *notices, self.reading, self.pictures, self.footnotes]
+        return [
+            *controls,
+            self.actions,
+            self.message,
+            self.answer,
+            self.downloads,
+            self.reading,
+            self.pictures,
+            self.footnotes,
+        ]
+
+    def beside_outcome(self, *choices: Widget, under_actions: Sequence[Widget] = ()) -> Widget:
+        """Return two columns: the choices, and the buttons with the answer and the plots."""
+        left = column(*choices, flex="1 1 370px", margin="0 12px 0 0")
+        right = column(
+            self.actions, *under_actions, self.message, self.answer, self.downloads, self.pictures, flex="9 1 400px"
+        )
+        return row(left, right, align_items="flex-start")
 
     def settings(self) -> Settings:
         """Return the controls' current settings. An outcome measured with other settings is out of date."""
@@ -101,25 +117,17 @@ class Panel(widgets.VBox):
         """Read the controls, and return the function to run on the job's thread."""
         raise NotImplementedError
 
-    def is_empty(self, outcome: Any) -> bool:
-        """Return whether a partial outcome has too little data to replace an earlier outcome."""
-        return not outcome
-
     def viewed(self, measured: Any) -> Any:
         """Return the outcome as displayed, after applying controls that need no new measurement."""
         return measured
 
     def figures(self, outcome: Any) -> Mapping[str, Plot]:
         """Return the outcome's plots, by file name without a suffix."""
-        return {}
+        return figures_of(outcome)
 
     def report(self, outcome: Any) -> Report:
         """Return the text around the figures. The report's `answer` appears directly under Run."""
         return outcome.report()
-
-    def files(self, outcome: Any) -> Mapping[str, bytes]:
-        """Return the files to export besides the figures, by name."""
-        return {}
 
     @property
     def outcome(self) -> Any:
@@ -142,16 +150,15 @@ class Panel(widgets.VBox):
         self.export_button.disabled = state.running or not sheet
         self.progress.value = state.progress
         write(self.status, paragraph(state.status, "quiet"))
-        notices = {"problem": state.error, "notice": state.mark}
-        write(self.message, *(paragraph(text, kind) for kind, text in notices.items()))
+        write(self.message, paragraph(state.error, "problem"), paragraph(state.mark, "notice"))
         write(self.downloads, *(sheet.downloads if sheet and not state.running else ()))
         self.draw_answer(state)
         write(self.reading, *state.report.findings)
         write(self.footnotes, *state.report.details)
-        images = list(sheet.pictures.values()) if sheet else []
+        images = sheet.pictures.values() if sheet else ()
         if len(images) != len(self.pictures.children):
-            layout = widgets.Layout(width="100%", max_width="1000px", object_fit="contain", flex="none", margin="0")
-            self.pictures.children = [widgets.Image(value=image, layout=layout) for image in images]
+            layout = {"width": "100%", "max_width": "1000px", "object_fit": "contain", "flex": "none", "margin": "0"}
+            self.pictures.children = [Image(value=image, layout=layout) for image in images]
         for picture, image in zip(self.pictures.children, images, strict=True):
             picture.value = image
         for part in (self.reading, self.pictures, self.footnotes):
@@ -161,16 +168,20 @@ class Panel(widgets.VBox):
         write(self.answer, *state.report.answer)
         dim(self.answer, bool(state.mark))
 
-    def change(self, event: Callable[[PanelState], PanelState]) -> None:
-        """Replace the state with `event(state)` and redraw. Any thread may call this."""
+    def change(self, event: Callable[..., PanelState], *arguments: Any) -> None:
+        """Replace the state with `event(state, *arguments)` and redraw. Any thread may call this."""
         with self._changing:
-            self.state = event(self.state)
+            self.state = event(self.state, *arguments)
             self.draw(self.state)
             self._snapshot.update(self.state)
 
-    def complain(self, error: BaseException | None) -> None:
-        """Show an error in the panel, or clear it with None. ipywidgets swallows errors raised in callbacks."""
-        self.change(lambda state: replace(state, error=describe(error) if error else None))
+    def update(self, **fields: Any) -> None:
+        """Change some fields of the state, and redraw."""
+        self.change(partial(replace, **fields))
+
+    def complain(self, error: Exception) -> None:
+        """Show an error in the panel. ipywidgets swallows errors raised in callbacks."""
+        self.update(error=describe(error))
 
     def _sheet(self, measured: Any, settings: Settings) -> Sheet:
         """Render an outcome's figures and report."""
@@ -186,12 +197,11 @@ class Panel(widgets.VBox):
             if view is old.outcome or view == old.outcome:
                 return
             new = self._sheet(old.measured, old.settings)
-            self.change(lambda state, old=old, new=new: state.redrawn(old, new))  # type: ignore[misc]
+            self.change(PanelState.redrawn, old, new)
 
     def show(self, outcome: Any) -> None:
         """Show an outcome from elsewhere, such as a file. It is marked out of date: the controls did not make it."""
-        sheet = self._sheet(outcome, {})
-        self.change(lambda state: replace(state, sheet=sheet))
+        self.update(sheet=self._sheet(outcome, {}))
 
     def refresh(self) -> None:
         """Read the controls again, and redraw."""
@@ -199,7 +209,7 @@ class Panel(widgets.VBox):
             settings = self.settings()
         except SacnbError as error:
             settings = {"a value that cannot be used": str(error)}
-        self.change(lambda state: state.edited(settings))
+        self.change(PanelState.edited, settings)
         self._update_view()
 
     def _on_edit(self) -> None:
@@ -209,20 +219,20 @@ class Panel(widgets.VBox):
     def _may_show(self, outcome: Any) -> bool:
         """Return whether to draw a partial outcome. An empty one must not replace a result, or Stop would lose it."""
         earlier = self.state.earlier
-        return not self.is_empty(outcome) or not earlier or self.is_empty(earlier.measured)
+        return not outcome.is_empty or not earlier or earlier.measured.is_empty
 
     def _on_progress(self, progress: Progress) -> None:
         """Update the progress bar, and draw the partial outcome at a limited rate."""
         if self._monitor.stopped:
             return
-        self.change(lambda state: replace(state, progress=progress.fraction, status=progress.message))
+        self.update(progress=progress.fraction, status=progress.message)
         if progress.partial is None:
             return
         self._partial = progress.partial
         if (start := time.monotonic()) < self._next_drawing or not self._may_show(progress.partial):
             return
         sheet = self._sheet(copy.deepcopy(progress.partial), self.state.asked)  # the job keeps mutating the original
-        self.change(lambda state: replace(state, sheet=sheet))
+        self.update(sheet=sheet)
         self._update_view()
         end = time.monotonic()
         self._next_drawing = end + max(REDRAW_SECONDS, TIMING_PER_DRAWING * (end - start))
@@ -231,9 +241,9 @@ class Panel(widgets.VBox):
     def _final_sheet(self, outcome: Any) -> Sheet | None:
         """Render a job's outcome, or return None if the job was stopped with nothing new to show."""
         if self._monitor.stopped:
-            self.change(lambda state: replace(state, status="Stopped"))  # now, since rendering takes a moment
+            self.update(status="Stopped")  # now, since rendering takes a moment
             shows_partial = self.state.sheet is not self.state.earlier
-            if outcome is None or (self.is_empty(outcome) and not shows_partial):
+            if outcome is None or (outcome.is_empty and not shows_partial):
                 return None
         return self._sheet(outcome, self.state.asked)
 
@@ -242,8 +252,8 @@ class Panel(widgets.VBox):
         try:
             sheet = None
             with suppress(StoppedError), turn:
-                sheet = self._final_sheet(job(turn.monitor))
-            self.change(lambda state: state.ended(sheet, turn.monitor.stopped))
+                sheet = self._final_sheet(job(monitor=turn.monitor))
+            self.change(PanelState.ended, sheet, turn.monitor.stopped)
         except Exception as error:
             self._fail(error)
         finally:
@@ -253,10 +263,10 @@ class Panel(widgets.VBox):
     def _fail(self, error: Exception) -> None:
         """Show the error, and keep the job's partial outcome if there is one."""
         measured = None
-        if self.running and self._partial is not None and not self.is_empty(self._partial):
+        if self.running and self._partial is not None and not self._partial.is_empty:
             with suppress(Exception):  # the error may have come from drawing it
                 measured = self._sheet(self._partial, self.state.asked)
-        self.change(lambda state: state.broken(describe(error), measured))
+        self.change(PanelState.broken, describe(error), measured)
 
     def start(self, make_job: Callable[[], Job]) -> "Panel":
         """Queue the job that `make_job` returns, unless this panel already has one. Return the panel."""
@@ -272,7 +282,7 @@ class Panel(widgets.VBox):
             self._monitor = Monitor(self._on_progress)
             self._next_drawing = 0.0
             self._idle = threading.Event()
-            self.change(lambda state: state.edited(settings).started())
+            self.change(PanelState.started, settings)
             self._partial = None
             self._turn = Turn("another experiment", self._monitor)  # queued here, so jobs run in cell order
             threading.Thread(target=self._work, args=(job, self._turn, self._idle), daemon=True).start()
@@ -288,7 +298,7 @@ class Panel(widgets.VBox):
 
     def stop(self) -> None:
         """Stop this panel's job, as the Stop button does. Stopping a running job also drops all queued jobs."""
-        if self.running and self._turn:
+        if self.running:
             if self._turn.is_running:
                 stop_all()
             self._monitor.stop()
@@ -328,18 +338,12 @@ class Panel(widgets.VBox):
         """Save the sheet's figures and files, and return the sheet with its download links."""
         with drawing():
             figures = self.figures(sheet.outcome)
-        files = figure_files(figures, sheet.pictures)
-        with drawing():
-            files |= self.files(sheet.outcome)
-        folder = save_files(files, self.folder, self.export_name(sheet.outcome))
+        files = exported_files(sheet.outcome, figures, sheet.pictures)
+        folder = save_files(files, self.folder, sheet.outcome.title)
         parts = [paragraph(f"Saved in {folder}. Download:"), download_links(files)]
         if "repeat.py" in files:
             parts += [paragraph("This Python repeats the run:"), code(files["repeat.py"].decode())]
         return replace(sheet, export_folder=folder, downloads=parts)
-
-    def export_name(self, outcome: Any) -> str:
-        """Return the name for the export folder."""
-        return self.name
 
     def export(self) -> None:
         """Save the displayed outcome, and show a download link per file. An outcome is not saved twice."""
@@ -349,8 +353,7 @@ class Panel(widgets.VBox):
                 if self.running or not sheet:
                     raise SacnbError("There is nothing to export until a run has ended.")
                 if not (sheet.export_folder and sheet.export_folder.exists()):
-                    exported = self._exported(sheet)
-                    self.change(lambda state: state.redrawn(sheet, exported))
+                    self.change(PanelState.redrawn, sheet, self._exported(sheet))
                 self.change(lambda state: state if state.failed else replace(state, error=None))
             except Exception as error:
                 self.complain(error)

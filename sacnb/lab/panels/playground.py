@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import ipywidgets as widgets
+from ipywidgets import HTML, IntText, Widget
 
-from sacnb.core.errors import InputError, RefusedError
+from sacnb.core.errors import RefusedError, SacnbError
 from sacnb.core.files import PathLike
 from sacnb.core.optimizations.variants import why_not
 
@@ -18,9 +18,9 @@ from ..report import paragraph
 from ..timing.bench import bench
 from ..timing.result import Result
 from ..timing.tuning import tune
-from .controls import MethodControls, OptimizationControls, VariantList, variant_settings
+from .controls import OptimizationControls, VariantList, variant_settings
 from .experiments import ResultPanel
-from .fields import button, column, field, reveal, row, write
+from .fields import button, field, reveal, row, write
 from .panel import Job
 from .state import PanelState, Settings
 from .workload_controls import WorkloadChoice, controls_for
@@ -48,31 +48,26 @@ class Playground(ResultPanel):
         folder: PathLike = "exports",
         **options: Any,
     ) -> None:
-        self.workload_controls = controls_for(workload)
-        self.method = MethodControls(**options)
-        self.optimizations = OptimizationControls(self.workload_controls)
+        workload = controls_for(workload)
+        self.optimizations = OptimizationControls(workload)
         self.variants = VariantList(variants, on_remove=self._untick)
-        self.ticked = widgets.HTML()
+        self.ticked = HTML()
         self.add_button = button("Add", self._add_ticked, tooltip="Add it to the comparison, and clear the ticks")
         self.first_button = button(
             "Try a first comparison", self._compare_first, button_style="success", tooltip=", ".join(FIRST_COMPARISON)
         )
-        self.budget = field(widgets.IntText, "tuning seconds", 180, value=30)
+        self.budget = field(IntText, "tuning seconds", 180, value=30)
         tip = "Search for the fastest verified variant, and add it to the comparison"
         self.tune_button = button("Tune", partial(self.start, self._tuning), tooltip=tip)
-        super().__init__(self.workload_controls, self.optimizations, self.method, self.variants, folder=folder)
+        super().__init__(workload, options, self.optimizations, self.variants, folder=folder)
         self.remembered.append(self.budget)
 
-    def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
-        ticks = row(self.ticked, self.add_button)
-        tuning = row(self.budget, self.tune_button)
-        ticks.layout.min_height = "34px"  # so that the checkboxes do not move when Add appears
-        choices = column(ticks, self.optimizations, self.method, tuning, flex="1 1 370px")
-        choices.layout.margin = "0 12px 0 0"
-        listed = row(self.variants, self.first_button)
-        live = column(self.actions, listed, self.message, self.answer, self.downloads, self.pictures, flex="9 1 400px")
-        both = row(choices, live)
-        both.layout.align_items = "flex-start"
+    def arranged(self, *controls: Widget) -> list[Widget]:
+        ticks = row(
+            self.ticked, self.add_button, min_height="34px"
+        )  # so that the checkboxes do not move when Add appears
+        choices = ticks, self.optimizations, self.method, row(self.budget, self.tune_button)
+        both = self.beside_outcome(*choices, under_actions=[row(self.variants, self.first_button)])
         return [self.workload_controls, both, self.reference, self.reading, self.footnotes]
 
     @property
@@ -80,23 +75,25 @@ class Playground(ResultPanel):
         """The result that the dashboard shows."""
         return self.outcome
 
+    @property
+    def _ticks_are_new(self) -> bool:
+        return self.optimizations.variant not in ("baseline", *self.variants.names)
+
     def settings(self) -> Settings:
-        settings = {**super().settings(), **variant_settings(self.variants.names)}
-        ticked = self.optimizations.variant
-        if ticked != "baseline" and ticked not in self.variants.names:
-            settings[f"the variant {ticked}"] = "ticked"  # Run would add it
+        settings = super().settings() | variant_settings(self.variants.names)
+        if self._ticks_are_new:
+            settings[f"the variant {self.optimizations.variant}"] = "ticked"  # Run would add it
         return settings
 
     def draw(self, state: PanelState) -> None:
         super().draw(state)
         ticked = self.optimizations.variant
-        is_new = ticked != "baseline" and ticked not in self.variants.names
         if ticked == "baseline":
             sentence = "Tick optimizations to make a variant."
         else:
-            sentence = f"The ticks make {ticked}" + ("." if is_new else ", already in the comparison.")
+            sentence = f"The ticks make {ticked}" + ("." if self._ticks_are_new else ", already in the comparison.")
         write(self.ticked, paragraph(sentence))
-        reveal(self.add_button, is_new)
+        reveal(self.add_button, self._ticks_are_new)
         reveal(self.first_button, ticked == "baseline" and not self.variants.names)
         self.tune_button.disabled = state.running
 
@@ -122,7 +119,7 @@ class Playground(ResultPanel):
         try:
             self._list_ticked()
             self.optimizations.clear()
-        except (InputError, RefusedError) as error:
+        except SacnbError as error:
             self.complain(error)
 
     def _compare_first(self) -> None:
@@ -135,10 +132,7 @@ class Playground(ResultPanel):
         if not self.variants.names:
             self.variants.add("baseline")
         # Time all variants again, since only interleaved rounds compare fairly. Skip any that this workload refuses.
-        workload = self.workload_controls.workload
-        names = self.variants.names
-        options = self.method.options
-        return self.measuring(lambda monitor: bench(workload, names, monitor=monitor, skip_refused=True, **options))
+        return self.measuring(self.job_for(bench, self.variants.names, skip_refused=True))
 
     def measuring(self, job: Job) -> Job:
         """Return the comparison or tuning job unchanged. A subclass may wrap the job to add to its result."""
@@ -147,23 +141,19 @@ class Playground(ResultPanel):
     def _tuning(self) -> Job:
         """Return a tuning job. Its choice joins the comparison, and is confirmed beside the listed variants."""
         self._list_ticked()
-        workload = self.workload_controls.workload
-        names = self.variants.names
-        options = self.method.options
-        budget = self.budget.value
-        known = set(names)
+        tuning = self.job_for(tune, self.budget.value, beside=self.variants.names)
+        known = set(self.variants.names)
 
         def adopt(result: Result) -> Result:
             found = [variant.name for variant in result.variants[1:] if variant.name not in known]
             known.update(found)
-            self.change(lambda state: replace(state, asked={**state.asked, **variant_settings(found)}))
+            self.change(lambda state: replace(state, asked=state.asked | variant_settings(found)))
             for name in found:
                 self.variants.add(name)
             return result
 
         def search(monitor: Monitor) -> Result:
-            stage = monitor.part(0, 1, whole=adopt)
-            result = adopt(tune(workload, budget, beside=names, monitor=stage, **options))
+            result = adopt(tuning(monitor=monitor.part(0, 1, whole=adopt)))
             choice = [f"Tune's choice is {result.winner}."] if result.winner else []
             return replace(result, winner=None, notes=choice + result.notes)  # a listed variant may be faster
 

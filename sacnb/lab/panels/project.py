@@ -3,17 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import ipywidgets as widgets
+from ipywidgets import HTML, Widget
 
 from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike
 
-from ..export import report_page
 from ..plots import COMPACT_WIDTH, Plot
-from ..plots.runs import plot_comparison, plot_run
+from ..plots.runs import plot_run
 from ..plots.timing import plot_speedups
 from ..report import Report, paragraph
-from ..runs.comparison import RunComparison, compare_runs
+from ..runs.comparison import compare_runs
 from ..runs.diagnosis import diagnose
 from ..runs.project import default_variants, with_projection
 from ..runs.run import read_run
@@ -41,13 +40,13 @@ class ProjectPanel(Playground):
 
     def __init__(self, variants: Sequence[str] | None = None, **arguments: Any) -> None:
         files = {name: arguments.pop(name) for name in FILES if name in arguments}
-        self.diagnosis = widgets.HTML()
+        self.diagnosis = HTML()
         self._diagnosed = object()
         self._of_files = Report()
         controls = WorkloadControls(**{"config": ""} | files)
         super().__init__(controls, default_variants() if variants is None else variants, **arguments)
 
-    def arranged(self, *controls: widgets.Widget) -> list[widgets.Widget]:
+    def arranged(self, *controls: Widget) -> list[Widget]:
         return [*super().arranged(*controls), self.diagnosis]
 
     def _diagnose(self, path: str | None) -> None:
@@ -78,7 +77,7 @@ class ProjectPanel(Playground):
             return job
         run = read_run(path)
         workload = self.workload_controls.workload
-        return lambda monitor: with_projection(job(monitor), run, workload)
+        return lambda monitor: with_projection(job(monitor=monitor), run, workload)
 
     def figures(self, outcome: Result) -> Mapping[str, Plot]:
         figures = {"run": plot_run(outcome, width=COMPACT_WIDTH)} if outcome.projection else {}
@@ -104,8 +103,6 @@ class ComparePanel(Panel):
         sacnb.ComparePanel("results/before", "results/after").launch()
     """
 
-    name = "comparison"
-
     def __init__(self, first: PathLike = "", second: PathLike = "", folder: PathLike = "exports") -> None:
         given = {"first run": first, "second run": second}
         self.paths = [text_field(label, 470, "results/<run-id> folder", path) for label, path in given.items()]
@@ -119,9 +116,3 @@ class ComparePanel(Panel):
         if not (first and second):
             raise InputError("Give the folders of two runs.")
         return lambda monitor: compare_runs(first, second)
-
-    def figures(self, outcome: RunComparison) -> Mapping[str, Plot]:
-        return {"comparison": plot_comparison(outcome)}
-
-    def files(self, outcome: RunComparison) -> Mapping[str, bytes]:
-        return {"report.html": report_page(outcome).encode(), "comparison.json": outcome.to_json().encode()}

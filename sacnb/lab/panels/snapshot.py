@@ -11,7 +11,7 @@ import traitlets
 from IPython.display import DisplayHandle
 from PIL import Image
 
-from .. import report as markup
+from ..report import as_html, paragraph, picture
 from .state import PanelState
 
 # After a page reload, display updates no longer reach their output, so this script finds the copy by its class name.
@@ -80,16 +80,16 @@ class Snapshot:
         """Return the state as a MIME bundle."""
         unfinished = state.running and state.sheet and "The run had not ended when this notebook was saved."
         notices = [text for text in (state.error, state.mark, unfinished) if text]
-        parts = [markup.paragraph(text, "problem") for text in notices]
+        parts = [paragraph(text, "problem") for text in notices]
         bundle: dict[str, Any] = {"text/plain": " ".join(notices)}
         if sheet := state.sheet:
-            pictures = [markup.picture(name, png) for name, png in sheet.pictures.items()]
+            pictures = [picture(name, png) for name, png in sheet.pictures.items()]
             parts += [*sheet.report.answer, *sheet.report.findings, *pictures, *sheet.report.details]
             if pictures:  # for viewers that do not render HTML
                 bundle["image/png"] = _stacked(sheet.pictures.values())
         else:
-            parts.append(markup.paragraph("Nothing was measured when this notebook was saved.", "quiet"))
-        return bundle | {"text/html": f"{self._opening}<style>{DEAD_PANEL_RULE}</style>{markup.as_html(parts)}</div>"}
+            parts.append(paragraph("Nothing was measured when this notebook was saved.", "quiet"))
+        return bundle | {"text/html": f"{self._opening}<style>{DEAD_PANEL_RULE}</style>{as_html(parts)}</div>"}
 
     def display(self, state: PanelState) -> None:
         self._handle.display(self._bundle(state), raw=True)

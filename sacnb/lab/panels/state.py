@@ -8,7 +8,7 @@ from typing import Any
 from ..report import Block, Report
 
 # The inputs that determine a measurement. The keys are phrases for the user, such as "the workload".
-Settings = Mapping[str, object]
+Settings = dict[str, object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +69,16 @@ class PanelState:
             return self
         return replace(self, settings=settings, error=None, failed=False)
 
-    def started(self) -> "PanelState":
-        blank = replace(self, progress=0, error=None, failed=False)
-        return replace(blank, asked=self.settings, running=True, status="Starting", earlier=self.sheet)
+    def started(self, settings: Settings) -> "PanelState":
+        return PanelState(
+            settings,
+            asked=settings,
+            running=True,
+            status="Starting",
+            sheet=self.sheet,
+            earlier=self.sheet,
+            cut_short=self.cut_short,
+        )
 
     def redrawn(self, old: Sheet, new: Sheet) -> "PanelState":
         """Return the state with `old` replaced by `new`, another view of the same outcome."""

@@ -26,6 +26,50 @@ FOLDER = Path("uploads")
 MOST_ENTRIES = 10_000
 MOST_UNPACKED_MEGABYTES = 2048
 File = Mapping[str, Any]  # "name", and either "size" or "content"
+MAX_UPLOAD_MEGABYTES = 1024  # in total, per upload
+SCRIPT = """
+const PIECE = 4 * 2 ** 20;
+
+function render({ model, el }) {
+  const isFolder = model.get("takes_folder"), label = isFolder ? "Pick a run's folder" : "Upload";
+  const input = Object.assign(document.createElement("input"), { type: "file", multiple: true, hidden: true });
+  const button = Object.assign(document.createElement("button"), { textContent: label });
+  Object.assign(input, isFolder ? { webkitdirectory: true } : { accept: model.get("accept") });
+  const nameOf = (file) => (isFolder ? file.webkitRelativePath : file.name);
+  const isRead = (file) => !isFolder || new RegExp(model.get("read_files")).test(nameOf(file));
+  button.className = "jupyter-widgets jupyter-button widget-button";
+  button.onclick = () => input.click();
+  el.append(button, input);
+
+  let awaiting;
+  model.on("msg:custom", (reply) => awaiting?.(reply));
+  const ask = (message, buffers) => new Promise((answer) => {
+    awaiting = answer;
+    model.send(message, undefined, buffers);
+  });
+
+  async function send(files) {
+    const reply = await ask({ step: "begin", files: files.map((file) => ({ name: nameOf(file), size: file.size })) });
+    if (!reply.accepted) return;
+    for (const [index, file] of files.entries()) {
+      for (let start = 0; start < file.size; start += PIECE) {
+        button.textContent = `File ${index + 1}: ${Math.round((100 * start) / file.size)}%`;
+        await ask({ step: "piece", index }, [await file.slice(start, start + PIECE).arrayBuffer()]);
+      }
+    }
+    await ask({ step: "end" });
+  }
+
+  input.onchange = async () => {
+    button.disabled = true;
+    await send([...input.files].filter(isRead)).catch((error) => ask({ step: "failed", reason: error.message }));
+    Object.assign(button, { disabled: false, textContent: label });
+    input.value = "";
+  };
+}
+
+export default { render };
+"""
 
 
 def _name(file: File) -> str:
@@ -95,52 +139,6 @@ def store(files: Sequence[File]) -> Path:
         return store_tree([{**file, "name": f"{names[0].stem}/{file['name']}"} for file in inside])
     folder = _written({name: bytes(file["content"]) for name, file in zip(names, files, strict=True)})
     return folder if names[1:] else folder / names[0]
-
-
-MAX_UPLOAD_MEGABYTES = 1024  # in total, per upload
-SCRIPT = """
-const PIECE = 4 * 2 ** 20;
-
-function render({ model, el }) {
-  const isFolder = model.get("takes_folder"), label = isFolder ? "Pick a run's folder" : "Upload";
-  const input = Object.assign(document.createElement("input"), { type: "file", multiple: true, hidden: true });
-  const button = Object.assign(document.createElement("button"), { textContent: label });
-  Object.assign(input, isFolder ? { webkitdirectory: true } : { accept: model.get("accept") });
-  const nameOf = (file) => (isFolder ? file.webkitRelativePath : file.name);
-  const isRead = (file) => !isFolder || new RegExp(model.get("read_files")).test(nameOf(file));
-  button.className = "jupyter-widgets jupyter-button widget-button";
-  button.onclick = () => input.click();
-  el.append(button, input);
-
-  let awaiting;
-  model.on("msg:custom", (reply) => awaiting?.(reply));
-  const ask = (message, buffers) => new Promise((answer) => {
-    awaiting = answer;
-    model.send(message, undefined, buffers);
-  });
-
-  async function send(files) {
-    const reply = await ask({ step: "begin", files: files.map((file) => ({ name: nameOf(file), size: file.size })) });
-    if (!reply.accepted) return;
-    for (const [index, file] of files.entries()) {
-      for (let start = 0; start < file.size; start += PIECE) {
-        button.textContent = `File ${index + 1}: ${Math.round((100 * start) / file.size)}%`;
-        await ask({ step: "piece", index }, [await file.slice(start, start + PIECE).arrayBuffer()]);
-      }
-    }
-    await ask({ step: "end" });
-  }
-
-  input.onchange = async () => {
-    button.disabled = true;
-    await send([...input.files].filter(isRead)).catch((error) => ask({ step: "failed", reason: error.message }));
-    Object.assign(button, { disabled: false, textContent: label });
-    input.value = "";
-  };
-}
-
-export default { render };
-"""
 
 
 class Upload(anywidget.AnyWidget):

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ipywidgets as widgets
+from ipywidgets import HTML, Checkbox, Dropdown, IntText, ToggleButton, Widget
 
 from sacnb.core.errors import InputError, SacnbWarning, describe
 from sacnb.core.files import example_folder, user_path
@@ -24,6 +24,7 @@ from .fields import (
     algorithm_field,
     column,
     field,
+    follow,
     path_in,
     reveal,
     row,
@@ -98,35 +99,35 @@ class WorkloadControls(Controls):
         choices = [*preset_names(), OWN_FILES]
         if self._given:
             choices.insert(0, GIVEN)
-        self.picker = field(widgets.Dropdown, "Workload", 215, options=choices, value=first)
+        self.picker = field(Dropdown, "Workload", 215, options=choices, value=first)
         self.algorithm = algorithm_field(trainer_type)
-        self.sizes = {name: field(widgets.IntText, label, 120) for name, label in NUMBERS.items()}
+        self.sizes = {name: field(IntText, label, 120) for name, label in NUMBERS.items()}
         self.sizes |= {
             "observations": text_field("observations", 270, "such as 3x64x84, 8"),
             "branches": text_field("branches", 180, "such as 3, 2"),
-            **{name: field(widgets.IntText, label) for name, label in MORE_NUMBERS.items()},
-            "vis_encode_type": field(widgets.Dropdown, "image encoder", 250, options=list(SMALLEST_IMAGE_SIDE)),
-            "normalize": field(widgets.Checkbox, "normalize", 110, indent=False),
+            **{name: field(IntText, label) for name, label in MORE_NUMBERS.items()},
+            "vis_encode_type": field(Dropdown, "image encoder", 250, options=list(SMALLEST_IMAGE_SIDE)),
+            "normalize": field(Checkbox, "normalize", 110, indent=False),
         }
         self.paths = {name: text_field(name, 430, hint, files.get(name)) for name, hint in PATHS.items()}
         for path in self.paths.values():
             path.style.description_width = "75px"
         self.behavior = text_field("behaviour", 260, "if there are several", files.get("behavior"))
         layouts = {"detect": None, "channel-first": "chw", "channel-last": "hwc"}
-        self.image_layout = field(widgets.Dropdown, "image layout", 220, options=layouts, index=0)
+        self.image_layout = field(Dropdown, "image layout", 220, options=layouts, index=0)
         self.upload = Upload()
         self.folder_upload = Upload(takes_folder=True)
         self.upload.layout.margin = "0 12px 0 0"
-        self.upload_note = widgets.HTML()
-        self.summary = widgets.HTML()
-        self.runs = field(widgets.Dropdown, "which run", 260)
+        self.upload_note = HTML()
+        self.summary = HTML()
+        self.runs = field(Dropdown, "which run", 260)
         self._say_of_files(f"A relative path starts from {Path.cwd()}.")
         self.own_files = column(
             row(*self.paths.values()),
             row(self.folder_upload, self.upload, self.runs, self.behavior, self.image_layout),
             self.upload_note,
         )
-        self.show_more = field(widgets.ToggleButton, "More sizes", 100, tooltip="Shapes, memory and the replay buffer")
+        self.show_more = field(ToggleButton, "More sizes", 100, tooltip="Shapes, memory and the replay buffer")
         self.more = row(*(size for name, size in self.sizes.items() if name not in NUMBERS))
         reveal(self.more, False)
         main = row(self.picker, self.algorithm, *(self.sizes[name] for name in NUMBERS), self.show_more)
@@ -136,10 +137,9 @@ class WorkloadControls(Controls):
 
     def _connect(self) -> None:
         self.show_more.observe(lambda change: reveal(self.more, change.new), "value")
-        self.picker.observe(lambda _: self._pick(), "value")
-        self.algorithm.observe(lambda _: self._load(), "value")
-        for source in (self.behavior, self.image_layout, self.runs, *self.paths.values()):
-            source.observe(lambda _: self._load(), "value")
+        follow(self.picker, self._pick)
+        for source in (self.algorithm, self.behavior, self.image_layout, self.runs, *self.paths.values()):
+            follow(source, self._load)
         for name, size in self.sizes.items():
             size.observe(partial(self._edit, name), "value")
         for upload in (self.upload, self.folder_upload):
@@ -147,7 +147,7 @@ class WorkloadControls(Controls):
             upload.observe(lambda change: self._say_of_files(change.new, "problem"), "refusal")
 
     @property
-    def _sources(self) -> dict[str, widgets.Widget]:
+    def _sources(self) -> dict[str, Widget]:
         """The inputs other than the sizes, in the order in which they must be restored."""
         first = {"workload": self.picker, **self.paths, "which run": self.runs, "behavior": self.behavior}
         return first | {"image_layout": self.image_layout, "algorithm": self.algorithm, "more": self.show_more}

@@ -6,13 +6,13 @@ Figures use no pyplot state, so any thread may draw one.
 import io
 import math
 import textwrap
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator, NullLocator
+from matplotlib.ticker import Locator, MaxNLocator, NullLocator
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 GREY = "#666666"
@@ -47,6 +47,14 @@ class Plot(Figure):
         self.savefig(content, format=kind, dpi=dpi)
         return content.getvalue()
 
+    def rows(self, heights: Sequence[float]) -> Any:
+        """Return axes of these relative heights, one below the other, with a shared x axis."""
+        return self.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+
+    def parts(self, heights: Sequence[float]) -> Any:
+        """Return subfigures of these relative heights, one below the other."""
+        return self.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+
     def _repr_png_(self) -> bytes:
         return self.encoded(dpi=90)
 
@@ -75,7 +83,7 @@ def dress(axes: Axes, title: str, x: str = "", y: str = "", grid: Any = "x") -> 
     axes.set_axisbelow(True)
 
 
-def label_rows(axes: Axes, labels: Sequence[str], width: int = LABEL_CHARACTERS) -> None:
+def label_rows(axes: Axes, labels: Collection[str], width: int = LABEL_CHARACTERS) -> None:
     """Label the y axis with one row per label, from top to bottom."""
     axes.set_yticks(range(len(labels)), [literal(label, width) for label in labels], fontsize=9)
     axes.set_ylim(max(len(labels), 1) - 0.4, -0.6)
@@ -85,12 +93,12 @@ def _lines(label: str) -> int:
     return literal(label).count("\n") + 1
 
 
-def rows_height(labels: Sequence[str]) -> float:
+def rows_height(labels: Collection[str]) -> float:
     """Return the height of titled axes with a row per label. Rows are evenly spaced to fit the tallest label."""
     return 0.8 + max(len(labels), 1) * (0.12 + LINE_HEIGHT * max(map(_lines, labels), default=1))
 
 
-def legend_height(labels: Sequence[str]) -> float:
+def legend_height(labels: Collection[str]) -> float:
     """Return the height that titled axes need for a legend of these labels beside them."""
     return 0.6 + sum(0.04 + LINE_HEIGHT * _lines(label) for label in labels)
 
@@ -119,15 +127,32 @@ class _RoomyLogLocator(Locator):
         return sorted(ticks)
 
 
-def plain_log_ticks(axis: Axis, suffix: str = "") -> None:
-    """Label a logarithmic axis with 1, 2, 5, 10 rather than powers of ten."""
-    axis.set_major_locator(_RoomyLogLocator(0.5 if axis.axis_name == "x" else 0.2))  # type: ignore[attr-defined]
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}{suffix}"))
+def legend_beside(axes: Axes, handles: Mapping[str, Any]) -> None:
+    """Add a legend of these artists, by label."""
+    if handles:
+        # A leading space keeps a label that starts with an underscore from being hidden.
+        texts = [f" {literal(label)}" for label in handles]
+        axes.legend(handles.values(), texts, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8.5)
+
+
+def note_beside(axes: Axes, row: int, text: str, colour: str = "black") -> None:
+    """Write text to the right of a row."""
+    axes.text(1.02, row, text, transform=axes.get_yaxis_transform(), va="center", fontsize=8.5, color=colour)
+
+
+def log_scale(axes: Axes, side: str, suffix: str = "") -> None:
+    """Make the "x" or "y" axis logarithmic, labelled with 1, 2, 5, 10 rather than powers of ten."""
+    axes.set(**{f"{side}scale": "log"})
+    axis = getattr(axes, f"{side}axis")
+    axis.set_major_locator(_RoomyLogLocator(0.5 if side == "x" else 0.2))
+    axis.set_major_formatter("{x:g}" + suffix)
     axis.set_minor_locator(NullLocator())
 
 
-def legend_beside(axes: Axes, handles: Sequence[Any], labels: Sequence[str], columns: int = 1) -> None:
-    if handles:
-        # A leading space keeps a label that starts with an underscore from being hidden.
-        texts = [" " + literal(label) for label in labels]
-        axes.legend(handles, texts, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8.5, ncols=columns)
+def draw_spans(axes: Axes, spans: Iterable[tuple[str, int, float, float]], style_of: Callable[[str], dict]) -> None:
+    """Draw (activity, row, start, end) spans as bars. Their times are in seconds, and the axis is in milliseconds."""
+    bars = defaultdict(list)
+    for activity, row, start, end in spans:
+        bars[activity, row].append((1e3 * start, 1e3 * (end - start)))
+    for (activity, row), intervals in bars.items():
+        axes.broken_barh(intervals, (row - 0.4, 0.8), **style_of(activity))

@@ -13,9 +13,11 @@ from ..runs.comparison import WHOLE, RunComparison
 from ..runs.timers import RunTimes
 from ..timing.result import Result
 from ..timing.run_figures import Diagnosis, label_of
-from . import BLUE, GREY, WIDTH, Plot, dress, label_rows, legend_beside, literal, series_style
+from . import WIDTH, Plot, dress, label_rows, legend_beside, literal, series_style
 
 Series = Mapping[str, Mapping[str, float]]  # time by series label, then by part
+CURVE_HEIGHT = 2.6
+MOST_CURVES = 8
 
 
 def series_of(run: RunTimes | Diagnosis | Result) -> Series:
@@ -24,10 +26,10 @@ def series_of(run: RunTimes | Diagnosis | Result) -> Series:
         if not run.projection:
             return series_of(run.diagnosis) if run.diagnosis else {}
         parts = run.projection.parts
-        before, after = (
-            {part.name: getattr(part, when) for part in parts} for when in ("before_seconds", "after_seconds")
-        )
-        return {"the run": before, f"with {run.projection.variant}": after}
+        return {
+            "the run": {part.name: part.before_seconds for part in parts},
+            f"with {run.projection.variant}": {part.name: part.after_seconds for part in parts},
+        }
     return {"the run": run.seconds if isinstance(run, Diagnosis) else run.breakdown()}
 
 
@@ -43,16 +45,16 @@ def time_unit(seconds: float) -> tuple[float, str]:
 def draw_bars(axes: Axes, series: Series, title: str, unit: str, scale: float = 1) -> None:
     """Draw one or two series as grouped horizontal bars, with values divided by `scale`."""
     parts = next(iter(series.values()))
-    handles = []
-    for index, (values, colour) in enumerate(zip(series.values(), (GREY, BLUE), strict=False)):
+    handles = {}
+    for index, (label, values) in enumerate(series.items()):
         places = np.arange(len(parts)) + 0.38 * (index - (len(series) - 1) / 2)
         lengths = [value / scale for value in values.values()]
-        handles.append(axes.barh(places, lengths, 0.36, color=colour))
-        axes.bar_label(handles[-1], [significant(length, 2) for length in lengths], padding=3, fontsize=8.5)
+        handles[label] = axes.barh(places, lengths, 0.36, color=series_style(index)["color"])
+        axes.bar_label(handles[label], [significant(length, 2) for length in lengths], padding=3, fontsize=8.5)
     axes.margins(x=0.12)  # room for the longest bar's label
     label_rows(axes, list(map(label_of, parts)))
     dress(axes, title, unit)
-    legend_beside(axes, handles, list(series))
+    legend_beside(axes, handles)
 
 
 def draw_run(axes: Axes, series: Series) -> None:
@@ -83,10 +85,6 @@ def plot_run(run: RunTimes | Diagnosis | Result, width: float = WIDTH) -> Plot:
     return plot
 
 
-CURVE_HEIGHT = 2.6
-MOST_CURVES = 8
-
-
 def plot_comparison(comparison: RunComparison) -> Plot:
     """Plot two runs' learning curves by step and by time, and below them the time per step by part.
 
@@ -108,7 +106,7 @@ def plot_comparison(comparison: RunComparison) -> Plot:
     }
     heights = [CURVE_HEIGHT] * len(learning) + ([run_height(series)] if parts else [])
     plot = Plot(sum(heights))
-    rows = plot.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+    rows = plot.parts(heights)
     for row, metric in zip(rows, learning, strict=False):
         by_step, by_time = row.subplots(1, 2, sharey=True)
         scale, unit = time_unit(max(curve.seconds[-1] for curve in metric.curves))
@@ -119,7 +117,7 @@ def plot_comparison(comparison: RunComparison) -> Plot:
         by_step.xaxis.set_major_formatter(EngFormatter(sep=""))
         dress(by_step, f"{literal(metric.behavior, 40)}: did it learn the same?", "steps", metric.measure, "y")
         dress(by_time, "Did it learn sooner?", f"{unit} since Unity connected", grid="y")
-        legend_beside(by_time, by_time.lines, comparison.names)
+        legend_beside(by_time, dict(zip(comparison.names, by_time.lines, strict=True)))
     if parts:
         draw_bars(rows[-1].subplots(), series, "Where a step's time went", "ms per step")
     return plot

@@ -11,7 +11,7 @@ from sacnb.core.errors import InputError
 
 from ..timing.profiling import ProfileRow
 from ..timing.statistics import Speedup
-from ..timing.sweeps import GridPoint, Sweep
+from ..timing.sweeps import GridPoint, Sweep, place_of
 from . import (
     BLUE,
     CHARACTER_WIDTH,
@@ -22,7 +22,7 @@ from . import (
     legend_beside,
     legend_height,
     literal,
-    plain_log_ticks,
+    log_scale,
     series_style,
 )
 
@@ -35,7 +35,7 @@ def _held(sweep: Sweep, varied: Sequence[str], at: Mapping[str, int] | None) -> 
     if unknown := [name for name in varied if name not in sweep.axes]:
         raise InputError(f"the sweep has no axis {unknown[0]!r}; it has {', '.join(sweep.axes)}")
     held = {name: (at or {}).get(name, values[0]) for name, values in sweep.axes.items() if name not in varied}
-    return held, ", ".join(f"{name} {value}" for name, value in held.items())
+    return held, place_of(held)
 
 
 def _value_ticks(axes: Axes, values: Sequence[str], panels: int) -> None:
@@ -74,13 +74,14 @@ def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None) -> Plot:
     plot = Plot(max(3.5, legend_height(sweep.labels)), caption=sweep.caption + _busy(sweep, "A cross"))
     panels = plot.subplots(1, len(varied), sharey=True, squeeze=False)[0]
     for axes, name in zip(panels, varied, strict=True):
-        (held, title) = _held(sweep, [name], at)
-        handles = []
+        held, title = _held(sweep, [name], at)
+        handles: dict[str, object] = {}
         values = sorted(sweep.axes[name])
         places = range(len(values))  # evenly spaced, so that the labels of close values do not collide
-        marks = [sweep.mark(sweep.result_at(held | {name: value})) for value in values]
+        points = [held | {name: value} for value in values]
+        marks = list(map(sweep.mark, points))
         for index, label in enumerate(sweep.labels, start=1):
-            speedups = [sweep.speedup(label, held | {name: value}) for value in values]
+            speedups = [sweep.speedup(label, point) for point in points]
             style = series_style(index)
             for mark in sorted(set(marks)):  # a line never joins the points of two releases
                 drawn = [
@@ -91,19 +92,17 @@ def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None) -> Plot:
                 (line,) = axes.plot(places, estimates, **style, fillstyle="none" if mark else "full")
                 axes.fill_between(places, lows, highs, color=style["color"], alpha=0.18, linewidth=0)
                 axes.vlines(places, lows, highs, color=style["color"], alpha=0.4, linewidth=1)
-                if mark == min(marks):
-                    handles.append(line)
+                handles.setdefault(label, line)
             for place, speedup in enumerate(speedups):
                 if speedup and speedup.verdict == "withheld":
                     axes.plot(place, speedup.estimate, "x", color=style["color"], alpha=0.6)
         axes.axhline(1, color="black", linewidth=0.8)
-        axes.set_yscale("log")
         axes.set_xlim(-0.3, len(values) - 0.7)
         _value_ticks(axes, [f"{value}{mark}" for value, mark in zip(values, marks, strict=True)], len(varied))
         dress(axes, "", literal(name) + (f"\n({literal(title, 100 // len(varied))})" if title else ""), grid="y")
     panels[0].set_ylabel("times as fast as the baseline")
-    plain_log_ticks(panels[0].yaxis, "x")
-    legend_beside(panels[-1], handles, sweep.labels)
+    log_scale(panels[0], "y", "x")
+    legend_beside(panels[-1], handles)
     return plot
 
 
@@ -146,7 +145,7 @@ def plot_heatmap(
         axes.imshow(estimates, cmap="RdBu", norm=LogNorm(1 / 6, 6), origin="lower", aspect="auto")
         for (row, column), estimate in np.ndenumerate(estimates):
             colour = "white" if estimate > 3 or estimate < 1 / 3 else "black"
-            mark = sweep.mark(sweep.result_at(held | {x: columns[column], y: rows[row]}))
+            mark = sweep.mark(held | {x: columns[column], y: rows[row]})
             axes.text(column, row, _cell_text(cells[row][column]) + mark, ha="center", va="center", color=colour)
         axes.set_xticks(range(len(columns)), map(str, columns))
         axes.set_yticks(range(len(rows)), map(str, rows))
@@ -179,3 +178,16 @@ def plot_profile(
     label_rows(axes, [entry.name[:60] for entry in top], 80)
     dress(axes, literal(title, 80), "ms, under the profiler")
     return plot
+
+
+def sweep_plots(sweep: Sweep) -> dict[str, Plot]:
+    """Return a sweep's plots by name: the curves, and with several axes a heatmap per value of the third."""
+    plots = {"curves": plot_sweep(sweep)}
+    match list(sweep.axes):
+        case [across, up]:
+            plots["heatmap"] = plot_heatmap(sweep, across, up)
+        case [across, up, third, *_]:
+            plots |= {
+                f"heatmap-{value}": plot_heatmap(sweep, across, up, {third: value}) for value in sweep.axes[third]
+            }
+    return plots

@@ -1,8 +1,8 @@
 """Plots of benchmark results: speed-ups, samples, phases, timelines and warm-up."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle, groupby
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,12 +20,14 @@ from . import (
     VERMILION,
     WIDTH,
     Plot,
+    draw_spans,
     dress,
     label_rows,
     legend_beside,
     legend_height,
     literal,
-    plain_log_ticks,
+    log_scale,
+    note_beside,
     rows_height,
     series_style,
 )
@@ -45,14 +47,27 @@ def phase_colours() -> dict[str, str]:
     for algorithm in DESCRIPTIONS.values():
         forward |= zip(algorithm.forward_phases, cycle(FORWARD_COLOURS))
         backward |= zip(algorithm.backward_phases, cycle(BACKWARD_COLOURS))
-    before = {"sampling": "#DDCC77", "conversion": "#999933"}
-    fused = {"fused passes": "#BBCCEE", "fused steps": "#FFCCCC", "fused update": "#BBCCEE"}
-    return {**before, **forward, "losses": "#117733", **backward, "statistics": "#555555", **fused, "other": "#DDDDDD"}
+    return {
+        "sampling": "#DDCC77",
+        "conversion": "#999933",
+        **forward,
+        "losses": "#117733",
+        **backward,
+        "statistics": "#555555",
+        "fused passes": "#BBCCEE",
+        "fused steps": "#FFCCCC",
+        "fused update": "#BBCCEE",
+        "other": "#DDDDDD",
+    }
 
 
 def _phase_style(phase: str) -> dict:
     hatch = "///" if phase.startswith("fused") else None
     return {"facecolor": phase_colours().get(phase, "#BBBBBB"), "hatch": hatch, "edgecolor": "#555555", "linewidth": 0}
+
+
+def _patches(phases: Iterable[str]) -> dict[str, Patch]:
+    return {phase: Patch(**_phase_style(phase)) for phase in phases}
 
 
 def _in_order(phases: set[str]) -> list[str]:
@@ -61,8 +76,8 @@ def _in_order(phases: set[str]) -> list[str]:
     return [phase for phase in known if phase in phases] + sorted(phases - known.keys())
 
 
-def _labels(variants: Sequence[Measurement]) -> list[str]:
-    return [variant.label + (" (failed)" if variant.failed else "") for variant in variants]
+def _label(variant: Measurement) -> str:
+    return variant.label + (" (failed)" if variant.failed else "")
 
 
 def _draw_series(axes: Axes, variant: Measurement, rounds_per_heat: int, style: dict) -> None:
@@ -78,24 +93,21 @@ def _draw_series(axes: Axes, variant: Measurement, rounds_per_heat: int, style: 
 
 
 def _draw_samples(axes: Axes, result: Result) -> None:
-    handles = []
-    timed = []
+    handles = {}
     rounds = result.method.rounds
     for index, variant in enumerate(result.variants):
         if variant.preview or variant.rounds:
             _draw_series(axes, variant, rounds, series_style(index))
-            handles.append(axes.lines[-1])
-            timed.append(variant)
-    heats = max((key // rounds + 1 for variant in timed for key in variant.rounds), default=1)
+            handles[_label(variant)] = axes.lines[-1]
+    heats = max(1, math.ceil(result.rounds_made / rounds))
     for heat in range(1, heats):
         axes.axvline(heat * rounds + 0.5, color=GREY, linewidth=0.8, linestyle="--")
     hint = "0: timed alone" + ("; dashes part the heats" if heats > 1 else "")
     dress(axes, "Every call, and each round's median", f"round ({hint})", f"ms per {result.method.unit}", "y")
     axes.set_xlim(-0.6, heats * rounds + 0.6)
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    axes.set_yscale("log")
-    plain_log_ticks(axes.yaxis)
-    legend_beside(axes, handles, _labels(timed))
+    log_scale(axes, "y")
+    legend_beside(axes, handles)
 
 
 def _speedup_text(result: Result, variant: Measurement) -> str:
@@ -111,37 +123,35 @@ def _speedup_text(result: Result, variant: Measurement) -> str:
     return f"{figure}, {verdict}" if " " not in verdict else f"{figure},\n{verdict}"
 
 
-def _speedup_rows(results: Mapping[str, Result]) -> list[tuple[str, Result, Measurement]]:
-    """Return (label, result, variant) for every row of the speed-up plot."""
-    return [
-        (f"{prefix}: {variant.label}" if prefix else variant.label, result, variant)
+def _speedup_rows(results: Mapping[str, Result]) -> dict[str, tuple[Result, Measurement]]:
+    """Return the result and variant of every row of the speed-up plot, by label."""
+    return {
+        f"{prefix}: {variant.label}" if prefix else variant.label: (result, variant)
         for prefix, result in results.items()
         for variant in result.compared
-    ]
+    }
 
 
 def _speedups_height(results: Mapping[str, Result]) -> float:
     rows = _speedup_rows(results)
-    return max(rows_height([label for label, _, _ in rows]), 0.8 + 0.36 * len(rows))  # a row's text may have two lines
+    return max(rows_height(rows), 0.8 + 0.36 * len(rows))  # a row's text may have two lines
 
 
 def _draw_speedups(axes: Axes, results: Mapping[str, Result]) -> None:
     rows = _speedup_rows(results)
     edges = [0.8, 1.25]
-    for row, (_, result, variant) in enumerate(rows):
+    for row, (result, variant) in enumerate(rows.values()):
         if not variant.failed and (ratio := result.ratio_so_far(variant)):
             _, low, high = result.speedup(variant) or (ratio, ratio, ratio)
             colour, marker = VERDICT_STYLES[result.verdict(variant)]
             axes.plot([low, high], [row, row], color=colour, linewidth=2.5, solid_capstyle="butt")
             axes.plot(ratio, row, marker, color=colour, ms=7)
             edges += [low / 1.15, high * 1.15]
-        look: dict[str, Any] = {"va": "center", "fontsize": 8.5, "color": VERMILION if variant.failed else "black"}
-        axes.text(1.02, row, _speedup_text(result, variant), transform=axes.get_yaxis_transform(), **look)
+        note_beside(axes, row, _speedup_text(result, variant), VERMILION if variant.failed else "black")
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xscale("log")
+    log_scale(axes, "x", "x")
     axes.set_xlim(min(edges), max(edges))
-    plain_log_ticks(axes.xaxis, "x")
-    label_rows(axes, [label for label, _, _ in rows])
+    label_rows(axes, rows)
     references = {reference_name(result) for result in results.values()}
     reference = literal(references.pop()[:50], 50) if len(references) == 1 else "its own reference"
     is_busy = any(result.disturbed for result in results.values())
@@ -157,7 +167,7 @@ def _phases_of(result: Result) -> list[str]:
 
 
 def _phases_height(result: Result) -> float:
-    return max(rows_height(_labels(result.variants)), legend_height(_phases_of(result)))
+    return max(rows_height(list(map(_label, result.variants))), legend_height(_phases_of(result)))
 
 
 def _draw_phases(axes: Axes, result: Result) -> None:
@@ -173,13 +183,13 @@ def _draw_phases(axes: Axes, result: Result) -> None:
             axes.add_patch(Rectangle((right - width, row - 0.35), width, 0.7, **_phase_style(phase)))
     axes.autoscale_view()
     axes.set_xlim(left=0)
-    label_rows(axes, _labels(timed))
+    label_rows(axes, list(map(_label, timed)))
     dress(axes, "Where the time goes", f"ms per {result.method.unit}")
-    legend_beside(axes, [Patch(**_phase_style(phase)) for phase in _phases_of(result)], _phases_of(result))
+    legend_beside(axes, _patches(_phases_of(result)))
 
 
 def _samples_height(result: Result) -> float:
-    return max(1.75, legend_height(_labels(result.variants)))
+    return max(1.75, legend_height(list(map(_label, result.variants))))
 
 
 def plot_samples(result: Result) -> Plot:
@@ -248,8 +258,7 @@ def _stacked(result: Result, heights: Sequence[float], width: float) -> tuple[Pl
     """Draw the speed-ups and samples. Return the figure, and empty axes of these heights below them."""
     heights = [_speedups_height({"": result}), _samples_height(result), *heights]
     plot = Plot(sum(heights), width, result.caption)
-    parts: Any = plot.subfigures(len(heights), height_ratios=heights)
-    speedups, samples, *others = (part.subplots() for part in parts)
+    speedups, samples, *others = (part.subplots() for part in plot.parts(heights))
     _draw_speedups(speedups, {"": result})
     _draw_samples(samples, result)
     return plot, others
@@ -295,30 +304,18 @@ def plot_timeline(result: Result) -> Plot:
     """
     timed = [variant for variant in result.variants if variant.timeline]
     threads = [list(dict.fromkeys(["MainThread", *sorted(span[1] for span in variant.timeline)])) for variant in timed]
-    heights = [0.45 + 0.2 * len(names) for names in threads] or [1]
+    heights = [len(names) + 0.2 for names in threads] or [1]
     phases = _in_order({span[0] for variant in timed for span in variant.timeline})
-    plot = Plot(max(legend_height(phases), sum(heights) + 0.9), caption=result.caption)
-    panels = plot.subplots(
-        len(heights), sharex=True, squeeze=False, height_ratios=[len(names) + 0.2 for names in threads] or [1]
-    )[:, 0]
-    for axes, variant, names in zip(panels, timed, threads, strict=False):
-        bars: dict[tuple[str, str], list[tuple[float, float]]] = {}
-        for phase, thread, start, end in variant.timeline:
-            bars.setdefault((phase, thread), []).append((1e3 * start, 1e3 * (end - start)))
-        for (phase, thread), spans in bars.items():
-            axes.broken_barh(spans, (names.index(thread) - 0.4, 0.8), **_phase_style(phase))
+    plot = Plot(max(legend_height(phases), 0.9 + 0.4 * len(heights) + 0.2 * sum(heights)), caption=result.caption)
+    for axes, variant, names in zip(plot.rows(heights), timed, threads, strict=False):
+        spans = ((phase, names.index(thread), start, end) for phase, thread, start, end in variant.timeline)
+        draw_spans(axes, spans, _phase_style)
         label_rows(
             axes, [name.replace("MainThread", "main").replace("sacnb-", "thread ").split("_")[0] for name in names]
         )
         dress(axes, literal(variant.label, 90))
-    panels[-1].set_xlabel("ms since the call began")
-    plot.legend(
-        [Patch(**_phase_style(phase)) for phase in phases],
-        phases,
-        loc="outside right center",
-        frameon=False,
-        fontsize=8.5,
-    )
+    plot.axes[-1].set_xlabel("ms since the call began")
+    plot.legend(_patches(phases).values(), phases, loc="outside right center", frameon=False, fontsize=8.5)
     return plot
 
 
@@ -350,10 +347,8 @@ def plot_warmup(result: Result) -> Plot:
         style = series_style(index)
         first.plot(range(1, len(variant.warmup) + 1), 1e3 * np.array(variant.warmup), **style)
         setup.barh(row, variant.setup_seconds or 0, 0.6, color=style["color"])
-        text = _payback_text(result, variant)
-        setup.text(1.02, row, text, transform=setup.get_yaxis_transform(), va="center", fontsize=9)
-    first.set_yscale("log")
-    plain_log_ticks(first.yaxis)
+        note_beside(setup, row, _payback_text(result, variant))
+    log_scale(first, "y")
     label_rows(setup, labels)
     dress(first, "Warm-up, in the bars' colours", "call", f"ms per {result.method.unit}", "y")
     dress(setup, "Set-up, and when it pays back", "seconds")

@@ -19,9 +19,11 @@ from . import (
     VERMILION,
     WIDTH,
     Plot,
+    draw_spans,
     dress,
     label_rows,
     legend_beside,
+    note_beside,
     series_style,
 )
 
@@ -29,15 +31,15 @@ if TYPE_CHECKING:  # `loop` imports the Unity link, which most panels do not nee
     from ..training.loop import Training
 
 SMOOTHING_EPISODES = 24
-
-
-def training_caption(runs: Sequence["Training"]) -> str:
-    workloads = dict.fromkeys(f"{run.description}." for run in runs if run.description)
-    return " ".join([*workloads, "Mode training."])
-
-
-def by_variant(runs: Sequence["Training"]) -> dict[str, list["Training"]]:
-    return {name: [run for run in runs if run.variant == name] for name in dict.fromkeys(run.variant for run in runs)}
+LOOP_COLOURS = {FLOOR: "#CCCCCC", "stock": GREY, "in_order": "#56B4E9", "fast": BLUE}
+# Each activity's legend label and colour.
+ACTIVITIES = {
+    "Unity": ("Unity's step", GREEN),
+    "serving": ("messages and acting", BLUE),
+    "recording": ("trajectories", "#E69F00"),
+    "updating": ("update", VERMILION),
+    "waiting": ("waiting", "#F2F2F2"),
+}
 
 
 def plot_training(runs: Sequence["Training"]) -> Plot:
@@ -53,54 +55,39 @@ def plot_training(runs: Sequence["Training"]) -> Plot:
         run = sacnb.train(sacnb.BallBalance(), sacnb.load_workload("3DBall"), steps=5_000)
         sacnb.plot_training([run])
     """
-    variants = by_variant(runs)
-    plot = Plot(5.4, caption=training_caption(runs))
-    curves, split = plot.subfigures(2, height_ratios=[3.4, 2])  # type: ignore[misc]
+    from ..training.series import Curves
+
+    variants = Curves(runs).by_variant
+    plot = Plot(5.4, caption=Curves(runs).caption)
+    curves, split = plot.parts([3.4, 2])
     by_step, by_time = curves.subplots(1, 2, sharey=True)
-    handles = []
-    for index, variant_runs in enumerate(variants.values()):
-        style = {"color": series_style(index)["color"], "linewidth": 1.2}
-        if not index:  # wide, so that the baseline shows under a variant with an identical curve
-            style |= {"linestyle": "-", "linewidth": 4, "alpha": 0.35}
-        handles += by_time.plot([], [], **style)
-        for run in variant_runs:
-            steps, seconds, returns = np.array(run.episodes).reshape(-1, 3).T
-            smooth = [returns[max(0, end - SMOOTHING_EPISODES) : end].mean() for end in range(1, len(returns) + 1)]
+    lines = {}
+    for index, (name, group) in enumerate(variants.items()):
+        # The baseline's line is wide, so that it shows under a variant with an identical curve.
+        style = {"color": series_style(index)["color"]} | (
+            {"linewidth": 1.2} if index else {"linewidth": 4, "alpha": 0.35}
+        )
+        for run in group:
+            steps, seconds, returns = np.reshape(run.episodes, (-1, 3)).T
+            smooth = [returns[: end + 1][-SMOOTHING_EPISODES:].mean() for end in range(len(returns))]
             by_step.plot(steps, smooth, **style)
-            by_time.plot(seconds, smooth, **style)
+            (lines[name],) = by_time.plot(seconds, smooth, **style)
     dress(
         by_step, "Does it learn the same?", "environment steps", f"return, mean of {SMOOTHING_EPISODES} episodes", "y"
     )
     dress(by_time, "Does it learn sooner?", "seconds, without set-up", grid="y")
-    legend_beside(by_time, handles, list(variants))
+    legend_beside(by_time, lines)
     axes = split.subplots()
-    activities = list(runs[0].seconds) if runs else []
-    means = np.array(
-        [
-            [np.mean([run.seconds[name] for run in variant_runs]) for variant_runs in variants.values()]
-            for name in activities
-        ]
-    )
-    rights = means.cumsum(axis=0)
-    bars = [
-        axes.barh(range(len(variants)), *bar[:1], 0.6, left=bar[1] - bar[0], color=bar[2])
-        for bar in zip(means, rights, PALETTE, strict=False)
-    ]
-    label_rows(axes, list(variants))
+    bars = {}
+    left = np.zeros(len(variants))
+    for activity, colour in zip(runs[0].seconds if runs else (), PALETTE, strict=False):
+        means = [np.mean([run.seconds[activity] for run in group]) for group in variants.values()]
+        bars[activity] = axes.barh(range(len(means)), means, 0.6, left, color=colour)
+        left = left + means
+    label_rows(axes, variants)
     dress(axes, "Where a run's time goes", "seconds, mean over seeds")
-    legend_beside(axes, bars, activities)
+    legend_beside(axes, bars)
     return plot
-
-
-LOOP_COLOURS = {FLOOR: "#CCCCCC", "stock": GREY, "in_order": "#56B4E9", "fast": BLUE}
-# Each activity's legend label and colour.
-ACTIVITIES = {
-    "Unity": ("Unity's step", GREEN),
-    "serving": ("messages and acting", BLUE),
-    "recording": ("trajectories", "#E69F00"),
-    "updating": ("update", VERMILION),
-    "waiting": ("waiting", "#F2F2F2"),
-}
 
 
 def plot_trial(trial: Trial, width: float = WIDTH) -> Plot:
@@ -125,8 +112,7 @@ def plot_trial(trial: Trial, width: float = WIDTH) -> Plot:
             axes.plot(point.interval, [row, row], "|-", color="black", linewidth=1)
         if floor := trial.point(FLOOR, point.num_envs):
             axes.plot([floor.steps_per_second] * 2, [row - 0.5, row + 0.5], "--", color=GREY, linewidth=1)
-        text = significant(point.steps_per_second)
-        axes.text(1.02, row, text, transform=axes.get_yaxis_transform(), va="center", fontsize=8.5)
+        note_beside(axes, row, significant(point.steps_per_second))
     axes.set_xlim(left=0)
     label_rows(axes, [point.label for point in trial.points], 30)
     dress(axes, "Steps a second, beside the floor", "agents' decisions a second, with the 95% interval")
@@ -142,13 +128,11 @@ def _draw_lanes(axes: Axes, point: Point) -> None:
     """Draw one point's timeline. Recorded spans cover a background of serving (trainer) or waiting (players)."""
     players = _players(point)
     end = max(span[3] for span in point.timeline)
-    spans = [("serving", TRAINER, 0, end), *(("waiting", lane, 0, end) for lane in range(players)), *point.timeline]
-    bars: dict[tuple[str, int], list[tuple[float, float]]] = {}
-    for activity, lane, start, stop in spans:
-        bars.setdefault((activity, lane), []).append((1e3 * start, 1e3 * (stop - start)))
-    for (activity, lane), intervals in bars.items():
-        row = players if lane == TRAINER else lane
-        axes.broken_barh(intervals, (row - 0.4, 0.8), facecolor=ACTIVITIES[activity][1], linewidth=0)
+    spans = [("waiting" if row < players else "serving", row, 0.0, end) for row in range(players + 1)]
+    spans += [
+        (activity, players if lane == TRAINER else lane, start, stop) for activity, lane, start, stop in point.timeline
+    ]
+    draw_spans(axes, spans, lambda activity: {"facecolor": ACTIVITIES[activity][1], "linewidth": 0})
     label_rows(axes, [*(f"player {number + 1}" for number in range(players)), "trainer"])
     dress(axes, f"Who waits for whom: {point.label}")
 
@@ -175,16 +159,14 @@ def plot_lanes(trial: Trial, width: float = WIDTH) -> Plot:
         sacnb.plot_lanes(sacnb.trial(num_envs=2, seconds=3))
     """
     points = timelines_of(trial)
-    lanes = [_players(point) + 1 for point in points] or [1]
-    plot = Plot(0.7 + sum(0.4 + 0.17 * count for count in lanes), width)
-    panels = plot.subplots(len(lanes), sharex=True, squeeze=False, height_ratios=[count + 0.2 for count in lanes])[:, 0]
-    for axes, point in zip(panels, points, strict=False):
+    heights = [_players(point) + 1.2 for point in points] or [1]
+    plot = Plot(0.7 + 0.37 * len(heights) + 0.17 * sum(heights), width)
+    for axes, point in zip(plot.rows(heights), points, strict=False):
+        axes.margins(x=0)
         _draw_lanes(axes, point)
-    panels[-1].set_xlim(0, 1e3 * max((max(span[3] for span in point.timeline) for point in points), default=1))
-    panels[-1].set_xlabel("ms; a long update is cut off", fontsize=9)
-    names, colours = zip(*ACTIVITIES.values(), strict=True)
-    patches = [Patch(facecolor=colour, edgecolor="#CCCCCC") for colour in colours]
-    plot.legend(patches, names, loc="outside lower center", ncols=5, frameon=False, fontsize=8.5, columnspacing=1)
+    plot.axes[-1].set_xlabel("ms; a long update is cut off", fontsize=9)
+    patches = [Patch(label=label, facecolor=colour, edgecolor="#CCCCCC") for label, colour in ACTIVITIES.values()]
+    plot.legend(handles=patches, loc="outside lower center", ncols=5, frameon=False, fontsize=8.5, columnspacing=1)
     return plot
 
 

@@ -5,7 +5,6 @@ Where the sources contradict each other, the run's files win, and the user gets 
 
 import math
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
@@ -14,7 +13,7 @@ from typing import Any
 
 from mlagents_envs.base_env import BehaviorSpec
 
-from sacnb.core.errors import InputError, SacnbWarning
+from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike, prefix_errors, user_path
 from sacnb.core.workload import (
     DEFAULTS,
@@ -32,6 +31,7 @@ from sacnb.train.keys import behavior_name
 from sacnb.train.observations import shapes_of
 from sacnb.train.record import CHECKPOINT
 
+from ..jobs import warn
 from .config import Config, read_config
 from .demo import Recording, read_demo
 from .models import ModelShapes, guess_notes, shapes_in_run
@@ -188,7 +188,7 @@ def _with_recording(workload: Workload, recording: Recording, demo: PathLike | N
 def _with_origin(workload: Workload, files: dict[str, Any], settings: Iterable[str], notes: list[str]) -> Workload:
     """Issue the notes as warnings. Return the workload with its notes and the arguments that would reload it."""
     for note in notes:
-        warnings.warn(note, SacnbWarning, stacklevel=3)
+        warn(note)
     if intrinsic := [signal.name for signal in workload.reward_signals if signal.name != "extrinsic"]:
         notes.append(
             f"The value heads of {' and '.join(intrinsic)} are timed. "

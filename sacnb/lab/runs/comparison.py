@@ -18,7 +18,7 @@ from sacnb.train.keys import PLUGIN_KEYS
 from sacnb.train.record import STOCK
 
 from ..readers.events import IS_TRAINING, PATTERN, Log, Sample, read_log
-from ..report import Report, Reported, answer, bullets, table
+from ..report import Files, Report, Reported, bullets, summary, table
 from ..timing.run_figures import label_of
 from .run import Run, read_run
 
@@ -199,7 +199,14 @@ class RunComparison(Reported):
         differing = [(name, *both) for name, both in self.differences.items()]
         speeds = table(self._speed_rows() if self.ms_per_step else [])
         differences = table(differing and [("what differed", *self.names), *differing], "words")
-        return Report(findings=[answer(self.answer), bullets(self.notes)], details=[speeds, differences])
+        return Report(findings=[summary(self.answer), bullets(self.notes)], details=[speeds, differences])
+
+    @property
+    def title(self) -> str:
+        return " and ".join(self.names)
+
+    def files(self) -> Files:
+        return {"comparison.json": self.to_json()}
 
     def to_json(self) -> str:
         return json.dumps(asdict(self) | {"answer": self.answer}, indent=2)

@@ -1,6 +1,6 @@
 """Summaries of a config, a recording, a timers file or a run folder, for `sacnb inspect`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +41,7 @@ def _timers_summary(run: Run) -> dict[str, Any]:
 
 def _run_summary(folder: Path, image_layout: str | None) -> dict[str, Any]:
     """Return a run's settings, shapes, times and checkpoints; raise if its timers are damaged."""
-    run = read_run(folder)
-    run.image_layout = image_layout
+    run = replace(read_run(folder), image_layout=image_layout)
     if not run.times and run.why_no_times != NO_TIMERS:
         raise InputError(run.why_no_times)
     summary = _config_summary(folder, run.config, run.behaviors)

@@ -10,8 +10,9 @@ from sacnb.core.workload import Workload, format_shapes
 
 from ..readers.load import differences, load_workload, shape_differences
 from ..readers.models import guess_notes
+from ..timing.advice import candidates
 from ..timing.bench import Variants, bench
-from ..timing.result import NO_PROJECTION, Result, candidates
+from ..timing.result import NO_PROJECTION, Result
 from ..timing.run_figures import Advice, Part, RunProjection, label_of
 from ..timing.timings import Measurement
 from .diagnosis import answer_for, diagnosis_of
@@ -111,8 +112,7 @@ def _projection(result: Result, run: Run, workload: Workload) -> RunProjection:
 
 def with_projection(result: Result, run: Run, workload: Workload) -> Result:
     """Add the run's diagnosis and projection to a timing of this workload."""
-    if image_layout := workload.source.get("image_layout"):  # read the run's shapes as the workload's were read
-        run = replace(run, image_layout=image_layout)
+    run = replace(run, image_layout=workload.source.get("image_layout"))  # read its shapes as the workload's were read
     if reason := _why_no_projection(result, run, workload):
         result.notes.append(f"{NO_PROJECTION}: {reason}.")
     else:

@@ -1,19 +1,18 @@
 """A finished or unfinished ML-Agents run: its settings, its timers, and the facts derived from both."""
 
 import math
-import os
 import re
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from sacnb.core.errors import InputError, SacnbWarning
+from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike, read_json, user_path
 from sacnb.core.workload import DEFAULTS, Workload, plugin_trainers, trained_by
 from sacnb.train.record import RunRecord, read_record
 
+from ..jobs import warn
 from ..readers import events
 from ..readers.config import NO_CONFIG, Behavior, Config, algorithm_for, read_config
 from ..readers.events import Sample
@@ -257,7 +256,7 @@ def _latest_summaries(folder: Path) -> list[Sample]:
 def read_run(path: PathLike, timers: PathLike | None = None) -> Run:
     """Read a run folder, or a timers.json alone. `timers` is used only if the folder has no readable timers."""
     if user_path(path).is_file():
-        return Run(os.fspath(user_path(path).name), read_timers(path))
+        return Run(user_path(path).name, read_timers(path))
     folder = run_folder(path)
     config = read_config(file) if (file := config_of(folder)) else NO_CONFIG
     run = Run(folder.resolve().name, None, config, folder)
@@ -268,7 +267,7 @@ def read_run(path: PathLike, timers: PathLike | None = None) -> Run:
         except InputError as error:
             run.why_no_times = str(error)
     if timers and run.times and read_timers(timers, players) != read_timers(folder, players):
-        warnings.warn(f"{timers} is left out, because the run has other timers of its own.", SacnbWarning, stacklevel=2)
+        warn(f"{timers} is left out, because the run has other timers of its own.")
     elif timers and not run.times:
         run.times = read_timers(timers, players)
     try:

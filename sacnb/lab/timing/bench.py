@@ -6,19 +6,18 @@ Each variant gets a worker process. The workers take turns in shuffled rounds, s
 import random
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from datetime import datetime, timezone
 from typing import Any
 
 import psutil
 
 from sacnb.core.errors import InputError, RefusedError, SacnbError
-from sacnb.core.optimizations.variants import Variant, own_optimizations, parts_of, variant_name, why_not
+from sacnb.core.optimizations.variants import Variant, own_optimizations, variant_name, why_not
 from sacnb.core.text import suggestion
 from sacnb.core.workload import Workload
 
 from ..jobs import Monitor, StoppedError
 from .host import Subject
-from .machine import LoadMeter, describe_machine, describe_versions, is_crowded
+from .machine import LoadMeter, is_crowded, provenance
 from .own_code import own_code
 from .result import Result
 from .timings import Measurement, Method
@@ -46,12 +45,8 @@ def labelled(variants: Variants) -> dict[str, str]:
 
 def new_result(workload: Workload, method: Method) -> Result:
     """Return a result with no measurements that records the workload, machine, versions and time."""
-    now = datetime.now(timezone.utc).isoformat(timespec="seconds")
-    settings = workload.settings()
     source = dict(workload.source)
-    return Result(
-        settings, source, str(workload), method, describe_machine(), describe_versions(), now, notes=[*workload.notes]
-    )
+    return Result(workload.settings(), source, str(workload), method, notes=[*workload.notes], **provenance())
 
 
 class Comparison:
@@ -68,7 +63,6 @@ class Comparison:
         self.workload = workload
         self.method = method
         self.workers = workers
-        self.checked_again: set[str] = set()
         self.result = new_result(workload, method)
         names = labelled(variants)
         self.result.skipped = {label: why for label, name in names.items() if (why := why_not(workload, name))}
@@ -76,9 +70,8 @@ class Comparison:
             raise RefusedError(next(iter(self.result.skipped.values())))
         self.waiting = [Measurement(name, label) for label, name in names.items() if label not in self.result.skipped]
         self.result.own_code = own_code(entry for variant in self.waiting for entry in own_optimizations(variant.name))
-        self.active: list[tuple[Measurement, RemoteSubject]] = []
+        self.active: list[RemoteSubject] = []
         self.shuffler = random.Random(method.seed)
-        self.round = 0
         fitting = int(0.8 * psutil.virtual_memory().available / (2 * workload.estimated_bytes + WORKER_BYTES))
         self.heat_size = max(2, min(method.max_workers, fitting)) - 1
         # Progress counts two units per variant: one for set-up and one for timing.
@@ -95,126 +88,108 @@ class Comparison:
         try:
             yield
         except WorkerError as error:
-            if variant.label == "baseline" and variant.name == "baseline":
+            if variant.label == variant.name == "baseline":
                 raise SacnbError(f"the baseline cannot run: {error}") from None
             variant.problem = str(error)
 
-    def _prepare(self, variant: Measurement, subject: RemoteSubject) -> None:
-        self._report(f"Setting up {variant.label}")
-        vars(variant).update(subject.prepare(self.workload)._asdict())
+    def _preview(self, subject: RemoteSubject) -> None:
+        """Time the variant alone for the live plot, and add it to the heat."""
+        subject.note(subject.timed(Subject.preview, self.method.seconds))
+        self.active.append(subject)
+
+    def _list(self, variant: Measurement, message: str) -> None:
+        """Add a variant to the result, once it has been set up."""
         if self.workers.reuse:
             variant.peak_memory_mb = None  # a reused worker's peak includes earlier variants
+        self.result.variants.append(variant)
+        self._report(message, 1, changed=True)
 
-    def _preview(self, variant: Measurement, subject: RemoteSubject) -> None:
-        """Time the variant alone for the live plot, and record its phases and timeline."""
-        variant.preview = subject.timed(Subject.time_block, self.method.seconds)
-        vars(variant).update(subject.timed(Subject.phases, self.method.seconds))
-
-    def _start_baseline(self) -> bytes:
-        """Set up and preview the baseline, and return its pickled reference outputs."""
-        baseline = Measurement("baseline", "baseline", equivalent=True)
+    def _start_baseline(self) -> None:
+        """Set up and preview the baseline, and keep its pickled reference outputs."""
         self._report("Starting the baseline's worker")
-        with self._failing_alone(baseline):
-            subject = RemoteSubject(self.workers.take(1)[0], "baseline", self.method)
-            self.active.append((baseline, subject))
-            self._prepare(baseline, subject)
-            self._preview(baseline, subject)
-            self.result.variants.append(baseline)
-            self._report("Recording what the baseline computes", 1, changed=True)
-            return subject.call(Subject.reference)
+        with self._failing_alone(Measurement("baseline", "baseline")):
+            subject = self.workers.prepared(self.workload, "baseline", self.method)
+            subject.variant.equivalent = True
+            self._preview(subject)
+            self._list(subject.variant, "Recording what the baseline computes")
+            self.reference = subject.call(Subject.reference)
 
-    def _check(self, variant: Measurement, subject: RemoteSubject, reference: bytes, when: str = "") -> None:
-        """Record whether the variant matches the reference. `when` is a prefix for the problem's text."""
-        problem, variant.check_errors = subject.call(Subject.check, reference)
-        variant.problem = problem and when + problem
-        variant.equivalent = problem is None
-
-    def _check_again(self, reference: bytes) -> None:
-        """Check the heat's variants again after timing, because some faults show only after many calls."""
-        for variant, subject in self.active[1:]:
-            if not variant.failed:
-                self._report(f"Checking {variant.label} again")
-                with self._failing_alone(variant):
-                    self._check(variant, subject, reference, "after its last round, ")
-                self.checked_again.add(variant.label)
-        self._report("The heat is done", changed=any(variant.failed for variant, _ in self.active))
-
-    def _admit(self, variant: Measurement, subject: RemoteSubject, reference: bytes) -> None:
+    def _admit(self, variant: Measurement, worker: Worker) -> None:
         """Set up and check a variant, and add it to the heat if it passes or `time_failed` is set."""
-        timed = False
+        subject = RemoteSubject(worker, variant, self.method)
         with self._failing_alone(variant):
-            self._prepare(variant, subject)
+            self._report(f"Setting up {variant.label}")
+            subject.prepare(self.workload)
             self._report(f"Checking {variant.label} against the baseline")
-            self._check(variant, subject, reference)
-            if variant.problem and (fallback := subject.replace_engine(variant.problem)):
-                vars(variant).update(fallback._asdict())
-                self._check(variant, subject, reference)
+            subject.note(subject.call(Subject.admit, self.reference))
             if variant.equivalent or self.method.time_failed:
-                self._preview(variant, subject)
-                timed = True
-        self.result.variants.append(self.waiting.pop(0))
-        if timed:
-            self.active.append((variant, subject))
-        else:
+                self._preview(subject)
+        if subject not in self.active:
             self.workers.release(subject)
-        self._report(f"{variant.label} {'failed' if variant.failed else 'is verified'}", 1, changed=True)
+        self._list(self.waiting.pop(0), f"{variant.label} {'failed' if variant.failed else 'is verified'}")
 
     def _race(self, share: float) -> None:
         """Time the active variants for one heat of shuffled rounds. `share` is the heat's units of progress."""
         meter = LoadMeter()
         baseline = self.result.variants[0]
         for number in range(1, self.method.rounds + 1):
-            blocks = []
-            with meter.watching([subject.worker.process_id for _, subject in self.active]):
-                for variant, subject in self.shuffler.sample(self.active, len(self.active)):
-                    with self._failing_alone(variant):
-                        blocks.append((variant, subject, subject.timed(Subject.time_block, self.method.seconds)))
-            for variant, _, samples in blocks:
-                variant.rounds[self.round] = samples
+            blocks = {}
+            with meter.watching([subject.worker.process_id for subject in self.active]):
+                for subject in self.shuffler.sample(self.active, len(self.active)):
+                    with self._failing_alone(subject.variant):
+                        blocks[subject] = subject.timed(Subject.time_block, self.method.seconds)
+            key = self.result.rounds_made
+            for subject, samples in blocks.items():
+                variant = subject.variant
+                variant.rounds[key] = samples
                 variant.competing_cores = meter.competing_cores
                 needed = max(variant.threads, baseline.threads)
-                variant.disturbed = variant is not baseline and is_crowded(variant.competing_cores, needed)
-            survivors = [subject for _, subject, _ in blocks]
-            for _, subject in self.active:
-                if subject not in survivors:
-                    subject.worker.kill()
-            self.active = [(variant, subject) for variant, subject in self.active if subject in survivors]
-            self.round += 1
+                variant.disturbed = variant is not baseline and is_crowded(meter.competing_cores, needed)
+            for subject in set(self.active) - blocks.keys():
+                subject.worker.kill()
+                self.active.remove(subject)
             self._report(f"Round {number} of {self.method.rounds}", share / self.method.rounds, changed=True)
 
-    def _release(self, keep: int) -> None:
-        """Release the workers of all but the first `keep` active variants."""
-        while len(self.active) > keep:
-            self.workers.release(self.active.pop()[1])
+    def _end_heat(self) -> None:
+        """Check the heat's variants again, because some faults show only after many calls. Release their workers."""
+        heat = self.active[1:]
+        for subject in heat:
+            if not subject.variant.failed:
+                self._report(f"Checking {subject.variant.label} again")
+                with self._failing_alone(subject.variant):
+                    subject.note(subject.call(Subject.check, self.reference, "after its last round, "))
+            self.active.remove(subject)
+            self.workers.release(subject)
+        self._report("The heat is done", changed=any(subject.variant.failed for subject in heat))
 
     def run(self) -> Result:
         """Measure all variants and return the result, which is partial after a stop.
 
         Variants that exceed `max_workers` or the free memory run in groups (heats), each interleaved with the baseline.
         """
+        result = self.result
         try:
-            reference = self._start_baseline()
-            while self.waiting or not self.round:
+            self._start_baseline()
+            while self.waiting or not result.rounds_made:
                 heat = self.waiting[: self.heat_size]
                 self._report("Starting workers")
                 for variant, worker in zip(heat, self.workers.take(len(heat)), strict=True):
-                    self._admit(variant, RemoteSubject(worker, variant.name, self.method), reference)
-                self._race(share=len(heat) + (not self.round))
-                self._check_again(reference)
-                self._release(keep=1)
-            self._release(keep=0)
+                    self._admit(variant, worker)
+                self._race(share=len(heat) + (not result.rounds_made))
+                self._end_heat()
+            self.workers.release(self.active.pop())
         except (StoppedError, KeyboardInterrupt):
-            self.result.stopped = True
+            result.stopped = True
         except SacnbError as error:
-            if not self.round:
+            if not result.rounds_made:
                 raise
-            self.result.stopped = True  # keep the rounds that there are
-            self.result.notes.append(f"It ended because {error}")
-        timed = (variant.label for variant, _ in self.active[1:] if variant.rounds and not variant.failed)
-        if unchecked := [label for label in timed if label not in self.checked_again]:
-            self.result.notes.append(f"The stop came before the second check of {', '.join(unchecked)}.")
-        self.result.skipped |= {variant.label: "the run was stopped first" for variant in self.waiting}
-        return self.result
+            result.stopped = True  # keep the rounds that there are
+            result.notes.append(f"It ended because {error}")
+        unchecked = [subject.variant for subject in self.active[1:]]
+        if labels := [variant.label for variant in unchecked if variant.rounds and not variant.failed]:
+            result.notes.append(f"The stop came before the second check of {', '.join(labels)}.")
+        result.skipped |= {variant.label: "the run was stopped first" for variant in self.waiting}
+        return result
 
 
 def bench(
@@ -243,34 +218,5 @@ def bench(
     Example:
         print(sacnb.bench(sacnb.load_workload("3DBall"), ["fast", "jit_script+fork"], rounds=6))
     """
-    with Workers(monitor or Monitor(), reuse_workers) as workers:
+    with Workers(monitor, reuse_workers) as workers:
         return Comparison(workload, variants, method_from(options), workers, skip_refused).run()
-
-
-def _prepared(worker: Worker, workload: Workload, variant: str) -> RemoteSubject:
-    """Set up a variant in the worker with the default `Method`, and return its client."""
-    worker.monitor.report(0, f"Setting up {variant}")
-    subject = RemoteSubject(worker, variant, Method())
-    subject.prepare(workload)
-    return subject
-
-
-def graphs_of(workload: Workload, variant: str, monitor: Monitor) -> dict[str, str]:
-    """Return the TorchScript of each pass that has any. A worker builds it, so a stop takes effect at once."""
-    parts_of(workload, variant)  # raises a refusal before a worker starts
-    with Workers(monitor) as workers:
-        return _prepared(workers.take(1)[0], workload, variant).call(Subject.graphs)
-
-
-def require_equivalence(workload: Workload, variant: str, monitor: Monitor) -> None:
-    """Raise unless the variant passes the check in a worker."""
-    parts_of(workload, variant)  # raises a refusal before a worker starts
-    with Workers(monitor) as workers:
-        (worker,) = workers.take(1)
-        reference = _prepared(worker, workload, "baseline").call(Subject.reference)
-        try:
-            problem = _prepared(worker, workload, variant).call(Subject.check, reference).problem
-        except WorkerError as error:
-            problem = str(error)
-    if problem:
-        raise RefusedError(f"{variant} failed the check against the baseline: {problem}")

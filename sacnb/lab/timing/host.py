@@ -8,17 +8,20 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from statistics import fmean
+from typing import Any
 
 import numpy as np
 import torch
 from torch.autograd import profiler_legacy
 
-from sacnb.core.check import Check, check, record_reference
+from sacnb.core.check import check, record_reference
 from sacnb.core.clock import Span
 from sacnb.core.errors import RefusedError
-from sacnb.core.learner import Learner
 from sacnb.core.optimizations.catalogue import FORKS, Optimization, adopt, mechanisms
 from sacnb.core.optimizations.variants import build, own_optimizations, resolve
 from sacnb.core.plan import Plan
@@ -32,6 +35,10 @@ from .timings import Method
 WARM_UP_CALLS = 6  # TorchScript profiles and rewrites its graphs over the first few
 FEWEST_SAMPLES = 2
 MOST_SAMPLES = 2000
+Facts = dict[str, Any]  # fields of `Measurement`
+
+_subjects: dict[str, "Subject"] = {}  # by variant
+_uncounted_seconds: list[float] = []  # of imports that count as the next learner's set-up
 
 
 def _operator_profiler() -> Any:
@@ -44,36 +51,42 @@ def _operator_profiler() -> Any:
     return torch.autograd.profiler.profile(use_kineto=True)
 
 
-class Preparation(NamedTuple):
-    """The facts about a variant after its build and warm-up. The field names match those of `Measurement`."""
-
-    parts: list[str]
-    notes: list[str]
-    threads: int
-    warmup: list[float]
-    setup_seconds: float
-    peak_memory_mb: float
-
-
+@dataclass
 class Subject:
     """One variant's learner, built and warmed up, with the call to time: an update or an acting call."""
 
-    def __init__(self, workload: Workload, variant: str | Plan, method: Method) -> None:
+    workload: Workload
+    variant: str
+    method: Method
+
+    def set_up(self, plan: Plan | None = None) -> Facts:
+        """Build the learner from the variant, or from another plan for it, and warm it up."""
+        method = self.method
         start = time.perf_counter()
-        self.learner: Learner = build(workload, variant, method.seed, capacity=workload.replay_capacity)
-        built = time.perf_counter() - start
-        self.learner.fill_replay(method.seed)  # generating data does not count as set-up
-        self.divisor = 1
+        learner = self.learner = build(
+            self.workload, plan or self.variant, method.seed, capacity=self.workload.replay_capacity
+        )
+        built = time.perf_counter() - start + sum(_uncounted_seconds)
+        _uncounted_seconds.clear()
+        learner.fill_replay(method.seed)  # generating data does not count as set-up
         self.call: Callable[[], object]
         if method.mode == "act":
-            rows = synthetic_rows(workload, method.agents, np.random.default_rng(method.seed))
-            inputs = observations_in(rows), rows["action_masks"], rows.get("memories")
-            self.call = lambda: self.learner.act(*inputs)
+            rows = synthetic_rows(self.workload, method.agents, np.random.default_rng(method.seed))
+            self.divisor = 1
+            self.call = partial(learner.act, observations_in(rows), rows["action_masks"], rows.get("memories"))
         else:
             self.divisor = method.updates_per_call
-            self.call = lambda: self.learner.step(method.updates_per_call)
-        self.warmup = [self.time_once() for _ in range(WARM_UP_CALLS)]
-        self.setup_seconds = built + self.divisor * (sum(self.warmup) - WARM_UP_CALLS * min(self.warmup))
+            self.call = partial(learner.step, self.divisor)
+        warmup = self.warmup = [self.time_once() for _ in range(WARM_UP_CALLS)]
+        plan = learner.plan
+        return {
+            "parts": list(plan.parts),
+            "notes": list(map(str, plan.notes)),
+            "threads": plan.threads * plan.lanes,
+            "warmup": warmup,
+            "setup_seconds": built + self.divisor * (sum(warmup) - WARM_UP_CALLS * min(warmup)),
+            "peak_memory_mb": peak_memory_mb(),  # before the check, whose copies must not count
+        }
 
     def time_once(self) -> float:
         """Make one call, and return the seconds per update or per acting call."""
@@ -99,7 +112,7 @@ class Subject:
             else:
                 self.call()
         first = min(span.start for span in spans)
-        return [span._replace(start=span.start - first, end=span.end - first) for span in spans]
+        return [Span(phase, thread, start - first, end - first) for phase, thread, start, end in spans]
 
     def _forked_spans(self) -> list[Span]:
         """Make one call, and return the spans of forked operators. Only torch's profiler sees their threads."""
@@ -111,7 +124,7 @@ class Subject:
         shift = start - call.time_range.start / 1e6
         return [
             Span(
-                self.learner.workload.algorithm.forked_phase,
+                self.workload.algorithm.forked_phase,
                 f"fork {event.thread}",
                 shift + event.time_range.start / 1e6,
                 shift + event.time_range.end / 1e6,
@@ -125,8 +138,20 @@ class Subject:
         """Return the learner's outputs on the check's cases, pickled so that the parent need not unpack them."""
         return pickle.dumps(record_reference(self.learner))
 
-    def check(self, reference: bytes) -> Check:
-        return check(self.learner, pickle.loads(reference))
+    def check(self, reference: bytes, when: str = "") -> Facts:
+        """Compare the learner with the reference. `when` goes before the text of a problem."""
+        problem, errors = check(self.learner, pickle.loads(reference))
+        return {"problem": problem and when + problem, "check_errors": errors, "equivalent": not problem}
+
+    def admit(self, reference: bytes) -> Facts:
+        """Check the learner. If an engine that a recipe chose fails, try again on torch's operators."""
+        facts = self.check(reference)
+        engine = self.learner.plan.engine
+        if facts["problem"] and engine and not own_optimizations(self.variant):  # user code is the likelier cause
+            with suppress(RefusedError):
+                plan = resolve(self.workload, self.variant, {engine.name: f"it failed the check {facts['problem']}"})
+                return self.set_up(plan) | self.check(reference)
+        return facts
 
     def graphs(self) -> dict[str, str]:
         return self.learner.graphs()
@@ -137,14 +162,15 @@ class Subject:
             self.call()  # refill the CPU caches after another variant's turn
         return self.time_for(seconds)
 
-    def phases(self, seconds: float) -> dict[str, Any]:
-        """Return the mean seconds per phase, and the timeline of the median of three calls."""
+    def preview(self, seconds: float) -> Facts:
+        """Time a block alone, then the mean seconds per phase. Keep the timeline of the median of three calls."""
+        preview = self.time_block(seconds)
         with self.learner.clock.recording() as spans:
             samples = self.time_for(seconds)
         phases = {name: total / len(samples) / self.divisor for name, total in phase_seconds(spans).items()}
-        phases["other"] = max(0.0, float(np.mean(samples)) - sum(phases.values()))
+        phases["other"] = max(0.0, fmean(samples) - sum(phases.values()))
         typical = sorted((self.timeline() for _ in range(3)), key=lambda traced: max(span.end for span in traced))[1]
-        return {"phases": phases, "timeline": [tuple(span) for span in typical]}
+        return {"preview": preview, "phases": phases, "timeline": list(map(tuple, typical))}
 
     def profile(self, seconds: float) -> dict[str, Any]:
         """Run under cProfile and then torch's profiler, and return the raw data for a `Profile`."""
@@ -170,10 +196,6 @@ class Subject:
         return {"prof": marshal.dumps(python.stats), "calls": calls, "trace": trace, "operators": operators}
 
 
-_subjects: dict[str, Subject] = {}  # by variant
-_uncounted_seconds: list[float] = []  # of imports that count as the next learner's set-up
-
-
 def preload() -> None:
     """Trigger the optimizer's lazy imports now, and add their time to the next learner's set-up."""
     start = time.perf_counter()
@@ -181,36 +203,12 @@ def preload() -> None:
     _uncounted_seconds.append(time.perf_counter() - start)
 
 
-def _keep(variant: str, subject: Subject) -> Preparation:
-    """Store the subject for later requests, and return its `Preparation`."""
-    _subjects[variant] = subject
-    plan = subject.learner.plan
-    setup_seconds = subject.setup_seconds + sum(_uncounted_seconds)
-    _uncounted_seconds.clear()
-    notes = list(map(str, plan.notes))
-    # Read the peak memory before the check, so that the check's copies do not count.
-    return Preparation(
-        list(plan.parts), notes, plan.threads * plan.lanes, subject.warmup, setup_seconds, peak_memory_mb()
-    )
-
-
-def prepare(variant: str, workload: Workload, method: Method, own: list[Optimization]) -> Preparation:
+def prepare(subject: Subject, own: list[Optimization]) -> Facts:
     """Register the user's algorithm and optimizations in this process, then build and warm up the variant."""
-    register_algorithm(workload.algorithm)  # it may be user-defined
+    register_algorithm(subject.workload.algorithm)  # it may be user-defined
     adopt(own)
-    return _keep(variant, Subject(workload, variant, method))
-
-
-def replace_engine(variant: str, problem: str, method: Method) -> Preparation | None:
-    """Prepare the variant on torch's operators after a failed check. Return None unless a recipe chose the engine."""
-    learner = _subjects[variant].learner
-    if not learner.plan.engine or own_optimizations(variant):  # user code is the likelier cause
-        return None
-    try:
-        plan = resolve(learner.workload, variant, {learner.plan.engine.name: f"it failed the check {problem}"})
-    except RefusedError:
-        return None
-    return _keep(variant, Subject(learner.workload, plan, method))
+    _subjects[subject.variant] = subject
+    return subject.set_up()
 
 
 def call_subject(variant: str, request: Callable[..., Any], *arguments: Any) -> Any:

@@ -19,53 +19,53 @@ import torch
 import sacnb
 from sacnb.core.threads import available_cores
 
+SHORTEST_SECONDS = 0.5  # the system counts processor time in ticks of up to 16 ms
+NOTICEABLE_CORES = 0.4
+SLACK_CORES = 0.25
 
-def describe_machine() -> dict[str, Any]:
-    processor = platform.processor() or platform.machine()
+
+def _found_in(file: str, pattern: str) -> Any:
+    """Return the first match of a pattern in a Linux system file, or None if there is none."""
     with suppress(OSError, IndexError):
-        processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text(encoding="utf-8"))[0]
-    return {
+        return re.findall(pattern, Path(file).read_text("utf-8"))[0]
+
+
+def provenance() -> dict[str, Any]:
+    """Return the `machine`, the `versions` and the time `created`, which every stored result has."""
+    machine = {
         "system": f"{platform.system()} {platform.machine()}",
-        "processor": processor,
+        "processor": _found_in("/proc/cpuinfo", r"model name\s*: (.*)") or platform.processor() or platform.machine(),
         "cores": available_cores(),
         "memory_gb": round(psutil.virtual_memory().total / 2**30),
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
     }
-
-
-def describe_versions() -> dict[str, str]:
-    """Return the versions of sacnb, Python and the installed packages that affect timings."""
     versions = {"sacnb": sacnb.__version__, "python": platform.python_version()}
     for package in ("torch", "numpy", "numba", "mlagents-envs"):
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
-    return versions
+    return {
+        "machine": machine,
+        "versions": versions,
+        "created": time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime()),
+    }
 
 
 def peak_memory_mb() -> float:
     """Return this process's peak resident memory in MiB."""
     if psutil.WINDOWS:  # first, since under Wine /proc/self is another process
         return psutil.Process().memory_info().peak_wset / 2**20  # type: ignore[attr-defined]
-    with suppress(OSError, IndexError):  # on Linux, getrusage would report the parent's peak if that was higher
-        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text(encoding="utf-8"))[0]) / 2**10
+    if kilobytes := _found_in("/proc/self/status", r"VmHWM:\s*(\d+)"):  # getrusage may give the parent's peak on Linux
+        return int(kilobytes) / 2**10
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-SHORTEST_SECONDS = 0.5  # the system counts processor time in ticks of up to 16 ms
-NOTICEABLE_CORES = 0.4
-SLACK_CORES = 0.25
-
-
 def _container_seconds() -> float:
     """Return the CPU seconds used by this cgroup (v2 or v1), or 0 if unknown."""
-    with suppress(OSError, IndexError):
-        statistics = Path("/sys/fs/cgroup/cpu.stat").read_text(encoding="ascii")
-        return int(re.findall(r"usage_usec (\d+)", statistics)[0]) / 1e6
-    with suppress(OSError):
-        return int(Path("/sys/fs/cgroup/cpuacct/cpuacct.usage").read_text(encoding="ascii")) / 1e9
-    return 0.0
+    if microseconds := _found_in("/sys/fs/cgroup/cpu.stat", r"usage_usec (\d+)"):
+        return int(microseconds) / 1e6
+    return int(_found_in("/sys/fs/cgroup/cpuacct/cpuacct.usage", r"\d+") or 0) / 1e9
 
 
 def _busy_seconds() -> float:
@@ -95,8 +95,8 @@ def seconds_by_process(roots: Iterable[int]) -> dict[int, float]:
 class LoadMeter:
     """A meter of how many cores other programs keep busy during timing."""
 
-    def __init__(self) -> None:
-        self._elapsed = self._competing = 0.0
+    _elapsed = 0.0
+    _competing = 0.0
 
     @contextmanager
     def watching(self, workers: list[int]) -> Iterator[None]:

@@ -8,8 +8,10 @@ import ast
 import hashlib
 import inspect
 import io
+import itertools
 import pickle
 import site
+import symtable
 import sys
 import sysconfig
 from collections.abc import Iterable
@@ -24,53 +26,44 @@ import torch
 from sacnb.core.optimizations.catalogue import Optimization, imported_file
 from sacnb.core.optimizations.conflicts import names_in
 
+_LIBRARY_FOLDERS = [
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    str(Path(__file__).parents[2]),
+]
+
 
 class _Statement(NamedTuple):
-    """A top-level statement, with the names that it binds and uses. Statements sort in script order."""
+    """A top-level statement, with the global names that it uses. Statements sort in script order."""
 
     is_late: bool  # false for imports, which sort first
     place: int
     text: str
-    binds: frozenset[str]
-    uses: frozenset[str]
+    uses: frozenset[str] = frozenset()
 
 
-def _bound_by(node: ast.stmt) -> set[str]:
-    """Return the names that an import, definition or assignment binds."""
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        return {(alias.asname or alias.name).partition(".")[0] for alias in node.names}
-    if isinstance(node, ast.FunctionDef | ast.ClassDef):
-        return {node.name}
-    if isinstance(node, ast.Assign | ast.AnnAssign):
-        return {
-            child.id for child in ast.walk(node) if isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store)
-        }
-    return set()
+def _globals_read(scope: symtable.SymbolTable) -> frozenset[str]:
+    """Return the global names that a scope and its inner scopes read. Arguments and local variables do not count."""
+    names = (symbol.get_name() for symbol in scope.get_symbols() if symbol.is_referenced() and symbol.is_global())
+    return frozenset(names).union(*map(_globals_read, scope.get_children()))
 
 
-def _used_by(node: ast.stmt) -> set[str]:
-    """Return the global names that a statement reads.
-
-    A function's arguments and local variables do not count, even if a cell defines the same name.
-    """
-    names = [child for child in ast.walk(node) if isinstance(child, ast.Name)]
-    used = {child.id for child in names if isinstance(child.ctx, ast.Load)}
-    local = {child.id for child in names if isinstance(child.ctx, ast.Store)}
-    return used - local - {child.arg for child in ast.walk(node) if isinstance(child, ast.arg)}
-
-
-def _statements(sources: Iterable[str]) -> list[_Statement]:
-    """Parse the sources into top-level statements, skipping any source that does not parse."""
-    statements: list[_Statement] = []
+def _definitions(sources: Iterable[str]) -> dict[str, _Statement]:
+    """Return the latest import, definition or assignment of each top-level name."""
+    latest: dict[str, _Statement] = {}
+    places = itertools.count()
     for source in sources:
         with suppress(SyntaxError, ValueError):  # such a cell never ran
             for node in ast.parse(source).body:
-                first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-                text = "\n".join(source.split("\n")[first - 1 : node.end_lineno])
-                is_late = not isinstance(node, ast.Import | ast.ImportFrom)
-                names = frozenset(_bound_by(node)), frozenset(_used_by(node))
-                statements.append(_Statement(is_late, len(statements), text, *names))
-    return statements
+                is_import = isinstance(node, ast.Import | ast.ImportFrom)
+                if is_import or isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign | ast.AnnAssign):
+                    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+                    text = "\n".join(source.split("\n")[first - 1 : node.end_lineno])
+                    scope = symtable.symtable(text, "", "exec")
+                    statement = _Statement(not is_import, next(places), text, _globals_read(scope))
+                    latest |= {symbol.get_name(): statement for symbol in scope.get_symbols() if symbol.is_local()}
+    return latest
 
 
 def _sources(function: Any) -> list[str]:
@@ -84,10 +77,10 @@ def _sources(function: Any) -> list[str]:
 
 def _needed(entry: Optimization) -> list[_Statement]:
     """Return the latest definitions of the optimization's function and of every name that it depends on."""
-    latest = {name: statement for statement in _statements(_sources(entry.apply)) for name in statement.binds}
+    latest = _definitions(_sources(entry.apply))
     root = latest.get(getattr(entry.apply, "__qualname__", ""))
     if not root or "optimization(" not in root.text:
-        return [_Statement(True, 0, f"# Define {entry.name} here: its code was not found.", frozenset(), frozenset())]
+        return [_Statement(True, 0, f"# Define {entry.name} here: its code was not found.")]
     needed = set()
     waiting = [root]
     while waiting:
@@ -109,10 +102,6 @@ def own_code(entries: Iterable[Optimization]) -> str:
         *dict.fromkeys(statement.text for statement in statements if statement.is_late),
     ]
     return "\n\n\n".join(filter(None, blocks))
-
-
-_LIBRARY_FOLDERS = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-_LIBRARY_FOLDERS.append(str(Path(__file__).parents[2]))
 
 
 def _is_the_users(module: ModuleType | None) -> bool:

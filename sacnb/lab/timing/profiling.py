@@ -1,20 +1,23 @@
-"""Profile a variant with cProfile and torch's profiler, and read `.prof` files."""
+"""Look inside a variant: its cProfile and torch profiles, and its TorchScript graphs. Also read `.prof` files."""
 
 import marshal
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike, prefix_errors, read_limited
-from sacnb.core.optimizations.variants import Variant, variant_name
+from sacnb.core.optimizations.variants import Variant, parts_of, variant_name
 from sacnb.core.workload import Workload
 
 from ..jobs import Monitor
+from ..report import Files, Report, Reported, bullets, folded, paragraph
 from .bench import Comparison, method_from
 from .host import Subject
 from .result import Result
-from .workers import RemoteSubject, Workers
+from .timings import Method
+from .workers import Workers
 
 MAX_MEGABYTES = 256
 
@@ -29,7 +32,7 @@ class ProfileRow(NamedTuple):
 
 
 @dataclass
-class Profile:
+class Profile(Reported):
     """One variant's Python and operator profiles, with its unprofiled timing."""
 
     variant: str
@@ -38,6 +41,25 @@ class Profile:
     operators: list[ProfileRow]
     prof: bytes  # for pstats or snakeviz
     trace: bytes  # for chrome://tracing or Perfetto
+
+    def report(self) -> Report:
+        top = self.functions[0]
+        share = top.own_seconds / sum(row.own_seconds for row in self.functions)
+        calls = sum(row.calls for row in self.operators if row.name.startswith("aten::"))
+        headline = paragraph(
+            f"One call of {self.variant} runs {calls:,.0f} torch operators, nested ones included. "
+            f"Under cProfile, most time ({share:.0%}) is spent in {top.name}.",
+            "headline",
+        )
+        caption = paragraph(f"Profiles of {self.variant}, per call. {self.result.caption}", "quiet")
+        return Report([], [headline, caption, bullets(self.result.failures)], [caption])
+
+    def files(self) -> Files:
+        return {"update.prof": self.prof, "trace.json": self.trace}
+
+
+def _slowest_first(rows: Iterable[ProfileRow]) -> list[ProfileRow]:
+    return sorted(rows, key=lambda row: -row.own_seconds)
 
 
 def _entries(content: bytes, divisor: int = 1) -> list[ProfileRow]:
@@ -54,7 +76,7 @@ def _entries(content: bytes, divisor: int = 1) -> list[ProfileRow]:
         ]
     except (ValueError, TypeError, EOFError, AttributeError, MemoryError, OverflowError):
         raise InputError("not a cProfile file, or cut short") from None
-    return sorted(entries, key=lambda entry: -entry.own_seconds)
+    return _slowest_first(entries)
 
 
 def read_prof(path: PathLike) -> list[ProfileRow]:
@@ -91,16 +113,44 @@ def profile(workload: Workload, variant: Variant, *, monitor: Monitor | None = N
         print(profile.operators[:5])
     """
     name = variant_name(variant)
-    monitor = monitor or Monitor()
     method = method_from(options)
-    others = [] if name == "baseline" else [name]
-    with Workers(monitor, reuse=True) as workers:
-        result = Comparison(workload, others, method, workers).run()
-        if result.stopped:
+    stage = monitor and monitor.part(0, 1, whole=lambda _: None)  # a partial comparison is no partial profile
+    with Workers(stage, reuse=True) as workers:
+        comparison = Comparison(workload, {name} - {"baseline"}, method, workers)
+        if (result := comparison.run()).stopped:
             return None
-        subject = RemoteSubject(workers.take(1)[0], name, method)
-        monitor.report(1, f"Profiling {name}")
-        subject.prepare(workload)
+        subject = workers.prepared(workload, name, method)
+        subject.call(Subject.admit, comparison.reference)  # so that it falls back as the timed learner did
+        workers.monitor.report(1, f"Profiling {name}")
         reply = subject.timed(Subject.profile, 5 * method.seconds)
-    operators = sorted(map(ProfileRow._make, reply["operators"]), key=lambda entry: -entry.own_seconds)
+    operators = _slowest_first(map(ProfileRow._make, reply["operators"]))
     return Profile(name, result, _entries(reply["prof"], reply["calls"]), operators, reply["prof"], reply["trace"])
+
+
+@dataclass
+class Graphs(Reported):
+    """The TorchScript of each pass of a variant that has any."""
+
+    caption: str
+    texts: dict[str, str]
+
+    def report(self) -> Report:
+        kinds = {"operators": "= aten::", "forks": "= prim::fork", "Python branches": "prim::If"}
+        blocks = [paragraph(self.caption, "quiet")]
+        for name, text in self.texts.items():
+            counts = ", ".join(f"{text.count(sign)} {kind}" for kind, sign in kinds.items())
+            blocks.append(folded(f"{name}: {counts}", text))
+        if not self.texts:
+            blocks.append(paragraph("This variant has no TorchScript: add jit_trace or jit_script."))
+        return Report(findings=blocks)
+
+    def files(self) -> Files:
+        return {f"{name.replace(' ', '_')}.txt": text for name, text in self.texts.items()}
+
+
+def graphs_of(workload: Workload, variant: str, monitor: Monitor) -> Graphs:
+    """Return a variant's graphs. A worker builds them, so a stop takes effect at once."""
+    parts_of(workload, variant)  # raises a refusal before a worker starts
+    with Workers(monitor) as workers:
+        texts = workers.prepared(workload, variant, Method()).call(Subject.graphs)
+    return Graphs(f"The update's graphs under {variant}. {workload}.", texts)

@@ -1,32 +1,37 @@
-"""The result of a comparison: its report, CSV rows, config advice, repeat script and JSON file.
+"""The result of a comparison: its report, CSV rows, repeat script and JSON file.
 
 Every sentence about speed is derived from the result's numbers.
 """
 
-import csv
-import io
-import json
-from dataclasses import asdict, dataclass, fields, is_dataclass
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, prefix_errors, read_json, write_atomically
-from sacnb.core.optimizations.catalogue import CATALOGUE, FORKS, Recipe, imported_file, mechanisms
+from sacnb.core.files import PathLike
+from sacnb.core.optimizations.catalogue import CATALOGUE, FORKS, Recipe, mechanisms
 from sacnb.core.text import counted, significant
-from sacnb.core.workload import DESCRIPTIONS, Description, Workload
+from sacnb.core.workload import Description
 
-from ..report import Block, Report, Reported, bullets, code, paragraph, table
+from ..report import Block, Files, Report, bullets, code, facts, paragraph, table
+from ..stored import Stored, csv_text, load
+from .advice import config_advice, plugin_lines
 from .machine import NOTICEABLE_CORES
 from .statistics import FEWEST_ROUNDS, Speedup, overlap
 from .timings import Measurement, Method, Timings
 
-CONFIG_ADVICE = "To train with it, put these lines in place of your behaviour's trainer_type and hyperparameters lines:"
 NO_PROJECTION = "No projection"
-HEADINGS = ["variant", "rounds", "median ms", "p95 ms", "speed-up", "95% interval", "verdict"]
-HEADINGS += ["set-up s", "pays back", "peak MB"]
+HEADINGS = [
+    "variant",
+    "rounds",
+    "median ms",
+    "p95 ms",
+    "speed-up",
+    "95% interval",
+    "verdict",
+    "set-up s",
+    "pays back",
+    "peak MB",
+]
 _CSV_FIELDS = ("equivalent", "problem", "setup_seconds", "peak_memory_mb", "competing_cores", "disturbed")
 
 
@@ -88,24 +93,26 @@ def _before_any_interval(result: Timings) -> str:
             return f"No round has compared a variant with {reference_name(result)} yet."
         return "No variant passed the check."
     ratio, best = max(early, key=lambda pair: pair[0])
-    rounds = counted(len(best.rounds), "round")
     return (
-        f"After {rounds}, {best.label} runs at {significant(ratio)}x the speed of {reference_name(result)}. "
-        f"An interval needs {FEWEST_ROUNDS} rounds."
+        f"After {counted(len(best.rounds), 'round')}, {best.label} runs at {significant(ratio)}x "
+        f"the speed of {reference_name(result)}. An interval needs {FEWEST_ROUNDS} rounds."
     )
 
 
 def _noise(speedup: Speedup) -> str:
     """Describe the control's speed-up, which shows the measurement noise."""
-    within = "which includes 1x, as it should" if speedup.verdict == "unclear" else "which leaves out 1x"
-    advice = "" if speedup.verdict == "unclear" else " That is noise: distrust differences of this size here."
-    return f"The baseline against itself ran at {times(speedup)}, {within}.{advice}"
+    if speedup.verdict == "unclear":
+        return f"The baseline against itself ran at {times(speedup)}, which includes 1x, as it should."
+    return (
+        f"The baseline against itself ran at {times(speedup)}, which leaves out 1x. "
+        "That is noise: distrust differences of this size here."
+    )
 
 
 def _competition(result: Timings) -> str:
     """Describe the CPU load of other programs during the rounds."""
     cores = result.machine.get("cores")
-    return f"Other programs kept {result.competing_cores or 0:.1f} of {cores} cores busy during the rounds"
+    return f"Other programs kept {result.competing_cores:.1f} of {cores} cores busy during the rounds"
 
 
 def conclusion(result: Timings) -> str:
@@ -122,8 +129,9 @@ def conclusion(result: Timings) -> str:
         return _noise(result.ranking()[0][1])
     if not (faster := [pair for pair in ranking if pair[1].verdict == "faster"]):
         best, speedup = ranking[0]
-        nearest = f"The best, {best.label}, ran at {times(speedup)}."
-        return f"No verified variant is clearly faster than {reference}. {nearest}"
+        return (
+            f"No verified variant is clearly faster than {reference}. The best, {best.label}, ran at {times(speedup)}."
+        )
     best, speedup = faster[0]
     close = [other.label for other, rival in ranking if other is not best and rival.high >= speedup.low]
     tie = f" Its interval overlaps with these: {', '.join(close)}." if close else ""
@@ -133,7 +141,7 @@ def conclusion(result: Timings) -> str:
 
 def _rounds_made(result: Timings) -> str:
     """Describe how far a stopped run got, as in "after 3 of 12 rounds"."""
-    heat, rounds = divmod(len(result.variants[0].rounds) if result.variants else 0, result.method.rounds)
+    heat, rounds = divmod(result.rounds_made, result.method.rounds)
     if heat and not rounds:
         return f"after {counted(heat, 'whole heat')} of {result.method.rounds} rounds"
     return f"after {rounds} of {result.method.rounds} rounds" + (f" of heat {heat + 1}" if heat else "")
@@ -141,15 +149,10 @@ def _rounds_made(result: Timings) -> str:
 
 def problems(result: Timings) -> list[str]:
     """Return one line per failed variant and per reason for skipping, and one if the run was stopped."""
-    lines = [f"{variant.label} failed: {variant.problem}" for variant in result.variants if variant.problem]
+    lines = result.failures
     for reason in dict.fromkeys(result.skipped.values()):
         lines.append(f"Skipped {', '.join(name for name, why in result.skipped.items() if why == reason)}: {reason}")
     return [*lines, f"The run was stopped {_rounds_made(result)}."] if result.stopped else lines
-
-
-def _algorithm(result: Timings) -> Description | None:
-    """Return the result's algorithm, or None if it is not registered in this process."""
-    return DESCRIPTIONS.get(result.workload.get("trainer_type", Workload.trainer_type))
 
 
 def _overlap_remark(variant: Measurement, algorithm: Description | None) -> str | None:
@@ -173,8 +176,8 @@ def _overlap_remark(variant: Measurement, algorithm: Description | None) -> str 
 
 def remarks(result: Timings) -> list[str]:
     """Return the report's detail lines: notes, CPU load, heats, recipe contents and thread overlap."""
-    lines = [note for note in result.notes if not (result.diagnosis and note.startswith(NO_PROJECTION))]
-    if not result.disturbed and (result.competing_cores or 0) >= NOTICEABLE_CORES:
+    lines = [note for note in result.notes if not note.startswith(NO_PROJECTION)]
+    if not result.disturbed and result.competing_cores >= NOTICEABLE_CORES:
         lines.append(f"{_competition(result)}.")
     if result.has_heats:
         lines.append(
@@ -183,108 +186,23 @@ def remarks(result: Timings) -> list[str]:
     for variant in result.variants:
         if any(isinstance(CATALOGUE.get(name), Recipe) for name in variant.name.split("+")) and variant.parts:
             lines.append(f"{variant.label} is {'+'.join(variant.parts)}")
-        if variant.timeline and (remark := _overlap_remark(variant, _algorithm(result))):
+        if variant.timeline and (remark := _overlap_remark(variant, result.algorithm)):
             lines.append(f"{variant.label}: {remark}.")
     for note in dict.fromkeys(note for variant in result.variants for note in variant.notes):
         lines.append(f"{', '.join(noted.label for noted in result.variants if note in noted.notes)}: {note}")
     return lines
 
 
-def findings(result: Timings) -> list[Block]:
-    """Return the conclusion, the table and the problems."""
-    headline = paragraph(conclusion(result), "headline")
-    figures = [
-        paragraph(result.caption, "quiet"),
-        table(table_rows(result)),
-        bullets(problems(result)),
-    ]
-    return figures if result.disturbed else [headline, *figures]
-
-
-def config_advice(lines: str) -> list[Block]:
-    """Return the blocks that introduce and show trainer config lines. Their text is empty if `lines` is."""
-    return [paragraph(lines and CONFIG_ADVICE), code(lines)]
-
-
-def candidates(result: Timings) -> list[Measurement]:
-    """Return the verified variants that may be recommended, fastest first. After tuning, only the winner may be."""
-    ranked = (variant for variant, _ in result.against("baseline").ranking())
-    return [variant for variant in ranked if not variant.is_control and result.winner in (None, variant.name)]
-
-
-def fastest(result: Timings) -> Measurement | None:
-    """Return the variant to recommend for training, or None if none beats the baseline.
-
-    With a projection, this is the variant that would end the run soonest. Otherwise it is the top candidate.
-    A result from a busy machine, or one that timed acting, recommends nothing.
-    """
-    if result.disturbed or result.method.mode != "update":
-        return None
-    if projection := result.projection:
-        gains = projection.after_seconds < projection.before_seconds
-        return next((variant for variant in candidates(result) if gains and variant.label == projection.variant), None)
-    best = next(iter(candidates(result)), None)
-    return best if best and result.against("baseline").verdict(best) == "faster" else None
-
-
-def _imports_line(names: list[str]) -> str | None:
-    """Return the config's `imports:` line for user-defined optimizations, or None if all are built in."""
-    entries = {name: CATALOGUE.get(name.partition("=")[0]) for name in names}
-    custom = {name: entry for name, entry in entries.items() if not (entry and entry.is_built_in)}
-    if not custom:
-        return None
-    files = [imported_file(getattr(entry, "apply", None)) for entry in custom.values()]
-    if all(files):
-        return f"      imports: {json.dumps(list(dict.fromkeys(files)), ensure_ascii=False)}"
-    return f"      imports: [my_optimizations.py]  # save the code of {' and '.join(custom)} there, with its imports"
-
-
-def config_lines(algorithm: Description, variant: str, loop: str = "fast") -> str:
-    """Return the trainer config lines that select a variant and a loop in `mlagents-learn`."""
-    names = variant.split("+")
-    lines = [
-        f"    trainer_type: {algorithm.plugin_trainer}",
-        "    hyperparameters:  # your own stay under this line",
-        f"      optimizations: [{', '.join(names)}]",
-        None if variant == "baseline" else _imports_line(names),
-        None if loop == "fast" else f"      loop: {loop}",
-    ]
-    return "\n".join(filter(None, lines))
-
-
-def plugin_lines(result: Timings) -> str:
-    """Return the trainer config lines for the fastest variant, or "" if there is none to recommend."""
-    best = fastest(result)
-    algorithm = _algorithm(result)
-    return config_lines(algorithm, best.name) if best and algorithm and algorithm.plugin_trainer else ""
-
-
-def _inert(value: object) -> object:
-    """Prefix a quote to text that a spreadsheet would run as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
-
-
-def csv_text(rows: list[dict[str, object]]) -> str:
-    """Return the rows as CSV, with a column for every key in any row."""
-    text = io.StringIO()
-    columns = list(dict.fromkeys(name for row in rows for name in row))
-    writer = csv.writer(text)
-    writer.writerow(map(_inert, columns))
-    writer.writerows([_inert(row.get(name)) for name in columns] for row in rows)
-    return text.getvalue()
-
-
-def csv_rows(result: Timings) -> list[dict[str, object]]:
-    rows: list[dict[str, object]] = []
+def csv_rows(result: Timings) -> list[dict[str, Any]]:
+    rows = []
     for variant in result.variants:
         figures = result.figures(variant)
         low, high = figures.pop("interval") or (None, None)
-        stored = {name: getattr(variant, name) for name in _CSV_FIELDS}
         rows.append(
             {"workload": result.workload.get("name"), "variant": variant.label, "mode": result.method.mode}
             | figures
             | {"speedup": result.ratio_so_far(variant), "speedup_low": low, "speedup_high": high}
-            | stored
+            | {name: getattr(variant, name) for name in _CSV_FIELDS}
             | {"reference": result.reference, "rounds": len(variant.rounds), "measured": result.caption}
             | {f"{phase} seconds": seconds for phase, seconds in variant.phases.items()}
         )
@@ -296,31 +214,31 @@ def script(own_code: str, body: str) -> str:
     return f"import sacnb\n{own_code}\n\n\n{body}" if own_code else f"import sacnb\n\n{body}"
 
 
+def keywords(arguments: Mapping[str, object]) -> list[str]:
+    """Return the arguments as Python source. A name that is no identifier, as in an edited file, is left out."""
+    return [f"{name}={value!r}" for name, value in arguments.items() if name.isidentifier()]
+
+
 def repeat_code(result: Timings) -> str:
     """Return a Python script that repeats this comparison."""
     from_files = result.source.keys() & {"preset", "config", "demo"}
     source = result.source if from_files else result.workload | result.source
-    arguments = [f"{name}={value!r}" for name, value in source.items() if name.isidentifier()]
-    changed = [f"{name}={value!r}" for name, value in asdict(result.method).items() if value != getattr(Method, name)]
+    changed = [f"{name}={value!r}" for name, value in vars(result.method).items() if value != getattr(Method, name)]
     variants = repr([variant.name for variant in result.variants[1:]])
     against = "" if result.reference == "baseline" else f".against({result.reference_variant.name!r})"
     call = f"bench({', '.join(['workload', variants, *changed])})"
     if result.diagnosis and "run" in source:
         call = f"project({', '.join([repr(source['run']), variants, 'workload=workload', *changed])})"
     body = (
-        f"workload = sacnb.load_workload({', '.join(arguments)})\n"
+        f"workload = sacnb.load_workload({', '.join(keywords(source))})\n"
         f"result = sacnb.{call}{against}\n"
         "print(result)\nsacnb.plot_overview(result).savefig('overview.png')\n"
     )
     return script(result.own_code, body)
 
 
-FORMAT_VERSION = 1
-MAX_MEGABYTES = 512
-
-
 @dataclass
-class Result(Timings, Reported):
+class Result(Timings, Stored):
     """The samples and statistics of a comparison, as returned by `bench`, `ablate`, `tune` and `project`.
 
     Print it for a report, or index it by a variant's label or name for that variant's `Measurement`.
@@ -349,68 +267,44 @@ class Result(Timings, Reported):
         result.save("result.json")
     """
 
+    @property
+    def title(self) -> str:
+        return str(self.workload.get("name"))
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.rounds_made
+
     def to_dict(self) -> dict[str, Any]:
-        """Return the JSON file's content: all fields, and each variant's derived figures."""
-        variants = [{"name": variant.name} | self.figures(variant) | vars(variant) for variant in self.variants]
-        stored = {field.name: getattr(self, field.name) for field in fields(Result)}
-        plain = {name: asdict(value) for name, value in stored.items() if is_dataclass(value)}  # type: ignore[arg-type]
-        return {"format_version": FORMAT_VERSION} | stored | plain | {"variants": variants}
+        """Return the JSON file's content. It has each variant's derived figures too, for other programs."""
+        variants = [self.figures(variant) | vars(variant) for variant in self.variants]
+        return super().to_dict() | {"variants": variants}
 
-    def to_json(self) -> str:
-        return json.dumps(self.to_dict(), allow_nan=False)
+    def files(self) -> Files:
+        return {"results.csv": csv_text(csv_rows(self)), "results.json": self.to_json(), "repeat.py": repeat_code(self)}
 
-    def save(self, path: PathLike) -> Path:
-        """Write the result as JSON for `load_result`, and return the path."""
-        return write_atomically(path, self.to_json())
-
-    @classmethod
-    def from_dict(cls, content: Any) -> "Result":
-        """Build a result from parsed JSON; raise `InputError` if it is invalid.
-
-        The file's derived figures are for other programs. They are ignored here and recomputed from the samples.
-        """
-        check_version(content, "variants", "result")
-        result = structured(cls, content, "the result")
-        for variant in result.variants:
-            blocks = [*variant.rounds.values(), variant.warmup or [1], variant.preview or [1]]
-            if not all(block and 1e-12 < min(block) <= max(block) < 1e9 for block in blocks):
-                raise InputError(f"{variant.name} has an empty round or an impossible time")
-        if result.reference not in ["baseline", *result.possible_references]:
-            raise InputError(f"its reference {result.reference!r} is not one of its verified variants")
-        if result.winner not in [None, "baseline", *(variant.name for variant in result.variants)]:
-            raise InputError(f"its winner {result.winner!r} is not one of its variants")
-        return result
-
-    def report(self) -> Report:
-        answer: list[Block] = []
-        if self.diagnosis:
-            answer += self.diagnosis.report().answer
-            answer += [paragraph(note, "notice") for note in self.notes if note.startswith(NO_PROJECTION)]
+    def report(self, recommends: bool = True) -> Report:
+        """Return the report, with the run's diagnosis and projection if any. `recommends` adds the config lines."""
+        run = self.diagnosis.report() if self.diagnosis else Report()
+        answer = [*run.answer, *(paragraph(note, "notice") for note in self.notes if note.startswith(NO_PROJECTION))]
+        findings = self.projection.report().blocks if self.projection else []
         if self.disturbed:
             answer.append(paragraph(conclusion(self), "notice"))
-        projection = self.projection.report().blocks if self.projection else []
-        details = [bullets(remarks(self), "quiet")]
+        else:
+            findings.append(paragraph(conclusion(self), "headline"))
+        findings += [paragraph(self.caption, "quiet"), table(table_rows(self)), bullets(problems(self))]
+        appendix = [
+            *facts("Workload", self.workload),
+            *facts("Method", vars(self.method)),
+            *facts("Machine", self.machine | self.versions | {"measured": self.created}),
+            Block("h2", "Repeat this run"),
+            code(repeat_code(self)),
+        ]
+        advice = config_advice(plugin_lines(self) if recommends else "")
+        details = [bullets(remarks(self), "quiet"), *run.details]
         if self.diagnosis:
-            details += self.diagnosis.report().details
-        return Report(answer, projection + findings(self), details)
-
-
-def structured(kind: Any, content: Any, place: str) -> Any:
-    """Convert parsed JSON to the type `kind`, ignoring unknown keys. `place` names the content in errors."""
-    try:
-        return msgspec.convert(content, kind, str_keys=True)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{place} is damaged: {error}") from None
-
-
-def check_version(content: Any, key: str, kind: str) -> None:
-    """Raise `InputError` unless the content has `key` and the supported format version."""
-    if not isinstance(content, dict) or "format_version" not in content or key not in content:
-        raise InputError(f"not a sacnb {kind}: it lacks format_version or {key}")
-    if content["format_version"] != FORMAT_VERSION:
-        raise InputError(
-            f"format_version is {content['format_version']!r}; this sacnb reads {FORMAT_VERSION}, so upgrade it"
-        )
+            return Report(answer, advice + findings, details, appendix)
+        return Report(answer, findings, advice + details, appendix)
 
 
 def load_result(path: PathLike) -> Result:
@@ -425,5 +319,4 @@ def load_result(path: PathLike) -> Result:
     Example:
         print(sacnb.load_result("result.json"))
     """
-    with prefix_errors(path):
-        return Result.from_dict(read_json(path, MAX_MEGABYTES))
+    return load(path, Result, "variants")

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 
 from sacnb.core.text import duration, duration_range, significant
 
-from .. import report as markup
-from ..report import Report, Reported
+from ..report import Report, Reported, bars, bullets, paragraph, summary, table
 
 _LABELS = {"environment": "waiting for Unity", "sampling around it": "work around the update"}
 
@@ -55,8 +54,8 @@ class Diagnosis(Reported):
             (label_of(part), seconds / self.total_seconds, duration(seconds)) for part, seconds in self.seconds.items()
         ]
         advice = [suggestion.text for suggestion in self.advice]
-        details = [markup.bars(parts), markup.paragraph(self._limit, "quiet"), markup.bullets(advice)]
-        return Report([markup.answer(first_lines, ends_with_advice=True)], details=details)
+        details = [bars(parts), paragraph(self._limit, "quiet"), bullets(advice)]
+        return Report([summary(first_lines, ends_with_advice=True)], details=details)
 
 
 @dataclass(frozen=True)
@@ -104,5 +103,5 @@ class RunProjection(Reported):
     def report(self) -> Report:
         headline = f"This run took {duration(self.before_seconds)}; with {self.variant} it would take {self._after}"
         rows = [(part.name, duration(part.before_seconds), duration(part.after_seconds)) for part in self.parts]
-        parts = markup.table([("part", "before", "after"), *rows])
-        return Report([markup.paragraph(headline, "headline")], [parts], [markup.bullets(self.assumptions, "quiet")])
+        parts = table([("part", "before", "after"), *rows])
+        return Report([paragraph(headline, "headline")], [parts], [bullets(self.assumptions, "quiet")])

@@ -3,39 +3,45 @@
 import hashlib
 import itertools
 import json
-import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from sacnb.core.errors import InputError, SacnbWarning
+from sacnb.core.errors import InputError
 from sacnb.core.files import (
     MAX_CHECKPOINT_MEGABYTES,
     PathLike,
     prefix_errors,
-    read_json,
     read_limited,
     user_path,
-    write_atomically,
 )
 from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.core.optimizations.variants import Variant, own_optimizations, parts_of, variant_name, why_not
 from sacnb.core.workload import Workload
 
-from ..jobs import Monitor, StoppedError, turn
+from ..jobs import Monitor, StoppedError, turn, warn
+from ..report import Files, Report, bullets, paragraph
+from ..stored import Stored, csv_text, load
 from .bench import Comparison, Variants, bench, labelled, method_from, new_result
 from .own_code import fingerprint
-from .result import FORMAT_VERSION, MAX_MEGABYTES, Result, check_version, structured
+from .result import Result, csv_rows, times
 from .statistics import Speedup
 from .workers import Workers
 
 GridPoint = dict[str, int]
 
 
+def place_of(point: GridPoint) -> str:
+    """Name a grid point, as in "batch_size 64, hidden_units 128"."""
+    return ", ".join(f"{name} {value}" for name, value in point.items())
+
+
 @dataclass
-class Sweep:
+class Sweep(Stored):
     """The results of a sweep, one per measured grid point."""
 
     identity: dict[str, Any]  # what must be the same for a sweep to resume
@@ -53,8 +59,12 @@ class Sweep:
         varied = f"The first point is {first.description}. The sweep varies {', '.join(self.axes)}. {first.method}."
         if len(self.releases) == 1:
             return f"{varied} Measured with sacnb {self.releases[0]}."
-        marks = (f"{self.mark(result) or 'no mark'} for {result.release}" for _, result in self.points)
-        return f"{varied} The points come from different releases of sacnb: {', '.join(dict.fromkeys(marks))}."
+        marks = (f"{'*' * age or 'no mark'} for {release}" for age, release in enumerate(self.releases))
+        return f"{varied} The points come from different releases of sacnb: {', '.join(marks)}."
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.points
 
     @property
     def releases(self) -> list[str]:
@@ -62,8 +72,9 @@ class Sweep:
         by_age = sorted((result for _, result in self.points), key=lambda result: result.created, reverse=True)
         return list(dict.fromkeys(result.release for result in by_age))
 
-    def mark(self, result: Result | None) -> str:
+    def mark(self, point: GridPoint) -> str:
         """Return asterisks for a point from an earlier release, whose variants may be implemented differently."""
+        result = self.result_at(point)
         return "*" * self.releases.index(result.release) if result else ""
 
     def grid(self) -> list[GridPoint]:
@@ -79,9 +90,38 @@ class Sweep:
         ranked = result.ranking() if result else []
         return next((speedup for variant, speedup in ranked if variant.label == label), None)
 
-    def to_json(self) -> str:
-        points = [(point, result.to_dict()) for point, result in self.points]
-        return json.dumps({"format_version": FORMAT_VERSION} | vars(self) | {"points": points})
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"points": [(point, result.to_dict()) for point, result in self.points]}
+
+    def files(self) -> Files:
+        rows = [point | row | {"sacnb": result.release} for point, result in self.points for row in csv_rows(result)]
+        return {"sweep.json": self.to_json(), "sweep.csv": csv_text(rows)}
+
+    def _standing(self, label: str) -> str:
+        """Describe a variant over all the points at which it has a verdict."""
+        judged = [
+            (speedup, point)
+            for point, _ in self.points
+            if (speedup := self.speedup(label, point)) and speedup.verdict != "withheld"
+        ]
+        if not judged:
+            return f"{label} has no verdict at any point so far."
+        verdicts = Counter(speedup.verdict for speedup, _ in judged)
+        best, point = max(judged, key=itemgetter(0))
+        return (
+            f"{label} is faster at {verdicts['faster']} points and slower at {verdicts['slower']}. "
+            f"Its best is {times(best)}, at {place_of(point)}{self.mark(point)}."
+        )
+
+    def report(self) -> Report:
+        busy = sum(result.disturbed for _, result in self.points)
+        notice = (
+            busy and f"Other programs spoiled {busy} of the points, which get no verdict. Run measures those again."
+        )
+        failures = dict.fromkeys(line for _, result in self.points for line in result.failures)
+        headline = paragraph(f"{len(self.points)} of {len(self.grid())} points are measured.", "headline")
+        lines = bullets([*map(self._standing, self.labels), *failures])
+        return Report([paragraph(notice, "notice")], [headline, paragraph(self.caption, "quiet"), lines])
 
 
 def load_sweep(path: PathLike) -> Sweep:
@@ -96,13 +136,7 @@ def load_sweep(path: PathLike) -> Sweep:
     Example:
         sacnb.plot_sweep(sacnb.load_sweep("sweep.json"))
     """
-    with prefix_errors(path):
-        content = read_json(path, MAX_MEGABYTES)
-        check_version(content, "points", "sweep")
-        loaded = structured(Sweep, content | {"points": []}, "the sweep")
-        points = structured(list[tuple[GridPoint, Any]], content["points"], "points")
-        loaded.points = [(point, Result.from_dict(result)) for point, result in points]
-        return loaded
+    return load(path, Sweep, "points")
 
 
 def _source_by_content(workload: Workload) -> dict[str, Any]:
@@ -131,7 +165,7 @@ def _in_any_release(identity: dict[str, Any]) -> dict[str, Any]:
     return identity | {"versions": versions | {"sacnb": "0.1.0"}} if isinstance(versions, dict) else identity
 
 
-def _saved(state: Sweep, path: PathLike, source: dict[str, Any]) -> tuple[Path, list[tuple[GridPoint, Result]]]:
+def _saved(state: Sweep, path: PathLike) -> tuple[Path, list[tuple[GridPoint, Result]]]:
     """Return the sweep's file and its saved points; raise if the file contains a different sweep.
 
     If `path` is a folder, the file is named after a hash of the sweep's identity.
@@ -143,8 +177,6 @@ def _saved(state: Sweep, path: PathLike, source: dict[str, Any]) -> tuple[Path, 
     if file.exists():
         saved = load_sweep(file)
         other = _in_any_release(saved.identity)
-        if other.get("source") == source:  # 0.1.0 identified files by path
-            other["source"] = identity["source"]
         if differing := [name for name, value in identity.items() if other.get(name) != value]:
             raise InputError(f"{file}: it holds a sweep with another {differing[0]}; choose a new file")
         return file, saved.points
@@ -194,42 +226,31 @@ def sweep(
     identity |= {"source": _source_by_content(workload), "variant list": names, "optimization of your own": code_digest}
     sorted_axes = {name: sorted(set(map(int, values))) for name, values in axes.items()}
     state = Sweep(json.loads(json.dumps(identity)), sorted_axes, list(names))
-    by_path = {name: value for name, value in workload.source.items() if name != "run"}
-    file, saved = _saved(state, path, json.loads(json.dumps(by_path))) if path else (None, [])
+    file, saved = _saved(state, path) if path else (None, [])
     grid = state.grid()
-    reusable = [
-        (saved_point, saved_result)
-        for saved_point, saved_result in saved
-        if not any(variant.failed or variant.disturbed for variant in saved_result.variants)
-    ]
-    state.points = [
-        (saved_point, saved_result) for saved_point, saved_result in reusable if resume and saved_point in grid
-    ]
+    for point, result in saved:
+        if resume and point in grid and not (result.disturbed or result.failures):
+            state.points.append((point, result))
     if earlier := [release for release in state.releases if release != blank["versions"]["sacnb"]]:
-        text = f"This sweep keeps points from sacnb {' and '.join(earlier)}. Pass resume=False to measure them again."
-        warnings.warn(text, SacnbWarning, stacklevel=2)
-    sized = [workload.resized(**{name: point[name] for name in point if name != "threads"}) for point in grid]
+        warn(f"This sweep keeps points from sacnb {' and '.join(earlier)}. Pass resume=False to measure them again.")
+    sized = [workload.resized(**{name: point[name] for name in point.keys() - {"threads"}}) for point in grid]
     try:
         with turn("a sweep", monitor), Workers(monitor, reuse=True) as workers:
-            for index, (point, resized) in enumerate(zip(grid, sized, strict=True)):
+            for index, point in enumerate(grid):
                 if state.result_at(point):
                     continue
-                place = ", ".join(f"{name} {value}" for name, value in point.items())
-                workers.monitor = monitor.part(index / len(grid), (index + 1) / len(grid), f"{place}: ")
+                stage = monitor.step(index, len(grid), f"{place_of(point)}: ")
+                workers.monitor = stage.part(0, 1, whole=lambda _: None)
                 suffix = f"+threads={point['threads']}" if "threads" in point else ""
                 point_variants = {label: name + suffix for label, name in names.items()}
-                result = Comparison(resized, point_variants, method, workers, skip_refused=True).run()
+                result = Comparison(sized[index], point_variants, method, workers, skip_refused=True).run()
                 if result.stopped:
                     raise StoppedError
                 state.points.append((point, result))
                 if file:
-                    others = [
-                        (saved_point, saved_result)
-                        for saved_point, saved_result in saved
-                        if not state.result_at(saved_point)
-                    ]
-                    write_atomically(file, replace(state, points=state.points + others).to_json())
-                monitor.report((index + 1) / len(grid), f"{place}: done", state)
+                    others = [pair for pair in saved if not state.result_at(pair[0])]
+                    replace(state, points=state.points + others).save(file)
+                stage.report(1, "done", state)
     except (StoppedError, KeyboardInterrupt):
         state.stopped = True
     return state

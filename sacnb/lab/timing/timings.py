@@ -9,11 +9,12 @@ import msgspec
 import numpy as np
 
 from sacnb.core.errors import InputError
+from sacnb.core.workload import DESCRIPTIONS, Description, Workload
 
+from ..stored import Number, Positive
 from .run_figures import Diagnosis, RunProjection
 from .statistics import Speedup, Withheld, chained_speedup, log_ratios, paired_speedup
 
-Number = Annotated[float, msgspec.Meta(gt=-1e30, lt=1e30)]  # in a file: no NaN, and nothing that would overflow
 Same = TypeVar("Same", bound="Timings")
 
 
@@ -80,9 +81,9 @@ class Measurement:
     check_errors: dict[str, Number] = field(default_factory=dict)
     setup_seconds: Number | None = None
     peak_memory_mb: Number | None = None
-    warmup: list[Number] = field(default_factory=list)  # the very first calls
-    preview: list[Number] = field(default_factory=list)  # timed alone, for the live plot; in no comparison
-    rounds: dict[int, list[Number]] = field(default_factory=dict)
+    warmup: list[Positive] = field(default_factory=list)  # the very first calls
+    preview: list[Positive] = field(default_factory=list)  # timed alone, for the live plot; in no comparison
+    rounds: dict[int, Annotated[list[Positive], msgspec.Meta(min_length=1)]] = field(default_factory=dict)
     phases: dict[str, Number] = field(default_factory=dict)
     timeline: list[tuple[str, str, Number, Number]] = field(default_factory=list)  # phase, thread, start, end
     threads: int = 1  # that compute at once
@@ -99,13 +100,9 @@ class Measurement:
         """Whether this is the control: a second baseline, timed in a separate process."""
         return self.name == "baseline" != self.label
 
-    @property
-    def samples(self) -> list[float]:
-        return [sample for block in self.rounds.values() for sample in block]
-
     def percentile(self, share: float) -> float | None:
         """Return a percentile (0 to 100) of all rounds' samples, or None without samples."""
-        return float(np.percentile(samples, share)) if (samples := self.samples) else None
+        return float(np.percentile(np.concatenate(list(self.rounds.values())), share)) if self.rounds else None
 
     @property
     def median(self) -> float | None:
@@ -133,14 +130,21 @@ class Timings:
     projection: RunProjection | None = None
     own_code: str = ""  # of the user's optimizations
 
-    def __getitem__(self, name: str) -> Measurement:
+    def __post_init__(self) -> None:
+        if self.reference not in ["baseline", *self.possible_references]:
+            raise InputError(f"its reference {self.reference!r} is not one of its verified variants")
+        if self.winner not in [None, "baseline", *(variant.name for variant in self.variants)]:
+            raise InputError(f"its winner {self.winner!r} is not one of its variants")
+
+    def __getitem__(self, name: str | Measurement) -> Measurement:
         """Return a variant's measurement by label, or else by name."""
-        found = [variant for variant in self.variants if variant.label == name] or [
-            variant for variant in self.variants if variant.name == name
-        ]
-        if not found:
-            raise KeyError(f"{name!r} is not among {[variant.label for variant in self.variants]}")
-        return found[0]
+        if isinstance(name, Measurement):
+            return name
+        by_label = {variant.label: variant for variant in self.variants}
+        by_name = {variant.name: variant for variant in reversed(self.variants)}
+        if found := by_label.get(name) or by_name.get(name):
+            return found
+        raise KeyError(f"{name!r} is not among {list(by_label)}")
 
     @property
     def caption(self) -> str:
@@ -153,11 +157,14 @@ class Timings:
         return self.versions.get("sacnb", "unknown")
 
     @property
-    def competing_cores(self) -> float | None:
-        """The highest load from other programs that any variant met, or None if the rounds were too short."""
-        return max(
-            (variant.competing_cores for variant in self.variants if variant.competing_cores is not None), default=None
-        )
+    def algorithm(self) -> Description | None:
+        """The workload's algorithm, or None if it is not registered in this process."""
+        return DESCRIPTIONS.get(self.workload.get("trainer_type", Workload.trainer_type))
+
+    @property
+    def competing_cores(self) -> float:
+        """The highest load from other programs that any variant met."""
+        return max((variant.competing_cores or 0 for variant in self.variants), default=0)
 
     @property
     def disturbed(self) -> bool:
@@ -177,11 +184,18 @@ class Timings:
         """Every variant but the reference."""
         return [variant for variant in self.variants if variant is not self.reference_variant]
 
+    @property
+    def failures(self) -> list[str]:
+        """A line for each variant that crashed or failed the check."""
+        return [f"{variant.label} failed: {variant.problem}" for variant in self.variants if variant.problem]
+
     def against(self: Same, reference: str) -> Same:
         """Return a copy whose speed-ups, verdicts and pay-backs are relative to another variant."""
-        if reference != "baseline" and self[reference].failed:
-            raise InputError(f"{reference} failed, so it cannot be the reference")
-        return replace(self, reference=reference if reference == "baseline" else self[reference].label)
+        if reference != "baseline":
+            if self[reference].failed:
+                raise InputError(f"{reference} failed, so it cannot be the reference")
+            reference = self[reference].label
+        return replace(self, reference=reference)
 
     def without(self: Same, names: Collection[str]) -> Same:
         """Return a copy without the named variants. The baseline always stays."""
@@ -198,7 +212,7 @@ class Timings:
 
     def speedup(self, variant: Measurement | str) -> Speedup | None:
         """Return the speed-up over the reference, or None until there are enough rounds for an interval."""
-        variant = self[variant] if isinstance(variant, str) else variant
+        variant = self[variant]
         reference = self.reference_variant
         if variant is reference:
             return Speedup(1.0, 1.0, 1.0)
@@ -218,7 +232,7 @@ class Timings:
 
     def verdict(self, variant: Measurement | str) -> str:
         """Return "faster", "slower", "unclear", "withheld", "failed", "baseline" or "reference"."""
-        variant = self[variant] if isinstance(variant, str) else variant
+        variant = self[variant]
         if variant.failed:
             return "failed"
         if variant is self.reference_variant:
@@ -244,9 +258,14 @@ class Timings:
         return sorted(timed, key=lambda pair: -pair[1].estimate)
 
     @property
+    def rounds_made(self) -> int:
+        """The number of rounds in all heats."""
+        return len(self.variants[0].rounds) if self.variants else 0
+
+    @property
     def has_heats(self) -> bool:
         """Whether the variants ran in several groups (heats), each interleaved with the baseline."""
-        return len(self.variants[0].rounds) > self.method.rounds if self.variants else False
+        return self.rounds_made > self.method.rounds
 
     def seconds(self, variant: Measurement, percentile: float = 50) -> float | None:
         """Return a percentile of the variant's time per call, or None without samples.
@@ -267,8 +286,8 @@ class Timings:
         return {
             "median_seconds": self.seconds(variant),
             "p95_seconds": self.seconds(variant, 95),
-            "speedup": speedup.estimate if speedup else None,
-            "interval": [speedup.low, speedup.high] if speedup else None,
+            "speedup": speedup and speedup.estimate,
+            "interval": speedup and [speedup.low, speedup.high],
             "verdict": self.verdict(variant),
             "payback_calls": self.payback(variant),
         }

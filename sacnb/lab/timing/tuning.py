@@ -18,7 +18,7 @@ from .bench import Comparison, labelled, method_from, new_result
 from .host import Subject
 from .result import Result
 from .statistics import paired_speedup
-from .timings import Method
+from .timings import Measurement, Method
 from .workers import RemoteSubject, WorkerError, Workers
 
 SEARCH_SHARE = 0.55
@@ -50,7 +50,7 @@ class Search:
         self.method = method
         self.workers = workers
         self.seconds = seconds
-        self.deadline = time.monotonic() + seconds
+        self.deadline = math.inf
         self.best = "fast"
         self.seen = {parts_of(workload, self.best)}
         self.skipped: dict[str, str] = {}
@@ -64,49 +64,53 @@ class Search:
         self.workers.monitor.report(SEARCH_SHARE * min(1, 1 - self.remaining / self.seconds), message)
 
     def _subject(self, variant: str) -> RemoteSubject:
-        return RemoteSubject(self.worker, variant, self.method)
+        return RemoteSubject(self.worker, Measurement(variant, variant), self.method)
 
     def _start(self) -> None:
         """Start a worker, record the baseline's reference outputs, and set up the best variant so far."""
         self._report("Setting up the baseline and fast")
-        (self.worker,) = self.workers.take(1)
+        self.worker = self.workers.take(1)[0]
         baseline = self._subject("baseline")
         baseline.prepare(self.workload)
         self.reference = baseline.call(Subject.reference)
         baseline.drop()
-        self._subject(self.best).prepare(self.workload)
+        self.champion = self._subject(self.best)
+        self.champion.prepare(self.workload)
+        self.champion.call(Subject.admit, self.reference)  # it may fall back to torch's operators
 
     def _challengers(self) -> Iterator[str]:
         """Yield each valid, untried neighbour of the best variant, following `best` as it changes."""
         while True:
-            valid = (name for move in _moves() if not why_not(self.workload, name := _moved(self.best, move)))
-            new = ((name, parts) for name in valid if (parts := parts_of(self.workload, name)) not in self.seen)
-            if not (found := next(new, None)):
+            for move in _moves():
+                name = _moved(self.best, move)
+                if not why_not(self.workload, name) and (parts := parts_of(self.workload, name)) not in self.seen:
+                    self.seen.add(parts)
+                    yield variant_name(name)
+                    break
+            else:
                 return
-            self.seen.add(found[1])
-            yield variant_name(found[0])
 
-    def _duel(self, challenger: str) -> None:
+    def _duel(self, challenger: RemoteSubject) -> None:
         """Check a challenger and time it against the best variant. It becomes the best if it is clearly faster."""
-        subject = self._subject(challenger)
-        subject.prepare(self.workload, self.remaining)
-        problem, _ = subject.call(Subject.check, self.reference, timeout=max(self.remaining, 1))
-        if problem:
+        challenger.prepare(self.workload, self.remaining)
+        if problem := challenger.call(Subject.admit, self.reference, timeout=max(self.remaining, 1))["problem"]:
             raise WorkerError(problem)
-        rounds: dict[str, dict[int, list[float]]] = {self.best: {}, challenger: {}}
+        rounds: dict[RemoteSubject, Any] = {self.champion: {}, challenger: {}}
         for number in range(DUEL_ROUNDS):
-            for name in list(rounds)[:: -1 if number % 2 else 1]:
-                rounds[name][number] = self._subject(name).timed(Subject.time_block, DUEL_SECONDS)
+            for subject in reversed(rounds) if number % 2 else rounds:
+                rounds[subject][number] = subject.timed(Subject.time_block, DUEL_SECONDS)
             speedup = paired_speedup(*rounds.values())
             if speedup and (speedup.verdict != "unclear" or speedup.estimate < 1 or self.remaining < 0):
                 break
-        assert speedup is not None
-        self.notes.append(f"Search: {challenger} ran at {speedup.estimate:.2f}x the speed of {self.best}.")
-        loser = challenger
+        assert speedup
+        name = challenger.variant.name
+        self.notes.append(f"Search: {name} ran at {speedup.estimate:.2f}x the speed of {self.best}.")
         if speedup.verdict == "faster":
-            loser = self.best
-            self.best = challenger
-        self._subject(loser).drop()
+            self.champion.drop()
+            self.champion = challenger
+            self.best = name
+        else:
+            challenger.drop()
 
     def run(self) -> None:
         """Try challengers until none is left, skipping those whose set-up exceeds the remaining budget."""
@@ -122,13 +126,14 @@ class Search:
             if not self.worker.alive:
                 self._start()
             self._report(f"Trying {challenger}")
+            subject = self._subject(challenger)
             try:
-                self._duel(challenger)
+                self._duel(subject)
             except WorkerError as error:
                 out_of_time = not self.worker.alive and self.remaining <= 0
                 self.skipped[challenger] = "its set-up ran past the budget" if out_of_time else f"it failed: {error}"
                 if self.worker.alive:
-                    self._subject(challenger).drop()
+                    subject.drop()
 
 
 def _winner(result: Result, found: str) -> str:
@@ -167,7 +172,6 @@ def tune(
     """
     if not 0 < budget < math.inf:
         raise InputError(f"the budget must be a number of seconds above 0, not {budget!r}")
-    monitor = monitor or Monitor()
     method = method_from(options)
     result = replace(new_result(workload, method), stopped=True)
     with Workers(monitor) as workers:
@@ -177,10 +181,10 @@ def tune(
             search.worker.kill()
             if "seconds" not in options:
                 method = replace(method, seconds=min(method.seconds, 0.15 * budget / method.rounds / 3))
-            workers.monitor = monitor.part(SEARCH_SHARE, 1, "Confirming: ", lambda result: result)
+            workers.monitor = workers.monitor.part(SEARCH_SHARE, 1, "Confirming: ")
             finalists = ["fast", search.best, *labelled(beside).values()]  # these two first, so that they share a heat
             result = Comparison(workload, finalists, method, workers, skip_refused=True).run()
     result.skipped = search.skipped | result.skipped
-    result.notes = result.notes + search.notes
+    result.notes += search.notes
     result.winner = None if result.stopped or result.disturbed else _winner(result, search.best)
     return result

@@ -25,8 +25,8 @@ from sacnb.core.workload import Workload
 
 from ..jobs import Monitor, StoppedError, is_idle, turn, undisturbed
 from . import host
-from .host import Preparation, Subject
-from .timings import Method
+from .host import Facts, Subject
+from .timings import Measurement, Method
 from .worker_main import INTERRUPTED, Interim, kill_tree
 
 # A fresh interpreter, unlike multiprocessing, never runs the user's script again.
@@ -44,26 +44,30 @@ class WorkerError(SacnbError):
     """A failed request, or a worker that crashed or hung."""
 
 
+def _surroundings() -> object:
+    """Return the state that a new worker inherits: `sys.path`, environment and working directory."""
+    paths = [path for path in sys.path if not path.endswith("_vendor")]  # importing setuptools adds this path
+    return paths, dict(os.environ), Path.cwd()
+
+
 class Worker:
     """The parent's handle on one worker process."""
 
     def __init__(self, monitor: Monitor) -> None:
         self.monitor = monitor
+        self.surroundings = _surroundings()
         self._unread = 1  # the first reply signals that the worker has started
         self._start_failure: WorkerError | None = None
-        self._replies: queue.Queue[tuple[bool, Any] | None] = queue.Queue()
+        self._replies: queue.Queue[Any] = queue.Queue()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in kill)
         command = [sys.executable, "-c", _BOOTSTRAP, str(os.getpid()), *map(str, sys.path)]
         self._process: Any = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
+        self.process_id: int = self._process.pid
         threading.Thread(target=self._read_replies, daemon=True).start()
 
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
-
-    @property
-    def process_id(self) -> int:
-        return self._process.pid
 
     def _read_replies(self) -> None:
         """Queue the worker's replies, then None when its output ends."""
@@ -145,128 +149,116 @@ class Worker:
     def kill(self) -> None:
         if self.alive:
             with suppress(psutil.Error):
-                kill_tree(psutil.Process(self._process.pid))
+                kill_tree(psutil.Process(self.process_id))
         self._process.wait()
         with suppress(OSError):
             self._process.stdin.close()
         self._log.close()
 
 
-@dataclass
+@dataclass(eq=False)
 class RemoteSubject:
-    """The client for one variant's `Subject` in a worker."""
+    """The client for one variant's `Subject` in a worker. It fills in the variant's `Measurement`."""
 
     worker: Worker
-    variant: str
+    variant: Measurement
     method: Method
 
-    def prepare(self, workload: Workload, timeout: float | None = None) -> Preparation:
-        request = partial(host.prepare, self.variant, workload, self.method, own_optimizations(self.variant))
-        return self.worker.ask(request, timeout or self.method.timeout)
+    def _ask(self, function: Callable[..., Any], *arguments: Any, timeout: float = 0) -> Any:
+        return self.worker.ask(partial(function, *arguments), timeout or self.method.timeout)
 
-    def replace_engine(self, problem: str) -> Preparation | None:
-        return self.worker.ask(partial(host.replace_engine, self.variant, problem, self.method), self.method.timeout)
+    def note(self, facts: Facts) -> None:
+        vars(self.variant).update(facts)
 
-    def call(self, request: Callable[..., Reply], *arguments: Any, timeout: float | None = None) -> Reply:
-        """Call a method of the subject, as in `call(Subject.check, reference)`."""
-        return self.worker.ask(
-            partial(host.call_subject, self.variant, request, *arguments), timeout or self.method.timeout
+    def prepare(self, workload: Workload, timeout: float = 0) -> None:
+        name = self.variant.name
+        self.note(
+            self._ask(host.prepare, Subject(workload, name, self.method), own_optimizations(name), timeout=timeout)
         )
+
+    def call(self, request: Callable[..., Reply], *arguments: Any, timeout: float = 0) -> Reply:
+        """Call a method of the subject, as in `call(Subject.check, reference)`."""
+        return self._ask(host.call_subject, self.variant.name, request, *arguments, timeout=timeout)
 
     def timed(self, request: Callable[[Subject, float], Reply], seconds: float) -> Reply:
         """Call a method that times the subject. The call is repeated if a panel drew meanwhile."""
-        return undisturbed(lambda: self.call(request, seconds))
+        return undisturbed(partial(self.call, request, seconds))
 
     def drop(self) -> None:
-        self.worker.ask(partial(host.drop, self.variant), self.method.timeout)
+        self._ask(host.drop, self.variant.name)
 
 
-class Standby:
-    """A worker started in advance, so that the next job's baseline need not wait for torch to import."""
+_standby: list[Worker] = []  # at most one, started in advance so that the next job need not wait for torch to import
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._worker: Worker | None = None
-        self._started_in: object = None
 
-    @staticmethod
-    def _surroundings() -> object:
-        """Return the state that a new worker inherits: `sys.path`, environment and working directory."""
-        paths = [path for path in sys.path if not path.endswith("_vendor")]  # importing setuptools adds this path
-        return paths, dict(os.environ), Path.cwd()
-
-    def start(self) -> None:
-        """Start the standby worker, unless there is one or a job is running."""
-        with self._lock:
-            if self._worker or not is_idle():  # its imports would disturb a running job
-                return
-            self._worker, self._started_in = Worker(Monitor()), self._surroundings()
-            self._worker.preload()
-            expiry = threading.Timer(STANDBY_SECONDS, self._expire, [self._worker])
+def start_standby() -> None:
+    """Start the standby worker, unless there is one, or its imports would disturb a running job."""
+    if is_idle() and not _standby:
+        worker = Worker(Monitor())
+        worker.preload()
+        _standby.append(worker)
+        expiry = threading.Timer(STANDBY_SECONDS, _expire, [worker])
         expiry.daemon = True
         expiry.start()
 
-    def _expire(self, worker: Worker) -> None:
-        with self._lock:
-            if self._worker is worker:
-                self._worker = None
-                worker.kill()
 
-    def take(self, monitor: Monitor) -> Worker | None:
-        """Hand over the standby worker. Return None if there is none, it died, or its inherited state is stale."""
-        with self._lock:
-            worker = self._worker
-            self._worker = None
-        if worker and worker.alive and self._started_in == self._surroundings():
+def _expire(worker: Worker) -> None:
+    with suppress(ValueError):  # a job has taken it
+        _standby.remove(worker)
+        worker.kill()
+
+
+def _new_worker(monitor: Monitor) -> Worker:
+    """Return the standby worker, or a new one if there is none, it died, or its surroundings are stale."""
+    with suppress(IndexError):
+        worker = _standby.pop()
+        if worker.alive and worker.surroundings == _surroundings():
             worker.monitor = monitor
             return worker
-        if worker:
-            worker.kill()
-        return None
+        worker.kill()
+    return Worker(monitor)
 
 
-STANDBY = Standby()
-
-
-class Workers:
+class Workers(ExitStack):
     """A context manager for a job's workers and its turn in the job queue. Leaving it kills the workers.
 
     It waits for the turn when the first worker is needed. With `reuse`, a worker serves one variant after another,
     which saves start-ups.
     """
 
-    def __init__(self, monitor: Monitor, reuse: bool = False) -> None:
-        self.monitor = monitor
+    def __init__(self, monitor: Monitor | None, reuse: bool = False) -> None:
+        super().__init__()
+        self.monitor = monitor or Monitor()
         self.reuse = reuse
-        self._owned = ExitStack()
         self._idle: list[Worker] = []
 
     def wait_for_turn(self) -> None:
-        self._owned.enter_context(turn("a comparison", self.monitor))
+        self.enter_context(turn("a comparison", self.monitor))
 
     def take(self, count: int) -> list[Worker]:
         """Return `count` workers once all have finished starting. New workers start in parallel."""
         self.wait_for_turn()
         taken = [self._idle.pop() for _ in range(min(count, len(self._idle)))]
         while len(taken) < count:
-            taken.append(worker := STANDBY.take(self.monitor) or Worker(self.monitor))
-            self._owned.callback(worker.kill)
+            taken.append(worker := _new_worker(self.monitor))
+            self.callback(worker.kill)
         for worker in taken:
             worker.wait_until_ready()
         return taken
 
+    def prepared(self, workload: Workload, variant: str, method: Method) -> RemoteSubject:
+        """Take a worker, and set up a variant in it."""
+        subject = RemoteSubject(self.take(1)[0], Measurement(variant, variant), method)
+        self.monitor.report(0, f"Setting up {variant}")
+        subject.prepare(workload)
+        return subject
+
     def release(self, subject: RemoteSubject) -> None:
         """Keep the subject's worker for reuse if possible, or else kill it."""
         worker = subject.worker
-        if self.reuse and worker.alive and "interop_threads" not in subject.variant:  # torch cannot reset it
+        if self.reuse and worker.alive and "interop_threads" not in subject.variant.name:  # torch cannot reset it
             with suppress(WorkerError):
                 subject.drop()
                 self._idle.append(worker)
                 return
         worker.kill()
-
-    def __enter__(self) -> "Workers":
-        return self
-
-    def __exit__(self, *details: object) -> None:
-        self._owned.close()

@@ -1,16 +1,14 @@
-"""A compact training loop for one behaviour, without ML-Agents' trainers.
+"""A compact training loop for one behaviour, without ML-Agents' trainers."""
 
-`train` makes one run. `Series` trains the baseline and a variant in turn on several seeds.
-"""
-
+import math
 import time
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -20,7 +18,7 @@ from mlagents_envs.exception import UnityException
 from sacnb.core.batch import Batch
 from sacnb.core.check import Verifier
 from sacnb.core.checkpoint import GLOBAL_STEP, write_checkpoint
-from sacnb.core.errors import InputError, NotFiniteError, RefusedError, SacnbError, SacnbWarning
+from sacnb.core.errors import InputError, NotFiniteError, RefusedError, SacnbError
 from sacnb.core.files import PathLike, check_writable, prefix_errors, read_checkpoint, user_path
 from sacnb.core.guard import Checkpoint, Guard
 from sacnb.core.interrupts import interrupts_kept, on_interrupt
@@ -37,8 +35,11 @@ from sacnb.train.player import Player
 from sacnb.train.players import Answers, Messages, Players, by_behavior, by_player
 from sacnb.train.seeds import stream_seed
 
-from ..jobs import Monitor, StoppedError, stoppable, turn, wait_for_quiet
-from ..timing.bench import require_equivalence
+from ..jobs import Monitor, StoppedError, stoppable, turn, wait_for_quiet, warn
+
+REPORT_SECONDS = 0.5
+UPDATES_BETWEEN_STOPS = 8
+WARM_UP_CALLS = 3  # TorchScript rewrites its graphs over the first few
 
 
 def messages_of(envs: Sequence[BaseEnv]) -> Messages:
@@ -64,11 +65,6 @@ class LocalPlayers:
 
     def listen(self, numbers: Sequence[int]) -> Messages:
         return messages_of(self.envs)
-
-
-REPORT_SECONDS = 0.5
-UPDATES_BETWEEN_STOPS = 8
-WARM_UP_CALLS = 3  # TorchScript rewrites its graphs over the first few
 
 
 @dataclass
@@ -100,7 +96,7 @@ class Training:
 
     def recent_return(self, episodes: int = 24) -> float:
         """Return the mean return of the last episodes, or NaN if none has ended."""
-        return float(np.mean([episode[2] for episode in self.episodes[-episodes:]])) if self.episodes else float("nan")
+        return fmean(total for *_, total in self.episodes[-episodes:]) if self.episodes else math.nan
 
     @contextmanager
     def timing(self, activity: str) -> Iterator[None]:
@@ -109,10 +105,16 @@ class Training:
         yield
         self.seconds[activity] += time.perf_counter() - start
 
-    def __str__(self) -> str:
+    @property
+    def status(self) -> str:
+        """One line with the steps, the recent return and the time by activity."""
         split = ", ".join(f"{activity} {seconds:.1f} s" for activity, seconds in self.seconds.items())
         recent = f"recent mean return {self.recent_return():.2f}" if self.episodes else "no episode has ended"
         return f"{self.variant}: step {self.steps:,}, {self.updates:,} updates, {recent} ({split})"
+
+    def __str__(self) -> str:
+        saved = f"\n{'Stopped; saved' if self.stopped else 'Saved'} {self.checkpoint}" if self.checkpoint else ""
+        return self.status + saved
 
 
 class Observer:
@@ -221,7 +223,7 @@ class TrainingLoop:
         try:
             self._save(state)
         except InputError as error:  # the next attempt may work, and stopping would lose more
-            warnings.warn(f"The checkpoint was not saved: {error}", SacnbWarning, stacklevel=1)
+            warn(f"The checkpoint was not saved: {error}")
 
     def _save_last_good(self) -> str:
         """Save the last finite state after a failure. Return a sentence about the checkpoint, if any."""
@@ -246,7 +248,7 @@ class TrainingLoop:
                     if self.guard.snapshot_is_due:
                         self._save_meanwhile()
                     if time.monotonic() > reported + REPORT_SECONDS:
-                        monitor.report(training.steps / goal, str(training), training)
+                        monitor.report(training.steps / goal, training.status, training)
                         reported = time.monotonic()
             self._save(self.guard.snapshot())
         except UnityException as error:
@@ -281,20 +283,23 @@ def _warm_up(learner: Learner, agents: int) -> None:
     learner.load_state_dict(state)
 
 
-def ready_learner(
-    workload: Workload, variant: str, seed: int, goal: int, agents: int, resumed: Path | None, check: bool
-) -> Learner:
-    """Return a warmed-up learner, checked against the baseline if `check`, and loaded from `resumed` if given."""
+def checked_learner(workload: Workload, variant: str, seed: int, goal: int) -> Learner:
+    """Return a learner with room for `goal` steps; raise if its variant is refused or fails the check."""
     capacity = workload.algorithm.capacity(workload, goal)
-    if check and variant != "baseline":
-        resolve(workload, variant)  # a refusal need not wait for the reference
-        try:
-            learner = Verifier(workload, seed).learner(variant, capacity)
-        except RefusedError as error:
-            raise RefusedError(f"{variant} failed the check, so it does not train: {error}") from None
-        finish(learner)
-    else:
-        learner = build(workload, variant, seed, capacity=capacity)
+    if variant == "baseline":
+        return build(workload, variant, seed, capacity=capacity)
+    resolve(workload, variant)  # a refusal need not wait for the reference
+    try:
+        learner = Verifier(workload, seed).learner(variant, capacity)
+    except RefusedError as error:
+        raise RefusedError(f"{variant} failed the check, so it does not train: {error}") from None
+    finish(learner)
+    return learner
+
+
+def ready_learner(workload: Workload, variant: str, seed: int, goal: int, agents: int, resumed: Path | None) -> Learner:
+    """Return a checked and warmed-up learner, loaded from `resumed` if that is given."""
+    learner = checked_learner(workload, variant, seed, goal)
     learner.global_step = 0  # initial weights do not carry over their step count
     _warm_up(learner, agents)
     if resumed:
@@ -317,14 +322,13 @@ def train(
     resume: bool = False,
     monitor: Monitor | None = None,
     loop: str = "fast",
-    check: bool = True,
 ) -> Training:
     """Train one behaviour on extrinsic rewards, in any `mlagents_envs` environment.
 
     Args:
         env: An environment, or a list of copies of it. The caller closes them.
         workload: The algorithm and its settings. The observation and action shapes come from the environment.
-        optimizations: The variant to train with.
+        optimizations: The variant to train with. It must pass the check against the baseline first.
         steps: The step count to reach, including steps before a resume. The default is the workload's `max_steps`.
         seed: The learner's seed.
         behavior: The behaviour to train, if the environment has several.
@@ -333,7 +337,6 @@ def train(
         resume: Continue from `checkpoint`.
         monitor: Receives progress, and can stop the run.
         loop: "fast" sends the actions before learning. With "in_order", the environments wait until learning is done.
-        check: Require the variant to pass the check against the baseline first.
 
     Returns:
         A `Training` with the episode returns, the time per activity and the `learner`.
@@ -351,13 +354,14 @@ def train(
     goal = workload.max_steps if steps is None else steps
     if others := [signal.name for signal in workload.reward_signals if signal.name != "extrinsic"]:
         raise InputError(f"the kit trains on extrinsic rewards only; for {others[0]}, use the ML-Agents plugin")
-    if checkpoint and not resume and user_path(checkpoint).exists():
+    path = user_path(checkpoint) if checkpoint else None
+    if path and not resume and path.exists():
         raise InputError(f"{checkpoint}: it exists already; resume from it (--resume) or choose another run id")
     if resume and not checkpoint:
         raise InputError("resume needs a checkpoint")
     if checkpoint:
         check_writable(checkpoint)
-    training = Training(variant_name(optimizations), seed, checkpoint=user_path(checkpoint) if checkpoint else None)
+    training = Training(variant_name(optimizations), seed, checkpoint=path)
     with suppress(StoppedError), turn("a training run", monitor):
         with training.timing("set-up"), interrupts_kept():
             for environment in envs:
@@ -366,8 +370,8 @@ def train(
             workload = workload.resized(**shapes_of(spec))
             teams = [steps for team, steps in messages_of(envs)[0].items() if behavior_name(team) == name]
             agents = max(1, *(len(decisions) for decisions, _ in teams))
-            resumed = training.checkpoint if resume else None
-            learner = stoppable(lambda: ready_learner(workload, training.variant, seed, goal, agents, resumed, check))
+            resumed = path if resume else None
+            learner = stoppable(partial(ready_learner, workload, training.variant, seed, goal, agents, resumed))
         training.learner = learner
         training.steps = learner.global_step
         training.description = str(workload)
@@ -375,81 +379,3 @@ def train(
             TrainingLoop(envs, name, learner, training, loop).run(goal, monitor)
     training.stopped = monitor.stopped
     return training
-
-
-MakeEnvironment = Callable[[int], BaseEnv]  # from a seed
-
-
-def _joined(before: Training | None, after: Training) -> Training:
-    """Merge a run and its continuation. The learner is dropped, because its replay buffer may be large."""
-    before = before or Training(after.variant, after.seed)
-    later = [(step, before.training_seconds + second, total) for step, second, total in after.episodes]
-    return replace(
-        after,
-        updates=before.updates + after.updates,
-        episodes=before.episodes + later,
-        seconds={name: before.seconds[name] + seconds for name, seconds in after.seconds.items()},
-        learner=None,
-    )
-
-
-@dataclass
-class Series:
-    """Training runs of the baseline and a variant on several seeds.
-
-    It keeps its progress, so `run` can continue after a stop or a failure, or to more steps or seeds.
-    """
-
-    make_environment: MakeEnvironment
-    workload: Workload
-    variant: str
-    folder: Path
-    runs: dict[tuple[int, str], Training] = field(default_factory=dict)  # by seed and variant
-
-    def remaining(self, steps: int, seeds: int) -> list[tuple[int, str]]:
-        """Return the (seed, variant) pairs that have not reached `steps`."""
-        planned = [(seed, name) for seed in range(seeds) for name in dict.fromkeys(["baseline", self.variant])]
-        return [key for key in planned if key not in self.runs or self.runs[key].steps < steps]
-
-    def _train(self, key: tuple[int, str], steps: int, monitor: Monitor, span: tuple[float, float]) -> None:
-        """Start or resume one (seed, variant) run. `span` is its range on the progress bar."""
-        (seed, name) = key
-        before = self.runs.get(key)
-
-        def keep(run: Training) -> list[Training]:
-            if run.learner:  # it got past its set-up
-                self.runs[key] = _joined(before, run)
-            return list(self.runs.values())
-
-        stage = monitor.part(*span, f"Seed {seed}, ", keep)
-        stage.report(0, f"starting {name}")
-        with closing(self.make_environment(seed)) as env:
-            env.reset()
-            behavior, spec = choose_behavior(env)
-            if not self.runs and self.variant != "baseline":  # only the environment knows the shapes
-                checking = monitor.part(span[0], span[0], f"Checking {self.variant} first. ")
-                require_equivalence(self.workload.resized(**shapes_of(spec)), self.variant, checking)
-            path = self.folder / f"{name}-{seed}" / Path(behavior).name / "checkpoint.pt"
-            resume = path.exists()
-            run = train(
-                env,
-                self.workload,
-                name,
-                steps=steps,
-                seed=seed,
-                checkpoint=path,
-                resume=resume,
-                monitor=stage,
-                check=False,
-            )
-            keep(run)
-        stage.report(1, str(run), run)
-
-    def run(self, steps: int, seeds: int, monitor: Monitor) -> list[Training]:
-        """Train the remaining runs, and return all runs so far."""
-        remaining = self.remaining(steps, seeds)
-        with suppress(StoppedError):
-            for index, key in enumerate(remaining):
-                span = index / len(remaining), (index + 1) / len(remaining)
-                self._train(key, steps, monitor, span)
-        return list(self.runs.values())

@@ -116,17 +116,16 @@ def _kit_workload(game: Game, player: Player) -> Workload:
     return workload.resized(reward_signals=tuple(extrinsic), **quick)
 
 
-def run_kit(game: Game, count: int, seconds: float, loop: str, checks: bool) -> None:
-    """Time sacnb's training loop on `count` players. With `checks`, the variant must pass the check first."""
+def run_kit(game: Game, count: int, seconds: float, loop: str) -> None:
+    """Time sacnb's training loop on `count` players."""
     with _playing(game, count) as players:
         workload = _kit_workload(game, players[0])
         if isinstance(game, BuildGame):
             variant = game.variant_of(game.config.choose(workload.name)[1])
         else:
             variant = game.trained[workload.name].variant
-        if checks:
-            tell(f"checking {variant}")
-        learner = ready_learner(workload, variant, 0, workload.max_steps, 1, None, checks)
+        tell(f"checking {variant}")
+        learner = ready_learner(workload, variant, 0, workload.max_steps, 1, None)
         measure(_Kit(TrainingLoop(players, workload.name, learner, Training(variant, 0), loop)), seconds, tell)
 
 

@@ -3,28 +3,43 @@
 This module imports nothing of the Unity connection, so that showing a result does not load it.
 """
 
-import json
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, prefix_errors, read_json, write_atomically
+from sacnb.core.files import PathLike
 from sacnb.core.text import counted, significant
 
-from .. import report as markup
-from ..report import Report, Reported
-from ..timing.result import FORMAT_VERSION, MAX_MEGABYTES, check_version, config_advice, script, structured
-from ..timing.timings import Number
+from ..report import Files, Report, bullets, code, facts, paragraph, summary, table
+from ..stored import Number, Positive, Stored, csv_text, load
+from ..timing.advice import config_advice
+from ..timing.result import keywords, script
 
 BLOCKS = 8  # in a whole reading
+FLOOR = "floor"
+ROWS = (FLOOR, "stock", "in_order", "fast")
+HEADINGS = [
+    "environments",
+    "loop",
+    "steps a second",
+    "95% interval",
+    "of the floor",
+    "Unity, loop, update",
+    "trainer's cores",
+    "players' cores",
+]
+REMEDIES = {
+    "Unity": "Make the scene's step quicker, or try more environments.",
+    "the loop": "Python is busy with messages, acting and trajectories, so more environments add little.",
+    "the update": "A faster variant, a smaller network or fewer updates for each step would help.",
+}
 
 
 @dataclass
 class Reading:
     """A loop's speed and CPU use over the blocks timed so far. A step is one agent's decision."""
 
-    steps_per_second: Number
+    steps_per_second: Positive
     interval: tuple[Number, Number] | None  # 95%
     blocks: list[Number]  # steps per second in each
     update_seconds: Number  # per step
@@ -35,23 +50,16 @@ class Reading:
     timeline: list[tuple[str, int, Number, Number]] = field(default_factory=list)
 
 
-FLOOR = "floor"
-ROWS = (FLOOR, "stock", "in_order", "fast")
-HEADINGS = ["environments", "loop", "steps a second", "95% interval", "of the floor", "Unity, loop, update"]
-HEADINGS += ["trainer's cores", "players' cores"]
-REMEDIES = {
-    "Unity": "Make the scene's step quicker, or try more environments.",
-    "the loop": "Python is busy with messages, acting and trajectories, so more environments add little.",
-    "the update": "A faster variant, a smaller network or fewer updates for each step would help.",
-}
-
-
 @dataclass(kw_only=True)
 class Point(Reading):
     """The reading for one loop and one number of environments."""
 
     loop: str
     num_envs: int
+
+    def __post_init__(self) -> None:
+        if self.loop not in ROWS:
+            raise InputError("a point has an unknown loop")
 
     @property
     def label(self) -> str:
@@ -67,12 +75,8 @@ def label_of(loop: str, num_envs: int) -> str:
     return f"{loop}, {counted(num_envs, 'environment')}"
 
 
-def _rate(value: float) -> str:
-    return significant(value, 3)
-
-
 @dataclass
-class Trial(Reported):
+class Trial(Stored):
     """The result of `trial`: steps per second for each loop and number of environments. Print it for a report.
 
     Args:
@@ -116,6 +120,14 @@ class Trial(Reported):
         return next((point for point in self.points if (point.loop, point.num_envs) == (loop, num_envs)), None)
 
     @property
+    def is_empty(self) -> bool:
+        return not self.points
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.failures) and not self.best
+
+    @property
     def best(self) -> Point | None:
         """The point to recommend, or None if the machine was busy or no loop has an interval yet.
 
@@ -142,7 +154,7 @@ class Trial(Reported):
         return {"Unity": unity, "the loop": 1 - unity - update, "the update": update}
 
     def _speed_line(self, best: Point) -> str:
-        line = f"The best choice is {best.label}, at {_rate(best.steps_per_second)} steps a second."
+        line = f"The best choice is {best.label}, at {significant(best.steps_per_second)} steps a second."
         stock_points = [point for point in self.points if point.loop == "stock"]
         if not stock_points or best.loop == "stock":
             return line
@@ -180,8 +192,8 @@ class Trial(Reported):
         return [
             str(point.num_envs),
             point.loop + ("" if point.is_whole else f" ({len(point.blocks)} of {BLOCKS} blocks)"),
-            _rate(point.steps_per_second),
-            " to ".join(map(_rate, point.interval or ())),
+            significant(point.steps_per_second),
+            " to ".join(map(significant, point.interval or ())),
             f"{point.steps_per_second / floor.steps_per_second:.0%}" if floor and shares else "",
             ", ".join(f"{share:.0%}" for share in (shares or {}).values()),
             f"{point.trainer_cores:.2f}",
@@ -190,43 +202,35 @@ class Trial(Reported):
 
     @property
     def remarks(self) -> list[str]:
-        floor = next((point for point in self.points if point.loop == FLOOR and point.unity_ms), None)
         lines = ["A step is one agent's decision. The floor gets constant actions, and learns nothing."]
-        if floor and floor.unity_ms:
-            lines.append(
-                f"At the floor, a player took {significant(floor.unity_ms, 2)} ms from a reply to its next message."
-            )
+        if self.points and (unity_ms := self.points[0].unity_ms):
+            lines.append(f"At the floor, a player took {significant(unity_ms, 2)} ms from a reply to its next message.")
         return lines + self.notes
 
     def report(self) -> Report:
-        answer = [markup.answer(self.answer), *(markup.paragraph(line, "notice") for line in self.warnings)]
-        findings = [markup.paragraph(self.description, "quiet"), markup.table([HEADINGS, *map(self._row, self.points)])]
-        command = [markup.paragraph(self.command and "The command for the real run:"), markup.code(self.command)]
-        return Report(
-            answer, findings, [markup.bullets(self.remarks, "quiet"), *config_advice(self.config_lines), *command]
-        )
+        answer = [summary(self.answer), *(paragraph(line, "notice") for line in self.warnings)]
+        findings = [paragraph(self.description, "quiet"), table([HEADINGS, *map(self._row, self.points)])]
+        command = [paragraph(self.command and "The command for the real run:"), code(self.command)]
+        details = [bullets(self.remarks, "quiet"), *config_advice(self.config_lines), *command]
+        return Report(answer, findings, details, facts("Machine", self.machine | self.versions))
 
-    def csv_rows(self) -> list[dict[str, object]]:
-        rows: list[dict[str, object]] = []
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"answer": self.answer}
+
+    def files(self) -> Files:
+        rows = []
         for point in self.points:
             low, high = point.interval or (None, None)
-            figures = {name: value for name, value in vars(point).items() if not isinstance(value, list | tuple)}
-            figures.pop("interval", None)
-            first = {"loop": point.loop, "num_envs": point.num_envs}
-            rows.append(first | figures | {"low": low, "high": high, "measured": self.description})
-        return rows
-
-    def repeat_code(self) -> str:
-        """Return a Python script that repeats this trial."""
-        arguments = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items() if name.isidentifier())
-        return script(self.own_code, f"print(sacnb.trial({arguments}))\n")
-
-    def to_json(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION, "answer": self.answer} | asdict(self), allow_nan=False)
-
-    def save(self, path: PathLike) -> Path:
-        """Write the trial as JSON for `load_trial`, and return the path."""
-        return write_atomically(path, self.to_json())
+            figures = {
+                name: value for name, value in vars(point).items() if name not in ("interval", "blocks", "timeline")
+            }
+            rows.append(
+                {"loop": point.loop, "num_envs": point.num_envs}
+                | figures
+                | {"low": low, "high": high, "measured": self.description}
+            )
+        repeat = script(self.own_code, f"print(sacnb.trial({', '.join(keywords(self.arguments))}))\n")
+        return {"trial.csv": csv_text(rows), "trial.json": self.to_json(), "repeat.py": repeat}
 
 
 def load_trial(path: PathLike) -> Trial:
@@ -241,10 +245,4 @@ def load_trial(path: PathLike) -> Trial:
     Example:
         print(sacnb.load_trial("trial.json"))
     """
-    with prefix_errors(path):
-        content = read_json(path, MAX_MEGABYTES)
-        check_version(content, "points", "trial")
-        loaded = structured(Trial, content, "the trial")
-        if not all(point.loop in ROWS and point.steps_per_second > 0 for point in loaded.points):
-            raise InputError("a point has an unknown loop or an impossible speed")
-        return loaded
+    return load(path, Trial, "points")

@@ -6,7 +6,6 @@ The points run in a worker process, so that a stop ends a point and its players 
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
-from datetime import datetime, timezone
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -24,9 +23,9 @@ from sacnb.train.keys import KNOWN_MLAGENTS, LOOPS, OWN_LOOPS, behavior_name
 from sacnb.train.players import MOST_ENVIRONMENTS
 
 from ..jobs import Monitor, StoppedError
-from ..timing.machine import NOTICEABLE_CORES, LoadMeter, describe_machine, describe_versions, is_crowded
+from ..timing.advice import config_lines
+from ..timing.machine import NOTICEABLE_CORES, LoadMeter, is_crowded, provenance
 from ..timing.own_code import own_code
-from ..timing.result import config_lines
 from ..timing.workers import Worker, WorkerError, Workers
 from ..training.unity import PLAYER_KEYS, unused_keys
 from . import drivers
@@ -104,7 +103,6 @@ class _Runner:
         self.workers = workers
         self.folder = folder
         self._worker: Worker | None = None
-        self._is_checked = False
 
     def _work(self, loop: str, count: int) -> tuple[Callable[..., None], bool]:
         """Return (job, needs_fresh_worker) for one point."""
@@ -114,7 +112,7 @@ class _Runner:
             return partial(drivers.run_floor, game, count, seconds), False
         if isinstance(game, BuildGame) and not why_no_stock(has_build=True):
             return partial(drivers.run_mlagents, game, count, seconds, loop, self.folder), True
-        return partial(drivers.run_kit, game, count, seconds, loop, not self._is_checked), False
+        return partial(drivers.run_kit, game, count, seconds, loop), False
 
     def _drop_worker(self) -> None:
         if self._worker:
@@ -169,7 +167,6 @@ class _Runner:
                 stage.report(len(reply.blocks) / BLOCKS, f"block {len(reply.blocks)} of {BLOCKS}", self.trial)
             else:
                 stage.report(0, reply)
-        self._is_checked |= loop != FLOOR
         if needs_fresh_worker:
             self._drop_worker()
 
@@ -177,9 +174,8 @@ class _Runner:
         """Time each (loop, environment count) pair. A failure is recorded, or raised if there is no point yet."""
         for index, (loop, count) in enumerate(plan):
             label = label_of(loop, count)
-            span = (index / len(plan), (index + 1) / len(plan))
             try:
-                self._time(loop, count, self.workers.monitor.part(*span, f"{label}: ", lambda trial: trial))
+                self._time(loop, count, self.workers.monitor.step(index, len(plan), f"{label}: "))
             except WorkerError as error:
                 self._drop_worker()
                 if not self.trial.points:
@@ -204,7 +200,7 @@ def _loops(wanted: str | Iterable[str] | None, has_build: bool) -> list[str]:
     reason = why_no_stock(has_build)
     if wanted is None:
         wanted = OWN_LOOPS if reason else LOOPS
-    names = [wanted] if isinstance(wanted, str) else list(wanted)
+    names = wanted.replace(",", " ").split() if isinstance(wanted, str) else list(wanted)
     if unknown := [name for name in names if name not in ROWS]:
         raise InputError(f"a loop is one of {', '.join(LOOPS)}, not {unknown[0]!r}")
     if reason and "stock" in names:
@@ -287,13 +283,11 @@ def trial(
     outcome = Trial(
         f"{game}; optimizations: {variants}; {seconds:g} s for each point.",
         arguments,
-        describe_machine(),
-        describe_versions(),
-        datetime.now(timezone.utc).isoformat(timespec="seconds"),
         notes=notes,
         own_code=own_code(_own_optimizations(game)),
+        **provenance(),
     )
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, Workers(monitor or Monitor()) as workers:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, Workers(monitor) as workers:
         try:
             runner = _Runner(game, outcome, seconds, workers, Path(folder))
             runner.run([(loop, count) for count in counts for loop in rows])

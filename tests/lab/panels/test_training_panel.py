@@ -83,7 +83,7 @@ def test_ppo_has_a_control_and_its_lines_and_only_saved_checkpoints_are_named(tm
     assert "trainer_type: sacnb_ppo" in panel.footnotes.value
     assert "Checkpoints are under" in panel.footnotes.value
     run.checkpoint.unlink()
-    assert "Checkpoints" not in as_text(panel.report([run]).details)
+    assert "Checkpoints" not in as_text(panel.outcome.report().details)
 
 
 def test_it_says_to_press_play_and_can_be_stopped_there(tmp_path):

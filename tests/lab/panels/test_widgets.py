@@ -9,7 +9,7 @@ from made_up import until
 import sacnb
 from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.lab.panels.playground import FIRST_COMPARISON
-from sacnb.lab.timing.result import plugin_lines
+from sacnb.lab.timing.advice import plugin_lines
 
 
 @pytest.fixture

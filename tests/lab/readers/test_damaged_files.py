@@ -10,7 +10,7 @@ from hypothesis import given, settings, strategies as st
 from runs import PLAIN
 
 import sacnb
-from sacnb.lab.timing import result as summary
+from sacnb.lab.timing.result import csv_rows, repeat_code
 
 DEMO = demo_bytes(
     [step([raw([n, 1]), png(PIXELS[:1] * 0, (1, 22, 24))], [0.5], [1], done=n == 2) for n in range(5)], 1, [2]
@@ -49,7 +49,7 @@ def config(path):
 
 def shown(path):
     loaded = sacnb.load_result(path)
-    return str(loaded), loaded._repr_html_(), loaded.to_dict(), summary.csv_rows(loaded), summary.repeat_code(loaded)
+    return str(loaded), loaded._repr_html_(), loaded.to_dict(), csv_rows(loaded), repeat_code(loaded)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,9 @@ import pytest
 
 import sacnb
 from sacnb.core.threads import available_cores
-from sacnb.lab.timing import machine, result as summary
+from sacnb.lab.timing import machine
+from sacnb.lab.timing.advice import plugin_lines
+from sacnb.lab.timing.result import conclusion, csv_rows, table_rows
 from sacnb.lab.timing.sweeps import Sweep
 
 
@@ -70,16 +72,16 @@ def test_a_disturbed_result_recommends_nothing(result, tmp_path):
     assert "kept 0.9 of 2 cores busy during the rounds." in str(result)
     result["fast"].disturbed = True
     loaded = sacnb.load_result(result.save(tmp_path / "r.json"))
-    assert summary.conclusion(loaded).startswith("No verdict. Other programs kept 0.9 of 2 cores busy")
-    assert [row[6] for row in summary.table_rows(loaded)[1:]] == [
+    assert conclusion(loaded).startswith("No verdict. Other programs kept 0.9 of 2 cores busy")
+    assert [row[6] for row in table_rows(loaded)[1:]] == [
         "baseline",
         "verified; verdict withheld",
         "slower",
         "failed",
     ]
     assert loaded.against("fast").verdict("fork") == "withheld"
-    assert not summary.plugin_lines(loaded)
-    assert summary.csv_rows(loaded)[1]["verdict"] == loaded.to_dict()["variants"][1]["verdict"] == "withheld"
+    assert not plugin_lines(loaded)
+    assert csv_rows(loaded)[1]["verdict"] == loaded.to_dict()["variants"][1]["verdict"] == "withheld"
     assert "busy machine" in sacnb.plot_speedups(loaded).axes[0].get_title("left")
 
 

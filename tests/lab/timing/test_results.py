@@ -16,8 +16,9 @@ from made_up import measurement
 
 import sacnb
 from sacnb.core.files import check_writable, write_atomically
-from sacnb.lab.timing import result as summary
+from sacnb.lab.timing.advice import plugin_lines
 from sacnb.lab.timing.bench import Comparison
+from sacnb.lab.timing.result import conclusion, csv_rows, repeat_code, table_rows
 from sacnb.lab.timing.statistics import BETWEEN_PROCESSES, overlap, paired_speedup, phase_seconds
 
 HOSTILE = r"=1+1 <script>alert(1)</script> $\frac{$ _'"
@@ -61,7 +62,7 @@ def test_figures_follow_from_the_samples(result):
     assert rows["fast"]["payback_calls"] == 435
     assert [variant.name for variant, _ in result.ranking()] == ["fast", "fork"]
     assert "fastest verified variant is fast" in str(result)
-    assert "optimizations: [fast]" in summary.plugin_lines(result)
+    assert "optimizations: [fast]" in plugin_lines(result)
 
 
 @pytest.mark.windows
@@ -77,7 +78,9 @@ def test_a_newer_format_is_named(result, tmp_path):
 
 def test_a_winner_that_is_no_variant_is_refused(result, tmp_path):
     result.winner = "gone"
-    with pytest.raises(sacnb.InputError, match="r.json: its winner 'gone' is not one of its variants"):
+    with pytest.raises(
+        sacnb.InputError, match="r.json: the result is damaged: its winner 'gone' is not one of its variants"
+    ):
         sacnb.load_result(result.save(tmp_path / "r.json"))
 
 
@@ -155,7 +158,7 @@ def test_the_shown_python_repeats_the_run(result, tmp_path, monkeypatch):
     monkeypatch.setattr(
         sacnb, "bench", lambda *given, **options: calls.append((given, options)) or result, raising=False
     )
-    exec(summary.repeat_code(result))
+    exec(repeat_code(result))
     assert calls == [((workload, ["fast", "fork", "wrong"]), {"rounds": 4})]
 
 
@@ -167,7 +170,7 @@ def test_any_verified_variant_can_be_the_reference(result, tmp_path):
     assert "the speed of fork" in str(against)
     assert result.reference == "baseline"
     assert sacnb.load_result(against.save(tmp_path / "r.json")).reference == "fork"
-    assert summary.plugin_lines(against) == summary.plugin_lines(result)
+    assert plugin_lines(against) == plugin_lines(result)
     assert against.without(["fork"]).reference == "baseline"
     with pytest.raises(sacnb.InputError, match="wrong failed"):
         result.against("wrong")
@@ -219,12 +222,12 @@ def test_the_control_is_read_from_its_own_rounds(result, ratio, said):
     control.label = "baseline (control)"
     control.rounds = {number: [block[0] / ratio] for number, block in result["baseline"].rounds.items()}
     del result.variants[2:]
-    assert said in summary.conclusion(result)
-    assert not summary.plugin_lines(result)
+    assert said in conclusion(result)
+    assert not plugin_lines(result)
 
 
 def test_the_lines_to_paste_are_valid_yaml_in_a_config(result):
-    config = f"behaviors:\n  Ball:\n{summary.plugin_lines(result)}\n      batch_size: 64\n    max_steps: 9"
+    config = f"behaviors:\n  Ball:\n{plugin_lines(result)}\n      batch_size: 64\n    max_steps: 9"
     hyperparameters = {"optimizations": ["fast"], "batch_size": 64}
     expected = {"trainer_type": "sacnb", "hyperparameters": hyperparameters, "max_steps": 9}
     assert yaml.safe_load(config)["behaviors"]["Ball"] == expected
@@ -235,12 +238,12 @@ def test_medians_of_different_heats_agree_with_the_speedups(result):
     fast.rounds = dict.fromkeys(range(4), [0.004])
     fork.rounds = dict.fromkeys(range(4, 8), [0.006])  # in a heat where the machine is three times as slow
     baseline.rounds = {number: [0.008 if number < 4 else 0.024] for number in range(8)}
-    assert [row[2:5:2] for row in summary.table_rows(result)[1:4]] == [
+    assert [row[2:5:2] for row in table_rows(result)[1:4]] == [
         ["16.0", ""],
         ["8.00", "2.00x"],
         ["4.00", "4.00x"],
     ]
-    assert summary.csv_rows(result)[2]["median_seconds"] == pytest.approx(0.004)
+    assert csv_rows(result)[2]["median_seconds"] == pytest.approx(0.004)
     assert "several heats" in str(result)
 
 
@@ -263,7 +266,7 @@ def test_the_repeating_code_defines_an_optimization_from_a_cell(tiny, catalogue,
         exec(source, cells)
     result = Comparison(tiny, ["mine"], sacnb.Method(), None).result
     result.variants = [measurement("baseline", 2), measurement("mine", 1)]
-    code = summary.repeat_code(sacnb.load_result(result.save(tmp_path / "r.json")))
+    code = repeat_code(sacnb.load_result(result.save(tmp_path / "r.json")))
     del catalogue["mine"]
     checks = []
     monkeypatch.chdir(tmp_path)

@@ -15,7 +15,7 @@ import sacnb
 from sacnb.lab.timing import host, workers as processes
 from sacnb.lab.timing.sweeps import neighbours
 from sacnb.lab.timing.tuning import _winner
-from sacnb.lab.timing.workers import STANDBY
+from sacnb.lab.timing.workers import start_standby
 
 QUICK = {"rounds": 3, "seconds": 0.01}
 
@@ -189,12 +189,12 @@ def test_the_search_drops_losers_and_keeps_a_clear_winner(tiny, monkeypatch):
 
         def ask(self, call, timeout):
             if call.func is not host.call_subject:
-                return None
+                return {}
             name = call.args[0]
             request = call.args[1].__name__
             asked.append((request, name))
-            if request == "check":
-                return ("differs" if "jit_trace" in name else None), {}
+            if request == "admit":
+                return {"problem": "differs" if "jit_trace" in name else None}
             return [{"fast": 1.0, "fast+threads=1": 0.7, "fast+threads=2": 0.5}.get(name, 2.0)]
 
     asked = []
@@ -240,8 +240,8 @@ def test_an_optimization_that_raises_fails_its_own_row(tiny, catalogue):
 
 
 def test_the_standby_worker_serves_the_next_job_unless_its_surroundings_changed(tiny, workers_alive, monkeypatch):
-    STANDBY.start()
-    STANDBY.start()
+    start_standby()
+    start_standby()
     (waiting,) = workers_alive()
     monkeypatch.setattr(sys, "path", [*sys.path, "setuptools/_vendor"])
     serving = set()
@@ -249,9 +249,11 @@ def test_the_standby_worker_serves_the_next_job_unless_its_surroundings_changed(
     assert sacnb.bench(tiny, [], monitor=monitor, rounds=3, seconds=0.01)["baseline"].rounds
     assert serving == {waiting}
     assert not workers_alive()
-    STANDBY.start()
+    start_standby()
+    (stale,) = workers_alive()
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert STANDBY.take(monitor) is None
+    with processes.Workers(sacnb.Monitor()) as workers:
+        assert workers.take(1)[0].process_id != stale.pid
     assert not workers_alive()
 
 

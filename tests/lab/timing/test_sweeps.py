@@ -96,7 +96,7 @@ def test_points_from_an_earlier_release_are_kept_and_marked(tiny, result, tmp_pa
     with pytest.warns(sacnb.SacnbWarning, match="keeps points from sacnb 1.0"):
         mixed = sacnb.sweep(tiny, ["fast"], {"batch_size": [8, 16, 32, 64]}, path=tmp_path)
     assert [old.to_json() for _, old in mixed.points[:2]] == [old.to_json() for _, old in first.points]
-    assert "different releases of sacnb: * for 1.0, no mark for 2.0" in mixed.caption
+    assert "different releases of sacnb: no mark for 2.0, * for 1.0" in mixed.caption
     (axes,) = sacnb.plot_sweep(mixed).axes
     assert [label.get_text() for label in axes.get_xticklabels()] == ["8*", "16*", "32", "64"]
     drawn = [np.isfinite(line.get_ydata()).tolist() for line in axes.lines[:2]]

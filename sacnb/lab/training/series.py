@@ -1,0 +1,139 @@
+"""Train the baseline and a variant in turn on several seeds, and report their learning curves."""
+
+import json
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from mlagents_envs.base_env import BaseEnv
+
+from sacnb.core.text import significant
+from sacnb.core.workload import Workload
+from sacnb.train.observations import shapes_of
+
+from ..jobs import Monitor, StoppedError, stoppable
+from ..report import Files, Report, Reported, bullets, paragraph, table
+from ..stored import csv_text
+from ..timing.advice import config_advice, config_lines
+from .loop import Training, checked_learner, choose_behavior, train
+
+HEADINGS = ["variant", "recent return, by seed", "steps", "training seconds", "set-up seconds"]
+
+
+MakeEnvironment = Callable[[int], BaseEnv]  # from a seed
+
+
+def _cells(run: Training) -> tuple[str, ...]:
+    """Return one run's table cells, in the order of `HEADINGS[1:]`."""
+    recent = f"{run.recent_return():.1f}" if run.episodes else "no episode yet"
+    return recent, f"{run.steps:,}", significant(run.training_seconds, 2), significant(run.seconds["set-up"], 2)
+
+
+class Curves(list[Training], Reported):
+    """The runs of a series so far."""
+
+    title = "training"
+    config_lines = ""
+
+    @property
+    def is_empty(self) -> bool:
+        return not self
+
+    @property
+    def caption(self) -> str:
+        return " ".join([*dict.fromkeys(f"{run.description}." for run in self), "Mode training."])
+
+    @property
+    def by_variant(self) -> dict[str, list[Training]]:
+        return {run.variant: [other for other in self if other.variant == run.variant] for run in self}
+
+    def report(self) -> Report:
+        rows = [HEADINGS]
+        for name, runs in self.by_variant.items():
+            rows.append([name, *map(" / ".join, zip(*map(_cells, runs), strict=True))])
+        saved = {run.checkpoint.parents[2] for run in self if run.checkpoint and run.checkpoint.exists()}
+        places = bullets((f"Checkpoints are under {folder}." for folder in saved), "quiet")
+        return Report([], [paragraph(self.caption, "quiet"), table(rows)], [*config_advice(self.config_lines), places])
+
+    def files(self) -> Files:
+        rows = []
+        splits = []
+        for run in self:
+            identity = {"workload": run.description, "mode": "training", "variant": run.variant, "seed": run.seed}
+            rows += [
+                identity | {"step": step, "seconds": seconds, "return": total} for step, seconds, total in run.episodes
+            ]
+            splits.append(identity | {"seconds": run.seconds})
+        return {"episodes.csv": csv_text(rows), "times.json": json.dumps(splits)}
+
+
+def _joined(before: Training | None, after: Training) -> Training:
+    """Merge a run and its continuation. The learner is dropped, because its replay buffer may be large."""
+    before = before or Training(after.variant, after.seed)
+    later = [(step, before.training_seconds + second, total) for step, second, total in after.episodes]
+    return replace(
+        after,
+        updates=before.updates + after.updates,
+        episodes=before.episodes + later,
+        seconds={name: before.seconds[name] + seconds for name, seconds in after.seconds.items()},
+        learner=None,
+    )
+
+
+@dataclass
+class Series:
+    """Training runs of the baseline and a variant on several seeds.
+
+    It keeps its progress, so `run` can continue after a stop or a failure, or to more steps or seeds.
+    """
+
+    make_environment: MakeEnvironment
+    workload: Workload
+    variant: str
+    folder: Path
+    runs: dict[tuple[int, str], Training] = field(default_factory=dict)  # by seed and variant
+
+    def remaining(self, steps: int, seeds: int) -> list[tuple[int, str]]:
+        """Return the (seed, variant) pairs that have not reached `steps`."""
+        planned = [(seed, name) for seed in range(seeds) for name in dict.fromkeys(["baseline", self.variant])]
+        return [key for key in planned if key not in self.runs or self.runs[key].steps < steps]
+
+    def _curves(self) -> Curves:
+        curves = Curves(self.runs.values())
+        if self.workload.algorithm.plugin_trainer:
+            curves.config_lines = config_lines(self.workload.algorithm, self.variant)
+        return curves
+
+    def _train(self, seed: int, name: str, steps: int, monitor: Monitor) -> None:
+        """Start or resume the run of one seed and variant."""
+        before = self.runs.get((seed, name))
+
+        def keep(run: Training) -> Curves:
+            if run.learner:  # it got past its set-up
+                self.runs[seed, name] = _joined(before, run)
+            return self._curves()
+
+        stage = monitor.part(0, 1, f"Seed {seed}, ", keep)
+        stage.report(0, f"starting {name}")
+        with closing(self.make_environment(seed)) as env:
+            env.reset()
+            behavior, spec = choose_behavior(env)
+            if not self.runs:  # only the environment knows the shapes
+                monitor.report(0, f"Checking {self.variant} first")
+                stoppable(partial(checked_learner, self.workload.resized(**shapes_of(spec)), self.variant, seed, steps))
+            path = self.folder / f"{name}-{seed}" / Path(behavior).name / "checkpoint.pt"
+            run = train(
+                env, self.workload, name, steps=steps, seed=seed, checkpoint=path, resume=path.exists(), monitor=stage
+            )
+            keep(run)
+        stage.report(1, run.status, run)
+
+    def run(self, steps: int, seeds: int, monitor: Monitor) -> Curves:
+        """Train the remaining runs, and return all runs so far."""
+        remaining = self.remaining(steps, seeds)
+        with suppress(StoppedError):
+            for index, key in enumerate(remaining):
+                self._train(*key, steps, monitor.step(index, len(remaining)))
+        return self._curves()
