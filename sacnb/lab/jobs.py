@@ -6,16 +6,17 @@ block that overlaps a drawing is repeated.
 
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 from sacnb.core.errors import SacnbWarning
 
-POLL_SECONDS = 0.1
+POLL_SECONDS = 0.05
 
 
 class StoppedError(Exception):
@@ -85,7 +86,6 @@ class Monitor:
 Value = TypeVar("Value")
 
 _line: list["Turn"] = []  # the job queue; its first entry is running
-_line_moved = threading.Condition()
 _held: ContextVar["Turn | None"] = ContextVar("turn", default=None)
 
 
@@ -96,39 +96,26 @@ class Turn:
         self.name = name
         self.monitor = monitor
         self.leftover: Future | None = None  # uninterruptible work that must finish before the next job starts
-        with _line_moved:
-            _line.append(self)
-
-    def _what_is_ahead(self) -> str | None:
-        """Return a message about the jobs ahead in the queue, or None if there are none."""
-        with _line_moved:
-            if not (ahead := _line[: _line.index(self)]):
-                return None
-        more = f" and {len(ahead) - 1} more" if len(ahead) > 1 else ""
-        return f"Waiting for {ahead[0].name}{more} to end"
+        _line.append(self)
 
     @property
     def is_running(self) -> bool:
-        with _line_moved:
-            return self in _line[:1]
+        return self in _line[:1]
 
-    def _leave(self, *details: object) -> None:
-        with _line_moved:
-            _line.remove(self)
-            _line_moved.notify_all()
+    def _wait_until_first(self) -> None:
+        reported = 0
+        while place := _line.index(self):
+            if place != reported or self.monitor.stopped:  # then `report` raises
+                more = f" and {place - 1} more" if place > 1 else ""
+                self.monitor.report(0, f"Waiting for {_line[0].name}{more} to end")
+                reported = place
+            time.sleep(POLL_SECONDS)
 
     def __enter__(self) -> None:
-        last_message = None
         try:
-            while (waiting := self._what_is_ahead()) and not self.monitor.stopped:
-                if waiting != last_message:
-                    self.monitor.report(0, last_message := waiting)
-                with _line_moved:
-                    _line_moved.wait(POLL_SECONDS)
-            if waiting:
-                raise StoppedError
+            self._wait_until_first()
         except BaseException:
-            self._leave()
+            _line.remove(self)
             raise
         self._token = _held.set(self)
 
@@ -136,9 +123,9 @@ class Turn:
         _held.reset(self._token)
         if self.leftover:
             self.name = "a stopped set-up"
-            self.leftover.add_done_callback(self._leave)
+            self.leftover.add_done_callback(lambda _: _line.remove(self))
         else:
-            self._leave()
+            _line.remove(self)
 
 
 @contextmanager
@@ -160,10 +147,8 @@ def is_idle() -> bool:
 
 def stop_all() -> None:
     """Ask the running job and all queued jobs to stop."""
-    with _line_moved:
-        for job in _line:
-            job.monitor.stop()
-        _line_moved.notify_all()
+    for job in _line.copy():
+        job.monitor.stop()
 
 
 def current_monitor() -> Monitor:
@@ -182,15 +167,7 @@ def stoppable(work: Callable[[], Value]) -> Value:
     held = _held.get()
     if held is None or threading.current_thread() is threading.main_thread():  # Ctrl+C works there
         return work()
-    future: Future[Value] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
+    future = ThreadPoolExecutor(1).submit(work)
     while not wait([future], POLL_SECONDS).done:
         if held.monitor.stopped:
             held.leftover = future

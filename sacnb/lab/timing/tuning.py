@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sacnb.core.errors import InputError
@@ -28,7 +28,8 @@ DUEL_SECONDS = 0.04
 
 def _moves() -> list[str]:
     """Return the additions to try on the best variant so far, quickest to set up first."""
-    counts = sorted({1, 2, 4, available_cores()} & set(range(available_cores() + 1)))
+    cores = available_cores()
+    counts = [count for count in (1, 2, 4) if count < cores] + [cores]
     moves = [f"{setting}={count}" for setting in ("lanes", "threads") for count in counts] + ["device=cuda"]
     moves += ["products=blas", "forward_threads+backward_threads", "jit_script+fork", "jit_trace+fork"]
     entries = sorted(CATALOGUE.values(), key=lambda entry: entry.typical_setup_seconds)
@@ -42,19 +43,17 @@ def _moved(variant: str, move: str) -> str:
     return "+".join([*kept, move])
 
 
+@dataclass
 class Search:
     """A hill-climbing search from `fast`. The best variant so far and its challenger take turns in one worker."""
 
-    def __init__(self, workload: Workload, method: Method, workers: Workers, seconds: float) -> None:
-        self.workload = workload
-        self.method = method
-        self.workers = workers
-        self.seconds = seconds
-        self.deadline = math.inf
-        self.best = "fast"
-        self.seen = {parts_of(workload, self.best)}
-        self.skipped: dict[str, str] = {}
-        self.notes: list[str] = []
+    workload: Workload
+    method: Method
+    workers: Workers
+    seconds: float
+    best: str = "fast"
+    skipped: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def remaining(self) -> float:
@@ -80,11 +79,12 @@ class Search:
 
     def _challengers(self) -> Iterator[str]:
         """Yield each valid, untried neighbour of the best variant, following `best` as it changes."""
+        seen = {parts_of(self.workload, self.best)}
         while True:
             for move in _moves():
                 name = _moved(self.best, move)
-                if not why_not(self.workload, name) and (parts := parts_of(self.workload, name)) not in self.seen:
-                    self.seen.add(parts)
+                if not why_not(self.workload, name) and (parts := parts_of(self.workload, name)) not in seen:
+                    seen.add(parts)
                     yield variant_name(name)
                     break
             else:

@@ -1,5 +1,7 @@
 """A ball-balancing task with 3DBall's shapes, so that training needs no Unity."""
 
+from typing import Any
+
 import numpy as np
 from mlagents_envs import base_env as api
 
@@ -64,29 +66,30 @@ class BallBalance(api.BaseEnv):
             state[chosen] = self._random.uniform(-extent, extent, (len(chosen), 2))
         self._age[chosen] = self._reward[chosen] = self._command[chosen] = 0
 
-    def _observe(self, chosen: np.ndarray) -> list[np.ndarray]:
+    def _report(self, chosen: np.ndarray) -> dict[str, Any]:
+        """Return the fields that decision steps and terminal steps share, for the chosen agents."""
         tilt = self._tilt[chosen]
         position = self._position[chosen]
         velocity = self._velocity[chosen]
         height, climb = (-(along * np.sin(tilt)).sum(axis=1) for along in (position, velocity))
-        return [np.column_stack([tilt, position, height, velocity, climb]).astype(np.float32)]
+        return {
+            "obs": [np.column_stack([tilt, position, height, velocity, climb]).astype(np.float32)],
+            "reward": self._reward[chosen].astype(np.float32),
+            "agent_id": chosen,
+            "group_id": np.zeros_like(chosen),
+            "group_reward": np.zeros(len(chosen), np.float32),
+        }
 
     def _publish(self, ended: np.ndarray, interrupted: np.ndarray) -> None:
         """Build the steps that `get_steps` returns, and restart the agents whose episodes ended."""
 
-        def no_groups(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            return np.zeros(len(chosen), np.int32), np.zeros(len(chosen), np.float32)
-
-        rewards = self._reward[ended].astype(np.float32)
-        self._terminal = api.TerminalSteps(self._observe(ended), rewards, interrupted, ended, *no_groups(ended))
+        self._terminal = api.TerminalSteps(interrupted=interrupted, **self._report(ended))
         self._restart(ended)
         deciding = self._ids[((self._age + self._ids) % self._period == 0) | (self._age == 0)]
         blocked = None
         if self._discrete:
-            limits = (self._tilt[deciding, :, None] * [-1, 0, 1]) >= STEEPEST_TILT
-            blocked = [limits[:, 0], limits[:, 1]]
-        rewards = self._reward[deciding].astype(np.float32)
-        self._decisions = api.DecisionSteps(self._observe(deciding), rewards, deciding, blocked, *no_groups(deciding))
+            blocked = [tilts[:, None] * [-1, 0, 1] >= STEEPEST_TILT for tilts in self._tilt[deciding].T]
+        self._decisions = api.DecisionSteps(action_mask=blocked, **self._report(deciding))
         self._reward[deciding] = 0
 
     def reset(self) -> None:

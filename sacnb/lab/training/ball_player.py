@@ -6,13 +6,12 @@ Steps are read and written without protobuf, whose parser is slow from Python 3.
 The player is a separate process, like a Unity build.
 """
 
-import argparse
 import os
 import struct
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -41,6 +40,8 @@ REWARD_TAG = b"\x3d"
 ID_TAG = b"\x50"
 DONE = b"\x40\x01"
 INTERRUPTED = b"\x48\x01"
+MOST_AGENTS = 10_000
+MOST_MS = 1000
 
 
 def vector_start(shape: tuple[int, ...]) -> bytes:
@@ -55,23 +56,18 @@ def action_bytes(reply: bytes, number: int) -> np.ndarray:
 
     All agents' records must have the same size.
     """
+
+    def inside(wanted: int, start: int, end: int) -> Sequence[int]:
+        return next((span for found, *span in fields(reply, start, end) if found == wanted), (0, 0))
+
     start = 0
     end = len(reply)
     for wanted in WAY_TO_ACTIONS:
-        start, end = next(
-            (
-                (field_start, field_end)
-                for found, field_start, field_end in fields(reply, start, end)
-                if found == wanted
-            ),
-            (0, 0),
-        )
+        start, end = inside(wanted, start, end)
     if start == end:
         return np.empty((0, 0), np.uint8)
     records = fields(reply, start, end)
-    first, last = next(
-        (field_start, field_end) for found, field_start, field_end in fields(reply, *records[0][1:]) if found == number
-    )
+    first, last = inside(number, *records[0][1:])
     rows = np.frombuffer(reply[start:end], np.uint8).reshape(len(records), -1)
     return rows[:, first - start : last - start].copy()
 
@@ -154,19 +150,6 @@ def play(port: int, make_scene: Callable[[int], BallScene]) -> BallScene:
     return scene
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("unity_ms", type=float)
-    parser.add_argument("agents", type=int)
-    parser.add_argument("--mlagents-port", type=int, required=True)
-    options = parser.parse_args()
-    play(options.mlagents_port, partial(BallScene, options.unity_ms, options.agents))
-
-
-MOST_AGENTS = 10_000
-MOST_MS = 1000
-
-
 def check_scene(unity_ms: float, agents: int) -> None:
     """Raise `InputError` if the step time or the number of agents is out of range."""
     if not 0 <= unity_ms <= MOST_MS:
@@ -206,3 +189,8 @@ class BallPlayer(Player):
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         )
         return port
+
+
+if __name__ == "__main__":
+    _, milliseconds, count, _, port = sys.argv
+    play(int(port), partial(BallScene, float(milliseconds), int(count)))

@@ -16,7 +16,7 @@ from sacnb.core.files import prefix_errors, user_path
 from sacnb.core.optimizations.catalogue import run_imports
 from sacnb.core.optimizations.variants import check_variant, on_device, variant_name
 from sacnb.core.plan import Caution
-from sacnb.core.workload import Setting, Workload
+from sacnb.core.workload import Workload
 from sacnb.train.keys import OWN_LOOPS
 from sacnb.train.players import MOST_ENVIRONMENTS, close_all, launch_all
 from sacnb.train.record import BehaviorRecord, RunRecord
@@ -28,11 +28,10 @@ from ..readers.load import load_workload
 from ..usage import flag_of
 from .ball import BallBalance, ball_workload
 from .loop import Training, choose_behavior, train
-from .unity import INT32, PLAYER_KEYS, UnityLink, player_settings, read_options, unused_keys
+from .unity import PLAYER_KEYS, UnityLink, player_settings, read_options, unused_keys
 
 UNITY_FLAGS = ("port", "host", "timeout", "time_scale", "image_layout", "no_graphics", "width", "height")
 NOT_FOR_THE_EDITOR = ("no_graphics", "env_args", "base_port", "num_envs")
-RUN_SETTINGS = {"seed": INT32, "num_envs": Setting(int, 1, MOST_ENVIRONMENTS), "base_port": Setting(int, 1, 2**16 - 1)}
 
 
 @dataclass
@@ -59,7 +58,7 @@ class TrainCommand:
         self.is_editor = self.env == "editor"
         self.parsed = read_config(self.config) if self.config else NO_CONFIG
         with prefix_errors(self.config):
-            self.configured = read_options(self.parsed, "env_settings", RUN_SETTINGS)
+            self.configured = read_options(self.parsed, "env_settings", "seed", "num_envs", "base_port")
             self.link_options = {"host": LOOPBACK} | player_settings(self.parsed)
         for behavior in self.parsed.sections:
             if user_path(self.config).is_file():  # never run imports from a run folder

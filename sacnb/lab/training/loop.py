@@ -266,7 +266,11 @@ def choose_behavior(env: BaseEnv, wanted: str | None = None) -> tuple[str, Any]:
     if not wanted and len(specs) == 1:
         (name,) = specs
     if name not in specs:
-        problem = f"has no behaviour {name!r}{suggestion(name, specs)}" if wanted else "needs a choice of behaviour"
+        problem = (
+            f"has no behaviour {name!r}{suggestion(name, specs)}"
+            if wanted
+            else "needs a choice of behaviour (--behavior)"
+        )
         raise InputError(f"the environment {problem}; it has {', '.join(specs) or 'none with an active agent'}")
     return name, specs[name]
 

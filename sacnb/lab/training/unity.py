@@ -16,19 +16,31 @@ from sacnb.core.files import PathLike, user_path
 from sacnb.core.workload import Setting
 from sacnb.train.decoder import Steps
 from sacnb.train.player import Player
+from sacnb.train.players import MOST_ENVIRONMENTS
 from sacnb.train.sockets import check_host, waiting_for_play
 
 from ..jobs import Monitor, StoppedError, current_monitor
 from ..readers.config import Behavior, Config, algorithm_for, typed_value
 
 INT32 = Setting(int, -(2**31), 2**31 - 1)
-ENGINE_SETTINGS = {
-    **dict.fromkeys(["width", "height", "quality_level", "target_frame_rate", "capture_frame_rate"], INT32),
+ENGINE_DEFAULTS = {
+    "width": 84,
+    "height": 84,
+    "quality_level": 5,
+    "time_scale": 20,
+    "target_frame_rate": -1,
+    "capture_frame_rate": 60,
+}
+LIMITS = dict.fromkeys([*ENGINE_DEFAULTS, "seed"], INT32) | {
     "time_scale": Setting(float, 0),
     "no_graphics": Setting(bool),
+    "num_areas": Setting(int, 1, 2**31 - 1),
+    "timeout_wait": Setting(int, 1),
+    "num_envs": Setting(int, 1, MOST_ENVIRONMENTS),
+    "base_port": Setting(int, 1, 2**16 - 1),
 }
-ENV_SETTINGS = {"num_areas": Setting(int, 1, 2**31 - 1), "timeout_wait": Setting(int, 1)}
-PLAYER_KEYS = [*ENGINE_SETTINGS, *ENV_SETTINGS, "env_args", "environment_parameters"]
+ENGINE_KEYS = [*ENGINE_DEFAULTS, "no_graphics"]
+PLAYER_KEYS = [*ENGINE_KEYS, "num_areas", "timeout_wait", "env_args", "environment_parameters"]
 WORKLOAD_KEYS = ("trainer_type", "hyperparameters", "network_settings", "reward_signals", "max_steps")
 # By sampler_type: the channel's method, and its parameters with ML-Agents' defaults.
 SAMPLERS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -36,21 +48,28 @@ SAMPLERS: dict[str, tuple[str, dict[str, Any]]] = {
     "gaussian": ("set_gaussian_sampler_parameters", {"mean": 1, "st_dev": 1}),
     "multirangeuniform": ("set_multirangeuniform_sampler_parameters", {"intervals": [[0, 1]]}),
 }
+OPEN_HOST = 'host="0.0.0.0"'
+EACH_RUN = "Each run needs its own press."
+SECONDS_TO_QUIT = 5
+SECONDS_TO_QUIT_WHEN_STOPPED = 0.5
 
 
-def read_options(config: Config, section: str, settings: Mapping[str, Setting]) -> dict[str, Any]:
-    """Return the validated values of those `settings` that the config's section sets."""
+def checked(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the players' options as their types; raise if one is past its limits."""
     return {
-        name: setting.checked(name, typed_value(value, setting.kind, name))
-        for name, setting in settings.items()
-        if (value := config.option(section, name)) is not None
+        name: LIMITS[name].checked(name, typed_value(value, LIMITS[name].kind, name)) for name, value in options.items()
     }
+
+
+def read_options(config: Config, section: str, *names: str) -> dict[str, Any]:
+    """Return the checked values of those options that the config's section sets."""
+    return checked({name: value for name in names if (value := config.option(section, name)) is not None})
 
 
 def player_settings(config: Config) -> dict[str, Any]:
     """Return the config's settings for the players, as keywords of `UnityLink`."""
-    settings = read_options(config, "engine_settings", ENGINE_SETTINGS)
-    settings |= read_options(config, "env_settings", ENV_SETTINGS)
+    settings = read_options(config, "engine_settings", *ENGINE_KEYS)
+    settings |= read_options(config, "env_settings", "num_areas", "timeout_wait")
     if "timeout_wait" in settings:
         settings["timeout"] = settings.pop("timeout_wait")
     if arguments := config.option("env_settings", "env_args"):
@@ -116,12 +135,6 @@ def unused_keys(config: Config, behaviors: Collection[Behavior], used: Collectio
     return unused
 
 
-OPEN_HOST = 'host="0.0.0.0"'
-EACH_RUN = "Each run needs its own press."
-SECONDS_TO_QUIT = 5
-SECONDS_TO_QUIT_WHEN_STOPPED = 0.5
-
-
 class UnityLink(Player):
     """A connection to a Unity build or the Editor, as an `mlagents_envs` environment.
 
@@ -134,18 +147,13 @@ class UnityLink(Player):
         timeout: The seconds to wait for Unity.
         seed: The seed for the environment and its parameter samplers.
         no_graphics: Run the build without rendering.
-        time_scale: Unity's `Time.timeScale`.
         image_layout: The layout of Unity's uncompressed images, "chw" or "hwc". The default is to detect it.
         monitor: Receives progress, and can stop a wait for Unity.
-        width: The window's width in pixels.
-        height: The window's height in pixels.
         worker_id: An offset for the port. Builds that run at once need different ones.
         env_args: Command-line arguments for the build.
         num_areas: The number of training areas, for scenes that replicate them.
-        quality_level: Unity's graphics quality level.
-        target_frame_rate: Unity's `Application.targetFrameRate`.
-        capture_frame_rate: Unity's `Time.captureFramerate`.
         parameters: A config's `environment_parameters`.
+        engine_settings: `width`, `height`, `time_scale`, `quality_level`, `target_frame_rate` and `capture_frame_rate`.
 
     Example:
         with contextlib.closing(sacnb.UnityLink("builds/3DBall", no_graphics=True)) as env:
@@ -161,40 +169,41 @@ class UnityLink(Player):
         timeout: float = 60,
         seed: int = 0,
         no_graphics: bool = False,
-        time_scale: float = 20,
         image_layout: str | None = None,
         monitor: Monitor | None = None,
-        width: int = 84,
-        height: int = 84,
         worker_id: int = 0,
         env_args: Sequence[str] = (),
         num_areas: int = 1,
-        quality_level: int = 5,
-        target_frame_rate: int = -1,
-        capture_frame_rate: int = 60,
         parameters: Mapping[str, Any] | None = None,
+        **engine_settings: float,
     ) -> None:
-        build = build and user_path(build)
+        build = user_path(build) if build else None
         if build and not validate_environment_path(str(build)):
             raise InputError(f"{build}: there is no Unity build here")
         if port is not None and not 0 < port + worker_id < 2**16:
             raise InputError(f"a port is a number from 1 to 65535, not {port + worker_id}")
-        for name, value in (("width", width), ("height", height)):
-            INT32.checked(name, value)
+        if unknown := engine_settings.keys() - ENGINE_DEFAULTS:
+            raise InputError(f"UnityLink has no option {min(unknown)!r}")
         check_host(host)
         self._monitor = monitor or current_monitor()
         self.image_layout = image_layout
         engine = EngineConfigurationChannel()
-        engine.set_configuration_parameters(
-            width, height, quality_level, time_scale, target_frame_rate, capture_frame_rate
-        )
-        options: dict[str, Any] = {"base_port": port, "seed": seed, "no_graphics": no_graphics, "timeout_wait": timeout}
-        options |= {"file_name": str(build) if build else None, "worker_id": worker_id}
-        options["side_channels"] = [engine, parameters_channel(parameters or {}, seed)]
-        options |= {"additional_args": list(env_args), "num_areas": num_areas}
+        engine.set_configuration_parameters(**ENGINE_DEFAULTS | checked(engine_settings))
         self._monitor.report(0, f"Starting {build}" if build else f"{waiting_for_play(host, OPEN_HOST)} {EACH_RUN}")
         try:
-            super().__init__(host, self._raise_if_stopped, **options)
+            super().__init__(
+                host,
+                self._raise_if_stopped,
+                file_name=build and str(build),
+                worker_id=worker_id,
+                base_port=port,
+                seed=seed,
+                no_graphics=no_graphics,
+                timeout_wait=timeout,
+                additional_args=list(env_args),
+                side_channels=[engine, parameters_channel(parameters or {}, seed)],
+                num_areas=num_areas,
+            )
         except unity.UnityWorkerInUseException:
             raise InputError(
                 f"port {self._port} on {host} is busy or unusable: end the other trainer, or choose another port"

@@ -3,8 +3,7 @@
 The floor steps the players with constant actions and no trainer.
 """
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -12,14 +11,13 @@ from typing import Any
 
 import yaml
 
-from sacnb.core.optimizations.catalogue import Optimization, adopt
 from sacnb.core.recorder import Trajectory
 from sacnb.core.text import counted
-from sacnb.core.workload import RewardSignal, Workload, trained_by
-from sacnb.train.keys import PLUGIN_KEYS, behavior_name
+from sacnb.core.workload import RewardSignal, trained_by
+from sacnb.train.keys import PLUGIN_KEYS
 from sacnb.train.player import Player
 from sacnb.train.players import Players, close_all, launch_all
-from sacnb.train.sockets import free_port
+from sacnb.train.sockets import LOOPBACK, free_port
 
 from ..jobs import Monitor
 from ..readers.config import Behavior
@@ -83,10 +81,9 @@ class _Kit(TimedLoop):
         super().__init__()
         self.loop = loop
         self.monitor = Monitor()
-        self.ledger = Ledger(self._learn_from)
+        self.ledger = loop.observer = Ledger(self._learn_from)
         self.ledgers.append(self.ledger)
         self.watch(loop.players)
-        loop.observer = self.ledger
 
     def _learn_from(self, trajectory: Trajectory) -> None:
         self.loop.record([trajectory])
@@ -106,24 +103,13 @@ class _Kit(TimedLoop):
         return [(team.collector, "horizon") for team in self.loop.teams.values()]
 
 
-def _kit_workload(game: Game, player: Player) -> Workload:
-    """Return the game's workload with only the extrinsic reward and an early first update."""
-    workload = game.workload({behavior_name(name): spec for name, spec in player.behavior_specs.items()})
-    extrinsic = [signal for signal in workload.reward_signals if signal.name == "extrinsic"] or [
-        RewardSignal("extrinsic")
-    ]
-    quick = quick_buffer(workload.settings(), workload.algorithm.is_on_policy)
-    return workload.resized(reward_signals=tuple(extrinsic), **quick)
-
-
 def run_kit(game: Game, count: int, seconds: float, loop: str) -> None:
-    """Time sacnb's training loop on `count` players."""
+    """Time sacnb's training loop on `count` players, with only the extrinsic reward and an early first update."""
     with _playing(game, count) as players:
-        workload = _kit_workload(game, players[0])
-        if isinstance(game, BuildGame):
-            variant = game.variant_of(game.config.choose(workload.name)[1])
-        else:
-            variant = game.trained[workload.name].variant
+        workload, variant = game.workload(players[0])
+        extrinsic = [signal for signal in workload.reward_signals if signal.name == "extrinsic"]
+        quick = quick_buffer(workload.settings(), workload.algorithm.is_on_policy)
+        workload = workload.resized(reward_signals=extrinsic or [RewardSignal("extrinsic")], **quick)
         tell(f"checking {variant}")
         learner = ready_learner(workload, variant, 0, workload.max_steps, 1, None)
         measure(_Kit(TrainingLoop(players, workload.name, learner, Training(variant, 0), loop)), seconds, tell)
@@ -131,8 +117,12 @@ def run_kit(game: Game, count: int, seconds: float, loop: str) -> None:
 
 def _section(game: BuildGame, behavior: Behavior, loop: str) -> dict[str, Any]:
     """Return a behaviour's config section for a trial: endless, unthreaded, and with the trainer for `loop`."""
-    section = copy.deepcopy(behavior.section)
-    section |= {"max_steps": ENDLESS, "checkpoint_interval": ENDLESS, "threaded": False, "init_path": None}
+    section = behavior.section | {
+        "max_steps": ENDLESS,
+        "checkpoint_interval": ENDLESS,
+        "threaded": False,
+        "init_path": None,
+    }
     hyperparameters = {name: value for name, value in behavior.hyperparameters.items() if name not in PLUGIN_KEYS}
     algorithm = trained_by(behavior.trainer_type)
     if algorithm or behavior.trainer_type == "poca":
@@ -142,15 +132,15 @@ def _section(game: BuildGame, behavior: Behavior, loop: str) -> dict[str, Any]:
     if algorithm and loop != "stock":
         imports = [str(file) for file in behavior.imports(game.config_path)]
         hyperparameters |= {"loop": loop, "optimizations": game.variant_of(behavior), "imports": imports}
-        if "host" in behavior.hyperparameters:
-            hyperparameters["host"] = behavior.hyperparameters["host"]
+        hyperparameters["host"] = behavior.hyperparameters.get("host", LOOPBACK)
     return section | {"hyperparameters": hyperparameters}
 
 
 def trial_config(game: BuildGame, loop: str) -> dict[str, Any]:
     """Return the user's config adapted for a trial, without its checkpoint settings."""
     config = game.config
-    document = {name: value for name, value in config.document.items() if name != "checkpoint_settings"}
+    document = dict(config.document)
+    document.pop("checkpoint_settings", None)
     document["behaviors"] = {name: _section(game, behavior, loop) for name, behavior in config.behaviors.items()}
     if config.default:
         document["default_settings"] = _section(game, config.default, loop)
@@ -166,9 +156,3 @@ def run_mlagents(game: BuildGame, count: int, seconds: float, loop: str, folder:
     config.write_text(yaml.safe_dump(trial_config(game, loop), sort_keys=False), encoding="ascii")
     flags = "--results-dir", str(folder), "--run-id", f"{loop}-{count}", "--base-port", str(free_port(count))
     learn_timed(game.learn_words(config, count, *flags), loop, seconds)
-
-
-def run_point(job: Callable[[], None], own: list[Optimization]) -> None:
-    """Add the user's optimizations to this worker's catalogue, then run `job`."""
-    adopt(own)
-    job()

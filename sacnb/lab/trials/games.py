@@ -4,8 +4,8 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from mlagents_envs.env_utils import validate_environment_path
 
@@ -13,15 +13,18 @@ from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike, prefix_errors, starting_point, user_path
 from sacnb.core.optimizations.catalogue import run_imports
 from sacnb.core.optimizations.variants import variant_name
-from sacnb.core.workload import Workload, description_of, trained_by
-from sacnb.train.observations import shapes_of
+from sacnb.core.workload import Description, Workload, description_of, trained_by
 from sacnb.train.player import Player
 
-from ..readers.config import Behavior, Config, read_config
+from ..readers.config import Behavior, read_config
 from ..readers.load import load_workload
 from ..training.ball import NAME
 from ..training.ball_player import BallPlayer, check_scene
-from ..training.unity import ENGINE_SETTINGS, ENV_SETTINGS, UnityLink, player_settings
+from ..training.loop import choose_behavior
+from ..training.unity import UnityLink, checked, player_settings
+from ..usage import flag_of
+
+Trained = dict[str, tuple[Description, str]]  # the algorithm and the variant, by behaviour
 
 
 def quoted(word: str, is_windows: bool = os.name == "nt") -> str:
@@ -37,13 +40,6 @@ def quoted(word: str, is_windows: bool = os.name == "nt") -> str:
     return "'" + word.replace("'", "''") + "'" if re.search(r'[$`%!"]|\\$', word) else f'"{word}"'
 
 
-class Trained(NamedTuple):
-    """The algorithm and variant with which sacnb trains one behaviour."""
-
-    algorithm: str
-    variant: str
-
-
 @dataclass
 class BallGame:
     """The ball task with 3DBall's settings, which needs no Unity."""
@@ -55,23 +51,22 @@ class BallGame:
 
     def __post_init__(self) -> None:
         check_scene(self.unity_ms, self.agents)
-        description_of(self.trainer_type)
 
     def __str__(self) -> str:
-        title = description_of(self.trainer_type).title
         return (
-            f"The ball task with 3DBall's {title} settings, {self.agents} agents a player, {self.unity_ms:g} ms a step"
+            f"The ball task with 3DBall's {description_of(self.trainer_type).title} settings, "
+            f"{self.agents} agents a player, {self.unity_ms:g} ms a step"
         )
 
     @property
-    def trained(self) -> dict[str, Trained]:
-        return {NAME: Trained(self.trainer_type, self.variant or "fast")}
+    def trained(self) -> Trained:
+        return {NAME: (description_of(self.trainer_type), self.variant or "fast")}
 
     def player(self, first_port: int, number: int) -> Player:
         return BallPlayer(self.unity_ms, self.agents, seed=number, port=first_port + number)
 
-    def workload(self, specs: dict[str, Any]) -> Workload:
-        return load_workload("3DBall", trainer_type=self.trainer_type, name=NAME)
+    def workload(self, player: Player) -> tuple[Workload, str]:
+        return load_workload("3DBall", trainer_type=self.trainer_type, name=NAME), self.variant or "fast"
 
 
 @dataclass
@@ -84,8 +79,6 @@ class BuildGame:
     flags: dict[str, Any]  # player settings that override the config's
     env_args: Sequence[str]
     variant: str | None = None  # overrides every behaviour's optimizations
-    config: Config = field(init=False)
-    settings: dict[str, Any] = field(init=False)  # keywords of `UnityLink`
 
     def __post_init__(self) -> None:
         self.build = str(user_path(self.build))
@@ -98,9 +91,8 @@ class BuildGame:
         with prefix_errors(self.config_path):
             if self.behavior or not self.trained:
                 self.config.choose(self.behavior or next(iter(self.config.behaviors), None))  # raises with the reason
-            self.settings = player_settings(self.config)
-        known = ENGINE_SETTINGS | ENV_SETTINGS
-        self.settings |= {name: known[name].checked(name, value) for name, value in self.flags.items()}
+            self.settings = player_settings(self.config)  # keywords of `UnityLink`
+        self.settings |= checked(self.flags)
         if self.env_args:
             self.settings["env_args"] = list(self.env_args)
 
@@ -111,11 +103,11 @@ class BuildGame:
         return self.variant or variant_name(behavior.optimizations)
 
     @property
-    def trained(self) -> dict[str, Trained]:
+    def trained(self) -> Trained:
         """The algorithm and variant of each behaviour that sacnb has a trainer for, by name."""
-        behaviors = self.config.behaviors or dict(zip(["default_settings"], self.config.sections, strict=True))
+        behaviors = self.config.behaviors or {"default_settings": self.config.sections[0]}
         return {
-            name: Trained(algorithm.name, self.variant_of(behavior))
+            name: (algorithm, self.variant_of(behavior))
             for name, behavior in behaviors.items()
             if (algorithm := trained_by(behavior.trainer_type))
         }
@@ -123,21 +115,17 @@ class BuildGame:
     def player(self, first_port: int, number: int) -> Player:
         return UnityLink(self.build, port=first_port, worker_id=number, seed=number, **self.settings)
 
-    def workload(self, specs: dict[str, Any]) -> Workload:
-        """Return the chosen behaviour's workload, with shapes from the player's `specs` (by behaviour name)."""
-        if not self.behavior and len(specs) != 1:
-            raise InputError(f"choose one of the build's behaviours (--behavior): {', '.join(specs) or 'it has none'}")
-        name = self.behavior or next(iter(specs))
-        if name not in specs:
-            raise InputError(f"the build has no behaviour {name!r}; it has {', '.join(specs)}")
-        return load_workload(config=self.config_path, behavior=name, **shapes_of(specs[name]))
+    def workload(self, player: Player) -> tuple[Workload, str]:
+        """Return the chosen behaviour's workload, with the player's shapes, and its variant."""
+        name, spec = choose_behavior(player, self.behavior)
+        workload = load_workload(config=self.config_path, behavior=name, spec=spec)
+        return workload, self.variant_of(self.config.choose(name)[1])
 
     def learn_words(self, config: PathLike, num_envs: int, *more: str) -> list[str]:
         """Return the command-line arguments for `mlagents-learn`."""
         words = [str(config), "--env", self.build, "--num-envs", str(num_envs), *more]
         for name, value in self.flags.items():
-            flag = "--" + name.replace("_", "-")
-            words += [flag] if value is True else [flag, f"{value:g}"]
+            words += [flag_of(name)] if value is True else [flag_of(name), f"{value:g}"]
         return [*words, "--env-args", *self.env_args] if self.env_args else words
 
 

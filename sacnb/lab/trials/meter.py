@@ -27,6 +27,12 @@ from .outcome import BLOCKS, Reading
 
 KEPT_TRAJECTORIES = 64
 REHEARSAL_SECONDS = 0.5
+SETTLING_ROUNDS = 2  # after a pause, every player has a step ready
+ROUNDS_FOR_A_CUT = 50  # enough for every agent to make a decision
+# The extent of a timeline excerpt.
+STEPS_SHOWN = 12
+STEPS_BEFORE_UPDATE = 9
+MOST_LANES = 16
 
 
 class Account(list[tuple[float, int]]):
@@ -58,7 +64,7 @@ class Ledger(Observer):
         self.recording = Account()
         self.updating = Account()
         self.steps = 0  # that its agents made in the timed blocks
-        self.spans: list[tuple[str, float, float]] = []  # since they were last taken
+        self.spans: list[Activity] = []  # since they were last taken
         self.trajectories: list[Any] = []
         self._steps_since_update = 0
 
@@ -68,7 +74,7 @@ class Ledger(Observer):
         outcome = work()
         end = time.perf_counter()
         self.recording.append((end - start, steps))
-        self.spans.append(("recording", start, end))
+        self.spans.append(("recording", TRAINER, start, end))
         self._steps_since_update += steps
         if len(self.trajectories) < KEPT_TRAJECTORIES:
             self.trajectories += trajectories
@@ -81,7 +87,7 @@ class Ledger(Observer):
         end = time.perf_counter()
         if has_updated:
             self.updating.append((end - start, self._steps_since_update))
-            self.spans.append(("updating", start, end))
+            self.spans.append(("updating", TRAINER, start, end))
             self._steps_since_update = 0
         return has_updated
 
@@ -95,14 +101,6 @@ class Ledger(Observer):
         del self.recording[recordings:]  # replays have warm caches, unlike a real run
         if len(self.updating) > 1:
             del self.updating[0]  # it includes first-call overhead, and perhaps filling the buffer
-
-
-SETTLING_ROUNDS = 2  # after a pause, every player has a step ready
-ROUNDS_FOR_A_CUT = 50  # enough for every agent to make a decision
-# The extent of a timeline excerpt.
-STEPS_SHOWN = 12
-STEPS_BEFORE_UPDATE = 9
-MOST_LANES = 16
 
 
 class TimedLoop(ABC):
@@ -225,11 +223,10 @@ class Meter:
 
     def _take_spans(self) -> list[Activity]:
         """Return and clear the spans that the loop and its ledgers have recorded."""
-        spans = self.loop.spans.copy()
-        self.loop.spans.clear()
-        for ledger in self.loop.ledgers:
-            spans += [(activity, TRAINER, start, end) for activity, start, end in ledger.spans]
-            ledger.spans = []
+        spans = []
+        for recorded in (self.loop.spans, *(ledger.spans for ledger in self.loop.ledgers)):
+            spans += recorded
+            recorded.clear()
         return spans
 
     def time_block(self) -> None:

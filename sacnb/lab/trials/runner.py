@@ -4,8 +4,9 @@ The points run in a worker process, so that a stop ends a point and its players 
 """
 
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -15,10 +16,9 @@ from google.protobuf.internal import api_implementation
 
 from sacnb.core.errors import InputError, RefusedError, SacnbError
 from sacnb.core.files import PathLike
-from sacnb.core.optimizations.catalogue import CATALOGUE, Optimization
+from sacnb.core.optimizations.catalogue import CATALOGUE, Optimization, adopt
 from sacnb.core.optimizations.variants import Variant, check_variant, own_optimizations, variant_name
 from sacnb.core.text import version_of
-from sacnb.core.workload import description_of
 from sacnb.train.keys import KNOWN_MLAGENTS, LOOPS, OWN_LOOPS, behavior_name
 from sacnb.train.players import MOST_ENVIRONMENTS
 
@@ -29,7 +29,7 @@ from ..timing.own_code import own_code
 from ..timing.workers import Worker, WorkerError, Workers
 from ..training.unity import PLAYER_KEYS, unused_keys
 from . import drivers
-from .games import BallGame, BuildGame, Game, Trained, quoted
+from .games import BallGame, BuildGame, Game, quoted
 from .outcome import BLOCKS, FLOOR, ROWS, Point, Reading, Trial, label_of
 
 BALL = "ball"
@@ -82,27 +82,26 @@ def _notes(game: Game, loops: Sequence[str]) -> list[str]:
 
 def _own_optimizations(game: Game) -> list[Optimization]:
     """Return the user-defined optimizations that the game's variants use, in catalogue order."""
-    used = {entry.name for trained in game.trained.values() for entry in own_optimizations(trained.variant)}
+    used = {entry.name for _, variant in game.trained.values() for entry in own_optimizations(variant)}
     return [entry for entry in CATALOGUE.values() if entry.name in used and isinstance(entry, Optimization)]
 
 
-def _by_behavior(game: Game, text_of: Callable[[Trained], str], template: str) -> list[str]:
-    """Return the distinct texts if all behaviours share a variant, or else one named text per behaviour."""
-    if len({trained.variant for trained in game.trained.values()}) == 1:
-        return list(dict.fromkeys(map(text_of, game.trained.values())))
-    return [template.format(name, text_of(trained)) for name, trained in game.trained.items()]
+def _by_behavior(texts: dict[str, str], template: str) -> Collection[str]:
+    """Return the one text that all behaviours share, or else each behaviour's text with its name."""
+    distinct = set(texts.values())
+    return distinct if len(distinct) == 1 else [template.format(*pair) for pair in texts.items()]
 
 
+@dataclass
 class _Runner:
     """The driver that times a trial's points in workers, and fills in the `Trial`."""
 
-    def __init__(self, game: Game, trial: Trial, seconds: float, workers: Workers, folder: Path) -> None:
-        self.game = game
-        self.trial = trial
-        self.seconds = seconds
-        self.workers = workers
-        self.folder = folder
-        self._worker: Worker | None = None
+    game: Game
+    trial: Trial
+    seconds: float
+    workers: Workers
+    folder: Path
+    _worker: Worker | None = None
 
     def _work(self, loop: str, count: int) -> tuple[Callable[..., None], bool]:
         """Return (job, needs_fresh_worker) for one point."""
@@ -119,12 +118,12 @@ class _Runner:
             self._worker.kill()
         self._worker = None
 
-    def _keep(self, point: Point, competing_cores: float | None) -> None:
+    def _keep(self, point: Point, competing_cores: float) -> None:
         """Store a point's latest reading, and update the CPU load and the advice."""
         trial = self.trial
         trial.points = [kept for kept in trial.points if kept.label != point.label] + [point]
-        if point.is_whole and (competing_cores or 0) >= NOTICEABLE_CORES:
-            trial.competing_cores = max(trial.competing_cores or 0, competing_cores or 0)
+        if point.is_whole and competing_cores >= NOTICEABLE_CORES:
+            trial.competing_cores = max(trial.competing_cores or 0, competing_cores)
             trial.disturbed |= is_crowded(competing_cores, point.trainer_cores + point.player_cores)
         self._advise()
 
@@ -136,11 +135,8 @@ class _Runner:
         if not (best := trial.best):
             return
         if best.loop != "stock":
-
-            def lines(trained: Trained) -> str:
-                return config_lines(description_of(trained.algorithm), trained.variant, best.loop)
-
-            trial.config_lines = "\n\n".join(_by_behavior(game, lines, "    # for {}\n{}"))
+            lines = {name: config_lines(*trained, best.loop) for name, trained in game.trained.items()}
+            trial.config_lines = "\n\n".join(_by_behavior(lines, "    # for {}\n{}"))
         if isinstance(game, BuildGame):
             words = game.learn_words(game.config_path, best.num_envs, "--run-id", "my-run")
             trial.command = " ".join(["mlagents-learn", *map(quoted, words)])
@@ -152,9 +148,8 @@ class _Runner:
         if needs_fresh_worker:
             self._drop_worker()
         worker = self._worker = self._worker or self.workers.take(1)[0]
-        replies = worker.converse(
-            partial(drivers.run_point, work, _own_optimizations(self.game)), PATIENCE_SECONDS + self.seconds
-        )
+        worker.ask(partial(adopt, _own_optimizations(self.game)), PATIENCE_SECONDS)
+        replies = worker.converse(work, PATIENCE_SECONDS + self.seconds)
         load = LoadMeter()
         reply = None
         while True:
@@ -163,7 +158,7 @@ class _Runner:
             if reply is None:
                 break
             if isinstance(reply, Reading):
-                self._keep(Point(**vars(reply), loop=loop, num_envs=count), load.competing_cores)
+                self._keep(Point(**vars(reply), loop=loop, num_envs=count), load.competing_cores or 0)
                 stage.report(len(reply.blocks) / BLOCKS, f"block {len(reply.blocks)} of {BLOCKS}", self.trial)
             else:
                 stage.report(0, reply)
@@ -255,8 +250,8 @@ def trial(
         print(sacnb.trial("builds/3DBall", "config/3DBall.yaml", num_envs=[1, 2, 4]))
     """
     game: Game
-    given = {"no_graphics": no_graphics or None, "time_scale": time_scale, "num_areas": num_areas}
-    flags: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    flags: dict[str, Any] = {"no_graphics": no_graphics or None, "time_scale": time_scale, "num_areas": num_areas}
+    flags = {name: value for name, value in flags.items() if value is not None}
     arguments: dict[str, Any] = {"build": str(build)}
     if str(build) == BALL and not config:
         game = BallGame(unity_ms, agents, trainer_type)
@@ -273,12 +268,13 @@ def trial(
     counts = counts_in(num_envs)
     rows = _loops(loops, isinstance(game, BuildGame))
     game.variant = variant = None if optimizations is None else variant_name(optimizations)
-    for trained in game.trained.values():
-        check_variant(trained.variant)
-    variants = ", ".join(_by_behavior(game, lambda trained: trained.variant, "{1} for {0}"))
+    names = {name: variant for name, (_, variant) in game.trained.items()}
+    for name in names.values():
+        check_variant(name)
+    variants = ", ".join(_by_behavior(names, "{1} for {0}"))
     notes = _notes(game, rows)
-    if names := [name for name, value in unused.items() if value]:
-        notes.append(f"{' and '.join(names)} had no effect: that is for {'the ball task' if config else 'a build'}.")
+    if given := [name for name, value in unused.items() if value]:
+        notes.append(f"{' and '.join(given)} had no effect: that is for {'the ball task' if config else 'a build'}.")
     arguments |= {"num_envs": counts, "seconds": seconds, "loops": rows[1:], "optimizations": variant}
     outcome = Trial(
         f"{game}; optimizations: {variants}; {seconds:g} s for each point.",

@@ -284,7 +284,7 @@ def test_each_behaviour_keeps_its_own_optimizations(tmp_path, monkeypatch):
 
     def run(trial_runner, plan):
         trained.update(drivers.trial_config(trial_runner.game, "fast")["behaviors"])
-        trial_runner._keep(point("fast", 1, 500), None)
+        trial_runner._keep(point("fast", 1, 500), 0)
 
     monkeypatch.setattr(runner._Runner, "run", run)
     outcome = sacnb.trial(as_build(tmp_path), config)
