@@ -1,10 +1,13 @@
-"""Compilation of Numba kernels, and of small LLVM IR functions that a tape can call (its "entries").
+"""Compiled code, and the tapes that call it.
 
-A kernel compiles when it is first recorded, and stays in Numba's cache until the source changes. Entries are compiled
-for this processor by the LLVM that comes with Numba.
+A tape is a list of calls with all their arguments, which plays without the GIL. Each call goes to an "entry": a small
+LLVM IR function, compiled for this processor by the LLVM that comes with Numba. An entry does its work itself, or calls
+a Numba kernel. A kernel compiles when it is first recorded, and stays in Numba's cache until the source changes.
 """
 
+import ctypes
 import hashlib
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -24,19 +27,28 @@ from numba.core.registry import cpu_target
 from sacnb.core.errors import SacnbWarning, describe
 from sacnb.core.interrupts import interrupts_deferred
 
+Array = np.ndarray
 # A kernel's annotations are its signature. Arrays are contiguous, which lets loops over them vectorize.
-Vector = Annotated[np.ndarray, numba.float32[::1]]
-Matrix = Annotated[np.ndarray, numba.float32[:, ::1]]
-Totals = Annotated[np.ndarray, numba.float64[::1]]
-Indices = Annotated[np.ndarray, numba.int64[::1]]
-Choices = Annotated[np.ndarray, numba.int64[:, ::1]]
+Vector = Annotated[Array, numba.float32[::1]]
+Matrix = Annotated[Array, numba.float32[:, ::1]]
+Totals = Annotated[Array, numba.float64[::1]]
+Indices = Annotated[Array, numba.int64[::1]]
+Choices = Annotated[Array, numba.int64[:, ::1]]
 SCALARS = {int: numba.int64, float: numba.float64}
 f32 = np.float32
 
 # Fused multiply-adds are the only fast-math flag, so a NaN stays a NaN. Kernels allocate nothing.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-part: Any = numba.njit(**_NO_WRAPPERS, **OPTIONS)  # decorates helpers that only kernels may call
+# The decorator of functions that only kernels may call.
+subroutine: Any = numba.njit(  # type: ignore[call-overload]
+    no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **OPTIONS
+)
+
+LINE_FLOATS = 16  # in a cache line
+WORD = ir.IntType(64)
+ENTRY = ir.FunctionType(ir.VoidType(), [WORD.as_pointer()])  # an entry takes the address of its arguments
+_entry_numbers = count()
+_cache_problems: list[str] = []
 
 
 @cache
@@ -49,15 +61,12 @@ def _named_by_source(function: Any) -> FunctionType:
 
     Numba notices edits only in the function's file. Its cache is keyed by name, so the digest covers other edits.
     """
-    constants = [(name, value) for name, value in function.__globals__.items() if name.isupper()]
-    numbers = sorted((name, value) for name, value in constants if isinstance(value, int | float | tuple))
+    names = sorted(function.__globals__.items())
+    numbers = [(name, value) for name, value in names if name.isupper() and isinstance(value, int | float | tuple)]
     digest = hashlib.sha256(_source_digest(Path(function.__code__.co_filename).parent) + repr(numbers).encode())
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:12]}"
     return named
-
-
-_cache_problems: list[str] = []
 
 
 def _warn_once(error: Exception) -> None:
@@ -96,11 +105,6 @@ class Kernel:
         return self._compile(function, cached=False)
 
 
-WORD = ir.IntType(64)
-ENTRY = ir.FunctionType(ir.VoidType(), [WORD.as_pointer()])  # every call on a tape: it takes its arguments' address
-_numbers = count()
-
-
 @cache
 def processor() -> tuple[str, str, str]:
     """Return the target triple, the processor's name and its features, as Numba compiles for them."""
@@ -122,11 +126,10 @@ def new_entry(types: Sequence[ir.Type]) -> tuple[ir.IRBuilder, list[Any]]:
     """Start a tape entry; return its builder, and its arguments loaded as `types`."""
     module = ir.Module()
     module.triple = binding.get_process_triple()
-    builder = ir.IRBuilder(ir.Function(module, ENTRY, f"sacnb_{next(_numbers)}").append_basic_block())
+    builder = ir.IRBuilder(ir.Function(module, ENTRY, f"sacnb_{next(_entry_numbers)}").append_basic_block())
     builder.function.attributes.add("nounwind")
-    packed = builder.bitcast(builder.function.args[0], ir.LiteralStructType(types).as_pointer())
-    places = ([WORD(0), ir.IntType(32)(index)] for index in range(len(types)))
-    return builder, [builder.load(builder.gep(packed, place)) for place in places]
+    packed = builder.load(builder.bitcast(builder.function.args[0], ir.LiteralStructType(types).as_pointer()))
+    return builder, [builder.extract_value(packed, index) for index in range(len(types))]
 
 
 @interrupts_deferred()
@@ -169,3 +172,72 @@ def loop(builder: ir.IRBuilder, turns: Any, carried: list[Any] | None = None) ->
     after = builder.append_basic_block()
     builder.cbranch(builder.icmp_signed("<", following[0], turns), body, after)
     builder.position_at_end(after)
+
+
+def aligned_zeros(*shape: int) -> Array:
+    """Return float32 zeros that start on a cache line, so that vector loads do not straddle two lines."""
+    size = math.prod(shape)
+    spare = np.zeros(size + LINE_FLOATS, f32)
+    first = -spare.ctypes.data // spare.itemsize % LINE_FLOATS
+    return spare[first : first + size].reshape(shape)
+
+
+@cache
+def _player() -> Any:
+    """Compile and return the function that plays a tape.
+
+    Its argument is the address of a count followed by that many (entry address, arguments address) pairs.
+    """
+    builder, (calls,) = new_entry([WORD])
+    with builder.if_then(builder.icmp_signed(">", calls, WORD(0))), loop(builder, calls) as number:
+        call = builder.gep(builder.function.args[0], [builder.mul(number, WORD(2))])
+        entry, arguments = (builder.load(builder.gep(call, [WORD(place)])) for place in (1, 2))
+        builder.call(builder.inttoptr(entry, ENTRY.as_pointer()), [builder.inttoptr(arguments, WORD.as_pointer())])
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address_of(builder))
+
+
+@cache
+def _entry_of(kernel: Kernel) -> int:
+    """Compile a kernel, and return the address of a tape entry that calls it."""
+    return entry_to(kernel.compiled.address, [cpu_target.target_context.get_value_type(kind) for kind in kernel.types])
+
+
+def _words(value: Any, kind: Any) -> list[int]:
+    """Return a value as 64-bit words in Numba's layout.
+
+    The words do not keep an array alive, so the tape must keep a reference to it.
+    """
+    if not isinstance(kind, numba.types.Array):
+        return [int(np.array(value, kind.name).view(np.int64))]
+    if value.dtype != kind.dtype.name or value.ndim != kind.ndim or not value.flags.c_contiguous:
+        raise TypeError(f"a kernel needs {kind}, not {numba.typeof(value)}")
+    return [0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides]
+
+
+class Tape:
+    """A list of calls to compiled code. Arrays are recorded by address, so kernels see their contents at play time."""
+
+    def __init__(self, *tapes: "Tape") -> None:
+        """Start with the calls of `tapes`, in order."""
+        self._calls: list[int] = [word for tape in tapes for word in tape._calls]
+        self._kept: list[object] = [*tapes]
+        self._address = 0
+
+    def add_entry(self, entry: int, words: Sequence[int], keep: object) -> None:
+        """Record a call to the entry at this address. `keep` is kept alive, since `words` may point into it."""
+        arguments = np.array(words, np.int64)
+        self._calls += [entry, arguments.ctypes.data]
+        self._kept += [arguments, keep]
+        self._address = 0
+
+    def add(self, kernel: Kernel, *arguments: Any) -> None:
+        """Record a call to a kernel; raise `TypeError` if an array does not match the kernel's signature."""
+        words = [word for value, kind in zip(arguments, kernel.types, strict=True) for word in _words(value, kind)]
+        self.add_entry(_entry_of(kernel), words, arguments)
+
+    def play(self) -> None:
+        if not self._address:
+            self._program = np.array([len(self._calls) // 2, *self._calls], np.int64)
+            self._play = _player()
+            self._address = self._program.ctypes.data
+        self._play(self._address)

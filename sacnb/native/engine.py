@@ -10,6 +10,7 @@ from functools import cache
 
 import numpy as np
 import torch
+from torch.nn.utils import parameters_to_vector
 
 from sacnb.core.algorithm import LearnerState
 from sacnb.core.errors import RefusedError
@@ -23,6 +24,12 @@ from sacnb.core.workload import Workload
 
 # Each algorithm's `LossHead`. Given by name, because importing one loads Numba.
 HEADS = {"sac": "sacnb.native.sac:SacHead", "ppo": "sacnb.native.ppo:PpoHead"}
+FUSED_FAMILY = "Fused"
+
+# The self-test's sizes and tolerance.
+ROWS = 8
+OBSERVED = 4
+SELF_TEST_TOLERANCE = 0.02  # the equivalence check's tolerance for gradients
 
 
 def obstacle(workload: Workload, is_float32: bool, is_on_cpu: bool) -> str | None:
@@ -46,9 +53,9 @@ class NativeEngine(Engine):
 
     name = "native"
     honours = (
-        *("threads", "interop_threads", "lanes", "tiles", "dtype", "device"),
-        *("replay", "shared_normalizer", "engine", "acting"),
-    )
+        "threads", "interop_threads", "lanes", "tiles", "dtype", "device", "replay", "shared_normalizer", "engine",
+        "acting",
+    )  # fmt: skip
 
     def self_test(self, workload: Workload, plan: Plan) -> None:
         """Compare one small update with torch's; raise `RefusedError` if they differ.
@@ -63,11 +70,6 @@ class NativeEngine(Engine):
         if reason := obstacle(state.workload, plan.dtype == torch.float32, plan.device == "cpu"):
             raise RefusedError(f"native cannot run: {reason}")
         return NativeRunner(state, plan, pkgutil.resolve_name(HEADS[state.workload.trainer_type]))
-
-
-ROWS = 8
-OBSERVED = 4
-SELF_TEST_TOLERANCE = 0.02  # the equivalence check's tolerance for gradients
 
 
 def _miniature(workload: Workload) -> Workload:
@@ -92,12 +94,12 @@ def _outcome(workload: Workload, plan: Plan) -> dict[str, np.ndarray]:
     learner = Learner(workload, plan, 0, ROWS)
     learner.fill_replay(0)
     action = learner.act([np.linspace(-1, 1, ROWS * OBSERVED).reshape(ROWS, OBSERVED)])
-    before = np.concatenate([weight.detach().numpy().ravel() for weight in learner.networks.parameters()])
+    before = parameters_to_vector(learner.networks.parameters())
     losses = np.array(list(learner.step().values()))
-    after = np.concatenate([weight.detach().numpy().ravel() for weight in learner.networks.parameters()])
-    gradients = np.concatenate([mean.numpy().ravel() for group in learner.groups for mean in group.means])
+    steps = parameters_to_vector(learner.networks.parameters()) - before
+    gradients = parameters_to_vector(mean for group in learner.groups for mean in group.means)
     actions = np.hstack([action.sampled, action.probabilities])
-    return {"actions": actions, "losses": losses, "gradients": gradients, "steps": after - before}
+    return {"actions": actions, "losses": losses, "gradients": gradients.numpy(), "steps": steps.detach().numpy()}
 
 
 @cache
@@ -109,9 +111,6 @@ def _compare_with_torch(miniature: Workload, tiles: bool, threads: int) -> None:
     for name, values in expected.items():
         if not np.linalg.norm(actual[name] - values) <= SELF_TEST_TOLERANCE * np.linalg.norm(values):
             raise RefusedError(f"in its self-test, the {name} differ from torch's")
-
-
-FUSED_FAMILY = "Fused"
 
 
 def _unsuited(workload: Workload, chosen: Chosen) -> str | None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,23 +15,28 @@ from sacnb.core.rows import column_shapes
 from sacnb.core.workload import Shapes, Workload
 
 from . import kernels
-from .tape import LINE_FLOATS, Tape, aligned_zeros
+from .compiler import LINE_FLOATS, Array, Tape, aligned_zeros
 
-Normalizer = tuple[np.ndarray, ...]  # live views of a mean, a spread and a count; empty if not normalized
+Segment = list[Tensor]  # tensors that follow one another in the buffer
+Normalizer = tuple[Array, ...]  # live views of a mean, a spread and a count; empty if not normalized
 ADAM_BLOCK = 1024  # so that the lanes' sum is still in the cache when it is used
 
 
-def heads_of(network: Any) -> list[nn.Linear]:
-    """Return the linear layers on top of a network's body. Side by side, they form one output layer."""
+def side_by_side(layers: Sequence[nn.Linear]) -> Segment:
+    """Return the layers' weights and then their biases. In that order, layers on the same inputs form one layer."""
+    return [getattr(layer, name) for name in ("weight", "bias") for layer in layers]
+
+
+def heads_of(network: Any) -> Segment:
+    """Return the tensors of the linear layers on top of a network's body, side by side."""
     children = (child for child in network.children() if child is not network.body)
-    return [module for child in children for module in child.modules() if isinstance(module, nn.Linear)]
+    return side_by_side([module for child in children for module in child.modules() if isinstance(module, nn.Linear)])
 
 
-def _in_order(network: nn.Module) -> list[Tensor]:
-    """Return a network's parameters with the heads' weights and then their biases last, so that each is contiguous."""
+def _in_order(network: nn.Module) -> Segment:
+    """Return a network's parameters, with those of its heads last."""
     heads = heads_of(network)
-    last: list[Tensor] = [head.weight for head in heads] + [head.bias for head in heads]
-    return [tensor for tensor in network.parameters() if not any(tensor is other for other in last)] + last
+    return [tensor for tensor in network.parameters() if tensor not in set(heads)] + heads
 
 
 def _statistics(sensor: nn.Module) -> Normalizer:
@@ -39,86 +45,76 @@ def _statistics(sensor: nn.Module) -> Normalizer:
     return sensor.mean.numpy(), sensor.spread.numpy(), sensor.count.numpy().reshape(1)
 
 
-def _share(whole: slice, lane: int, lanes: int) -> slice:
-    """Return one lane's slice of `whole`, in whole cache lines so that no two lanes write to the same line."""
-    size = LINE_FLOATS * math.ceil((whole.stop - whole.start) / lanes / LINE_FLOATS)
-    start = min(whole.start + size * lane, whole.stop)
-    return slice(start, min(start + size, whole.stop))
-
-
+@dataclass(eq=False)
 class Flat:
     """One flat buffer whose three `rows` are the weights, Adam's first moments and Adam's second moments.
 
-    The weight tensors become views of the first row. Each part (a list of tensors) is contiguous and starts on a cache
-    line. Each group of parts has a separate Adam step count.
+    The tensors of `segments` become views of the first row. Each segment is contiguous and starts on a cache line.
     """
 
-    def __init__(
-        self, workload: Workload, shapes: Shapes, parts: list[list[Tensor]], normalizers: list[Normalizer], groups: int
-    ) -> None:
-        """Move the tensors of `parts` into the buffer. `shapes` gives the row shape of each batch column."""
-        self.workload = workload
-        self.shapes = shapes
-        self.parts = parts
-        self.normalizers = normalizers
-        self._places: dict[int, slice] = {}
+    workload: Workload
+    shapes: Shapes  # of a row of each batch column
+    normalizers: list[Normalizer]
+    rates: Array  # the learning rate, then any other scheduled values; tapes read them as they play
+    segments: list[Segment]
+    groups: list[list[Segment]]  # the segments that each Adam trains, with a step count per group
+    followers: Sequence[Sequence[Segment]] = ()  # the soft update's (target, source) pairs
+
+    def __post_init__(self) -> None:
+        self._places = {}
         end = 0
-        for part in parts:
-            for tensor in part:
-                self._places[id(tensor)] = slice(end, end := end + tensor.numel())
+        for segment in self.segments:
+            for tensor in segment:
+                self._places[tensor] = slice(end, end := end + tensor.numel())
             end += -end % LINE_FLOATS
         self.rows = aligned_zeros(3, end)
-        self.steps = np.zeros(groups, np.float32)
+        self.steps = aligned_zeros(len(self.groups))
         self.weights = self.rows[0]
-        for tensor in (tensor for part in parts for tensor in part):
-            tensor.data = self._view(0, tensor).copy_(tensor.detach())
+        for tensor in self._places:
+            tensor.data = self.view(0, tensor).copy_(tensor.detach())
 
-    def _view(self, row: int, tensor: Tensor) -> Tensor:
-        return torch.from_numpy(self.rows[row, self.place([tensor])]).view(tensor.shape)
+    def view(self, row: int, tensor: Tensor) -> Tensor:
+        """Return a tensor's place in one row of the buffer, as a tensor of the same shape."""
+        return torch.from_numpy(self.rows[row, self._places[tensor]]).view_as(tensor)
 
     def place(self, tensors: Sequence[Tensor]) -> slice:
         """Return the slice of the buffer that these consecutive tensors occupy."""
-        return slice(self._places[id(tensors[0])].start, self._places[id(tensors[-1])].stop)
+        return slice(self._places[tensors[0]].start, self._places[tensors[-1]].stop)
 
-    def _trained(self, group: int) -> list[list[Tensor]]:
-        return self.parts
+    def steps_of(self, lane: int, gradients: Array) -> Tape:
+        """Return a tape that runs Adam and then the soft update on one lane's share. `gradients` has a row per lane."""
 
-    def steps_of(self, lane: int, gradients: np.ndarray, rates: np.ndarray) -> Tape:
-        """Return a tape that runs Adam on one lane's share of every trained part. `gradients` has a row per lane."""
+        def share(segment: Segment) -> tuple[int, int]:
+            """Return where the lane's share starts and stops. No two lanes write to the same cache line."""
+            whole = self.place(segment)
+            size = LINE_FLOATS * math.ceil((whole.stop - whole.start) / len(gradients) / LINE_FLOATS)
+            start = min(whole.start + size * lane, whole.stop)
+            return start, min(start + size, whole.stop)
+
         tape = Tape()
         block = aligned_zeros(ADAM_BLOCK)
-        for group in range(len(self.steps)):
-            for part in self._trained(group):
-                share = _share(self.place(part), lane, len(gradients))
-                tape.add(kernels.adam, self.rows, gradients, share.start, share.stop, self.steps[group:], rates, block)
-        return tape
-
-
-class FlatState(Flat):
-    """A learner's flat buffer, with one part per network. The optimizers' state tensors become views too."""
-
-    def __init__(self, state: LearnerState) -> None:
-        self.state = state
-        networks = state.networks
-        critics = [critic for critic in networks.critics if critic.body is not networks.actor.body]
-        parts = [_in_order(network) for network in (networks.actor, *critics)]
-        parts += [[tensor] for tensor in networks.parameters(recurse=False)]
-        normalizers = [_statistics(sensor) for sensor in networks.normalizer.sensors]
-        super().__init__(state.workload, column_shapes(state.workload), parts, normalizers, len(state.groups))
-        for group, step in zip(state.groups, torch.from_numpy(self.steps), strict=True):
-            group.steps[:] = [step] * len(group.parameters)
-            group.means[:] = [self._view(1, tensor) for tensor in group.parameters]
-            group.squares[:] = [self._view(2, tensor) for tensor in group.parameters]
-
-    def _trained(self, group: int) -> list[list[Tensor]]:
-        trained = set(map(id, self.state.groups[group].parameters))
-        return [part for part in self.parts if id(part[0]) in trained]
-
-    def steps_of(self, lane: int, gradients: np.ndarray, rates: np.ndarray) -> Tape:
-        """Return a tape that runs Adam and then the soft update on one lane's share of the weights."""
-        tape = super().steps_of(lane, gradients, rates)
-        lanes = len(gradients)
-        for networks in self.state.networks.followers():
-            target, source = (self.weights[_share(self.place(_in_order(network)), lane, lanes)] for network in networks)
+        for group, segments in enumerate(self.groups):
+            for segment in segments:
+                tape.add(kernels.adam, self.rows, gradients, *share(segment), self.steps[group:], self.rates, block)
+        for pair in self.followers:
+            target, source = (self.weights[slice(*share(segment))] for segment in pair)
             tape.add(kernels.blend, target, source, self.workload.tau)
         return tape
+
+
+def flatten(state: LearnerState) -> Flat:
+    """Move a learner's weights and Adam's state into a flat buffer, with one segment per network."""
+    networks = state.networks
+    critics = [critic for critic in networks.critics if critic.body is not networks.actor.body]
+    segments = [_in_order(network) for network in (networks.actor, *critics)]
+    segments += [[tensor] for tensor in networks.parameters(recurse=False)]
+    groups = [[segment for segment in segments if segment[0] in set(group.parameters)] for group in state.groups]
+    followers = [(_in_order(target), _in_order(source)) for target, source in networks.followers()]
+    normalizers = [_statistics(sensor) for sensor in networks.normalizer.sensors]
+    rates = np.zeros(len(state.rates))
+    flat = Flat(state.workload, column_shapes(state.workload), normalizers, rates, segments, groups, followers)
+    for group, step in zip(state.groups, torch.from_numpy(flat.steps), strict=True):
+        group.steps[:] = [step] * len(group.parameters)
+        group.means[:] = [flat.view(1, tensor) for tensor in group.parameters]
+        group.squares[:] = [flat.view(2, tensor) for tensor in group.parameters]
+    return flat

@@ -1,5 +1,7 @@
 """The kernels that all algorithms share: batch gathering, activations, softmax, Adam and LSTM steps.
 
+A row of `bounds` is the range of one branch's choices: its start and its stop.
+
 For the LSTM, rows are whole sequences, one after the other. A row of gates is the input, forget, candidate and output
 gates, as in torch. A memory is a hidden state followed by a cell state.
 """
@@ -11,10 +13,16 @@ import numpy as np
 from sacnb.core.networks import BLOCKED_LOGIT
 from sacnb.core.strategies import ADAM_EPSILON, BETA1, BETA2
 
-from .compiler import Indices, Kernel, Matrix, Totals, Vector, f32, part
+from .compiler import Choices, Indices, Kernel, Matrix, Totals, Vector, f32, subroutine
+
+# Numba computes with a plain number in float64.
+ZERO = f32(0)
+ONE = f32(1)
+TWO = f32(2)
+CLIP = f32(5)
 
 
-@part
+@subroutine
 def sigmoid(x: f32) -> f32:
     """Return the sigmoid of x, accurate to float32 rounding.
 
@@ -24,14 +32,19 @@ def sigmoid(x: f32) -> f32:
     power = np.rint(x * f32(1.44269504))
     remainder = x - power * f32(0.693359375) + power * f32(2.12194440e-4)  # ln 2 in two parts
     series = f32(1 / 24) + remainder * (f32(1 / 120) + remainder * (f32(1 / 720) + remainder * f32(1 / 5040)))
-    series = f32(1) + remainder * (f32(1) + remainder * (f32(1 / 2) + remainder * (f32(1 / 6) + remainder * series)))
-    return f32(1) / (f32(1) + series * np.int32((np.int32(power) + 127) << 23).view(f32))
+    series = ONE + remainder * (ONE + remainder * (f32(1 / 2) + remainder * (f32(1 / 6) + remainder * series)))
+    return ONE / (ONE + series * np.int32((np.int32(power) + 127) << 23).view(f32))
+
+
+@subroutine
+def tanh(x: f32) -> f32:
+    return TWO * sigmoid(TWO * x) - ONE
 
 
 @Kernel
 def gather(source: Matrix, rows: Indices, target: Matrix, first_column: int) -> None:
     """Copy the given `rows` of `source` into `target`, starting at `first_column`."""
-    for row in range(target.shape[0]):
+    for row in range(len(target)):
         source_row = source[rows[row]]
         target_row = target[row, first_column:]
         for column in range(source.shape[1]):
@@ -43,11 +56,11 @@ def normalize(features: Matrix, first_column: int, mean: Vector, spread: Vector,
     """Standardize one observation's columns in place, and clip them to [-5, 5]. `scale` is scratch space."""
     for column in range(len(mean)):
         scale[column] = math.sqrt(spread[column] / f32(count[0]))
-    for row in range(features.shape[0]):
+    for row in range(len(features)):
         values = features[row, first_column:]
         for column in range(len(mean)):
             value = (values[column] - mean[column]) / scale[column]
-            values[column] = f32(-5) if value < f32(-5) else f32(5) if value > f32(5) else value
+            values[column] = -CLIP if value < -CLIP else CLIP if value > CLIP else value
 
 
 @Kernel
@@ -71,7 +84,7 @@ def swish(values: Vector, slopes: Vector) -> None:
     for place in range(len(values)):
         gate = sigmoid(values[place])
         values[place] = output = values[place] * gate
-        slopes[place] = gate + output * (f32(1) - gate)
+        slopes[place] = gate + output * (ONE - gate)
 
 
 @Kernel
@@ -81,24 +94,40 @@ def scale(values: Vector, factors: Vector) -> None:
 
 
 @Kernel
-def masked_softmax(head: Matrix, first_logit: int, allowed: Matrix, bounds: Indices, probabilities: Matrix) -> None:
-    """Write each branch's softmax over its allowed choices. `bounds` gives the edges of the branches."""
-    for row in range(head.shape[0]):
-        for branch in range(len(bounds) - 1):
-            first = bounds[branch]
-            last = bounds[branch + 1]
+def one_hot(taken: Choices, bounds: Choices, marks: Matrix) -> None:
+    """Write the one-hot encoding of each branch's `taken` choice into `marks`."""
+    for row in range(len(taken)):
+        for branch, (first, last) in enumerate(bounds):
+            for choice in range(first, last):
+                marks[row, choice] = choice - first == taken[row, branch]
+
+
+@Kernel
+def masked_softmax(head: Matrix, first_logit: int, allowed: Matrix, bounds: Choices, probabilities: Matrix) -> None:
+    """Write each branch's softmax over its allowed choices."""
+    for row, softmax in enumerate(probabilities):
+        for first, last in bounds:
             highest = f32(-math.inf)
-            total = f32(0)
+            total = ZERO
             for choice in range(first, last):
                 mask = allowed[row, choice]
-                logit = head[row, first_logit + choice] * mask + f32(BLOCKED_LOGIT) * (f32(1) - mask)
-                probabilities[row, choice] = logit
-                highest = max(highest, logit)
+                softmax[choice] = head[row, first_logit + choice] * mask + f32(BLOCKED_LOGIT) * (ONE - mask)
+                highest = max(highest, softmax[choice])
             for choice in range(first, last):
-                probabilities[row, choice] = share = math.exp(probabilities[row, choice] - highest)
-                total += share
+                softmax[choice] = math.exp(softmax[choice] - highest)
+                total += softmax[choice]
             for choice in range(first, last):
-                probabilities[row, choice] /= total
+                softmax[choice] /= total
+
+
+@subroutine
+def back_through_softmax(probabilities: Vector, allowed: Vector, first: int, last: int, errors: Vector) -> None:
+    """Turn one branch's gradient with respect to its probabilities into that with respect to its logits."""
+    expected = 0.0
+    for choice in range(first, last):
+        expected += probabilities[choice] * errors[choice]
+    for choice in range(first, last):
+        errors[choice] = probabilities[choice] * (errors[choice] - expected) * allowed[choice]
 
 
 @Kernel
@@ -112,7 +141,7 @@ def adam(state: Matrix, gradients: Matrix, start: int, stop: int, step: Vector, 
     correction = f32(1 / math.sqrt(1 - BETA2**count))
     for first in range(start, stop, len(block)):
         total = gradients[0, first : min(first + len(block), stop)]
-        for lane in range(1, gradients.shape[0]):
+        for lane in range(1, len(gradients)):
             other = gradients[lane, first:]
             for place in range(len(total)):
                 block[place] = total[place] + other[place]
@@ -124,8 +153,8 @@ def adam(state: Matrix, gradients: Matrix, start: int, stop: int, step: Vector, 
             mean = means[place] + f32(1 - BETA1) * (total[place] - means[place])
             square = f32(BETA2) * squares[place] + f32(1 - BETA2) * total[place] * total[place]
             # A moment that decays without gradients would turn denormal, which many processors compute slowly.
-            means[place] = mean = f32(0) if abs(mean) < f32(1e-30) else mean
-            squares[place] = square = f32(0) if square < f32(1e-34) else square
+            means[place] = mean = ZERO if abs(mean) < f32(1e-30) else mean
+            squares[place] = square = ZERO if square < f32(1e-34) else square
             weights[place] -= rate * mean / (math.sqrt(square) * correction + f32(ADAM_EPSILON))
 
 
@@ -136,13 +165,8 @@ def blend(targets: Vector, sources: Vector, tau: float) -> None:
         targets[place] += f32(tau) * (sources[place] - targets[place])
 
 
-@part
-def tanh(x: f32) -> f32:
-    return f32(2) * sigmoid(f32(2) * x) - f32(1)
-
-
 @Kernel
-def forward(
+def lstm_step(
     step: int, gates: Matrix, memories: Matrix, hidden_before: Matrix, cells_before: Matrix, squashed_cells: Matrix,
     outputs: Matrix,
 ) -> None:  # fmt: skip
@@ -151,8 +175,8 @@ def forward(
     `memories` has a row per sequence. Each loop touches few arrays, or the compiler would not vectorize it.
     """
     width = outputs.shape[1]
-    length = outputs.shape[0] // memories.shape[0]
-    for sequence in range(memories.shape[0]):
+    length = len(outputs) // len(memories)
+    for sequence in range(len(memories)):
         row = sequence * length + step
         hidden = memories[sequence]
         cell = memories[sequence, width:]
@@ -162,12 +186,12 @@ def forward(
         output_gate = gates[row, 3 * width :]
         for unit in range(width):
             hidden_before[row, unit] = hidden[unit]
-            candidate[unit] *= f32(2)  # for its tanh
+            candidate[unit] *= TWO  # for its tanh
         for gate in range(4 * width):
             gates[row, gate] = sigmoid(gates[row, gate])
         for unit in range(width):
             cells_before[row, unit] = cell[unit]
-            candidate[unit] = f32(2) * candidate[unit] - f32(1)
+            candidate[unit] = TWO * candidate[unit] - ONE
         for unit in range(width):
             cell[unit] = forget[unit] * cell[unit] + input_gate[unit] * candidate[unit]
         for unit in range(width):
@@ -177,7 +201,7 @@ def forward(
 
 
 @Kernel
-def backward(
+def lstm_step_errors(
     step: int, errors: Matrix, gates: Matrix, cells_before: Matrix, squashed_cells: Matrix, by_cells: Matrix
 ) -> None:
     """Backpropagate one LSTM step for all sequences: replace the step's `gates` with their gradients.
@@ -185,8 +209,8 @@ def backward(
     `by_cells` is the gradient with respect to each sequence's cell state. It is moved back by one step.
     """
     width = errors.shape[1]
-    length = errors.shape[0] // by_cells.shape[0]
-    for sequence in range(by_cells.shape[0]):
+    length = len(errors) // len(by_cells)
+    for sequence in range(len(by_cells)):
         row = sequence * length + step
         by_cell = by_cells[sequence]
         input_gate = gates[row]
@@ -197,14 +221,14 @@ def backward(
         squashed = squashed_cells[row]
         cell_before = cells_before[row]
         for unit in range(width):
-            by_cell[unit] += by_hidden[unit] * output_gate[unit] * (f32(1) - squashed[unit] * squashed[unit])
+            by_cell[unit] += by_hidden[unit] * output_gate[unit] * (ONE - squashed[unit] * squashed[unit])
         for unit in range(width):
-            output_gate[unit] = by_hidden[unit] * squashed[unit] * output_gate[unit] * (f32(1) - output_gate[unit])
+            output_gate[unit] = by_hidden[unit] * squashed[unit] * output_gate[unit] * (ONE - output_gate[unit])
         for unit in range(width):
             input_value = input_gate[unit]
             candidate_value = candidate[unit]
-            input_gate[unit] = by_cell[unit] * candidate_value * input_value * (f32(1) - input_value)
-            candidate[unit] = by_cell[unit] * input_value * (f32(1) - candidate_value * candidate_value)
+            input_gate[unit] = by_cell[unit] * candidate_value * input_value * (ONE - input_value)
+            candidate[unit] = by_cell[unit] * input_value * (ONE - candidate_value * candidate_value)
         for unit in range(width):
             by_cell[unit] *= forget[unit]
-            forget[unit] = by_cell[unit] * cell_before[unit] * (f32(1) - forget[unit])
+            forget[unit] = by_cell[unit] * cell_before[unit] * (ONE - forget[unit])

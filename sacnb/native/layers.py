@@ -6,17 +6,13 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-import numpy as np
 from torch import nn
 
 from . import kernels
-from .flat import heads_of
-from .kernels import backward, forward
-from .lane import Array, Lane
+from .compiler import Array, aligned_zeros
+from .flat import Segment, heads_of, side_by_side
+from .lane import Lane
 from .products import copy
-from .tape import aligned_zeros
-
-_KEPT_BY_LSTM = ("hidden states before", "cells before", "squashed cells")
 
 
 class Layer(Protocol):
@@ -32,27 +28,31 @@ class Layer(Protocol):
 
 
 class Linear:
-    """One or more of torch's linear layers on the same inputs, side by side."""
+    """One or more of torch's linear layers on the same inputs. `tensors` are their weights and biases, side by side.
 
-    def __init__(self, lane: Lane, name: str, layers: Sequence[nn.Linear]) -> None:
+    Layers with the same `name` share their buffers.
+    """
+
+    def __init__(self, lane: Lane, name: str, tensors: Segment) -> None:
         self.lane = lane
         self.name = name
-        self._weights = [layer.weight for layer in layers]
-        self._biases = [layer.bias for layer in layers]
+        self._weights = [tensor for tensor in tensors if tensor.ndim == 2]
+        self._biases = tensors[len(self._weights) :]
+        self.size = sum(map(len, self._weights))
+        self.weight = lane.weights(*self._weights).reshape(self.size, -1)
         self.bias = lane.weights(*self._biases)
-        self.weight = lane.weights(*self._weights).reshape(len(self.bias), -1)
 
     def forward(self, inputs: Array) -> Array:
         self.inputs = inputs
-        outputs = self.lane.buffer(self.name, len(self.bias))
-        self.lane.multiply(inputs, self.weight.T, outputs, start=self.bias)
+        outputs = self.lane.scratch(self.name, len(inputs), self.size)
+        self.lane.multiply(inputs, self.weight.T, outputs, self.bias)
         return outputs
 
     def backward(self, errors: Array, learns: bool, by_inputs: Array | None) -> None:
         lane = self.lane
         if learns:
-            lane.multiply(errors.T, self.inputs, lane.gradients(*self._weights).reshape(self.weight.shape))
-            lane.sum_rows(errors, lane.gradients(*self._biases)[None])
+            lane.multiply(errors.T, self.inputs, lane.gradients(*self._weights).reshape(self.size, -1))
+            lane.sum_rows(errors, lane.gradients(*self._biases).reshape(-1, self.size))
         if by_inputs is not None:
             lane.multiply(errors, self.weight[:, -by_inputs.shape[1] :], by_inputs)
 
@@ -62,66 +62,60 @@ class SwishLayer(Linear):
 
     def forward(self, inputs: Array) -> Array:
         outputs = super().forward(inputs)
-        self.slopes = self.lane.buffer(f"{self.name} slopes", len(self.bias)).reshape(-1)
-        self.lane.tape.add(kernels.swish, outputs.reshape(-1), self.slopes)
+        self.slopes = self.lane.scratch(f"{self.name} slopes", outputs.size)
+        self.lane.record(kernels.swish, outputs.reshape(-1), self.slopes)
         return outputs
 
     def backward(self, errors: Array, learns: bool, by_inputs: Array | None) -> None:
-        self.lane.tape.add(kernels.scale, errors.reshape(-1), self.slopes)
+        self.lane.record(kernels.scale, errors.reshape(-1), self.slopes)
         super().backward(errors, learns, by_inputs)
 
 
-class Lstm:
-    """An LSTM layer. `memories` are the sequences' initial states, and `next_memories` receives their final states.
+class Lstm(Linear):
+    """An LSTM: a linear layer from the inputs to the gates, followed by the steps of the sequences.
 
-    One step's matrix product has only a row per sequence. That is too small for BLAS, so it always uses tiles.
+    `memories` are the sequences' initial states, and `next_memories` receives their final states. One step's matrix
+    product has only a row per sequence. That is too small for BLAS, so it always uses tiles.
     """
 
     def __init__(self, lane: Lane, name: str, lstm: Any, memories: Array) -> None:
-        self.lane = lane
-        self.name = name
+        super().__init__(lane, name, [lstm.weight_ih_l0, lstm.bias_ih_l0, lstm.bias_hh_l0])
         self.lstm = lstm
         self.width = lstm.hidden_size
         self.memories = memories
         self.next_memories = aligned_zeros(*memories.shape)
-        self.input_weight = lane.weights(lstm.weight_ih_l0).reshape(4 * self.width, -1)
-        self.hidden_weight = lane.weights(lstm.weight_hh_l0).reshape(4 * self.width, -1)
-        self._biases = lstm.bias_ih_l0, lstm.bias_hh_l0
-        self.gates = lane.buffer(f"{name} gates", 4 * self.width)
-        self.hidden_before, *self.cells = (lane.buffer(f"{name} {label}", self.width) for label in _KEPT_BY_LSTM)
+        self.hidden_weight = lane.weights(lstm.weight_hh_l0).reshape(self.size, -1)
+        self.both_biases = self.bias.reshape(2, -1)
+        self.bias = aligned_zeros(1, self.size)  # their sum
 
     def forward(self, inputs: Array) -> Array:
         lane = self.lane
-        bias = aligned_zeros(1, 4 * self.width)
-        self.inputs = inputs
-        outputs = lane.buffer(self.name, self.width)
-        lane.sum_rows(lane.weights(*self._biases).reshape(2, -1), bias)
-        lane.multiply(inputs, self.input_weight.T, self.gates, start=bias)
+        self.length = len(inputs) // len(self.memories)
+        labels = "outputs", "hidden states before", "cells before", "squashed cells"
+        outputs, *self.kept = (lane.scratch(f"{self.name} {label}", len(inputs), self.width) for label in labels)
+        lane.sum_rows(self.both_biases, self.bias)
+        self.gates = super().forward(inputs)
         copy(lane.tape, self.memories, self.next_memories)
         transposed = lane.tiles.packed("LSTM", self.hidden_weight.T)
-        kept = self.hidden_before, *self.cells
-        for step in range(lane.length):
-            gates = self.gates[step :: lane.length]
+        for step in range(self.length):
+            gates = self.gates[step :: self.length]
             lane.tiles.multiply(self.next_memories[:, : self.width], transposed, gates, start=gates)
-            lane.tape.add(forward, step, self.gates, self.next_memories, *kept, outputs)
+            lane.record(kernels.lstm_step, step, self.gates, self.next_memories, *self.kept, outputs)
         return outputs
 
     def backward(self, errors: Array, learns: bool, by_inputs: Array | None) -> None:
         lane = self.lane
-        lstm = self.lstm
+        hidden_before, *cells = self.kept
         by_cells = aligned_zeros(len(self.memories), self.width)
-        copy(lane.tape, np.zeros_like(by_cells), by_cells)
-        for step in reversed(range(lane.length)):
-            lane.tape.add(backward, step, errors, self.gates, *self.cells, by_cells)
+        copy(lane.tape, aligned_zeros(*by_cells.shape), by_cells)
+        for step in reversed(range(self.length)):
+            lane.record(kernels.lstm_step_errors, step, errors, self.gates, *cells, by_cells)
             if step:
-                earlier = errors[step - 1 :: lane.length]
-                lane.tiles.multiply(self.gates[step :: lane.length], self.hidden_weight, earlier, start=earlier)
+                earlier = errors[step - 1 :: self.length]
+                lane.tiles.multiply(self.gates[step :: self.length], self.hidden_weight, earlier, start=earlier)
         if learns:
-            for weight, inputs in ((lstm.weight_ih_l0, self.inputs), (lstm.weight_hh_l0, self.hidden_before)):
-                lane.multiply(self.gates.T, inputs, lane.gradients(weight).reshape(4 * self.width, -1))
-            lane.sum_rows(self.gates, lane.gradients(*self._biases).reshape(2, -1))
-        if by_inputs is not None:
-            lane.multiply(self.gates, self.input_weight, by_inputs)
+            lane.multiply(self.gates.T, hidden_before, lane.gradients(self.lstm.weight_hh_l0).reshape(self.size, -1))
+        super().backward(self.gates, learns, by_inputs)
 
 
 class Chain:
@@ -147,7 +141,7 @@ class Chain:
 
 
 def swish_layers(lane: Lane, name: str, layers: Sequence[nn.Linear]) -> list[Layer]:
-    return [SwishLayer(lane, f"{name} {number}", [layer]) for number, layer in enumerate(layers)]
+    return [SwishLayer(lane, f"{name} {number}", side_by_side([layer])) for number, layer in enumerate(layers)]
 
 
 class Network(Chain):

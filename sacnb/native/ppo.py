@@ -13,14 +13,15 @@ from sacnb.core.algorithm import LearnerState
 from sacnb.core.networks import EPSILON, LOG_ROOT_2_PI
 from sacnb.core.ppo.losses import VALUE_WEIGHT
 
-from .compiler import Choices, Indices, Kernel, Matrix, Totals, Vector, part
-from .lane import Array, Decision, Lane
+from .compiler import Array, Choices, Kernel, Matrix, Totals, Vector, subroutine
+from .kernels import back_through_softmax
+from .lane import Decision, Lane
 from .layers import Network
 
 ENTROPY_SCALE = 2 * math.pi * math.e
 
 
-@part
+@subroutine
 def clipped_gain(log_ratio: float, advantage: float, epsilon: float) -> tuple[float, float]:
     """Return the clipped surrogate objective, and its derivative with respect to the log-probability."""
     ratio = math.exp(log_ratio)
@@ -34,7 +35,7 @@ def draw(head: Matrix, log_sigma: Vector, noise: Matrix, actions: Matrix, sigmas
     """Write Gaussian actions for the given noise, and their sigmas."""
     for axis in range(len(log_sigma)):
         sigma = math.exp(log_sigma[axis])
-        for row in range(head.shape[0]):
+        for row in range(len(head)):
             actions[row, axis] = head[row, axis] + noise[row, axis] * sigma
             sigmas[row, axis] = sigma
 
@@ -52,12 +53,13 @@ def value_loss(
     epsilon = rates[1]
     total = 0.0
     first = head.shape[1] - signals
-    for row in range(head.shape[0]):
+    for row in range(len(head)):
         for signal in range(signals):
-            error = head[row, first + signal] - returns[row, signal]
+            value = head[row, first + signal]
+            error = value - returns[row, signal]
             squared = error * error
             slope = 2 * error
-            moved = head[row, first + signal] - old_values[row, signal] if old_values.shape[1] else 0.0
+            moved = value - old_values[row, signal] if old_values.shape[1] else 0.0
             if abs(moved) > epsilon:
                 clipped_error = old_values[row, signal] + math.copysign(epsilon, moved) - returns[row, signal]
                 if clipped_error * clipped_error > squared:
@@ -89,7 +91,7 @@ def gaussian_loss(
         spread = 4 * (sigma * precision) ** 2
         scale_slope = sigma / (sigma + EPSILON)
         total = 0.0
-        for row in range(head.shape[0]):
+        for row in range(len(head)):
             offset = actions[row, axis] - head[row, axis]
             weight = masked[row] / columns
             log_ratio = -offset * offset * precision - log_scale - old_log_probs[row, axis]
@@ -103,38 +105,31 @@ def gaussian_loss(
 
 @Kernel
 def categorical_loss(
-    probabilities: Matrix, allowed: Matrix, bounds: Indices, taken: Choices, old_log_probs: Matrix, advantages: Vector,
+    probabilities: Matrix, allowed: Matrix, bounds: Choices, taken: Choices, old_log_probs: Matrix, advantages: Vector,
     masked: Vector, rates: Totals, grad_head: Matrix, losses: Totals,
 ) -> None:  # fmt: skip
     """Add the discrete actions' policy loss to `losses`, and write the gradient of the logits.
 
     The gradient includes the entropy bonus. The reported loss does not.
     """
-    branches = taken.shape[1]
     columns = old_log_probs.shape[1]
+    first_logit = columns - len(bounds)
     loss = 0.0
-    first_logit = columns - branches
-    for row in range(probabilities.shape[0]):
-        for branch in range(branches):
-            first = bounds[branch]
-            last = bounds[branch + 1]
-            expected = 0.0
+    for row, softmax in enumerate(probabilities):
+        errors = grad_head[row, first_logit:]
+        weight = masked[row] / columns
+        for branch, (first, last) in enumerate(bounds):
             for choice in range(first, last):
-                with_epsilon = probabilities[row, choice] + EPSILON
+                with_epsilon = softmax[choice] + EPSILON
                 log_prob = math.log(with_epsilon)
-                by_probability = masked[row] * rates[2] * (log_prob + probabilities[row, choice] / with_epsilon)
+                by_probability = masked[row] * rates[2] * (log_prob + softmax[choice] / with_epsilon)
                 if choice - first == taken[row, branch]:
                     log_ratio = log_prob - old_log_probs[row, first_logit + branch]
                     gain, slope = clipped_gain(log_ratio, advantages[row], rates[1])
-                    by_probability -= masked[row] / columns * slope / with_epsilon
-                    loss -= masked[row] / columns * gain
-                grad_head[row, first_logit + choice] = by_probability
-                expected += (
-                    probabilities[row, choice] * grad_head[row, first_logit + choice]
-                )  # after rounding to float32
-            for choice in range(first, last):  # back through the softmax and the mask
-                by_logit = probabilities[row, choice] * (grad_head[row, first_logit + choice] - expected)
-                grad_head[row, first_logit + choice] = by_logit * allowed[row, choice]
+                    by_probability -= weight * slope / with_epsilon
+                    loss -= weight * gain
+                errors[choice] = by_probability
+            back_through_softmax(softmax, allowed[row], first, last, errors)
     losses[0] += loss
 
 
@@ -142,7 +137,6 @@ class PpoHead:
     """PPO's `LossHead`."""
 
     def __init__(self, state: LearnerState) -> None:
-        self.workload = state.workload
         self.networks = state.networks
         self.gaussians: Any = state.networks.actor.continuous
 
@@ -150,13 +144,13 @@ class PpoHead:
         return Network(lane, self.networks.actor, "policy head", "hidden", lane.memories("memories"))
 
     def decide(self, lane: Lane) -> Decision:
-        size = self.workload.continuous
+        size = lane.workload.continuous
         actor = self._actor(lane)
         head = actor.forward(lane.features("obs"))
-        actions = lane.buffer("actions", size)
-        sigmas = lane.buffer("sigmas", size)
+        actions = lane.buffer(size)
+        sigmas = lane.buffer(size)
         for gaussian in self.gaussians:
-            lane.tape.add(draw, head, lane.weights(gaussian.log_sigma), lane.noise, actions, sigmas)
+            lane.record(draw, head, lane.weights(gaussian.log_sigma), lane.noise, actions, sigmas)
         probabilities = lane.probabilities(head, size, lane.column("action_masks"))
         return Decision(actions, actor.next_memories, sigmas, probabilities)
 
@@ -165,44 +159,36 @@ class PpoHead:
 
         The critic finishes before the actor starts, so the two share scratch buffers.
         """
-        record = lane.tape.add
         losses = np.zeros(2)
         features = lane.features("obs")
         returns = lane.by_signal("returns")
-        (masked, _) = lane.row_weights()
-        clips_values = self.workload.setting("value_clip")
-        old_values = lane.by_signal("old_values") if clips_values else lane.buffer("old_values", 0)
-        value_targets = returns, old_values, masked, lane.rates
-        if not self.workload.shared_critic:
+        masked, _ = lane.row_weights()
+        clips_values = lane.workload.setting("value_clip")
+        old_values = lane.by_signal("old_values") if clips_values else lane.buffer(0)
+        value_targets = returns, old_values, masked, lane.flat.rates
+        if not lane.workload.shared_critic:
             critic = Network(lane, self.networks.value, "V", "hidden", lane.memories("critic_memories"))
             values = critic.forward(features)
-            by_value = lane.buffer("by V", returns.shape[1])
-            record(value_loss, values, *value_targets, by_value, losses)
+            by_value = lane.buffer(returns.shape[1])
+            lane.record(value_loss, values, *value_targets, by_value, losses)
             critic.backward(by_value)
 
         actor = self._actor(lane)
         head = actor.forward(features)
-        grad_head = lane.buffer("by policy head", head.shape[1])
-        if self.workload.shared_critic:
-            record(value_loss, head, *value_targets, grad_head, losses)
-        policy_arguments = lane.column("log_probs"), lane.column("advantages"), masked, lane.rates, grad_head
+        grad_head = lane.buffer(head.shape[1])
+        if lane.workload.shared_critic:
+            lane.record(value_loss, head, *value_targets, grad_head, losses)
+        policy_arguments = lane.column("log_probs"), lane.column("advantages"), masked, lane.flat.rates, grad_head
         for gaussian in self.gaussians:
             log_sigma = lane.weights(gaussian.log_sigma)
             by_log_sigma = lane.gradients(gaussian.log_sigma)
-            record(
-                gaussian_loss,
-                head,
-                log_sigma,
-                lane.column("continuous_actions"),
-                *policy_arguments,
-                by_log_sigma,
-                losses,
-            )
-        if self.workload.branches:
+            actions = lane.column("continuous_actions")
+            lane.record(gaussian_loss, head, log_sigma, actions, *policy_arguments, by_log_sigma, losses)
+        if lane.workload.branches:
             allowed = lane.column("action_masks")
             taken = lane.column("discrete_actions")
-            probabilities = lane.probabilities(head, self.workload.continuous, allowed)
-            record(categorical_loss, probabilities, allowed, lane.bounds, taken, *policy_arguments, losses)
+            probabilities = lane.probabilities(head, lane.workload.continuous, allowed)
+            lane.record(categorical_loss, probabilities, allowed, lane.bounds, taken, *policy_arguments, losses)
         actor.backward(grad_head)
         return losses
 

@@ -5,7 +5,7 @@ All planning happens when a product is recorded.
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -15,9 +15,11 @@ from numba.extending import get_cython_function_address
 from threadpoolctl import ThreadpoolController
 
 from . import tile_code
-from .compiler import WORD, entry_to
-from .tape import LINE_FLOATS, Tape, aligned_zeros
+from .compiler import LINE_FLOATS, WORD, Array, Tape, aligned_zeros, entry_to, f32
 
+MOST_DEPTH = 512  # of one pass, so that a panel of the right matrix stays in the cache
+NEAR_BYTES = 2**15  # a matrix that spans at most this is read in place, without packing
+ROWS_WORTH_A_COPY = 24
 _BLAS_IS_SET = threading.Lock()
 
 
@@ -54,7 +56,7 @@ def _sgemm() -> int:
     return entry_to(get_cython_function_address("scipy.linalg.cython_blas", "sgemm"), [WORD] * 13)
 
 
-def _layout(matrix: np.ndarray) -> tuple[int, int]:
+def _layout(matrix: Array) -> tuple[int, int]:
     """Return a matrix's BLAS transpose flag ("N" or "T", as a character code) and leading dimension."""
     rows, columns = matrix.shape
     row_step, column_step = (step // matrix.itemsize for step in matrix.strides)
@@ -64,31 +66,31 @@ def _layout(matrix: np.ndarray) -> tuple[int, int]:
     return ord("T"), column_step
 
 
-def multiply(
-    tape: Tape, left: np.ndarray, right: np.ndarray, result: np.ndarray, start: np.ndarray | None = None
-) -> None:
+def multiply(tape: Tape, left: Array, right: Array, result: Array, start: Array | None = None) -> None:
     """Record `result = start + left @ right` as a BLAS call. `start` defaults to zero."""
-    (rows, depth) = left.shape
-    columns = right.shape[1]
+    rows, columns = result.shape
+    depth = len(right)
+    assert left.shape == (rows, depth)
     assert right.shape == (depth, columns)
-    assert result.shape == (rows, columns)
-    assert _layout(result)[0] == ord("N")
+    left_order, left_step = _layout(left)
+    right_order, right_step = _layout(right)
+    result_order, result_step = _layout(result)
+    assert result_order == ord("N")
     if start is not None and start is not result:
         copy(tape, np.broadcast_to(start, result.shape), result)
     # BLAS is column-major, so it computes the transposed product. It takes every number by address.
-    numbers = np.array([*_layout(right), *_layout(left), _layout(result)[1], rows, columns, depth, 0, 0], np.int32)
-    numbers[-2:].view(np.float32)[:] = 1, start is not None
-    b_order, b_step, a_order, a_step, c_step, m, n, k, alpha, beta = range(
-        numbers.ctypes.data, numbers.ctypes.data + numbers.nbytes, numbers.itemsize
-    )
-    a, b, c = (matrix.ctypes.data for matrix in (left, right, result))
-    words = [b_order, a_order, n, m, k, alpha, b, b_step, a, a_step, beta, c, c_step]
-    tape.add_entry(_sgemm(), words, keep=(numbers, left, right, result))
+    beta = float(start is not None)
+    arguments = [
+        right_order, left_order, columns, rows, depth, 1.0, right, right_step, left, left_step, beta, result,
+        result_step,
+    ]  # fmt: skip
+    arrays = [np.asarray(value, np.int32 if isinstance(value, int) else f32) for value in arguments]
+    tape.add_entry(_sgemm(), [array.ctypes.data for array in arrays], keep=arrays)
 
 
-MOST_DEPTH = 512  # of one pass, so that a panel of the right matrix stays in the cache
-NEAR_BYTES = 2**15  # a matrix that spans at most this is read in place, without packing
-ROWS_WORTH_A_COPY = 24
+def spans(size: int, most: int) -> list[slice]:
+    """Split a range of `size` into slices of `most`. The last slice may reach past the end."""
+    return [slice(first, first + most) for first in range(0, size, most)]
 
 
 def _pieces(size: int, piece: int) -> Iterator[tuple[slice, int]]:
@@ -100,35 +102,31 @@ def _pieces(size: int, piece: int) -> Iterator[tuple[slice, int]]:
         yield slice(whole, size), size - whole
 
 
-def _lies_in_rows(matrix: np.ndarray) -> bool:
+def _lies_in_rows(matrix: Array) -> bool:
     """Return whether each row of the matrix is contiguous."""
     return matrix.shape[1] <= 1 or matrix.strides[1] == matrix.itemsize
 
 
-def _where(matrix: np.ndarray) -> tuple[int, int]:
-    """Return a matrix's address and its row stride in bytes."""
-    return matrix.ctypes.data, matrix.strides[0]
+def _add(tape: Tape, entry: int, numbers: Sequence[int], *matrices: Array) -> None:
+    """Record a call to an entry of `tile_code`, which takes numbers and then each matrix's address and row stride."""
+    words = [*numbers]
+    for matrix in matrices:
+        words += matrix.ctypes.data, matrix.strides[0]
+    tape.add_entry(entry, words, keep=matrices)
 
 
-def copy(tape: Tape, source: np.ndarray, target: np.ndarray) -> None:
+def copy(tape: Tape, source: Array, target: Array) -> None:
     """Record `target[:] = source`. The source may be transposed."""
     assert source.shape == target.shape
     assert len(source)
     assert _lies_in_rows(target)
     if _lies_in_rows(source):
-        for first in range(0, source.shape[1], tile_code.tile_columns()):
-            source_panel, target_panel = (
-                matrix[:, first : first + tile_code.tile_columns()] for matrix in (source, target)
-            )
-            tape.add_entry(
-                tile_code.copy(target_panel.shape[1]),
-                [len(target_panel), *_where(source_panel), *_where(target_panel)],
-                (source_panel, target_panel),
-            )
-        return
-    side = min(tile_code.vector_floats(), 1 << min(source.shape).bit_length() - 1)
-    words = [*source.T.shape, *_where(source.T), *_where(target)]
-    tape.add_entry(tile_code.transposition(side), words, (source, target))
+        for panel in spans(source.shape[1], tile_code.tile_columns()):
+            rows, columns = source[:, panel].shape
+            _add(tape, tile_code.copy(columns), [rows], source[:, panel], target[:, panel])
+    else:
+        side = min(tile_code.vector_floats(), 1 << min(source.shape).bit_length() - 1)
+        _add(tape, tile_code.transposition(side), source.T.shape, source.T, target)
 
 
 class Tiles:
@@ -136,9 +134,9 @@ class Tiles:
 
     def __init__(self, tape: Tape) -> None:
         self.tape = tape
-        self._scratch: dict[str, np.ndarray] = {}
+        self._scratch: dict[str, Array] = {}
 
-    def packed(self, name: str, matrix: np.ndarray) -> np.ndarray:
+    def packed(self, name: str, matrix: Array) -> Array:
         """Record a row-major copy of `matrix`, and return it. The next copy with this name may overwrite it."""
         line = matrix.shape[1]
         if line > tile_code.tile_columns():
@@ -149,28 +147,16 @@ class Tiles:
         copy(self.tape, matrix, packed)
         return packed
 
-    def _add_tiles(self, left: np.ndarray, right: np.ndarray, result: np.ndarray, start: np.ndarray) -> None:
+    def _add_tiles(self, left: Array, right: Array, result: Array, start: Array) -> None:
         """Record the product as up to four calls: the full tiles, and the smaller tiles at the edges."""
         for across, width in _pieces(result.shape[1], tile_code.tile_columns()):
             for down, height in _pieces(len(result), tile_code.TILE_ROWS):
-                left_part = left[down]
-                right_part = right[:, across]
-                start_part = start[down, across]
-                result_part = result[down, across]
-                counts = len(result_part) // height, result_part.shape[1] // width, len(right_part)
-                words = [
-                    *counts,
-                    *_where(left_part),
-                    left_part.strides[1],
-                    *_where(right_part),
-                    *_where(start_part),
-                    *_where(result_part),
-                ]
-                self.tape.add_entry(
-                    tile_code.product(height, width), words, (left_part, right_part, start_part, result_part)
-                )
+                rows, columns = result[down, across].shape
+                numbers = rows // height, columns // width, len(right), left.strides[1]
+                matrices = left[down], right[:, across], start[down, across], result[down, across]
+                _add(self.tape, tile_code.product(height, width), numbers, *matrices)
 
-    def _one_pass(self, left: np.ndarray, right: np.ndarray, result: np.ndarray, start: np.ndarray) -> None:
+    def _one_pass(self, left: Array, right: Array, result: Array, start: Array) -> None:
         """Record a product of at most `MOST_DEPTH` depth, packing the operands that would be slow to read in place."""
         width = tile_code.tile_columns()
         if left.shape[1] * left.strides[1] > NEAR_BYTES and result.shape[1] > width:
@@ -179,18 +165,16 @@ class Tiles:
         if _lies_in_rows(right) and (is_near or len(left) < ROWS_WORTH_A_COPY):
             self._add_tiles(left, right, result, start)
             return
-        for panel in (slice(first, first + width) for first in range(0, result.shape[1], width)):
+        for panel in spans(result.shape[1], width):
             self._add_tiles(left, self.packed("right", right[:, panel]), result[:, panel], start[:, panel])
 
-    def multiply(
-        self, left: np.ndarray, right: np.ndarray, result: np.ndarray, start: np.ndarray | None = None
-    ) -> None:
+    def multiply(self, left: Array, right: Array, result: Array, start: Array | None = None) -> None:
         """Record `result = start + left @ right` in tiles. `start` defaults to zero."""
         assert (len(left), right.shape[1]) == result.shape
         assert left.shape[1] == len(right) > 0
         start = np.broadcast_to(aligned_zeros(result.shape[1]) if start is None else start, result.shape)
         assert _lies_in_rows(result)
         assert _lies_in_rows(start)
-        for first in range(0, len(right), MOST_DEPTH):
-            depth = slice(first, first + MOST_DEPTH)
-            self._one_pass(left[:, depth], right[depth], result, result if first else start)
+        for depth in spans(len(right), MOST_DEPTH):
+            self._one_pass(left[:, depth], right[depth], result, start)
+            start = result

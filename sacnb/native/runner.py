@@ -1,6 +1,6 @@
 """The native `Runner`: it records the tapes for updates and acting, feeds them their inputs, and plays them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
@@ -13,12 +13,14 @@ from sacnb.core.clock import PhaseClock
 from sacnb.core.plan import Plan, Runner, Statistics
 from sacnb.core.storage import Replay, TensorReplay
 from sacnb.core.threads import run_on_threads
+from sacnb.core.workload import Columns
 
-from .flat import Flat, FlatState
-from .lane import Array, Lane, LossHead, Source, staging
+from .compiler import Array, Tape, aligned_zeros
+from .flat import Flat, flatten
+from .lane import Lane, LossHead
 from .products import blas_threads
-from .tape import Tape, aligned_zeros
 
+Jobs = list[Callable[[], None]]  # one for each lane
 _AS_THEY_ARE = nullcontext()
 
 
@@ -27,77 +29,59 @@ def product_threads(plan: Plan) -> AbstractContextManager[None]:
     return _AS_THEY_ARE if plan.tiles else blas_threads(plan.threads)
 
 
+def _play(clock: PhaseClock, phase: str, tape: Tape) -> None:
+    with clock(phase):
+        tape.play()
+
+
 class Update:
     """The tapes of one update, split into lanes, for a batch with as many rows as `noise`.
 
-    `noise` and `rates` are read each time the tapes play, so callers change them in place.
+    `noise` is read each time the tapes play, so callers change it in place.
     """
 
     def __init__(
-        self,
-        flat: Flat,
-        differentiate: Callable[[Lane], Array],
-        noise: Array,
-        rates: Array,
-        plan: Plan,
-        clock: PhaseClock,
+        self, flat: Flat, differentiate: Callable[[Lane], Array], noise: Array, plan: Plan, clock: PhaseClock
     ) -> None:
         self.flat = flat
         self.noise = noise
-        self.rates = rates
         self.clock = clock
-        rows = len(noise)
         length = flat.workload.steps_per_sequence
-        shares = [
-            slice(length * sequences.start, length * sequences.stop)
-            for sequences in equal_slices(rows // length, plan.lanes)
-        ]
-        self.gradients = aligned_zeros(len(shares), len(flat.weights))
-        self.lanes = [
-            Lane(flat, share, noise, rates, gradients, plan.tiles, length)
-            for share, gradients in zip(shares, self.gradients, strict=True)
-        ]
+        shares = equal_slices(len(noise) // length, plan.lanes)
+        gradients = aligned_zeros(len(shares), len(flat.weights))
+        self.lanes = []
+        self.steps: Jobs = []
+        for number, sequences in enumerate(shares):
+            rows = slice(length * sequences.start, length * sequences.stop)
+            self.lanes.append(Lane(flat, plan.tiles, noise, rows, gradients[number], length))
+            self.steps.append(partial(_play, clock, "fused steps", flat.steps_of(number, gradients)))
         self.losses = [differentiate(lane) for lane in self.lanes]
-        self.steps = [flat.steps_of(lane, self.gradients, rates) for lane in range(len(shares))]
-        self.staged = staging(self.lanes, rows)
+        self.staged = self.lanes[0].staging()
         self.on_staged = self.reading(self.staged)
 
-    def reading(self, sources: Mapping[str, Source]) -> list[Tape]:
-        """Return one tape per lane that gathers the lane's rows from `sources` and runs its passes."""
-        return [lane.reading(sources) for lane in self.lanes]
+    def reading(self, columns: Columns, order: Array | None = None) -> Jobs:
+        """Return the jobs that gather each lane's rows, as `Lane.reading` does, and run the lane's passes."""
+        return [partial(_play, self.clock, "fused passes", lane.reading(columns, order)) for lane in self.lanes]
 
-    def _play(self, phase: str, tape: Tape) -> None:
-        with self.clock(phase):
-            tape.play()
-
-    def _play_all(self, phase: str, tapes: Sequence[Tape]) -> None:
-        if len(tapes) == 1:
-            self._play(phase, tapes[0])
-        else:
-            run_on_threads([partial(self._play, phase, tape) for tape in tapes])
-
-    def __call__(self, passes: Sequence[Tape]) -> list[float]:
+    def __call__(self, passes: Jobs) -> list[float]:
         """Play the lanes' passes and then the optimizer steps; return the losses of the whole batch."""
-        self._play_all("fused passes", passes)
+        run_on_threads(passes)
         self.flat.steps += 1
-        self._play_all("fused steps", self.steps)
+        run_on_threads(self.steps)
         return sum(self.losses[1:], self.losses[0]).tolist()
 
 
 class _Acting:
     """The tape that computes actions for up to `agents` agents."""
 
-    def __init__(self, flat: FlatState, head: LossHead, agents: int, plan: Plan) -> None:
-        noise = np.zeros((agents, flat.workload.continuous), np.float32)
-        lane = Lane(
-            flat, slice(0, agents), noise, rates=np.zeros(0), gradients=np.zeros(0, np.float32), tiled=plan.tiles
-        )
+    def __init__(self, flat: Flat, head: LossHead, agents: int, plan: Plan) -> None:
+        lane = Lane(flat, plan.tiles, aligned_zeros(agents, flat.workload.continuous))
         self.decision = head.decide(lane)
-        staged = staging([lane], agents)
+        staged = lane.staging()
         self.tape = lane.reading(staged)
         names = [*(f"obs/{index}" for index in range(len(lane.workload.observations))), "action_masks", "memories"]
-        self.inputs = [(index, staged[name].values) for index, name in enumerate(names) if name in staged]
-        self.inputs.append((len(names), noise))
+        self.inputs = [(index, staged[name]) for index, name in enumerate(names) if name in staged]
+        self.inputs.append((len(names), lane.noise))
 
     def __call__(self, *given: Array) -> list[Array]:
         agents = len(given[0])
@@ -120,29 +104,28 @@ class NativeRunner(Runner):
         self.state = state
         self.plan = plan
         self.clock = state.clock
-        self.flat = FlatState(state)
+        self.flat = flatten(state)
         self.head = make_head(state)
         self._updates: dict[int, Update] = {}  # by rows
         self._actings: dict[int, _Acting] = {}  # by agents
         self._stored_rows = np.zeros(state.workload.rows, np.int64)
         self._stored: object = None  # the arrays that the next tapes read
-        self._on_stored: list[Tape] = []
+        self._on_stored: Jobs = []
 
     def _update_for(self, rows: int, learning_rate: float) -> Update:
         """Return the update for this batch size, recording it if needed, with the current rates set."""
         if rows not in self._updates:
             # Keep only the update for the workload's batch size, besides the new one.
             self._updates = {size: kept for size, kept in self._updates.items() if size == len(self._stored_rows)}
-            noise = np.zeros((rows, self.state.noise_size), np.float32)
-            rates = np.zeros(len(self.state.rates))
-            self._updates[rows] = Update(self.flat, self.head.differentiate, noise, rates, self.plan, self.clock)
-        update = self._updates[rows]
-        if len(update.rates) > 1:
-            update.rates[:] = list(self.state.rates.values())
-        update.rates[0] = learning_rate
-        return update
+            noise = aligned_zeros(rows, self.state.noise_size)
+            self._updates[rows] = Update(self.flat, self.head.differentiate, noise, self.plan, self.clock)
+        rates = self.flat.rates
+        if len(rates) > 1:
+            rates[:] = list(self.state.rates.values())
+        rates[0] = learning_rate
+        return self._updates[rows]
 
-    def _one(self, update: Update, passes: Sequence[Tape], noise: Array) -> list[float]:
+    def _one(self, update: Update, passes: Jobs, noise: Array) -> list[float]:
         """Run one update, and return its statistics."""
         update.noise[:] = noise
         losses = update(passes)
@@ -157,7 +140,7 @@ class NativeRunner(Runner):
             for rows in equal_slices(len(noise), updates):
                 with self.clock("conversion"):
                     for name, staged in update.staged.items():
-                        staged.values[:] = columns[name].numpy()[rows]
+                        staged[:] = columns[name].numpy()[rows]
                 results.append(self._one(update, update.on_staged, noise.numpy()[rows]))
         return results
 
@@ -170,8 +153,7 @@ class NativeRunner(Runner):
         update = self._update_for(size, learning_rate)
         if self._stored is not replay.fields:
             self._stored = replay.fields
-            sources = {name: Source(values, self._stored_rows) for name, values in replay.fields.items()}
-            self._on_stored = update.reading(sources)
+            self._on_stored = update.reading(replay.fields, self._stored_rows)
         with product_threads(self.plan):
             for first in range(0, len(rows), size):
                 self._stored_rows[:] = rows[first : first + size]

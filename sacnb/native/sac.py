@@ -14,8 +14,9 @@ from sacnb.core.networks import EPSILON, LOG_SIGMA_RANGE, Critic
 from sacnb.core.sac.losses import DISCRETE_ENTROPY_SHARE
 from sacnb.core.sac.networks import SacNetworks
 
-from .compiler import Choices, Indices, Kernel, Matrix, Totals, Vector, f32
-from .lane import Array, Decision, Lane
+from .compiler import Array, Choices, Kernel, Matrix, Totals, Vector, f32
+from .kernels import back_through_softmax
+from .lane import Decision, Lane
 from .layers import Network
 
 LOWEST, HIGHEST = LOG_SIGMA_RANGE
@@ -26,7 +27,7 @@ DENSITY_OFFSET = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)
 def sample(head: Matrix, noise: Matrix, actions: Matrix, sigmas: Matrix, log_probs: Vector) -> None:
     """Write tanh-squashed Gaussian actions for the given noise, with their sigmas and each row's log-probability."""
     size = noise.shape[1]
-    for row in range(head.shape[0]):
+    for row in range(len(head)):
         log_prob = 0.0
         for axis in range(size):
             sigma = math.exp(min(max(head[row, size + axis], LOWEST), HIGHEST))
@@ -42,30 +43,28 @@ def sample(head: Matrix, noise: Matrix, actions: Matrix, sigmas: Matrix, log_pro
 
 @Kernel
 def q_loss(
-    q: Matrix, targets: Matrix, rewards: Matrix, dones: Vector, taken: Choices, signals: Matrix, bounds: Indices,
+    q: Matrix, targets: Matrix, rewards: Matrix, dones: Vector, marks: Matrix, signals: Matrix, branches: int,
     unmasked: Totals, by_q: Matrix, loss: Totals,
 ) -> None:  # fmt: skip
-    """Write one Q network's loss and its gradient `by_q`. A row of `signals` is (gamma, ends_with_episode)."""
-    count = signals.shape[0]
-    branches = taken.shape[1]
-    choices = q.shape[1] // count
-    weight = unmasked[0] / count
+    """Write one Q network's loss and its gradient `by_q`.
+
+    `marks` are the one-hot discrete actions. A row of `signals` is (gamma, ends_with_episode).
+    """
+    choices = q.shape[1] // len(signals)
+    weight = unmasked[0] / len(signals)
     total = 0.0
-    for row in range(q.shape[0]):
-        for signal in range(count):
+    for row in range(len(q)):
+        for signal, (gamma, ends_with_episode) in enumerate(signals):
             first = signal * choices
-            not_done = 1 - signals[signal, 1] * dones[row]
-            backup = rewards[row, signal] + not_done * signals[signal, 0] * targets[row, signal]
+            not_done = 1 - ends_with_episode * dones[row]
+            backup = rewards[row, signal] + not_done * gamma * targets[row, signal]
             error = -backup if branches else q[row, first] - backup
-            for branch in range(branches):
-                for choice in range(bounds[branch], bounds[branch + 1]):
-                    if choice - bounds[branch] == taken[row, branch]:
-                        error += q[row, first + choice] / branches
+            for choice, is_taken in enumerate(marks[row]):
+                if is_taken:
+                    error += q[row, first + choice] / branches
             by_q[row, first] = weight * error
-            for branch in range(branches):
-                for choice in range(bounds[branch], bounds[branch + 1]):
-                    is_taken = choice - bounds[branch] == taken[row, branch]
-                    by_q[row, first + choice] = weight * error / branches if is_taken else 0.0
+            for choice, is_taken in enumerate(marks[row]):
+                by_q[row, first + choice] = weight * error / branches if is_taken else 0.0
             total += 0.5 * weight * error * error
     loss[0] = total
 
@@ -74,7 +73,7 @@ def q_loss(
 def policy_by_q(probabilities: Matrix, masked: Vector, signals: int, by_q1: Matrix) -> None:
     """Write the policy loss's gradient with respect to Q1 on the sampled actions. A hybrid policy counts Q1 twice."""
     choices = probabilities.shape[1]
-    for row in range(by_q1.shape[0]):
+    for row in range(len(by_q1)):
         for column in range(by_q1.shape[1]):
             share = 2 * (probabilities[row, column % choices] + EPSILON) if choices else 1.0
             by_q1[row, column] = -masked[row] * share / signals
@@ -88,7 +87,7 @@ def gaussian_errors(
     """Write the policy loss's gradient with respect to the means and log-sigmas into `grad_head`."""
     size = noise.shape[1]
     coef = math.exp(log_coef[0])
-    for row in range(head.shape[0]):
+    for row in range(len(head)):
         weight = masked[row] * coef
         for axis in range(size):
             action = actions[row, axis]
@@ -97,14 +96,15 @@ def gaussian_errors(
             by_drawn = by_action[row, axis] * (1 - action * action) + weight * 2 * action
             variance = 2 * sigma * sigma + EPSILON
             by_sigma = -weight * (2 * draw * draw * sigma * EPSILON / (variance * variance) + 1 / (sigma + EPSILON))
-            is_clamped = head[row, size + axis] < LOWEST or head[row, size + axis] > HIGHEST
+            log_sigma = head[row, size + axis]
+            is_clamped = log_sigma < LOWEST or log_sigma > HIGHEST
             grad_head[row, axis] = by_drawn
             grad_head[row, size + axis] = 0.0 if is_clamped else (by_drawn * draw + by_sigma) * sigma
 
 
 @Kernel
 def categorical_errors(
-    q1: Matrix, probabilities: Matrix, allowed: Matrix, bounds: Indices, log_coefs: Vector, masked: Vector,
+    q1: Matrix, probabilities: Matrix, allowed: Matrix, bounds: Choices, log_coefs: Vector, masked: Vector,
     bonuses: Vector, grad_head: Matrix, by_log_coef: Vector,
 ) -> None:  # fmt: skip
     """Write each row's discrete entropy term into `bonuses`, and the gradients of the discrete actions.
@@ -113,44 +113,36 @@ def categorical_errors(
     respect to the log-coefficients.
     """
     choices = probabilities.shape[1]
-    branches = len(log_coefs)
     signals = q1.shape[1] // choices
     first_logit = grad_head.shape[1] - choices
     q_count = 2 if first_logit else 1
-    for branch in range(branches):
-        first = bounds[branch]
-        last = bounds[branch + 1]
+    for branch, (first, last) in enumerate(bounds):
         coef = math.exp(log_coefs[branch])
         entropy_target = DISCRETE_ENTROPY_SHARE * math.log(last - first)
         shortfall = 0.0
-        for row in range(q1.shape[0]):
-            negative_entropy = expected = 0.0
+        for row, softmax in enumerate(probabilities):
+            errors = grad_head[row, first_logit:]
+            negative_entropy = 0.0
             for choice in range(first, last):
-                probability = probabilities[row, choice]
                 mean_q = 0.0
                 # Rounded as torch rounds it: in a branch with one choice, that rounding is the whole entropy.
-                with_epsilon = float(f32(probability + EPSILON))
+                with_epsilon = float(f32(softmax[choice] + EPSILON))
                 log_prob = math.log(with_epsilon)
                 for signal in range(signals):
                     mean_q += q1[row, signal * choices + choice] / signals
                 negative_entropy += with_epsilon * log_prob
-                grad_head[row, first_logit + choice] = masked[row] * (coef * (log_prob + 1) - q_count * mean_q)
-                expected += probability * grad_head[row, first_logit + choice]
-            for choice in range(first, last):  # back through the softmax and the mask
-                by_probability = grad_head[row, first_logit + choice]
-                grad_head[row, first_logit + choice] = (
-                    probabilities[row, choice] * (by_probability - expected) * allowed[row, choice]
-                )
+                errors[choice] = masked[row] * (coef * (log_prob + 1) - q_count * mean_q)
+            back_through_softmax(softmax, allowed[row], first, last, errors)
             bonuses[row] = (bonuses[row] if branch else 0.0) + coef * negative_entropy
             shortfall += masked[row] * (negative_entropy + entropy_target)
-        by_log_coef[branch] = -shortfall / branches
+        by_log_coef[branch] = -shortfall / len(bounds)
 
 
 @Kernel
 def expectation(q: Matrix, probabilities: Matrix, expected: Matrix) -> None:
     """Write each reward signal's expected Q: the probability-weighted sum over the choices of all branches."""
     choices = probabilities.shape[1]
-    for row in range(q.shape[0]):
+    for row in range(len(q)):
         for signal in range(expected.shape[1]):
             total = 0.0
             for choice in range(choices):
@@ -172,7 +164,7 @@ def policy_and_value_losses(
     weight = unmasked[0] / signals
     q_count = 2 if size and branches else 1
     policy_loss = value_loss = shortfall = 0.0
-    for row in range(values.shape[0]):
+    for row in range(len(values)):
         bonus = coef * log_probs[row]
         shortfall += masked[row] * (log_probs[row] - size)
         policy_loss += masked[row] * (bonuses[row] + bonus)
@@ -197,7 +189,6 @@ class _Passes:
     def __init__(self, lane: Lane, networks: SacNetworks) -> None:
         self.lane = lane
         self.networks = networks
-        self.record = lane.tape.add
         self.size = lane.workload.continuous
         self.branches = len(lane.workload.branches)
         self.signals = len(lane.workload.reward_signals)
@@ -205,11 +196,11 @@ class _Passes:
         self.allowed = lane.column("action_masks")
         self.actor = Network(lane, networks.actor, "policy head", "actor", lane.memories("memories"))
         self.head = self.actor.forward(self.features)
-        self.actions = lane.buffer("actions", self.size)
-        self.sigmas = lane.buffer("sigmas", self.size)
-        self.log_probs = lane.buffer("log-probabilities")
+        self.actions = lane.buffer(self.size)
+        self.sigmas = lane.buffer(self.size)
+        self.log_probs = lane.buffer()
         if self.size:
-            self.record(sample, self.head, lane.noise, self.actions, self.sigmas, self.log_probs)
+            lane.record(sample, self.head, lane.noise, self.actions, self.sigmas, self.log_probs)
         self.probabilities = lane.probabilities(self.head, 2 * self.size, self.allowed)
 
     def _critic(self, module: Critic, name: str, memories: str | None = None) -> Network:
@@ -219,9 +210,9 @@ class _Passes:
     def _target_values(self) -> Array:
         """Record the target V of the next observations, and return its buffer."""
         lane = self.lane
-        memories = self.lane.memories("critic_memories")
+        memories = lane.memories("critic_memories")
         if memories.size:  # the next step's memory is not stored, so V takes one step to get it
-            value = Network(lane.beside(len(memories)), self.networks.value, "V", "critic", memories)
+            value = Network(lane, self.networks.value, "V", "critic", memories)
             value.forward(self.features[:: lane.length])
             memories = value.next_memories
         return Network(lane, self.networks.target, "target V", "critic", memories).forward(lane.features("next_obs"))
@@ -234,16 +225,14 @@ class _Passes:
         lane = self.lane
         values = []
         targets = self._target_values()
-        signals = np.array(
-            [(signal.gamma, signal.ends_with_episode) for signal in lane.workload.reward_signals], np.float32
-        )
-        stored = lane.by_signal("rewards"), lane.column("dones"), lane.column("discrete_actions")
+        signals = np.array([(signal.gamma, signal.ends_with_episode) for signal in lane.workload.reward_signals], f32)
+        stored = lane.by_signal("rewards"), lane.column("dones"), lane.marks()
         inputs = self._q_inputs(lane.column("continuous_actions"))
         for index, module in enumerate((self.networks.q1, self.networks.q2)):
             critic = self._critic(module, f"Q{index + 1} replayed")
             q = critic.forward(inputs)
-            by_q = lane.buffer("by Q", q.shape[1])
-            self.record(q_loss, q, targets, *stored, signals, lane.bounds, unmasked, by_q, losses[index:])
+            by_q = lane.scratch("by Q", *q.shape)
+            lane.record(q_loss, q, targets, *stored, signals, self.branches, unmasked, by_q, losses[index:])
             critic.backward(by_q)
             values.append(q)
         return values
@@ -255,24 +244,27 @@ class _Passes:
         q2 = self._critic(self.networks.q2, "Q2 sampled").forward(inputs)
         critic = self._critic(self.networks.q1, "Q1 sampled")
         q1 = critic.forward(inputs)
-        by_q = lane.buffer("by Q", q1.shape[1])
-        by_action = lane.buffer("by action", self.size)
-        self.record(policy_by_q, self.probabilities, masked, self.signals, by_q)
+        by_q = lane.scratch("by Q", *q1.shape)
+        by_action = lane.buffer(self.size)
+        lane.record(policy_by_q, self.probabilities, masked, self.signals, by_q)
         critic.backward(by_q, learns=False, by_inputs=by_action)
-        drawn = (lane.noise, self.actions, self.sigmas)
         log_coef = lane.weights(self.networks.log_continuous_coef)
-        self.record(gaussian_errors, self.head, *drawn, by_action, masked, log_coef, grad_head)
+        lane.record(
+            gaussian_errors, self.head, lane.noise, self.actions, self.sigmas, by_action, masked, log_coef, grad_head
+        )
         return [q1, q2]
 
     def _judge_choices(self, qs: list[Array], masked: Array, bonuses: Array, grad_head: Array) -> list[Array]:
         """Record the policy loss's gradient with respect to the logits; return the expected Q1 and Q2."""
         lane = self.lane
         log_coefs = self.networks.log_discrete_coefs
-        choices = self.probabilities, self.allowed, lane.bounds, lane.weights(log_coefs)
-        self.record(categorical_errors, qs[0], *choices, masked, bonuses, grad_head, lane.gradients(log_coefs))
-        expected = [lane.buffer(f"expected Q{number}", self.signals) for number in (1, 2)]
+        lane.record(
+            categorical_errors, qs[0], self.probabilities, self.allowed, lane.bounds, lane.weights(log_coefs), masked,
+            bonuses, grad_head, lane.gradients(log_coefs),
+        )  # fmt: skip
+        expected = [lane.buffer(self.signals) for _ in qs]
         for q, result in zip(qs, expected, strict=True):
-            self.record(expectation, q, self.probabilities, result)
+            lane.record(expectation, q, self.probabilities, result)
         return expected
 
     def differentiate(self) -> Array:
@@ -281,8 +273,8 @@ class _Passes:
         log_coef = self.networks.log_continuous_coef
         masked, unmasked = lane.row_weights()
         losses = np.zeros(4)  # policy, value, Q1, Q2
-        grad_head = lane.buffer("by policy head", self.head.shape[1])
-        bonuses = lane.buffer("discrete entropy terms")
+        grad_head = lane.buffer(self.head.shape[1])
+        bonuses = lane.buffer()
         qs = self._train_q(unmasked, losses[2:])
         if self.size:
             qs = self._judge_sampled_actions(masked, grad_head)
@@ -290,10 +282,11 @@ class _Passes:
             qs = self._judge_choices(qs, masked, bonuses, grad_head)
         value = self._critic(self.networks.value, "V", "critic_memories")
         values = value.forward(self.features)
-        by_value = lane.buffer("by V", self.signals)
-        entropy = self.log_probs, bonuses, lane.weights(log_coef), self.size, self.branches
-        results = by_value, lane.gradients(log_coef), losses
-        self.record(policy_and_value_losses, *qs, values, *entropy, masked, unmasked, *results)
+        by_value = lane.buffer(self.signals)
+        lane.record(
+            policy_and_value_losses, *qs, values, self.log_probs, bonuses, lane.weights(log_coef), self.size,
+            self.branches, masked, unmasked, by_value, lane.gradients(log_coef), losses,
+        )  # fmt: skip
         value.backward(by_value)
         self.actor.backward(grad_head)
         return losses

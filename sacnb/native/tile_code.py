@@ -3,15 +3,17 @@
 Every argument of a generated entry is an address, a count or a stride in bytes.
 """
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from llvmlite import ir
+from llvmlite.ir import FloatType, FunctionType, IntType, IRBuilder, VectorType, VoidType
 
-from .compiler import WORD, address_of, loop, new_entry, processor
-from .tape import LINE_FLOATS
+from .compiler import LINE_FLOATS, WORD, address_of, loop, new_entry, processor
 
-FLOAT = ir.FloatType()
+FLOAT = FloatType()
+INT = IntType(32)
+FLOAT_BYTES = 4
 TILE_ROWS = 6  # rows of four vectors use 24 of 32 registers; rows of two use 12 of 16
 ROWS_AHEAD = 12  # a copy's prefetch distance; the hardware does not prefetch across so wide a stride
 FUSED = ["contract"]
@@ -30,58 +32,56 @@ def tile_columns() -> int:
     return vector_floats() * (2 if has_16_registers else 4)
 
 
-def _at(builder: ir.IRBuilder, address: Any, index: Any, step: Any) -> Any:
+def _at(builder: IRBuilder, address: Any, index: Any, step: Any = FLOAT_BYTES) -> Any:
     """Emit `address + index * step`."""
     index, step = (WORD(value) if isinstance(value, int) else value for value in (index, step))
     return builder.add(address, builder.mul(index, step))
 
 
-def _load(builder: ir.IRBuilder, address: Any, floats: int) -> Any:
-    return builder.load(builder.inttoptr(address, ir.VectorType(FLOAT, floats).as_pointer()), align=4)
+def _load(builder: IRBuilder, address: Any, floats: int) -> Any:
+    return builder.load(builder.inttoptr(address, VectorType(FLOAT, floats).as_pointer()), align=4)
 
 
-def _store(builder: ir.IRBuilder, values: Any, address: Any) -> None:
+def _store(builder: IRBuilder, values: Any, address: Any) -> None:
     builder.store(values, builder.inttoptr(address, values.type.as_pointer()), align=4)
 
 
-def _prefetch(builder: ir.IRBuilder, address: Any) -> None:
+def _prefetch(builder: IRBuilder, address: Any) -> None:
     """Emit a prefetch. Any address is safe: the processor ignores one that it cannot read."""
-    number = ir.IntType(32)
-    pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
-    kind = ir.FunctionType(ir.VoidType(), [pointer.type, number, number, number])
+    pointer = builder.inttoptr(address, IntType(8).as_pointer())
+    kind = FunctionType(VoidType(), [pointer.type, INT, INT, INT])
     prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
-    builder.call(prefetch, [pointer, number(0), number(3), number(1)])  # to read, into every cache, data
+    builder.call(prefetch, [pointer, INT(0), INT(3), INT(1)])  # to read, into every cache, data
 
 
-def _picked(builder: ir.IRBuilder, first: Any, second: Any, places: list[int]) -> Any:
+def _picked(builder: IRBuilder, first: Any, second: Any, places: list[int]) -> Any:
     """Emit a shuffle that picks the elements at `places` from two concatenated vectors."""
-    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(places))(places))
+    return builder.shuffle_vector(first, second, VectorType(INT, len(places))(places))
 
 
-def _vector_lengths(floats: int) -> list[int]:
-    """Return the lengths of the vectors that cover `floats` values.
+def _split(floats: int) -> Iterator[tuple[int, int, int]]:
+    """Split `floats` values into vectors; yield each vector's first index, its count of values, and its length.
 
     The lengths are powers of two, because LLVM would compute any other vector one element at a time.
     """
-    counts = (min(vector_floats(), floats - first) for first in range(0, floats, vector_floats()))
-    return [max(4, 1 << (count - 1).bit_length()) for count in counts]
+    for first in range(0, floats, vector_floats()):
+        count = min(vector_floats(), floats - first)
+        yield first, count, max(4, 1 << (count - 1).bit_length())
 
 
-def _load_vectors(builder: ir.IRBuilder, address: Any, floats: int) -> list[Any]:
+def _load_vectors(builder: IRBuilder, address: Any, floats: int) -> list[Any]:
     """Emit loads of `floats` values as vectors, padding the last vector with zeros."""
     vectors = []
-    for first, length in zip(range(0, floats, vector_floats()), _vector_lengths(floats), strict=True):
-        count = min(length, floats - first)
-        values = _load(builder, _at(builder, address, first, 4), count)
+    for first, count, length in _split(floats):
+        values = _load(builder, _at(builder, address, first), count)
         vectors.append(_picked(builder, values, values.type(None), [min(place, count) for place in range(length)]))
     return vectors
 
 
-def _store_vectors(builder: ir.IRBuilder, vectors: list[Any], address: Any, floats: int) -> None:
+def _store_vectors(builder: IRBuilder, vectors: list[Any], address: Any, floats: int) -> None:
     """Emit stores of the first `floats` values of the vectors."""
-    for first, values in zip(range(0, floats, vector_floats()), vectors, strict=True):
-        kept = [*range(min(vector_floats(), floats - first))]
-        _store(builder, _picked(builder, values, values, kept), _at(builder, address, first, 4))
+    for (first, count, _), values in zip(_split(floats), vectors, strict=True):
+        _store(builder, _picked(builder, values, values, list(range(count))), _at(builder, address, first))
 
 
 @cache
@@ -91,11 +91,11 @@ def product(rows: int, columns: int) -> int:
     The entry computes `down` by `across` tiles of `rows` by `columns` values, and sums each tile in registers.
     """
     builder, arguments = new_entry([WORD] * 12)
-    down, across, depth, left, left_row, left_step, right, right_row, start, start_row, result, result_row = arguments
+    down, across, depth, left_step, left, left_row, right, right_row, start, start_row, result, result_row = arguments
     with loop(builder, across) as panel, loop(builder, down) as block:
         top = builder.mul(block, WORD(rows))
-        corners = [_at(builder, left, top, left_row), _at(builder, right, panel, 4 * columns)]
-        zeros = [ir.VectorType(FLOAT, length)(None) for length in _vector_lengths(columns)]
+        corners = [_at(builder, left, top, left_row), _at(builder, right, panel, FLOAT_BYTES * columns)]
+        zeros = [VectorType(FLOAT, length)(None) for *_, length in _split(columns)]
         with loop(builder, depth, carried := [*corners, *zeros * rows]):
             factors, line, *sums = carried
             vectors = _load_vectors(builder, line, columns)
@@ -107,8 +107,8 @@ def product(rows: int, columns: int) -> int:
                     broadcast = _picked(builder, factor, factor, [0] * values.type.count)
                     sums.append(builder.fadd(next(earlier), builder.fmul(broadcast, values, flags=FUSED), flags=FUSED))
             carried[:] = builder.add(factors, left_step), builder.add(line, right_row), *sums
-        source = _at(builder, _at(builder, start, top, start_row), panel, 4 * columns)
-        target = _at(builder, _at(builder, result, top, result_row), panel, 4 * columns)
+        source = _at(builder, _at(builder, start, top, start_row), panel, FLOAT_BYTES * columns)
+        target = _at(builder, _at(builder, result, top, result_row), panel, FLOAT_BYTES * columns)
         remaining = iter(sums)
         for row in range(rows):
             start_vectors = _load_vectors(builder, _at(builder, source, row, start_row), columns)
@@ -124,7 +124,7 @@ def copy(columns: int) -> int:
     with loop(builder, rows) as row:
         values = _load(builder, line := _at(builder, source, row, source_row), columns)
         for first in range(0, columns, LINE_FLOATS):
-            _prefetch(builder, _at(builder, _at(builder, line, ROWS_AHEAD, source_row), first, 4))
+            _prefetch(builder, _at(builder, _at(builder, line, ROWS_AHEAD, source_row), first))
         _store(builder, values, _at(builder, target, row, target_row))
     return address_of(builder)
 
@@ -148,17 +148,19 @@ def transposition(side: int) -> int:
     with loop(builder, squares(rows)) as down, loop(builder, squares(columns)) as across:
         top = edge(down, rows)
         first = edge(across, columns)
-        corner = _at(builder, _at(builder, source, top, source_row), first, 4)
+        corner = _at(builder, _at(builder, source, top, source_row), first)
         lines = [_load(builder, _at(builder, corner, row, source_row), side) for row in range(side)]
         for row in range(side):
             _prefetch(builder, _at(builder, corner, side + row, source_row))
-        for bit in (1 << power for power in range(side.bit_length() - 1)):  # rows and columns trade this bit
+        for power in range(side.bit_length() - 1):
+            bit = 1 << power  # rows and columns trade this bit
             upper = [side + place - bit if place & bit else place for place in range(side)]
-            for row in (row for row in range(side) if not row & bit):
-                pair = lines[row], lines[row + bit]
-                lines[row] = _picked(builder, *pair, upper)
-                lines[row + bit] = _picked(builder, *pair, [place + bit for place in upper])
-        corner = _at(builder, _at(builder, target, first, target_row), top, 4)
+            for row in range(side):
+                if not row & bit:
+                    pair = lines[row], lines[row + bit]
+                    lines[row] = _picked(builder, *pair, upper)
+                    lines[row + bit] = _picked(builder, *pair, [place + bit for place in upper])
+        corner = _at(builder, _at(builder, target, first, target_row), top)
         for row, line in enumerate(lines):
             _store(builder, line, _at(builder, corner, row, target_row))
     return address_of(builder)

@@ -17,7 +17,7 @@ from hypothesis import HealthCheck, given, settings, strategies as st
 
 import sacnb
 from sacnb.native import compiler, kernels, products, tile_code
-from sacnb.native.tape import Tape
+from sacnb.native.compiler import Tape
 
 KERNEL = """
 from sacnb.native.compiler import Kernel, Vector
@@ -28,7 +28,7 @@ from elsewhere import FACTOR
 def change(values: Vector) -> None:
     values[0] = plus(values[0]) * FACTOR
 """
-HELPER = "from sacnb.native.compiler import part\n\n@part\ndef plus(x):\n    return x + {}\n"
+HELPER = "from sacnb.native.compiler import subroutine\n\n@subroutine\ndef plus(x):\n    return x + {}\n"
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def start(tmp_path, monkeypatch):
             warnings.simplefilter("always")
             tape.add(mine.change, values)
         tape.play()
-        return values[0], mine.change.compiled.cache_hits, [each.category for each in caught]
+        return values[0], mine.change.compiled.cache_hits, [warning.category for warning in caught]
 
     return start
 

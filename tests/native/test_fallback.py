@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import sacnb
-from sacnb.native import engine, kernels, products, tape
+from sacnb.native import compiler, engine, kernels, products
 
 # It passes the self-test, whose learners have eight units.
 WRONG_WHEN_WIDE = """
@@ -29,19 +29,28 @@ def _cannot_compile(monkeypatch):
     def refuse(kernel):
         raise AttributeError("Numba has moved it")
 
-    monkeypatch.setattr(tape, "_entry_of", refuse)
+    monkeypatch.setattr(compiler, "_entry_of", refuse)
     return "Numba has moved it"
 
 
 def _multiplies_wrongly(monkeypatch):
     right = products.Tiles.multiply
-    monkeypatch.setattr(products.Tiles, "multiply", lambda own, a, b, c, start: right(own, a[:, :1], b[:1], c, start))
+
+    def wrong(tiles, a, b, *rest):
+        right(tiles, a[:, :1], b[:1], *rest)
+
+    monkeypatch.setattr(products.Tiles, "multiply", wrong)
     return "differ from torch's"
 
 
 def _never_steps(monkeypatch):
-    add = tape.Tape.add
-    monkeypatch.setattr(tape.Tape, "add", lambda own, kernel, *rest: kernel is kernels.adam or add(own, kernel, *rest))
+    add = compiler.Tape.add
+
+    def add_unless_adam(tape, kernel, *rest):
+        if kernel is not kernels.adam:
+            add(tape, kernel, *rest)
+
+    monkeypatch.setattr(compiler.Tape, "add", add_unless_adam)
     return "gradients differ from torch's"
 
 
