@@ -40,9 +40,7 @@ f32 = np.float32
 # Fused multiply-adds are the only fast-math flag, so a NaN stays a NaN. Kernels allocate nothing.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 # The decorator of functions that only kernels may call.
-subroutine: Any = numba.njit(  # type: ignore[call-overload]
-    no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **OPTIONS
-)
+subroutine: Any = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)  # type: ignore[call-overload]
 
 LINE_FLOATS = 16  # in a cache line
 WORD = ir.IntType(64)

@@ -17,7 +17,7 @@ from sacnb.core.plan import Plan
 from sacnb.core.rows import transition_shapes
 from sacnb.core.workload import Columns, Workload
 
-from .compiler import Array, Choices, Kernel, Matrix, Totals, Vector, aligned_zeros
+from .compiler import Array, Indices, Kernel, Matrix, Totals, Vector, aligned_zeros
 from .flat import Flat, Normalizer, side_by_side
 from .lane import Lane
 from .layers import Chain, Linear, swish_layers
@@ -44,7 +44,7 @@ def surprise(predictions: Matrix, encodings: Matrix, surprises: Vector) -> None:
 @Kernel
 def losses_and_errors(
     errors: Matrix, surprises: Vector, head: Matrix, actions: Matrix, probabilities: Matrix, marks: Matrix,
-    bounds: Choices, masked: Vector, forward_weight: float, inverse_weight: float, grad_head: Matrix, losses: Totals,
+    bounds: Indices, masked: Vector, forward_weight: float, inverse_weight: float, grad_head: Matrix, losses: Totals,
 ) -> None:  # fmt: skip
     """Write both losses and `grad_head`, and turn `errors` into the gradient with respect to the predictions.
 
@@ -62,12 +62,13 @@ def losses_and_errors(
             error = head[row, axis] - actions[row, axis]
             inverse_loss += masked[row] * error * error
             grad_head[row, axis] = 2 * weight * error
-        for first, last in bounds:
+        for branch in range(len(bounds) - 1):
+            choices = range(bounds[branch], bounds[branch + 1])
             taken_probability = 0.0
-            for choice in range(first, last):
+            for choice in choices:
                 taken_probability += probabilities[row, choice] * marks[row, choice]
             inverse_loss -= masked[row] * math.log(taken_probability + EPSILON)
-            for choice in range(first, last):
+            for choice in choices:
                 error = probabilities[row, choice] - marks[row, choice]
                 grad_head[row, size + choice] = weight * error * taken_probability / (taken_probability + EPSILON)
     losses[0] = forward_loss
@@ -158,7 +159,7 @@ class NativeCuriosity:
 
     def surprises(self, columns: Columns) -> Array:
         """Return half the squared error of each row's predicted encoding."""
-        surprises = np.empty(len(columns["masks"]), np.float32)
+        surprises = np.empty_like(columns["masks"], np.float32)
         with product_threads(self.plan):
             for rows in spans(len(surprises), REWARD_ROWS):
                 count = len(surprises[rows])

@@ -1,6 +1,6 @@
 """The kernels that all algorithms share: batch gathering, activations, softmax, Adam and LSTM steps.
 
-A row of `bounds` is the range of one branch's choices: its start and its stop.
+`bounds` gives the edges of the branches among all choices.
 
 For the LSTM, rows are whole sequences, one after the other. A row of gates is the input, forget, candidate and output
 gates, as in torch. A memory is a hidden state followed by a cell state.
@@ -94,40 +94,33 @@ def scale(values: Vector, factors: Vector) -> None:
 
 
 @Kernel
-def one_hot(taken: Choices, bounds: Choices, marks: Matrix) -> None:
+def one_hot(taken: Choices, bounds: Indices, marks: Matrix) -> None:
     """Write the one-hot encoding of each branch's `taken` choice into `marks`."""
     for row in range(len(taken)):
-        for branch, (first, last) in enumerate(bounds):
-            for choice in range(first, last):
-                marks[row, choice] = choice - first == taken[row, branch]
+        for branch in range(taken.shape[1]):
+            for choice in range(bounds[branch], bounds[branch + 1]):
+                marks[row, choice] = choice - bounds[branch] == taken[row, branch]
 
 
 @Kernel
-def masked_softmax(head: Matrix, first_logit: int, allowed: Matrix, bounds: Choices, probabilities: Matrix) -> None:
+def masked_softmax(head: Matrix, first_logit: int, allowed: Matrix, bounds: Indices, probabilities: Matrix) -> None:
     """Write each branch's softmax over its allowed choices."""
     for row, softmax in enumerate(probabilities):
-        for first, last in bounds:
+        for branch in range(len(bounds) - 1):
+            choices = range(bounds[branch], bounds[branch + 1])
             highest = f32(-math.inf)
             total = ZERO
-            for choice in range(first, last):
+            for choice in choices:
                 mask = allowed[row, choice]
-                softmax[choice] = head[row, first_logit + choice] * mask + f32(BLOCKED_LOGIT) * (ONE - mask)
-                highest = max(highest, softmax[choice])
-            for choice in range(first, last):
-                softmax[choice] = math.exp(softmax[choice] - highest)
-                total += softmax[choice]
-            for choice in range(first, last):
+                logit = head[row, first_logit + choice] * mask + f32(BLOCKED_LOGIT) * (ONE - mask)
+                softmax[choice] = logit
+                highest = max(highest, logit)
+            for choice in choices:
+                share = math.exp(softmax[choice] - highest)
+                softmax[choice] = share
+                total += share
+            for choice in choices:
                 softmax[choice] /= total
-
-
-@subroutine
-def back_through_softmax(probabilities: Vector, allowed: Vector, first: int, last: int, errors: Vector) -> None:
-    """Turn one branch's gradient with respect to its probabilities into that with respect to its logits."""
-    expected = 0.0
-    for choice in range(first, last):
-        expected += probabilities[choice] * errors[choice]
-    for choice in range(first, last):
-        errors[choice] = probabilities[choice] * (errors[choice] - expected) * allowed[choice]
 
 
 @Kernel

@@ -47,8 +47,7 @@ class Lane:
         self.noise = noise[rows]
         self.size = len(self.noise)
         self._gradients = gradients
-        edges = np.cumsum([0, *self.workload.branches], dtype=np.int64)
-        self.bounds = np.column_stack([edges[:-1], edges[1:]])  # the range of each branch's choices
+        self.bounds = np.cumsum([0, *self.workload.branches], dtype=np.int64)  # the edges of the branches
         self.tape = Tape()
         self.record = self.tape.add
         self.tiles = Tiles(self.tape)

@@ -13,8 +13,7 @@ from sacnb.core.algorithm import LearnerState
 from sacnb.core.networks import EPSILON, LOG_ROOT_2_PI
 from sacnb.core.ppo.losses import VALUE_WEIGHT
 
-from .compiler import Array, Choices, Kernel, Matrix, Totals, Vector, subroutine
-from .kernels import back_through_softmax
+from .compiler import Array, Choices, Indices, Kernel, Matrix, Totals, Vector, subroutine
 from .lane import Decision, Lane
 from .layers import Network
 
@@ -105,7 +104,7 @@ def gaussian_loss(
 
 @Kernel
 def categorical_loss(
-    probabilities: Matrix, allowed: Matrix, bounds: Choices, taken: Choices, old_log_probs: Matrix, advantages: Vector,
+    probabilities: Matrix, allowed: Matrix, bounds: Indices, taken: Choices, old_log_probs: Matrix, advantages: Vector,
     masked: Vector, rates: Totals, grad_head: Matrix, losses: Totals,
 ) -> None:  # fmt: skip
     """Add the discrete actions' policy loss to `losses`, and write the gradient of the logits.
@@ -113,23 +112,27 @@ def categorical_loss(
     The gradient includes the entropy bonus. The reported loss does not.
     """
     columns = old_log_probs.shape[1]
-    first_logit = columns - len(bounds)
+    first_logit = columns - taken.shape[1]
     loss = 0.0
     for row, softmax in enumerate(probabilities):
         errors = grad_head[row, first_logit:]
         weight = masked[row] / columns
-        for branch, (first, last) in enumerate(bounds):
-            for choice in range(first, last):
+        for branch, chosen in enumerate(taken[row]):
+            choices = range(bounds[branch], bounds[branch + 1])
+            expected = 0.0
+            for choice in choices:
                 with_epsilon = softmax[choice] + EPSILON
                 log_prob = math.log(with_epsilon)
                 by_probability = masked[row] * rates[2] * (log_prob + softmax[choice] / with_epsilon)
-                if choice - first == taken[row, branch]:
+                if choice == bounds[branch] + chosen:
                     log_ratio = log_prob - old_log_probs[row, first_logit + branch]
                     gain, slope = clipped_gain(log_ratio, advantages[row], rates[1])
                     by_probability -= weight * slope / with_epsilon
                     loss -= weight * gain
                 errors[choice] = by_probability
-            back_through_softmax(softmax, allowed[row], first, last, errors)
+                expected += softmax[choice] * errors[choice]
+            for choice in choices:  # back through the softmax and the mask
+                errors[choice] = softmax[choice] * (errors[choice] - expected) * allowed[row, choice]
     losses[0] += loss
 
 

@@ -14,8 +14,7 @@ from sacnb.core.networks import EPSILON, LOG_SIGMA_RANGE, Critic
 from sacnb.core.sac.losses import DISCRETE_ENTROPY_SHARE
 from sacnb.core.sac.networks import SacNetworks
 
-from .compiler import Array, Choices, Kernel, Matrix, Totals, Vector, f32
-from .kernels import back_through_softmax
+from .compiler import Array, Indices, Kernel, Matrix, Totals, Vector, f32
 from .lane import Decision, Lane
 from .layers import Network
 
@@ -104,7 +103,7 @@ def gaussian_errors(
 
 @Kernel
 def categorical_errors(
-    q1: Matrix, probabilities: Matrix, allowed: Matrix, bounds: Choices, log_coefs: Vector, masked: Vector,
+    q1: Matrix, probabilities: Matrix, allowed: Matrix, bounds: Indices, log_coefs: Vector, masked: Vector,
     bonuses: Vector, grad_head: Matrix, by_log_coef: Vector,
 ) -> None:  # fmt: skip
     """Write each row's discrete entropy term into `bonuses`, and the gradients of the discrete actions.
@@ -116,14 +115,16 @@ def categorical_errors(
     signals = q1.shape[1] // choices
     first_logit = grad_head.shape[1] - choices
     q_count = 2 if first_logit else 1
-    for branch, (first, last) in enumerate(bounds):
-        coef = math.exp(log_coefs[branch])
-        entropy_target = DISCRETE_ENTROPY_SHARE * math.log(last - first)
+    for branch, log_coef in enumerate(log_coefs):
+        branch_choices = range(bounds[branch], bounds[branch + 1])
+        coef = math.exp(log_coef)
+        entropy_target = DISCRETE_ENTROPY_SHARE * math.log(len(branch_choices))
         shortfall = 0.0
         for row, softmax in enumerate(probabilities):
             errors = grad_head[row, first_logit:]
             negative_entropy = 0.0
-            for choice in range(first, last):
+            expected = 0.0
+            for choice in branch_choices:
                 mean_q = 0.0
                 # Rounded as torch rounds it: in a branch with one choice, that rounding is the whole entropy.
                 with_epsilon = float(f32(softmax[choice] + EPSILON))
@@ -132,10 +133,12 @@ def categorical_errors(
                     mean_q += q1[row, signal * choices + choice] / signals
                 negative_entropy += with_epsilon * log_prob
                 errors[choice] = masked[row] * (coef * (log_prob + 1) - q_count * mean_q)
-            back_through_softmax(softmax, allowed[row], first, last, errors)
+                expected += softmax[choice] * errors[choice]
+            for choice in branch_choices:  # back through the softmax and the mask
+                errors[choice] = softmax[choice] * (errors[choice] - expected) * allowed[row, choice]
             bonuses[row] = (bonuses[row] if branch else 0.0) + coef * negative_entropy
             shortfall += masked[row] * (negative_entropy + entropy_target)
-        by_log_coef[branch] = -shortfall / len(bounds)
+        by_log_coef[branch] = -shortfall / len(log_coefs)
 
 
 @Kernel
