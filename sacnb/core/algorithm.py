@@ -3,7 +3,6 @@
 An algorithm defines what one update computes. An executor decides how the work runs.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -25,6 +24,11 @@ Module = TypeVar("Module", bound=nn.Module)
 Output = TypeVar("Output")
 LEARNING_RATE = "Policy/Learning Rate"
 FINAL_LEARNING_RATE = 1e-10
+
+# One gradient update, from a batch, noise and the scheduled rates to the statistics. It never waits for the device.
+Update = Callable[[Batch, Tensor, Sequence[Rate]], list[Tensor]]
+MakeRows = Callable[[int], Columns]  # from a seed to a batch's rows
+Case = tuple[Checkpoint, Columns]  # a state for the check, and the rows to update on
 
 
 class Executor(Protocol):
@@ -55,25 +59,13 @@ class Executor(Protocol):
         """Move each target network towards its source network."""
 
 
-class Update(Protocol):
-    """One gradient update of an algorithm."""
-
-    def __call__(self, batch: Batch, noise: Tensor, rates: Sequence[Rate]) -> list[Tensor]:
-        """Run one update at the scheduled rates and return its statistics. Never wait for the device."""
-
-
-class Algorithm(ABC):
+class Algorithm:
     """The part of an algorithm that needs torch. `Description.load` returns an instance."""
 
     recorder: type[Recorder]  # turns trajectories into rows, and decides when updates are due
-    sampler: Callable[[np.random.Generator], Sampler]  # chooses the rows of each batch
-
-    @abstractmethod
-    def networks(self, workload: Workload, shared_normalizer: bool) -> Networks: ...
-
-    @abstractmethod
-    def update(self, workload: Workload, networks: Any, executor: Executor) -> Update:
-        """Build the update function. `networks` is what this algorithm's `networks` method returned."""
+    sampler = Sampler  # chooses the rows of each batch
+    networks: Callable[[Workload, bool], Networks]  # the second argument: whether they share one normalizer
+    update: Callable[[Workload, Any, Executor], Update]  # the second argument: what `networks` returned
 
     def noise_size(self, workload: Workload) -> int:
         """Return the number of standard normal values that an update needs per row."""
@@ -83,9 +75,8 @@ class Algorithm(ABC):
         """Convert sampled continuous actions to the values sent to the environment."""
         return sampled
 
-    def rates(self, workload: Workload, step: int) -> dict[str, float]:
-        """Return the scheduled values at `step`, keyed by statistic name, with the learning rate first."""
-        progress = step / max(workload.max_steps, 1)
+    def rates(self, workload: Workload, progress: float) -> dict[str, float]:
+        """Return the scheduled values by statistic name, learning rate first. `progress` runs from 0 to 1."""
         rate = scheduled(workload.learning_rate_schedule, workload.learning_rate, FINAL_LEARNING_RATE, progress)
         return {LEARNING_RATE: rate}
 
@@ -93,16 +84,14 @@ class Algorithm(ABC):
         """Return `start` with distinct values in the algorithm-specific tensors, so the check detects a mix-up."""
         return start
 
-    def extreme_states(
-        self, start: Checkpoint, workload: Workload, make_rows: Callable[[int], Columns]
-    ) -> Iterator[tuple[Checkpoint, Columns]]:
-        """Yield (state, rows) pairs for the check that reach every clamp and epsilon in the losses."""
+    def extreme_states(self, start: Checkpoint, workload: Workload, make_rows: MakeRows) -> Iterator[Case]:
+        """Yield cases for the check that reach every clamp and epsilon in the losses."""
         yield start, make_rows(0)
 
 
 def scheduled(schedule: str, initial: float, final: float, progress: float) -> float:
     """Return the value of a constant or linear schedule at `progress`, which runs from 0 to 1."""
-    return initial if schedule == "constant" else (initial - final) * (1 - min(progress, 1)) + final
+    return initial if schedule == "constant" else (initial - final) * (1 - progress) + final
 
 
 @dataclass
@@ -125,7 +114,8 @@ class LearnerState:
 
     @property
     def rates(self) -> dict[str, float]:
-        return self.algorithm.rates(self.workload, self.global_step)
+        progress = self.global_step / max(self.workload.max_steps, 1)
+        return self.algorithm.rates(self.workload, min(progress, 1))
 
     @property
     def learning_rate(self) -> float:

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from .algorithm import LearnerState
 from .errors import InputError
 from .files import PathLike, write_atomically
-from .layers import Normalizer
-from .networks import POLICY
+from .guard import Checkpoint
+from .networks import POLICY, NamedTensors, Sections
 from .strategies import ADAM_EPSILON, BETA1, BETA2, Group
 from .workload import Workload
 
@@ -20,6 +20,9 @@ GAUSSIAN = "action_model._continuous_distribution"
 CATEGORICAL = "action_model._discrete_distribution"
 _ENCODER = "network_body.observation_encoder."
 _SENSOR = _ENCODER + r"processors.\1."
+GLOBAL_STEP = "_GlobalSteps__global_step"
+
+Pairs = list[tuple[Tensor, Tensor]]  # live tensors and their saved values
 
 
 def _renamings(workload: Workload) -> list[tuple[str, str]]:
@@ -33,7 +36,7 @@ def _renamings(workload: Workload) -> list[tuple[str, str]]:
         (r"sensors.(\d+).spread", _SENSOR + "normalizer.running_variance"),
         (r"body.encoder.sensors.(\d+).convolutions.", _SENSOR + ("sequential." if resnet else "conv_layers.")),
         (r"body.encoder.sensors.(\d+).dense.", _SENSOR + ("dense." if resnet else "dense.0.")),
-        (r"body.encoder.attention.0.embeddings.(\d+).layers.", _SENSOR + "self_ent_encoder.seq_layers."),
+        (r"body.encoder.attention.0.embeddings.(\d+).", _SENSOR + "self_ent_encoder.seq_layers."),
         (r"body.encoder.attention.0.agent.", _ENCODER + "x_self_encoder.seq_layers."),
         (r"body.encoder.attention.0.output.", _ENCODER + "rsa.fc_out."),
         (r"body.encoder.attention.0.([qkv])\w+", _ENCODER + r"rsa.fc_\1"),
@@ -48,9 +51,9 @@ def _renamings(workload: Workload) -> list[tuple[str, str]]:
     ]
 
 
-def named_tensors(network: nn.Module, normalizer: Normalizer, workload: Workload) -> dict[str, Tensor]:
-    """Return a network's live parameters and the buffers of `normalizer`, with ML-Agents' names and order."""
-    renamings = _renamings(workload)
+def _named_tensors(network: nn.Module, state: LearnerState) -> NamedTensors:
+    """Return a network's live parameters and the normalizer's buffers, with ML-Agents' names and order."""
+    renamings = _renamings(state.workload)
 
     def rename(name: str) -> str:
         matching = (re.sub(f"^{ours}", theirs, name) for ours, theirs in renamings if re.match(ours, name))
@@ -60,7 +63,7 @@ def named_tensors(network: nn.Module, normalizer: Normalizer, workload: Workload
         found = re.search(r"processors.(\d+)", item[0])
         return float(found[1]) if found else float("inf"), ".sequential." in item[0]  # resnet's dense layer is first
 
-    tensors = [*normalizer.named_buffers(), *network.named_parameters()]
+    tensors = [*state.networks.normalizer.named_buffers(), *network.named_parameters()]
     return dict(sorted(((rename(name), tensor) for name, tensor in tensors), key=sensor))
 
 
@@ -69,7 +72,7 @@ def second_name(name: str) -> str:
     return name.replace("observation_encoder.processors", "processors")
 
 
-def export_constants(workload: Workload) -> dict[str, Tensor]:
+def export_constants(workload: Workload) -> NamedTensors:
     """Return the untrained parameters that ML-Agents' actor carries for Unity."""
     values = {
         "version_number": 3,
@@ -82,18 +85,13 @@ def export_constants(workload: Workload) -> dict[str, Tensor]:
     return {name: torch.tensor([value], dtype=torch.float32, device="cpu") for name, value in values.items()}
 
 
-GLOBAL_STEP = "_GlobalSteps__global_step"
-Sections = dict[str, dict[str, Tensor]]
-
-
 def live_sections(state: LearnerState) -> Sections:
     """Return the networks' tensors, not copies, by checkpoint section and name."""
-    normalizer = state.networks.normalizer
     return {
         section: {
             prefix + name: tensor
             for prefix, network in members.items()
-            for name, tensor in named_tensors(network, normalizer, state.workload).items()
+            for name, tensor in _named_tensors(network, state).items()
         }
         for section, members in state.networks.sections().items()
     }
@@ -103,31 +101,27 @@ def optimizer_section(group: Group) -> str:
     return f"Optimizer:{group.name}_optimizer"
 
 
-def adam_slots(state: LearnerState, group: Group, sections: Sections) -> dict[int, dict[str, Tensor]]:
+def adam_slots(state: LearnerState, group: Group, sections: Sections) -> dict[int, NamedTensors]:
     """Return the live Adam state by ML-Agents' parameter index, which also counts the actor's constants."""
-    position = {id(parameter): index for index, parameter in enumerate(group.parameters)}
-    named = dict.fromkeys(id(tensor) for tensors in sections.values() for tensor in tensors.values())
-    order = [position[tensor] for tensor in named if tensor in position] or position.values()
-    trains_actor = any(id(tensor) in position for tensor in sections[POLICY].values())
+    slots = group.slots()
+    ordered = {tensor: slots[tensor] for tensors in sections.values() for tensor in tensors.values() if tensor in slots}
+    trains_actor = any(tensor in slots for tensor in sections[POLICY].values())
     first = len(export_constants(state.workload)) if trains_actor else 0
-    return {
-        index: {"step": group.steps[place], "exp_avg": group.means[place], "exp_avg_sq": group.squares[place]}
-        for index, place in enumerate(order, first)
-    }
+    return dict(enumerate((ordered or slots).values(), first))
 
 
-def _copies(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _copies(tensors: NamedTensors) -> NamedTensors:
     return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
 
 
-def step_section(step: int) -> dict[str, Tensor]:
+def step_section(step: int) -> NamedTensors:
     return {GLOBAL_STEP: torch.tensor([step], device="cpu")}
 
 
-def export_state(state: LearnerState) -> dict[str, Any]:
+def export_state(state: LearnerState) -> Checkpoint:
     """Return a CPU copy of the state in the layout of `checkpoint.pt`."""
     sections = live_sections(state)
-    saved: dict[str, Any] = {}
+    saved: Checkpoint = {}
     for section, tensors in sections.items():
         copies = _copies(tensors)
         saved[section] = copies | {second_name(name): copy for name, copy in copies.items()}
@@ -145,7 +139,7 @@ def export_state(state: LearnerState) -> dict[str, Any]:
     return saved | {section: _copies(tensors) for section, tensors in state.networks.own_sections().items()}
 
 
-def _pairs(place: str, live: Mapping[str, Tensor], saved: Any) -> list[tuple[Tensor, Tensor]]:
+def _pairs(place: str, live: NamedTensors, saved: Any) -> Pairs:
     """Pair each live tensor with its saved value; raise InputError if one is missing, misshapen or not finite."""
     if not isinstance(saved, Mapping):
         raise InputError(f"there is no section {place!r}: it is the checkpoint of another kind of run")
@@ -164,7 +158,7 @@ def _pairs(place: str, live: Mapping[str, Tensor], saved: Any) -> list[tuple[Ten
     return pairs
 
 
-def _network_pairs(section: str, live: Mapping[str, Tensor], saved: Any) -> list[tuple[Tensor, Tensor]]:
+def _network_pairs(section: str, live: NamedTensors, saved: Any) -> Pairs:
     """Return the (live, saved) pairs of a network section; raise InputError if `saved` has extra layers."""
     pairs = _pairs(section, live, saved)
     known = {*live, *map(second_name, live)}
@@ -174,7 +168,7 @@ def _network_pairs(section: str, live: Mapping[str, Tensor], saved: Any) -> list
     return [(tensor, value) for tensor, value in pairs if section == POLICY or isinstance(tensor, nn.Parameter)]
 
 
-def _adam_pairs(section: str, slots: Mapping[int, dict[str, Tensor]], saved: Any) -> list[tuple[Tensor, Tensor]]:
+def _adam_pairs(section: str, slots: dict[int, NamedTensors], saved: Any) -> Pairs:
     """Return the (live, saved) pairs of an optimizer section, with zeros for the entries that `saved` lacks."""
     if not isinstance(saved, Mapping) or not isinstance(saved.get("state"), Mapping):
         raise InputError(f"{section} is not the state of an Adam optimizer")
@@ -192,7 +186,7 @@ def import_state(state: LearnerState, saved: Mapping[str, Any]) -> None:
     The networks are required. Missing Adam state is reset, and any other missing section is left unchanged.
     """
     sections = live_sections(state)
-    pairs: list[tuple[Tensor, Tensor]] = []
+    pairs: Pairs = []
     for section, tensors in sections.items():
         pairs[:0] = _network_pairs(section, tensors, saved.get(section))  # for a shared critic, the policy's copy wins
     for group in state.groups:

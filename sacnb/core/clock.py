@@ -26,28 +26,31 @@ class PhaseClock:
         self._spans: list[Span] | None = None
 
     def __call__(self, phase: str) -> AbstractContextManager[None]:
-        return _OFF if self._spans is None else self._timed(phase, self._spans)
+        return _OFF if self._spans is None else self._span(phase, self._spans)
 
     @contextmanager
-    def _timed(self, phase: str, spans: list[Span]) -> Iterator[None]:
+    def _span(self, phase: str, spans: list[Span]) -> Iterator[None]:
         start = time.perf_counter()
         yield
         self._synchronize()
         spans.append(Span(phase, threading.current_thread().name, start, time.perf_counter()))
 
+    def timed(self, phase: str, job: Callable[[], Any]) -> Callable[[], Any]:
+        """Return a function that runs `job` as the named phase, on whichever thread calls the function."""
+
+        def run() -> Any:
+            with self(phase):
+                return job()
+
+        return run
+
     @contextmanager
-    def _writing_to(self, spans: Any) -> Iterator[Any]:
+    def recording(self, enabled: bool = True) -> Iterator[list[Span]]:
+        """Turn recording on or off inside the block, and yield the list that collects the spans."""
         before = self._spans
-        self._spans = spans
+        spans: list[Span] = []
+        self._spans = spans if enabled else None
         try:
             yield spans
         finally:
             self._spans = before
-
-    def recording(self) -> AbstractContextManager[list[Span]]:
-        """Return a context manager that turns recording on and yields the list that collects the spans."""
-        return self._writing_to([])
-
-    def paused(self) -> AbstractContextManager[None]:
-        """Return a context manager that turns recording off."""
-        return self._writing_to(None)

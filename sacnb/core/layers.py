@@ -4,12 +4,23 @@ All of them can be scripted and traced, and they change their tensors only in pl
 """
 
 import math
+from collections import OrderedDict
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from .workload import ATTENTION_WIDTH, Shape, Workload
+
+# Output channels, kernel size and stride of each convolution.
+CONVOLUTIONS = {
+    "simple": [(16, 8, 4), (32, 4, 2)],
+    "nature_cnn": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
+    "match3": [(35, 3, 1), (144, 3, 1)],
+    "fully_connected": [],
+}
+RESNET_CHANNELS = (16, 32, 32)
+ATTENTION_HEADS = 4
 
 
 def dense(inputs: int, outputs: int, gain: float = 1.0, *, std: float | None = None) -> nn.Linear:
@@ -97,15 +108,7 @@ class Normalizer(nn.Module):
         )
 
     def forward(self, observations: list[Tensor]) -> list[Tensor]:
-        normalized = []
-        for index, sensor in enumerate(self.sensors):
-            normalized.append(sensor(observations[index]))
-        return normalized
-
-    def observe(self, observations: list[Tensor]) -> None:
-        for sensor, values in zip(self.sensors, observations, strict=True):
-            if isinstance(sensor, RunningStatistics):
-                sensor.observe(values)
+        return [sensor(observations[index]) for index, sensor in enumerate(self.sensors)]
 
 
 class Memory(nn.Module):
@@ -113,9 +116,7 @@ class Memory(nn.Module):
 
     def __init__(self, inputs: int, memory_size: int) -> None:
         super().__init__()
-        self.inputs = inputs
-        self.width = memory_size // 2
-        self.lstm = nn.LSTM(inputs, self.width, batch_first=True)
+        self.lstm = nn.LSTM(inputs, memory_size // 2, batch_first=True)
         for name, parameter in self.lstm.named_parameters():
             for gate, block in enumerate(parameter.detach().chunk(4)):
                 if "weight" in name:
@@ -125,9 +126,9 @@ class Memory(nn.Module):
 
     def forward(self, values: Tensor, memories: Tensor) -> tuple[Tensor, Tensor]:
         hidden, cell = memories.unsqueeze(0).chunk(2, dim=2)
-        sequences = values.reshape(memories.size(0), -1, self.inputs)
+        sequences = values.reshape(memories.size(0), -1, values.size(1))
         outputs, (hidden, cell) = self.lstm(sequences, (hidden.contiguous(), cell.contiguous()))
-        return outputs.reshape(-1, self.width), torch.cat([hidden[0], cell[0]], dim=1)
+        return outputs.flatten(0, 1), torch.cat([hidden[0], cell[0]], dim=1)
 
 
 class GoalLayer(nn.Module):
@@ -137,29 +138,17 @@ class GoalLayer(nn.Module):
 
     def __init__(self, inputs: int, width: int, goal_columns: list[int]) -> None:
         super().__init__()
-        self.inputs = inputs
-        self.width = width
         self.register_buffer("goal_columns", torch.tensor(goal_columns), persistent=False)
         self.bias = nn.Parameter(torch.zeros(width))
         last = dense(width, inputs * width)
-        nn.init.uniform_(last.weight, -((width * inputs) ** -0.5), (width * inputs) ** -0.5)
+        limit = (width * inputs) ** -0.5
+        nn.init.uniform_(last.weight, -limit, limit)
         self.generator = nn.Sequential(*swish_layers(len(goal_columns), width, 2), Standardize(), last)
         self.activation = Swish()
 
     def forward(self, values: Tensor, features: Tensor) -> Tensor:
-        weights = self.generator(features.index_select(1, self.goal_columns)).view(-1, self.inputs, self.width)
+        weights = self.generator(features.index_select(1, self.goal_columns)).unflatten(1, [values.size(1), -1])
         return self.activation(torch.bmm(values.unsqueeze(1), weights).squeeze(1) + self.bias)
-
-
-# Output channels, kernel size and stride of each convolution.
-CONVOLUTIONS: dict[str, list[tuple[int, int, int]]] = {
-    "simple": [(16, 8, 4), (32, 4, 2)],
-    "nature_cnn": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
-    "match3": [(35, 3, 1), (144, 3, 1)],
-    "fully_connected": [],
-}
-RESNET_CHANNELS = (16, 32, 32)
-ATTENTION_HEADS = 4
 
 
 class ResidualBlock(nn.Module):
@@ -173,51 +162,42 @@ class ResidualBlock(nn.Module):
         return image + self.layers(image)
 
 
-class ImageEncoder(nn.Module):
-    """The visual encoder for one `vis_encode_type`: its convolutions, then a dense layer."""
-
-    def __init__(self, shape: Shape, kind: str, outputs: int) -> None:
-        super().__init__()
-        channels, *sides = shape
-        layers: list[nn.Module] = []
-        if kind == "resnet":
-            for width in RESNET_CHANNELS:
-                layers += [nn.Conv2d(channels, width, 3, padding=1), nn.MaxPool2d(3, 2)]
-                layers += [ResidualBlock(width), ResidualBlock(width)]
-                channels = width
-                sides = [(side - 3) // 2 + 1 for side in sides]
-            layers.append(Swish())
-        else:
-            for width, kernel, stride in CONVOLUTIONS[kind]:
-                layers += [nn.Conv2d(channels, width, kernel, stride), nn.LeakyReLU()]
-                channels = width
-                sides = [(side - kernel) // stride + 1 for side in sides]
-        self.convolutions = nn.Sequential(*layers)
-        self.dense = dense(channels * sides[0] * sides[1], outputs, gain=1.41)
-        self.activation = nn.ReLU() if kind == "resnet" else nn.LeakyReLU()
-
-    def forward(self, image: Tensor) -> Tensor:
-        return self.activation(self.dense(self.convolutions(image).flatten(1)))
+def image_encoder(shape: Shape, kind: str, outputs: int) -> nn.Module:
+    """Return the visual encoder for one `vis_encode_type`: its convolutions, then a dense layer."""
+    channels, *sides = shape
+    layers: list[nn.Module] = []
+    if kind == "resnet":
+        for width in RESNET_CHANNELS:
+            layers += [
+                nn.Conv2d(channels, width, 3, padding=1),
+                nn.MaxPool2d(3, 2),
+                ResidualBlock(width),
+                ResidualBlock(width),
+            ]
+            channels = width
+            sides = [(side - 3) // 2 + 1 for side in sides]
+        layers.append(Swish())
+    else:
+        for width, kernel, stride in CONVOLUTIONS[kind]:
+            layers += [nn.Conv2d(channels, width, kernel, stride), nn.LeakyReLU()]
+            channels = width
+            sides = [(side - kernel) // stride + 1 for side in sides]
+    return nn.Sequential(
+        OrderedDict(
+            convolutions=nn.Sequential(*layers),
+            flatten=nn.Flatten(),
+            dense=dense(channels * math.prod(sides), outputs, gain=1.41),
+            activation=nn.ReLU() if kind == "resnet" else nn.LeakyReLU(),
+        )
+    )
 
 
 def _attention_layer(inputs: int) -> nn.Linear:
     return dense(inputs, ATTENTION_WIDTH, std=(0.125 / ATTENTION_WIDTH) ** 0.5)
 
 
-class EntityEmbedding(nn.Module):
-    """The embedding of one observation that is a list of entities."""
-
-    def __init__(self, index: int, inputs: int) -> None:
-        super().__init__()
-        self.index = index
-        self.layers = nn.Sequential(_attention_layer(inputs), Swish())
-
-    def forward(self, observations: list[Tensor], agent: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the embedding of each entity joined with the agent's features, and a mask that is 1 for padding."""
-        entities = observations[self.index]
-        beside = agent.unsqueeze(1).expand(-1, entities.size(1), -1)
-        absent = (entities.square().sum(dim=2) < 0.01).to(entities.dtype)
-        return self.layers(torch.cat([beside, entities], dim=2)), absent
+def _embedding(inputs: int) -> nn.Module:
+    return nn.Sequential(_attention_layer(inputs), Swish())
 
 
 class Attention(nn.Module):
@@ -229,13 +209,13 @@ class Attention(nn.Module):
         self.width = ATTENTION_WIDTH
         self.embeddings = nn.ModuleDict(
             {
-                str(index): EntityEmbedding(index, shape[1] + (ATTENTION_WIDTH if agent_size else 0))
+                str(index): _embedding(shape[1] + (ATTENTION_WIDTH if agent_size else 0))
                 for index, shape in enumerate(workload.observations)
                 if len(shape) == 2
             }
         )
         self.query, self.key, self.value, self.output = (_attention_layer(ATTENTION_WIDTH) for _ in range(4))
-        self.agent = nn.Sequential(*([_attention_layer(agent_size), Swish()] if agent_size else []))
+        self.agent = _embedding(agent_size) if agent_size else nn.Identity()
         self.standardize = Standardize()
 
     def _by_head(self, values: Tensor) -> Tensor:
@@ -245,14 +225,15 @@ class Attention(nn.Module):
         agent = self.agent(features)
         embedded = []
         missing = []
-        for embedding in self.embeddings.values():
-            entities, absent = embedding(observations, agent)
-            embedded.append(entities)
-            missing.append(absent)
+        for index, embedding in self.embeddings.items():
+            entities = observations[int(index)]
+            beside = agent.unsqueeze(1).expand(-1, entities.size(1), -1)  # each entity gets the agent's features
+            embedded.append(embedding(torch.cat([beside, entities], dim=2)))
+            missing.append(entities.square().sum(dim=2) < 0.01)
         entities = self.standardize(torch.cat(embedded, dim=1))
-        absent = torch.cat(missing, dim=1)
+        absent = torch.cat(missing, dim=1).to(entities.dtype)  # 1 for padding
         scores = self._by_head(self.query(entities)) @ self._by_head(self.key(entities)).transpose(2, 3)
-        masked = absent.unsqueeze(1).unsqueeze(1)
+        masked = absent[:, None, None]
         weights = torch.softmax((1 - masked) * scores / self.width**0.5 - 1e6 * masked, dim=3)
         attended = (weights @ self._by_head(self.value(entities))).transpose(1, 2).flatten(2)
         mixed = self.standardize(self.output(attended) + entities)
@@ -270,29 +251,26 @@ class NoFeatures(nn.Module):
 class Encoder(nn.Module):
     """The encoder from a list of observations to one row of features per step.
 
-    Vectors pass through unchanged, images go through an `ImageEncoder`, and entities through `Attention`.
+    Vectors pass through unchanged, images go through an `image_encoder`, and entities through `Attention`.
     """
 
     def __init__(self, workload: Workload) -> None:
         super().__init__()
         self.sensors = nn.ModuleList(
-            ImageEncoder(shape, workload.vis_encode_type, workload.hidden_units)
+            image_encoder(shape, workload.vis_encode_type, workload.hidden_units)
             if len(shape) == 3
             else NoFeatures()
             if len(shape) == 2
             else nn.Identity()
             for shape in workload.observations
         )
-        agent_size = sum(map(workload.encoded_size, range(len(self.sensors))))
+        agent_size = sum(workload.encoded_sizes)
         # TorchScript has no optional modules, so here and elsewhere a list of zero or one modules is used.
         self.attention = nn.ModuleList([Attention(workload, agent_size)] if workload.has_entities else [])
         self.size = agent_size + ATTENTION_WIDTH * workload.has_entities
 
     def forward(self, observations: list[Tensor]) -> Tensor:
-        parts = []
-        for index, sensor in enumerate(self.sensors):
-            parts.append(sensor(observations[index]))
-        features = torch.cat(parts, dim=1)
+        features = torch.cat([sensor(observations[index]) for index, sensor in enumerate(self.sensors)], dim=1)
         for attention in self.attention:
             features = torch.cat([features, attention(observations, features)], dim=1)
         return features

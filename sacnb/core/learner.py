@@ -11,12 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import checkpoint
 from .algorithm import Algorithm, LearnerState
 from .batch import Batch, check_columns
+from .checkpoint import export_state, import_state
 from .clock import PhaseClock
 from .errors import InputError, NotFiniteError, RefusedError, SacnbError
 from .guard import Guard
+from .layers import RunningStatistics
 from .networks import EPSILON, LOG_ROOT_2_PI
 from .plan import Plan, Statistics, unused_strategies
 from .recorder import Recorder
@@ -25,6 +26,8 @@ from .strategies import Group
 from .threads import use_interop_threads, use_threads
 from .torch_engine import TorchEngine
 from .workload import Workload
+
+BYTES_PER_DRAW = 2**19
 
 
 class _Fields(NamedTuple):
@@ -60,9 +63,6 @@ class Action(_Fields):
         gaussian = 0.5 * np.log(2 * math.pi * math.e * self.sigma**2 + EPSILON).sum(axis=1)
         categorical = -(self.probabilities * np.log(self.probabilities + EPSILON)).sum(axis=1)
         return gaussian / max(self.sigma.shape[1], 1) + categorical
-
-
-BYTES_PER_DRAW = 2**19
 
 
 def _synchronize(device: str) -> None:
@@ -126,7 +126,7 @@ class Learner:
             raise InputError(f"capacity must be at least 1 row, not {capacity}")
         engine = plan.engine or TorchEngine()
         harmless = [*engine.honours, *unused_strategies(workload)]
-        if ignored := [name for name, *_ in plan.differences() if name not in harmless]:
+        if ignored := [name for name in plan.changes_from(Plan()) if name not in harmless]:
             raise RefusedError(f"{engine.name} ignores this plan's {' and '.join(ignored)}")
         _require_numpy_in_torch()
         use_interop_threads(plan.interop_threads)
@@ -143,7 +143,7 @@ class Learner:
         self.reseed(seed)
         self._rows = workload.rows
         self._noise_size = state.noise_size
-        self._first_choices = np.cumsum([0, *workload.branches])[:-1]
+        self._first_choices = workload.first_choices
         self._batches_per_draw = max(1, BYTES_PER_DRAW // (workload.rows * workload.row_bytes))
         names = workload.algorithm.statistics(workload)
         self._reported = [(index, name) for index, name in enumerate(names) if names[name]]
@@ -165,10 +165,6 @@ class Learner:
     @global_step.setter
     def global_step(self, step: int) -> None:
         self.state.global_step = step
-
-    @property
-    def learning_rate(self) -> float:
-        return self.state.learning_rate
 
     def reseed(self, seed: int) -> None:
         """Reset the random generators. Every variant draws the same batches and noise from the same seed."""
@@ -192,9 +188,10 @@ class Learner:
         return self.state.algorithm.recorder(self.workload, self.networks, self.replay, guard)
 
     def update_normalizer(self, obs: Sequence[np.ndarray | Tensor]) -> None:
-        if self.workload.normalize:
-            tensors = [torch.as_tensor(values, dtype=self.plan.dtype, device=self.plan.device) for values in obs]
-            self.networks.normalizer.observe(tensors)
+        """Add rows of observations to the running statistics of the normalized sensors."""
+        for sensor, values in zip(self.networks.normalizer.sensors, obs, strict=True):
+            if isinstance(sensor, RunningStatistics):
+                sensor.observe(torch.as_tensor(values, dtype=self.plan.dtype, device=self.plan.device))
 
     def _noise(self, rows: int, size: int) -> np.ndarray:
         return self.random.standard_normal((rows, size), dtype=np.float32)
@@ -225,7 +222,7 @@ class Learner:
             with self.clock("sampling"):
                 starts = self._sampler.draw(self.replay, count)
                 noise = self._noise(count * self._rows, self._noise_size)
-            results += self._finite(self.runner.learn_from(self.replay, starts, noise, self.learning_rate, count))
+            results += self._finite(self.runner.learn_from(self.replay, starts, noise, self.state.learning_rate, count))
         with self.clock("statistics"):
             return self._statistics(results)
 
@@ -238,11 +235,12 @@ class Learner:
 
         `noise` is the standard normal draw for any continuous actions that the update samples. It is random by default.
         """
-        batch, rows = batch.checked(self.workload, self.plan.device, self.plan.dtype), len(batch.masks)
+        batch = batch.checked(self.workload, self.plan.device, self.plan.dtype)
+        rows = len(batch.masks)
         drawn = self._noise(rows, self._noise_size) if noise is None else noise.detach()
         check_columns({"noise": drawn}, {"noise": (self._noise_size,)}, rows)
         drawn = torch.as_tensor(drawn, dtype=self.plan.dtype, device=self.plan.device)
-        return self._statistics(self._finite(self.runner.learn(batch, drawn, self.learning_rate, 1)))
+        return self._statistics(self._finite(self.runner.learn(batch, drawn, self.state.learning_rate, 1)))
 
     def act(
         self,
@@ -293,16 +291,16 @@ class Learner:
 
     def graphs(self) -> dict[str, str]:
         """Return the TorchScript graph of each traced or scripted pass, as text."""
-        passes = self.runner.wrapped
-        graphs = {
-            name: str(module.inlined_graph) for name, module in passes.items() if hasattr(module, "inlined_graph")
+        return {
+            name: re.sub(r"(, scope: | # ).*", "", str(module.inlined_graph))
+            for name, module in self.runner.wrapped.items()
+            if hasattr(module, "inlined_graph")
         }
-        return {name: re.sub(r"(, scope: | # ).*", "", text) for name, text in graphs.items()}
 
     def state_dict(self) -> dict[str, Any]:
         """Return a copy of the state in the layout of ML-Agents' `checkpoint.pt`."""
-        return checkpoint.export_state(self.state)
+        return export_state(self.state)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Load a state in place, so that wrapped graphs stay valid; raise and change nothing if it does not fit."""
-        checkpoint.import_state(self.state, state)
+        import_state(self.state, state)

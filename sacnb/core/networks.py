@@ -19,6 +19,11 @@ EPSILON = 1e-7
 LOG_SIGMA_RANGE = (-20.0, 2.0)
 BLOCKED_LOGIT = -1e8
 LOG_ROOT_2_PI = 0.5 * math.log(2 * math.pi)
+POLICY = "Policy"  # the actor's section of a checkpoint
+
+NamedTensors = dict[str, Tensor]
+Sections = dict[str, NamedTensors]  # by checkpoint section
+NetworkSections = dict[str, dict[str, nn.Module]]  # by checkpoint section, and by the prefix of the tensors' names
 
 
 def gaussian_log_density(offset: Tensor, sigma: Tensor, epsilon: float) -> Tensor:
@@ -87,9 +92,10 @@ class MaskedCategorical(nn.Module):
 
     def probabilities(self, hidden: Tensor, action_masks: Tensor) -> Tensor:
         masks = action_masks.split(self.sizes, dim=1)
-        parts = []
-        for index, branch in enumerate(self.branches):
-            parts.append(torch.softmax(branch(hidden) * masks[index] + self.blocked * (1 - masks[index]), dim=1))
+        parts = [
+            torch.softmax(branch(hidden) * masks[index] + self.blocked * (1 - masks[index]), dim=1)
+            for index, branch in enumerate(self.branches)
+        ]
         return torch.cat(parts, dim=1)
 
     def forward(self, hidden: Tensor, action_masks: Tensor) -> tuple[Tensor, Tensor]:
@@ -100,9 +106,9 @@ class MaskedCategorical(nn.Module):
 class Body(nn.Module):
     """The trunk of every network: normalizer, encoder and dense layers, then an optional goal layer and LSTM."""
 
-    def __init__(self, workload: Workload, actions: int, own_normalizer: bool) -> None:
+    def __init__(self, workload: Workload, actions: int, has_normalizer: bool) -> None:
         super().__init__()
-        self.normalizer = Normalizer(workload, own_normalizer)
+        self.normalizer = Normalizer(workload, has_normalizer)
         self.encoder = Encoder(workload)
         inputs = self.encoder.size + actions
         width = workload.hidden_units
@@ -111,7 +117,7 @@ class Body(nn.Module):
         self.layers = nn.Sequential(*swish_layers(inputs, width, depth))
         self.goal = nn.ModuleList()
         if workload.has_hypernetwork:
-            owners = [index for index in range(len(workload.observations)) for _ in range(workload.encoded_size(index))]
+            owners = [index for index, size in enumerate(workload.encoded_sizes) for _ in range(size)]
             columns = [column for column, owner in enumerate(owners) if owner in workload.goals]
             self.goal.append(GoalLayer(width if depth else inputs, width, columns))
         self.memory = nn.ModuleList([Memory(width, workload.memory_size)] if workload.memory_size else [])
@@ -129,40 +135,33 @@ class Body(nn.Module):
         return hidden, memories
 
 
-class OrderedHeads(nn.ModuleDict):
-    """A ModuleDict whose key order is part of its TorchScript type.
+class ValueHeads(nn.ModuleDict):
+    """One linear head per reward signal.
 
-    TorchScript would otherwise treat two dictionaries with the same keys as one type, and use the first one's order.
+    The order of the names is a constant, and so part of the TorchScript type. TorchScript would otherwise treat two
+    dictionaries with the same keys as one type, and use the first one's order.
     """
 
     __constants__ = ["order"]
 
-    def __init__(self, heads: dict[str, nn.Module]) -> None:
-        super().__init__(heads)
-        self.order = " ".join(heads)
-
-
-def _value_head(inputs: int, outputs: int) -> nn.Module:
-    head = dense(inputs, outputs)
-    nn.init.xavier_uniform_(head.weight)
-    return head
+    def __init__(self, workload: Workload, inputs: int, outputs: int) -> None:
+        super().__init__()
+        for signal in workload.reward_signals:
+            self[signal.name] = head = dense(inputs, outputs)
+            nn.init.xavier_uniform_(head.weight)
+        self.order = " ".join(self)
 
 
 class Critic(nn.Module):
     """A Q or V network, with one head per reward signal. Values are shaped (signals, rows, outputs)."""
 
-    def __init__(self, workload: Workload, actions: int, outputs: int, own_normalizer: bool) -> None:
+    def __init__(self, workload: Workload, actions: int, outputs: int, has_normalizer: bool) -> None:
         super().__init__()
-        self.body = Body(workload, actions, own_normalizer)
-        self.heads = OrderedHeads(
-            {signal.name: _value_head(self.body.size, outputs) for signal in workload.reward_signals}
-        )
+        self.body = Body(workload, actions, has_normalizer)
+        self.heads = ValueHeads(workload, self.body.size, outputs)
 
     def values(self, hidden: Tensor) -> Tensor:
-        values = []
-        for head in self.heads.values():
-            values.append(head(hidden))
-        return torch.stack(values)
+        return torch.stack([head(hidden) for head in self.heads.values()])
 
     def evaluate(self, features: Tensor, actions: Tensor, memories: Tensor) -> tuple[Tensor, Tensor]:
         """Return the values and the next memories for features that are already encoded."""
@@ -187,9 +186,9 @@ class Policy(NamedTuple):
 class Actor(nn.Module):
     """The policy network: a body with a continuous head, a discrete head, or both."""
 
-    def __init__(self, workload: Workload, own_normalizer: bool, gaussian: Callable[[int, int], nn.Module]) -> None:
+    def __init__(self, workload: Workload, has_normalizer: bool, gaussian: Callable[[int, int], nn.Module]) -> None:
         super().__init__()
-        self.body = Body(workload, 0, own_normalizer)
+        self.body = Body(workload, 0, has_normalizer)
         size = self.body.size
         self.continuous = nn.ModuleList([gaussian(size, workload.continuous)] if workload.continuous else [])
         self.discrete = nn.ModuleList([MaskedCategorical(size, workload.branches)] if workload.branches else [])
@@ -211,17 +210,25 @@ class Actor(nn.Module):
         return actions, log_prob, choice_log_probs, sigma.detach(), probabilities.detach(), memories.detach()
 
 
-POLICY = "Policy"  # the actor's section of a checkpoint
+class Pass(nn.Module):
+    """The base class of a forward pass that can be forked.
+
+    A pass takes a list of inputs and three tensors, and returns a list of tensors.
+    """
+
+    __constants__ = ["needs_grad"]  # so that TorchScript keeps only the branch that is taken
+    needs_grad = True
+    role = "q"  # for the `wrap` strategy
 
 
 class Passes(NamedTuple):
     """Independent forward passes with the same arguments, which can be forked.
 
-    For SAC these are the Q passes; for PPO, the actor and the critic. Each has `needs_grad`, takes a list of inputs and
-    three tensors, and returns a list of tensors. The inputs are the outputs of `encoders`, or else the observations.
+    For SAC these are the Q passes; for PPO, the actor and the critic.
+    Their inputs are the outputs of `encoders`, or else the observations.
     """
 
-    passes: Sequence[nn.Module]
+    passes: Sequence[Pass]
     encoders: Sequence[nn.Module] = ()
 
 
@@ -257,7 +264,7 @@ class Networks(nn.Module, ABC):
         return []
 
     @abstractmethod
-    def sections(self) -> dict[str, dict[str, nn.Module]]:
+    def sections(self) -> NetworkSections:
         """Return the networks in each section of ML-Agents' checkpoint, keyed by the prefix of their tensor names."""
 
     def require_whole_sections(self) -> None:
@@ -271,14 +278,14 @@ class Networks(nn.Module, ABC):
             if not weights.issuperset(network.parameters()):
                 raise InputError(f"the network {name} is in none of the sections() of {type(self).__name__}")
 
-    def own_sections(self) -> dict[str, dict[str, Tensor]]:
+    def own_sections(self) -> Sections:
         """Return the trained tensors that ML-Agents does not save, by section and name."""
         return {}
 
-    def stock_passes(self, workload: Workload) -> Passes:
+    def stock_passes(self) -> Passes:
         """Return the forkable passes as ML-Agents runs them."""
         return Passes([])
 
-    def fewest_passes(self, workload: Workload) -> Passes:
+    def fewest_passes(self) -> Passes:
         """Return passes with the same outputs as `stock_passes`, but no repeated work."""
-        return self.stock_passes(workload)
+        return self.stock_passes()

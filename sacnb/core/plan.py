@@ -29,6 +29,29 @@ Statistics = list[list[float]]  # for each update, the values that `Description.
 Act = Callable[[Sequence[np.ndarray], np.ndarray, np.ndarray, np.ndarray], Sequence[np.ndarray]]
 
 
+DECIDES = {
+    "threads": "threads inside an operator",
+    "interop_threads": "threads that run forks",
+    "lanes": "pieces of work side by side",
+    "dtype": "the precision",
+    "device": "where it computes",
+    "replay": "how transitions are stored and sampled",
+    "shared_normalizer": "whether the networks share one normalizer",
+    "sync_normalizers": "how the critics get the normalizer",
+    "edits": "changes to the new networks",
+    "q_passes": "which Q passes run (for PPO, which of the actor and critic)",
+    "wrap": "what runs in place of a network",
+    "schedule": "how independent forward passes run",
+    "descend": "how gradients are taken and applied",
+    "adam": "the optimizer's step",
+    "soft_update": "how the target follows V",
+    "lean_acting": "whether acting skips the log-probabilities",
+    "tiles": "whether native multiplies in its own tiles, not with a BLAS",
+    "engine": "what computes the update and the actions",
+    "acting": "what is called for actions",
+}
+
+
 class Runner(ABC):
     """An engine's update and acting code, bound to one learner's state."""
 
@@ -73,29 +96,6 @@ class Engine(ABC):
 def engines_acting(learner: Any) -> Act:
     """Return the runner's `act` method. This is the default `acting` strategy."""
     return learner.runner.act
-
-
-DECIDES = {
-    "threads": "threads inside an operator",
-    "interop_threads": "threads that run forks",
-    "lanes": "pieces of work side by side",
-    "dtype": "the precision",
-    "device": "where it computes",
-    "replay": "how transitions are stored and sampled",
-    "shared_normalizer": "whether the networks share one normalizer",
-    "sync_normalizers": "how the critics get the normalizer",
-    "edits": "changes to the new networks",
-    "q_passes": "which Q passes run (for PPO, which of the actor and critic)",
-    "wrap": "what runs in place of a network",
-    "schedule": "how independent forward passes run",
-    "descend": "how gradients are taken and applied",
-    "adam": "the optimizer's step",
-    "soft_update": "how the target follows V",
-    "lean_acting": "whether acting skips the log-probabilities",
-    "tiles": "whether native multiplies in its own tiles, not with a BLAS",
-    "engine": "what computes the update and the actions",
-    "acting": "what is called for actions",
-}
 
 
 class Caution(str):
@@ -156,7 +156,7 @@ class Plan:
     shared_normalizer: bool = False
     sync_normalizers: Callable[[Networks], None] = strategies.copy_normalizer
     edits: tuple[Callable[[Networks], None], ...] = ()
-    q_passes: Callable[[Networks, Workload], Passes] = strategies.stock_passes
+    q_passes: Callable[[Networks], Passes] = strategies.stock_passes
     wrap: Callable[[nn.Module, str, tuple], nn.Module] = strategies.leave_unwrapped
     schedule: Callable[[Sequence[strategies.Task]], list[Any]] = strategies.run_in_order
     descend: Callable[[Sequence[strategies.Objective], PhaseClock], None] = strategies.descend_in_order
@@ -176,13 +176,16 @@ class Plan:
             changes.setdefault("notes", (*self.notes, note))
         return dataclasses.replace(self, **changes)
 
-    def differences(self) -> list[tuple[str, str, str, str]]:
+    def changes_from(self, other: "Plan") -> list[str]:
+        """Return the names of the strategies in which the two plans differ."""
+        return [name for name in DECIDES if getattr(self, name) != getattr(other, name)]
+
+    def differences(self) -> list[tuple[str, ...]]:
         """Return (name, purpose, baseline value, this value) for each strategy that differs from the baseline."""
         baseline = Plan()
         return [
-            (name, decides, _named(getattr(baseline, name)), _named(getattr(self, name)))
-            for name, decides in DECIDES.items()
-            if getattr(self, name) != getattr(baseline, name)
+            (name, DECIDES[name], _named(getattr(baseline, name)), _named(getattr(self, name)))
+            for name in self.changes_from(baseline)
         ]
 
     def __str__(self) -> str:

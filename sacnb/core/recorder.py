@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -45,23 +46,23 @@ class Recorded(NamedTuple):
     values: np.ndarray  # V at each step, and then at the final observation
 
 
+@dataclass(eq=False)
 class Recorder(ABC):
     """The base class for storing trajectories. A subclass defines what is stored and when updates are due.
 
     Recording many trajectories at once gives the same result as recording them one by one.
     """
 
+    workload: Workload
+    networks: Networks
+    replay: Replay
+    guard: Guard
+    # Takes the columns and each trajectory's rows, and returns reward columns.
+    intrinsic_rewards: Callable[[Columns, Sequence[slice]], Columns] | None = None
+    _critic_memories: dict[Hashable, Tensor] = field(default_factory=dict)
+
     needs_values = False  # whether `store` needs estimates from `networks.value`
     observations_per_step = 1  # how often the normalizer observes each step
-
-    def __init__(self, workload: Workload, networks: Networks, replay: Replay, guard: Guard) -> None:
-        self.workload = workload
-        self.networks = networks
-        self.replay = replay
-        self.guard = guard
-        # Takes the columns and each trajectory's rows, and returns reward columns.
-        self.intrinsic_rewards: Callable[[Columns, Sequence[slice]], Columns] | None = None
-        self._critic_memories: dict[Hashable, Tensor] = {}
 
     @abstractmethod
     def store(self, columns: Columns, recorded: Sequence[Recorded]) -> None:

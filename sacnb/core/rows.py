@@ -10,14 +10,14 @@ from .workload import Columns, Shape, Shapes, Workload
 MEMORIES = ("memories", "critic_memories")
 
 
-def _with_common(workload: Workload, own: Shapes) -> Shapes:
+def _with_common(workload: Workload, specific: Shapes) -> Shapes:
     """Return the given row shapes together with those of the columns that every algorithm has."""
     return {
         **{f"obs/{index}": shape for index, shape in enumerate(workload.observations)},
         "continuous_actions": (workload.continuous,),
         "discrete_actions": (len(workload.branches),),
         "action_masks": (sum(workload.branches),),
-        **own,
+        **specific,
         "masks": (),
         **{name: (workload.memory_size,) for name in MEMORIES if workload.memory_size},
     }
@@ -42,6 +42,11 @@ def transition_shapes(workload: Workload) -> Shapes:
 def column_shapes(workload: Workload) -> Shapes:
     """Return the row shape of each column in a batch of the workload's algorithm."""
     return _with_common(workload, workload.algorithm.columns(workload))
+
+
+def masks_by_branch(workload: Workload, rows: Columns) -> list[np.ndarray]:
+    """Return the action masks of each discrete branch."""
+    return np.hsplit(rows["action_masks"], workload.first_choices)[1:]
 
 
 def named_observations(obs: Sequence[np.ndarray]) -> Columns:

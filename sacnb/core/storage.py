@@ -7,7 +7,7 @@ step's `next_obs` and the next step's `obs` share one array.
 import math
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
@@ -18,39 +18,23 @@ import torch
 from .batch import Batch, check_columns
 from .errors import InputError
 from .rows import column_shapes
-from .workload import Columns, Shape, Shapes, Workload
+from .workload import Columns, Shapes, Workload
 
 # Below these counts of values, a frame's object overhead takes more memory than a second copy.
 FEWEST_PER_ROW = 256
 FEWEST_PER_FRAME = 64
+CHUNK_BYTES = 2**21
+GROWTH = 1.125
+
+Sample = dict[str, Any]  # the rows of each column, as one kind of buffer reads them
 
 
-def framed_columns(shapes: Mapping[str, Shape]) -> set[str]:
+def framed_columns(shapes: Shapes) -> set[str]:
     """Return the columns to store frame by frame: all images, and large observations that also have a `next_obs`."""
     twice = {name: math.prod(shape) for name, shape in shapes.items() if name.startswith("next_obs/")}
     large = [name for name, size in twice.items() if size >= FEWEST_PER_FRAME and sum(twice.values()) > FEWEST_PER_ROW]
     images = [name for name, shape in shapes.items() if len(shape) == 3]
     return {*large, *(name.removeprefix("next_") for name in large), *images}
-
-
-class FramePool:
-    """A weak cache that lets equal frames share one array."""
-
-    def __init__(self) -> None:
-        self._by_checksum: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()
-
-    def _kept(self, frame: np.ndarray) -> np.ndarray:
-        copy = np.array(frame, order="C")
-        known = self._by_checksum.setdefault(zlib.crc32(copy.data), copy)
-        return known if known is copy or (known.dtype == copy.dtype and np.array_equal(known, copy)) else copy
-
-    def copies(self, frames: Iterable[np.ndarray]) -> list[np.ndarray]:
-        """Return a copy of each frame, or an equal frame that is already in use. Callers must not write to them."""
-        return list(map(self._kept, frames))
-
-
-CHUNK_BYTES = 2**21
-GROWTH = 1.125
 
 
 class Placement(Protocol):
@@ -79,9 +63,11 @@ class Replay(ABC):
         self.dtype = plan.dtype
         self.lanes = plan.lanes
         self.framed = framed_columns(self.shapes)
-        self._frames = FramePool()
+        self.fields = {name: self._empty(name) for name in self.shapes}
+        self._frames: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()  # by checksum
+        self._offsets = np.arange(self.length)
         self.rows_per_chunk = self.length * max(1, CHUNK_BYTES // (self.length * workload.row_bytes))
-        self._size = self._next = 0
+        self.clear()
 
     def __len__(self) -> int:
         return self._size
@@ -132,35 +118,41 @@ class Replay(ABC):
     def _type_of(self, name: str) -> torch.dtype:
         return torch.int64 if name == "discrete_actions" else self.dtype
 
+    def _shared_copy(self, frame: np.ndarray) -> np.ndarray:
+        """Return a copy of the frame, or an equal frame that is already stored. Callers must not write to it."""
+        copy = np.array(frame, order="C")
+        known = self._frames.setdefault(zlib.crc32(copy.data), copy)
+        return known if known is copy or (known.dtype == copy.dtype and np.array_equal(known, copy)) else copy
+
+    def _empty(self, name: str) -> Any:
+        """Return the storage of one column, with no rows."""
+        return []
+
     @abstractmethod
     def _write(self, name: str, start: int, values: np.ndarray) -> None: ...
 
     @abstractmethod
-    def read(self, starts: np.ndarray) -> Any:
+    def read(self, starts: np.ndarray) -> Sample:
         """Return the sequences that start at these rows, in the form that `to_batch` takes."""
 
     @abstractmethod
-    def to_batch(self, sample: Any) -> Batch: ...
+    def to_batch(self, sample: Sample) -> Batch: ...
 
 
 class RowReplay(Replay):
     """ML-Agents' kind of buffer: a Python list of small arrays per field, stacked into tensors at every update."""
 
-    def __init__(self, workload: Workload, capacity: int, plan: Placement) -> None:
-        super().__init__(workload, capacity, plan)
-        self.fields: dict[str, list[np.ndarray]] = {name: [] for name in self.shapes}
-
     def _write(self, name: str, start: int, values: np.ndarray) -> None:
-        rows = self._frames.copies(values) if name in self.framed else list(values.copy())
+        rows = map(self._shared_copy, values) if name in self.framed else values.copy()
         self.fields[name][start : start + len(values)] = rows
 
-    def read(self, starts: np.ndarray) -> dict[str, list[np.ndarray]]:
+    def read(self, starts: np.ndarray) -> Sample:
         return {
             name: list(chain.from_iterable(rows[start : start + self.length] for start in starts))
             for name, rows in self.fields.items()
         }
 
-    def to_batch(self, sample: dict[str, list[np.ndarray]]) -> Batch:
+    def to_batch(self, sample: Sample) -> Batch:
         return Batch.from_columns(
             {
                 name: torch.as_tensor(np.asarray(rows), dtype=self._type_of(name), device=self.device)
@@ -175,11 +167,6 @@ class TensorReplay(Replay):
     `fields` becomes a new dictionary whenever an array grows, and earlier views of the arrays are then invalid.
     """
 
-    def __init__(self, workload: Workload, capacity: int, plan: Placement, shapes: Shapes | None = None) -> None:
-        super().__init__(workload, capacity, plan, shapes)
-        self.fields = {name: self._empty(name) for name in self.shapes}
-        self._offsets = np.arange(self.length)
-
     def _empty(self, name: str) -> Any:
         kind = np.int64 if name == "discrete_actions" else np.float32
         return [] if name in self.framed else np.empty((0, *self.shapes[name]), kind)
@@ -188,7 +175,7 @@ class TensorReplay(Replay):
         field = self.fields[name]
         stop = start + len(values)
         if name in self.framed:
-            field[start:stop] = self._frames.copies(self._as_stored(values))
+            field[start:stop] = map(self._shared_copy, self._as_stored(values))
             return
         if stop > len(field):  # in place, so that the system can move pages instead of keeping two copies
             field.resize((min(self.capacity, int(GROWTH * stop)), *field.shape[1:]), refcheck=False)
@@ -212,36 +199,28 @@ class TensorReplay(Replay):
             for name, field in self.fields.items()
         }
 
-    def to_batch(self, sample: Mapping[str, Any]) -> Batch:
+    def to_batch(self, sample: Sample) -> Batch:
         if self.device != "cpu" or self.dtype != torch.float32:
             sample = {name: torch.as_tensor(rows).to(self.device, self._type_of(name)) for name, rows in sample.items()}
         return Batch.from_columns(sample)
 
 
-class Sampler(Protocol):
-    """The order in which an algorithm takes batches from its buffer."""
+class Sampler:
+    """The order in which an algorithm takes batches from its buffer: by default uniformly, with replacement."""
+
+    def __init__(self, random: np.random.Generator) -> None:
+        self.random = random
 
     def draw(self, replay: Replay, batches: int) -> np.ndarray:
         """Return the first row index of each sequence in the next `batches` batches."""
-
-
-class WithReplacement:
-    """A sampler that draws sequences uniformly, with replacement."""
-
-    def __init__(self, random: np.random.Generator) -> None:
-        self.random = random
-
-    def draw(self, replay: Replay, batches: int) -> np.ndarray:
         return replay.draw(self.random, batches)
 
 
-class InEpochs:
+class InEpochs(Sampler):
     """A sampler that shuffles the sequences every epoch and cuts them into batches. Leftovers skip that epoch."""
 
-    def __init__(self, random: np.random.Generator) -> None:
-        self.random = random
-        self._upcoming = np.empty(0, np.int64)
-        self._stored = 0
+    _upcoming: np.ndarray  # the rest of the epoch
+    _stored = 0  # the buffer's size when the epoch began
 
     def _epoch(self, replay: Replay) -> np.ndarray:
         starts = self.random.permutation(len(replay) // replay.length) * replay.length
@@ -252,7 +231,7 @@ class InEpochs:
         if not len(replay):
             raise InputError("the buffer is empty")
         if self._stored != len(replay):
-            self._upcoming = self._upcoming[:0]
+            self._upcoming = np.empty(0, np.int64)
             self._stored = len(replay)
         count = batches * replay.sequences_per_batch
         while len(self._upcoming) < count:

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from .clock import PhaseClock
-from .networks import Networks, Passes
-from .workload import Workload
+from .networks import NamedTensors, Networks, Passes
 
 BETA1 = 0.9
 BETA2 = 0.999
@@ -33,8 +32,8 @@ def run_in_order(tasks: Sequence[Task]) -> list[Any]:
     return [task() for task in tasks]
 
 
-def stock_passes(networks: Networks, workload: Workload) -> Passes:
-    return networks.stock_passes(workload)
+def stock_passes(networks: Networks) -> Passes:
+    return networks.stock_passes()
 
 
 def leave_unwrapped(module: nn.Module, role: str, example: tuple) -> nn.Module:
@@ -43,10 +42,9 @@ def leave_unwrapped(module: nn.Module, role: str, example: tuple) -> nn.Module:
 
 def copy_normalizer(networks: Networks) -> None:
     """Copy the actor's normalizer statistics into every critic."""
+    normalizer = networks.actor.body.normalizer
     for critic in networks.critics:
-        for copy, source in zip(
-            critic.body.normalizer.buffers(), networks.actor.body.normalizer.buffers(), strict=True
-        ):
+        for copy, source in zip(critic.body.normalizer.buffers(), normalizer.buffers(), strict=True):
             copy.copy_(source)
 
 
@@ -61,17 +59,23 @@ class Group:
     squares: list[Tensor]
 
     @classmethod
-    def of(cls, name: str, parameters: Sequence[Tensor]) -> "Group":
+    def of(cls, name: str, parameters: list[Tensor]) -> "Group":
         """Create a group whose Adam state is zero."""
         means, squares = ([torch.zeros_like(parameter) for parameter in parameters] for _ in range(2))
         return cls(name, list(parameters), [torch.zeros((), device="cpu") for _ in parameters], means, squares)
+
+    def slots(self) -> dict[Tensor, NamedTensors]:
+        """Return each parameter's live Adam state, in the layout of `torch.optim.Adam`."""
+        return {
+            parameter: {"step": step, "exp_avg": mean, "exp_avg_sq": square}
+            for parameter, step, mean, square in zip(self.parameters, self.steps, self.means, self.squares, strict=True)
+        }
 
 
 def torch_adam(group: Group, **options: Any) -> AdamStep:
     """Return a step function that runs `torch.optim.Adam` on the group's state tensors."""
     optimizer = torch.optim.Adam(group.parameters, **options)
-    for parameter, step, mean, square in zip(group.parameters, group.steps, group.means, group.squares, strict=True):
-        optimizer.state[parameter] = {"step": step, "exp_avg": mean, "exp_avg_sq": square}
+    optimizer.state.update(group.slots())
 
     def take_step(learning_rate: Rate) -> None:
         optimizer.param_groups[0]["lr"] = learning_rate
@@ -97,15 +101,16 @@ class Objective(NamedTuple):
             parameter.grad = None
 
 
-def descend_in_order(objectives: Sequence[Objective], clock: PhaseClock) -> None:
+def descend_in_order(objectives: Sequence[Objective], clock: PhaseClock, only_trained: bool = False) -> None:
     """Clear the gradients, backpropagate and step for each objective in turn.
 
     A loss may also write gradients into a later objective's parameters; clearing that objective drops them.
+    With `only_trained`, those gradients are never computed.
     """
     for objective in objectives:
         with clock(objective.phase):
             objective.clear_gradients()
-            objective.loss.backward()
+            objective.loss.backward(inputs=objective.parameters if only_trained else None)
             objective.step()
 
 

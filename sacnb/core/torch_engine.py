@@ -1,10 +1,10 @@
-"""The engine that runs an algorithm's update as torch operators. It supports every strategy of a plan."""
+"""The engine that runs an algorithm's update as torch operators: one by one, or captured as one CUDA graph."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,11 +12,14 @@ from torch import Tensor, nn
 
 from .algorithm import LearnerState, Module, Output
 from .batch import Batch, equal_slices
+from .checkpoint import export_state, import_state
 from .networks import Passes, Policy
 from .plan import DECIDES, Engine, Plan, Runner, Statistics
 from .rows import synthetic_rows
 from .strategies import Objective, Rate, Task
 from .threads import use_threads
+
+WARM_UP_UPDATES = 3  # before a CUDA graph is captured
 
 
 class TorchExecutor:
@@ -30,7 +33,7 @@ class TorchExecutor:
             (list[Tensor](target.parameters()), list[Tensor](source.parameters()))
             for target, source in state.networks.followers()
         ]
-        self.wrapped: dict[str, object] = {}
+        self.wrapped: dict[str, Any] = {}
         self.queued: list[tuple[Task, list[Any]]] = []  # each with the list that gets its output
 
     def example(self) -> Batch:
@@ -39,24 +42,20 @@ class TorchExecutor:
 
     def wrap(self, name: str, module: Module, role: str, example: tuple) -> Module:
         self.wrapped[name] = self.plan.wrap(module, role, example)
-        return cast(Module, self.wrapped[name])
+        return self.wrapped[name]
 
     def q_passes(self) -> Passes:
-        return self.plan.q_passes(self.state.networks, self.state.workload)
+        return self.plan.q_passes(self.state.networks)
 
     def later(self, phase: str, forward: Callable[[], Output], needs_grad: bool = True) -> Callable[[], Output]:
         done: list[Output] = []
-
-        def timed() -> Output:
-            with self.state.clock(phase):
-                return forward()
 
         def output() -> Output:
             if not done:
                 self._run_queued()
             return done[0]
 
-        self.queued.append((Task(timed, needs_grad), done))
+        self.queued.append((Task(self.state.clock.timed(phase, forward), needs_grad), done))
         return output
 
     def _run_queued(self) -> None:
@@ -153,9 +152,74 @@ class TorchRunner(Runner):
             return [output.cpu().contiguous().numpy() for output in outputs]
 
 
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """Disable TF32 inside the block, so that a GPU computes at the CPU's precision."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn]
+    with_tf32 = [backend for backend in backends if backend.allow_tf32]
+    for backend in with_tf32:
+        backend.allow_tf32 = False
+    try:
+        yield
+    finally:
+        for backend in with_tf32:
+            backend.allow_tf32 = True
+
+
+class CapturedUpdate:
+    """A CUDA graph for one batch size, and the fixed tensors that it reads and writes."""
+
+    def __init__(self, runner: TorchRunner, batch: Batch, noise: Tensor) -> None:
+        self.batch = batch.map(torch.clone)
+        self.noise = noise.clone()
+        self.rates = [torch.zeros((), device=noise.device) for _ in runner.state.rates]
+        update = partial(runner.run, self.batch, self.noise, self.rates)
+        saved = export_state(runner.state)  # capture needs real warm-up updates, which are undone below
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(WARM_UP_UPDATES):
+                update()
+        torch.cuda.current_stream().wait_stream(side)
+        self.graph = torch.cuda.CUDAGraph()
+        # In the default mode, another thread that allocates on the GPU meanwhile would fail.
+        with runner.clock.recording(False), torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
+            self.statistics = update()
+        import_state(runner.state, saved)
+
+    def __call__(self, batch: Batch, noise: Tensor, rates: Sequence[float]) -> list[float]:
+        given = batch.columns()
+        for name, fixed in self.batch.columns().items():
+            fixed.copy_(given[name])
+        self.noise.copy_(noise)
+        for fixed, rate in zip(self.rates, rates, strict=True):
+            fixed.fill_(rate)
+        self.graph.replay()
+        return self.statistics.tolist()
+
+
+class GraphRunner(TorchRunner):
+    """A runner that captures one CUDA graph per batch size, on first use."""
+
+    def __init__(self, state: LearnerState, plan: Plan) -> None:
+        super().__init__(state, plan)
+        self.captured: dict[int, CapturedUpdate] = {}  # by rows
+
+    def one(self, batch: Batch, noise: Tensor, rates: Sequence[float]) -> list[float]:
+        if (rows := len(noise)) not in self.captured:
+            with full_float32():  # capture fixes the precision, so the checked graph is also the one that trains
+                self.captured[rows] = CapturedUpdate(self, batch, noise)
+        with self.clock("fused update"):
+            return self.captured[rows](batch, noise, rates)
+
+
+@dataclass(eq=False)
 class TorchEngine(Engine):
-    name = "torch"
+    """The engine that computes with torch's operators. It supports every strategy of a plan."""
+
+    name: str = "torch"
+    runner: type[TorchRunner] = TorchRunner
     honours = tuple(DECIDES)
 
     def start(self, state: LearnerState, plan: Plan) -> Runner:
-        return TorchRunner(state, plan)
+        return self.runner(state, plan)

@@ -24,8 +24,15 @@ Shape = tuple[int, ...]
 Shapes = dict[str, Shape]  # of one row of each column
 Columns = dict[str, np.ndarray]  # one array per field of a batch, one row per step
 
-
 LARGEST = 1e30  # fits in float32
+MOST_ROLLOUT_BYTES = 2**29  # while timing
+UNBOUNDED = 10**15  # a rollout overshoots buffer_size by whole trajectories, and storage grows only as it fills
+SMALLEST_IMAGE_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}
+LARGEST_IMAGE_SIDE = 4096
+ATTENTION_WIDTH = 128
+REWARD_SIGNALS = ("extrinsic", "gail", "curiosity", "rnd")
+UNFIT_CHECKPOINT = "The checkpoint is left out, because the network was changed."
+PRESETS = shipped("data") / "presets"
 
 
 @dataclass(frozen=True)
@@ -58,10 +65,22 @@ class Setting:
 
 
 SCHEDULE = Setting(str, choices=("constant", "linear"))
-
-
-MOST_ROLLOUT_BYTES = 2**29  # while timing
-UNBOUNDED = 10**15  # a rollout overshoots buffer_size by whole trajectories, and storage grows only as it fills
+COMMON_SETTINGS = {
+    "continuous": Setting(int, 0, 10**5),
+    "batch_size": Setting(int, 1, 10**7),
+    "hidden_units": Setting(int, 1, 10**5, changes_network=True),
+    "num_layers": Setting(int, 1, 10**4, changes_network=True),
+    "normalize": Setting(bool, changes_network=True),
+    "vis_encode_type": Setting(str, choices=tuple(SMALLEST_IMAGE_SIDE), changes_network=True),
+    "goal_conditioning_type": Setting(str, choices=("hyper", "none"), changes_network=True),
+    "memory_size": Setting(int, 0, 10**5, changes_network=True),
+    "sequence_length": Setting(int, 1, 10**5),
+    "learning_rate": Setting(float, 0),
+    "learning_rate_schedule": SCHEDULE,
+    "buffer_size": Setting(int, 0),
+    "max_steps": Setting(int, 0),
+    "replay_size": Setting(int, 0, 10**10),
+}
 
 
 class Work(NamedTuple):
@@ -201,40 +220,15 @@ def description_of(trainer_type: object) -> Description:
 
 def trained_by(trainer_type: object) -> Description | None:
     """Return the description for a config's trainer_type, which may be a plugin trainer's name, or None."""
-    matches = (
-        algorithm
-        for algorithm in DESCRIPTIONS.values()
-        if trainer_type and trainer_type in (algorithm.name, algorithm.plugin_trainer)
-    )
-    return next(matches, None)
+    for algorithm in DESCRIPTIONS.values():
+        if trainer_type and trainer_type in (algorithm.name, algorithm.plugin_trainer):
+            return algorithm
+    return None
 
 
 def plugin_trainers() -> dict[str, str]:
     """Return the plugin's trainer_type for each algorithm that has one."""
     return {name: algorithm.plugin_trainer for name, algorithm in DESCRIPTIONS.items() if algorithm.plugin_trainer}
-
-
-SMALLEST_IMAGE_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}
-LARGEST_IMAGE_SIDE = 4096
-ATTENTION_WIDTH = 128
-REWARD_SIGNALS = ("extrinsic", "gail", "curiosity", "rnd")
-COMMON_SETTINGS = {
-    "continuous": Setting(int, 0, 10**5),
-    "batch_size": Setting(int, 1, 10**7),
-    "hidden_units": Setting(int, 1, 10**5, changes_network=True),
-    "num_layers": Setting(int, 1, 10**4, changes_network=True),
-    "normalize": Setting(bool, changes_network=True),
-    "vis_encode_type": Setting(str, choices=tuple(SMALLEST_IMAGE_SIDE), changes_network=True),
-    "goal_conditioning_type": Setting(str, choices=("hyper", "none"), changes_network=True),
-    "memory_size": Setting(int, 0, 10**5, changes_network=True),
-    "sequence_length": Setting(int, 1, 10**5),
-    "learning_rate": Setting(float, 0),
-    "learning_rate_schedule": SCHEDULE,
-    "buffer_size": Setting(int, 0),
-    "max_steps": Setting(int, 0),
-    "replay_size": Setting(int, 0, 10**10),
-}
-UNFIT_CHECKPOINT = "The checkpoint is left out, because the network was changed."
 
 
 def known_settings() -> dict[str, Setting]:
@@ -357,7 +351,9 @@ class Workload:
 
     def setting(self, name: str) -> Any:
         """Return a field's value, or the value of an algorithm setting that has no field."""
-        return getattr(self, name) if name in SETTINGS else {**self.algorithm.defaults, **self.more_settings}[name]
+        if name in SETTINGS:
+            return getattr(self, name)
+        return self.more_settings[name] if name in self.more_settings else self.algorithm.defaults[name]
 
     @cached_property
     def algorithm(self) -> Description:
@@ -382,8 +378,7 @@ class Workload:
         for name, setting in known_settings().items():
             if name in SETTINGS:
                 checked[name] = setting.checked(name, getattr(self, name))
-        for name, value in checked.items():
-            object.__setattr__(self, name, value)
+        vars(self).update(checked)  # the dataclass is frozen
         self._check_settings()
         self._check_observations()
         if self.estimated_bytes > (installed := psutil.virtual_memory().total):
@@ -445,12 +440,17 @@ class Workload:
 
     @property
     def has_hypernetwork(self) -> bool:
-        return self.goal_conditioning_type == "hyper" and any(self.encoded_size(index) for index in self.goals)
+        return self.goal_conditioning_type == "hyper" and any(self.encoded_sizes[index] for index in self.goals)
 
-    def encoded_size(self, index: int) -> int:
-        """Return the width of one observation after its encoder. It is 0 for entities, which go to attention."""
-        shape = self.observations[index]
-        return {1: shape[0], 2: 0, 3: self.hidden_units}[len(shape)]
+    @property
+    def encoded_sizes(self) -> list[int]:
+        """The width of each observation after its encoder. It is 0 for entities, which go to attention."""
+        return [{1: shape[0], 2: 0, 3: self.hidden_units}[len(shape)] for shape in self.observations]
+
+    @property
+    def first_choices(self) -> np.ndarray:
+        """The column of each branch's first choice."""
+        return np.cumsum([0, *self.branches])[:-1]
 
     @property
     def row_bytes(self) -> int:
@@ -479,11 +479,10 @@ class Workload:
     def estimated_bytes(self) -> int:
         """A rough memory estimate for one learner with its buffer, used to refuse sizes that cannot fit."""
         width = self.hidden_units
-        inputs = sum(map(self.encoded_size, range(len(self.observations)))) + self.continuous
+        inputs = sum(self.encoded_sizes) + self.continuous
         outputs = 2 * self.continuous + sum(self.branches)
-        weights = width * (inputs + self.num_layers * width + outputs) + 2 * self.memory_size * (
-            width + self.memory_size
-        )
+        weights = width * (inputs + self.num_layers * width + outputs)
+        weights += 2 * self.memory_size * (width + self.memory_size)
         activations = inputs + outputs + 3 * self.num_layers * width + 4 * self.memory_size
         for shape in self.observations:
             if len(shape) == 3:
@@ -494,8 +493,8 @@ class Workload:
                 activations += shape[0] * (12 * ATTENTION_WIDTH + 8 * shape[0])
         if self.has_hypernetwork:
             generated = width * (width if self.num_layers > 1 else inputs)
-            weights = weights + generated * width
-            activations = activations + generated
+            weights += generated * width
+            activations += generated
         work = self.algorithm.work(self)
         copies = 4 * work.networks + work.has_target  # a trained network has a gradient and two Adam moments
         passes = work.networks + work.has_target + work.shares_body
@@ -589,7 +588,7 @@ def preset_names() -> list[str]:
     Example:
         workloads = [sacnb.load_workload(name) for name in sacnb.preset_names()]
     """
-    return sorted(file.stem for file in (shipped("data") / "presets").glob("*.yaml"))
+    return sorted(file.stem for file in PRESETS.glob("*.yaml"))
 
 
 def read_preset(name: str, trainer_type: str) -> dict[str, Any]:
@@ -597,7 +596,7 @@ def read_preset(name: str, trainer_type: str) -> dict[str, Any]:
     names = preset_names()
     for known in names:
         if known.lower() == str(name).lower():
-            preset = yaml.safe_load((shipped("data") / "presets" / f"{known}.yaml").read_bytes())
+            preset = yaml.safe_load((PRESETS / f"{known}.yaml").read_bytes())
             return {"name": known, **preset["shapes"], **preset.get(trainer_type, {})}
     hint = " (give a file as config or demo)" if Path(name).suffix else suggestion(name, names)
     raise InputError(f"there is no preset {str(name)!r}{hint}; the presets are {', '.join(names)}")

@@ -11,8 +11,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 import sacnb
 from sacnb.core import check as equivalence
-from sacnb.core.cuda import GraphEngine
 from sacnb.core.learner import Learner
+from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.core.optimizations.variants import resolve
 from sacnb.core.rows import synthetic_rows
 from sacnb.lab.timing import host
@@ -59,7 +59,9 @@ def test_the_clock_waits_for_the_device(tiny, monkeypatch):
 @needs_fused_adam
 def test_capturing_leaves_no_mark_and_replays_new_batches(tiny, monkeypatch):
     """The stand-in graph repeats the captured call on the captured tensors, which is what a real one promises."""
-    sac = Learner(tiny, resolve(tiny, "fused_adam").replace(engine=GraphEngine()), 0, tiny.replay_rows)
+    sac = Learner(
+        tiny, resolve(tiny, "fused_adam").replace(engine=CATALOGUE["cuda_graphs"].engine), 0, tiny.replay_rows
+    )
     sac.fill_replay(0)
 
     def replay():

@@ -8,7 +8,7 @@ from tasks import SOLVED_RETURN
 
 import sacnb
 from sacnb.core.check import check, record_reference
-from sacnb.core.ppo import losses, update
+from sacnb.core.ppo import algorithm, losses
 from sacnb.core.rows import synthetic_rows
 from sacnb.lab.training import ball
 
@@ -72,7 +72,7 @@ def _no_entropy(*arguments):
 
 @pytest.mark.parametrize(
     ("module", "name", "value"),
-    [(update, "ppo_losses", wrong) for wrong in (_unclipped, _unpadded, _no_entropy)] + [(losses, "EPSILON", 1e-9)],
+    [(algorithm, "ppo_losses", wrong) for wrong in (_unclipped, _unpadded, _no_entropy)] + [(losses, "EPSILON", 1e-9)],
 )
 @pytest.mark.parametrize("actions", [{"branches": []}, {"continuous": 0}])
 def test_the_check_sees_a_wrong_loss(ppo, monkeypatch, module, name, value, actions):

@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 
@@ -19,11 +19,12 @@ from ..text import suggestion
 from ..threads import available_cores
 from ..workload import Work, Workload
 
-Transform = Callable[[Plan], Plan] | Callable[[Plan, Any], Plan]
-Function = TypeVar("Function", bound=Transform)
+Transform = Callable[..., Plan]  # takes the plan, and the option's value if there is one
 Chosen = dict[str, Any]  # each optimization's name, and its option's value or None
 THREADS = "Python threads"
 FORKS = "TorchScript forks"
+MAX_MEGABYTES = 10
+_PREFIX = "sacnb_import_"
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Entry:
 class Optimization(Entry):
     """An entry that maps one plan to another. Its declared fields determine what it can be combined with."""
 
-    apply: Transform  # takes the plan, and the option's value if there is one
+    apply: Transform
     replaces: tuple[str, ...] = ()  # strategies that no other entry may replace, unless one includes the other
     uses: tuple[str, ...] = ()  # strategies that it builds on, and THREADS or FORKS
     forbids: Mapping[str, str] = field(default_factory=dict)  # what no other entry may replace or use, and why
@@ -87,8 +88,7 @@ class Optimization(Entry):
 
     def applied(self, plan: Plan, value: Any) -> Plan:
         """Return the plan with this optimization and its engine applied; raise if `apply` returns no plan."""
-        apply: Any = self.apply
-        changed = apply(plan, value) if self.option else apply(plan)
+        changed = self.apply(plan, value) if self.option else self.apply(plan)
         if not isinstance(changed, Plan):
             raise RefusedError(f"{self.name} must return a plan, as `plan.replace(...)` does")
         return changed.replace(engine=self.engine) if self.engine else changed
@@ -126,10 +126,15 @@ def unless(needed: Callable[[Work], bool], lack: str) -> Callable[[Workload], st
     return reason
 
 
+def optimizations_in(parts: Iterable[str]) -> list[Optimization]:
+    """Return the optimizations that the parts name. Recipes, and parts that are not in the catalogue, are skipped."""
+    entries = (CATALOGUE.get(part.partition("=")[0]) for part in parts)
+    return [entry for entry in entries if isinstance(entry, Optimization)]
+
+
 def mechanisms(parts: Iterable[str]) -> set[str]:
     """Return everything that a variant's parts replace or use. Parts that are not in the catalogue are ignored."""
-    entries = (CATALOGUE.get(part.partition("=")[0]) for part in parts)
-    return {used for entry in entries if isinstance(entry, Optimization) for used in entry.replaces + entry.uses}
+    return {used for entry in optimizations_in(parts) for used in entry.replaces + entry.uses}
 
 
 def _require_known(names: Iterable[str], known: Iterable[str], keyword: str) -> None:
@@ -174,7 +179,7 @@ def optimization(summary: Any = "", *, name: str | None = None, **details: Any) 
     for keyword in ("replaces", "uses", "forbids"):
         _require_known(details.get(keyword, ()), [*DECIDES, THREADS, FORKS], f"{keyword}=")
 
-    def register(apply: Function) -> Function:
+    def register(apply: Transform) -> Transform:
         text = summary or (inspect.getdoc(apply) or "Your own optimization.").splitlines()[0]
         entry = Optimization(name=name or apply.__name__, summary=text, apply=apply, **details)
         if not entry.name.isidentifier() or entry.name == "baseline":
@@ -192,10 +197,6 @@ def adopt(entries: Iterable[Optimization]) -> None:
     for entry in entries:
         CATALOGUE.pop(entry.name, None)
         CATALOGUE[entry.name] = entry
-
-
-MAX_MEGABYTES = 10
-_PREFIX = "sacnb_import_"
 
 
 def _run_as_module(file: Path, name: str) -> None:

@@ -12,15 +12,14 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from ..plan import DECIDES, Plan
-from .catalogue import CATALOGUE, Chosen, Optimization
+from .catalogue import CATALOGUE, Chosen, Optimization, optimizations_in
 
 SEARCH_DEPTH = 4  # through closures, partials and attributes
 
 
 def _includes(entry: Optimization, other: Optimization) -> bool:
     """Return whether `entry` includes `other`, directly or indirectly."""
-    included = (CATALOGUE[token.partition("=")[0]] for token in entry.includes)
-    return any(part is other or (isinstance(part, Optimization) and _includes(part, other)) for part in included)
+    return any(part is other or _includes(part, other) for part in optimizations_in(entry.includes))
 
 
 def _applied(entry: Optimization, plan: Plan, chosen: Chosen) -> Plan:
@@ -31,13 +30,9 @@ def _applied(entry: Optimization, plan: Plan, chosen: Chosen) -> Plan:
         return plan
 
 
-def _changed(before: Plan, after: Plan) -> list[str]:
-    return [name for name in DECIDES if getattr(before, name) != getattr(after, name)]
-
-
 def _touched(entry: Optimization, chosen: Chosen) -> list[str]:
     """Return the strategies that `entry` declares and, for a user's optimization, those that it changes."""
-    found = [] if entry.is_built_in else _changed(Plan(), _applied(entry, Plan(), chosen))
+    found = [] if entry.is_built_in else _applied(entry, Plan(), chosen).changes_from(Plan())
     return [*entry.replaces, *entry.uses, *found]
 
 
@@ -73,8 +68,8 @@ def _overwritten(entry: Optimization, later: Optimization, chosen: Chosen) -> li
         return []
     before = _applied(entry, Plan(), chosen)
     after = _applied(later, before, chosen)
-    at_stake = {*_changed(Plan(), before), *entry.replaces} - set(later.uses)
-    changed = (name for name in _changed(before, after) if name in at_stake)
+    at_stake = {*before.changes_from(Plan()), *entry.replaces} - set(later.uses)
+    changed = (name for name in after.changes_from(before) if name in at_stake)
     return [name for name in changed if not _builds_on(getattr(after, name), before, name)]
 
 
@@ -100,8 +95,7 @@ def conflict(chosen: Chosen, unused: Collection[str]) -> str | None:
 
     `unused` names the strategies that the update never calls.
     """
-    entries = [entry for name in reversed(chosen) if isinstance(entry := CATALOGUE[name], Optimization)]
-    for entry, other in permutations(entries, 2):
+    for entry, other in permutations(optimizations_in(reversed(chosen)), 2):
         if why := _objection(entry, other, chosen, unused):
             return f"{entry.name} cannot be combined with {other.name}: {why}"
     return None

@@ -15,13 +15,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..cuda import GraphEngine
 from ..errors import describe
-from ..networks import Networks, Passes
+from ..networks import Networks, Pass, Passes
 from ..plan import Caution, Plan
+from ..torch_engine import GraphRunner, TorchEngine
 from ..workload import Workload
-from . import lean
 from .catalogue import FORKS, THREADS, Chosen, Option, optimization
+from .lean import fused_adam
 from .settings import no_gpu, on_gpu
 
 FAMILY = "Graphs"
@@ -80,14 +80,11 @@ def one_pass_only(workload: Workload, chosen: Chosen) -> str | None:
     return None
 
 
-Convert = Callable[[nn.Module, tuple], Any]  # takes a module and example inputs
-
-
 @dataclass(frozen=True)
 class Wrapping:
     """A `wrap` strategy that converts the networks whose role is in `scope`."""
 
-    convert: Convert
+    convert: Callable[[nn.Module, tuple], Any]  # takes a module and example inputs
     scope: str
 
     @property
@@ -122,7 +119,7 @@ def _trace(module: nn.Module, example: tuple) -> Any:
     "Record the networks from dummy inputs.",
     family=FAMILY,
     option=SCOPE,
-    replaces=("wrap",),
+    replaces="wrap",
     unavailable=_no_torchscript,
     unsuited=partial(_empty_scope, "jit_trace"),
 )
@@ -134,7 +131,7 @@ def jit_trace(plan: Plan, scope: str) -> Plan:
     "Compile the networks to TorchScript.",
     family=FAMILY,
     option=SCOPE,
-    replaces=("wrap",),
+    replaces="wrap",
     unavailable=_no_torchscript,
     unsuited=partial(_empty_scope, "jit_script"),
 )
@@ -142,15 +139,12 @@ def jit_script(plan: Plan, scope: str) -> Plan:
     return plan.replace(wrap=Wrapping(_script, scope))
 
 
-class ForkedPasses(nn.Module):
+class ForkedPasses(Pass):
     """One pass that runs several passes as TorchScript futures, and joins their output lists."""
 
-    role = "q"
-
-    def __init__(self, passes: Sequence[nn.Module]) -> None:
+    def __init__(self, passes: Sequence[Pass]) -> None:
         super().__init__()
         self.passes = nn.ModuleList(passes)
-        self.needs_grad = True
 
     def forward(self, inputs: list[Tensor], first: Tensor, second: Tensor, third: Tensor) -> list[Tensor]:
         futures: list[torch.jit.Future[list[Tensor]]] = []
@@ -166,8 +160,8 @@ class ForkedPasses(nn.Module):
         return values
 
 
-def _forked(q_passes: Callable[[Networks, Workload], Passes], networks: Networks, workload: Workload) -> Passes:
-    passes, encoders = q_passes(networks, workload)
+def _forked(q_passes: Callable[[Networks], Passes], networks: Networks) -> Passes:
+    passes, encoders = q_passes(networks)
     return Passes([ForkedPasses(passes)], encoders)
 
 
@@ -206,7 +200,7 @@ def _compile(module: nn.Module, example: tuple) -> Any:
     name="compile",
     family=FAMILY,
     option=SCOPE,
-    replaces=("wrap",),
+    replaces="wrap",
     forbids={
         THREADS: "torch.compile is not safe to trigger from several threads",
         FORKS: "torch.compile does not run forks in parallel",
@@ -222,9 +216,9 @@ def compile_networks(plan: Plan, scope: str) -> Plan:
 @optimization(
     "Capture the update on a GPU, and replay it.",
     family="Fused",
-    includes=(lean.fused_adam,),
-    replaces=("engine",),
-    engine=GraphEngine(),
+    includes=fused_adam,
+    replaces="engine",
+    engine=TorchEngine("cuda_graphs", GraphRunner),
     forbids={
         THREADS: "a capture follows one thread's stream",
         FORKS: "a capture follows one thread's stream",

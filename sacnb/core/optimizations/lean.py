@@ -1,30 +1,29 @@
 """Optimizations that compute the same update with less work, including compact storage of images."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Iterable
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .. import strategies
 from ..batch import Batch
-from ..clock import PhaseClock
 from ..layers import Swish
 from ..networks import Networks, Passes
 from ..plan import Plan
-from ..storage import TensorReplay
+from ..storage import Sample, TensorReplay
+from ..strategies import ADAM_EPSILON, BETA1, BETA2, AdamStep, Group, descend_in_order, torch_adam
 from ..threads import run_on_threads
-from ..workload import Shapes, Workload
-from .catalogue import optimization, unless
+from ..workload import Columns, Workload
+from .catalogue import Chosen, optimization, unless
 from .settings import on_gpu
 
 FAMILY = "Less work"
 no_target = unless(lambda work: work.has_target, "has no target network")
 
 
-@optimization("Keep the replay buffer in arrays, not lists.", family=FAMILY, replaces=("replay",))
+@optimization("Keep the replay buffer in arrays, not lists.", family=FAMILY, replaces="replay")
 def tensor_replay(plan: Plan) -> Plan:
     return plan.replace(replay=TensorReplay)
 
@@ -40,41 +39,28 @@ def shared_normalizer(plan: Plan) -> Plan:
     return plan.replace(shared_normalizer=True, sync_normalizers=_nothing_to_copy)
 
 
-def _fewest_passes(networks: Networks, workload: Workload) -> Passes:
-    return networks.fewest_passes(workload)
+def _fewest_passes(networks: Networks) -> Passes:
+    return networks.fewest_passes()
 
 
 @optimization(
     "Skip the forward work that is a repeat.",
     family=FAMILY,
-    replaces=("q_passes",),
+    replaces="q_passes",
     idle=unless(lambda work: work.repeats_passes, "repeats no pass with these settings"),
 )
 def no_wasted_passes(plan: Plan) -> Plan:
     return plan.replace(q_passes=_fewest_passes)
 
 
-def backward_into_own(objective: strategies.Objective) -> None:
-    """Backpropagate an objective's loss into that objective's parameters only, replacing their gradients."""
-    objective.clear_gradients()
-    objective.loss.backward(inputs=objective.parameters)
-
-
-def _descend_into_own(objectives: Sequence[strategies.Objective], clock: PhaseClock) -> None:
-    for objective in objectives:
-        with clock(objective.phase):
-            backward_into_own(objective)
-            objective.step()
-
-
 @optimization(
     "Skip the gradients that are thrown away.",
     family=FAMILY,
-    replaces=("descend",),
+    replaces="descend",
     idle=unless(lambda work: work.wastes_gradients, "throws no gradient away"),
 )
 def no_wasted_gradients(plan: Plan) -> Plan:
-    return plan.replace(descend=_descend_into_own)
+    return plan.replace(descend=partial(descend_in_order, only_trained=True))
 
 
 def _fuse_activations(networks: Networks) -> None:
@@ -87,12 +73,12 @@ def _fuse_activations(networks: Networks) -> None:
                 child.inplace = True
 
 
-@optimization("Swish as one operator; ReLUs in place.", family=FAMILY, uses=("edits",))
+@optimization("Swish as one operator; ReLUs in place.", family=FAMILY, uses="edits")
 def fused_activations(plan: Plan) -> Plan:
     return plan.replace(edits=(*plan.edits, _fuse_activations))
 
 
-def _fused_adam(group: strategies.Group) -> strategies.AdamStep:
+def _fused_adam(group: Group) -> AdamStep:
     """Return an Adam step that calls torch's fused kernel directly.
 
     `torch.optim.Adam(fused=True)` calls the same kernel, but takes seconds to import.
@@ -108,7 +94,7 @@ def _fused_adam(group: strategies.Group) -> strategies.AdamStep:
         torch._foreach_add_(counts, 1)
         torch._fused_adam_(
             weights, gradients, means, squares, [], counts,
-            lr=learning_rate, beta1=strategies.BETA1, beta2=strategies.BETA2, eps=strategies.ADAM_EPSILON,
+            lr=learning_rate, beta1=BETA1, beta2=BETA2, eps=ADAM_EPSILON,
             weight_decay=0.0, amsgrad=False, maximize=False,
         )  # fmt: skip
 
@@ -121,7 +107,7 @@ def no_fused_adam_on_cpu() -> str | None:
     weight = torch.zeros(1, device="cpu")
     weight.grad = torch.ones_like(weight)
     try:
-        _fused_adam(strategies.Group.of("probe", [weight]))(0.1)
+        _fused_adam(Group.of("probe", [weight]))(0.1)
     except (RuntimeError, AttributeError, TypeError):
         return f"torch {torch.__version__} has no fused Adam for the CPU (it came with 2.4); using foreach_adam"
     return None
@@ -130,7 +116,7 @@ def no_fused_adam_on_cpu() -> str | None:
 @optimization(
     "One kernel per Adam step.",
     family=FAMILY,
-    replaces=("adam",),
+    replaces="adam",
     limitation=no_fused_adam_on_cpu,
     unsuited=lambda workload, chosen: None if on_gpu(chosen) else no_fused_adam_on_cpu(),
 )
@@ -138,11 +124,11 @@ def fused_adam(plan: Plan) -> Plan:
     return plan.replace(adam=_fused_adam)
 
 
-@optimization("Adam's operators on all parameters at once.", family=FAMILY, replaces=("adam",))
+@optimization("Adam's operators on all parameters at once.", family=FAMILY, replaces="adam")
 def foreach_adam(plan: Plan) -> Plan:
     reason = no_fused_adam_on_cpu()  # tells the user why a recipe picked foreach_adam
     note = f"fused_adam cannot run here: {reason}." if reason else ""
-    return plan.replace(note, adam=partial(strategies.torch_adam, foreach=True))
+    return plan.replace(note, adam=partial(torch_adam, foreach=True))
 
 
 def _blend_all_at_once(targets: list[Tensor], sources: list[Tensor], tau: float) -> None:
@@ -152,7 +138,7 @@ def _blend_all_at_once(targets: list[Tensor], sources: list[Tensor], tau: float)
 @optimization(
     "Blend the whole target network in one call.",
     family=FAMILY,
-    replaces=("soft_update",),
+    replaces="soft_update",
     idle=no_target,
 )
 def batched_soft_update(plan: Plan) -> Plan:
@@ -162,17 +148,14 @@ def batched_soft_update(plan: Plan) -> Plan:
 @optimization(
     "Act without computing log-probabilities.",
     family=FAMILY,
-    replaces=("lean_acting",),
+    replaces="lean_acting",
     forbids={"wrap": "lean_acting does not call the wrapped policy"},
 )
 def lean_acting(plan: Plan) -> Plan:
     return plan.replace(lean_acting=True)
 
 
-IMAGE_FAMILY = "Images"
-
-
-def _no_images(workload: Workload, chosen: Mapping[str, Any]) -> str | None:
+def _no_images(workload: Workload, chosen: Chosen) -> str | None:
     return None if workload.has_images else "this workload has no images"
 
 
@@ -189,12 +172,10 @@ class CompactReplay(TensorReplay):
     A batch's images may overwrite those of the previous batch, because large new arrays cause page faults.
     """
 
-    def __init__(self, workload: Workload, capacity: int, plan: Plan, shapes: Shapes | None = None) -> None:
-        super().__init__(workload, capacity, plan, shapes)
-        self._floats: dict[str, np.ndarray] = {}
-
-    def _is_image(self, name: str) -> bool:
-        return len(self.shapes[name]) == 3
+    @cached_property
+    def _floats(self) -> Columns:
+        """The arrays that the last batch's images were expanded into."""
+        return {}
 
     def _as_stored(self, frames: np.ndarray) -> Iterable[np.ndarray]:
         if frames.ndim < 4:
@@ -215,17 +196,17 @@ class CompactReplay(TensorReplay):
         images = torch.from_numpy(stored).to(self.device)
         return (images.float().div_(255) if images.dtype == torch.uint8 else images).permute(0, 3, 1, 2)
 
-    def to_batch(self, sample: Mapping[str, Any]) -> Batch:
-        jobs = {name: partial(self._expanded, name, stored) for name, stored in sample.items() if self._is_image(name)}
+    def to_batch(self, sample: Sample) -> Batch:
+        jobs = {name: partial(self._expanded, name, stored) for name, stored in sample.items() if stored.ndim == 4}
         images = run_on_threads(list(jobs.values())) if self.lanes > 1 else [job() for job in jobs.values()]
-        return super().to_batch({**sample, **dict(zip(jobs, images, strict=True))})
+        return super().to_batch(sample | dict(zip(jobs, images, strict=True)))
 
 
 @optimization(
     "Store images as bytes, channels-last.",
-    family=IMAGE_FAMILY,
-    includes=(tensor_replay,),
-    replaces=("replay",),
+    family="Images",
+    includes=tensor_replay,
+    replaces="replay",
     unsuited=_no_images,
 )
 def compact_images(plan: Plan) -> Plan:

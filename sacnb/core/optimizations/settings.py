@@ -1,18 +1,15 @@
 """Settings: optimizations that need a value, such as `threads=2`. The baseline uses ML-Agents' values."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import torch
 
 from ..plan import Plan
 from ..workload import Workload
-from .catalogue import Option, optimization
+from .catalogue import Chosen, Option, optimization
 
 FAMILY = "Settings"
 
 
-def on_gpu(chosen: Mapping[str, Any]) -> bool:
+def on_gpu(chosen: Chosen) -> bool:
     return chosen.get("device") == "cuda"
 
 
@@ -23,7 +20,7 @@ def no_gpu() -> str | None:
     return "torch finds no CUDA GPU" if torch.version.cuda else "this build of torch has no CUDA"
 
 
-def _missing_device(workload: Workload, chosen: Mapping[str, Any]) -> str | None:
+def _missing_device(workload: Workload, chosen: Chosen) -> str | None:
     return no_gpu() if on_gpu(chosen) else None
 
 

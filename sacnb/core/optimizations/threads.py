@@ -1,6 +1,6 @@
 """Optimizations that run independent passes on Python threads. Torch's operators release the GIL as they compute."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from ..clock import PhaseClock
@@ -10,7 +10,7 @@ from ..text import counted
 from ..threads import available_cores, run_on_threads
 from .catalogue import THREADS, optimization, unless
 from .graphs import one_pass_only
-from .lean import backward_into_own, no_wasted_gradients
+from .lean import no_wasted_gradients
 from .settings import unless_threads_are_chosen
 
 FAMILY = "Threads"
@@ -35,68 +35,50 @@ def too_many_threads(plan: Plan) -> str:
 @optimization(
     "Independent forward passes on threads.",
     family=FAMILY,
-    replaces=("schedule",),
-    uses=(THREADS,),
+    replaces="schedule",
+    uses=THREADS,
     unsuited=one_pass_only,
 )
 def forward_threads(plan: Plan) -> Plan:
     return plan.replace(schedule=run_on_threads)
 
 
-def _in_phase(clock: PhaseClock, phase: str, job: Callable[[], None]) -> None:
-    with clock(phase):
-        job()
+def _descend_on_threads(objectives: Sequence[Objective], clock: PhaseClock, by_network: bool = False) -> None:
+    """Run the backward pass of each objective, or of each network, on a thread. Then run the Adam steps on threads.
 
-
-def _step_on_threads(objectives: Sequence[Objective], clock: PhaseClock) -> None:
-    """Run the objectives' Adam steps on threads.
-
-    Call it only after every backward pass has ended, since the policy's backward pass reads Q1's weights.
+    The steps wait for every backward pass, since the policy's backward pass reads Q1's weights.
     """
-    run_on_threads([partial(_in_phase, clock, objective.phase, objective.step) for objective in objectives])
-
-
-def _descend_on_threads(objectives: Sequence[Objective], clock: PhaseClock) -> None:
-    """Run each objective's backward pass on a thread, and then the Adam steps."""
-    run_on_threads(
-        [partial(_in_phase, clock, objective.phase, partial(backward_into_own, objective)) for objective in objectives]
-    )
-    _step_on_threads(objectives, clock)
+    backward_passes = []
+    for objective in objectives:
+        objective.clear_gradients()
+        for loss in objective.terms if by_network else [objective.loss]:
+            backward_passes.append(clock.timed(objective.phase, partial(loss.backward, inputs=objective.parameters)))
+    run_on_threads(backward_passes)
+    run_on_threads([clock.timed(objective.phase, objective.step) for objective in objectives])
 
 
 @optimization(
     "The three backward passes on threads.",
     family=FAMILY,
-    includes=(no_wasted_gradients,),
-    replaces=("descend",),
-    uses=(THREADS,),
+    includes=no_wasted_gradients,
+    replaces="descend",
+    uses=THREADS,
     idle=unless(lambda work: work.backward_passes > 1, "has one backward pass; branch_threads splits it by network"),
 )
 def backward_threads(plan: Plan) -> Plan:
     return plan.replace(descend=_descend_on_threads)
 
 
-def _descend_by_branch(objectives: Sequence[Objective], clock: PhaseClock) -> None:
-    """Run each network's backward pass on a thread, and then the Adam steps."""
-    jobs = []
-    for objective in objectives:
-        objective.clear_gradients()
-        jobs += [
-            partial(_in_phase, clock, objective.phase, partial(term.backward, inputs=objective.parameters))
-            for term in objective.terms
-        ]
-    run_on_threads(jobs)
-    _step_on_threads(objectives, clock)
-
-
 @optimization(
     "A thread per network, forward and backward.",
     family=FAMILY,
-    includes=(no_wasted_gradients,),
+    includes=no_wasted_gradients,
     replaces=("schedule", "descend"),
     uses=("lanes", THREADS),
     unsuited=one_pass_only,
 )
 def branch_threads(plan: Plan) -> Plan:
-    plan = plan.replace(schedule=run_on_threads, descend=_descend_by_branch, lanes=TRAINED_NETWORKS)
+    plan = plan.replace(
+        schedule=run_on_threads, descend=partial(_descend_on_threads, by_network=True), lanes=TRAINED_NETWORKS
+    )
     return unless_threads_are_chosen(plan, max(1, min(available_cores() // TRAINED_NETWORKS, 4)))

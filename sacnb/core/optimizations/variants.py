@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from ..errors import InputError, RefusedError, SacnbWarning, describe
 from ..files import prefix_errors, read_checkpoint, user_path
@@ -10,14 +10,13 @@ from ..learner import Learner
 from ..plan import Caution, Plan, unused_strategies
 from ..text import suggestion
 from ..workload import Workload
-from .catalogue import CATALOGUE, Chosen, Optimization, Recipe
+from .catalogue import CATALOGUE, Chosen, Optimization, Recipe, optimizations_in
 from .conflicts import conflict
 from .lean import no_target
 from .threads import too_many_threads
 
 Variant = str | Iterable[str]  # "jit_script+fork" or ["jit_script", "fork"]
 Failures = Mapping[str, str]  # the error of each optimization that was tried and failed on this machine
-Started = TypeVar("Started")
 
 
 def parse(variant: Variant) -> Chosen:
@@ -66,15 +65,10 @@ def _with_included(chosen: Chosen, workload: Workload | None = None) -> Chosen:
     return _with_included(needed, workload) | chosen if needed else chosen
 
 
-def _optimizations(chosen: Chosen) -> list[Optimization]:
-    return [entry for name in chosen if isinstance(entry := CATALOGUE[name], Optimization)]
-
-
 def _refusal(workload: Workload, chosen: Chosen, failures: Failures) -> str | None:
     """Return why the chosen optimizations cannot run together on this workload, or None."""
     complete = _with_included(chosen, workload)
-    entries = _optimizations(complete)[::-1]  # reversed, so that a refusal names the latest choice
-    for entry in entries:
+    for entry in optimizations_in(reversed(complete)):  # so that a refusal names the latest choice
         try:
             reason = failures.get(entry.name) or entry.unavailable()
             reason = reason or entry.idle(workload) or entry.unsuited(workload, complete)
@@ -129,7 +123,7 @@ def parts_of(workload: Workload, variant: Variant) -> tuple[str, ...]:
 def own_optimizations(variant: Variant) -> list[Optimization]:
     """Return the user-defined optimizations of a variant, in the order in which they are applied."""
     chosen = _with_included(parse(variant))
-    return [entry for entry in _optimizations(CATALOGUE) if entry.name in chosen and not entry.is_built_in]
+    return [entry for entry in optimizations_in(CATALOGUE) if entry.name in chosen and not entry.is_built_in]
 
 
 def on_device(variant: Variant, device: str) -> str:
@@ -147,7 +141,7 @@ def resolve(workload: Workload, variant: Variant, failures: Failures | None = No
     plan = Plan(parts=tuple(_spelled(chosen)), notes=tuple(_notes_on_losses(workload, variant, left_out, failures)))
     for name, reason in failures.items():
         plan = plan.replace(Caution(f"{name} cannot run here: {reason}. Falling back to PyTorch."))
-    for entry in _optimizations(chosen):
+    for entry in optimizations_in(chosen):
         plan = entry.applied(plan, chosen[entry.name])
     if (lack := no_target(workload)) and plan.soft_update is not Plan.soft_update:
         plan = plan.replace(Caution(f"{lack}, so its soft_update is never called."))
@@ -155,8 +149,8 @@ def resolve(workload: Workload, variant: Variant, failures: Failures | None = No
 
 
 def started(
-    workload: Workload, variant: Variant, start: Callable[[Plan], Started], failures: Failures | None = None
-) -> Started:
+    workload: Workload, variant: Variant, start: Callable[[Plan], Learner], failures: Failures | None = None
+) -> Learner:
     """Return `start(plan)` for the variant's plan, after the engine's self-test.
 
     If a catalogue engine fails, resolve the variant again without that engine: a recipe then falls back to PyTorch, and

@@ -5,12 +5,11 @@ Importing this package loads no torch.
 
 import math
 from collections.abc import Mapping
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from ..rows import by_signal
+from ..rows import by_signal, masks_by_branch
 from ..workload import SCHEDULE, Columns, Description, Setting, Shapes, Work, Workload
 
 
@@ -68,10 +67,9 @@ class PpoDescription(Description):
     def made_up_columns(self, workload: Workload, rows: Columns, random: np.random.Generator) -> Columns:
         """Return synthetic PPO columns for `rows`, with the log-probabilities of an untrained policy."""
         count = len(rows["masks"])
-        edges = np.cumsum([0, *workload.branches])
         gaussian = -0.5 * (rows["continuous_actions"] ** 2 + math.log(2 * math.pi))
-        choices = [rows["action_masks"][:, first:last].sum(axis=1).clip(min=1) for first, last in pairwise(edges)]
-        columns = {"log_probs": np.column_stack([gaussian, *(-np.log(allowed) for allowed in choices)])}
+        uniform = [-np.log(allowed.sum(axis=1).clip(min=1)) for allowed in masks_by_branch(workload, rows)]
+        columns = {"log_probs": np.column_stack([gaussian, *uniform])}
         for name in ("advantages", *by_signal(workload, "returns")):
             columns[name] = random.standard_normal(count, dtype=np.float32)
         if workload.setting("value_clip"):

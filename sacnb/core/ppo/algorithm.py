@@ -1,22 +1,38 @@
 """PPO's `Algorithm`: its recorder, networks and update, and the states that the equivalence check tests."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from ..algorithm import Algorithm, Executor, scheduled
+from ..algorithm import Algorithm, Case, Executor, MakeRows, scheduled
+from ..batch import Batch
 from ..checkpoint import CATEGORICAL, GAUSSIAN
 from ..guard import Checkpoint
-from ..networks import EPSILON, POLICY, gaussian_log_density
+from ..networks import EPSILON, POLICY, NamedTensors, gaussian_log_density
 from ..recorder import Recorded, Recorder
+from ..rows import masks_by_branch
 from ..storage import InEpochs
+from ..strategies import Rate
 from ..workload import Columns, Workload
+from .losses import VALUE_WEIGHT, log_probs_and_entropy, ppo_losses
 from .networks import PpoNetworks
-from .update import PpoUpdate
+
+FINAL_EPSILON = 0.1
+FINAL_BETA = 1e-5
+ACTION_LIMIT = 3
+PASS_NAMES = {"policy": "policy", "value": "V", "q": "policy and V"}  # by role
+
+# For the extreme states of the check
+LOG_SIGMAS = (-8.0, 3.0, -16.0, 0.0)  # near each epsilon, and where SAC would clamp
+LOGITS = (0.0, -2.0, -17.0)  # the last gives a probability below the epsilon
+LOG_RATIOS = (-0.7, 0.0, 0.7)  # below the clip, within it and above it
+DAMPING = 0.01
 
 
 def estimated_advantages(rewards: np.ndarray, values: np.ndarray, gamma: float, lambd: float) -> np.ndarray:
@@ -77,13 +93,47 @@ class PpoRecorder(Recorder):
         return self.workload.num_epoch * (len(advantages) // self.workload.rows)
 
 
-LOG_SIGMAS = (-8.0, 3.0, -16.0, 0.0)  # near each epsilon, and where SAC would clamp
-LOGITS = (0.0, -2.0, -17.0)  # the last gives a probability below the epsilon
-LOG_RATIOS = (-0.7, 0.0, 0.7)  # below the clip, within it and above it
-DAMPING = 0.01
+class PpoUpdate:
+    """A callable that runs one PPO update on a minibatch and returns the statistics."""
+
+    def __init__(self, workload: Workload, networks: PpoNetworks, executor: Executor) -> None:
+        self.workload = workload
+        self.executor = executor
+        example = executor.example()
+        no_sigma = example.masks.new_zeros((1, 0))
+        self.log_sigma: Any = networks.actor.continuous[0].log_sigma if workload.continuous else no_sigma
+        self.first_choices = torch.tensor(workload.first_choices, device=no_sigma.device)
+        memories, critic_memories = example.first_memories(workload)
+        arguments = example.obs, example.action_masks, memories, critic_memories.clone()
+        self.passes = {
+            f"{PASS_NAMES[module.role]} forward": executor.wrap(PASS_NAMES[module.role], module, module.role, arguments)
+            for module in executor.q_passes().passes
+        }
+
+    def __call__(self, batch: Batch, noise: Tensor, rates: Sequence[Rate]) -> list[Tensor]:
+        executor = self.executor
+        learning_rate, epsilon, beta = rates
+
+        arguments = batch.obs, batch.action_masks, *batch.first_memories(self.workload)
+        passes = [executor.later(phase, partial(forward, *arguments)) for phase, forward in self.passes.items()]
+        means, probabilities, values = (output for outputs in passes for output in outputs())
+
+        with executor.phase("losses"):
+            sigma = self.log_sigma.exp()
+            log_probs, entropy = log_probs_and_entropy(means, sigma, probabilities, batch, self.first_choices)
+            returns = torch.stack([batch.returns[signal.name] for signal in self.workload.reward_signals])
+            losses = ppo_losses(log_probs, entropy, values[..., 0], returns, batch, epsilon)
+            actor_loss = losses.policy - beta * losses.entropy
+            critic_loss = VALUE_WEIGHT * losses.value
+
+        executor.descend(
+            learning_rate,
+            value=[actor_loss + critic_loss] if self.workload.shared_critic else [actor_loss, critic_loss],
+        )
+        return [losses.policy.abs(), losses.value]
 
 
-def _gaussian(policy: dict[str, torch.Tensor], rows: Columns, turn: int) -> np.ndarray:
+def _gaussian(policy: NamedTensors, rows: Columns, turn: int) -> np.ndarray:
     """Set extreme sigmas in `policy`, scale the actions in `rows` to match, and return their log-probabilities."""
     size = rows["continuous_actions"].shape[1]
     log_sigma = torch.tensor([LOG_SIGMAS[(turn * size + axis) % len(LOG_SIGMAS)] for axis in range(size)], device="cpu")
@@ -95,32 +145,26 @@ def _gaussian(policy: dict[str, torch.Tensor], rows: Columns, turn: int) -> np.n
     return gaussian_log_density(torch.from_numpy(rows["continuous_actions"]), sigma, EPSILON).numpy()
 
 
-def _branch(policy: dict[str, torch.Tensor], branch: int, allowed: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+def _branch(policy: NamedTensors, branch: int, allowed: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """Set extreme logits for one branch of `policy`, and return the log-probabilities of the `chosen` actions."""
     logits = np.resize(np.array(LOGITS, np.float32), allowed.shape[1])
     name = f"{CATEGORICAL}.branches.{branch}"
-    policy[f"{name}.bias"], policy[f"{name}.weight"] = torch.from_numpy(logits), DAMPING * policy[f"{name}.weight"]
+    policy[f"{name}.bias"] = torch.from_numpy(logits)
+    policy[f"{name}.weight"] = DAMPING * policy[f"{name}.weight"]
     return np.log(np.exp(logits[chosen]) / (allowed @ np.exp(logits)) + EPSILON)
 
 
-def extreme_state(start: Checkpoint, workload: Workload, rows: Columns, turn: int) -> tuple[Checkpoint, Columns]:
-    """Return a (checkpoint, rows) pair whose probability ratios lie below, within and above the clip range.
+def extreme_state(start: Checkpoint, workload: Workload, rows: Columns, turn: int) -> Case:
+    """Return a case whose probability ratios lie below, within and above the clip range.
 
     The policy is damped until it hardly depends on its input, so that the ratios are known in advance.
     """
     policy = dict(start[POLICY])
     columns = [_gaussian(policy, rows, turn)] if workload.continuous else []
-    for branch, (first, last) in enumerate(pairwise(np.cumsum([0, *workload.branches]))):
-        columns.append(
-            _branch(policy, branch, rows["action_masks"][:, first:last], rows["discrete_actions"][:, branch])
-        )
+    for branch, allowed in enumerate(masks_by_branch(workload, rows)):
+        columns.append(_branch(policy, branch, allowed, rows["discrete_actions"][:, branch]))
     log_ratios = np.random.default_rng(turn).choice(LOG_RATIOS, rows["log_probs"].shape)
     return start | {POLICY: policy}, rows | {"log_probs": (np.column_stack(columns) - log_ratios).astype(np.float32)}
-
-
-FINAL_EPSILON = 0.1
-FINAL_BETA = 1e-5
-ACTION_LIMIT = 3
 
 
 class Ppo(Algorithm):
@@ -128,19 +172,14 @@ class Ppo(Algorithm):
 
     recorder = PpoRecorder
     sampler = InEpochs
+    networks = PpoNetworks
+    update = PpoUpdate
 
     def for_environment(self, sampled: np.ndarray) -> np.ndarray:
         return np.minimum(np.maximum(sampled, -ACTION_LIMIT), ACTION_LIMIT) / ACTION_LIMIT  # `clip` is slower
 
-    def networks(self, workload: Workload, shared_normalizer: bool) -> PpoNetworks:
-        return PpoNetworks(workload, shared_normalizer)
-
-    def update(self, workload: Workload, networks: PpoNetworks, executor: Executor) -> PpoUpdate:
-        return PpoUpdate(workload, networks, executor)
-
-    def rates(self, workload: Workload, step: int) -> dict[str, float]:
-        progress = step / max(workload.max_steps, 1)
-        return super().rates(workload, step) | {
+    def rates(self, workload: Workload, progress: float) -> dict[str, float]:
+        return super().rates(workload, progress) | {
             "Policy/Epsilon": scheduled(workload.epsilon_schedule, workload.epsilon, FINAL_EPSILON, progress),
             "Policy/Beta": scheduled(workload.beta_schedule, workload.beta, FINAL_BETA, progress),
         }
@@ -149,12 +188,10 @@ class Ppo(Algorithm):
         log_sigma = {f"{GAUSSIAN}.log_sigma": torch.linspace(-0.2, 0.1, workload.continuous, device="cpu")[None]}
         return start | {POLICY: start[POLICY] | log_sigma} if workload.continuous else start
 
-    def extreme_states(
-        self, start: Checkpoint, workload: Workload, make_rows: Callable[[int], Columns]
-    ) -> Iterator[tuple[Checkpoint, Columns]]:
-        """Yield (checkpoint, rows) pairs until each of `LOG_SIGMAS` has been set on a continuous action.
+    def extreme_states(self, start: Checkpoint, workload: Workload, make_rows: MakeRows) -> Iterator[Case]:
+        """Yield cases until each of `LOG_SIGMAS` has been set on a continuous action.
 
-        A final pair has zero advantages, so that only the entropy term gives the actor a gradient.
+        A final case has zero advantages, so that only the entropy term gives the actor a gradient.
         """
         turns = math.ceil(len(LOG_SIGMAS) / workload.continuous) if workload.continuous else 1
         for turn in range(turns):

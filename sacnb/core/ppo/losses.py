@@ -13,14 +13,6 @@ from ..strategies import Rate
 VALUE_WEIGHT = 0.5
 
 
-class Distribution(NamedTuple):
-    """The policy's action distribution: a Gaussian, and the probabilities of the discrete choices."""
-
-    means: Tensor  # (rows, continuous size)
-    sigma: Tensor  # (1, continuous size)
-    probabilities: Tensor  # (rows, choices)
-
-
 class Losses(NamedTuple):
     """The scalar terms of PPO's loss, before weighting."""
 
@@ -29,20 +21,23 @@ class Losses(NamedTuple):
     value: Tensor
 
 
-def log_probs_and_entropy(policy: Distribution, batch: Batch, first_choices: Tensor) -> tuple[Tensor, Tensor]:
+def log_probs_and_entropy(
+    means: Tensor, sigma: Tensor, probabilities: Tensor, batch: Batch, first_choices: Tensor
+) -> tuple[Tensor, Tensor]:
     """Return the stored actions' log-probabilities and each row's entropy.
 
+    `means` is (rows, continuous size), `sigma` is (1, continuous size), and `probabilities` is (rows, choices).
     The log-probabilities have one column per continuous action and per branch.
     """
     log_probs = []
     entropies = []
-    if policy.means.shape[1]:
-        log_probs.append(gaussian_log_density(batch.continuous_actions - policy.means, policy.sigma, EPSILON))
-        entropies.append(0.5 * torch.log(2 * math.pi * math.e * policy.sigma**2 + EPSILON).mean(dim=1))
+    if means.shape[1]:
+        log_probs.append(gaussian_log_density(batch.continuous_actions - means, sigma, EPSILON))
+        entropies.append(0.5 * torch.log(2 * math.pi * math.e * sigma**2 + EPSILON).mean(dim=1))
     if len(first_choices):
-        choice_log_probs = torch.log(policy.probabilities + EPSILON)
+        choice_log_probs = torch.log(probabilities + EPSILON)
         log_probs.append(choice_log_probs.gather(1, batch.discrete_actions + first_choices))
-        entropies.append(-(policy.probabilities * choice_log_probs).sum(dim=1))
+        entropies.append(-(probabilities * choice_log_probs).sum(dim=1))
     return torch.cat(log_probs, dim=1), sum(entropies[1:], entropies[0])
 
 

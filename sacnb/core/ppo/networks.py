@@ -3,16 +3,15 @@
 Together, the passes return the means, the choices' probabilities and the values, in that order.
 """
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..networks import POLICY, Actor, Critic, Networks, Passes, PlainGaussian
+from ..networks import POLICY, Actor, Critic, Networks, NetworkSections, Pass, Passes, PlainGaussian
 from ..workload import Workload
 
 
-class PolicyPass(nn.Module):
+class PolicyPass(Pass):
     """The actor's forward pass."""
 
-    __constants__ = ["needs_grad"]
     role = "policy"
 
     def __init__(self, actor: Actor) -> None:
@@ -20,7 +19,6 @@ class PolicyPass(nn.Module):
         self.body = actor.body
         self.continuous = actor.continuous
         self.discrete = actor.discrete
-        self.needs_grad = True
 
     def distribution(self, hidden: Tensor, action_masks: Tensor) -> list[Tensor]:
         """Return [means, probabilities]. An action type that the policy lacks has no columns."""
@@ -39,16 +37,14 @@ class PolicyPass(nn.Module):
         return self.distribution(hidden, action_masks)
 
 
-class ValuePass(nn.Module):
+class ValuePass(Pass):
     """The critic's forward pass."""
 
-    __constants__ = ["needs_grad"]
     role = "value"
 
     def __init__(self, critic: Critic) -> None:
         super().__init__()
         self.critic = critic
-        self.needs_grad = True
 
     def forward(
         self, obs: list[Tensor], action_masks: Tensor, memories: Tensor, critic_memories: Tensor
@@ -95,11 +91,11 @@ class PpoNetworks(Networks):
     def trained(self) -> dict[str, list[Tensor]]:
         return {"value": [*self.parameters()]}  # ML-Agents' name for the one Adam
 
-    def sections(self) -> dict[str, dict[str, nn.Module]]:
+    def sections(self) -> NetworkSections:
         return {POLICY: {"": self.actor}, "Optimizer:critic": {"": self.actor if self.shares_body else self.value}}
 
-    def stock_passes(self, workload: Workload) -> Passes:
+    def stock_passes(self) -> Passes:
         return Passes([PolicyPass(self.actor), ValuePass(self.value)])
 
-    def fewest_passes(self, workload: Workload) -> Passes:
-        return Passes([SharedPass(self.actor, self.value)]) if self.shares_body else self.stock_passes(workload)
+    def fewest_passes(self) -> Passes:
+        return Passes([SharedPass(self.actor, self.value)]) if self.shares_body else self.stock_passes()

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,56 +35,28 @@ class Losses(NamedTuple):
     entropy: Tensor
 
 
-class RowWeights(NamedTuple):
-    """The weight of each row in a mean over the batch."""
+class Constants:
+    """The values in the losses that depend only on the workload. The tensors have the device and dtype of `like`."""
 
-    masked: Tensor  # policy and entropy losses skip padding
-    unmasked: Tensor  # Q and V errors are averaged before the mask applies, so padding counts
-
-    @classmethod
-    def of(cls, masks: Tensor) -> "RowWeights":
-        return cls(masked_weights(masks), masks.any().to(masks.dtype) / len(masks))
-
-
-class Constants(NamedTuple):
-    """The values that the losses need and that depend only on the workload."""
-
-    signals: list[str]
-    gammas: Tensor  # (signals, 1)
-    ends_with_episode: Tensor  # (signals, 1)
-    membership: Tensor  # (choices, branches): 1 where a choice belongs to a branch
-    first_choices: Tensor  # (branches,)
-    discrete_entropy_targets: Tensor  # (branches,)
-    continuous_size: int
-
-    @classmethod
-    def of(cls, workload: Workload, device: str, dtype: torch.dtype) -> "Constants":
-        def tensor(values: list) -> Tensor:
-            return torch.tensor(values, dtype=dtype, device=device)
-
+    def __init__(self, workload: Workload, like: Tensor) -> None:
         signals = workload.reward_signals
         branches = workload.branches
-        indices = range(len(branches))
-        return cls(
-            [signal.name for signal in signals],
-            tensor([[signal.gamma] for signal in signals]),
-            tensor([[signal.ends_with_episode] for signal in signals]),
-            tensor([[owner == index for index in indices] for owner in indices for _ in range(branches[owner])]),
-            tensor([sum(branches[:index]) for index in indices]).long(),
-            tensor([DISCRETE_ENTROPY_SHARE * math.log(size) for size in branches]),
-            workload.continuous,
-        )
-
-    @property
-    def branches(self) -> int:
-        return len(self.first_choices)
+        self.signals = [signal.name for signal in signals]
+        self.gammas = like.new_tensor([[signal.gamma] for signal in signals])
+        self.ends_with_episode = like.new_tensor([[signal.ends_with_episode] for signal in signals])
+        self.continuous_size = workload.continuous
+        self.branches = len(branches)
+        # (choices, branches): 1 where a choice belongs to a branch
+        self.membership = like.new_tensor(np.eye(self.branches).repeat(branches, axis=0))
+        self.first_choices = like.new_tensor(workload.first_choices).long()
+        self.discrete_entropy_targets = like.new_tensor([DISCRETE_ENTROPY_SHARE * math.log(size) for size in branches])
 
 
-def _half_squared_error(estimate: Tensor, backup: Tensor, weights: RowWeights) -> Tensor:
-    return (estimate - backup).square().sum() * (weights.unmasked * (0.5 / len(estimate)))
+def _half_squared_error(estimate: Tensor, backup: Tensor, row_weight: Tensor) -> Tensor:
+    return (estimate - backup).square().sum() * (row_weight * (0.5 / len(estimate)))
 
 
-def q_losses(values: Values, batch: Batch, weights: RowWeights, constants: Constants) -> list[Tensor]:
+def q_losses(values: Values, batch: Batch, row_weight: Tensor, constants: Constants) -> list[Tensor]:
     """Return Q1's and Q2's losses against the one-step backup from the target V."""
     assert batch.dones is not None
     rewards = torch.stack([batch.rewards[name] for name in constants.signals])
@@ -92,7 +65,7 @@ def q_losses(values: Values, batch: Batch, weights: RowWeights, constants: Const
     if constants.branches:
         taken = (batch.discrete_actions + constants.first_choices).expand(len(rewards), -1, -1)
         estimates = [q.gather(2, taken) for q in estimates]
-    return [_half_squared_error(q.mean(dim=2), backup, weights) for q in estimates]
+    return [_half_squared_error(q.mean(dim=2), backup, row_weight) for q in estimates]
 
 
 def sac_losses(
@@ -103,7 +76,9 @@ def sac_losses(
     constants: Constants,
 ) -> Losses:
     """Return the policy, value, Q and entropy losses. `log_coefs` are the (discrete, continuous) log-coefficients."""
-    weights = RowWeights.of(batch.masks)
+    masks = batch.masks
+    weights = masked_weights(masks)  # the policy and entropy losses skip padding
+    row_weight = masks.any().to(masks.dtype) / len(masks)  # Q and V errors are averaged before the mask applies
     log_discrete, log_continuous = log_coefs  # the entropy loss is linear in these, not in the coefficients
     q1 = values.q1_sampled
     q2 = values.q2_sampled.detach()
@@ -129,11 +104,11 @@ def sac_losses(
         backup = backup + bonus.detach() if constants.branches else backup - bonus.detach()
         policy_terms.append(bonus - q1.mean(dim=0))
         entropy_terms.append(log_continuous * (policy.log_prob.detach() - constants.continuous_size))
-    q1_loss, q2_loss = q_losses(values, batch, weights, constants)
+    q1_loss, q2_loss = q_losses(values, batch, row_weight, constants)
     return Losses(
-        policy=(sum(policy_terms[1:], policy_terms[0]) * weights.masked).sum(),
-        value=_half_squared_error(values.value[..., 0], backup, weights),
+        policy=(sum(policy_terms[1:], policy_terms[0]) * weights).sum(),
+        value=_half_squared_error(values.value[..., 0], backup, row_weight),
         q1=q1_loss,
         q2=q2_loss,
-        entropy=-(sum(entropy_terms[1:], entropy_terms[0]) * weights.masked).sum(),
+        entropy=-(sum(entropy_terms[1:], entropy_terms[0]) * weights).sum(),
     )

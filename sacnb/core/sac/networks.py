@@ -8,16 +8,19 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from ..networks import POLICY, Actor, Critic, Networks, Passes, SquashedGaussian
+from ..networks import POLICY, Actor, Critic, Networks, NetworkSections, Pass, Passes, Sections, SquashedGaussian
 from ..workload import Workload
 
+COEFFICIENTS = "sacnb:entropy_coefficients"
+LOG_OF_ZERO = -1e30  # for init_entcoef: 0; acts like ML-Agents' -inf, but keeps the state finite
 
-class QPass(nn.Module):
+
+class QPass(Pass):
     """One Q network on either the sampled or the replayed actions."""
 
-    __constants__ = ["on_sampled", "needs_grad"]  # so that TorchScript keeps only the branch that is taken
+    __constants__ = ["on_sampled", "needs_grad"]
 
-    def __init__(self, critic: Critic, on_sampled: bool, needs_grad: bool) -> None:
+    def __init__(self, critic: Critic, on_sampled: bool = False, needs_grad: bool = True) -> None:
         super().__init__()
         self.critic = critic
         self.on_sampled = on_sampled
@@ -27,18 +30,11 @@ class QPass(nn.Module):
         return [self.critic(inputs, sampled if self.on_sampled else replayed, memories)[0]]
 
 
-class OnlyQPass(nn.Module):
+class OnlyQPass(QPass):
     """One Q pass that serves as both the sampled and the replayed pass.
 
     Without continuous actions Q takes no action as input, so the two are the same computation.
     """
-
-    __constants__ = ["needs_grad"]
-
-    def __init__(self, critic: Critic) -> None:
-        super().__init__()
-        self.critic = critic
-        self.needs_grad = True
 
     def forward(self, inputs: list[Tensor], sampled: Tensor, replayed: Tensor, memories: Tensor) -> list[Tensor]:
         values = self.critic(inputs, replayed, memories)[0]
@@ -69,10 +65,6 @@ class EncodedQPass(QPass):
         return [self.critic.evaluate(inputs[self.index], replayed, memories)[0]]
 
 
-COEFFICIENTS = "sacnb:entropy_coefficients"
-LOG_OF_ZERO = -1e30  # for init_entcoef: 0; acts like ML-Agents' -inf, but keeps the state finite
-
-
 class SacNetworks(Networks):
     """The actor, Q1, Q2, V and the target V, each with a separate encoder, and the entropy coefficients."""
 
@@ -99,7 +91,7 @@ class SacNetworks(Networks):
     def followers(self) -> list[tuple[nn.Module, nn.Module]]:
         return [(self.target, self.value)]
 
-    def sections(self) -> dict[str, dict[str, nn.Module]]:
+    def sections(self) -> NetworkSections:
         return {
             POLICY: {"": self.actor},
             "Optimizer:q_network": {"q1_network.": self.q1, "q2_network.": self.q2},
@@ -107,22 +99,22 @@ class SacNetworks(Networks):
             "Optimizer:target_network": {"": self.target},
         }
 
-    def own_sections(self) -> dict[str, dict[str, Tensor]]:
+    def own_sections(self) -> Sections:
         return {COEFFICIENTS: {"log_discrete": self.log_discrete_coefs, "log_continuous": self.log_continuous_coef}}
 
     def _four_passes(self) -> list[QPass]:
         return [
-            QPass(self.q1, on_sampled=True, needs_grad=True),
-            QPass(self.q1, on_sampled=False, needs_grad=True),
+            QPass(self.q1, on_sampled=True),
+            QPass(self.q1),
             QPass(self.q2, on_sampled=True, needs_grad=False),
-            QPass(self.q2, on_sampled=False, needs_grad=True),
+            QPass(self.q2),
         ]
 
-    def stock_passes(self, workload: Workload) -> Passes:
+    def stock_passes(self) -> Passes:
         return Passes(self._four_passes())
 
-    def fewest_passes(self, workload: Workload) -> Passes:
-        if not workload.continuous:
+    def fewest_passes(self) -> Passes:
+        if not self.actor.continuous:
             return Passes([OnlyQPass(self.q1), OnlyQPass(self.q2)])
         critics = [self.q1, self.q2]
         passes = [EncodedQPass(q_pass, critics.index(q_pass.critic)) for q_pass in self._four_passes()]
