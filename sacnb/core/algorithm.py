@@ -1,27 +1,22 @@
-"""The interfaces that an algorithm implements and calls, and the state that its update changes.
+"""The base class of an algorithm, and the state that its update changes.
 
-An algorithm defines what one update computes. An executor decides how the work runs.
+An algorithm defines what one update computes. An executor (`torch_engine.py`) decides how the work runs.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
 
-import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from .batch import Batch
 from .clock import PhaseClock
 from .guard import Checkpoint
-from .networks import Networks, Passes
+from .networks import Networks
 from .recorder import Recorder
 from .storage import Sampler
 from .strategies import Group, Rate
-from .workload import Columns, Workload
+from .workload import Array, Columns, Workload
 
-Module = TypeVar("Module", bound=nn.Module)
-Output = TypeVar("Output")
 LEARNING_RATE = "Policy/Learning Rate"
 FINAL_LEARNING_RATE = 1e-10
 
@@ -31,47 +26,19 @@ MakeRows = Callable[[int], Columns]  # from a seed to a batch's rows
 Case = tuple[Checkpoint, Columns]  # a state for the check, and the rows to update on
 
 
-class Executor(Protocol):
-    """The strategies of a plan, bound to one learner's state."""
-
-    def example(self) -> Batch:
-        """Return a synthetic batch, for strategies that need example inputs."""
-
-    def wrap(self, name: str, module: Module, role: str, example: tuple) -> Module:
-        """Return the callable that replaces `module`, such as a traced copy."""
-
-    def q_passes(self) -> Passes:
-        """Return the passes that can be forked."""
-
-    def later(self, phase: str, forward: Callable[[], Output], needs_grad: bool = True) -> Callable[[], Output]:
-        """Queue a forward pass, and return a function that gets its output.
-
-        Getting any output runs all queued passes, possibly in parallel.
-        """
-
-    def phase(self, name: str) -> AbstractContextManager[None]:
-        """Return a context manager that times its block as the named phase."""
-
-    def descend(self, learning_rate: Rate, **losses: list[Tensor]) -> None:
-        """Step each named Adam optimizer on the sum of its losses. The losses' autograd graphs must be disjoint."""
-
-    def update_targets(self) -> None:
-        """Move each target network towards its source network."""
-
-
 class Algorithm:
     """The part of an algorithm that needs torch. `Description.load` returns an instance."""
 
     recorder: type[Recorder]  # turns trajectories into rows, and decides when updates are due
     sampler = Sampler  # chooses the rows of each batch
     networks: Callable[[Workload, bool], Networks]  # the second argument: whether they share one normalizer
-    update: Callable[[Workload, Any, Executor], Update]  # the second argument: what `networks` returned
+    update: Callable[..., Update]  # takes the workload, what `networks` returned, and a `TorchExecutor`
 
     def noise_size(self, workload: Workload) -> int:
         """Return the number of standard normal values that an update needs per row."""
         return 0
 
-    def for_environment(self, sampled: np.ndarray) -> np.ndarray:
+    def for_environment(self, sampled: Array) -> Array:
         """Convert sampled continuous actions to the values sent to the environment."""
         return sampled
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .errors import InputError
 from .rows import MEMORIES, column_shapes, observations_in
-from .workload import Shape, Workload
+from .workload import Shapes, Workload
 
 _PLAIN_FIELDS = (
     *("continuous_actions", "discrete_actions", "action_masks", "dones", "masks", "log_probs", "advantages"),
@@ -19,13 +19,18 @@ _BY_SENSOR = ("obs", "next_obs")
 _BY_SIGNAL = ("rewards", "returns")
 
 
-def check_columns(columns: Mapping[str, Any], shapes: Mapping[str, Shape], rows: int) -> None:
+def check_columns(columns: Mapping[str, Any], shapes: Shapes, rows: int) -> None:
     """Raise InputError if a column in `shapes` is missing or does not have the shape `(rows, *shape)`."""
     for name, shape in shapes.items():
         if name not in columns:
             raise InputError(f"{name} is missing")
         if tuple(columns[name].shape) != (rows, *shape):
             raise InputError(f"{name} has the shape {tuple(columns[name].shape)}; this workload needs {(rows, *shape)}")
+
+
+def column_type(name: str, floats: torch.dtype) -> torch.dtype:
+    """Return the dtype of a column: int64 for the discrete actions, else `floats`."""
+    return torch.int64 if name == "discrete_actions" else floats
 
 
 def masked_weights(masks: Tensor) -> Tensor:
@@ -143,7 +148,8 @@ class Batch:
             )
         check_columns(columns, shapes, rows)
         chosen = self.discrete_actions.cpu()
-        if workload.branches and ((chosen < 0) | (chosen >= torch.tensor(workload.branches, device="cpu"))).any():
+        if workload.branches and ((chosen < 0) | (chosen >= chosen.new_tensor(workload.branches))).any():
             raise InputError(f"discrete_actions lie outside the branches {workload.branches}")
-        types = {name: torch.int64 if name == "discrete_actions" else dtype for name in shapes}
-        return Batch.from_columns({name: columns[name].detach().to(device, types[name]) for name in shapes})
+        return Batch.from_columns(
+            {name: columns[name].detach().to(device, column_type(name, dtype)) for name in shapes}
+        )

@@ -26,7 +26,7 @@ from .optimizations.variants import Failures, Variant, build, started
 from .plan import Plan
 from .rows import observations_in, synthetic_rows
 from .torch_engine import full_float32
-from .workload import Columns, Workload
+from .workload import Array, Columns, Workload
 
 TOLERANCES = {
     "statistics": 2e-4,  # relative, with a floor of 0.1 on the scale
@@ -39,7 +39,7 @@ ADAM_STEP_COUNTS = {"early": 1, "late": 100_000}  # with a large bias correction
 BATCHES_IN_THE_CHECK = 8  # copies of a batch's rows that the check keeps in memory at once
 SHARE_OF_FREE_MEMORY = 0.5
 
-Outcome = dict[tuple[str, str], np.ndarray]  # by kind and name
+Outcome = dict[tuple[str, str], Array]  # by kind and name
 
 
 # The cases: their states, their rows and the outcomes recorded for each
@@ -113,7 +113,7 @@ def _extreme_rows(start: Checkpoint, workload: Workload, seed: int) -> Columns:
     return columns
 
 
-def _flat(tensors: Iterable[Tensor]) -> np.ndarray:
+def _flat(tensors: Iterable[Tensor]) -> Array:
     return torch.cat([tensor.flatten().cpu() for tensor in tensors]).numpy()
 
 
@@ -206,7 +206,7 @@ class Check(NamedTuple):
         return f"It differs: {self.problem}." if self.problem else f"It is equivalent. The largest errors: {worst}."
 
 
-def _error(kind: str, actual: np.ndarray, expected: np.ndarray) -> float:
+def _error(kind: str, actual: Array, expected: Array) -> float:
     """Return the relative error that `TOLERANCES[kind]` limits, or infinity if the shapes differ."""
     if actual.shape != expected.shape:
         return math.inf

@@ -1,6 +1,7 @@
 """Conversion between a learner's state and the layout and tensor names of ML-Agents' `checkpoint.pt`."""
 
 import io
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -25,46 +26,46 @@ GLOBAL_STEP = "_GlobalSteps__global_step"
 Pairs = list[tuple[Tensor, Tensor]]  # live tensors and their saved values
 
 
-def _renamings(workload: Workload) -> list[tuple[str, str]]:
-    """Return (pattern, replacement) pairs from sacnb's tensor names to ML-Agents' names. The first match wins."""
+def _renamings(workload: Workload) -> dict[str, str]:
+    """Map patterns of sacnb's tensor names to ML-Agents' names. The first match wins."""
     resnet = workload.vis_encode_type == "resnet"
     layers = "network_body._body_endoder." + ("layers." if workload.has_hypernetwork else "seq_layers.")
     goal = f"{layers}{2 * workload.num_layers - 2}."
-    return [
-        (r"sensors.(\d+).count", _SENSOR + "normalizer.normalization_steps"),
-        (r"sensors.(\d+).mean", _SENSOR + "normalizer.running_mean"),
-        (r"sensors.(\d+).spread", _SENSOR + "normalizer.running_variance"),
-        (r"body.encoder.sensors.(\d+).convolutions.", _SENSOR + ("sequential." if resnet else "conv_layers.")),
-        (r"body.encoder.sensors.(\d+).dense.", _SENSOR + ("dense." if resnet else "dense.0.")),
-        (r"body.encoder.attention.0.embeddings.(\d+).", _SENSOR + "self_ent_encoder.seq_layers."),
-        (r"body.encoder.attention.0.agent.", _ENCODER + "x_self_encoder.seq_layers."),
-        (r"body.encoder.attention.0.output.", _ENCODER + "rsa.fc_out."),
-        (r"body.encoder.attention.0.([qkv])\w+", _ENCODER + r"rsa.fc_\1"),
-        (r"body.layers.", layers),
-        (r"body.goal.0.generator.", goal + "hypernet."),
-        (r"body.goal.0.", goal),
-        (r"body.memory.0.", "network_body.lstm."),
-        (r"continuous.0.mean.", f"{GAUSSIAN}.mu."),
-        (r"continuous.0.", f"{GAUSSIAN}."),
-        (r"discrete.0.", f"{CATEGORICAL}."),
-        (r"heads.", "value_heads.value_heads."),
-    ]
+    return {
+        r"sensors.(\d+).count": f"{_SENSOR}normalizer.normalization_steps",
+        r"sensors.(\d+).mean": f"{_SENSOR}normalizer.running_mean",
+        r"sensors.(\d+).spread": f"{_SENSOR}normalizer.running_variance",
+        r"body.encoder.sensors.(\d+).convolutions.": _SENSOR + ("sequential." if resnet else "conv_layers."),
+        r"body.encoder.sensors.(\d+).dense.": _SENSOR + ("dense." if resnet else "dense.0."),
+        r"body.encoder.attention.0.embeddings.(\d+).": f"{_SENSOR}self_ent_encoder.seq_layers.",
+        r"body.encoder.attention.0.agent.": f"{_ENCODER}x_self_encoder.seq_layers.",
+        r"body.encoder.attention.0.output.": f"{_ENCODER}rsa.fc_out.",
+        r"body.encoder.attention.0.([qkv])\w+": rf"{_ENCODER}rsa.fc_\1",
+        r"body.layers.": layers,
+        r"body.goal.0.generator.": f"{goal}hypernet.",
+        r"body.goal.0.": goal,
+        r"body.memory.0.": "network_body.lstm.",
+        r"continuous.0.mean.": f"{GAUSSIAN}.mu.",
+        r"continuous.0.": f"{GAUSSIAN}.",
+        r"discrete.0.": f"{CATEGORICAL}.",
+        r"heads.": "value_heads.value_heads.",
+    }
+
+
+def _sensor_order(name: str) -> tuple[float, bool]:
+    """Return the sort key that puts the sensors' tensors first, by sensor. A resnet's dense layer leads its sensor."""
+    found = re.search(r"processors.(\d+)", name)
+    return int(found[1]) if found else math.inf, ".sequential." in name
 
 
 def _named_tensors(network: nn.Module, state: LearnerState) -> NamedTensors:
     """Return a network's live parameters and the normalizer's buffers, with ML-Agents' names and order."""
     renamings = _renamings(state.workload)
-
-    def rename(name: str) -> str:
-        matching = (re.sub(f"^{ours}", theirs, name) for ours, theirs in renamings if re.match(ours, name))
-        return next(matching, name)
-
-    def sensor(item: tuple[str, Tensor]) -> tuple[float, bool]:
-        found = re.search(r"processors.(\d+)", item[0])
-        return float(found[1]) if found else float("inf"), ".sequential." in item[0]  # resnet's dense layer is first
-
-    tensors = [*state.networks.normalizer.named_buffers(), *network.named_parameters()]
-    return dict(sorted(((rename(name), tensor) for name, tensor in tensors), key=sensor))
+    tensors = {}
+    for name, tensor in [*state.networks.normalizer.named_buffers(), *network.named_parameters()]:
+        matching = (re.sub(f"^{ours}", theirs, name) for ours, theirs in renamings.items() if re.match(ours, name))
+        tensors[next(matching, name)] = tensor
+    return {name: tensors[name] for name in sorted(tensors, key=_sensor_order)}
 
 
 def second_name(name: str) -> str:
@@ -122,12 +123,10 @@ def export_state(state: LearnerState) -> Checkpoint:
     """Return a CPU copy of the state in the layout of `checkpoint.pt`."""
     sections = live_sections(state)
     saved: Checkpoint = {}
-    for section, tensors in sections.items():
-        copies = _copies(tensors)
-        saved[section] = copies | {second_name(name): copy for name, copy in copies.items()}
     for section, members in state.networks.sections().items():
-        if state.networks.actor in members.values():
-            saved[section] = export_constants(state.workload) | saved[section]
+        constants = export_constants(state.workload) if state.networks.actor in members.values() else {}
+        copies = _copies(sections[section])
+        saved[section] = constants | copies | {second_name(name): copy for name, copy in copies.items()}
     saved["global_step"] = step_section(state.global_step)
     settings = {"lr": state.learning_rate, "betas": (BETA1, BETA2), "eps": ADAM_EPSILON, "weight_decay": 0}
     for group in state.groups:
@@ -180,7 +179,7 @@ def _adam_pairs(section: str, slots: dict[int, NamedTensors], saved: Any) -> Pai
     return pairs
 
 
-def import_state(state: LearnerState, saved: Mapping[str, Any]) -> None:
+def import_state(state: LearnerState, saved: Checkpoint) -> None:
     """Copy a checkpoint into the state in place; raise InputError before any change if it does not fit.
 
     The networks are required. Missing Adam state is reset, and any other missing section is left unchanged.
@@ -201,7 +200,7 @@ def import_state(state: LearnerState, saved: Mapping[str, Any]) -> None:
     state.global_step = int(step[GLOBAL_STEP])
 
 
-def write_checkpoint(path: PathLike, state: Mapping[str, Any]) -> None:
+def write_checkpoint(path: PathLike, state: Checkpoint) -> None:
     content = io.BytesIO()
     torch.save(state, content)
     write_atomically(path, content.getvalue())

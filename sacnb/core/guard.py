@@ -23,7 +23,7 @@ def _is_finite(saved: Any) -> bool:
     return not isinstance(saved, Tensor) or bool(saved.isfinite().all())
 
 
-def require_finite(state: Mapping[str, Any]) -> None:
+def require_finite(state: Checkpoint) -> None:
     """Raise NotFiniteError, naming the section, if any tensor in `state` contains NaN or infinity."""
     for section, saved in state.items():
         if not _is_finite(saved):

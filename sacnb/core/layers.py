@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .workload import ATTENTION_WIDTH, Shape, Workload
+from .workload import ATTENTION_WIDTH, Array, Shape, Workload
 
 # Output channels, kernel size and stride of each convolution.
 CONVOLUTIONS = {
@@ -21,6 +21,8 @@ CONVOLUTIONS = {
 }
 RESNET_CHANNELS = (16, 32, 32)
 ATTENTION_HEADS = 4
+
+Tensors = list[Tensor]
 
 
 def dense(inputs: int, outputs: int, gain: float = 1.0, *, std: float | None = None) -> nn.Linear:
@@ -72,7 +74,7 @@ class RunningStatistics(nn.Module):
         self.mean.add_((before / self.count).sum(0))
         self.spread.add_((before * (values - self.mean)).sum(0))
 
-    def normalize_in_turn(self, values: np.ndarray, spans: list[slice], observations: int) -> np.ndarray:
+    def normalize_in_turn(self, values: Array, spans: list[slice], observations: int) -> Array:
         """Return `values` normalized span by span, updating the statistics before each span.
 
         All but the span's last row are observed, `observations` times. Training does this for every trajectory,
@@ -107,7 +109,7 @@ class Normalizer(nn.Module):
             for shape in workload.observations
         )
 
-    def forward(self, observations: list[Tensor]) -> list[Tensor]:
+    def forward(self, observations: Tensors) -> Tensors:
         return [sensor(observations[index]) for index, sensor in enumerate(self.sensors)]
 
 
@@ -221,7 +223,7 @@ class Attention(nn.Module):
     def _by_head(self, values: Tensor) -> Tensor:
         return values.unflatten(2, [self.heads, -1]).transpose(1, 2)
 
-    def forward(self, observations: list[Tensor], features: Tensor) -> Tensor:
+    def forward(self, observations: Tensors, features: Tensor) -> Tensor:
         agent = self.agent(features)
         embedded = []
         missing = []
@@ -269,7 +271,7 @@ class Encoder(nn.Module):
         self.attention = nn.ModuleList([Attention(workload, agent_size)] if workload.has_entities else [])
         self.size = agent_size + ATTENTION_WIDTH * workload.has_entities
 
-    def forward(self, observations: list[Tensor]) -> Tensor:
+    def forward(self, observations: Tensors) -> Tensor:
         features = torch.cat([sensor(observations[index]) for index, sensor in enumerate(self.sensors)], dim=1)
         for attention in self.attention:
             features = torch.cat([features, attention(observations, features)], dim=1)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .algorithm import Algorithm, LearnerState
+from .algorithm import LearnerState
 from .batch import Batch, check_columns
 from .checkpoint import export_state, import_state
 from .clock import PhaseClock
 from .errors import InputError, NotFiniteError, RefusedError, SacnbError
-from .guard import Guard
+from .guard import Checkpoint, Guard
 from .layers import RunningStatistics
 from .networks import EPSILON, LOG_ROOT_2_PI
 from .plan import Plan, Statistics, unused_strategies
@@ -25,7 +25,7 @@ from .rows import observations_in, replay_chunks
 from .strategies import Group
 from .threads import use_interop_threads, use_threads
 from .torch_engine import TorchEngine
-from .workload import Workload
+from .workload import Array, Workload
 
 BYTES_PER_DRAW = 2**19
 
@@ -33,22 +33,22 @@ BYTES_PER_DRAW = 2**19
 class _Fields(NamedTuple):
     """The tuple fields of `Action`. A NamedTuple must be subclassed to take further attributes."""
 
-    continuous: np.ndarray  # for the environment
-    discrete: np.ndarray
-    memories: np.ndarray
-    sigma: np.ndarray
-    probabilities: np.ndarray
+    continuous: Array  # for the environment
+    discrete: Array
+    memories: Array
+    sigma: Array
+    probabilities: Array
 
 
 class Action(_Fields):
     """The result of `Learner.act`, with one row per agent. An unused field has width 0."""
 
-    sampled: np.ndarray  # the continuous actions to store: for PPO, before clipping and scaling
-    noise: np.ndarray  # the standard normal draw behind `sampled`
-    first_choices: np.ndarray  # where each branch starts among the probabilities
+    sampled: Array  # the continuous actions to store: for PPO, before clipping and scaling
+    noise: Array  # the standard normal draw behind `sampled`
+    first_choices: Array  # where each branch starts among the probabilities
 
     @property
-    def log_probs(self) -> np.ndarray:
+    def log_probs(self) -> Array:
         """The log-probabilities as PPO stores them: one column per continuous action, then one per branch."""
         variance = self.sigma**2
         gaussian = -variance * self.noise**2 / (2 * variance + EPSILON) - np.log(self.sigma + EPSILON) - LOG_ROOT_2_PI
@@ -58,7 +58,7 @@ class Action(_Fields):
         return np.concatenate([gaussian, np.log(chosen + EPSILON)], axis=1)
 
     @property
-    def entropy(self) -> np.ndarray:
+    def entropy(self) -> Array:
         """The entropy per agent, as ML-Agents reports it in `Policy/Entropy`."""
         gaussian = 0.5 * np.log(2 * math.pi * math.e * self.sigma**2 + EPSILON).sum(axis=1)
         categorical = -(self.probabilities * np.log(self.probabilities + EPSILON)).sum(axis=1)
@@ -81,7 +81,7 @@ def _require_numpy_in_torch() -> None:
         ) from None
 
 
-def _as_rows(name: str, values: Any) -> np.ndarray:
+def _as_rows(name: str, values: Any) -> Array:
     """Convert a list to a float32 array, and return arrays and tensors unchanged; raise InputError for other values."""
     if getattr(values, "ndim", 0):
         return values
@@ -93,7 +93,7 @@ def _as_rows(name: str, values: Any) -> np.ndarray:
 
 def _new_state(workload: Workload, plan: Plan, seed: int) -> LearnerState:
     """Build seeded networks and Adam state, without changing torch's global random state."""
-    algorithm: Algorithm = workload.algorithm.load()
+    algorithm = workload.algorithm.load()
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.default_generator.manual_seed(seed)
         networks = algorithm.networks(workload, plan.shared_normalizer)
@@ -101,7 +101,7 @@ def _new_state(workload: Workload, plan: Plan, seed: int) -> LearnerState:
         for edit in plan.edits:
             edit(networks)
     networks.to(device=plan.device, dtype=plan.dtype)
-    groups = [Group.of(name, parameters) for name, parameters in networks.trained().items()]
+    groups = [Group(name, parameters) for name, parameters in networks.trained().items()]
     return LearnerState(workload, algorithm, networks, groups, PhaseClock(partial(_synchronize, plan.device)))
 
 
@@ -187,13 +187,13 @@ class Learner:
         """Return a recorder that fills this learner's buffer from training trajectories."""
         return self.state.algorithm.recorder(self.workload, self.networks, self.replay, guard)
 
-    def update_normalizer(self, obs: Sequence[np.ndarray | Tensor]) -> None:
+    def update_normalizer(self, obs: Sequence[Array | Tensor]) -> None:
         """Add rows of observations to the running statistics of the normalized sensors."""
         for sensor, values in zip(self.networks.normalizer.sensors, obs, strict=True):
             if isinstance(sensor, RunningStatistics):
                 sensor.observe(torch.as_tensor(values, dtype=self.plan.dtype, device=self.plan.device))
 
-    def _noise(self, rows: int, size: int) -> np.ndarray:
+    def _noise(self, rows: int, size: int) -> Array:
         return self.random.standard_normal((rows, size), dtype=np.float32)
 
     def _finite(self, results: Statistics) -> Statistics:
@@ -244,9 +244,9 @@ class Learner:
 
     def act(
         self,
-        obs: Sequence[np.ndarray],
-        action_masks: np.ndarray | None = None,
-        memories: np.ndarray | None = None,
+        obs: Sequence[Array],
+        action_masks: Array | None = None,
+        memories: Array | None = None,
         *,
         deterministic: bool = False,
     ) -> Action:
@@ -277,7 +277,7 @@ class Learner:
         action.first_choices = self._first_choices
         return action
 
-    def _choose(self, probabilities: np.ndarray, deterministic: bool) -> np.ndarray:
+    def _choose(self, probabilities: Array, deterministic: bool) -> Array:
         """Return one choice per branch: a sample, or the most probable choice if `deterministic`."""
         chosen = np.empty((len(probabilities), len(self.workload.branches)), np.int64)
         if self.workload.branches and not deterministic:
@@ -297,10 +297,10 @@ class Learner:
             if hasattr(module, "inlined_graph")
         }
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> Checkpoint:
         """Return a copy of the state in the layout of ML-Agents' `checkpoint.pt`."""
         return export_state(self.state)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Checkpoint) -> None:
         """Load a state in place, so that wrapped graphs stay valid; raise and change nothing if it does not fit."""
         import_state(self.state, state)

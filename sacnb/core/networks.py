@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from .errors import InputError
-from .layers import Encoder, GoalLayer, Memory, Normalizer, dense, swish_layers
+from .layers import Encoder, GoalLayer, Memory, Normalizer, Tensors, dense, swish_layers
 from .workload import Workload
 
 EPSILON = 1e-7
@@ -123,7 +123,7 @@ class Body(nn.Module):
         self.memory = nn.ModuleList([Memory(width, workload.memory_size)] if workload.memory_size else [])
         self.size = workload.memory_size // 2 or width
 
-    def encode(self, observations: list[Tensor]) -> Tensor:
+    def encode(self, observations: Tensors) -> Tensor:
         return self.encoder(self.normalizer(observations))
 
     def forward(self, features: Tensor, actions: Tensor, memories: Tensor) -> tuple[Tensor, Tensor]:
@@ -168,7 +168,7 @@ class Critic(nn.Module):
         hidden, memories = self.body(features, actions, memories)
         return self.values(hidden), memories.detach()
 
-    def forward(self, observations: list[Tensor], actions: Tensor, memories: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, observations: Tensors, actions: Tensor, memories: Tensor) -> tuple[Tensor, Tensor]:
         return self.evaluate(self.body.encode(observations), actions, memories)
 
 
@@ -194,7 +194,7 @@ class Actor(nn.Module):
         self.discrete = nn.ModuleList([MaskedCategorical(size, workload.branches)] if workload.branches else [])
 
     def forward(
-        self, observations: list[Tensor], action_masks: Tensor, memories: Tensor, noise: Tensor
+        self, observations: Tensors, action_masks: Tensor, memories: Tensor, noise: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
         """Return the fields of `Policy` as a plain tuple, for TorchScript."""
         hidden, memories = self.body(self.body.encode(observations), noise, memories)
@@ -256,7 +256,7 @@ class Networks(nn.Module, ABC):
         return [child for child in self.children() if isinstance(child, Critic)]
 
     @abstractmethod
-    def trained(self) -> dict[str, list[Tensor]]:
+    def trained(self) -> dict[str, Tensors]:
         """Return the parameters that each Adam optimizer trains, by optimizer name."""
 
     def followers(self) -> list[tuple[nn.Module, nn.Module]]:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,17 +15,18 @@ from . import strategies
 from .algorithm import LearnerState
 from .batch import Batch
 from .clock import PhaseClock
+from .layers import Tensors
 from .networks import Networks, Passes
 from .storage import Replay, RowReplay
 from .text import plain_table
 from .threads import mlagents_threads
-from .workload import Workload
+from .workload import Array, Workload
 
 Statistics = list[list[float]]  # for each update, the values that `Description.statistics` names
 
 
 # From observations, action masks, memories and noise to continuous actions, next memories, sigma and probabilities.
-Act = Callable[[Sequence[np.ndarray], np.ndarray, np.ndarray, np.ndarray], Sequence[np.ndarray]]
+Act = Callable[[Sequence[Array], Array, Array, Array], Sequence[Array]]
 
 
 DECIDES = {
@@ -62,9 +62,7 @@ class Runner(ABC):
     def learn(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> Statistics:
         """Split `batch` and `noise` into `updates` equal parts, update on each, and return each update's statistics."""
 
-    def learn_from(
-        self, replay: Replay, starts: np.ndarray, noise: np.ndarray, learning_rate: float, updates: int
-    ) -> Statistics:
+    def learn_from(self, replay: Replay, starts: Array, noise: Array, learning_rate: float, updates: int) -> Statistics:
         """Run `learn` on the stored sequences at rows `starts`. An override may skip building a batch."""
         with self.clock("sampling"):
             sample = replay.read(starts)
@@ -74,9 +72,7 @@ class Runner(ABC):
         return self.learn(batch, noise_tensor, learning_rate, updates)
 
     @abstractmethod
-    def act(
-        self, obs: Sequence[np.ndarray], action_masks: np.ndarray, memories: np.ndarray, noise: np.ndarray
-    ) -> Sequence[np.ndarray]:
+    def act(self, obs: Sequence[Array], action_masks: Array, memories: Array, noise: Array) -> Sequence[Array]:
         """Return the continuous actions, the next memories, sigma and the discrete probabilities."""
 
 
@@ -161,7 +157,7 @@ class Plan:
     schedule: Callable[[Sequence[strategies.Task]], list[Any]] = strategies.run_in_order
     descend: Callable[[Sequence[strategies.Objective], PhaseClock], None] = strategies.descend_in_order
     adam: Callable[[strategies.Group], strategies.AdamStep] = strategies.torch_adam
-    soft_update: Callable[[list[Tensor], list[Tensor], float], None] = strategies.blend_one_by_one
+    soft_update: Callable[[Tensors, Tensors, float], None] = strategies.blend_one_by_one
     acting: Callable[[Any], Act] = engines_acting
     parts: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from .guard import Guard
-from .layers import RunningStatistics
+from .layers import RunningStatistics, Tensors
 from .networks import Networks
 from .rows import observations_in, padded
 from .storage import Replay
-from .workload import Columns, Workload
+from .workload import Array, Columns, Workload
 
 
 class Trajectory(NamedTuple):
@@ -28,7 +28,7 @@ class Trajectory(NamedTuple):
 
     agent: Hashable
     columns: Columns
-    final_obs: Sequence[np.ndarray]
+    final_obs: Sequence[Array]
     ended: bool
     interrupted: bool  # the episode was cut off at the step limit
 
@@ -42,8 +42,8 @@ class Recorded(NamedTuple):
 
     trajectory: Trajectory
     rows: slice  # its rows in the concatenated columns
-    rewards: np.ndarray
-    values: np.ndarray  # V at each step, and then at the final observation
+    rewards: Array
+    values: Array  # V at each step, and then at the final observation
 
 
 @dataclass(eq=False)
@@ -72,7 +72,7 @@ class Recorder(ABC):
     def take_updates(self) -> int:
         """Return the number of updates that have become due since the last call."""
 
-    def ending(self, trajectory: Trajectory) -> tuple[Sequence[np.ndarray], bool]:
+    def ending(self, trajectory: Trajectory) -> tuple[Sequence[Array], bool]:
         """Return the observations after the last step, and whether that step counts as done."""
         return trajectory.final_obs, trajectory.ended
 
@@ -83,9 +83,9 @@ class Recorder(ABC):
             return [columns]
         return [padded({name: values[record.rows] for name, values in columns.items()}, length) for record in recorded]
 
-    def _visited(self, trajectories: Sequence[Trajectory]) -> list[np.ndarray]:
+    def _visited(self, trajectories: Sequence[Trajectory]) -> list[Array]:
         """Return one array per observation, with each trajectory's steps followed by its final observation."""
-        parts: list[Sequence[np.ndarray]] = []
+        parts = []
         for trajectory in trajectories:
             final_obs, _ = self.ending(trajectory)
             parts += [observations_in(trajectory.columns), [values[None] for values in final_obs]]
@@ -93,7 +93,7 @@ class Recorder(ABC):
         self.guard.admit("observation", visited)
         return visited
 
-    def _columns(self, trajectories: Sequence[Trajectory], visited: list[np.ndarray]) -> Columns:
+    def _columns(self, trajectories: Sequence[Trajectory], visited: list[Array]) -> Columns:
         """Concatenate the trajectories' columns, and add the scaled rewards, masks, dones and observations."""
         names = [name for name in trajectories[0].columns if not name.startswith("obs/")]
         columns = {name: np.concatenate([trajectory.columns[name] for trajectory in trajectories]) for name in names}
@@ -116,7 +116,7 @@ class Recorder(ABC):
                 columns[f"next_obs/{index}"] = values[places + 1]
         return columns
 
-    def _normalized(self, visited: list[np.ndarray], spans: list[slice], observe: bool) -> list[Tensor]:
+    def _normalized(self, visited: list[Array], spans: list[slice], observe: bool) -> Tensors:
         """Return the normalized observations. With `observe`, each trajectory first updates the normalizer, in turn."""
         observations = self.observations_per_step if observe else 0
         obs = []
@@ -142,9 +142,7 @@ class Recorder(ABC):
         values.append(critic.evaluate(features[-1:], memory[:, :0], memory)[0])
         return torch.cat(values, dim=1), torch.cat(memories)
 
-    def _values(
-        self, trajectories: Sequence[Trajectory], obs: list[Tensor], spans: list[slice], columns: Columns
-    ) -> Tensor:
+    def _values(self, trajectories: Sequence[Trajectory], obs: Tensors, spans: list[slice], columns: Columns) -> Tensor:
         """Return V at every visited observation. With an LSTM, also add `critic_memories` to `columns`."""
         critic = self.networks.value
         features = critic.body.encoder(obs)

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .workload import Columns, Shape, Shapes, Workload
+from .workload import Array, Columns, RandomGenerator, Shape, Shapes, Workload
 
 MEMORIES = ("memories", "critic_memories")
+FILL_CHUNK_BYTES = 2**22
+
+Complete = Callable[[Workload, Columns, RandomGenerator], Columns]  # makes the columns that rows still lack
 
 
 def _with_common(workload: Workload, specific: Shapes) -> Shapes:
@@ -44,12 +47,12 @@ def column_shapes(workload: Workload) -> Shapes:
     return _with_common(workload, workload.algorithm.columns(workload))
 
 
-def masks_by_branch(workload: Workload, rows: Columns) -> list[np.ndarray]:
+def masks_by_branch(workload: Workload, rows: Columns) -> list[Array]:
     """Return the action masks of each discrete branch."""
     return np.hsplit(rows["action_masks"], workload.first_choices)[1:]
 
 
-def named_observations(obs: Sequence[np.ndarray]) -> Columns:
+def named_observations(obs: Sequence[Array]) -> Columns:
     return {f"obs/{index}": values for index, values in enumerate(obs)}
 
 
@@ -61,31 +64,33 @@ def observations_in(columns: Mapping[str, Any], group: str = "obs") -> list[Any]
     return found
 
 
-FILL_CHUNK_BYTES = 2**22
-Complete = Callable[[Workload, Columns, np.random.Generator], Columns]  # makes the columns that rows still lack
+def normal(random: RandomGenerator, *shape: int) -> Array:
+    """Return standard normal values as float32."""
+    return random.standard_normal(shape, dtype=np.float32)
 
 
-def _synthetic_observations(shape: Shape, rows: int, random: np.random.Generator) -> np.ndarray:
+def _synthetic_observations(shape: Shape, rows: int, random: RandomGenerator) -> Array:
     if len(shape) == 3:  # cameras deliver 8-bit pixels
         return random.integers(0, 256, (rows, *shape), dtype=np.uint8) / np.float32(255)
-    values = random.standard_normal((rows, *shape), dtype=np.float32)
+    values = normal(random, rows, *shape)
     if len(shape) == 2:  # absent entities are rows of zeros
         values *= random.random((rows, shape[0], 1)) < 0.7
     return values
 
 
-def _synthetic(
-    workload: Workload, shapes: Shapes, rows: int, random: np.random.Generator, complete: Complete
-) -> Columns:
+def _synthetic(workload: Workload, shapes: Shapes, rows: int, random: RandomGenerator, complete: Complete) -> Columns:
     """Return random values for the common columns, and the columns that `complete` adds."""
-    observed = {name: shape for name, shape in shapes.items() if name.startswith(("obs/", "next_obs/"))}
-    columns = {name: _synthetic_observations(shape, rows, random) for name, shape in observed.items()}
+    columns = {
+        name: _synthetic_observations(shape, rows, random)
+        for name, shape in shapes.items()
+        if name.startswith(("obs/", "next_obs/"))
+    }
     branches = np.array(workload.branches, dtype=np.int64)
     chosen = (random.random((rows, len(branches))) * branches).astype(np.int64)
     allowed = (random.random((rows, branches.sum())) < 0.8).astype(np.float32)
-    np.put_along_axis(allowed, chosen + branches.cumsum() - branches, 1, axis=1)
+    np.put_along_axis(allowed, chosen + workload.first_choices, 1, axis=1)
     columns |= {
-        "continuous_actions": random.standard_normal((rows, workload.continuous), dtype=np.float32),
+        "continuous_actions": normal(random, rows, workload.continuous),
         "discrete_actions": chosen,
         "action_masks": allowed,
         "masks": np.ones(rows, np.float32),
@@ -93,11 +98,11 @@ def _synthetic(
     columns |= complete(workload, columns, random)
     if workload.memory_size:
         for name in MEMORIES:
-            columns[name] = 0.1 * random.standard_normal((rows, workload.memory_size), dtype=np.float32)
+            columns[name] = 0.1 * normal(random, rows, workload.memory_size)
     return columns
 
 
-def made_up_outcomes(workload: Workload, rows: Columns, random: np.random.Generator) -> Columns:
+def made_up_outcomes(workload: Workload, rows: Columns, random: RandomGenerator) -> Columns:
     """Return random dones and rewards, and the actions squashed to ±1. Recorded rows have these, so they get none."""
     if "dones" in rows:
         return {}
@@ -105,16 +110,16 @@ def made_up_outcomes(workload: Workload, rows: Columns, random: np.random.Genera
     columns = {"continuous_actions": np.tanh(rows["continuous_actions"])}
     columns["dones"] = (random.random(count) < 0.05).astype(np.float32)
     for signal in workload.reward_signals:
-        columns[f"rewards/{signal.name}"] = signal.strength * random.standard_normal(count, dtype=np.float32)
+        columns[f"rewards/{signal.name}"] = signal.strength * normal(random, count)
     return columns
 
 
-def synthetic_rows(workload: Workload, rows: int, random: np.random.Generator) -> Columns:
+def synthetic_rows(workload: Workload, rows: int, random: RandomGenerator) -> Columns:
     """Return random rows with the columns of the workload's algorithm."""
     return _synthetic(workload, column_shapes(workload), rows, random, workload.algorithm.made_up_columns)
 
 
-def synthetic_transitions(workload: Workload, rows: int, random: np.random.Generator) -> Columns:
+def synthetic_transitions(workload: Workload, rows: int, random: RandomGenerator) -> Columns:
     """Return random transitions for the reward modules, under any algorithm."""
     return _synthetic(workload, transition_shapes(workload), rows, random, made_up_outcomes)
 
@@ -131,7 +136,7 @@ def padded(columns: Columns, sequence_length: int) -> Columns:
     return filled
 
 
-def _recorded_rows(workload: Workload, episode: Columns, random: np.random.Generator) -> Columns:
+def _recorded_rows(workload: Workload, episode: Columns, random: RandomGenerator) -> Columns:
     """Return a recorded episode as padded buffer rows.
 
     A recording has no memories, intrinsic rewards or advantages. They are made up, which does not affect timing.
@@ -151,16 +156,14 @@ def _recorded_rows(workload: Workload, episode: Columns, random: np.random.Gener
 def replay_chunks(workload: Workload, seed: int) -> Iterator[Columns]:
     """Yield the workload's replay rows as whole sequences, in small chunks so that no second full copy is needed."""
     random = np.random.default_rng(seed)
-    length = workload.steps_per_sequence
     remaining = workload.replay_rows
     while remaining > 0:
         for episode in workload.episodes:
-            rows = min(remaining, len(episode["dones"]))
-            if rows:
+            if rows := min(remaining, len(episode["dones"])):
                 yield _recorded_rows(workload, {name: column[:rows] for name, column in episode.items()}, random)
             remaining -= rows
         if not workload.episodes:
             rows = min(remaining, max(1, FILL_CHUNK_BYTES // workload.row_bytes))
-            rows += -rows % length
+            rows += -rows % workload.steps_per_sequence
             yield synthetic_rows(workload, rows, random)
             remaining -= rows

@@ -15,10 +15,10 @@ from weakref import WeakValueDictionary
 import numpy as np
 import torch
 
-from .batch import Batch, check_columns
+from .batch import Batch, check_columns, column_type
 from .errors import InputError
 from .rows import column_shapes
-from .workload import Columns, Shapes, Workload
+from .workload import Array, Columns, RandomGenerator, Shapes, Workload
 
 # Below these counts of values, a frame's object overhead takes more memory than a second copy.
 FEWEST_PER_ROW = 256
@@ -64,7 +64,7 @@ class Replay(ABC):
         self.lanes = plan.lanes
         self.framed = framed_columns(self.shapes)
         self.fields = {name: self._empty(name) for name in self.shapes}
-        self._frames: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()  # by checksum
+        self._frames: WeakValueDictionary[int, Array] = WeakValueDictionary()  # by checksum
         self._offsets = np.arange(self.length)
         self.rows_per_chunk = self.length * max(1, CHUNK_BYTES // (self.length * workload.row_bytes))
         self.clear()
@@ -90,12 +90,12 @@ class Replay(ABC):
             self._size = max(self._size, self._next + count)
             self._next = (self._next + count) % self.capacity
 
-    def overwrite(self, name: str, values: np.ndarray) -> None:
+    def overwrite(self, name: str, values: Array) -> None:
         """Replace one column in all rows. The buffer must not have wrapped around."""
         assert len(values) == self._size == self._next
         self._write(name, 0, values)
 
-    def draw(self, random: np.random.Generator, batches: int = 1) -> np.ndarray:
+    def draw(self, random: RandomGenerator, batches: int = 1) -> Array:
         """Return the first row index of each sequence in `batches` batches, drawn with replacement."""
         if not self._size:
             raise InputError("the replay buffer is empty")
@@ -108,17 +108,14 @@ class Replay(ABC):
             places = np.arange(first, min(first + self.rows_per_chunk, self._size), self.length)
             yield self.columns_at((places + self._next) % self._size)
 
-    def columns_at(self, starts: np.ndarray) -> Columns:
+    def columns_at(self, starts: Array) -> Columns:
         """Return a copy of the sequences that start at these rows."""
         if type(self) is TensorReplay:  # its `read` already returns copied arrays
             return self.read(starts)
         batch = self.to_batch(self.read(starts))
         return {name: tensor.cpu().numpy().copy() for name, tensor in batch.columns().items()}
 
-    def _type_of(self, name: str) -> torch.dtype:
-        return torch.int64 if name == "discrete_actions" else self.dtype
-
-    def _shared_copy(self, frame: np.ndarray) -> np.ndarray:
+    def _shared_copy(self, frame: Array) -> Array:
         """Return a copy of the frame, or an equal frame that is already stored. Callers must not write to it."""
         copy = np.array(frame, order="C")
         known = self._frames.setdefault(zlib.crc32(copy.data), copy)
@@ -129,10 +126,10 @@ class Replay(ABC):
         return []
 
     @abstractmethod
-    def _write(self, name: str, start: int, values: np.ndarray) -> None: ...
+    def _write(self, name: str, start: int, values: Array) -> None: ...
 
     @abstractmethod
-    def read(self, starts: np.ndarray) -> Sample:
+    def read(self, starts: Array) -> Sample:
         """Return the sequences that start at these rows, in the form that `to_batch` takes."""
 
     @abstractmethod
@@ -142,11 +139,11 @@ class Replay(ABC):
 class RowReplay(Replay):
     """ML-Agents' kind of buffer: a Python list of small arrays per field, stacked into tensors at every update."""
 
-    def _write(self, name: str, start: int, values: np.ndarray) -> None:
+    def _write(self, name: str, start: int, values: Array) -> None:
         rows = map(self._shared_copy, values) if name in self.framed else values.copy()
         self.fields[name][start : start + len(values)] = rows
 
-    def read(self, starts: np.ndarray) -> Sample:
+    def read(self, starts: Array) -> Sample:
         return {
             name: list(chain.from_iterable(rows[start : start + self.length] for start in starts))
             for name, rows in self.fields.items()
@@ -155,7 +152,7 @@ class RowReplay(Replay):
     def to_batch(self, sample: Sample) -> Batch:
         return Batch.from_columns(
             {
-                name: torch.as_tensor(np.asarray(rows), dtype=self._type_of(name), device=self.device)
+                name: torch.as_tensor(np.asarray(rows), dtype=column_type(name, self.dtype), device=self.device)
                 for name, rows in sample.items()
             }
         )
@@ -171,7 +168,7 @@ class TensorReplay(Replay):
         kind = np.int64 if name == "discrete_actions" else np.float32
         return [] if name in self.framed else np.empty((0, *self.shapes[name]), kind)
 
-    def _write(self, name: str, start: int, values: np.ndarray) -> None:
+    def _write(self, name: str, start: int, values: Array) -> None:
         field = self.fields[name]
         stop = start + len(values)
         if name in self.framed:
@@ -182,17 +179,17 @@ class TensorReplay(Replay):
             self.fields = dict(self.fields)
         field[start:stop] = values
 
-    def _as_stored(self, frames: np.ndarray) -> Iterable[np.ndarray]:
+    def _as_stored(self, frames: Array) -> Iterable[Array]:
         return np.asarray(frames, np.float32)
 
-    def _stacked(self, frames: list[np.ndarray]) -> np.ndarray:
+    def _stacked(self, frames: list[Array]) -> Array:
         return np.array(frames)
 
-    def rows_of(self, starts: np.ndarray) -> np.ndarray:
+    def rows_of(self, starts: Array) -> Array:
         """Return the index of every row in the sequences that start at these rows."""
         return starts if self.length == 1 else (starts[:, None] + self._offsets).ravel()
 
-    def read(self, starts: np.ndarray) -> Columns:
+    def read(self, starts: Array) -> Columns:
         rows = self.rows_of(starts)
         return {
             name: self._stacked([field[row] for row in rows.tolist()]) if name in self.framed else field.take(rows, 0)
@@ -201,17 +198,20 @@ class TensorReplay(Replay):
 
     def to_batch(self, sample: Sample) -> Batch:
         if self.device != "cpu" or self.dtype != torch.float32:
-            sample = {name: torch.as_tensor(rows).to(self.device, self._type_of(name)) for name, rows in sample.items()}
+            sample = {
+                name: torch.as_tensor(rows).to(self.device, column_type(name, self.dtype))
+                for name, rows in sample.items()
+            }
         return Batch.from_columns(sample)
 
 
 class Sampler:
     """The order in which an algorithm takes batches from its buffer: by default uniformly, with replacement."""
 
-    def __init__(self, random: np.random.Generator) -> None:
+    def __init__(self, random: RandomGenerator) -> None:
         self.random = random
 
-    def draw(self, replay: Replay, batches: int) -> np.ndarray:
+    def draw(self, replay: Replay, batches: int) -> Array:
         """Return the first row index of each sequence in the next `batches` batches."""
         return replay.draw(self.random, batches)
 
@@ -219,15 +219,15 @@ class Sampler:
 class InEpochs(Sampler):
     """A sampler that shuffles the sequences every epoch and cuts them into batches. Leftovers skip that epoch."""
 
-    _upcoming: np.ndarray  # the rest of the epoch
+    _upcoming: Array  # the rest of the epoch
     _stored = 0  # the buffer's size when the epoch began
 
-    def _epoch(self, replay: Replay) -> np.ndarray:
+    def _epoch(self, replay: Replay) -> Array:
         starts = self.random.permutation(len(replay) // replay.length) * replay.length
         size = replay.sequences_per_batch
         return np.resize(starts, max(size, len(starts) // size * size))  # too few for one batch are repeated
 
-    def draw(self, replay: Replay, batches: int) -> np.ndarray:
+    def draw(self, replay: Replay, batches: int) -> Array:
         if not len(replay):
             raise InputError("the buffer is empty")
         if self._stored != len(replay):

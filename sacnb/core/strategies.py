@@ -1,13 +1,13 @@
 """The baseline's strategies: each does one part of the update the way ML-Agents does."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from .clock import PhaseClock
+from .layers import Tensors
 from .networks import NamedTensors, Networks, Passes
 
 BETA1 = 0.9
@@ -48,21 +48,16 @@ def copy_normalizer(networks: Networks) -> None:
             copy.copy_(source)
 
 
-@dataclass
 class Group:
     """The parameters and state of one Adam optimizer. Every strategy changes these tensors in place."""
 
-    name: str
-    parameters: list[Tensor]
-    steps: list[Tensor]
-    means: list[Tensor]
-    squares: list[Tensor]
-
-    @classmethod
-    def of(cls, name: str, parameters: list[Tensor]) -> "Group":
+    def __init__(self, name: str, parameters: Tensors) -> None:
         """Create a group whose Adam state is zero."""
-        means, squares = ([torch.zeros_like(parameter) for parameter in parameters] for _ in range(2))
-        return cls(name, list(parameters), [torch.zeros((), device="cpu") for _ in parameters], means, squares)
+        self.name = name
+        self.parameters = list(parameters)
+        self.steps = [torch.zeros((), device="cpu") for _ in parameters]
+        self.means = list(map(torch.zeros_like, parameters))
+        self.squares = list(map(torch.zeros_like, parameters))
 
     def slots(self) -> dict[Tensor, NamedTensors]:
         """Return each parameter's live Adam state, in the layout of `torch.optim.Adam`."""
@@ -88,8 +83,8 @@ class Objective(NamedTuple):
     """A loss, the parameters that it trains, and their Adam step at the current learning rate."""
 
     phase: str
-    terms: list[Tensor]  # one per network; their graphs share nothing
-    parameters: list[Tensor]
+    terms: Tensors  # one per network; their graphs share nothing
+    parameters: Tensors
     step: Callable[[], None]
 
     @property
@@ -114,7 +109,7 @@ def descend_in_order(objectives: Sequence[Objective], clock: PhaseClock, only_tr
             objective.step()
 
 
-def blend_one_by_one(targets: list[Tensor], sources: list[Tensor], tau: float) -> None:
+def blend_one_by_one(targets: Tensors, sources: Tensors, tau: float) -> None:
     """Move each target tensor towards its source by `tau`, one tensor at a time."""
     for target, source in zip(targets, sources, strict=True):
         target.mul_(1 - tau).add_(source, alpha=tau)

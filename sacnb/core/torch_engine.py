@@ -1,53 +1,66 @@
 """The engine that runs an algorithm's update as torch operators: one by one, or captured as one CUDA graph."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .algorithm import LearnerState, Module, Output
+from .algorithm import LearnerState
 from .batch import Batch, equal_slices
 from .checkpoint import export_state, import_state
+from .layers import Tensors
 from .networks import Passes, Policy
 from .plan import DECIDES, Engine, Plan, Runner, Statistics
 from .rows import synthetic_rows
 from .strategies import Objective, Rate, Task
 from .threads import use_threads
+from .workload import Array
 
 WARM_UP_UPDATES = 3  # before a CUDA graph is captured
 
+Output = TypeVar("Output")
+
 
 class TorchExecutor:
-    """The `Executor` that applies a plan's strategies with torch."""
+    """The strategies of a plan, bound to one learner's state. An algorithm's update hands its work to this object."""
 
     def __init__(self, state: LearnerState, plan: Plan) -> None:
         self.state = state
         self.plan = plan
         self.adams = {group.name: (group.parameters, plan.adam(group)) for group in state.groups}
         self.followers = [
-            (list[Tensor](target.parameters()), list[Tensor](source.parameters()))
+            (Tensors(target.parameters()), Tensors(source.parameters()))
             for target, source in state.networks.followers()
         ]
         self.wrapped: dict[str, Any] = {}
-        self.queued: list[tuple[Task, list[Any]]] = []  # each with the list that gets its output
+        self.phase = state.clock  # `with executor.phase(name):` times its block
+        self.queued: dict[Task, list[Any]] = {}  # each pass, and the list that gets its output
 
     def example(self) -> Batch:
-        rows = synthetic_rows(self.state.workload, self.state.workload.rows, np.random.default_rng(0))
-        return Batch.from_columns(rows).checked(self.state.workload, self.plan.device, self.plan.dtype)
+        """Return a synthetic batch, for strategies that need example inputs."""
+        workload = self.state.workload
+        rows = synthetic_rows(workload, workload.rows, np.random.default_rng(0))
+        return Batch.from_columns(rows).checked(workload, self.plan.device, self.plan.dtype)
 
-    def wrap(self, name: str, module: Module, role: str, example: tuple) -> Module:
+    def wrap(self, name: str, module: nn.Module, role: str, example: tuple) -> nn.Module:
+        """Return the callable that replaces `module`, such as a traced copy."""
         self.wrapped[name] = self.plan.wrap(module, role, example)
         return self.wrapped[name]
 
     def q_passes(self) -> Passes:
+        """Return the passes that can be forked."""
         return self.plan.q_passes(self.state.networks)
 
     def later(self, phase: str, forward: Callable[[], Output], needs_grad: bool = True) -> Callable[[], Output]:
+        """Queue a forward pass, and return a function that gets its output.
+
+        Getting any output runs all queued passes, possibly in parallel.
+        """
         done: list[Output] = []
 
         def output() -> Output:
@@ -55,19 +68,17 @@ class TorchExecutor:
                 self._run_queued()
             return done[0]
 
-        self.queued.append((Task(self.state.clock.timed(phase, forward), needs_grad), done))
+        self.queued[Task(self.phase.timed(phase, forward), needs_grad)] = done
         return output
 
     def _run_queued(self) -> None:
         queued = self.queued
-        self.queued = []
-        for (_, done), output in zip(queued, self.plan.schedule([task for task, _ in queued]), strict=True):
+        self.queued = {}
+        for done, output in zip(queued.values(), self.plan.schedule(list(queued)), strict=True):
             done.append(output)
 
-    def phase(self, name: str) -> AbstractContextManager[None]:
-        return self.state.clock(name)
-
-    def descend(self, learning_rate: Rate, **losses: list[Tensor]) -> None:
+    def descend(self, learning_rate: Rate, **losses: Tensors) -> None:
+        """Step each named Adam optimizer on the sum of its losses. The losses' autograd graphs must be disjoint."""
         objectives = []
         for name, terms in losses.items():
             parameters, adam = self.adams[name]
@@ -76,7 +87,8 @@ class TorchExecutor:
         self.plan.descend(objectives, self.state.clock)
 
     def update_targets(self) -> None:
-        with torch.no_grad(), self.state.clock("soft update"):
+        """Move each target network towards its source network."""
+        with torch.no_grad(), self.phase("soft update"):
             for targets, sources in self.followers:
                 self.plan.soft_update(targets, sources, self.state.workload.tau)
 
@@ -118,15 +130,14 @@ class TorchRunner(Runner):
             return [self.one(batch, noise, rates)]
         return [self.one(batch.part(rows), noise[rows], rates) for rows in equal_slices(len(noise), updates)]
 
-    def _act_whole(self, obs: list[Tensor], action_masks: Tensor, memories: Tensor, noise: Tensor) -> list[Tensor]:
+    def _act_whole(self, *inputs: Tensors | Tensor) -> Tensors:
         """Act by running the whole actor, log-probabilities included, as ML-Agents does."""
-        inputs = obs, action_masks, memories, noise
         if self.actor is None:
             self.actor = self.plan.wrap(self.state.networks.actor, "policy", inputs)
         policy = Policy(*self.actor(*inputs))
         return [policy.actions, policy.memories, policy.sigma, policy.probabilities]
 
-    def _act_lean(self, obs: list[Tensor], action_masks: Tensor, memories: Tensor, noise: Tensor) -> list[Tensor]:
+    def _act_lean(self, obs: Tensors, action_masks: Tensor, memories: Tensor, noise: Tensor) -> Tensors:
         """Act in inference mode, without computing log-probabilities."""
         actor: Any = self.state.networks.actor
         with torch.inference_mode():
@@ -140,9 +151,7 @@ class TorchRunner(Runner):
                 probabilities = categorical.probabilities(hidden, action_masks)
         return [actions, memories, sigma, probabilities]
 
-    def act(
-        self, obs: Sequence[np.ndarray], action_masks: np.ndarray, memories: np.ndarray, noise: np.ndarray
-    ) -> Sequence[np.ndarray]:
+    def act(self, obs: Sequence[Array], action_masks: Array, memories: Array, noise: Array) -> Sequence[Array]:
         use_threads(self.plan.threads)
         tensor = partial(torch.as_tensor, dtype=self.plan.dtype, device=self.plan.device)
         act = self._act_lean if self.plan.lean_acting else self._act_whole
@@ -166,49 +175,48 @@ def full_float32() -> Iterator[None]:
             backend.allow_tf32 = True
 
 
-class CapturedUpdate:
-    """A CUDA graph for one batch size, and the fixed tensors that it reads and writes."""
+class GraphRunner(TorchRunner):
+    """A runner that captures one CUDA graph per batch size, on first use."""
 
-    def __init__(self, runner: TorchRunner, batch: Batch, noise: Tensor) -> None:
-        self.batch = batch.map(torch.clone)
-        self.noise = noise.clone()
-        self.rates = [torch.zeros((), device=noise.device) for _ in runner.state.rates]
-        update = partial(runner.run, self.batch, self.noise, self.rates)
-        saved = export_state(runner.state)  # capture needs real warm-up updates, which are undone below
+    def __init__(self, state: LearnerState, plan: Plan) -> None:
+        super().__init__(state, plan)
+        self.captured: dict[int, Callable] = {}  # by rows
+
+    def _capture(self, example: Batch, example_noise: Tensor) -> Callable:
+        """Capture an update on fixed tensors. Return a function like `one`, which fills them and replays the graph."""
+        fixed_batch = example.map(torch.clone)
+        fixed_noise = example_noise.clone()
+        fixed_rates = [torch.zeros((), device=fixed_noise.device) for _ in self.state.rates]
+        update = partial(self.run, fixed_batch, fixed_noise, fixed_rates)
+        saved = export_state(self.state)  # capture needs real warm-up updates, which are undone below
         side = torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             for _ in range(WARM_UP_UPDATES):
                 update()
         torch.cuda.current_stream().wait_stream(side)
-        self.graph = torch.cuda.CUDAGraph()
+        graph = torch.cuda.CUDAGraph()
         # In the default mode, another thread that allocates on the GPU meanwhile would fail.
-        with runner.clock.recording(False), torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
-            self.statistics = update()
-        import_state(runner.state, saved)
+        with self.clock.recording(False), torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            statistics = update()
+        import_state(self.state, saved)
 
-    def __call__(self, batch: Batch, noise: Tensor, rates: Sequence[float]) -> list[float]:
-        given = batch.columns()
-        for name, fixed in self.batch.columns().items():
-            fixed.copy_(given[name])
-        self.noise.copy_(noise)
-        for fixed, rate in zip(self.rates, rates, strict=True):
-            fixed.fill_(rate)
-        self.graph.replay()
-        return self.statistics.tolist()
+        def replay(batch: Batch, noise: Tensor, rates: Sequence[float]) -> list[float]:
+            given = batch.columns()
+            for name, fixed in fixed_batch.columns().items():
+                fixed.copy_(given[name])
+            fixed_noise.copy_(noise)
+            for fixed, rate in zip(fixed_rates, rates, strict=True):
+                fixed.fill_(rate)
+            graph.replay()
+            return statistics.tolist()
 
-
-class GraphRunner(TorchRunner):
-    """A runner that captures one CUDA graph per batch size, on first use."""
-
-    def __init__(self, state: LearnerState, plan: Plan) -> None:
-        super().__init__(state, plan)
-        self.captured: dict[int, CapturedUpdate] = {}  # by rows
+        return replay
 
     def one(self, batch: Batch, noise: Tensor, rates: Sequence[float]) -> list[float]:
         if (rows := len(noise)) not in self.captured:
             with full_float32():  # capture fixes the precision, so the checked graph is also the one that trains
-                self.captured[rows] = CapturedUpdate(self, batch, noise)
+                self.captured[rows] = self._capture(batch, noise)
         with self.clock("fused update"):
             return self.captured[rows](batch, noise, rates)
 

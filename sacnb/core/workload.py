@@ -20,9 +20,13 @@ from .errors import InputError
 from .files import shipped
 from .text import suggestion
 
+Array = np.ndarray
+RandomGenerator = np.random.Generator
+Names = tuple[str, ...]
+Settings = dict[str, Any]  # plain values, by name
 Shape = tuple[int, ...]
 Shapes = dict[str, Shape]  # of one row of each column
-Columns = dict[str, np.ndarray]  # one array per field of a batch, one row per step
+Columns = dict[str, Array]  # one array per field of a batch, one row per step
 
 LARGEST = 1e30  # fits in float32
 MOST_ROLLOUT_BYTES = 2**29  # while timing
@@ -42,7 +46,7 @@ class Setting:
     kind: type  # int, float, bool or str
     low: float = -LARGEST
     high: float = LARGEST
-    choices: tuple[str, ...] = ()  # the allowed values of a str
+    choices: Names = ()  # the allowed values of a str
     section: str | None = "hyperparameters"  # or "behavior"; None if no config has it
     changes_network: bool = False  # if so, a checkpoint with another value does not fit
 
@@ -114,21 +118,21 @@ class Description(ABC):
 
     # Settings
     settings: Mapping[str, Setting] = {}  # the algorithm-specific settings
-    defaults: Mapping[str, Any] = {}  # where `Workload` has another default, or no such field
+    defaults: Settings = {}  # where `Workload` has another default, or no such field
     lowest_values: Mapping[str, int] = {}  # ML-Agents treats a lower value in a config as this minimum
-    unread_hyperparameters: tuple[str, ...] = ()  # valid in a config, but with no bearing on the update
-    ball_settings: Mapping[str, Any] = {}  # settings that learn the ball task in a short run
+    unread_hyperparameters: Names = ()  # valid in a config, but with no bearing on the update
+    ball_settings: Settings = {}  # settings that learn the ball task in a short run
 
     # The phases of an update, in their order
-    forward_phases: tuple[str, ...] = ()
-    backward_phases: tuple[str, ...] = ("backward + step",)
+    forward_phases: Names = ()
+    backward_phases: Names = ("backward + step",)
     # The phase that `fork` parallelizes, and a name for its passes
     forked_phase = "forked passes"
     forked_passes = "the passes"
 
     # Names used in ML-Agents, if it has this algorithm
     plugin_trainer: str | None = None  # the trainer_type of sacnb's plugin trainer
-    update_timers: tuple[str, ...] = ()  # suffixes of the stock optimizer's timer names
+    update_timers: Names = ()  # suffixes of the stock optimizer's timer names
     plugin_timer = ""
 
     @property
@@ -151,11 +155,11 @@ class Description(ABC):
     def work(self, workload: "Workload") -> Work:
         """Return the structure of this workload's update."""
 
-    def completed(self, hyperparameters: dict[str, Any]) -> dict[str, Any]:
+    def completed(self, hyperparameters: Settings) -> Settings:
         """Return a config's hyperparameters, plus the defaults that depend on other hyperparameters."""
         return hyperparameters
 
-    def made_up_columns(self, workload: "Workload", rows: Columns, random: np.random.Generator) -> Columns:
+    def made_up_columns(self, workload: "Workload", rows: Columns, random: RandomGenerator) -> Columns:
         """Return the algorithm-specific columns that synthetic or recorded `rows` lack.
 
         Their values must not change how much work an update does.
@@ -183,7 +187,7 @@ class Description(ABC):
         """Return the maximum trajectory length in `sacnb train`."""
         return workload.time_horizon
 
-    def steps_per_update(self, settings: Mapping[str, Any]) -> float:
+    def steps_per_update(self, settings: Settings) -> float:
         """Return the average number of environment steps per update."""
         return settings["batch_size"]
 
@@ -330,7 +334,7 @@ class Workload:
     reward_signals: tuple[RewardSignal, ...] = (RewardSignal(),)
     replay_size: int = 0  # rows in the replay buffer while timing; 0 picks a size
     episodes: tuple[Columns, ...] = field(default=(), repr=False, compare=False)
-    source: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # load_workload's arguments
+    source: Settings = field(default_factory=dict, repr=False, compare=False)  # load_workload's arguments
     notes: tuple[str, ...] = field(default=(), repr=False, compare=False)
     trainer_type: str = "sac"
     beta: float = 5e-3
@@ -341,7 +345,7 @@ class Workload:
     beta_schedule: str = "linear"
     epsilon_schedule: str = "linear"
     time_horizon: int = 64
-    more_settings: dict[str, Any] = field(default_factory=dict, hash=False)  # algorithm settings without a field
+    more_settings: Settings = field(default_factory=dict, hash=False)  # algorithm settings without a field
 
     @classmethod
     def of(cls, **values: Any) -> "Workload":
@@ -362,7 +366,7 @@ class Workload:
 
     def __post_init__(self) -> None:
         listed = self.observations if isinstance(self.observations, list | tuple) else [self.observations]
-        checked: dict[str, Any] = {
+        checked: Settings = {
             "observations": tuple(_sizes("an observation's size", shape, 0) for shape in listed),
             "branches": _sizes("a branch's size", self.branches, 1),
             "goals": _sizes("a goal's index", self.goals, 0),
@@ -448,7 +452,7 @@ class Workload:
         return [{1: shape[0], 2: 0, 3: self.hidden_units}[len(shape)] for shape in self.observations]
 
     @property
-    def first_choices(self) -> np.ndarray:
+    def first_choices(self) -> Array:
         """The column of each branch's first choice."""
         return np.cumsum([0, *self.branches])[:-1]
 
@@ -519,7 +523,7 @@ class Workload:
             notes += (UNFIT_CHECKPOINT,)
         return replace(changed, source=source, notes=notes)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Settings:
         """Return the settings as plain values, without recorded data or other algorithms' settings."""
         unused = known_settings().keys() - COMMON_SETTINGS.keys() - self.algorithm.settings.keys()
         plain = {name: getattr(self, name) for name in SETTINGS if name not in unused}
@@ -543,7 +547,7 @@ SETTINGS = tuple(entry.name for entry in fields(Workload) if entry.compare and e
 DEFAULTS = {name: getattr(Workload, name) for name in SETTINGS if hasattr(Workload, name)}
 
 
-def default_settings(algorithm: Description) -> dict[str, Any]:
+def default_settings(algorithm: Description) -> Settings:
     """Return the fields whose defaults for `algorithm` differ from `Workload`'s defaults."""
     defaults = {"trainer_type": algorithm.name, **algorithm.defaults}
     return {name: value for name, value in defaults.items() if name in DEFAULTS and value != DEFAULTS[name]}
@@ -591,7 +595,7 @@ def preset_names() -> list[str]:
     return sorted(file.stem for file in PRESETS.glob("*.yaml"))
 
 
-def read_preset(name: str, trainer_type: str) -> dict[str, Any]:
+def read_preset(name: str, trainer_type: str) -> Settings:
     """Return a preset's name, shapes and settings for `trainer_type`. The name is case-insensitive."""
     names = preset_names()
     for known in names:

@@ -83,7 +83,7 @@ def _head(**attributes):
 def _unclipped(networks):
     for module in networks.modules():
         if isinstance(module, RunningStatistics):
-            module.forward = lambda x, own=module: (x - own.mean) / (own.spread / own.count).sqrt()
+            module.forward = lambda x, sensor=module: (x - sensor.mean) / (sensor.spread / sensor.count).sqrt()
 
 
 def _summed_losses(objectives, clock):

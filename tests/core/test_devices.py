@@ -64,10 +64,17 @@ def test_capturing_leaves_no_mark_and_replays_new_batches(tiny, monkeypatch):
     )
     sac.fill_replay(0)
 
-    def replay():
-        (captured,) = sac.runner.captured.values()
-        captured.statistics.copy_(sac.runner.run(captured.batch, captured.noise, captured.rates))
+    run = sac.runner.run
+    last_call = {}
 
+    def recorded_run(*inputs):
+        last_call.update(inputs=inputs, statistics=run(*inputs))
+        return last_call["statistics"]
+
+    def replay():
+        last_call["statistics"].copy_(run(*last_call["inputs"]))
+
+    sac.runner.run = recorded_run
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: mock.Mock(replay=replay))
     for name in ("Stream", "current_stream"):
         monkeypatch.setattr(torch.cuda, name, mock.Mock())

@@ -65,7 +65,7 @@ def replay(case, variant, folder):
     workload = workload_of(case, folder)
     sac = sacnb.build(workload, variant, capacity=cases.ROWS)
     before = {section: dict(tensors) for section, tensors in sac.state_dict().items() if section in recorded["shapes"]}
-    assert {section: {k: list(v.shape) for k, v in own.items()} for section, own in before.items()} == recorded[
+    assert {section: {k: list(v.shape) for k, v in named.items()} for section, named in before.items()} == recorded[
         "shapes"
     ]
     for section, tensors in before.items():

@@ -27,10 +27,27 @@ def test_it_is_built_and_checked(workload, catalogue):
     assert not sacnb.verify(workload, "idle")
 
 
+def test_its_setting_has_a_default_is_checked_and_belongs_to_it_alone(workload, tiny):
+    assert workload.setting("discount") == 0.95
+    changed = workload.resized(discount=0)
+    assert changed.setting("discount") == changed.resized(batch_size=8).settings()["discount"] == 0
+    assert sacnb.Workload.of(**changed.settings()) == changed
+    assert workload.setting("batch_size") == workload.batch_size
+    with pytest.raises(sacnb.InputError, match="discount must be a number from 0 to 1"):
+        workload.resized(discount=2)
+    with pytest.raises(sacnb.InputError, match="discount is a setting of REINFORCE"):
+        tiny.resized(discount=0.9)
+    with pytest.raises(KeyError):
+        changed.resized(trainer_type="ppo").setting("discount")
+
+
 @pytest.mark.slow
 def test_it_is_timed_and_its_result_is_read_again(workload, tmp_path):
     result = sacnb.bench(workload.resized(discount=0.9), ["jit_script"], rounds=3)
-    assert [(each.name, each.failed) for each in result.variants] == [("baseline", False), ("jit_script", False)]
+    assert [(variant.name, variant.failed) for variant in result.variants] == [
+        ("baseline", False),
+        ("jit_script", False),
+    ]
     result.save(tmp_path / "result.json")
     assert str(sacnb.load_result(tmp_path / "result.json")) == str(result)
     assert "REINFORCE" in str(result)

@@ -17,7 +17,7 @@ from ..files import PathLike, prefix_errors, read_limited, user_path
 from ..plan import DECIDES, Engine, Plan
 from ..text import suggestion
 from ..threads import available_cores
-from ..workload import Work, Workload
+from ..workload import Names, Work, Workload
 
 Transform = Callable[..., Plan]  # takes the plan, and the option's value if there is one
 Chosen = dict[str, Any]  # each optimization's name, and its option's value or None
@@ -33,7 +33,7 @@ class Option:
 
     hint: str
     parse: Callable[[str], Any]  # raises ValueError
-    choices: tuple[str, ...]  # what a menu offers
+    choices: Names  # what a menu offers
     default: str | None = None
 
     @classmethod
@@ -57,7 +57,7 @@ class Entry:
     family: str = "Your own"
     option: Option | None = None
     typical_setup_seconds: float = 0  # lets a search that is short of time skip a slow setup
-    includes: tuple[str, ...] = ()  # entries enabled with this one, unless they are idle
+    includes: Names = ()  # entries enabled with this one, unless they are idle
     idle: Callable[[Workload], str | None] = lambda workload: None  # why it would change nothing in this update
     unavailable: Callable[[], str | None] = lambda: None  # why it cannot run on this machine
     unsuited: Callable[[Workload, Chosen], str | None] = lambda workload, chosen: None  # why not in this variant
@@ -77,8 +77,8 @@ class Optimization(Entry):
     """An entry that maps one plan to another. Its declared fields determine what it can be combined with."""
 
     apply: Transform
-    replaces: tuple[str, ...] = ()  # strategies that no other entry may replace, unless one includes the other
-    uses: tuple[str, ...] = ()  # strategies that it builds on, and THREADS or FORKS
+    replaces: Names = ()  # strategies that no other entry may replace, unless one includes the other
+    uses: Names = ()  # strategies that it builds on, and THREADS or FORKS
     forbids: Mapping[str, str] = field(default_factory=dict)  # what no other entry may replace or use, and why
     engine: Engine | None = None  # if set, other entries may touch only `engine.honours`
 

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import describe
+from ..layers import Tensors
 from ..networks import Networks, Pass, Passes
 from ..plan import Caution, Plan
 from ..torch_engine import GraphRunner, TorchEngine
@@ -91,11 +92,6 @@ class Wrapping:
     def name(self) -> str:
         return f"{self.convert.__name__}({self.scope})"
 
-    @property
-    def runs_forks(self) -> bool:
-        """Whether the forked passes are inside TorchScript, the only place where forks run in parallel."""
-        return self.convert in (_script, _trace) and self.scope in ("all", "q")
-
     def __call__(self, module: nn.Module, role: str, example: tuple) -> nn.Module:
         if self.scope not in ("all", role):
             return module
@@ -146,15 +142,15 @@ class ForkedPasses(Pass):
         super().__init__()
         self.passes = nn.ModuleList(passes)
 
-    def forward(self, inputs: list[Tensor], first: Tensor, second: Tensor, third: Tensor) -> list[Tensor]:
-        futures: list[torch.jit.Future[list[Tensor]]] = []
+    def forward(self, inputs: Tensors, first: Tensor, second: Tensor, third: Tensor) -> Tensors:
+        futures: list[torch.jit.Future[Tensors]] = []
         for one_pass in self.passes:
             if one_pass.needs_grad:
                 futures.append(torch.jit.fork(one_pass, inputs, first, second, third))
             else:
                 with torch.no_grad():
                     futures.append(torch.jit.fork(one_pass, inputs, first, second, third))
-        values: list[Tensor] = []
+        values: Tensors = []
         for future in futures:
             values += torch.jit.wait(future)
         return values
@@ -173,8 +169,9 @@ def _forked(q_passes: Callable[[Networks], Passes], networks: Networks) -> Passe
     unavailable=_no_torchscript,
 )
 def fork(plan: Plan) -> Plan:
-    in_graph = isinstance(plan.wrap, Wrapping) and plan.wrap.runs_forks
-    note = "" if in_graph else SERIAL_FORK
+    wrap = plan.wrap
+    in_torchscript = isinstance(wrap, Wrapping) and wrap.convert in (_script, _trace) and wrap.scope != "policy"
+    note = "" if in_torchscript else SERIAL_FORK  # only there do forks run in parallel
     return plan.replace(q_passes=partial(_forked, plan.q_passes), note=note)
 
 

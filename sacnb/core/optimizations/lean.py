@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ..batch import Batch
 from ..layers import Swish
@@ -15,8 +15,8 @@ from ..plan import Plan
 from ..storage import Sample, TensorReplay
 from ..strategies import ADAM_EPSILON, BETA1, BETA2, AdamStep, Group, descend_in_order, torch_adam
 from ..threads import run_on_threads
-from ..workload import Columns, Workload
-from .catalogue import Chosen, optimization, unless
+from ..workload import Array, Columns
+from .catalogue import optimization, unless
 from .settings import on_gpu
 
 FAMILY = "Less work"
@@ -107,7 +107,7 @@ def no_fused_adam_on_cpu() -> str | None:
     weight = torch.zeros(1, device="cpu")
     weight.grad = torch.ones_like(weight)
     try:
-        _fused_adam(Group.of("probe", [weight]))(0.1)
+        _fused_adam(Group("probe", [weight]))(0.1)
     except (RuntimeError, AttributeError, TypeError):
         return f"torch {torch.__version__} has no fused Adam for the CPU (it came with 2.4); using foreach_adam"
     return None
@@ -131,10 +131,6 @@ def foreach_adam(plan: Plan) -> Plan:
     return plan.replace(note, adam=partial(torch_adam, foreach=True))
 
 
-def _blend_all_at_once(targets: list[Tensor], sources: list[Tensor], tau: float) -> None:
-    torch._foreach_lerp_(targets, sources, tau)
-
-
 @optimization(
     "Blend the whole target network in one call.",
     family=FAMILY,
@@ -142,7 +138,7 @@ def _blend_all_at_once(targets: list[Tensor], sources: list[Tensor], tau: float)
     idle=no_target,
 )
 def batched_soft_update(plan: Plan) -> Plan:
-    return plan.replace(soft_update=_blend_all_at_once)
+    return plan.replace(soft_update=torch._foreach_lerp_)
 
 
 @optimization(
@@ -155,11 +151,7 @@ def lean_acting(plan: Plan) -> Plan:
     return plan.replace(lean_acting=True)
 
 
-def _no_images(workload: Workload, chosen: Chosen) -> str | None:
-    return None if workload.has_images else "this workload has no images"
-
-
-def _compacted(image: np.ndarray) -> np.ndarray:
+def _compacted(image: Array) -> Array:
     """Return the image channels-last, as uint8 if that is lossless."""
     levels = np.rint(image * 255).clip(0, 255)
     is_exact = np.array_equal(levels / np.float32(255), image)
@@ -177,17 +169,16 @@ class CompactReplay(TensorReplay):
         """The arrays that the last batch's images were expanded into."""
         return {}
 
-    def _as_stored(self, frames: np.ndarray) -> Iterable[np.ndarray]:
-        if frames.ndim < 4:
-            return super()._as_stored(frames)
-        return map(_compacted, np.asarray(frames, np.float32))
+    def _as_stored(self, frames: Array) -> Iterable[Array]:
+        floats = super()._as_stored(frames)
+        return map(_compacted, floats) if frames.ndim == 4 else floats
 
-    def _stacked(self, frames: list[np.ndarray]) -> np.ndarray:
+    def _stacked(self, frames: list[Array]) -> Array:
         if len({frame.dtype for frame in frames}) > 1:
             frames = [frame / np.float32(255) if frame.dtype == np.uint8 else frame for frame in frames]
         return super()._stacked(frames)
 
-    def _expanded(self, name: str, stored: np.ndarray) -> torch.Tensor:
+    def _expanded(self, name: str, stored: Array) -> torch.Tensor:
         """Return stored images as a float tensor on the device, shaped (rows, channels, height, width)."""
         if stored.dtype == np.uint8 and self.device == "cpu":
             if name not in self._floats or self._floats[name].shape != stored.shape:
@@ -207,7 +198,7 @@ class CompactReplay(TensorReplay):
     family="Images",
     includes=tensor_replay,
     replaces="replay",
-    unsuited=_no_images,
+    unsuited=lambda workload, chosen: None if workload.has_images else "this workload has no images",
 )
 def compact_images(plan: Plan) -> Plan:
     return plan.replace(replay=CompactReplay)

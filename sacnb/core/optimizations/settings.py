@@ -3,7 +3,6 @@
 import torch
 
 from ..plan import Plan
-from ..workload import Workload
 from .catalogue import Chosen, Option, optimization
 
 FAMILY = "Settings"
@@ -18,10 +17,6 @@ def no_gpu() -> str | None:
     if torch.cuda.is_available():
         return None
     return "torch finds no CUDA GPU" if torch.version.cuda else "this build of torch has no CUDA"
-
-
-def _missing_device(workload: Workload, chosen: Chosen) -> str | None:
-    return no_gpu() if on_gpu(chosen) else None
 
 
 @optimization(
@@ -54,7 +49,7 @@ def dtype(plan: Plan, name: str) -> Plan:
     family=FAMILY,
     option=Option.one_of("cpu", "cuda"),
     replaces="device",
-    unsuited=_missing_device,
+    unsuited=lambda workload, chosen: no_gpu() if on_gpu(chosen) else None,
     limitation=no_gpu,
 )
 def device(plan: Plan, name: str) -> Plan:

@@ -1,6 +1,7 @@
 """Resolution of a variant, such as "jit_script+fork", into a plan and a learner, or into the reason for a refusal."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -45,12 +46,10 @@ def parse(variant: Variant) -> Chosen:
 
 def _spelled(chosen: Chosen) -> list[str]:
     """Return each choice as "name=value", or as "name" if it has no option or the default value."""
-
-    def spell(name: str) -> str:
-        option = CATALOGUE[name].option
-        return name if not option or str(chosen[name]) == option.default else f"{name}={chosen[name]}"
-
-    return [spell(name) for name in chosen]
+    return [
+        name if not (option := CATALOGUE[name].option) or str(value) == option.default else f"{name}={value}"
+        for name, value in chosen.items()
+    ]
 
 
 def variant_name(variant: Variant) -> str:
@@ -92,9 +91,7 @@ def _written_out(workload: Workload, variant: Variant, failures: Failures) -> tu
             else:
                 chosen = {name: value} | chosen
     chosen = _with_included(chosen, workload)
-    parts = {
-        name: chosen[name] for name, entry in CATALOGUE.items() if name in chosen and not isinstance(entry, Recipe)
-    }
+    parts = {entry.name: chosen[entry.name] for entry in optimizations_in(CATALOGUE) if entry.name in chosen}
     return parts, {name: reason for name, reason in left_out.items() if name not in parts}
 
 
@@ -102,13 +99,15 @@ def _notes_on_losses(workload: Workload, variant: Variant, left_out: dict[str, s
     """Return notes on the parts that a recipe normally takes, but left out because of the variant's other choices."""
     recipes = [name for name in _with_included(parse(variant)) if isinstance(CATALOGUE[name], Recipe)]
     usual, _ = _written_out(workload, recipes, failures)
-    lost = {name: reason for name, reason in left_out.items() if name in usual}
+    lost = defaultdict(list)  # by reason
+    for name, reason in left_out.items():
+        if name in usual:
+            lost[reason].append(name)
     kind = Caution if own_optimizations(variant) else str
-    notes = []
-    for reason in dict.fromkeys(lost.values()):
-        names = [name for name in lost if lost[name] == reason]
-        notes.append(kind(f"{'+'.join(recipes)} leaves out {' and '.join(names)}, because {reason}."))
-    return notes
+    return [
+        kind(f"{'+'.join(recipes)} leaves out {' and '.join(names)}, because {reason}.")
+        for reason, names in lost.items()
+    ]
 
 
 def parts_of(workload: Workload, variant: Variant) -> tuple[str, ...]:

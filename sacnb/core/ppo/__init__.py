@@ -4,13 +4,12 @@ Importing this package loads no torch.
 """
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ..rows import by_signal, masks_by_branch
-from ..workload import SCHEDULE, Columns, Description, Setting, Shapes, Work, Workload
+from ..rows import by_signal, masks_by_branch, normal
+from ..workload import SCHEDULE, Columns, Description, RandomGenerator, Setting, Settings, Shapes, Work, Workload
 
 
 class PpoDescription(Description):
@@ -59,22 +58,22 @@ class PpoDescription(Description):
     def work(self, workload: Workload) -> Work:
         return Work(1, shares_body=True, repeats_passes=True) if workload.shared_critic else Work(2)
 
-    def completed(self, hyperparameters: dict[str, Any]) -> dict[str, Any]:
+    def completed(self, hyperparameters: Settings) -> Settings:
         """Return the hyperparameters, with beta's and epsilon's schedules defaulting to the learning rate's."""
         schedule = hyperparameters.get("learning_rate_schedule", self.defaults["learning_rate_schedule"])
         return {"beta_schedule": schedule, "epsilon_schedule": schedule} | hyperparameters
 
-    def made_up_columns(self, workload: Workload, rows: Columns, random: np.random.Generator) -> Columns:
+    def made_up_columns(self, workload: Workload, rows: Columns, random: RandomGenerator) -> Columns:
         """Return synthetic PPO columns for `rows`, with the log-probabilities of an untrained policy."""
         count = len(rows["masks"])
         gaussian = -0.5 * (rows["continuous_actions"] ** 2 + math.log(2 * math.pi))
         uniform = [-np.log(allowed.sum(axis=1).clip(min=1)) for allowed in masks_by_branch(workload, rows)]
         columns = {"log_probs": np.column_stack([gaussian, *uniform])}
         for name in ("advantages", *by_signal(workload, "returns")):
-            columns[name] = random.standard_normal(count, dtype=np.float32)
+            columns[name] = normal(random, count)
         if workload.setting("value_clip"):
             for name in by_signal(workload, "old_values"):
-                columns[name] = 0.5 * random.standard_normal(count, dtype=np.float32)  # on both sides of the clip
+                columns[name] = 0.5 * normal(random, count)  # on both sides of the clip
         return columns
 
     def values_per_row(self, workload: Workload) -> int:
@@ -84,5 +83,5 @@ class PpoDescription(Description):
         """
         return workload.continuous + len(workload.reward_signals) + 1
 
-    def steps_per_update(self, settings: Mapping[str, Any]) -> float:
+    def steps_per_update(self, settings: Settings) -> float:
         return settings["batch_size"] / max(settings["num_epoch"], 1)

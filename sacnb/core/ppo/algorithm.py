@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..algorithm import Algorithm, Case, Executor, MakeRows, scheduled
+from ..algorithm import Algorithm, Case, MakeRows, scheduled
 from ..batch import Batch
 from ..checkpoint import CATEGORICAL, GAUSSIAN
 from ..guard import Checkpoint
@@ -19,7 +19,8 @@ from ..recorder import Recorded, Recorder
 from ..rows import masks_by_branch
 from ..storage import InEpochs
 from ..strategies import Rate
-from ..workload import Columns, Workload
+from ..torch_engine import TorchExecutor
+from ..workload import Array, Columns, Workload
 from .losses import VALUE_WEIGHT, log_probs_and_entropy, ppo_losses
 from .networks import PpoNetworks
 
@@ -35,7 +36,7 @@ LOG_RATIOS = (-0.7, 0.0, 0.7)  # below the clip, within it and above it
 DAMPING = 0.01
 
 
-def estimated_advantages(rewards: np.ndarray, values: np.ndarray, gamma: float, lambd: float) -> np.ndarray:
+def estimated_advantages(rewards: Array, values: Array, gamma: float, lambd: float) -> Array:
     """Return generalized advantage estimates. `values` has one extra entry: the value after the last step."""
     td_errors = rewards + gamma * values[1:] - values[:-1]
     decay = gamma * lambd
@@ -52,7 +53,7 @@ class PpoRecorder(Recorder):
         super().__init__(*arguments)
         self.observations_per_step = 2 if self.workload.shared_critic else 1  # a shared normalizer sees each twice
         self.buffers = [self.replay]  # reward modules append a buffer for their columns
-        self._advantages: list[np.ndarray] = []
+        self._advantages: list[Array] = []
 
     def store(self, columns: Columns, recorded: Sequence[Recorded]) -> None:
         if not self._advantages:
@@ -96,7 +97,7 @@ class PpoRecorder(Recorder):
 class PpoUpdate:
     """A callable that runs one PPO update on a minibatch and returns the statistics."""
 
-    def __init__(self, workload: Workload, networks: PpoNetworks, executor: Executor) -> None:
+    def __init__(self, workload: Workload, networks: PpoNetworks, executor: TorchExecutor) -> None:
         self.workload = workload
         self.executor = executor
         example = executor.example()
@@ -133,7 +134,7 @@ class PpoUpdate:
         return [losses.policy.abs(), losses.value]
 
 
-def _gaussian(policy: NamedTensors, rows: Columns, turn: int) -> np.ndarray:
+def _gaussian(policy: NamedTensors, rows: Columns, turn: int) -> Array:
     """Set extreme sigmas in `policy`, scale the actions in `rows` to match, and return their log-probabilities."""
     size = rows["continuous_actions"].shape[1]
     log_sigma = torch.tensor([LOG_SIGMAS[(turn * size + axis) % len(LOG_SIGMAS)] for axis in range(size)], device="cpu")
@@ -145,7 +146,7 @@ def _gaussian(policy: NamedTensors, rows: Columns, turn: int) -> np.ndarray:
     return gaussian_log_density(torch.from_numpy(rows["continuous_actions"]), sigma, EPSILON).numpy()
 
 
-def _branch(policy: NamedTensors, branch: int, allowed: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+def _branch(policy: NamedTensors, branch: int, allowed: Array, chosen: Array) -> Array:
     """Set extreme logits for one branch of `policy`, and return the log-probabilities of the `chosen` actions."""
     logits = np.resize(np.array(LOGITS, np.float32), allowed.shape[1])
     name = f"{CATEGORICAL}.branches.{branch}"
@@ -154,7 +155,7 @@ def _branch(policy: NamedTensors, branch: int, allowed: np.ndarray, chosen: np.n
     return np.log(np.exp(logits[chosen]) / (allowed @ np.exp(logits)) + EPSILON)
 
 
-def extreme_state(start: Checkpoint, workload: Workload, rows: Columns, turn: int) -> Case:
+def _extreme_case(start: Checkpoint, workload: Workload, rows: Columns, turn: int) -> Case:
     """Return a case whose probability ratios lie below, within and above the clip range.
 
     The policy is damped until it hardly depends on its input, so that the ratios are known in advance.
@@ -175,7 +176,7 @@ class Ppo(Algorithm):
     networks = PpoNetworks
     update = PpoUpdate
 
-    def for_environment(self, sampled: np.ndarray) -> np.ndarray:
+    def for_environment(self, sampled: Array) -> Array:
         return np.minimum(np.maximum(sampled, -ACTION_LIMIT), ACTION_LIMIT) / ACTION_LIMIT  # `clip` is slower
 
     def rates(self, workload: Workload, progress: float) -> dict[str, float]:
@@ -195,6 +196,6 @@ class Ppo(Algorithm):
         """
         turns = math.ceil(len(LOG_SIGMAS) / workload.continuous) if workload.continuous else 1
         for turn in range(turns):
-            yield extreme_state(start, workload, make_rows(turn), turn)
-        state, rows = extreme_state(start, workload, make_rows(turns), 0)
+            yield _extreme_case(start, workload, make_rows(turn), turn)
+        state, rows = _extreme_case(start, workload, make_rows(turns), 0)
         yield state, rows | {"advantages": np.zeros_like(rows["advantages"])}

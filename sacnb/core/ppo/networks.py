@@ -5,6 +5,7 @@ Together, the passes return the means, the choices' probabilities and the values
 
 from torch import Tensor
 
+from ..layers import Tensors
 from ..networks import POLICY, Actor, Critic, Networks, NetworkSections, Pass, Passes, PlainGaussian
 from ..workload import Workload
 
@@ -20,7 +21,7 @@ class PolicyPass(Pass):
         self.continuous = actor.continuous
         self.discrete = actor.discrete
 
-    def distribution(self, hidden: Tensor, action_masks: Tensor) -> list[Tensor]:
+    def distribution(self, hidden: Tensor, action_masks: Tensor) -> Tensors:
         """Return [means, probabilities]. An action type that the policy lacks has no columns."""
         means = action_masks[:, :0]
         probabilities = action_masks
@@ -30,9 +31,7 @@ class PolicyPass(Pass):
             probabilities = categorical.probabilities(hidden, action_masks)  # type: ignore[operator]
         return [means, probabilities]
 
-    def forward(
-        self, obs: list[Tensor], action_masks: Tensor, memories: Tensor, critic_memories: Tensor
-    ) -> list[Tensor]:
+    def forward(self, obs: Tensors, action_masks: Tensor, memories: Tensor, critic_memories: Tensor) -> Tensors:
         hidden, _ = self.body(self.body.encode(obs), action_masks, memories)
         return self.distribution(hidden, action_masks)
 
@@ -46,9 +45,7 @@ class ValuePass(Pass):
         super().__init__()
         self.critic = critic
 
-    def forward(
-        self, obs: list[Tensor], action_masks: Tensor, memories: Tensor, critic_memories: Tensor
-    ) -> list[Tensor]:
+    def forward(self, obs: Tensors, action_masks: Tensor, memories: Tensor, critic_memories: Tensor) -> Tensors:
         return [self.critic(obs, action_masks, critic_memories)[0]]
 
 
@@ -65,9 +62,7 @@ class SharedPass(PolicyPass):
         self.critic = critic
         self.has_memory = len(actor.body.memory) > 0
 
-    def forward(
-        self, obs: list[Tensor], action_masks: Tensor, memories: Tensor, critic_memories: Tensor
-    ) -> list[Tensor]:
+    def forward(self, obs: Tensors, action_masks: Tensor, memories: Tensor, critic_memories: Tensor) -> Tensors:
         features = self.body.encode(obs)
         hidden, _ = self.body(features, action_masks, memories)
         outputs = self.distribution(hidden, action_masks)
@@ -88,7 +83,7 @@ class PpoNetworks(Networks):
             self.value.body = self.actor.body
             self.actor.heads = self.value.heads
 
-    def trained(self) -> dict[str, list[Tensor]]:
+    def trained(self) -> dict[str, Tensors]:
         return {"value": [*self.parameters()]}  # ML-Agents' name for the one Adam
 
     def sections(self) -> NetworkSections:

@@ -3,13 +3,10 @@
 Importing this package loads no torch. The update, in `update.py`, is the same code under any choice of strategies.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from ..rows import made_up_outcomes, outcome_shapes
-from ..workload import Columns, Description, Setting, Shapes, Work, Workload
+from ..workload import Columns, Description, RandomGenerator, Setting, Settings, Shapes, Work, Workload
 
 MOST_SYNTHETIC_ROWS = 10_000
 MOST_SYNTHETIC_BYTES = 2**27
@@ -61,7 +58,7 @@ class SacDescription(Description):
     def work(self, workload: Workload) -> Work:
         return Work(4, backward_passes=3, has_q=True, has_target=True, repeats_passes=True, wastes_gradients=True)
 
-    def made_up_columns(self, workload: Workload, rows: Columns, random: np.random.Generator) -> Columns:
+    def made_up_columns(self, workload: Workload, rows: Columns, random: RandomGenerator) -> Columns:
         return made_up_outcomes(workload, rows, random)
 
     def rows_while_timing(self, workload: Workload) -> int:
@@ -75,5 +72,5 @@ class SacDescription(Description):
         """Return the longest trajectory in `sacnb train`, rounded up to whole sequences."""
         return HORIZON + -HORIZON % workload.steps_per_sequence
 
-    def steps_per_update(self, settings: Mapping[str, Any]) -> float:
+    def steps_per_update(self, settings: Settings) -> float:
         return settings["steps_per_update"]

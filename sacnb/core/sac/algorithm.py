@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..algorithm import Algorithm, Case, Executor, MakeRows
+from ..algorithm import Algorithm, Case, MakeRows
 from ..batch import Batch
 from ..checkpoint import GAUSSIAN
 from ..guard import Checkpoint
@@ -16,6 +16,7 @@ from ..networks import POLICY, Policy
 from ..recorder import Recorded, Recorder, Trajectory
 from ..rows import observations_in
 from ..strategies import Rate
+from ..torch_engine import TorchExecutor
 from ..workload import Columns, Workload
 from .losses import Constants, Values, sac_losses
 from .networks import COEFFICIENTS, SacNetworks
@@ -54,7 +55,7 @@ class SacRecorder(Recorder):
 class SacUpdate:
     """A callable that runs one SAC update on a batch and returns the statistics."""
 
-    def __init__(self, workload: Workload, networks: SacNetworks, executor: Executor) -> None:
+    def __init__(self, workload: Workload, networks: SacNetworks, executor: TorchExecutor) -> None:
         self.workload = workload
         self.executor = executor
         self.log_coefs = networks.log_discrete_coefs, networks.log_continuous_coef
@@ -84,7 +85,6 @@ class SacUpdate:
     def __call__(self, batch: Batch, noise: Tensor, rates: Sequence[Rate]) -> list[Tensor]:
         executor = self.executor
         later = executor.later
-        (learning_rate,) = rates
         obs = batch.obs
         replayed = batch.continuous_actions
         memories, critic_memories = batch.first_memories(self.workload)
@@ -107,7 +107,7 @@ class SacUpdate:
             losses = sac_losses(policy(), values, batch, self.log_coefs, self.constants)
 
         critics = [losses.q1, losses.q2, losses.value]
-        executor.descend(learning_rate, policy=[losses.policy], value=critics, entropy=[losses.entropy])
+        executor.descend(rates[0], policy=[losses.policy], value=critics, entropy=[losses.entropy])
         executor.update_targets()
 
         with executor.phase("statistics"):

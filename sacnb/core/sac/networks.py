@@ -8,6 +8,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
+from ..layers import Tensors
 from ..networks import POLICY, Actor, Critic, Networks, NetworkSections, Pass, Passes, Sections, SquashedGaussian
 from ..workload import Workload
 
@@ -16,17 +17,18 @@ LOG_OF_ZERO = -1e30  # for init_entcoef: 0; acts like ML-Agents' -inf, but keeps
 
 
 class QPass(Pass):
-    """One Q network on either the sampled or the replayed actions."""
+    """Q network number `index`, on either the sampled or the replayed actions."""
 
     __constants__ = ["on_sampled", "needs_grad"]
 
-    def __init__(self, critic: Critic, on_sampled: bool = False, needs_grad: bool = True) -> None:
+    def __init__(self, critic: Critic, index: int, on_sampled: bool = False, needs_grad: bool = True) -> None:
         super().__init__()
         self.critic = critic
+        self.index = index
         self.on_sampled = on_sampled
         self.needs_grad = needs_grad
 
-    def forward(self, inputs: list[Tensor], sampled: Tensor, replayed: Tensor, memories: Tensor) -> list[Tensor]:
+    def forward(self, inputs: Tensors, sampled: Tensor, replayed: Tensor, memories: Tensor) -> Tensors:
         return [self.critic(inputs, sampled if self.on_sampled else replayed, memories)[0]]
 
 
@@ -36,7 +38,7 @@ class OnlyQPass(QPass):
     Without continuous actions Q takes no action as input, so the two are the same computation.
     """
 
-    def forward(self, inputs: list[Tensor], sampled: Tensor, replayed: Tensor, memories: Tensor) -> list[Tensor]:
+    def forward(self, inputs: Tensors, sampled: Tensor, replayed: Tensor, memories: Tensor) -> Tensors:
         values = self.critic(inputs, replayed, memories)[0]
         return [values.detach(), values]
 
@@ -48,18 +50,14 @@ class QEncoder(nn.Module):
         super().__init__()
         self.body = critic.body
 
-    def forward(self, observations: list[Tensor]) -> Tensor:
+    def forward(self, observations: Tensors) -> Tensor:
         return self.body.encode(observations)
 
 
 class EncodedQPass(QPass):
     """A pass that starts from the features of Q encoder number `index`."""
 
-    def __init__(self, original: QPass, index: int) -> None:
-        super().__init__(original.critic, original.on_sampled, original.needs_grad)
-        self.index = index
-
-    def forward(self, inputs: list[Tensor], sampled: Tensor, replayed: Tensor, memories: Tensor) -> list[Tensor]:
+    def forward(self, inputs: Tensors, sampled: Tensor, replayed: Tensor, memories: Tensor) -> Tensors:
         if self.on_sampled:  # the policy learns through the actions alone
             return [self.critic.evaluate(inputs[self.index].detach(), sampled, memories)[0]]
         return [self.critic.evaluate(inputs[self.index], replayed, memories)[0]]
@@ -81,7 +79,7 @@ class SacNetworks(Networks):
         self.log_discrete_coefs = nn.Parameter(log_coef.repeat(len(workload.branches)))
         self.log_continuous_coef = nn.Parameter(log_coef.repeat(1))
 
-    def trained(self) -> dict[str, list[Tensor]]:
+    def trained(self) -> dict[str, Tensors]:
         return {
             "policy": [*self.actor.parameters()],
             "value": [*self.q1.parameters(), *self.q2.parameters(), *self.value.parameters()],
@@ -102,20 +100,18 @@ class SacNetworks(Networks):
     def own_sections(self) -> Sections:
         return {COEFFICIENTS: {"log_discrete": self.log_discrete_coefs, "log_continuous": self.log_continuous_coef}}
 
-    def _four_passes(self) -> list[QPass]:
+    def _four_passes(self, kind: type[QPass]) -> list[QPass]:
         return [
-            QPass(self.q1, on_sampled=True),
-            QPass(self.q1),
-            QPass(self.q2, on_sampled=True, needs_grad=False),
-            QPass(self.q2),
+            kind(self.q1, 0, on_sampled=True),
+            kind(self.q1, 0),
+            kind(self.q2, 1, on_sampled=True, needs_grad=False),
+            kind(self.q2, 1),
         ]
 
     def stock_passes(self) -> Passes:
-        return Passes(self._four_passes())
+        return Passes(self._four_passes(QPass))
 
     def fewest_passes(self) -> Passes:
         if not self.actor.continuous:
-            return Passes([OnlyQPass(self.q1), OnlyQPass(self.q2)])
-        critics = [self.q1, self.q2]
-        passes = [EncodedQPass(q_pass, critics.index(q_pass.critic)) for q_pass in self._four_passes()]
-        return Passes(passes, [QEncoder(critic) for critic in critics])
+            return Passes([OnlyQPass(self.q1, 0), OnlyQPass(self.q2, 1)])
+        return Passes(self._four_passes(EncodedQPass), [QEncoder(self.q1), QEncoder(self.q2)])
