@@ -118,7 +118,9 @@ class Memory(nn.Module):
 
     def __init__(self, inputs: int, memory_size: int) -> None:
         super().__init__()
-        self.lstm = nn.LSTM(inputs, memory_size // 2, batch_first=True)
+        self.inputs = inputs
+        self.width = memory_size // 2
+        self.lstm = nn.LSTM(inputs, self.width, batch_first=True)
         for name, parameter in self.lstm.named_parameters():
             for gate, block in enumerate(parameter.detach().chunk(4)):
                 if "weight" in name:
@@ -128,9 +130,9 @@ class Memory(nn.Module):
 
     def forward(self, values: Tensor, memories: Tensor) -> tuple[Tensor, Tensor]:
         hidden, cell = memories.unsqueeze(0).chunk(2, dim=2)
-        sequences = values.reshape(memories.size(0), -1, values.size(1))
+        sequences = values.reshape(memories.size(0), -1, self.inputs)
         outputs, (hidden, cell) = self.lstm(sequences, (hidden.contiguous(), cell.contiguous()))
-        return outputs.flatten(0, 1), torch.cat([hidden[0], cell[0]], dim=1)
+        return outputs.reshape(-1, self.width), torch.cat([hidden[0], cell[0]], dim=1)
 
 
 class GoalLayer(nn.Module):
@@ -140,6 +142,8 @@ class GoalLayer(nn.Module):
 
     def __init__(self, inputs: int, width: int, goal_columns: list[int]) -> None:
         super().__init__()
+        self.inputs = inputs
+        self.width = width
         self.register_buffer("goal_columns", torch.tensor(goal_columns), persistent=False)
         self.bias = nn.Parameter(torch.zeros(width))
         last = dense(width, inputs * width)
@@ -149,7 +153,7 @@ class GoalLayer(nn.Module):
         self.activation = Swish()
 
     def forward(self, values: Tensor, features: Tensor) -> Tensor:
-        weights = self.generator(features.index_select(1, self.goal_columns)).unflatten(1, [values.size(1), -1])
+        weights = self.generator(features.index_select(1, self.goal_columns)).view(-1, self.inputs, self.width)
         return self.activation(torch.bmm(values.unsqueeze(1), weights).squeeze(1) + self.bias)
 
 
@@ -258,14 +262,12 @@ class Encoder(nn.Module):
 
     def __init__(self, workload: Workload) -> None:
         super().__init__()
-        self.sensors = nn.ModuleList(
-            image_encoder(shape, workload.vis_encode_type, workload.hidden_units)
-            if len(shape) == 3
-            else NoFeatures()
-            if len(shape) == 2
-            else nn.Identity()
-            for shape in workload.observations
-        )
+        self.sensors = nn.ModuleList()
+        for shape in workload.observations:
+            if len(shape) == 3:
+                self.sensors.append(image_encoder(shape, workload.vis_encode_type, workload.hidden_units))
+            else:
+                self.sensors.append(NoFeatures() if len(shape) == 2 else nn.Identity())
         agent_size = sum(workload.encoded_sizes)
         # TorchScript has no optional modules, so here and elsewhere a list of zero or one modules is used.
         self.attention = nn.ModuleList([Attention(workload, agent_size)] if workload.has_entities else [])
