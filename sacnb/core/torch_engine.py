@@ -84,7 +84,7 @@ class TorchExecutor:
             parameters, adam = self.adams[name]
             phase = f"{name} backward + step" if len(losses) > 1 else "backward + step"
             objectives.append(Objective(phase, terms, parameters, partial(adam, learning_rate)))
-        self.plan.descend(objectives, self.state.clock)
+        self.plan.descend(objectives, self.phase)
 
     def update_targets(self) -> None:
         """Move each target network towards its source network."""

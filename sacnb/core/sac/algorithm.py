@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +16,7 @@ from ..recorder import Recorded, Recorder, Trajectory
 from ..rows import observations_in
 from ..strategies import Rate
 from ..torch_engine import TorchExecutor
-from ..workload import Columns, Workload
+from ..workload import Array, Columns, Workload
 from .losses import Constants, Values, sac_losses
 from .networks import COEFFICIENTS, SacNetworks
 
@@ -30,7 +29,7 @@ class SacRecorder(Recorder):
 
     _owed = 0.0  # updates due; only newly stored steps count, so a resume causes no burst
 
-    def ending(self, trajectory: Trajectory) -> tuple[Sequence[np.ndarray], bool]:
+    def ending(self, trajectory: Trajectory) -> tuple[Sequence[Array], bool]:
         """Return (final observation, done).
 
         An interrupted episode is not done. As in ML-Agents, it bootstraps from its last step's observation.
