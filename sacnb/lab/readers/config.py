@@ -14,7 +14,6 @@ from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike, prefix_errors, read_limited, user_path
 from sacnb.core.text import suggestion
 from sacnb.core.workload import (
-    DEFAULTS,
     DESCRIPTIONS,
     LARGEST,
     REWARD_SIGNALS,
@@ -37,9 +36,21 @@ from sacnb.train.keys import (
 
 from .events import logged_settings
 
+Section = dict[str, Any]  # a mapping in the YAML, or its schema
 MAX_YAML_MEGABYTES = 1
 MAX_DEPTH = 50
 MAX_VALUES = 200_000
+SIZE_SETTINGS = ("batch_size", "hidden_units", "num_layers", "memory_size", "sequence_length")
+MLAGENTS_DEFAULT_TRAINER = "ppo"
+_OLD_FORMAT_KEYS = {"trainer", "batch_size", "hidden_units"}
+_OTHER_FILES = {
+    ".pt": "a checkpoint (give it as --checkpoint, or give its run's folder)",
+    ".onnx": "an exported model (give its run's folder)",
+    ".nn": "an exported model (give its run's folder)",
+    ".demo": "a recording (give it as --demo)",
+    ".zip": "a zip archive (unpack it and give the folder, or upload it in notebook 02)",
+    ".hdf5": "a saved replay buffer",
+}
 
 
 def _check_expansion(content: bytes) -> None:
@@ -84,13 +95,13 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
-def read_yaml(path: PathLike, notes: list[str] | None = None) -> Any:
+def read_yaml(path: PathLike, notes: list[str]) -> Any:
     """Parse a YAML file within the limits; raise `InputError` if it is invalid. Warnings are added to `notes`."""
     content = read_limited(path, MAX_YAML_MEGABYTES)
     try:
         _check_expansion(content)
         loader = _Loader(content)
-        loader.notes = [] if notes is None else notes
+        loader.notes = notes
         return loader.get_single_data()
     except InputError:
         raise
@@ -106,18 +117,6 @@ def read_yaml(path: PathLike, notes: list[str] | None = None) -> Any:
         raise InputError(f"not valid YAML: a value cannot be read ({error})") from None
 
 
-SIZE_SETTINGS = ("batch_size", "hidden_units", "num_layers", "memory_size", "sequence_length")
-MLAGENTS_DEFAULT_TRAINER = "ppo"
-_OTHER_FILES = {
-    ".pt": "a checkpoint (give it as --checkpoint, or give its run's folder)",
-    ".onnx": "an exported model (give its run's folder)",
-    ".nn": "an exported model (give its run's folder)",
-    ".demo": "a recording (give it as --demo)",
-    ".zip": "a zip archive (unpack it and give the folder, or upload it in notebook 02)",
-    ".hdf5": "a saved replay buffer",
-}
-
-
 def _ignored(names: str) -> dict[str, None]:
     """Return schema entries for space-separated keys that are valid but not read."""
     return dict.fromkeys(names.split())
@@ -126,9 +125,12 @@ def _ignored(names: str) -> dict[str, None]:
 # A key maps to its type, to its own section, or to None where it is valid but has no bearing on the update.
 _COMMON = {"batch_size": int, "buffer_size": int, "learning_rate": float, "learning_rate_schedule": str}
 _NETWORK = {
-    **dict.fromkeys(["normalize", "deterministic"], bool),
-    **dict.fromkeys(["hidden_units", "num_layers"], int),
-    **dict.fromkeys(["vis_encode_type", "goal_conditioning_type"], str),
+    "normalize": bool,
+    "deterministic": bool,
+    "hidden_units": int,
+    "num_layers": int,
+    "vis_encode_type": str,
+    "goal_conditioning_type": str,
     "memory": {"sequence_length": int, "memory_size": int},
 }
 _SIGNAL = {
@@ -141,8 +143,10 @@ _BEHAVIOR = {
     "max_steps": int,
     "network_settings": _NETWORK,
     "reward_signals": dict.fromkeys(REWARD_SIGNALS, _SIGNAL),
-    **_ignored("checkpoint_interval init_path keep_checkpoints even_checkpoints time_horizon summary_freq"),
-    **_ignored("threaded self_play behavioral_cloning framework"),
+    **_ignored(
+        "checkpoint_interval init_path keep_checkpoints even_checkpoints time_horizon summary_freq "
+        "threaded self_play behavioral_cloning framework"
+    ),
 }
 _TOP = _ignored(
     "behaviors default_settings env_settings engine_settings environment_parameters checkpoint_settings "
@@ -155,14 +159,15 @@ def algorithm_for(trainer_type: object) -> Description:
     return trained_by(trainer_type) or DESCRIPTIONS[MLAGENTS_DEFAULT_TRAINER]
 
 
-def _schema_of(algorithm: Description) -> dict[str, Any]:
+def _schema_of(algorithm: Description) -> Section:
     """Return the schema of a behaviour's section for this algorithm."""
-
-    def own(section: str) -> dict[str, type]:
-        return {name: setting.kind for name, setting in algorithm.settings.items() if setting.section == section}
-
-    unread = dict.fromkeys([*algorithm.unread_hyperparameters, *PLUGIN_KEYS])
-    return {"hyperparameters": _COMMON | own("hyperparameters") | unread, **_BEHAVIOR, **own("behavior")}
+    hyperparameters = _COMMON | dict.fromkeys([*algorithm.unread_hyperparameters, *PLUGIN_KEYS])
+    schema: Section = {"hyperparameters": hyperparameters} | _BEHAVIOR
+    for name, setting in algorithm.settings.items():
+        if setting.section:
+            section = schema if setting.section == "behavior" else hyperparameters
+            section[name] = setting.kind
+    return schema
 
 
 def typed_value(value: Any, kind: type, place: str, notes: list[str] | None = None) -> Any:
@@ -182,23 +187,19 @@ def typed_value(value: Any, kind: type, place: str, notes: list[str] | None = No
     return typed
 
 
-def _section_holding(key: Any, schema: dict[str, Any], place: str) -> str:
-    """Return the name of the schema section that has `key`, or "". `place` is the name of `schema` itself."""
-    if key in schema:
-        return place
-    inner = (_section_holding(key, part, name) for name, part in schema.items() if isinstance(part, dict))
-    return next(filter(None, inner), "")
-
-
 def _home_of(key: Any) -> str:
-    """Return the name of the section where `key` belongs in any algorithm's schema, or ""."""
-    homes = (_section_holding(key, _schema_of(algorithm), "a behaviour") for algorithm in DESCRIPTIONS.values())
-    return next(filter(None, homes), "")
+    """Return the name of the outermost section where `key` belongs in any algorithm's schema, or ""."""
+    queue = [("a behaviour", _schema_of(algorithm)) for algorithm in DESCRIPTIONS.values()]
+    for place, schema in queue:
+        if key in schema:
+            return place
+        queue += [(name, inner) for name, inner in schema.items() if isinstance(inner, dict)]
+    return ""
 
 
-def _read_section(section: Any, schema: dict[str, Any], place: str, notes: list[str]) -> dict[str, Any]:
+def _read_section(section: Any, schema: Section, place: str, notes: list[str]) -> Section:
     """Return a section's values, converted by the schema. Add a note for each unknown key."""
-    values: dict[str, Any] = {}
+    values: Section = {}
     for key, value in as_section(section, place).items():
         if key not in schema:
             home = _home_of(key)
@@ -215,13 +216,11 @@ def _read_section(section: Any, schema: dict[str, Any], place: str, notes: list[
     return values
 
 
-def _merged(base: dict[str, Any], override: dict[str, Any]) -> dict[str, Any]:
+def _merged(base: Any, override: Any) -> Any:
     """Merge two nested dicts recursively. `override` wins."""
-    merged = dict(base)
-    for key, value in override.items():
-        both_are_dicts = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merged(base[key], value) if both_are_dicts else value
-    return merged
+    if not (isinstance(base, dict) and isinstance(override, dict)):
+        return override
+    return base | {key: _merged(base.get(key), value) for key, value in override.items()}
 
 
 @dataclass(frozen=True)
@@ -229,12 +228,12 @@ class Behavior:
     """One behaviour's section of a trainer config, merged with `default_settings`."""
 
     trainer_type: str
-    settings: dict[str, Any]  # arguments of Workload
-    notes: tuple[str, ...]
-    section: dict[str, Any]  # the raw YAML, after merging
+    settings: Section  # arguments of Workload
+    notes: list[str]
+    section: Section  # the raw YAML, after merging
 
     @property
-    def hyperparameters(self) -> dict[str, Any]:
+    def hyperparameters(self) -> Section:
         return self.section.get("hyperparameters") or {}
 
     @property
@@ -245,12 +244,11 @@ class Behavior:
         """Return the files of custom optimizations under `imports`. `config` is the path of the config file."""
         return files_to_import(self.hyperparameters.get("imports", []), config)
 
-    def all_settings(self) -> dict[str, Any]:
+    def all_settings(self) -> Section:
         """Return the settings with defaults filled in, and without shapes. Raise if `Workload` rejects them."""
         workload = Workload.of(name="", observations=((1,),), continuous=1, **self.settings)
         left_out = ("name", "observations", "continuous", "branches", "goals", "replay_size")
-        settings = {name: value for name, value in workload.settings().items() if name not in left_out}
-        return {"trainer_type": workload.trainer_type} | settings
+        return {name: value for name, value in workload.settings().items() if name not in left_out}
 
     def why_untimeable(self) -> str | None:
         """Return why sacnb cannot build these sizes, which ML-Agents may accept, or None.
@@ -265,14 +263,8 @@ class Behavior:
             return str(error)
         return None
 
-    def summary(self) -> dict[str, Any]:
-        """Return the main settings, for `sacnb inspect`."""
-        shown = ("batch_size", "learning_rate", "hidden_units", "num_layers", "max_steps")
-        values = {name: self.settings.get(name, DEFAULTS[name]) for name in shown}
-        return {"trainer_type": self.trainer_type, **values}
 
-
-def _read_behavior(section: dict[str, Any], place: str) -> Behavior:
+def _read_behavior(section: Section, place: str) -> Behavior:
     """Parse a behaviour's merged section. `place` names the section in messages."""
     notes: list[str] = []
     trainer = typed_value(section.get("trainer_type", MLAGENTS_DEFAULT_TRAINER), str, f"{place}.trainer_type")
@@ -296,7 +288,7 @@ def _read_behavior(section: dict[str, Any], place: str) -> Behavior:
         settings["reward_signals"] = tuple(
             RewardSignal(name, **options) for name, options in values["reward_signals"].items()
         )
-    return Behavior(trainer, as_trained(settings, algorithm), tuple(notes), section)
+    return Behavior(trainer, as_trained(settings, algorithm), notes, section)
 
 
 @dataclass(frozen=True)
@@ -305,13 +297,13 @@ class Config:
 
     behaviors: dict[str, Behavior]
     default: Behavior | None
-    notes: tuple[str, ...]
-    document: dict[str, Any]
+    notes: list[str]
+    document: Section
 
     @property
     def sections(self) -> list[Behavior]:
         """All behaviours, followed by the default settings if there are any."""
-        return [section for section in (*self.behaviors.values(), self.default) if section]
+        return list(filter(None, [*self.behaviors.values(), self.default]))
 
     def option(self, section: str, name: str) -> Any:
         """Return an option of a top-level section, such as ("env_settings", "num_envs"), or None."""
@@ -340,30 +332,29 @@ class Config:
             raise InputError(f"{name} is {kind}, and sacnb needs trainer_type: {' or '.join(DESCRIPTIONS)}{warnings}")
         if name not in names and names:
             note = f"{name!r} is not among its behaviours ({', '.join(names)}), so default_settings apply"
-            behavior = replace(behavior, notes=(*behavior.notes, note))
+            behavior = replace(behavior, notes=[*behavior.notes, note])
         return name, behavior
 
 
-NO_CONFIG = Config({}, None, (), {})
+NO_CONFIG = Config({}, None, [], {})
 
 
-def _inheriting(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+def _inheriting(defaults: Section, section: Section) -> Section:
     """Merge a behaviour's section over `default_settings`.
 
     As in ML-Agents, the defaults' schedules are resolved first, so a behaviour's learning rate schedule does not change
     the other schedules.
     """
     algorithm = algorithm_for(defaults.get("trainer_type"))
-    if defaults and algorithm_for(own.get("trainer_type", defaults.get("trainer_type"))) is algorithm:
+    if defaults and algorithm_for((defaults | section).get("trainer_type")) is algorithm:
         given = as_section(defaults.get("hyperparameters"), "default_settings.hyperparameters")
         defaults = defaults | {"hyperparameters": algorithm.completed(given)}
-    return _merged(defaults, own)
+    return _merged(defaults, section)
 
 
-def _explain_missing_behaviors(document: dict[Any, Any]) -> str:
+def _explain_missing_behaviors(document: Section) -> str:
     """Return the error message for a YAML file that has no behaviours."""
-    sections = [value for value in document.values() if isinstance(value, dict)]
-    if any(section.keys() & {"trainer", "batch_size", "hidden_units"} for section in sections):
+    if any(isinstance(value, dict) and value.keys() & _OLD_FORMAT_KEYS for value in document.values()):
         return (
             "this is the old config format without `behaviors:` (before ML-Agents release 3); "
             "convert it with `python -m mlagents.trainers.upgrade_config OLD NEW`"
@@ -373,20 +364,14 @@ def _explain_missing_behaviors(document: dict[Any, Any]) -> str:
     return f"not a trainer config: it has nothing under `behaviors:`{hint}"
 
 
-def _document(path: PathLike, notes: list[str]) -> Any:
-    """Return the parsed YAML file, or for a run folder a config built from its TensorBoard files."""
-    if user_path(path).is_dir() and (logged := logged_settings(user_path(path))):
-        return {"behaviors": logged}
-    return read_yaml(path, notes)
-
-
 def read_config(path: PathLike) -> Config:
     """Read a trainer config from a YAML file, or from a run folder that has no configuration.yaml yet."""
     with prefix_errors(path):
         if kind := _OTHER_FILES.get(Path(path).suffix.lower()):
             raise InputError(f"this is {kind}, not a trainer config")
         notes: list[str] = []
-        document = _document(path, notes)
+        logged = user_path(path).is_dir() and logged_settings(user_path(path))
+        document = {"behaviors": logged} if logged else read_yaml(path, notes)
         if not isinstance(document, dict):
             raise InputError("not a trainer config: it has no `behaviors:` section")
         sections = as_section(document.get("behaviors"), "behaviors")
@@ -401,4 +386,4 @@ def read_config(path: PathLike) -> Config:
             for name, section in sections.items()
         }
         default = _read_behavior(defaults, "default_settings") if defaults else None
-        return Config(behaviors, default, (*notes, *ignored_plugin_keys(document)), document)
+        return Config(behaviors, default, [*notes, *ignored_plugin_keys(document)], document)

@@ -4,7 +4,7 @@ A file has a header, the behaviour's parameters, and then one protobuf message p
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,35 +24,16 @@ UNFINISHED = "has no count of its steps, as after a crash of the Editor"
 HEADER_BYTES = 33  # Unity reserves this much and writes the header last
 
 
-@dataclass(frozen=True)
+@dataclass
 class Recording:
     """The shapes and episodes of one or more `.demo` files. `records` counts the recorded steps."""
 
     behavior: str
-    observations: tuple[Shape, ...]
-    continuous: int
-    branches: Shape
-    goals: Shape
+    shapes: dict[str, Any]  # observations, continuous, branches and goals, as arguments of Workload
     records: int
     reward_sum: float
     episodes: tuple[Columns, ...]
-    notes: tuple[str, ...]
-
-    def shapes(self) -> dict[str, Any]:
-        """Return the shapes as arguments of `Workload`."""
-        return {name: getattr(self, name) for name in ("observations", "continuous", "branches", "goals")}
-
-    def summary(self) -> dict[str, Any]:
-        """Return the facts that `sacnb inspect` shows."""
-        return {
-            "behavior": self.behavior,
-            "observation_shapes": [list(shape) for shape in self.observations],
-            "continuous_size": self.continuous,
-            "discrete_branches": list(self.branches),
-            "records": self.records,
-            "reward_sum": round(self.reward_sum, 4),
-            "transitions": sum(len(episode["dones"]) for episode in self.episodes),
-        } | ({"warnings": list(self.notes)} if self.notes else {})
+    notes: list[str]
 
 
 def _message_at(content: bytes, position: int, kind: Any, complaint: str) -> tuple[Any, int]:
@@ -75,8 +56,6 @@ def _read_messages(content: bytes) -> tuple[Any, list[Any], bool]:
     from mlagents_envs.communicator_objects.brain_parameters_pb2 import BrainParametersProto
     from mlagents_envs.communicator_objects.demonstration_meta_pb2 import DemonstrationMetaProto
 
-    if content.startswith(b"version https://git-lfs"):
-        raise InputError("this is a Git LFS pointer, not the recording: run `git lfs pull`")
     foreign = "not a .demo recording, or cut short in its header"
     header, end = _message_at(content[:256], 0, DemonstrationMetaProto, foreign)
     if header.api_version not in (0, 1) or end > 2 * HEADER_BYTES:
@@ -123,9 +102,7 @@ def _read_action(record: Any, continuous: int, branches: Shape) -> dict[str, np.
         raise InputError(f"the action {values[:8]} does not fit {continuous} continuous and branches {list(branches)}")
     if not all(0 <= choice < size for choice, size in zip(chosen, branches, strict=True)):
         raise InputError(f"the discrete action {chosen} lies outside the branches {list(branches)}")
-    blocked = list(record.agent_info.action_mask)
-    if not branches or not blocked:
-        blocked = [False] * sum(branches)
+    blocked = (branches and list(record.agent_info.action_mask)) or [False] * sum(branches)
     if len(blocked) != sum(branches):
         raise InputError(f"an action mask has {len(blocked)} entries for {sum(branches)} choices")
     return {
@@ -158,40 +135,42 @@ def _read_file(path: Path, image_layout: str | None, spare_bytes: float) -> Reco
     continuous, branches = _action_sizes(brain)
     first = records[0].agent_info.observations
     readers = {index: ObservationReader(message, image_layout) for index, message in enumerate(first)}
-    readers = {index: reader for index, reader in readers.items() if math.prod(reader.shape)}
-    needed = 4 * len(records) * (sum(branches) + sum(math.prod(reader.shape) for reader in readers.values()))
+    readers = {index: reader for index, reader in readers.items() if 0 not in reader.shape}
+    sizes = tuple(reader.shape for reader in readers.values())
+    needed = 4 * len(records) * (sum(branches) + sum(map(math.prod, sizes)))
     if needed > spare_bytes:
         raise InputError(f"its steps would take {needed / 2**30:,.1f} GB; the limit is half this machine's memory")
-    observations = [np.empty((len(records), *reader.shape), np.float32) for reader in readers.values()]
+    observations = [np.empty((len(records), *shape), np.float32) for shape in sizes]
     actions = []
     for step, record in enumerate(records):
+        agent = record.agent_info
         try:
-            if len(record.agent_info.observations) != len(first):
+            if len(agent.observations) != len(first):
                 raise InputError("the number of observations changes")
-            if not math.isfinite(record.agent_info.reward):
+            if not math.isfinite(agent.reward):
                 raise InputError("the reward is NaN or infinite")
             for values, (index, reader) in zip(observations, readers.items(), strict=True):
-                values[step] = reader.read(record.agent_info.observations[index])
-            actions.append(None if record.agent_info.done else _read_action(record, continuous, branches))
+                values[step] = reader.read(agent.observations[index])
+            actions.append(None if agent.done else _read_action(record, continuous, branches))
         except InputError as error:
             raise InputError(f"at step {step + 1}, {error}") from None
     # An episode is a run of records that have an action and a successor.
     is_usable = [action is not None for action in actions[:-1]]
     edges = np.flatnonzero(np.diff([0, *is_usable, 0]))
+    kinds = [first[index].observation_type for index in readers]
+    shapes = {
+        "observations": sizes,
+        "continuous": continuous,
+        "branches": branches,
+        "goals": tuple(place for place, kind in enumerate(kinds) if kind == ObservationType.GOAL_SIGNAL.value),
+    }
     return Recording(
-        behavior=behavior_name(str(brain.brain_name)),
-        observations=tuple(reader.shape for reader in readers.values()),
-        continuous=continuous,
-        branches=branches,
-        goals=tuple(
-            place
-            for place, index in enumerate(readers)
-            if first[index].observation_type == ObservationType.GOAL_SIGNAL.value
-        ),
-        records=len(records),
-        reward_sum=sum(record.agent_info.reward for record in records),
-        episodes=tuple(_episode(observations, actions, records, *span) for span in edges.reshape(-1, 2)),
-        notes=() if is_finished else (f"{path.name} {UNFINISHED}: its first {len(records):,} steps are whole",),
+        behavior_name(str(brain.brain_name)),
+        shapes,
+        len(records),
+        sum(record.agent_info.reward for record in records),
+        tuple(_episode(observations, actions, records, *span) for span in edges.reshape(-1, 2)),
+        [] if is_finished else [f"{path.name} {UNFINISHED}: its first {len(records):,} steps are whole"],
     )
 
 
@@ -201,17 +180,17 @@ def read_demo(path: PathLike, image_layout: str | None = None) -> Recording:
     files = sorted(location.glob("[!.]*.demo")) if location.is_dir() else [location]  # macOS leaves ._ sidecars
     if not files:
         raise InputError(f"{path}: the folder holds no .demo file")
-    parts: list[Recording] = []
-    for file in files:
-        used = sum(4 * part.records * sum(map(math.prod, part.observations)) for part in parts)
+    memory = psutil.virtual_memory().total / 2
+    with prefix_errors(files[0]):
+        joined = _read_file(files[0], image_layout, memory)
+    for file in files[1:]:
+        used = 4 * joined.records * sum(map(math.prod, joined.shapes["observations"]))
         with prefix_errors(file):
-            parts.append(_read_file(file, image_layout, psutil.virtual_memory().total / 2 - used))
-            if parts[-1].shapes() != parts[0].shapes():
+            part = _read_file(file, image_layout, memory - used)
+            if part.shapes != joined.shapes:
                 raise InputError(f"its observations or actions differ from those of {files[0].name}")
-    return replace(
-        parts[0],
-        records=sum(part.records for part in parts),
-        reward_sum=sum(part.reward_sum for part in parts),
-        episodes=tuple(episode for part in parts for episode in part.episodes),
-        notes=tuple(note for part in parts for note in part.notes),
-    )
+        joined.records += part.records
+        joined.reward_sum += part.reward_sum
+        joined.episodes += part.episodes
+        joined.notes += part.notes
+    return joined

@@ -1,13 +1,13 @@
 """Reader for a run's TensorBoard event files.
 
-They contain the run's statistics, and its settings even before configuration.yaml is written. `message_types` declares
+They contain the run's statistics, and its settings even before configuration.yaml is written. `message_type` declares
 only the protobuf fields that sacnb reads; the ONNX reader uses it too.
 """
 
 import math
 import re
 import struct
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,25 +19,24 @@ from google.protobuf.message import DecodeError
 from sacnb.core.files import prefix_errors, read_limited
 
 Field = descriptor_pb2.FieldDescriptorProto
-Schema = Mapping[str, Mapping[str, tuple[int, str]]]  # message -> field -> (number, type)
+Schema = dict[str, dict[str, tuple[int, str]]]  # message -> field -> (number, type)
 
 
-def message_types(package: str, schema: Schema) -> dict[str, Any]:
-    """Build protobuf classes from a schema. A field's type names a scalar or a message; `[]` makes it repeated."""
+def message_type(root: str, schema: Schema) -> Any:
+    """Build the protobuf class `root`. A field's type names a scalar or a message; `[]` makes it repeated."""
+    package = f"sacnb_{root}"
     file = descriptor_pb2.FileDescriptorProto(name=f"{package}.proto", package=package)
     for name, fields in schema.items():
         message = file.message_type.add(name=name)
         for field, (number, declared) in fields.items():
             kind = declared.removesuffix("[]")
             label = Field.LABEL_OPTIONAL if kind == declared else Field.LABEL_REPEATED
+            added = message.field.add(name=field, number=number, label=label, type=Field.TYPE_MESSAGE)
             if kind in schema:
-                message.field.add(
-                    name=field, number=number, label=label, type=Field.TYPE_MESSAGE, type_name=f".{package}.{kind}"
-                )
+                added.type_name = f".{package}.{kind}"
             else:
-                message.field.add(name=field, number=number, label=label, type=Field.Type.Value(f"TYPE_{kind.upper()}"))
-    classes = message_factory.GetMessages([file])
-    return {name: classes[f"{package}.{name}"] for name in schema}
+                added.type = Field.Type.Value(f"TYPE_{kind.upper()}")
+    return message_factory.GetMessages([file])[f"{package}.{root}"]
 
 
 PATTERN = "events.out.tfevents.*"
@@ -46,15 +45,15 @@ MAX_MEGABYTES = 1024
 HEAD_BYTES = 2**16  # ML-Agents writes the settings first
 LENGTH_BYTES = 8
 CHECKSUM_BYTES = 4
-Event = message_types(
-    "sacnb_events",
+Event = message_type(
+    "Event",
     {
         "Event": {"time": (1, "double"), "step": (2, "int64"), "summary": (5, "Summary")},
         "Summary": {"values": (1, "Value[]")},
         "Value": {"tag": (1, "string"), "number": (2, "float"), "tensor": (8, "Tensor")},
         "Tensor": {"texts": (8, "bytes[]")},
     },
-)["Event"]
+)
 
 
 class Sample(NamedTuple):
@@ -73,27 +72,25 @@ class Log(NamedTuple):
     statistics: dict[str, list[Sample]]
 
 
-def _records(content: bytes) -> Iterator[bytes]:
-    """Yield the payloads of a TFRecord file. Stop at a truncated record, which a run in progress may leave."""
-    position = 0
-    while (start := position + LENGTH_BYTES + CHECKSUM_BYTES) <= len(content):
-        end = start + struct.unpack_from("<Q", content, position)[0]
-        if end > len(content) or end == start:
-            return
-        yield content[start:end]
-        position = end + CHECKSUM_BYTES
+def _events(content: bytes, tags: list[str]) -> Iterator[Any]:
+    """Yield a TFRecord file's first event, and every event whose bytes contain one of the tags.
 
-
-def _events(content: bytes, tags: Collection[str]) -> Iterator[Any]:
-    """Yield the first event and every event whose bytes contain one of the tags. Stop at a damaged event."""
+    Stop at a damaged event, or at a truncated one, which a run in progress may leave.
+    """
     wanted = [tag.encode() for tag in tags]
+    position = 0
     with suppress(DecodeError, UnicodeDecodeError):
-        for number, record in enumerate(_records(content)):
-            if not number or any(tag in record for tag in wanted):
+        while (start := position + LENGTH_BYTES + CHECKSUM_BYTES) <= len(content):
+            end = start + struct.unpack_from("<Q", content, position)[0]
+            if not start < end <= len(content):
+                return
+            record = content[start:end]
+            if not position or any(tag in record for tag in wanted):
                 yield Event.FromString(record)
+            position = end + CHECKSUM_BYTES
 
 
-def read_log(file: Path, tags: Collection[str]) -> Log:
+def read_log(file: Path, tags: list[str]) -> Log:
     """Read the finite values of these tags from one event file."""
     with prefix_errors(file):
         events = list(_events(read_limited(file, MAX_MEGABYTES), tags))

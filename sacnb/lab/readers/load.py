@@ -5,7 +5,6 @@ Where the sources contradict each other, the run's files win, and the user gets 
 
 import math
 import os
-from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -32,84 +31,73 @@ from sacnb.train.observations import shapes_of
 from sacnb.train.record import CHECKPOINT
 
 from ..jobs import warn
-from .config import Config, read_config
+from .config import read_config
 from .demo import Recording, read_demo
-from .models import ModelShapes, guess_notes, shapes_in_run
-from .run_folder import CONFIG, config_of, never_connected, run_folder, was_trained
+from .run_folder import CONFIG, config_of, never_connected, run_folder, shapes_in_run, trained_in
 
-
-def _setting_text(value: Any) -> str:
-    """Format a setting for a message. The only list among the settings is the reward signals."""
-    if isinstance(value, list):
-        return " and ".join(
-            f"{signal['name']} (gamma {signal['gamma']}, strength {signal['strength']})" for signal in value
-        )
-    return str(value)
-
-
-def differences(given: Mapping[str, Any], of_run: Mapping[str, Any]) -> list[str]:
-    """Return a phrase for each setting whose given value differs from the run's."""
-    return [
-        f"its {name} is {_setting_text(given[name])} and the run's {_setting_text(value)}"
-        for name, value in of_run.items()
-        if name in given and given[name] != value
-    ]
-
-
-def _described(shapes: Mapping[str, Any], totals_only: bool) -> dict[str, Any]:
-    """Return shapes in a comparable, printable form. `totals_only` reduces the observations to their total size."""
-    listed = ((shape,) if isinstance(shape, int) else tuple(shape) for shape in shapes.get("observations", ()))
-    observations = [shape for shape in listed if math.prod(shape)]
-    return {
-        "observations": sum(map(math.prod, observations)) if totals_only else format_shapes(observations),
-        "continuous": shapes.get("continuous", 0),
-        "branches": "+".join(map(str, shapes.get("branches", ()))) or "none",
-    }
-
-
-def shape_differences(given: Mapping[str, Any], of_run: ModelShapes) -> list[str]:
-    """Return a phrase for each shape that differs from the run's. Shapes that the run's files lack are skipped."""
-    totals_only = "observations" in of_run.get("guesses", ())
-    given_shapes = _described(given, totals_only)
-    run_shapes = _described(of_run, totals_only)
-    nouns = {"observations": "observations", "continuous": "continuous actions", "branches": "branches"}
-    return [
-        f"its {noun} are {given_shapes[name]} and the run's {run_shapes[name]}"
-        for name, noun in nouns.items()
-        if name in of_run and given_shapes[name] != run_shapes[name]
-    ]
-
-
+Values = dict[str, Any]  # arguments of Workload
 SHAPES = ("observations", "continuous", "branches", "goals")
+_SUBJECTS = {"observations": "observations are", "continuous": "continuous actions are", "branches": "branches are"}
 
 
 class MissingShapesError(InputError):
     """The files are valid, but do not specify the observations or the actions."""
 
 
-def _missing(values: dict[str, Any]) -> list[str]:
+def _described(values: Values, totals_only: bool) -> Values:
+    """Return values in a comparable, printable form. `totals_only` reduces the observations to their total size."""
+    listed = ((shape,) if isinstance(shape, int) else shape for shape in values.get("observations", ()))
+    observations = list(filter(math.prod, listed))
+    return values | {
+        "observations": sum(map(math.prod, observations)) if totals_only else format_shapes(observations),
+        "continuous": values.get("continuous", 0),
+        "branches": "+".join(map(str, values.get("branches", ()))) or "none",
+        "goals": None,  # a run's files tell them only roughly, so they never count as a difference
+        "reward_signals": " and ".join(
+            f"{signal['name']} (gamma {signal['gamma']}, strength {signal['strength']})"
+            for signal in values.get("reward_signals", ())
+        ),
+    }
+
+
+def differences(given: Values, of_run: Values) -> str:
+    """Name each given setting or shape that differs from the run's, or return "". Of two algorithms, name only that."""
+    totals_only = "observations" in of_run.get("guesses", ())
+    ours = _described(given, totals_only)
+    runs = _described(of_run, totals_only)
+    phrases = {
+        name: f"its {_SUBJECTS.get(name, f'{name} is')} {ours[name]} and the run's {runs[name]}"
+        for name in ours
+        if name in of_run and ours[name] != runs[name]
+    }
+    return phrases.get("trainer_type") or "; ".join(phrases.values())
+
+
+def _shapes_among(values: Values) -> Values:
+    return {name: values[name] for name in SHAPES if name in values}
+
+
+def _missing(values: Values) -> list[str]:
     """Return a phrase for the observations and one for the actions, if `values` lacks them."""
-    missing = [] if "observations" in values else ["the observations (such as --observations 3x64x84,8)"]
-    has_actions = values.get("continuous") or values.get("branches")
-    return missing if has_actions else [*missing, "the actions (--continuous N, --branches 3,2)"]
-
-
-def _trained_behavior(config: Config, run: Path, notes: list[str]) -> str | None:
-    """Return the name of the run's first trained behaviour, preferring those whose algorithm sacnb has."""
-    trained = [name for name in config.behaviors if was_trained(run, name)] or list(config.behaviors)
-    usable = [name for name in trained if trained_by(config.behaviors[name].trainer_type)] or trained
-    if usable[1:]:
-        notes.append(f"This is {usable[0]}. The run also has {', '.join(usable[1:])}: choose with --behavior.")
-    return usable[0] if usable else None
+    missing = []
+    if "observations" not in values:
+        missing.append("the observations (such as --observations 3x64x84,8)")
+    if not (values.get("continuous") or values.get("branches")):
+        missing.append("the actions (--continuous N, --branches 3,2)")
+    return missing
 
 
 def _read_behavior(
     config: PathLike, wanted: str | None, recorded: str | None, folder: Path | None, notes: list[str]
-) -> dict[str, Any]:
+) -> Values:
     """Return the name and settings of the behaviour that was requested, recorded, or trained in the run."""
     parsed = read_config(config)
     if not wanted and folder and recorded not in parsed.behaviors:
-        wanted = _trained_behavior(parsed, folder, notes)
+        trained = trained_in(folder, parsed.behaviors)
+        usable = [name for name in trained if trained_by(trained[name].trainer_type)] or list(trained)
+        wanted = usable[0] if usable else None
+        if usable[1:]:
+            notes.append(f"This is {wanted}. The run also has {', '.join(usable[1:])}: choose with --behavior.")
     with prefix_errors(config):
         name, chosen = parsed.choose(wanted, recorded)
     notes += [f"{config}: {note}" for note in parsed.notes + chosen.notes]
@@ -118,7 +106,7 @@ def _read_behavior(
     return {"name": name} | chosen.settings
 
 
-def _checkpoint_in(folder: Path, values: dict[str, Any], settings: dict[str, Any], notes: list[str]) -> Path | None:
+def _checkpoint_in(folder: Path, values: Values, settings: Values, notes: list[str]) -> Path | None:
     """Return the run's checkpoint, or None if there is none or `settings` change the network."""
     saved = folder / values["name"] / CHECKPOINT
     run_settings = DEFAULTS | values
@@ -142,15 +130,15 @@ def _config_for(folder: Path, given: PathLike | None, notes: list[str]) -> PathL
         if not (shared := [name for name in in_given if name in in_run]):
             problem = f"it is for {', '.join(in_given) or 'no behaviour by name'}, and the run has {', '.join(in_run)}"
         else:
-            problem = "; ".join(differences(in_given[shared[0]].all_settings(), in_run[shared[0]].all_settings()))
+            problem = differences(in_given[shared[0]].all_settings(), in_run[shared[0]].all_settings())
         if problem:
             notes.append(f"{given} contradicts the run, so it is left out: {problem}.")
     return run_config
 
 
-def _recording_fits(recording: Recording, behavior: str, shapes: ModelShapes, notes: list[str]) -> bool:
+def _recording_fits(recording: Recording, behavior: str, shapes: Values, notes: list[str]) -> bool:
     """Return whether the recording matches the known shapes of the run's behaviour. Add a note on a mismatch."""
-    problem = "; ".join(shape_differences(recording.shapes(), shapes))
+    problem = differences(recording.shapes, shapes)
     if not problem and "observations" not in shapes and recording.behavior != behavior:
         problem = f"it is of {recording.behavior}, and the run's behaviour is {behavior}"
     if problem:
@@ -160,32 +148,25 @@ def _recording_fits(recording: Recording, behavior: str, shapes: ModelShapes, no
     return not problem
 
 
-def _with_shapes_of_run(values: dict[str, Any], shapes: ModelShapes, notes: list[str]) -> dict[str, Any]:
-    """Return `values` with the run's shapes, which replace a preset's."""
-    if "observations" in shapes:
-        if "observations" in values and (problems := shape_differences(values, shapes)):
-            notes.append(f"The preset contradicts the run, so it is left out: {'; '.join(problems)}.")
-        values = {name: value for name, value in values.items() if name not in SHAPES}
-    return values | {name: shapes[name] for name in SHAPES if name in shapes}
-
-
-def _require_shapes(folder: Path, values: dict[str, Any], notes: list[str]) -> None:
-    """Raise `MissingShapesError` if `values` lacks the observations or the actions."""
-    if missing := _missing(values):
-        lacking = f"no model or checkpoint of {values['name']} there tells {' or '.join(missing)}"
+def _shapes_of_run(
+    folder: Path, name: str, preset: Values, found: Values, settings: Values, notes: list[str]
+) -> Values:
+    """Return the shapes `found` in the run, which replace the preset's. Raise if `settings` do not complete them."""
+    if preset and "observations" in found:
+        if problem := differences(preset, found):
+            notes.append(f"The preset contradicts the run, so it is left out: {problem}.")
+        preset = {}
+    notes += [note for shape, note in found.get("guesses", {}).items() if shape not in settings]
+    shapes = preset | _shapes_among(found)
+    if missing := _missing(shapes | settings):
+        lacking = f"no model or checkpoint of {name} there tells {' or '.join(missing)}"
         if never_connected(folder):
             lacking = f"Unity never connected in this run, so {lacking}"
         raise MissingShapesError(" ".join([f"{folder}: {lacking}. Give them, or add a recording (--demo).", *notes]))
+    return shapes
 
 
-def _with_recording(workload: Workload, recording: Recording, demo: PathLike | None) -> Workload:
-    """Return the workload with the recording's episodes; raise if their shapes differ."""
-    if any(getattr(workload, name) != value for name, value in recording.shapes().items() if name != "goals"):
-        raise InputError(f"{demo}: its observations or actions differ from the ones given")
-    return replace(workload, episodes=recording.episodes)
-
-
-def _with_origin(workload: Workload, files: dict[str, Any], settings: Iterable[str], notes: list[str]) -> Workload:
+def _with_origin(workload: Workload, files: Values, settings: Values, notes: list[str]) -> Workload:
     """Issue the notes as warnings. Return the workload with its notes and the arguments that would reload it."""
     for note in notes:
         warn(note)
@@ -241,38 +222,46 @@ def load_workload(
     algorithm = description_of(settings.get("trainer_type", Workload.trainer_type))
     values = default_settings(algorithm)
     values |= read_preset(preset, algorithm.name) if preset else {"name": behavior_name(behavior or "Custom")}
+    shapes = _shapes_among(values)
     recording = read_demo(demo, image_layout) if demo else None
-    notes, recorded = (list(recording.notes), recording.behavior) if recording else ([], None)
+    notes, recorded = (recording.notes, recording.behavior) if recording else ([], None)
     folder = run_folder(run) if run else None
     if folder:
         config = _config_for(folder, config, notes)
     if config:
-        shapes = {name: values[name] for name in SHAPES if name in values}
-        values = shapes | _read_behavior(config, behavior, recorded, folder, notes)
+        values = _read_behavior(config, behavior, recorded, folder, notes)
     check_setting_names(settings, (DEFAULTS | values | settings)["trainer_type"])
     if folder:
         checkpoint = checkpoint or _checkpoint_in(folder, values, settings, notes)
-        shapes = shapes_in_run(folder, values["name"], notes, image_layout)
-        if recording and not _recording_fits(recording, values["name"], shapes, notes):
+        found = shapes_in_run(folder, values["name"], notes, image_layout)
+        if recording and not _recording_fits(recording, values["name"], found, notes):
             recording = demo = None
         if not recording and _missing(settings):
-            values = _with_shapes_of_run(values, shapes, notes)
-            notes += [note for name, note in guess_notes(shapes).items() if name not in settings]
-            _require_shapes(folder, values | settings, notes)
+            shapes = _shapes_of_run(folder, values["name"], shapes, found, settings, notes)
     if recording:
         if not recording.episodes:
             raise InputError(f"{demo}: the recording has no transition: no step with an action has a step after it")
-        values |= recording.shapes()
+        shapes = recording.shapes
         if not (config or behavior):
-            values["name"] = recording.behavior
-    elif "observations" not in values | settings:
+            values["name"] = recorded
+    elif "observations" not in shapes | settings:
         raise MissingShapesError(
             f"{f'{config}: a config holds no shapes' if config else 'no workload was given'}: name a preset, add a "
             "demo, or give the observations and actions (such as --observations 8 --continuous 2)"
         )
-    with prefix_errors(config or demo or "") if config or demo else nullcontext():
-        workload = Workload.of(**values | settings)
+    with prefix_errors(file) if (file := config or demo) else nullcontext():
+        workload = Workload.of(**values | shapes | settings)
     if recording:
-        workload = _with_recording(workload, recording, demo)
-    files = {"preset": preset, "config": config, "demo": demo, "run": folder, "behavior": behavior}
-    return _with_origin(workload, files | {"checkpoint": checkpoint, "image_layout": image_layout}, settings, notes)
+        if differences(workload.settings(), shapes):
+            raise InputError(f"{demo}: its observations or actions differ from the ones given")
+        workload = replace(workload, episodes=recording.episodes)
+    files = {
+        "preset": preset,
+        "config": config,
+        "demo": demo,
+        "run": folder,
+        "behavior": behavior,
+        "checkpoint": checkpoint,
+        "image_layout": image_layout,
+    }
+    return _with_origin(workload, files, settings, notes)

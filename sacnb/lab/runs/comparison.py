@@ -5,8 +5,7 @@ Speeds come from timers.json, and learning curves from the TensorBoard files.
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -32,6 +31,16 @@ END_SHARE = 0.2  # the means over this final share of the common steps are compa
 # A difference is small if it is within NOISES times the scatter, or within SMALL_SHARE of the values' range.
 NOISES = 2
 SMALL_SHARE = 0.1
+WHOLE = "whole run"  # the key of the loop's time
+ONE_SEED = "One run of each proves little: two runs of one config often differ too. Repeat both with other seeds."
+# Options that affect where a run's files go or how it starts, but not how it trains.
+UNIMPORTANT = {"run_id", "results_dir", "force", "base_port", "debug", "train_model", "load_model", "default_settings"}
+VERSIONS = {"mlagents_version": "ML-Agents", "pytorch_version": "torch", "python_version": "Python"}
+NOTICEABLY_LONGER = 1.1
+# A fact about what ran, and the setting that only repeats it.
+REPEATED = {"environments": "env_settings.num_envs", "loop": "hyperparameters.loop", "device": "torch_settings.device"}
+Texts = tuple[str, str]  # for the first run and for the second
+Logs = dict[str, list[Log]]  # by behaviour
 
 
 @dataclass(frozen=True)
@@ -49,15 +58,15 @@ class Learning:
 
     behavior: str
     measure: str
-    curves: tuple[Curve, Curve]
+    curves: list[Curve]
     verdict: str  # alike, different or too short
     sentence: str
 
 
-def training_logs(folder: Path | None, notes: list[str]) -> dict[str, list[Log]]:
-    """Return the training logs by behaviour, earliest first. Add a note for each unreadable file."""
-    logs: dict[str, list[Log]] = {}
-    for file in sorted(folder.glob(f"*/{PATTERN}")) if folder else ():
+def _training_logs(run: Run, notes: list[str]) -> Logs:
+    """Return the training logs by behaviour. Add a note for each unreadable file."""
+    logs: Logs = {}
+    for file in sorted(run.path.glob(f"*/{PATTERN}")):
         try:
             log = read_log(file, [*MEASURES, IS_TRAINING])
         except InputError as error:
@@ -66,41 +75,26 @@ def training_logs(folder: Path | None, notes: list[str]) -> dict[str, list[Log]]
         flags = [point.value for point in log.statistics.get(IS_TRAINING, ())]
         if log.statistics and (any(flags) or not flags):  # --inference writes files too
             logs.setdefault(file.parent.name, []).append(log)
-    return {behavior: sorted(group, key=lambda log: log.began) for behavior, group in logs.items()}
+    return logs
 
 
-def curve_of(logs: list[Log], tag: str) -> Curve:
-    """Join a statistic's samples from a run's successive starts into one curve."""
+def _curve(logs: list[Log], tag: str) -> Curve | None:
+    """Join a statistic's samples from a run's successive starts into one curve, or return None if it has none."""
     points: list[Sample] = []
     elapsed = 0.0
-    for log in logs:
+    for log in sorted(logs, key=lambda log: log.began):
         if samples := log.statistics.get(tag):
             points = [point for point in points if point.step < samples[0].step]  # a resume may go back to a checkpoint
             points += [point._replace(seconds=elapsed + point.seconds) for point in samples]
         elapsed += max(series[-1].seconds for series in log.statistics.values())
-    return Curve(*([point[field] for point in points] for field in range(len(Sample._fields))))  # type: ignore[arg-type]
+    return Curve(*map(list, zip(*points, strict=True))) if points else None
 
 
 def _reward_text(value: float) -> str:
     return significant(value, 4 if abs(value) >= 1000 else 3)
 
 
-def _level(curve: Curve, first: float, last: float) -> float:
-    """Return the curve's mean between steps `first` and `last`."""
-    return float(np.interp(np.linspace(first, last, 50), curve.steps, curve.values).mean())
-
-
-def _scatter(curve: Curve) -> float:
-    """Return the median absolute change between summaries. The median ignores a steep rise."""
-    return float(np.median(np.abs(np.diff(curve.values))))
-
-
-def _reached(curve: Curve, level: float) -> str:
-    """Return the formatted time at which the curve first reached `level`."""
-    return duration(next(time for time, value in zip(curve.seconds, curve.values, strict=True) if value >= level))
-
-
-def _judged(measure: str, curves: tuple[Curve, Curve], names: tuple[str, str]) -> tuple[str, str]:
+def _judged(measure: str, curves: list[Curve], names: Texts) -> tuple[str, str]:
     """Compare two curves at the end of their common steps. Return (verdict, sentence)."""
     first = max(curve.steps[0] for curve in curves)
     last = min(curve.steps[-1] for curve in curves)
@@ -110,52 +104,42 @@ def _judged(measure: str, curves: tuple[Curve, Curve], names: tuple[str, str]) -
     ]
     if min(map(len, shared)) < FEWEST_POINTS:
         return "too short", f"The runs share fewer than {FEWEST_POINTS} summaries of {measure}, too few to compare."
-    ends = [_level(curve, last - END_SHARE * (last - first), last) for curve in curves]
-    tolerance = max(NOISES * max(map(_scatter, curves)), SMALL_SHARE * np.ptp([*shared[0], *shared[1]]))
+    final_steps = np.linspace(last - END_SHARE * (last - first), last, 50)
+    ends = [np.interp(final_steps, curve.steps, curve.values).mean() for curve in curves]
+    scatter = max(np.median(abs(np.diff(curve.values))) for curve in curves)  # the median ignores a steep rise
+    tolerance = max(NOISES * scatter, SMALL_SHARE * np.ptp(shared[0] + shared[1]))
     is_alike = abs(ends[0] - ends[1]) <= tolerance
-    lead = "They learned alike" if is_alike else f"{names[ends[1] > ends[0]]} learned more"
-    reached = " and ".join(f"{_reward_text(end)} in {name}" for end, name in zip(ends, names, strict=True))
+    lead = "They learned alike" if is_alike else f"{names[np.argmax(ends)]} learned more"
+    reached = f"{_reward_text(ends[0])} in {names[0]} and {_reward_text(ends[1])} in {names[1]}"
     sentence = f"{lead}: up to step {last:,}, {measure} came to {reached}."
     level = min(*ends, *(max(curve.values) for curve in curves)) - tolerance / 2
     if level > max(values[0] for values in shared):
-        times = [_reached(curve, level) for curve in curves]
+        times = [duration(curve.seconds[np.argmax(np.array(curve.values) >= level)]) for curve in curves]
         sentence += f" To reach {_reward_text(level)}, {names[0]} took {times[0]} and {names[1]} {times[1]}."
     return "alike" if is_alike else "different", sentence
 
 
-def compare_learning(
-    ones: dict[str, list[Log]], others: dict[str, list[Log]], names: tuple[str, str]
-) -> list[Learning]:
+def _learning(logs: list[Logs], names: Texts) -> Iterator[Learning]:
     """Compare the curves of each behaviour and measure that both runs logged."""
-    found = []
-    for behavior in (name for name in ones if name in others):
+    for behavior in logs[0]:
         for tag, measure in MEASURES.items():
-            curves = curve_of(ones[behavior], tag), curve_of(others[behavior], tag)
-            if all(curve.steps for curve in curves):
-                found.append(Learning(behavior, measure, curves, *_judged(measure, curves, names)))
-    return found
-
-
-WHOLE = "whole run"  # the key of the loop's time
-ONE_SEED = "One run of each proves little: two runs of one config often differ too. Repeat both with other seeds."
-# Options that affect where a run's files go or how it starts, but not how it trains.
-UNIMPORTANT = {"run_id", "results_dir", "force", "base_port", "debug", "train_model", "load_model", "default_settings"}
-VERSIONS = {"mlagents_version": "ML-Agents", "pytorch_version": "torch", "python_version": "Python"}
-NOTICEABLY_LONGER = 1.1
+            curves = [curve for of_run in logs if (curve := _curve(of_run.get(behavior, []), tag))]
+            if len(curves) == 2:
+                yield Learning(behavior, measure, curves, *_judged(measure, curves, names))
 
 
 @dataclass(frozen=True)
 class RunComparison(Reported):
     """The result of `compare_runs`. Each pair is (first run, second run)."""
 
-    names: tuple[str, str]
+    names: Texts
     steps: tuple[int, int]
     ms_per_step: dict[str, tuple[float, float]]  # by part of the loop, and then "whole run" for all of the loop
-    outside_seconds: tuple[float, float] = (0.0, 0.0)  # start-up, waiting for Play and export
-    learning: list[Learning] = field(default_factory=list)
-    differences: dict[str, tuple[str, str]] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    total_steps: tuple[int, int] = (0, 0)  # with those before a resume, which have no timers
+    outside_seconds: tuple[float, float]  # start-up, waiting for Play and export
+    learning: list[Learning]
+    differences: dict[str, Texts]
+    notes: list[str]
+    total_steps: tuple[int, int]  # with those before a resume, which have no timers
 
     @property
     def headline(self) -> str:
@@ -175,31 +159,30 @@ class RunComparison(Reported):
     @property
     def answer(self) -> list[str]:
         """The summary lines: the speed, then the learning."""
+        if not self.learning:
+            unknown = "Whether they learned the same is unknown: no behaviour has TensorBoard rewards in both."
+            return [self.headline, unknown]
         has_several = len({item.behavior for item in self.learning}) > 1
         learned = [f"{item.behavior}: {item.sentence}" if has_several else item.sentence for item in self.learning]
-        if not learned:
-            return [
-                self.headline,
-                "Whether they learned the same is unknown: no behaviour has TensorBoard rewards in both.",
-            ]
         return [self.headline, *learned, ONE_SEED]
 
-    def _speed_rows(self) -> list[tuple[str, ...]]:
-        rows: list[tuple[str, ...]] = [("ms per step", *self.names, "speed")]
-        for part, both in self.ms_per_step.items():
-            times = (significant(ms) if ms else "" for ms in both)
-            speed = f"{significant(both[0] / both[1])}x" if all(both) else ""
-            rows.append(("all of the training" if part == WHOLE else label_of(part), *times, speed))
-        return [
-            *rows,
-            ("left out: start-up, waiting for Play or a lost player, export", *map(duration, self.outside_seconds), ""),
-        ]
-
     def report(self) -> Report:
-        differing = [(name, *both) for name, both in self.differences.items()]
-        speeds = table(self._speed_rows() if self.ms_per_step else [])
-        differences = table(differing and [("what differed", *self.names), *differing], "words")
-        return Report(findings=[summary(self.answer), bullets(self.notes)], details=[speeds, differences])
+        speeds = []
+        for part, (first, second) in self.ms_per_step.items():
+            label = "all of the training" if part == WHOLE else label_of(part)
+            times = [significant(ms) if ms else "" for ms in (first, second)]
+            speeds.append([label, *times, f"{significant(first / second)}x" if first and second else ""])
+        outside = [
+            "left out: start-up, waiting for Play or a lost player, export",
+            *map(duration, self.outside_seconds),
+            "",
+        ]
+        differing = [[name, *both] for name, both in self.differences.items()]
+        details = [
+            table(speeds and [["ms per step", *self.names, "speed"], *speeds, outside]),
+            table(differing and [["what differed", *self.names], *differing], "words"),
+        ]
+        return Report(findings=[summary(self.answer), bullets(self.notes)], details=details)
 
     @property
     def title(self) -> str:
@@ -212,61 +195,47 @@ class RunComparison(Reported):
         return json.dumps(asdict(self) | {"answer": self.answer}, indent=2)
 
 
-def _ms_per_step(run: Run) -> dict[str, float]:
-    """Return the milliseconds per step for each part of the loop and for the whole; raise if they are unknown."""
-    times = run.require_training()
-    if run.steps <= 0 or not times.loop_seconds:
-        raise InputError("its files do not tell how many steps it made")
-    parts = times.loop_breakdown() | {WHOLE: times.loop_seconds}
+def _ms_per_step(run: Run, problems: list[str]) -> dict[str, float]:
+    """Return the milliseconds per step for each part of the loop and the whole. If unknown, add to `problems`."""
+    if run.why_no_training or run.steps <= 0 or not run.times.loop_seconds:
+        reason = run.why_no_training or "its files do not tell how many steps it made"
+        problems.append(f"{run.name}: {reason}.")
+        return {}
+    parts = run.times.loop_parts | {WHOLE: run.times.loop_seconds}
     return {part: 1e3 * seconds / run.steps for part, seconds in parts.items()}
 
 
-def _speeds(runs: tuple[Run, Run], names: tuple[str, str], problems: list[str]) -> dict[str, tuple[float, float]]:
-    """Return both runs' milliseconds per step, by part. If either is unknown, add to `problems` and return {}."""
-    both = []
-    for run, name in zip(runs, names, strict=True):
-        try:
-            both.append(_ms_per_step(run))
-        except InputError as error:
-            problems.append(f"{name}: {error}.")
-    if problems:
-        return {}
-    ones, others = both
-    parts = sorted(ones | others, key=lambda part: (part == WHOLE, -ones.get(part, 0)))
-    return {part: (ones.get(part, 0.0), others.get(part, 0.0)) for part in parts}
-
-
-def _options(section: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+def _options(section: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
     """Yield (dotted name, value) for each option in a nested section, except the UNIMPORTANT ones."""
-    if not isinstance(section, dict):
-        yield ".".join(path), str(section)[:200]
-        return
-    for name, inner in section.items():
-        if name not in UNIMPORTANT:
-            yield from _options(inner, (*path, str(name)))
+    for name, value in section.items():
+        if name in UNIMPORTANT:
+            continue
+        if isinstance(value, dict):
+            yield from _options(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", str(value)[:200]
 
 
-def _facts(run: Run, logs: dict[str, list[Log]]) -> dict[str, str]:
+def _facts(run: Run, logs: Logs) -> dict[str, str]:
     """Return a run's settings, machine and versions as text, by name."""
     sections = {name: behavior.section for name, behavior in run.behaviors.items()}
-    general = {name: section for name, section in run.config.document.items() if name != "behaviors"}
-    facts = {"behaviours": ", ".join(sorted(sections) or run.gauged_behaviors)}
+    facts = {"behaviours": ", ".join(sorted(run.behavior_names))}
     facts |= _options(next(iter(sections.values())) if len(sections) == 1 else sections)
-    facts |= _options(general)
+    facts |= _options(run.config.document | {"behaviors": {}})
     facts["machine"] = ", ".join(sorted({log.host for group in logs.values() for log in group}))
     if run.times:
         facts |= {label: run.times.metadata.get(name, "").partition(" ")[0] for name, label in VERSIONS.items()}
         facts |= {"loop": run.times.loop, "environments": str(run.times.players)}
     if run.record:  # report what ran, not what the config requested
         facts = {name: value for name, value in facts.items() if name.rpartition(".")[2] not in PLUGIN_KEYS}
-    if run.record or (run.times and not run.times.has_sacnb_updates):
-        records = run.record.behaviors.values() if run.record else ()
-        facts["update"] = ", ".join(dict.fromkeys(record.update for record in records)) or STOCK
+        facts["update"] = ", ".join(dict.fromkeys(record.update for record in run.record.behaviors.values())) or STOCK
+    elif run.times and not run.times.has_sacnb_updates:
+        facts["update"] = STOCK
     facts["device"] = run.stated_device or ""
     return facts
 
 
-def _differences(runs: tuple[Run, Run], logs: list[dict[str, list[Log]]]) -> dict[str, tuple[str, str]]:
+def _differences(runs: list[Run], logs: list[Logs]) -> dict[str, Texts]:
     """Return the facts that differ between the runs.
 
     A setting in only one config counts as a difference. Any other fact must be known for both runs.
@@ -275,14 +244,11 @@ def _differences(runs: tuple[Run, Run], logs: list[dict[str, list[Log]]]) -> dic
     absent = "not set" if all(run.behaviors for run in runs) else ""
     found = {}
     for name in ones | others:
-        both = ones.get(name, absent if "." in name else ""), others.get(name, absent if "." in name else "")
+        default = absent if "." in name else ""
+        both = ones.get(name, default), others.get(name, default)
         if all(both) and len({"not set" if value in ("None", "[]") else value for value in both}) > 1:
             found[name] = both
-    for fact, setting in {
-        "environments": "env_settings.num_envs",
-        "loop": "hyperparameters.loop",
-        "device": "torch_settings.device",
-    }.items():
+    for fact, setting in REPEATED.items():
         if fact in found:
             found.pop(setting, None)
     steps = sorted(run.total_steps for run in runs)
@@ -306,20 +272,27 @@ def compare_runs(first: PathLike, second: PathLike) -> RunComparison:
     Example:
         print(sacnb.compare_runs("results/slow", "results/fast"))
     """
-    runs = read_run(first), read_run(second)
-    names = runs[0].name, runs[1].name
-    if names[0] == names[1]:
-        names = f"the first {names[0]}", f"the second {names[1]}"
+    runs = [read_run(first), read_run(second)]
+    one, other = runs
+    if one.name == other.name:
+        one.name = f"the first {one.name}"
+        other.name = f"the second {other.name}"
+    names = one.name, other.name
     notes: list[str] = []
-    speeds = _speeds(runs, names, notes)
-    logs = [training_logs(run.folder, notes) for run in runs]
-    learning = compare_learning(logs[0], logs[1], names)
+    ones, others = (_ms_per_step(run, notes) for run in runs)
+    parts = sorted(ones | others, key=lambda part: (part == WHOLE, -ones.get(part, 0)))
+    speeds = {part: (ones.get(part, 0.0), others.get(part, 0.0)) for part in parts if ones and others}
+    logs = [_training_logs(run, notes) for run in runs]
+    learning = list(_learning(logs, names))
     if not (speeds or learning):
         raise InputError(" ".join(notes))
-    outside = [sum(run.times.outside.values()) if run.times else 0.0 for run in runs]
-    for run, name in zip(runs, names, strict=True):
-        notes += [f"In {name}, {sentence}" for sentence in run.fallbacks.values()]
-    steps = runs[0].steps, runs[1].steps
-    totals = runs[0].total_steps, runs[1].total_steps
-    differences = _differences(runs, logs)
-    return RunComparison(names, steps, speeds, (outside[0], outside[1]), learning, differences, notes, totals)
+    return RunComparison(
+        names,
+        (one.steps, other.steps),
+        speeds,
+        (sum(one.times.outside.values()), sum(other.times.outside.values())),
+        learning,
+        _differences(runs, logs),
+        notes + [f"In {run.name}, {sentence}" for run in runs for sentence in run.fallbacks.values()],
+        (one.total_steps, other.total_steps),
+    )

@@ -1,11 +1,12 @@
 """Diagnosis of a finished run: where its time went and what to change. Nothing is timed here.
 
-Each advice rule quotes the run's figures, and yields nothing unless they support it. `answer_for` writes the three
+Each piece of advice quotes the run's figures, and appears only if they support it. `answer_for` writes the three
 summary lines: what the run took, what it would take, and what to do next.
 """
 
 from collections.abc import Iterator
 
+from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike
 from sacnb.core.text import duration, duration_range, significant, version_of
 from sacnb.core.workload import plugin_trainers
@@ -17,6 +18,7 @@ from .estimate import has_trainer_for, rough_range
 from .run import Run, read_run
 from .timers import LOST, RunTimes
 
+SMALLEST_LISTED_SHARE = 0.02
 NOTICEABLE_SHARE = 0.05
 LARGE_SHARE = 0.25
 WORTHWHILE_GAIN = 1.2
@@ -36,31 +38,72 @@ def _part(seconds: float, times: RunTimes) -> str:
     return f"{duration(seconds)} ({seconds / times.total_seconds:.0%} of the run)"
 
 
-def _plugin(run: Run, times: RunTimes, is_timed: bool) -> Iterator[Advice]:
-    """Suggest sacnb if Unity waited noticeably for Python, and an ML-Agents upgrade if sacnb needs one."""
-    seconds = max(0.0, times.loop_seconds - times.unity_seconds)
-    if times.used_plugin or seconds < NOTICEABLE_SHARE * times.total_seconds or not has_trainer_for(run, times):
-        return
-    text = f"Unity stood waiting for Python for {_part(seconds, times)}. sacnb shortens that."
-    if not is_timed:
-        text += " A timing (sacnb bench) tells how far."
-    yield Advice(seconds, "trainer", text)
-    if needs_upgrade(times):
-        yield Advice(seconds, "version", f"This run used ML-Agents {times.version}. {UPGRADE_ADVICE}")
-
-
-def needs_upgrade(times: RunTimes) -> bool:
+def _needs_upgrade(times: RunTimes) -> bool:
     """Return whether the run's ML-Agents is too old for the plugin."""
     return bool(times.version) and version_of(times.version) < OLDEST_MLAGENTS
 
 
-def _device(run: Run, times: RunTimes) -> Iterator[Advice]:
-    """Suggest the CPU if a small vector network acted slowly on a GPU."""
+def _gain_from_environments(times: RunTimes) -> float:
+    """Return the largest speed-up that more environments could give. The trainer's work does not shrink."""
+    working = times.loop_seconds - times.waiting_seconds
+    if times.threaded:
+        working = max(working, sum(updates.loop_seconds for updates in times.by_algorithm.values()))
+    return times.loop_seconds / working if working > 0 else 1.0
+
+
+def _ways_to_speed_unity(run: Run) -> list[str]:
+    """Return the Unity speed-ups that the run has not used, or [] if it hardly waited for Unity."""
+    times = run.times
+    if times.waiting_seconds < LARGE_SHARE * times.loop_seconds:
+        return []
+    in_editor = "env_settings" in run.config.document and not run.config.option("env_settings", "env_path")
+    renders_in_vain = run.config.option("engine_settings", "no_graphics") is False and run.sees_only(1, 2)
+    agents = run.agents_per_call
+    more = "several" if times.players == 1 else f"more than {times.players}"
+    ways = {
+        "train on a build (--env) instead of the Editor": in_editor,
+        f"run {more} builds at once (--num-envs)": _gain_from_environments(times) >= WORTHWHILE_GAIN,
+        "skip rendering (--no-graphics), since no agent has a camera": renders_in_vain,
+        f"put more agents in the scene (about {agents:.0f} acted at a time)": 0 < agents < FEW_AGENTS,
+    }
+    return [way for way, applies in ways.items() if applies]
+
+
+def _unity_advice(run: Run) -> Advice:
+    """Report the wait for Unity, the bottleneck, and what would shorten the wait."""
+    times = run.times
+    waiting = times.waiting_seconds
+    bottleneck = "Unity" if waiting > times.loop_seconds / 2 else "the main Python process"
+    text = f"Waiting for Unity took {_part(waiting, times)}. The bottleneck was {bottleneck}."
+    if times.stepping_seconds:
+        who = f"Each of the {times.players} players" if times.players > 1 else "Unity"
+        text += f" {who} worked for {times.unity_seconds / times.loop_seconds:.0%} of the training."
+    if (gain := _gain_from_environments(times)) >= WORTHWHILE_GAIN:
+        text += f" More environments would help, if there are cores for them: by up to {significant(gain, 2)}x."
+    else:
+        text += " More environments would hardly help, because they would all wait for that one process."
+    if ways := _ways_to_speed_unity(run):
+        text += f" To wait less: {'; '.join(ways)}."
+    return Advice(waiting, "Unity", text)
+
+
+def _advice(run: Run, is_timed: bool) -> Iterator[Advice]:
+    """Yield the advice on sacnb, an upgrade, the device, the wait for Unity, and the pauses that updates cause."""
+    times = run.times
+    noticeable = NOTICEABLE_SHARE * times.total_seconds
+    idle = times.loop_seconds - times.unity_seconds
+    if idle >= noticeable and has_trainer_for(run) and not times.used_plugin:
+        hint = "" if is_timed else " A timing (sacnb bench) tells how far."
+        yield Advice(
+            idle, "trainer", f"Unity stood waiting for Python for {_part(idle, times)}. sacnb shortens that.{hint}"
+        )
+        if _needs_upgrade(times):
+            yield Advice(idle, "version", f"This run used ML-Agents {times.version}. {UPGRADE_ADVICE}")
+
     acting = times.others["acting"]
-    widths = [behavior.settings.get("hidden_units", 0) for behavior in run.behaviors.values()]
-    is_small = run.sees_only(1) and max(widths, default=0) <= SMALL_WIDTH
-    is_slow = acting > max(SLOW_ACTING_SECONDS * times.acting_calls, NOTICEABLE_SHARE * times.total_seconds)
-    if run.device == "cuda" and is_small and is_slow and times.acting_calls and not times.used_plugin:
+    is_narrow = all(behavior.settings.get("hidden_units", 0) <= SMALL_WIDTH for behavior in run.behaviors.values())
+    is_slow = times.acting_calls and acting > max(SLOW_ACTING_SECONDS * times.acting_calls, noticeable)
+    if run.device == "cuda" and is_slow and is_narrow and run.sees_only(1) and not times.used_plugin:
         where = "a GPU" if run.stated_device else "a CUDA build of torch, so perhaps a GPU"
         yield Advice(
             acting,
@@ -70,71 +113,12 @@ def _device(run: Run, times: RunTimes) -> Iterator[Advice]:
             f"computing it. {HIDE_GPU} Where there is a GPU, sacnb times both.",
         )
 
+    if times.waiting_seconds or times.stepping_seconds:
+        yield _unity_advice(run)
 
-def waits_noticeably(times: RunTimes) -> bool:
-    """Return whether waiting for Unity took a large share of the loop."""
-    return times.others["environment"] >= LARGE_SHARE * times.loop_seconds
-
-
-def ways_to_speed_unity(run: Run, times: RunTimes) -> list[str]:
-    """Return the Unity speed-ups that the run has not used, or [] if it hardly waited for Unity."""
-    if not waits_noticeably(times):
-        return []
-    option = run.config.option
-    agents = run.agents_per_call
-    in_editor = "env_settings" in run.config.document and not option("env_settings", "env_path")
-    renders_in_vain = option("engine_settings", "no_graphics") is False and run.sees_only(1, 2)
-    more = "several" if times.players == 1 else f"more than {times.players}"
-    ways = {
-        "train on a build (--env) instead of the Editor": in_editor,
-        f"run {more} builds at once (--num-envs)": gain_from_environments(times) >= WORTHWHILE_GAIN,
-        "skip rendering (--no-graphics), since no agent has a camera": renders_in_vain,
-        f"put more agents in the scene (about {agents or 0:.0f} acted at a time)": agents and agents < FEW_AGENTS,
-    }
-    return [way for way, applies in ways.items() if applies]
-
-
-def _unity(run: Run, times: RunTimes) -> Iterator[Advice]:
-    """Report a long wait for Unity, with ways to shorten it."""
-    if not waits_noticeably(times):
-        return
-    waiting = times.others["environment"]
-    text = f"Waiting for Unity took {_part(waiting, times)}."
-    if ways := ways_to_speed_unity(run, times):
-        text += f" What helps there: {'; '.join(ways)}."
-    yield Advice(waiting, "Unity", text)
-
-
-def gain_from_environments(times: RunTimes) -> float:
-    """Return the largest speed-up that more environments could give. The trainer's work does not shrink."""
-    working = times.loop_seconds - times.others["environment"]
-    if times.threaded:
-        working = max(working, sum(updates.loop_seconds for updates in times.by_algorithm.values()))
-    return max(1, times.loop_seconds / working) if working > 0 else 1.0
-
-
-def _environments(run: Run, times: RunTimes) -> Iterator[Advice]:
-    """Name the bottleneck, and say whether more environments would help."""
-    if not times.stepping_seconds:
-        return
-    gain = gain_from_environments(times)
-    who = f"Each of the {times.players} players" if times.players > 1 else "Unity"
-    is_unity = times.others["environment"] > times.loop_seconds / 2
-    text = f"The bottleneck was {'Unity' if is_unity else 'the main Python process'}. "
-    text += f"{who} worked for {times.unity_seconds / times.loop_seconds:.0%} of the training. "
-    if gain >= WORTHWHILE_GAIN:
-        text += f"More environments would help, if there are cores for them: by up to {significant(gain, 2)}x."
-    else:
-        text += "More environments would hardly help, because they would all wait for that one process."
-    yield Advice(times.others["environment"], "environments", text)
-
-
-def _freeze(run: Run, times: RunTimes) -> Iterator[Advice]:
-    """Explain the pauses in Unity that long updates cause."""
-    if times.threaded:
-        return
     for name, updates in times.by_algorithm.items():
-        if updates.rounds and (pause := updates.loop_seconds / updates.rounds) >= NOTICEABLE_FREEZE_SECONDS:
+        pause = updates.loop_seconds / updates.rounds
+        if pause >= NOTICEABLE_FREEZE_SECONDS and not times.threaded:
             often = "once" if updates.rounds == 1 else f"{updates.rounds:,} times"
             yield Advice(
                 updates.loop_seconds,
@@ -144,87 +128,66 @@ def _freeze(run: Run, times: RunTimes) -> Iterator[Advice]:
             )
 
 
-def advice_for(run: Run, times: RunTimes, is_timed: bool) -> list[Advice]:
-    """Return the advice of all rules, sorted by the seconds at stake, largest first."""
-    found = list(_plugin(run, times, is_timed))
-    for rule in (_device, _unity, _environments, _freeze):
-        found += rule(run, times)
-    return sorted(found, key=lambda advice: -advice.seconds)
-
-
-SMALLEST_LISTED_SHARE = 0.02
-
-
-def _where_it_went(run: Run, times: RunTimes) -> str:
+def _where_it_went(run: Run) -> str:
     """Return the first summary line: the run's duration and its main shares."""
+    times = run.times
     total = times.total_seconds
-    lost = times.outside.get(LOST, 0)
-    shares = {
-        "Unity's own work": times.unity_seconds / total,
-        "Python while Unity waited": (times.loop_seconds - times.unity_seconds) / total,
-        LOST: lost / total,
-        "start-up, waiting for Play and export": 1 - (times.loop_seconds + lost) / total,
+    parts = {
+        "Unity's own work": times.unity_seconds,
+        "Python while Unity waited": times.loop_seconds - times.unity_seconds,
+        LOST: times.outside[LOST],
     }
-    listed = [f"{share:.0%} {name}" for name, share in shares.items() if share >= SMALLEST_LISTED_SHARE]
+    parts["start-up, waiting for Play and export"] = total - sum(parts.values())
+    listed = [
+        f"{seconds / total:.0%} {name}" for name, seconds in parts.items() if seconds / total >= SMALLEST_LISTED_SHARE
+    ]
     subject = run.name
     if run.was_resumed:
         subject = f"{run.name} was resumed, and its timers cover only {run.timed_steps_text}. That part"
     return f"{subject} took {duration(total)}: {'; '.join(listed)}."
 
 
-def _trainer_types(run: Run, times: RunTimes) -> list[str]:
-    return list(dict.fromkeys([behavior.trainer_type for behavior in run.behaviors.values()] or times.by_algorithm))
-
-
-def _why_no_gain(run: Run, times: RunTimes) -> str:
+def _why_no_gain(run: Run) -> str:
     """Return the second summary line for a run that sacnb cannot shorten."""
     if run.record and (on_gpu := [name for name, record in run.record.behaviors.items() if record.update == STOCK]):
         return f"It used sacnb, which kept ML-Agents' own update for {' and '.join(on_gpu)}, as the fastest there."
-    if times.used_plugin:
+    if run.times.used_plugin:
         return "It used sacnb already, so that gain is in this time."
-    return f"sacnb has no trainer for {' or '.join(_trainer_types(run, times)).upper()}, so it cannot shorten this run."
+    return f"sacnb has no trainer for {' or '.join(run.trainer_types).upper()}, so it cannot shorten this run."
 
 
-def _rough_gain(times: RunTimes, bounds: list[float]) -> str:
-    """Return the second summary line from the estimated (best, worst) seconds."""
-    best, worst = bounds
-    gains = " to ".join(dict.fromkeys(f"{significant(times.total_seconds / bound, 2)}x" for bound in (worst, best)))
-    lead = "It used sacnb's update already. With sacnb's fast loop too," if times.used_plugin else "With sacnb"
-    return f"{lead} it would take roughly {duration_range(best, worst)} ({gains}), going by sacnb's usual gains."
-
-
-def _take_sacnb(run: Run, times: RunTimes) -> str:
+def _take_sacnb(run: Run) -> str:
     """Return the instruction for enabling sacnb, or its loop, in this run."""
     if run.record and run.record.loop_reason:
         return f"let sacnb's loop run. It was left out because {run.record.loop_reason}"
-    if times.used_plugin:
+    if run.times.used_plugin:
         return "train with the latest sacnb, and with no `loop` line in the config"
-    used = [name for name in _trainer_types(run, times) if name in plugin_trainers()] or list(plugin_trainers())
+    used = [name for name in run.trainer_types if name in plugin_trainers()] or plugin_trainers()
     changes = " and ".join(f"from {name} to {plugin_trainers()[name]}" for name in used)
-    upgrade = f"upgrade ML-Agents from {times.version} to 1.1.0, " if needs_upgrade(times) else ""
+    upgrade = f"upgrade ML-Agents from {run.times.version} to 1.1.0, " if _needs_upgrade(run.times) else ""
     return f"{upgrade}install sacnb beside ML-Agents, and change trainer_type in the config {changes}"
 
 
-def _next_step(run: Run, times: RunTimes, after_seconds: float | None) -> str:
-    """Return the most useful next step. `after_seconds` is the estimated duration with sacnb, if any."""
-    saved = 0.0 if after_seconds is None else times.total_seconds - after_seconds
-    ways = ways_to_speed_unity(run, times)
-    mostly_waits = times.others["environment"] > times.loop_seconds / 2
-    if saved > times.loop_seconds * (1 - 1 / WORTHWHILE_GAIN):
-        return _take_sacnb(run, times)
-    if ways and (mostly_waits or saved <= 0):
+def _next_step(run: Run, saved: float) -> str:
+    """Return the most useful next step. `saved` is the estimate of the seconds that sacnb would save."""
+    times = run.times
+    ways = _ways_to_speed_unity(run)
+    mostly_waits = times.waiting_seconds > times.loop_seconds / 2
+    is_worthwhile = saved > times.loop_seconds * (1 - 1 / WORTHWHILE_GAIN)
+    if is_worthwhile or (saved > 0 and not (ways and mostly_waits)):
+        return _take_sacnb(run)
+    if ways:
         return ways[0]
-    if saved > 0:
-        return _take_sacnb(run, times)
     if mostly_waits:
         return "look at the scene with Unity's Profiler, since Unity's own work is what is left"
-    if has_trainer_for(run, times) and not times.used_plugin:
+    if has_trainer_for(run) and not times.used_plugin:
         return "keep the trainer that you have for a run as short as this"
     return "nothing is left that keeps the training the same. Fewer updates or a smaller network would be faster"
 
 
-def _without_training(run: Run, times: RunTimes) -> list[str]:
-    """Return the summary lines for a run that never connected, or that last ran with --inference."""
+def answer_for(run: Run, projection: RunProjection | None = None) -> list[str]:
+    """Return the three summary lines: what the run took, what it would take with sacnb, and what to do next."""
+    times = run.times
     if not times.has_connected:
         return [
             f"{run.name} ended after {duration(times.total_seconds)}, and Unity never connected.",
@@ -232,44 +195,43 @@ def _without_training(run: Run, times: RunTimes) -> list[str]:
             "Next: start mlagents-learn again and press Play while it waits, or give it a build with --env. "
             "The agents' Behavior Type must be Default.",
         ]
-    return [
-        f"{run.name} last ran with --inference, for {duration(times.total_seconds)}.",
-        "That trains nothing, and it overwrites the timers of any training. So they cannot tell what sacnb would save.",
-        "Next: give a run that last trained. A few minutes under a new --run-id are enough.",
-    ]
-
-
-def answer_for(run: Run, projection: RunProjection | None = None) -> list[str]:
-    """Return the three summary lines: what the run took, what it would take with sacnb, and what to do next."""
-    times = run.require_times()
     if run.why_no_training:
-        return _without_training(run, times)
+        return [
+            f"{run.name} last ran with --inference, for {duration(times.total_seconds)}.",
+            "That trains nothing, and overwrites the timers of any training. So they cannot tell what sacnb saves.",
+            "Next: give a run that last trained. A few minutes under a new --run-id are enough.",
+        ]
     if run.fallbacks:
         step = "Next: remove that cause, or put `optimizations: [fast]` in the config, and train again."
-        return [_where_it_went(run, times), " ".join(run.fallbacks.values()), step]
-    after: float | None = None
+        return [_where_it_went(run), " ".join(run.fallbacks.values()), step]
+    after = times.total_seconds
     if projection:
         gain = projection.outlook
         after = projection.after_seconds
     elif bounds := rough_range(run, times):
-        gain = _rough_gain(times, bounds)
+        factors = dict.fromkeys(f"{significant(times.total_seconds / bound, 2)}x" for bound in reversed(bounds))
+        lead = "It used sacnb's update already. With sacnb's fast loop too," if times.used_plugin else "With sacnb"
+        span = f"{duration_range(*bounds)} ({' to '.join(factors)})"
+        gain = f"{lead} it would take roughly {span}, going by sacnb's usual gains."
         after = sum(bounds) / 2
     else:
-        gain = _why_no_gain(run, times)
-    return [_where_it_went(run, times), gain, f"Next: {_next_step(run, times, after)}."]
+        gain = _why_no_gain(run)
+    step = _next_step(run, times.total_seconds - after)
+    return [_where_it_went(run), gain, f"Next: {step}."]
 
 
 def diagnosis_of(run: Run, is_timed: bool = False) -> Diagnosis:
     """Diagnose a run. With `is_timed`, a timing accompanies the diagnosis, so the advice does not suggest one."""
-    times = run.require_times()
-    has_trained = not run.why_no_training
+    if not (times := run.times):
+        raise InputError(f"{run.name}: {run.why_no_times}")
+    has_trained = times.loop_seconds and not run.why_no_training
     return Diagnosis(
         run.name,
         times.total_seconds,
         dict(sorted(times.breakdown().items(), key=lambda part: -part[1])),
         max(0.0, times.loop_seconds - times.shortest_loop) if has_trained else 0.0,
         times.threaded,
-        advice_for(run, times, is_timed) if has_trained and times.loop_seconds else [],
+        sorted(_advice(run, is_timed), key=lambda advice: -advice.seconds) if has_trained else [],
         answer_for(run),
     )
 

@@ -4,7 +4,6 @@ Each part of the run shrinks by sacnb's usual gain on it, at best and at worst, 
 speed-up of the update replaces the usual one.
 """
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from sacnb.core.text import version_of
@@ -12,7 +11,9 @@ from sacnb.core.workload import DEFAULTS, plugin_trainers, trained_by
 from sacnb.train.keys import KNOWN_MLAGENTS
 
 from .run import Run
-from .timers import MESSAGES, RunTimes
+from .timers import MESSAGES, Parts, RunTimes
+
+Gains = tuple[float, float]  # a speed-up, at best and at worst
 
 
 class Remaining(NamedTuple):
@@ -45,11 +46,9 @@ UPDATE = "update, with the work around it"
 OUTSIDE = "start-up, with sacnb's check, and export"
 
 
-def has_trainer_for(run: Run, times: RunTimes) -> bool:
+def has_trainer_for(run: Run) -> bool:
     """Return whether sacnb can train any of the run's behaviours."""
-    if run.behaviors:
-        return any(trained_by(behavior.trainer_type) for behavior in run.behaviors.values())
-    return not times.by_algorithm or bool(times.by_algorithm.keys() & plugin_trainers())
+    return any(map(trained_by, run.trainer_types)) or not run.trainer_types
 
 
 def gets_own_loop(times: RunTimes) -> bool:
@@ -57,7 +56,7 @@ def gets_own_loop(times: RunTimes) -> bool:
     return version_of(times.version) <= KNOWN_MLAGENTS
 
 
-def usual_update_gains(run: Run) -> tuple[float, float]:
+def usual_update_gains(run: Run) -> Gains:
     """Return the update's usual (best, worst) speed-up for the run's network sizes and device."""
     settings = [DEFAULTS | behavior.settings for behavior in run.behaviors.values()]
     if not settings:
@@ -66,7 +65,7 @@ def usual_update_gains(run: Run) -> tuple[float, float]:
     has_memory = any(sizes["memory_size"] for sizes in settings)
     gains = LARGE_GAINS if work > MEDIUM else MEDIUM_GAINS if work > SMALL or has_memory else SMALL_GAINS
     if not run.sees_only(1):  # cameras and entities, or shapes that are unknown
-        gains = (LARGE_GAINS if run.knows_its_observations else gains)[0], LARGE_GAINS[1]
+        gains = LARGE_GAINS if run.sees_only(1, 2, 3) else (gains[0], LARGE_GAINS[1])
     return (gains[0], 1) if run.device == "cuda" and gains[1] == LARGE_GAINS[1] else gains
 
 
@@ -82,20 +81,7 @@ def fast_loop_seconds(unity: float, answering: float, collecting: float, bursts:
     return max(one_player, trainer)
 
 
-def _update_bursts(run: Run, times: RunTimes, gains: Mapping[str, float], modules_left: float) -> list[Burst]:
-    """Return each algorithm's update time with sacnb. `modules_left` is the reward modules' remaining share."""
-    has_modules = any(map(run.modules_of, run.behaviors))
-    bursts = []
-    for name, updates in times.by_algorithm.items():
-        seconds = updates.loop_seconds
-        if name in gains and not times.used_plugin:
-            modules = updates.loop_seconds - updates.optimizer_seconds if has_modules else 0
-            seconds = (seconds - modules) / gains[name] + modules * modules_left
-        bursts.append(Burst(min(updates.rounds, run.trajectories or updates.rounds), seconds))
-    return bursts
-
-
-def parts_before(times: RunTimes) -> dict[str, float]:
+def parts_before(times: RunTimes) -> Parts:
     """Return the run's seconds, in the parts that `parts_after` estimates."""
     return {
         UPDATE: sum(updates.loop_seconds for updates in times.by_algorithm.values()),
@@ -104,24 +90,32 @@ def parts_before(times: RunTimes) -> dict[str, float]:
     }
 
 
-def parts_after(run: Run, times: RunTimes, remaining: Remaining, gains: Mapping[str, float]) -> dict[str, float]:
+def parts_after(run: Run, remaining: Remaining, gains: dict[str, float]) -> Parts:
     """Return each part's seconds with sacnb. `gains` is the update's speed-up, by algorithm."""
+    times = run.times
     if times.used_plugin:  # only the loop is left to gain
         remaining = remaining._replace(acting=1, trajectories=1, start_up=0)
     overlaps = gets_own_loop(times) and times.messages
     if times.loop != "stock" or not overlaps:
         remaining = remaining._replace(messages=1, unity=1)
     parts = parts_before(times)
-    share = run.share_of_sacnb
+    unsupported = [name for name, behavior in run.behaviors.items() if not trained_by(behavior.trainer_type)]
+    unchanged = sum(map(run.steps_of, unsupported)) / (run.steps or 1)  # the share of their steps
     shrinking = {"acting": remaining.acting, "trajectories": remaining.trajectories, MESSAGES: remaining.messages}
     for part, left in shrinking.items():
-        parts[part] *= 1 - share + share * left
-    updates = _update_bursts(run, times, gains, remaining.modules)
-    parts[UPDATE] = sum(burst.seconds for burst in updates)
+        parts[part] *= unchanged + (1 - unchanged) * left
+    bursts = []
+    for name, updates in times.by_algorithm.items():
+        seconds = updates.loop_seconds
+        if name in gains and not times.used_plugin:
+            modules = seconds - updates.optimizer_seconds if run.has_modules else 0
+            seconds = (seconds - modules) / gains[name] + modules * remaining.modules
+        bursts.append(Burst(min(updates.rounds, run.trajectories or updates.rounds), seconds))
+    parts[UPDATE] = sum(burst.seconds for burst in bursts)
     if overlaps:
         if times.threaded:  # this part then includes waiting for the trainer
             parts[MESSAGES] = min(parts[MESSAGES], times.others["acting"] * remaining.messages)
-        bursts = [Burst(run.trajectories or times.messages, parts["trajectories"]), *updates]
+        bursts.append(Burst(run.trajectories or times.messages, parts["trajectories"]))
         collecting = parts[MESSAGES] / 2
         unity = remaining.unity * times.step_seconds
         loop = max(
@@ -134,11 +128,11 @@ def parts_after(run: Run, times: RunTimes, remaining: Remaining, gains: Mapping[
     return parts
 
 
-def best_and_worst(run: Run, times: RunTimes, measured: Mapping[str, tuple[float, float]]) -> list[dict[str, float]]:
+def best_and_worst(run: Run, measured: dict[str, Gains]) -> list[Parts]:
     """Return the parts' seconds at best and at worst. `measured` is the (best, worst) speed-up, by algorithm."""
-    gains = dict.fromkeys(plugin_trainers(), usual_update_gains(run)) | dict(measured)
+    gains = dict.fromkeys(plugin_trainers(), usual_update_gains(run)) | measured
     return [
-        parts_after(run, times, remaining, {name: both[end] for name, both in gains.items()})
+        parts_after(run, remaining, {name: both[end] for name, both in gains.items()})
         for end, remaining in enumerate([AT_BEST, AT_WORST])
     ]
 
@@ -146,6 +140,6 @@ def best_and_worst(run: Run, times: RunTimes, measured: Mapping[str, tuple[float
 def rough_range(run: Run, times: RunTimes) -> list[float] | None:
     """Return the whole run's seconds at best and at worst, or None if sacnb cannot speed it up further."""
     is_at_its_best = times.loop == "fast" or (times.used_plugin and not gets_own_loop(times))
-    if is_at_its_best or not has_trainer_for(run, times):
+    if is_at_its_best or not has_trainer_for(run):
         return None
-    return sorted(sum(parts.values()) for parts in best_and_worst(run, times, {}))
+    return sorted(sum(parts.values()) for parts in best_and_worst(run, {}))

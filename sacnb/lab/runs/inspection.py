@@ -1,54 +1,78 @@
 """Summaries of a config, a recording, a timers file or a run folder, for `sacnb inspect`."""
 
-from dataclasses import asdict, replace
+import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike, prefix_errors, user_path
+from sacnb.core.workload import DEFAULTS
 from sacnb.train.record import CHECKPOINT
 
 from ..readers.config import Behavior, Config, read_config
-from ..readers.demo import read_demo
-from ..readers.models import guess_notes
+from ..readers.demo import Recording, read_demo
 from ..readers.run_folder import LATEST_RUNS, run_names, runs_in
 from .diagnosis import diagnosis_of
 from .run import NO_TIMERS, Run, read_run
 from .timers import read_timers, timers_file
 
+Summary = dict[str, Any]
+MAIN_SETTINGS = ("batch_size", "learning_rate", "hidden_units", "num_layers", "max_steps")
 RECORD_KEYS = ("sacnb", "loop", "loop_reason", "behaviors")
 _SHAPE_KEYS = {"observations": "observation_shapes", "continuous": "continuous_size", "branches": "discrete_branches"}
 
 
-def _config_summary(path: PathLike, config: Config, behaviors: dict[str, Behavior]) -> dict[str, Any]:
+def _shapes_summary(shapes: Summary) -> Summary:
+    """Return the known shapes, with lists for tuples."""
+    return json.loads(json.dumps({key: shapes[name] for name, key in _SHAPE_KEYS.items() if name in shapes}))
+
+
+def _config_summary(path: PathLike, config: Config, behaviors: dict[str, Behavior]) -> Summary:
     """Return the behaviours' main settings and the config's warnings."""
-    behaviors = behaviors or ({"default_settings": config.default} if config.default else {})
-    notes = [*config.notes, *(note for behavior in behaviors.values() for note in behavior.notes)]
+    if not behaviors and config.default:
+        behaviors = {"default_settings": config.default}
+    notes = list(config.notes)
+    shown = {}
     for name, behavior in behaviors.items():
+        settings = DEFAULTS | behavior.settings
+        shown[name] = {"trainer_type": behavior.trainer_type} | {key: settings[key] for key in MAIN_SETTINGS}
+        notes += behavior.notes
         with prefix_errors(f"{path}: {name}"):
             if reason := behavior.why_untimeable():
                 notes.append(f"sacnb cannot time {name} here: {reason}")
-    return {"behaviors": {name: behavior.summary() for name, behavior in behaviors.items()}, "warnings": notes}
+    return {"behaviors": shown, "warnings": notes}
 
 
-def _timers_summary(run: Run) -> dict[str, Any]:
+def _recording_summary(recording: Recording) -> Summary:
+    return {
+        "behavior": recording.behavior,
+        **_shapes_summary(recording.shapes),
+        "records": recording.records,
+        "reward_sum": round(recording.reward_sum, 4),
+        "transitions": sum(len(episode["dones"]) for episode in recording.episodes),
+        "warnings": recording.notes,
+    }
+
+
+def _timers_summary(run: Run) -> Summary:
     """Return the run's times, step counts and diagnosis, or {} if it has no timers."""
     if not run.times:
         return {}
-    steps = {"steps": run.total_steps} | ({"resumed": True, "timed_steps": run.steps} if run.was_resumed else {})
-    return run.times.summary() | steps | {"diagnosis": asdict(diagnosis_of(run))}
+    resumed = {"resumed": True, "timed_steps": run.steps} if run.was_resumed else {}
+    return {**run.times.summary(), "steps": run.total_steps, **resumed, "diagnosis": asdict(diagnosis_of(run))}
 
 
-def _run_summary(folder: Path, image_layout: str | None) -> dict[str, Any]:
+def _run_summary(folder: Path, image_layout: str | None) -> Summary:
     """Return a run's settings, shapes, times and checkpoints; raise if its timers are damaged."""
-    run = replace(read_run(folder), image_layout=image_layout)
+    run = read_run(folder)
+    run.image_layout = image_layout
     if not run.times and run.why_no_times != NO_TIMERS:
         raise InputError(run.why_no_times)
     summary = _config_summary(folder, run.config, run.behaviors)
     for name, shapes in run.shapes.items():
-        listed = shapes | {"observations": list(map(list, shapes.get("observations", ())))}
-        summary["behaviors"][name] |= {key: listed[field] for field, key in _SHAPE_KEYS.items() if field in shapes}
-        summary["warnings"] += [f"{name}: {note}" for note in guess_notes(shapes).values()]
+        summary["behaviors"][name] |= _shapes_summary(shapes)
+        summary["warnings"] += [f"{name}: {note}" for note in shapes.get("guesses", {}).values()]
     summary["warnings"] += run.notes if run.times else [*run.notes, NO_TIMERS]
     if run.record:
         summary["trained_with"] = {name: value for name, value in asdict(run.record).items() if name in RECORD_KEYS}
@@ -56,7 +80,7 @@ def _run_summary(folder: Path, image_layout: str | None) -> dict[str, Any]:
     return summary | _timers_summary(run) | {"checkpoints": checkpoints}
 
 
-def _listed(folder: Path) -> dict[str, Any]:
+def _listed(folder: Path) -> Summary:
     """Return a run's entry in a listing. Damaged timers give a note, so that the run is still listed."""
     if not timers_file(folder).exists():
         return {"note": NO_TIMERS}
@@ -68,33 +92,28 @@ def _listed(folder: Path) -> dict[str, Any]:
     return {"total_seconds": round(times.total_seconds, 1)} | resumed
 
 
-def _latest(runs: list[Path]) -> dict[str, Any]:
-    """Return a listing of the latest runs, and the number of older ones."""
-    latest = list(run_names(runs).items())[:LATEST_RUNS]
-    older = {"older_runs": len(runs) - LATEST_RUNS} if len(runs) > LATEST_RUNS else {}
-    return {"runs": {name: _listed(run) for name, run in latest}} | older
-
-
-def _summary(file: Path, image_layout: str | None) -> dict[str, Any]:
+def _summary(file: Path, image_layout: str | None) -> Summary:
     """Summarize a path with the reader that fits its suffix or contents."""
     if file.is_dir():
         if len(runs := runs_in(file)) > 1:
-            return _latest(runs)
+            latest = {name: _listed(run) for name, run in list(run_names(runs).items())[:LATEST_RUNS]}
+            older = len(runs) - LATEST_RUNS
+            return {"runs": latest} | ({"older_runs": older} if older > 0 else {})
         if runs:
             return _run_summary(runs[0], image_layout)
         if (file / "timers.json").is_file():
-            return _timers_summary(read_run(file / "timers.json"))
-        if not any(file.glob("*.demo")):
+            file /= "timers.json"
+        elif not any(file.glob("*.demo")):
             raise InputError(f"{file}: the folder holds no run and no .demo file")
     if file.is_dir() or file.suffix.lower() == ".demo":
-        return read_demo(file, image_layout).summary()
+        return _recording_summary(read_demo(file, image_layout))
     if file.suffix.lower() == ".json":
         return _timers_summary(read_run(file))
     config = read_config(file)
     return _config_summary(file, config, config.behaviors)
 
 
-def inspect_file(path: PathLike, image_layout: str | None = None) -> dict[str, Any]:
+def inspect_file(path: PathLike, image_layout: str | None = None) -> Summary:
     """Summarize an ML-Agents file or folder, as `sacnb inspect` does.
 
     Args:

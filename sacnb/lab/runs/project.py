@@ -8,8 +8,7 @@ from sacnb.core.optimizations.settings import no_gpu
 from sacnb.core.text import significant
 from sacnb.core.workload import Workload, format_shapes
 
-from ..readers.load import differences, load_workload, shape_differences
-from ..readers.models import guess_notes
+from ..readers.load import differences, load_workload
 from ..timing.advice import candidates
 from ..timing.bench import Variants, bench
 from ..timing.result import NO_PROJECTION, Result
@@ -33,30 +32,20 @@ def _device(variant: Measurement) -> str:
     return "cuda" if "device=cuda" in variant.parts else "cpu"
 
 
-def _differences(run: Run, workload: Workload) -> list[str]:
-    """Return how the workload differs from what the run trained."""
-    if behavior := run.behaviors.get(workload.name):
-        settings = differences(workload.settings(), behavior.all_settings())
-        if behavior.all_settings()["trainer_type"] != workload.trainer_type:
-            return settings[:1]
-        return settings + shape_differences(workload.settings(), run.shapes.get(workload.name, {}))
-    names = list(run.behaviors) or run.gauged_behaviors
-    if not names or workload.name in UNNAMED or run.require_times().gauge(workload.name, "Step"):
-        return []
-    return [f"it is {workload.name}, and the run trained {' and '.join(names)}"]
-
-
 def _why_no_projection(result: Result, run: Run, workload: Workload) -> str | None:
     """Return why this timing cannot be projected onto the run, or None."""
     if run.why_no_training:
         return run.why_no_training
-    times = run.require_times()
-    problems = "; ".join(_differences(run, workload))
+    problems = ""
+    if behavior := run.behaviors.get(workload.name):
+        problems = differences(workload.settings(), behavior.all_settings() | run.shapes[workload.name])
+    elif run.behavior_names and workload.name not in UNNAMED and not run.times.gauge(workload.name, "Step"):
+        problems = f"it is {workload.name}, and the run trained {' and '.join(run.behavior_names)}"
     reasons = {
         f"what was timed is a what-if, and not this run: {problems}": problems,
         "this run fell back to ML-Agents' own update; time its config with --config": run.fallbacks,
-        "this run used sacnb already; `sacnb compare` sets it beside another": times.used_plugin,
-        f"this run has no {workload.algorithm.title} updates": workload.trainer_type not in times.by_algorithm,
+        "this run used sacnb already; `sacnb compare` sets it beside another": run.times.used_plugin,
+        f"this run has no {workload.algorithm.title} updates": workload.trainer_type not in run.times.by_algorithm,
         "it needs timings of the update": result.method.mode != "update",
         "the timing was stopped": result.stopped,
         "there is no verified variant to recommend": not candidates(result),
@@ -72,18 +61,18 @@ def _guess(run: Run, workload: Workload) -> str:
     if "observations" not in shapes:
         observations = format_shapes(workload.observations)
         return f"That rests on a guess of the observations ({observations}), which the run's files do not tell."
-    return " ".join(guess_notes(shapes).values())
+    return " ".join(shapes.get("guesses", {}).values())
 
 
 def _projection(result: Result, run: Run, workload: Workload) -> RunProjection:
     """Project the run with the variant whose update is the fastest, against the baseline on the run's device."""
-    times = run.require_times()
+    times = run.times
     variant = candidates(result)[0]
     is_on_gpu = run.device == "cuda" and "device=cuda" in result.possible_references
     stock = result.against("device=cuda" if is_on_gpu else "baseline")
     gain = stock.ratio_so_far(variant) or 1
     error = BUSY_ERROR if result.disturbed else 1
-    best, worst = best_and_worst(run, times, {workload.trainer_type: (gain * STOCK_OVERHEAD * error, gain / error)})
+    best, worst = best_and_worst(run, {workload.trainer_type: (gain * STOCK_OVERHEAD * error, gain / error)})
     parts = [
         Part(label_of(name), seconds, max(0, best[name] + worst[name]) / 2)
         for name, seconds in parts_before(times).items()

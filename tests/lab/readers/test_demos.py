@@ -31,7 +31,7 @@ def test_transitions_stay_inside_their_episodes(write):
         name: np.concatenate([episode[name] for episode in recording.episodes]).ravel().tolist()
         for name in recording.episodes[0]
     }
-    assert (recording.behavior, recording.observations, recording.records, recording.reward_sum) == (
+    assert (recording.behavior, recording.shapes["observations"], recording.records, recording.reward_sum) == (
         "Agent",
         ((1,),),
         10,
@@ -72,8 +72,8 @@ def test_an_ambiguous_image_asks_for_a_choice(write):
     path = write([step([raw(IMAGE)], [0])] * 2)
     with pytest.raises(sacnb.InputError, match="--image-layout"):
         read_demo(path)
-    assert read_demo(path, "chw").observations == ((5, 22, 24),)
-    assert read_demo(path, "hwc").observations == ((24, 5, 22),)
+    assert read_demo(path, "chw").shapes["observations"] == ((5, 22, 24),)
+    assert read_demo(path, "hwc").shapes["observations"] == ((24, 5, 22),)
 
 
 def test_a_folder_joins_its_recordings(write, tmp_path):

@@ -23,11 +23,11 @@ def test_the_parts_add_up_and_the_advice_is_ranked(tmp_path):
     assert list(diagnosis.seconds.values()) == [320, 300, 150, 80, 60, 50, 30, 10]
     assert diagnosis.most_saved_seconds == 640 + 30  # with the pipe in the timer for Unity
     ranked = [(each.topic, each.seconds) for each in diagnosis.advice]
-    assert ranked == [("trainer", 640), ("Unity", 320), ("environments", 320), ("device", 300), ("freeze", 200)]
-    assert "CUDA_VISIBLE_DEVICES to -1" in diagnosis.advice[3].text
+    assert ranked == [("trainer", 640), ("Unity", 320), ("device", 300), ("freeze", 200)]
+    assert "CUDA_VISIBLE_DEVICES to -1" in diagnosis.advice[2].text
     assert "--torch-device" not in str(diagnosis)
     assert "3.0 ms a call on a GPU" in str(diagnosis)
-    assert "2.0 seconds whenever PPO updates" in diagnosis.advice[4].text
+    assert "2.0 seconds whenever PPO updates" in diagnosis.advice[3].text
 
 
 def test_inspect_begins_with_the_answer(tmp_path, capsys):
@@ -50,7 +50,6 @@ def test_inspect_begins_with_the_answer(tmp_path, capsys):
         ({}, "device"),
         (GPU | {"shapes": CAMERA}, "device"),
         (GPU | {"times": timers(acting=60)}, "device"),
-        ({"times": timers(unity=100)}, "Unity"),
         ({"times": timers(update=5, around=5)}, "freeze"),
         ({"times": timers(unity=50_000)}, "trainer"),
         ({}, "version"),
@@ -58,6 +57,11 @@ def test_inspect_begins_with_the_answer(tmp_path, capsys):
 )
 def test_advice_needs_its_figures(advice, run, topic):
     assert topic not in advice(**run)
+
+
+@pytest.mark.parametrize("unity", [100, 320])
+def test_only_a_long_wait_for_unity_gets_ways_to_shorten_it(advice, unity):
+    assert ("To wait less" in advice(times=timers(unity=unity))["Unity"]) == (unity == 320)
 
 
 @pytest.mark.parametrize("is_tuned", [False, True])
@@ -85,7 +89,7 @@ def test_it_says_who_was_the_bottleneck_and_whether_more_environments_help(
 ):
     run = make_run(tmp_path / "run", times=timers(players=players, unity=unity), env_settings={"num_envs": players})
     diagnosis = sacnb.diagnose(run)
-    (text,) = (each.text for each in diagnosis.advice if each.topic == "environments")
+    (text,) = (each.text for each in diagnosis.advice if each.topic == "Unity")
     assert f"bottleneck was {bottleneck}" in text
     assert outlook in text
     pipe = 30 if players == 1 else 0

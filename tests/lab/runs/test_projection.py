@@ -68,8 +68,8 @@ def test_the_update_shrinks_by_its_measured_gain_and_the_parts_add_up(tmp_path):
 def test_inspects_range_holds_the_projection(tmp_path, players):
     run = read_run(make_run(tmp_path / "run", times=timers(players=players)))
     best, worst = rough_range(run, run.times)
-    shortest = 1000 - sacnb.diagnose(run.folder).most_saved_seconds
-    assert 290 + 40 <= shortest < best < projected(run.folder).after_seconds < worst < 1000
+    shortest = 1000 - sacnb.diagnose(run.path).most_saved_seconds
+    assert 290 + 40 <= shortest < best < projected(run.path).after_seconds < worst < 1000
 
 
 def test_an_mlagents_that_keeps_its_loop_gains_no_overlap(tmp_path):

@@ -72,7 +72,7 @@ def test_the_wait_after_stop_in_the_editor_is_not_unitys_work(read):
         node(tree, name)["total"] += 60
     run = read(tree | {"total": tree["total"] + 60})
     assert run.loop_seconds == 960
-    assert run.loop_breakdown() == read(timers()).loop_breakdown()
+    assert run.loop_parts == read(timers()).loop_parts
 
 
 def test_a_restarted_workers_copy_of_the_timers_is_not_counted(read):
@@ -105,14 +105,10 @@ def test_the_players_are_counted_and_each_works_its_share(read):
 
 def test_another_plugins_updates_count_under_its_own_name(read):
     run = read(renamed(PLAIN, "TorchSAC", "DQN"))
-    assert (run.algorithm, run.updates, run.breakdown()["DQN update"]) == (
-        "dqn",
-        2000,
-        60,
-    )
+    assert (run.updates, run.breakdown()["DQN update"]) == (2000, 60)
     assert "note" not in run.summary()
     assert list(run.by_algorithm) == ["dqn"]
-    assert run.sample_and_update_seconds == 80
+    assert run.by_algorithm["dqn"].loop_seconds == 80
 
 
 def with_a_wait(tree, seconds):
