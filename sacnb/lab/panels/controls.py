@@ -1,13 +1,12 @@
-"""Widgets that choose optimizations, variants and timing options."""
+"""Widgets that choose optimizations and variants."""
 
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from html import escape
-from typing import Any
 
-from ipywidgets import HTML, Accordion, Button, Checkbox, Dropdown, HBox, IntText, Label, Widget
+from ipywidgets import HTML, Accordion, Checkbox, Dropdown, HBox, Label, Widget
 
 from sacnb.core.errors import SacnbError
 from sacnb.core.optimizations.catalogue import CATALOGUE, Entry
@@ -16,9 +15,9 @@ from sacnb.core.workload import Workload
 
 from ..readers.load import load_workload
 from ..report import paragraph
-from ..timing.bench import labelled, method_from
+from ..timing.bench import labelled
 from ..timing.own_code import fingerprint
-from .fields import Choices, Controls, button, column, field, follow, reveal, row, values_of, write
+from . import Choices, Controls, button, column, field, follow, row, write
 from .workload_controls import WorkloadChoice, WorkloadControls
 
 LEADING = ["jit_trace", "jit_script", "fork", "forward_threads", "backward_threads", "branch_threads"]
@@ -27,7 +26,7 @@ NOT_SET = "default"
 DOUBLE_CLICK_SECONDS = 0.5
 
 
-def variant_settings(variants: Iterable[str]) -> dict[str, object]:
+def variant_settings(*variants: str) -> dict[str, object]:
     """Return a settings entry per variant. The entry changes when the variant's user-defined code does."""
     return {f"the variant {name}": fingerprint(own_optimizations(name)) for name in map(variant_name, variants)}
 
@@ -49,12 +48,13 @@ class _Toggle(HBox):
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
         self.note = HTML(layout={"flex": "1 1 0", "margin": "0"})
-        layout = {"width": "auto", "min_width": "95px", "flex": "none", "margin": "0", "height": "22px"}
-        self.box = Checkbox(description=entry.name, indent=False, layout=layout)
-        self.choice = None
-        if entry.option:
-            small = {"width": "64px", "flex": "none", "margin": "0", "height": "22px"}
-            self.choice = Dropdown(options=entry.option.choices, value=entry.option.default, layout=small)
+        compact = {"flex": "none", "margin": "0", "height": "22px"}
+        self.box = Checkbox(
+            description=entry.name, indent=False, layout=compact | {"width": "auto", "min_width": "95px"}
+        )
+        self.choice = entry.option and Dropdown(
+            options=entry.option.choices, value=entry.option.default, layout=compact | {"width": "64px"}
+        )
         name = row(*filter(None, [self.box, self.choice]), flex_flow="row", min_width="165px", margin="0 6px 0 0")
         super().__init__([name, self.note], layout={"align_items": "center", "flex": "none"})
 
@@ -106,10 +106,9 @@ class OptimizationControls(Controls):
         self.folds = Accordion([column(*members) for members in self._families.values()])
         self.verdict = HTML()
         super().__init__([*(self.toggles[name] for name in leading), self.verdict, self.folds])
-        for child in self.children:
-            follow(child, self._refresh)
+        follow(self._refresh, *self.children)
         if isinstance(self._source, WorkloadControls):
-            follow(self._source, self._refresh)
+            follow(self._refresh, self._source)
         self._refresh()
 
     @property
@@ -164,27 +163,38 @@ class OptimizationControls(Controls):
 class VariantList(Controls):
     """The variants in a comparison, each with a button that removes it."""
 
-    def __init__(self, names: Iterable[str] = (), on_remove: Callable[[str], None] = lambda name: None) -> None:
+    def __init__(self, names: Iterable[str], on_remove: Callable[[str], None]) -> None:
         super().__init__(layout={"flex_flow": "row wrap", "align_items": "center", "flex": "0 1 auto"})
-        self.names = list(labelled(names).values())
         self._on_remove = on_remove
         self.removed: set[str] = set()  # names that were removed and not added again
         self._label = Label()
-        self._chips = dict[str, Button]()
-        self._refresh()
+        self._list(labelled(names).values())
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._chips)
+
+    def _list(self, names: Iterable[str]) -> None:
+        self._chips = {
+            name: button(f"{name}  ✕", partial(self.remove, name), tooltip=f"Remove {name}") for name in names
+        }
+        self._arrange()
+        self.changes += 1
+
+    def _arrange(self) -> None:
+        self._label.value = "In the comparison:" if self._chips else "Nothing is in the comparison yet."
+        self.children = [self._label, *self._chips.values()]
 
     def add(self, name: str) -> None:
-        if name not in self.names:
-            self.names = [*self.names, name]
+        if name not in self._chips:
             self.removed = self.removed - {name}
-            self._refresh()
+            self._list([*self._chips, name])
 
     def remove(self, name: str) -> None:
-        if name in self.names:
-            self.names = [other for other in self.names if other != name]
+        if chip := self._chips.pop(name, None):
             self.removed = self.removed | {name}
             # Leave a gap for a moment, so that a double click does not remove the next variant too.
-            self._chips.pop(name).layout.visibility = "hidden"
+            chip.layout.visibility = "hidden"
             threading.Timer(DOUBLE_CLICK_SECONDS, self._arrange).start()
             self._on_remove(name)
             self.changes += 1
@@ -194,43 +204,4 @@ class VariantList(Controls):
 
     def choose(self, choices: Choices) -> None:
         with suppress(SacnbError, TypeError, KeyError):  # a saved variant may no longer be defined
-            self.names = list(labelled(choices["variants"]).values())
-            self._refresh()
-
-    def _arrange(self) -> None:
-        self._label.value = "In the comparison:" if self.names else "Nothing is in the comparison yet."
-        self.children = [self._label, *self._chips.values()]
-
-    def _refresh(self) -> None:
-        self._chips = {
-            name: self._chips.get(name) or button(f"{name}  ✕", partial(self.remove, name), tooltip=f"Remove {name}")
-            for name in self.names
-        }
-        self._arrange()
-        self.changes += 1
-
-
-class MethodControls(HBox):
-    """Inputs for the timing method: mode, rounds, agents and updates per call."""
-
-    def __init__(self, **options: Any) -> None:
-        self._fixed = options
-        method = method_from(options)
-        self.fields = {
-            "mode": field(Dropdown, "Time", 150, options={"the update": "update", "acting": "act"}, value=method.mode),
-            "rounds": field(IntText, "rounds", 130, value=method.rounds, tooltip="More rounds narrow the interval"),
-            "agents": field(IntText, "agents", 130, value=method.agents),
-            "updates_per_call": field(IntText, "updates per call", 180, value=method.updates_per_call),
-        }
-        super().__init__(list(self.fields.values()), layout={"flex_flow": "row wrap", "flex": "0 1 auto"})
-        follow(self.fields["mode"], self._refresh)
-        self._refresh()
-
-    def _refresh(self) -> None:
-        for name, mode in (("agents", "act"), ("updates_per_call", "update")):
-            reveal(self.fields[name], self.fields["mode"].value == mode)
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """Keyword arguments for `sacnb.bench`: the constructor's options, overridden by the inputs."""
-        return self._fixed | values_of(self.fields)
+            self._list(labelled(choices["variants"]).values())

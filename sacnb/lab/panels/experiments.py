@@ -1,37 +1,47 @@
-"""Panels that benchmark a workload: fixed comparisons, ablation, tuning and sweeps."""
+"""Panels that run one experiment on a workload: a comparison, ablation, tuning, sweep, profile or graph listing."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ipywidgets import Checkbox, Dropdown, IntText, Text, Widget
+from ipywidgets import HTML, BoundedIntText, Dropdown, Label, Tab, Text, ToggleButtons, VBox, Widget
 
+from sacnb.core.errors import describe
 from sacnb.core.files import PathLike
 from sacnb.core.optimizations.catalogue import CATALOGUE
+from sacnb.core.optimizations.variants import variant_name
+from sacnb.core.text import significant
 from sacnb.core.workload import Shape, parse_sizes
 
-from ..plots import Plot
-from ..plots.timing import plot_overview, plot_phases, plot_samples, plot_speedups, plot_timeline, plot_warmup
-from ..report import Report
-from ..timing.bench import Variants, bench, labelled
+from ..plots import Plots, timing as timing_plots
+from ..report import Report, paragraph, table
+from ..timing.bench import Variants, bench, labelled, method_from
+from ..timing.profiling import ProfileRow, graphs_of, profile, read_prof
 from ..timing.result import Result
 from ..timing.sweeps import ablate, sweep
 from ..timing.tuning import tune
-from .controls import MethodControls, variant_settings
-from .fields import field, reveal, row, variant_field
+from . import (
+    checkbox,
+    dim,
+    field,
+    follow,
+    number_field,
+    path_in,
+    reveal,
+    row,
+    text_field,
+    values_of,
+    variant_field,
+    write,
+)
+from .controls import variant_settings
+from .kernel import remember
 from .panel import Job, Panel
 from .state import PanelState, Settings
 from .workload_controls import WorkloadChoice, controls_for
 
-PLOTS: dict[str, Callable[[Result], Plot]] = {
-    "overview": plot_overview,
-    "speedups": plot_speedups,
-    "samples": plot_samples,
-    "phases": plot_phases,
-    "timeline": plot_timeline,
-    "warmup": plot_warmup,
-}
+ORDERS = {"own time": "own_seconds", "total time": "total_seconds", "calls": "calls", "name": "name"}
 
 
 class TimingPanel(Panel):
@@ -39,22 +49,36 @@ class TimingPanel(Panel):
 
     def __init__(self, workload: WorkloadChoice, options: dict[str, Any], *inputs: Widget, **more: Any) -> None:
         self.workload_controls = controls_for(workload)
-        self.method = MethodControls(**options)
-        super().__init__(self.workload_controls, *inputs, self.method, **more)
+        self._given_options = options
+        method = method_from(options)
+        self.timing = {
+            "mode": field(Dropdown, "Time", 150, options={"the update": "update", "acting": "act"}, value=method.mode),
+            "rounds": number_field("rounds", method.rounds, tooltip="More rounds narrow the interval"),
+            "agents": number_field("agents", method.agents),
+            "updates_per_call": number_field("updates per call", method.updates_per_call),
+        }
+        self.timing_row = row(*self.timing.values())
+        super().__init__(self.workload_controls, *inputs, self.timing_row, **more)
 
     def job_for(self, function: Job, *arguments: Any, **more: Any) -> Job:
         """Return the job that calls a function such as `bench` with the controls' workload and timing options."""
-        return partial(function, self.workload_controls.workload, *arguments, **self.method.options, **more)
+        options = self._given_options | values_of(self.timing)
+        return partial(function, self.workload_controls.workload, *arguments, **options, **more)
 
     def settings(self) -> Settings:
-        options = self.method.options
-        return {"the workload": self.workload_controls.identity, "the mode": options.pop("mode"), "the timing": options}
+        timing = values_of(self.timing)
+        return {"the workload": self.workload_controls.identity, "the mode": timing.pop("mode"), "the timing": timing}
+
+    def draw(self, state: PanelState) -> None:
+        super().draw(state)
+        for name, mode in (("agents", "act"), ("updates_per_call", "update")):
+            reveal(self.timing[name], self.timing["mode"].value == mode)
 
 
 class ResultPanel(TimingPanel):
     """Base class of panels whose outcome is a `Result`. Any verified variant can be chosen as the reference."""
 
-    shown: Sequence[str] = ("speedups",)  # keys of PLOTS
+    shown: Sequence[str] = ("speedups",)  # each names a function, such as `plot_speedups`
     recommends = True  # whether to show the config lines that select the fastest variant
 
     def __init__(self, *arguments: Any, reference: str = "baseline", **more: Any) -> None:
@@ -65,11 +89,7 @@ class ResultPanel(TimingPanel):
         self.reference.observe(self._choose_reference, "value")
         super().__init__(*arguments, **more)
         self.remembered.append(self._wanted_reference)
-
-    def arranged(self, *controls: Widget) -> list[Widget]:
-        parts = super().arranged(*controls)
-        parts.insert(parts.index(self.reading), self.reference)
-        return parts
+        self.findings.children = [self.reference, self.reading]
 
     def _choose_reference(self, change: Any) -> None:
         with self._changing:
@@ -91,8 +111,8 @@ class ResultPanel(TimingPanel):
         wanted = self._wanted_reference.value
         return replace(measured, reference=wanted if wanted in measured.possible_references else "baseline")
 
-    def figures(self, outcome: Result) -> Mapping[str, Plot]:
-        return {name: PLOTS[name](outcome) for name in self.shown}
+    def figures(self, outcome: Result) -> Plots:
+        return {name: getattr(timing_plots, f"plot_{name}")(outcome) for name in self.shown}
 
     def report(self, outcome: Result) -> Report:
         return outcome.report(self.recommends)
@@ -127,10 +147,7 @@ class Experiment(ResultPanel):
         self.names = labelled(variants)
         self.shown = plots
         self.reuse = options.pop("reuse_workers", False)
-        self.boxes = {
-            label: field(Checkbox, label, 40 + 7 * len(label), value=label not in unticked, indent=False)
-            for label in self.names
-        }
+        self.boxes = {label: checkbox(label, label not in unticked) for label in self.names}
         super().__init__(workload, options, row(*self.boxes.values()), reference=reference)
 
     @property
@@ -138,7 +155,7 @@ class Experiment(ResultPanel):
         return {label: name for label, name in self.names.items() if self.boxes[label].value}
 
     def settings(self) -> Settings:
-        return {**super().settings(), "the ticks": variant_settings(self._ticked.values())}
+        return super().settings() | {"the ticks": variant_settings(*self._ticked.values())}
 
     def job(self) -> Job:
         return self.job_for(bench, self._ticked or "baseline", skip_refused=True, reuse_workers=self.reuse)
@@ -162,7 +179,7 @@ class AblationPanel(ResultPanel):
     def __init__(
         self, workload: WorkloadChoice = "3DBall", variant: str = "fast", add: str = "", **options: Any
     ) -> None:
-        self.variant = variant_field("variant", variant)
+        self.variant = variant_field(variant)
         self.add = field(Text, "try adding", 420, value=add, placeholder="every toggle that is quick to set up")
         super().__init__(workload, options, row(self.variant, self.add))
 
@@ -171,10 +188,14 @@ class AblationPanel(ResultPanel):
         return self.add.value.replace(",", " ").split()
 
     def settings(self) -> Settings:
-        custom = [name for name, entry in CATALOGUE.items() if not entry.is_built_in and not entry.is_setting]
         # An unknown addition is not an error here: the result lists it as skipped.
-        additions = self._additions, variant_settings(name for name in custom if name in (self._additions or custom))
-        return {**super().settings(), **variant_settings([self.variant.value]), "what to add": additions}
+        custom = [
+            name
+            for name, entry in CATALOGUE.items()
+            if name in (self._additions or CATALOGUE) and not entry.is_built_in and not entry.is_setting
+        ]
+        additions = self._additions, variant_settings(*custom)
+        return super().settings() | variant_settings(self.variant.value) | {"what to add": additions}
 
     def job(self) -> Job:
         return self.job_for(ablate, self.variant.value, self._additions or None)
@@ -193,7 +214,7 @@ class TunePanel(ResultPanel):
     """
 
     def __init__(self, workload: WorkloadChoice = "3DBall", budget: int = 30, **options: Any) -> None:
-        self.budget = field(IntText, "budget in seconds", 200, value=budget)
+        self.budget = number_field("budget in seconds", budget)
         super().__init__(workload, options, self.budget)
 
     def settings(self) -> Settings:
@@ -226,8 +247,8 @@ class SweepPanel(TimingPanel):
         **options: Any,
     ) -> None:
         self.saves = saves
-        self.variants = variant_field("variants", ", ".join(labelled(variants).values()), 640)
-        self.resume = field(Checkbox, "keep saved points", 170, value=True, indent=False)
+        self.variants = variant_field(", ".join(labelled(variants).values()), 640, "variants")
+        self.resume = checkbox("keep saved points", True)
         self.axes = {name: field(Text, name, 240, value=", ".join(map(str, axes[name]))) for name in axes}
         super().__init__(workload, options, self.variants, row(*self.axes.values(), self.resume))
 
@@ -241,7 +262,117 @@ class SweepPanel(TimingPanel):
 
     def settings(self) -> Settings:
         axes = {name: set(sizes) for name, sizes in self._grid.items()}
-        return {**super().settings(), "the variants": variant_settings(self._names), "the axes": axes}
+        return {**super().settings(), "the variants": variant_settings(*self._names), "the axes": axes}
 
     def job(self) -> Job:
         return self.job_for(sweep, self._names, self._grid, path=self.saves, resume=self.resume.value)
+
+
+class ProfileTable(VBox):
+    """A sortable, searchable table of functions or operators."""
+
+    def __init__(self) -> None:
+        self.order = ToggleButtons(options=ORDERS, style={"button_width": "90px"}, layout={"margin": "0 16px 0 0"})
+        self.search = field(Text, "containing", 260)
+        self.count = field(BoundedIntText, "rows", 110, value=15, min=1, max=1000)
+        self.body = HTML()
+        super().__init__([row(Label("Sort by"), self.order, self.search, self.count), self.body])
+        follow(lambda: self.show(self.entries), self)
+        self.show([])
+
+    def show(self, entries: Sequence[ProfileRow]) -> None:
+        self.entries = entries
+        key = self.order.value
+        matching = [entry for entry in entries if self.search.value.lower() in entry.name.lower()]
+        top = sorted(matching, key=lambda entry: getattr(entry, key), reverse=key != "name")[: self.count.value]
+        rows = [
+            (name, f"{calls:,.6g}", significant(1e3 * own_seconds), significant(1e3 * total_seconds))
+            for name, calls, own_seconds, total_seconds in top
+        ]
+        write(self.body, table([("name", "calls", "own ms", "total ms"), *rows] if entries else []))
+
+
+class ProfViewer(VBox):
+    """A sortable, searchable table of the functions in a cProfile `.prof` file.
+
+    Args:
+        path: The file to open. A path can also be typed into the widget.
+
+    Example:
+        sacnb.ProfViewer("update.prof")
+    """
+
+    def __init__(self, path: PathLike = "") -> None:
+        self.path = text_field(".prof file", 640, "")
+        self.message = HTML()
+        self.table = ProfileTable()
+        super().__init__([self.path, self.message, self.table])
+        follow(self._open, self.path)
+        self.path.value = str(path)
+        remember([self.path])
+
+    def _open(self) -> None:
+        try:
+            self.table.show(read_prof(path_in(self.path) or ""))
+            write(self.message)
+        except Exception as error:
+            self.table.show([])
+            write(self.message, paragraph(describe(error), "problem"))
+
+
+class ProfilePanel(TimingPanel):
+    """A panel for `profile`: it shows a variant's phases, and its cProfile and torch.profiler tables.
+
+    Args:
+        workload: A preset's name, a `Workload`, or `WorkloadControls` to share with other panels.
+        variant: The variant to profile.
+        options: The fields of `Method`.
+
+    Example:
+        sacnb.ProfilePanel("3DBall", "fast").launch()
+    """
+
+    def __init__(self, workload: WorkloadChoice = "3DBall", variant: str = "baseline", **options: Any) -> None:
+        self.variant = variant_field(variant)
+        self.functions = ProfileTable()
+        self.operators = ProfileTable()
+        self.tables = Tab([self.functions, self.operators], titles=["cProfile", "torch.profiler"])
+        super().__init__(workload, options, self.variant)
+        self.body.children += (self.tables,)
+
+    def settings(self) -> Settings:
+        return super().settings() | variant_settings(self.variant.value)
+
+    def job(self) -> Job:
+        return self.job_for(profile, self.variant.value)
+
+    def draw(self, state: PanelState) -> None:
+        super().draw(state)
+        if (outcome := self.outcome) and outcome.functions is not self.functions.entries:
+            self.functions.show(outcome.functions)
+            self.operators.show(outcome.operators)
+        reveal(self.tables, state.sheet)
+        dim(self.tables, state.mark)
+
+
+class GraphPanel(Panel):
+    """A panel that shows the TorchScript graphs of a variant's update.
+
+    Args:
+        workload: A preset's name, a `Workload`, or `WorkloadControls` to share with other panels.
+        variant: A variant that includes `jit_trace` or `jit_script`.
+
+    Example:
+        sacnb.GraphPanel("3DBall", "jit_script+fork").launch()
+    """
+
+    def __init__(self, workload: WorkloadChoice = "3DBall", variant: str = "jit_trace") -> None:
+        self.workload_controls = controls_for(workload)
+        self.variant = variant_field(variant)
+        super().__init__(self.workload_controls, self.variant)
+
+    def settings(self) -> Settings:
+        return {"the workload": self.workload_controls.identity, **variant_settings(self.variant.value)}
+
+    def job(self) -> Job:
+        return partial(graphs_of, self.workload_controls.workload, variant_name(self.variant.value))

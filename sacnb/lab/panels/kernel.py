@@ -19,7 +19,7 @@ from sacnb.core.errors import InputError
 from sacnb.core.files import read_json, write_atomically
 
 from ..timing.workers import start_standby
-from .fields import Controls, follow
+from . import Controls, follow
 
 FOLDER = Path(".ipynb_checkpoints")  # Jupyter's folder, which projects usually keep out of git
 MAX_MEGABYTES = 10
@@ -105,7 +105,7 @@ def _keep(control: Widget, file: Path, key: str) -> None:
                 write_atomically(file, json.dumps(stored | {key: entry}))
 
     save()
-    follow(control, save)
+    follow(save, control)
 
 
 def remember(controls: Iterable[Widget]) -> None:

@@ -5,12 +5,11 @@ new `PanelState`, and only `draw` updates the widgets that show it.
 """
 
 import copy
-import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from threading import Event, Lock, RLock, Thread
 from typing import Any
 
 from IPython.display import display
@@ -21,11 +20,9 @@ from sacnb.core.files import PathLike
 
 from ..export import DPI, exported_files, figures_of, save_files
 from ..jobs import Monitor, Progress, StoppedError, Turn, drawing, stop_all
-from ..plots import Plot
+from ..plots import Plots
 from ..report import Report, code, download_links, paragraph
-from . import kernel
-from .fields import button, column, dim, follow, row, write
-from .kernel import remember
+from . import button, column, dim, follow, kernel, row, write
 from .snapshot import Snapshot
 from .state import PanelState, Settings, Sheet
 
@@ -51,24 +48,22 @@ class Panel(VBox):
     A subclass implements `job` and `settings`. The outcome is a `Reported`.
     """
 
-    children: Sequence[Widget]
-
     def __init__(self, *controls: Widget, folder: PathLike = "exports") -> None:
         self.folder = folder
         self.state = PanelState()
         # Events arrive on several threads.
-        self._changing = threading.RLock()
-        self._exporting = threading.Lock()
+        self._changing = RLock()
+        self._exporting = Lock()
         self._monitor = Monitor()
         self._next_drawing = 0.0
         self._snapshot = Snapshot()
         self._partial: Any = None  # the running job's latest partial outcome
         self.remembered = list(controls)  # controls whose values survive a rerun of the cell
-        self._idle = threading.Event()
+        self._idle = Event()
         self._idle.set()
         self.run_button = button("Run", self.press_run, button_style="primary")
         self.stop_button = button("Stop", self.stop, tooltip=STOP_TIP)
-        self.export_button = button("Export", lambda: threading.Thread(target=self.export, daemon=True).start())
+        self.export_button = button("Export", lambda: Thread(target=self.export, daemon=True).start())
         self.progress = FloatProgress(max=1, layout={"width": "90px", "flex": "none"})
         self.status = HTML(layout={"flex": "1 1 150px"})
         self.message = HTML()
@@ -78,36 +73,24 @@ class Panel(VBox):
         self.footnotes = HTML()
         self.pictures = column()
         self.actions = row(self.run_button, self.stop_button, self.export_button, self.progress, self.status)
+        self.run_area = column(self.actions, self.message, self.answer, self.downloads)
+        self.findings = column(self.reading)
+        self.body = column(*controls, self.run_area, self.findings, self.pictures, self.footnotes)
         style = HTML(f"<style>{STYLE}{self._snapshot.hiding_rule}</style>", layout={"display": "none"})
-        super().__init__([style, self._snapshot.keeper, *self.arranged(*controls)], layout={"max_width": "1100px"})
+        super().__init__([style, self._snapshot, self.body], layout={"max_width": "1100px"})
         self.add_class("sacnb-panel")
-        for control in controls:
-            follow(control, self._on_edit)
+        follow(self.refresh, *controls)
+        follow(kernel.prepare_worker, *controls)
         kernel.prepare_worker()
         kernel.when_replaced(lambda: self._monitor.stop())
         kernel.after_every_cell(self.refresh)  # a cell may have redefined an optimization, or written a file
         self.refresh()
 
-    def arranged(self, *controls: Widget) -> list[Widget]:
-        """Return the panel's children, from top to bottom."""
-        return [
-            *controls,
-            self.actions,
-            self.message,
-            self.answer,
-            self.downloads,
-            self.reading,
-            self.pictures,
-            self.footnotes,
-        ]
-
-    def beside_outcome(self, *choices: Widget, under_actions: Sequence[Widget] = ()) -> Widget:
-        """Return two columns: the choices, and the buttons with the answer and the plots."""
+    def use_columns(self, top: Widget, *choices: Widget) -> None:
+        """Rearrange the panel into two columns under `top`: the choices, and the buttons with the answer and plots."""
         left = column(*choices, flex="1 1 370px", margin="0 12px 0 0")
-        right = column(
-            self.actions, *under_actions, self.message, self.answer, self.downloads, self.pictures, flex="9 1 400px"
-        )
-        return row(left, right, align_items="flex-start")
+        right = column(self.run_area, self.pictures, flex="9 1 400px")
+        self.body.children = [top, row(left, right, align_items="flex-start"), self.findings, self.footnotes]
 
     def settings(self) -> Settings:
         """Return the controls' current settings. An outcome measured with other settings is out of date."""
@@ -121,7 +104,7 @@ class Panel(VBox):
         """Return the outcome as displayed, after applying controls that need no new measurement."""
         return measured
 
-    def figures(self, outcome: Any) -> Mapping[str, Plot]:
+    def figures(self, outcome: Any) -> Plots:
         """Return the outcome's plots, by file name without a suffix."""
         return figures_of(outcome)
 
@@ -162,11 +145,11 @@ class Panel(VBox):
         for picture, image in zip(self.pictures.children, images, strict=True):
             picture.value = image
         for part in (self.reading, self.pictures, self.footnotes):
-            dim(part, bool(state.mark))
+            dim(part, state.mark)
 
     def draw_answer(self, state: PanelState) -> None:
         write(self.answer, *state.report.answer)
-        dim(self.answer, bool(state.mark))
+        dim(self.answer, state.mark)
 
     def change(self, event: Callable[..., PanelState], *arguments: Any) -> None:
         """Replace the state with `event(state, *arguments)` and redraw. Any thread may call this."""
@@ -177,18 +160,14 @@ class Panel(VBox):
 
     def update(self, **fields: Any) -> None:
         """Change some fields of the state, and redraw."""
-        self.change(partial(replace, **fields))
+        self.change(lambda state: replace(state, **fields))
 
-    def complain(self, error: Exception) -> None:
-        """Show an error in the panel. ipywidgets swallows errors raised in callbacks."""
-        self.update(error=describe(error))
-
-    def _sheet(self, measured: Any, settings: Settings) -> Sheet:
+    def _sheet(self, measured: Any, settings: Settings, is_incomplete: bool = False) -> Sheet:
         """Render an outcome's figures and report."""
         with drawing():
             outcome = self.viewed(measured)
             pictures = {name: figure.encoded(dpi=DPI) for name, figure in self.figures(outcome).items()}
-            return Sheet(measured, settings, outcome, pictures, self.report(outcome))
+            return Sheet(measured, settings, outcome, pictures, self.report(outcome), is_incomplete)
 
     def _update_view(self) -> None:
         """Render the sheet again until it matches the controls that `viewed` reads."""
@@ -196,12 +175,7 @@ class Panel(VBox):
             view = self.viewed(old.measured)
             if view is old.outcome or view == old.outcome:
                 return
-            new = self._sheet(old.measured, old.settings)
-            self.change(PanelState.redrawn, old, new)
-
-    def show(self, outcome: Any) -> None:
-        """Show an outcome from elsewhere, such as a file. It is marked out of date: the controls did not make it."""
-        self.update(sheet=self._sheet(outcome, {}))
+            self.change(PanelState.redrawn, old, self._sheet(old.measured, old.settings, old.is_incomplete))
 
     def refresh(self) -> None:
         """Read the controls again, and redraw."""
@@ -212,15 +186,6 @@ class Panel(VBox):
         self.change(PanelState.edited, settings)
         self._update_view()
 
-    def _on_edit(self) -> None:
-        self.refresh()
-        kernel.prepare_worker()
-
-    def _may_show(self, outcome: Any) -> bool:
-        """Return whether to draw a partial outcome. An empty one must not replace a result, or Stop would lose it."""
-        earlier = self.state.earlier
-        return not outcome.is_empty or not earlier or earlier.measured.is_empty
-
     def _on_progress(self, progress: Progress) -> None:
         """Update the progress bar, and draw the partial outcome at a limited rate."""
         if self._monitor.stopped:
@@ -229,7 +194,10 @@ class Panel(VBox):
         if progress.partial is None:
             return
         self._partial = progress.partial
-        if (start := time.monotonic()) < self._next_drawing or not self._may_show(progress.partial):
+        earlier = self.state.earlier
+        if progress.partial.is_empty and earlier and not earlier.measured.is_empty:
+            return  # an empty outcome must not replace a result, or Stop would lose that result
+        if (start := time.monotonic()) < self._next_drawing:
             return
         sheet = self._sheet(copy.deepcopy(progress.partial), self.state.asked)  # the job keeps mutating the original
         self.update(sheet=sheet)
@@ -238,22 +206,20 @@ class Panel(VBox):
         self._next_drawing = end + max(REDRAW_SECONDS, TIMING_PER_DRAWING * (end - start))
         time.sleep(BROWSER_SECONDS)
 
-    def _final_sheet(self, outcome: Any) -> Sheet | None:
-        """Render a job's outcome, or return None if the job was stopped with nothing new to show."""
-        if self._monitor.stopped:
-            self.update(status="Stopped")  # now, since rendering takes a moment
-            shows_partial = self.state.sheet is not self.state.earlier
-            if outcome is None or (outcome.is_empty and not shows_partial):
-                return None
-        return self._sheet(outcome, self.state.asked)
-
-    def _work(self, job: Job, turn: Turn, idle: threading.Event) -> None:
+    def _work(self, job: Job, idle: Event) -> None:
         """Wait in the queue, run the job and show its outcome or error. This runs on the job's thread."""
+        monitor = self._monitor
         try:
             sheet = None
-            with suppress(StoppedError), turn:
-                sheet = self._final_sheet(job(monitor=turn.monitor))
-            self.change(PanelState.ended, sheet, turn.monitor.stopped)
+            with suppress(StoppedError), self._turn:
+                outcome = job(monitor=monitor)
+                if monitor.stopped:
+                    self.update(status="Stopped")  # now, since rendering takes a moment
+                shows_partial = self.state.sheet is not self.state.earlier
+                has_news = outcome is not None and (shows_partial or not outcome.is_empty)
+                if has_news or not monitor.stopped:
+                    sheet = self._sheet(outcome, self.state.asked)
+            self.change(PanelState.ended, sheet, monitor.stopped)
         except Exception as error:
             self._fail(error)
         finally:
@@ -265,7 +231,7 @@ class Panel(VBox):
         measured = None
         if self.running and self._partial is not None and not self._partial.is_empty:
             with suppress(Exception):  # the error may have come from drawing it
-                measured = self._sheet(self._partial, self.state.asked)
+                measured = self._sheet(self._partial, self.state.asked, is_incomplete=True)
         self.change(PanelState.broken, describe(error), measured)
 
     def start(self, make_job: Callable[[], Job]) -> "Panel":
@@ -281,11 +247,11 @@ class Panel(VBox):
                 return self
             self._monitor = Monitor(self._on_progress)
             self._next_drawing = 0.0
-            self._idle = threading.Event()
+            self._idle = Event()
             self.change(PanelState.started, settings)
             self._partial = None
             self._turn = Turn("another experiment", self._monitor)  # queued here, so jobs run in cell order
-            threading.Thread(target=self._work, args=(job, self._turn, self._idle), daemon=True).start()
+            Thread(target=self._work, args=(job, self._idle), daemon=True).start()
         return self
 
     def run(self) -> "Panel":
@@ -316,7 +282,7 @@ class Panel(VBox):
         return self.outcome
 
     def _ipython_display_(self) -> None:
-        remember(self.remembered)
+        kernel.remember(self.remembered)
         bundle = self._repr_mimebundle_() | {"text/plain": f"{type(self).__name__}: run this cell for its controls."}
         display(bundle, raw=True)
         with self._changing:
@@ -334,17 +300,6 @@ class Panel(VBox):
         display(self)
         self.run().wait()
 
-    def _exported(self, sheet: Sheet) -> Sheet:
-        """Save the sheet's figures and files, and return the sheet with its download links."""
-        with drawing():
-            figures = self.figures(sheet.outcome)
-        files = exported_files(sheet.outcome, figures, sheet.pictures)
-        folder = save_files(files, self.folder, sheet.outcome.title)
-        parts = [paragraph(f"Saved in {folder}. Download:"), download_links(files)]
-        if "repeat.py" in files:
-            parts += [paragraph("This Python repeats the run:"), code(files["repeat.py"].decode())]
-        return replace(sheet, export_folder=folder, downloads=parts)
-
     def export(self) -> None:
         """Save the displayed outcome, and show a download link per file. An outcome is not saved twice."""
         with self._exporting:
@@ -353,7 +308,14 @@ class Panel(VBox):
                 if self.running or not sheet:
                     raise SacnbError("There is nothing to export until a run has ended.")
                 if not (sheet.export_folder and sheet.export_folder.exists()):
-                    self.change(PanelState.redrawn, sheet, self._exported(sheet))
+                    with drawing():
+                        figures = self.figures(sheet.outcome)
+                    files = exported_files(sheet.outcome, figures, sheet.pictures)
+                    folder = save_files(files, self.folder, sheet.outcome.title)
+                    links = [paragraph(f"Saved in {folder}. Download:"), download_links(files)]
+                    if script := files.get("repeat.py"):
+                        links += [paragraph("This Python repeats the run:"), code(script.decode())]
+                    self.change(PanelState.redrawn, sheet, replace(sheet, export_folder=folder, downloads=links))
                 self.change(lambda state: state if state.failed else replace(state, error=None))
             except Exception as error:
-                self.complain(error)
+                self.update(error=describe(error))

@@ -1,26 +1,26 @@
 """The dashboard for building variants and comparing them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ipywidgets import HTML, IntText, Widget
+from ipywidgets import HTML
 
 from sacnb.core.errors import RefusedError, SacnbError
 from sacnb.core.files import PathLike
 from sacnb.core.optimizations.variants import why_not
 
 from ..jobs import Monitor
-from ..plots import COMPACT_WIDTH, Plot
+from ..plots import COMPACT_WIDTH, Plots
 from ..plots.timing import plot_live, plot_phases
 from ..report import paragraph
 from ..timing.bench import bench
 from ..timing.result import Result
 from ..timing.tuning import tune
+from . import button, number_field, reveal, row, write
 from .controls import OptimizationControls, VariantList, variant_settings
 from .experiments import ResultPanel
-from .fields import button, field, reveal, row, write
 from .panel import Job
 from .state import PanelState, Settings
 from .workload_controls import WorkloadChoice, controls_for
@@ -56,19 +56,17 @@ class Playground(ResultPanel):
         self.first_button = button(
             "Try a first comparison", self._compare_first, button_style="success", tooltip=", ".join(FIRST_COMPARISON)
         )
-        self.budget = field(IntText, "tuning seconds", 180, value=30)
-        tip = "Search for the fastest verified variant, and add it to the comparison"
-        self.tune_button = button("Tune", partial(self.start, self._tuning), tooltip=tip)
+        self.budget = number_field("tuning seconds", 30)
+        self.tune_button = button(
+            "Tune",
+            partial(self.start, self._tuning),
+            tooltip="Search for the fastest verified variant, and add it to the comparison",
+        )
         super().__init__(workload, options, self.optimizations, self.variants, folder=folder)
         self.remembered.append(self.budget)
-
-    def arranged(self, *controls: Widget) -> list[Widget]:
-        ticks = row(
-            self.ticked, self.add_button, min_height="34px"
-        )  # so that the checkboxes do not move when Add appears
-        choices = ticks, self.optimizations, self.method, row(self.budget, self.tune_button)
-        both = self.beside_outcome(*choices, under_actions=[row(self.variants, self.first_button)])
-        return [self.workload_controls, both, self.reference, self.reading, self.footnotes]
+        self.actions.children += (row(self.variants, self.first_button, width="100%"),)
+        ticks = row(self.ticked, self.add_button, min_height="34px")  # the checkboxes must not move when Add appears
+        self.use_columns(workload, ticks, self.optimizations, self.timing_row, row(self.budget, self.tune_button))
 
     @property
     def result(self) -> Result | None:
@@ -80,7 +78,7 @@ class Playground(ResultPanel):
         return self.optimizations.variant not in ("baseline", *self.variants.names)
 
     def settings(self) -> Settings:
-        settings = super().settings() | variant_settings(self.variants.names)
+        settings = super().settings() | variant_settings(*self.variants.names)
         if self._ticks_are_new:
             settings[f"the variant {self.optimizations.variant}"] = "ticked"  # Run would add it
         return settings
@@ -100,7 +98,7 @@ class Playground(ResultPanel):
     def viewed(self, measured: Result) -> Result:
         return super().viewed(measured.without(self.variants.removed))
 
-    def figures(self, outcome: Result) -> Mapping[str, Plot]:
+    def figures(self, outcome: Result) -> Plots:
         return {"overview": plot_live(outcome), "phases": plot_phases(outcome, COMPACT_WIDTH)}
 
     def _untick(self, removed: str) -> None:
@@ -120,7 +118,7 @@ class Playground(ResultPanel):
             self._list_ticked()
             self.optimizations.clear()
         except SacnbError as error:
-            self.complain(error)
+            self.update(error=str(error))  # ipywidgets swallows errors raised in callbacks
 
     def _compare_first(self) -> None:
         for name in FIRST_COMPARISON:
@@ -147,7 +145,7 @@ class Playground(ResultPanel):
         def adopt(result: Result) -> Result:
             found = [variant.name for variant in result.variants[1:] if variant.name not in known]
             known.update(found)
-            self.change(lambda state: replace(state, asked=state.asked | variant_settings(found)))
+            self.change(lambda state: replace(state, asked=state.asked | variant_settings(*found)))
             for name in found:
                 self.variants.add(name)
             return result

@@ -1,14 +1,14 @@
 """Panels for a user's training runs: diagnose and project one run, or compare two."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from ipywidgets import HTML, Widget
+from ipywidgets import HTML
 
 from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike
 
-from ..plots import COMPACT_WIDTH, Plot
+from ..plots import COMPACT_WIDTH, Plots
 from ..plots.runs import plot_run
 from ..plots.timing import plot_speedups
 from ..report import Report, paragraph
@@ -17,13 +17,11 @@ from ..runs.diagnosis import diagnose
 from ..runs.project import default_variants, with_projection
 from ..runs.run import read_run
 from ..timing.result import Result
-from .fields import dim, path_in, row, text_field, write
+from . import dim, path_in, row, text_field, write
 from .panel import Job, Panel
 from .playground import Playground
 from .state import PanelState, Settings
-from .workload_controls import WorkloadControls
-
-FILES = ("config", "demo", "run", "checkpoint", "behavior")
+from .workload_controls import FILE_OPTIONS, WorkloadControls
 
 
 class ProjectPanel(Playground):
@@ -39,27 +37,21 @@ class ProjectPanel(Playground):
     """
 
     def __init__(self, variants: Sequence[str] | None = None, **arguments: Any) -> None:
-        files = {name: arguments.pop(name) for name in FILES if name in arguments}
+        files = {name: arguments.pop(name) for name in FILE_OPTIONS if name in arguments}
         self.diagnosis = HTML()
         self._diagnosed = object()
-        self._of_files = Report()
         controls = WorkloadControls(**{"config": ""} | files)
         super().__init__(controls, default_variants() if variants is None else variants, **arguments)
-
-    def arranged(self, *controls: Widget) -> list[Widget]:
-        return [*super().arranged(*controls), self.diagnosis]
-
-    def _diagnose(self, path: str | None) -> None:
-        try:
-            self._of_files = diagnose(path).report() if path else Report()
-        except InputError as error:
-            self._of_files = Report([paragraph(f"No diagnosis: {error}.", "quiet")])
+        self.body.children += (self.diagnosis,)
 
     def refresh(self) -> None:
         path = self.workload_controls.run_path
         if self._diagnosed != (chosen := (path, self.workload_controls.stamps())):
             self._diagnosed = chosen
-            self._diagnose(path)
+            try:
+                self._of_files = diagnose(path).report() if path else Report()
+            except InputError as error:
+                self._of_files = Report([paragraph(f"No diagnosis: {error}.", "quiet")])
         super().refresh()
 
     def draw_answer(self, state: PanelState) -> None:
@@ -70,7 +62,7 @@ class ProjectPanel(Playground):
         else:
             write(self.answer, *self._of_files.answer, *(() if state.mark else state.report.answer))
             write(self.diagnosis, *self._of_files.details)
-            dim(self.answer, False)
+            dim(self.answer, "")
 
     def measuring(self, job: Job) -> Job:
         if not (path := self.workload_controls.run_path):
@@ -79,7 +71,7 @@ class ProjectPanel(Playground):
         workload = self.workload_controls.workload
         return lambda monitor: with_projection(job(monitor=monitor), run, workload)
 
-    def figures(self, outcome: Result) -> Mapping[str, Plot]:
+    def figures(self, outcome: Result) -> Plots:
         figures = {"run": plot_run(outcome, width=COMPACT_WIDTH)} if outcome.projection else {}
         return figures | {"speedups": plot_speedups(outcome, COMPACT_WIDTH)}
 

@@ -6,10 +6,10 @@ import uuid
 from collections.abc import Iterable
 from typing import Any
 
-import anywidget
-import traitlets
-from IPython.display import DisplayHandle
+from anywidget import AnyWidget
+from IPython.display import DisplayHandle, display
 from PIL import Image
+from traitlets import Dict, Unicode
 
 from ..report import as_html, paragraph, picture
 from .state import PanelState
@@ -40,14 +40,6 @@ DEAD_PANEL_RULE = (
 )
 
 
-class _Keeper(anywidget.AnyWidget):
-    """A hidden widget that keeps the static copy up to date after a page reload."""
-
-    _esm = KEEPER_SCRIPT
-    opening = traitlets.Unicode().tag(sync=True)
-    bundle = traitlets.Dict().tag(sync=True)
-
-
 def _stacked(pictures: Iterable[bytes]) -> str:
     """Stack the pictures vertically at half size, and return the PNG in base64."""
     images = [Image.open(io.BytesIO(picture)) for picture in pictures]
@@ -60,21 +52,23 @@ def _stacked(pictures: Iterable[bytes]) -> str:
     return base64.b64encode(content.getvalue()).decode()
 
 
-class Snapshot:
-    """A cell output that mirrors a panel as static HTML and PNG."""
+class Snapshot(AnyWidget):
+    """A cell output that mirrors a panel as static HTML and PNG.
+
+    The widget itself is a hidden child of the panel. Its script keeps the copy up to date after a page reload.
+    """
+
+    _esm = KEEPER_SCRIPT
+    opening = Unicode().tag(sync=True)
+    bundle = Dict().tag(sync=True)
 
     def __init__(self) -> None:
-        self._name = f"sacnb-saved-{uuid.uuid4().hex}"
-        self._handle = DisplayHandle(self._name)
-        self._opening = f'<div class="{self._name}">'
-        self.keeper = _Keeper(opening=self._opening, layout={"display": "none"})  # a child of the live panel
-        self._displayed = False
+        name = f"sacnb-saved-{uuid.uuid4().hex}"
+        super().__init__(opening=f'<div class="{name}">', layout={"display": "none"})
+        # The live panel includes this CSS, so the copy shows only where the panel cannot load.
+        self.hiding_rule = f".{name}, .jp-OutputArea-child:has(.{name}) {{ display: none !important; }}"
+        self._output: DisplayHandle | None = None
         self._shows: object = None
-
-    @property
-    def hiding_rule(self) -> str:
-        """CSS that hides the copy. The live panel includes it, so the copy shows only where the panel cannot load."""
-        return f".{self._name}, .jp-OutputArea-child:has(.{self._name}) {{ display: none !important; }}"
 
     def _bundle(self, state: PanelState) -> dict[str, Any]:
         """Return the state as a MIME bundle."""
@@ -89,17 +83,16 @@ class Snapshot:
                 bundle["image/png"] = _stacked(sheet.pictures.values())
         else:
             parts.append(paragraph("Nothing was measured when this notebook was saved.", "quiet"))
-        return bundle | {"text/html": f"{self._opening}<style>{DEAD_PANEL_RULE}</style>{as_html(parts)}</div>"}
+        return bundle | {"text/html": f"{self.opening}<style>{DEAD_PANEL_RULE}</style>{as_html(parts)}</div>"}
 
     def display(self, state: PanelState) -> None:
-        self._handle.display(self._bundle(state), raw=True)
-        self._displayed = True
+        self._output = display(self._bundle(state), raw=True, display_id=self.opening)
 
     def update(self, state: PanelState) -> None:
         """Update the displayed copy if its content has changed."""
         sheet = state.sheet
         content = sheet and (sheet.pictures, sheet.report, state.running), state.mark, state.error
-        if self._displayed and content != self._shows:
+        if self._output and content != self._shows:
             self._shows = content
-            self._handle.update(bundle := self._bundle(state), raw=True)
-            self.keeper.bundle = bundle
+            self._output.update(bundle := self._bundle(state), raw=True)
+            self.bundle = bundle

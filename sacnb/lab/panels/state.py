@@ -20,6 +20,7 @@ class Sheet:
     outcome: Any  # `measured` as displayed: without removed variants, and against the chosen reference
     pictures: Mapping[str, bytes]
     report: Report
+    is_incomplete: bool = False  # the job failed, and this is what it had measured by then
     export_folder: Path | None = None
     downloads: Sequence[Block] = ()
 
@@ -37,7 +38,6 @@ class PanelState:
     earlier: Sheet | None = None  # the sheet from before the running job
     error: str | None = None
     failed: bool = False  # whether the latest job failed
-    cut_short: Sheet | None = None  # what a job had measured when it failed
 
     @property
     def report(self) -> Report:
@@ -58,7 +58,7 @@ class PanelState:
             return ""
         if self.differences:
             return f"Out of date. The controls differ from what was measured: {', '.join(self.differences)}."
-        if self.sheet is self.cut_short:
+        if self.sheet.is_incomplete:
             return "Incomplete. The run failed, and these figures are what it had measured by then."
         if self.failed:
             return "Out of date. The last run failed, and these figures are from an earlier one."
@@ -71,29 +71,20 @@ class PanelState:
 
     def started(self, settings: Settings) -> "PanelState":
         return PanelState(
-            settings,
-            asked=settings,
-            running=True,
-            status="Starting",
-            sheet=self.sheet,
-            earlier=self.sheet,
-            cut_short=self.cut_short,
+            settings, asked=settings, running=True, status="Starting", sheet=self.sheet, earlier=self.sheet
         )
 
     def redrawn(self, old: Sheet, new: Sheet) -> "PanelState":
         """Return the state with `old` replaced by `new`, another view of the same outcome."""
-        sheet, earlier, cut_short = (
-            new if current is old else current for current in (self.sheet, self.earlier, self.cut_short)
-        )
-        return replace(self, sheet=sheet, earlier=earlier, cut_short=cut_short)
+        sheet, earlier = (new if current is old else current for current in (self.sheet, self.earlier))
+        return replace(self, sheet=sheet, earlier=earlier)
 
     def ended(self, sheet: Sheet | None, stopped: bool) -> "PanelState":
         """Return the state after a job ends. `sheet` is None if the job was stopped with nothing new to show."""
         status, progress = ("Stopped", self.progress) if stopped else ("Done", 1)
         return replace(self, running=False, status=status, progress=progress, sheet=sheet or self.sheet, earlier=None)
 
-    def broken(self, error: str, measured: Sheet | None = None) -> "PanelState":
+    def broken(self, error: str, measured: Sheet | None) -> "PanelState":
         """Return the state after a job fails. `measured` is its partial outcome, if that is worth keeping."""
         sheet = measured or (self.earlier if self.running else self.sheet)
-        cut_short = measured or self.cut_short
-        return PanelState(self.settings, status="Failed", sheet=sheet, error=error, failed=True, cut_short=cut_short)
+        return PanelState(self.settings, status="Failed", sheet=sheet, error=error, failed=True)

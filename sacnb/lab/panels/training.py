@@ -1,11 +1,12 @@
-"""The panel that trains the baseline and a variant, and compares their learning curves."""
+"""Panels that run the training loop: one compares learning curves, and one times the step loops."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ipywidgets import HTML, Dropdown, IntText, Widget
+from ipywidgets import HTML, Dropdown, FloatText, Text
 
 from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike
@@ -13,11 +14,30 @@ from sacnb.core.optimizations.variants import variant_name
 from sacnb.core.workload import Workload
 
 from ..export import new_folder
+from ..plots import COMPACT_WIDTH, Plots
+from ..plots.training import trial_plots
+from ..readers.load import load_workload
 from ..report import as_html, paragraph
 from ..training.ball import BallBalance, ball_workload
 from ..training.series import MakeEnvironment, Series
-from .controls import variant_settings
-from .fields import algorithm_field, button, field, reveal, row, variant_field
+from ..trials.outcome import ROWS, Trial
+from ..trials.runner import counts_in, trial, why_no_stock
+from . import (
+    algorithm_field,
+    button,
+    checkbox,
+    field,
+    follow,
+    number_field,
+    path_in,
+    reveal,
+    row,
+    text_field,
+    values_of,
+    variant_field,
+    write,
+)
+from .controls import OptimizationControls, variant_settings
 from .panel import Job, Panel
 from .state import PanelState, Settings
 
@@ -62,30 +82,22 @@ class TrainingPanel(Panel):
         self.task = field(Dropdown, "task", 220, options=list(self.environments))
         self.algorithm = algorithm_field(workload.trainer_type if workload else trainer_type, disabled=bool(workload))
         self.algorithm.observe(self._scale_steps, "value")
-        self.variant = variant_field("variant", variant, 240)
-        self.steps = field(IntText, "steps", value=steps)
-        self.seeds = field(IntText, "seeds", 110, value=seeds)
-        tip = "Go on from the checkpoints, after a stop or to more steps or seeds"
-        self.resume_button = button("Resume", self.resume, tooltip=tip)
+        self.variant = variant_field(variant, 240)
+        self.steps = number_field("steps", steps)
+        self.seeds = number_field("seeds", seeds)
+        self.resume_button = button(
+            "Resume", self.resume, tooltip="Go on from the checkpoints, after a stop or to more steps or seeds"
+        )
         self._asked_about: Settings | None = None  # the settings under which Run asked whether to start over
         self.start_over_button = button("Start over", self.run, button_style="warning")
-        self.question = row(HTML(as_html([paragraph(QUESTION, "notice")])), self.start_over_button)
+        self.question = row(HTML(as_html([paragraph(QUESTION, "notice")])), self.start_over_button, width="100%")
         super().__init__(row(self.task, self.algorithm, self.variant, self.steps, self.seeds))
-        self.actions.children = [self.run_button, self.resume_button, *self.actions.children[1:]]
-
-    def arranged(self, *controls: Widget) -> list[Widget]:
-        parts = super().arranged(*controls)
-        parts.insert(parts.index(self.message), self.question)
-        return parts
+        self.actions.children = [self.run_button, self.resume_button, *self.actions.children[1:], self.question]
 
     def _scale_steps(self, change: Any) -> None:
         """Rescale the steps when the algorithm changes. PPO needs more steps than SAC for the ball task."""
         before, after = (ball_workload(name).max_steps for name in (change.old, change.new))
         self.steps.value = self.steps.value * after // before
-
-    @property
-    def workload(self) -> Workload:
-        return self._given or ball_workload(self.algorithm.value)
 
     @property
     def saved(self) -> Path | None:
@@ -98,9 +110,11 @@ class TrainingPanel(Panel):
 
     def _subject(self) -> Settings:
         """Return the settings that must stay the same for a series to resume."""
-        return {"the task": self.task.value, "the algorithm": self.algorithm.value} | variant_settings(
-            [self.variant.value]
-        )
+        return {
+            "the task": self.task.value,
+            "the algorithm": self.algorithm.value,
+            **variant_settings(self.variant.value),
+        }
 
     def settings(self) -> Settings:
         return self._subject() | {"the steps": self.steps.value, "the seeds": self.seeds.value}
@@ -132,9 +146,8 @@ class TrainingPanel(Panel):
             raise InputError("steps and seeds must be at least 1")
         self._series_subject = self._subject()
         make = self.environments[self.task.value]
-        self._series = Series(
-            make, self.workload, variant_name(self.variant.value), new_folder(self.results, "training")
-        )
+        workload = self._given or ball_workload(self.algorithm.value)
+        self._series = Series(make, workload, variant_name(self.variant.value), new_folder(self.results, "training"))
         self._series_extent = self._extent
         return partial(self._series.run, *self._extent)
 
@@ -148,3 +161,108 @@ class TrainingPanel(Panel):
     def resume(self) -> Panel:
         """Continue from the checkpoints, as the Resume button does. The replay buffer starts empty again."""
         return self.start(self._continuation)
+
+
+class LoopPanel(Panel):
+    """A panel for `trial`: it times the step loops on the ball task or on a Unity build.
+
+    Args:
+        build: The path of a Unity build. Without one, the panel uses the ball task.
+        config: The build's trainer YAML.
+        num_envs: The number of environments, or several numbers to try.
+        seconds: How long to time each loop, for each number of environments.
+        unity_ms: The ball task's simulated Unity time per step, in milliseconds.
+        agents: The ball task's number of agents.
+        trainer_type: The algorithm for the ball task.
+        folder: Where Export saves its files.
+
+    Example:
+        sacnb.LoopPanel(num_envs=[1, 2], seconds=3).launch()
+    """
+
+    def __init__(
+        self,
+        build: PathLike = "",
+        config: PathLike = "",
+        *,
+        num_envs: int | Sequence[int] = 1,
+        seconds: float = 3,
+        unity_ms: float = 4,
+        agents: int = 12,
+        trainer_type: str = "ppo",
+        folder: PathLike = "exports",
+    ) -> None:
+        self.game = field(
+            Dropdown, "Play", 160, options={"the ball task": False, "your build": True}, value=bool(build)
+        )
+        # The inputs of each game, by the keyword of `trial` that they fill.
+        self.ball = {
+            "unity_ms": field(FloatText, "Unity's ms a step", 190, value=unity_ms),
+            "agents": number_field("agents", agents),
+            "trainer_type": algorithm_field(trainer_type),
+        }
+        self.build = {
+            "build": text_field("build", 330, "path of the Unity build", build),
+            "config": text_field("config", 330, "its trainer YAML", config),
+            "no_graphics": checkbox("no graphics"),
+            "behavior": text_field("behaviour", 330, "if there are several, and ML-Agents is absent"),
+            "env_args": text_field("its arguments", 330, "as after --env-args"),
+        }
+        self.players = field(
+            Text, "players", 130, value=", ".join(map(str, counts_in(num_envs))), placeholder="1, 2, 4"
+        )
+        self.seconds = field(FloatText, "seconds each", 160, value=seconds)
+        self.loops = {name: checkbox(f"{name} loop", True) for name in ROWS[1:]}
+        self.stock_note = HTML()
+        self.optimizations = OptimizationControls(None)
+        self.optimizations.toggles["fast"].box.value = True
+        scene = row(self.game, *self.ball.values(), *self.build.values(), self.players, self.seconds)
+        follow(self._follow_game, scene)
+        self._follow_game()
+        controls = scene, row(*self.loops.values(), self.stock_note), self.optimizations
+        super().__init__(*controls, folder=folder)
+        self.use_columns(*controls)
+
+    def _follow_game(self) -> None:
+        """Show the chosen game's inputs and loops, and check the optimizations against that game."""
+        for name, widget in (self.ball | self.build).items():
+            reveal(widget, (name in self.build) == self.game.value)
+        ball = load_workload("3DBall", trainer_type=self.ball["trainer_type"].value)
+        self.optimizations.use(None if self.game.value else ball)  # a build's shapes are unknown until it starts
+        refusal = why_no_stock(self.game.value)
+        reveal(self.loops["stock"], not refusal)
+        write(self.stock_note, paragraph(refusal and f"No stock loop: {refusal}.", "quiet"))
+
+    def _game(self) -> dict[str, Any]:
+        """Return the arguments of `trial` that describe the chosen game."""
+        if not self.game.value:
+            return values_of(self.ball)
+        game = values_of(self.build) | {name: path_in(self.build[name]) for name in ("build", "config", "behavior")}
+        if not (game["build"] and game["config"]):
+            raise InputError("Give the paths of your build and of its trainer config.")
+        try:
+            words = shlex.split(game["env_args"], posix=False)  # keeps backslashes
+        except ValueError as error:
+            raise InputError(f"The build's arguments cannot be read: {error}.") from None
+        return game | {"env_args": [word.strip("\"'") for word in words]}
+
+    @property
+    def _loops(self) -> list[str]:
+        ticked = [name for name, box in self.loops.items() if box.value]
+        return [name for name in ticked if name != "stock" or not why_no_stock(self.game.value)]
+
+    def settings(self) -> Settings:
+        return {
+            "the game": self._game(),
+            "the loops": self._loops,
+            "the players": counts_in(self.players.value),
+            "the seconds": self.seconds.value,
+            **variant_settings(self.optimizations.variant),
+        }
+
+    def job(self) -> Job:
+        extent = {"num_envs": counts_in(self.players.value), "seconds": self.seconds.value, "loops": self._loops}
+        return partial(trial, **self._game() | extent, optimizations=self.optimizations.variant)
+
+    def figures(self, outcome: Trial) -> Plots:
+        return trial_plots(outcome, COMPACT_WIDTH)

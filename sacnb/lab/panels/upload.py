@@ -13,8 +13,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-import anywidget
-import traitlets
+from anywidget import AnyWidget
+from traitlets import Bool, Tuple, Unicode
 
 from sacnb.core.errors import InputError
 from sacnb.core.files import MEGABYTE, write_atomically
@@ -25,7 +25,8 @@ KINDS = {".zip": "run", ".yaml": "config", ".yml": "config", ".demo": "demo", ".
 FOLDER = Path("uploads")
 MOST_ENTRIES = 10_000
 MOST_UNPACKED_MEGABYTES = 2048
-File = Mapping[str, Any]  # "name", and either "size" or "content"
+File = dict[str, Any]  # "name", and either "size" or "content"
+Files = Sequence[File]
 MAX_UPLOAD_MEGABYTES = 1024  # in total, per upload
 SCRIPT = """
 const PIECE = 4 * 2 ** 20;
@@ -73,14 +74,16 @@ export default { render };
 
 
 def _name(file: File) -> str:
-    return PureWindowsPath(file["name"]).name
+    """Return a file's name without folders, and with its suffix in lower case."""
+    path = PureWindowsPath(file["name"])
+    return path.stem + path.suffix.lower()
 
 
-def by_kind(files: Sequence[File]) -> dict[str, list[File]]:
+def by_kind(files: Files) -> dict[str, list[File]]:
     """Group files by the path field that they fill; raise on an unknown type. Only demos may be several."""
     kinds: dict[str, list[File]] = {}
     for file in files:
-        if not (kind := KINDS.get(Path(_name(file)).suffix.lower())):
+        if not (kind := KINDS.get(Path(_name(file)).suffix)):
             raise InputError(f"{_name(file)}: upload a .yaml, .demo, .json or .pt file, or a run as a .zip")
         kinds.setdefault(kind, []).append(file)
     for kind, group in kinds.items():
@@ -108,15 +111,15 @@ def _inside(name: str) -> Path:
     return Path(*path.parts)
 
 
-def store_tree(files: Sequence[File]) -> Path:
+def store_tree(files: Files) -> Path:
     """Store files whose names are relative paths, and return the folder that contains them all."""
     contents = {_inside(file["name"]): bytes(file["content"]) for file in files}
     tops = {name.parts[0] if name.parts[1:] else "" for name in contents}
     return _written(contents) / (tops.pop() if len(tops) == 1 else "")
 
 
-def _unpacked(archive: File) -> list[File]:
-    """Return the files in a zip that the run readers use; raise if it is invalid or too large."""
+def _unpacked(archive: File, folder: str) -> Files:
+    """Return the zip's files that the run readers use, under `folder`; raise if the zip is invalid or too large."""
     try:
         with zipfile.ZipFile(io.BytesIO(archive["content"])) as packed:
             if len(entries := packed.infolist()) > MOST_ENTRIES:
@@ -126,40 +129,39 @@ def _unpacked(archive: File) -> list[File]:
                 raise InputError(f"it unpacks to more than {MOST_UNPACKED_MEGABYTES:,} MB")
             if not wanted:
                 raise InputError("it holds no file of a run")
-            return [{"name": entry.filename, "content": packed.read(entry)} for entry in wanted]
+            return [{"name": f"{folder}/{entry.filename}", "content": packed.read(entry)} for entry in wanted]
     except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError) as error:
         raise InputError(f"{_name(archive)}: {error}") from None
 
 
-def store(files: Sequence[File]) -> Path:
+def store(files: Files) -> Path:
     """Store uploads of one kind. Return a single file's path, or the folder of several files or an unpacked zip."""
-    names = [(name := Path(_name(file))).with_suffix(name.suffix.lower()) for file in files]
-    if names[0].suffix == ".zip":
-        inside = _unpacked(files[0])  # a run is named after its folder, which an archive may lack
-        return store_tree([{**file, "name": f"{names[0].stem}/{file['name']}"} for file in inside])
-    folder = _written({name: bytes(file["content"]) for name, file in zip(names, files, strict=True)})
-    return folder if names[1:] else folder / names[0]
+    first = Path(_name(files[0]))
+    if first.suffix == ".zip":
+        return store_tree(_unpacked(files[0], first.stem))  # a run is named after its folder, which a zip may lack
+    folder = _written({Path(_name(file)): bytes(file["content"]) for file in files})
+    return folder if files[1:] else folder / first
 
 
-class Upload(anywidget.AnyWidget):
+class Upload(AnyWidget):
     """A button that uploads files or a folder in chunks.
 
     `value` is the latest upload's files, and `refusal` says why an upload was rejected.
     """
 
     _esm = SCRIPT
-    accept = traitlets.Unicode(",".join(KINDS)).tag(sync=True)
-    takes_folder = traitlets.Bool().tag(sync=True)  # if so, only run files are sent, named by their paths
-    read_files = traitlets.Unicode(READ_FILES).tag(sync=True)
-    value = traitlets.Tuple()
-    refusal = traitlets.Unicode()
+    accept = Unicode(",".join(KINDS)).tag(sync=True)
+    takes_folder = Bool().tag(sync=True)  # if so, only run files are sent, named by their paths
+    read_files = Unicode(READ_FILES).tag(sync=True)
+    value = Tuple()
+    refusal = Unicode()
 
-    def __init__(self, takes_folder: bool = False) -> None:
-        super().__init__(takes_folder=takes_folder)
-        self._arriving: list[dict[str, Any]] = []
+    def __init__(self, **traits: Any) -> None:
+        super().__init__(**traits)
+        self._arriving: list[File] = []
         self.on_msg(self._receive)
 
-    def _begin(self, files: Sequence[File]) -> None:
+    def _begin(self, files: Files) -> None:
         """Check the announced files, and make a buffer for each."""
         if not self.takes_folder:
             by_kind(files)
@@ -181,8 +183,7 @@ class Upload(anywidget.AnyWidget):
                 self._arriving[message["index"]]["content"] += buffers[0]
             elif message["step"] == "end":
                 self.value = ()  # so that uploading the same files again notifies observers
-                self.value = tuple(self._arriving)
-                self._arriving = []
+                self.value = tuple(self._arriving)  # an observer that cannot store the files raises
             else:
                 raise InputError(f"the browser could not read the file ({message['reason']})")
         except InputError as error:

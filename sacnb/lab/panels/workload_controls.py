@@ -1,14 +1,14 @@
 """Widgets that choose a workload: a preset or the user's files, and its sizes."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from threading import Lock
+from typing import Any
 
-from ipywidgets import HTML, Checkbox, Dropdown, IntText, ToggleButton, Widget
+from ipywidgets import HTML, Dropdown, ToggleButton
 
 from sacnb.core.errors import InputError, SacnbWarning, describe
 from sacnb.core.files import example_folder, user_path
@@ -18,13 +18,15 @@ from sacnb.core.workload import SMALLEST_IMAGE_SIDE, Workload, format_shapes, pa
 from ..readers.load import MissingShapesError, load_workload
 from ..readers.run_folder import run_names, runs_in
 from ..report import bullets, paragraph
-from .fields import (
+from . import (
     Choices,
     Controls,
     algorithm_field,
+    checkbox,
     column,
     field,
     follow,
+    number_field,
     path_in,
     reveal,
     row,
@@ -37,15 +39,8 @@ from .upload import FOLDER, Upload, by_kind, store, store_tree
 
 OWN_FILES = "your own files"
 GIVEN = "given in the cell"
-NUMBERS = {"batch_size": "batch", "hidden_units": "width", "num_layers": "layers"}
-MORE_NUMBERS = {
-    "continuous": "continuous",
-    "memory_size": "memory",
-    "sequence_length": "sequence",
-    "replay_size": "replay rows",
-}
+MAIN_SIZES = 3  # the rest are under "More sizes"
 SHAPES = ("observations", "continuous", "branches")
-PLACEHOLDER_SHAPES: dict[str, Any] = {"observations": [8], "continuous": 2}  # until the user types theirs
 PLACEHOLDER_NOTE = "These files do not tell the shapes, so those here are a guess: type your observations and actions."
 PATHS = {
     "run": "results/<run-id> folder; it is enough on its own",
@@ -53,14 +48,8 @@ PATHS = {
     "demo": ".demo file, or a folder of them",
     "checkpoint": "checkpoint.pt, for the starting weights",
 }
+FILE_OPTIONS = {*PATHS, "behavior"}
 READ_IN_A_FOLDER = ("*.demo", "configuration.yaml", "*.onnx", "*/checkpoint.pt", "timers.json", "run_logs/timers.json")
-
-
-class _Edit(NamedTuple):
-    """A size that the user typed. It is dropped when the loaded value that it overrides changes."""
-
-    value: Any
-    overrides: Any
 
 
 def _field_value(workload: Workload, name: str) -> Any:
@@ -85,39 +74,44 @@ class WorkloadControls(Controls):
     def __init__(
         self, workload: Workload | str = "3DBall", *, trainer_type: str = Workload.trainer_type, **files: Any
     ) -> None:
-        if unknown := files.keys() - {*PATHS, "behavior"}:
+        if unknown := files.keys() - FILE_OPTIONS:
             raise InputError(f"there is no option {min(unknown)!r}: for other sizes, pass a Workload")
         self._given = workload if isinstance(workload, Workload) else None
         self._loaded: Workload | None = None
-        self._problem = ""
-        self._lacks_shapes = False
-        self._edits: dict[str, _Edit] = {}
+        # For each size that the user typed, the loaded value that it overrides. When that changes, the edit is dropped.
+        self._typed: Choices = {}
         self._shapes_belong_to: object = None
-        self._loaded_stamps: object = None
-        self._filling = False
-        first = OWN_FILES if files else GIVEN if isinstance(workload, Workload) else load_workload(workload).name
-        choices = [*preset_names(), OWN_FILES]
-        if self._given:
-            choices.insert(0, GIVEN)
-        self.picker = field(Dropdown, "Workload", 215, options=choices, value=first)
+        self._filling = Lock()  # held while the controls set their own inputs, which is not a user's edit
+        first = GIVEN if isinstance(workload, Workload) else load_workload(workload).name
+        choices = [*([GIVEN] if self._given else []), *preset_names(), OWN_FILES]
+        self.picker = field(Dropdown, "Workload", 215, options=choices, value=OWN_FILES if files else first)
         self.algorithm = algorithm_field(trainer_type)
-        self.sizes = {name: field(IntText, label, 120) for name, label in NUMBERS.items()}
-        self.sizes |= {
+        self.sizes = {
+            "batch_size": number_field("batch"),
+            "hidden_units": number_field("width"),
+            "num_layers": number_field("layers"),
             "observations": text_field("observations", 270, "such as 3x64x84, 8"),
             "branches": text_field("branches", 180, "such as 3, 2"),
-            **{name: field(IntText, label) for name, label in MORE_NUMBERS.items()},
+            "continuous": number_field("continuous"),
+            "memory_size": number_field("memory"),
+            "sequence_length": number_field("sequence"),
+            "replay_size": number_field("replay rows"),
             "vis_encode_type": field(Dropdown, "image encoder", 250, options=list(SMALLEST_IMAGE_SIDE)),
-            "normalize": field(Checkbox, "normalize", 110, indent=False),
+            "normalize": checkbox("normalize"),
         }
         self.paths = {name: text_field(name, 430, hint, files.get(name)) for name, hint in PATHS.items()}
         for path in self.paths.values():
             path.style.description_width = "75px"
         self.behavior = text_field("behaviour", 260, "if there are several", files.get("behavior"))
-        layouts = {"detect": None, "channel-first": "chw", "channel-last": "hwc"}
-        self.image_layout = field(Dropdown, "image layout", 220, options=layouts, index=0)
-        self.upload = Upload()
+        self.image_layout = field(
+            Dropdown,
+            "image layout",
+            220,
+            options={"detect": None, "channel-first": "chw", "channel-last": "hwc"},
+            index=0,
+        )
+        self.upload = Upload(layout={"margin": "0 12px 0 0"})
         self.folder_upload = Upload(takes_folder=True)
-        self.upload.layout.margin = "0 12px 0 0"
         self.upload_note = HTML()
         self.summary = HTML()
         self.runs = field(Dropdown, "which run", 260)
@@ -128,37 +122,37 @@ class WorkloadControls(Controls):
             self.upload_note,
         )
         self.show_more = field(ToggleButton, "More sizes", 100, tooltip="Shapes, memory and the replay buffer")
-        self.more = row(*(size for name, size in self.sizes.items() if name not in NUMBERS))
+        sizes = list(self.sizes.values())
+        self.more = row(*sizes[MAIN_SIZES:])
         reveal(self.more, False)
-        main = row(self.picker, self.algorithm, *(self.sizes[name] for name in NUMBERS), self.show_more)
+        main = row(self.picker, self.algorithm, *sizes[:MAIN_SIZES], self.show_more)
         super().__init__([main, self.own_files, self.more, self.summary])
-        self._connect()
-        self._load()
-
-    def _connect(self) -> None:
+        # The inputs other than the sizes, in the order in which they must be restored.
+        sources = {
+            **self.paths,
+            "which run": self.runs,
+            "behavior": self.behavior,
+            "image_layout": self.image_layout,
+            "algorithm": self.algorithm,
+        }
+        self._remembered = {"workload": self.picker, **sources, "more": self.show_more}
         self.show_more.observe(lambda change: reveal(self.more, change.new), "value")
-        follow(self.picker, self._pick)
-        for source in (self.algorithm, self.behavior, self.image_layout, self.runs, *self.paths.values()):
-            follow(source, self._load)
+        follow(self._pick, self.picker)
+        follow(self._load, *sources.values())
         for name, size in self.sizes.items():
-            size.observe(partial(self._edit, name), "value")
+            follow(partial(self._edit, name), size)
         for upload in (self.upload, self.folder_upload):
             upload.observe(self._receive, "value")
             upload.observe(lambda change: self._say_of_files(change.new, "problem"), "refusal")
-
-    @property
-    def _sources(self) -> dict[str, Widget]:
-        """The inputs other than the sizes, in the order in which they must be restored."""
-        first = {"workload": self.picker, **self.paths, "which run": self.runs, "behavior": self.behavior}
-        return first | {"image_layout": self.image_layout, "algorithm": self.algorithm, "more": self.show_more}
+        self._load()
 
     def choices(self) -> Choices:
         """Return the inputs' values. Only typed sizes are included: the others follow the files, which may change."""
-        typed = {name: edit.value for name, edit in self._edits.items()}
-        return values_of(self._sources) | {"typed": typed}
+        typed = {name: self.sizes[name].value for name in self._typed}
+        return values_of(self._remembered) | {"typed": typed}
 
     def choose(self, choices: Choices) -> None:
-        set_values(self._sources, choices)
+        set_values(self._remembered, choices)
         if isinstance(typed := choices.get("typed"), dict):
             set_values(self.sizes, typed)
 
@@ -170,32 +164,19 @@ class WorkloadControls(Controls):
         """The path of the chosen run, or None if the workload does not come from one."""
         return self.runs.value or self.path("run") if self.picker.value == OWN_FILES else None
 
-    @contextmanager
-    def _filling_fields(self) -> Iterator[None]:
-        """Set inputs in this context without treating the changes as user edits."""
-        self._filling = True
-        try:
-            yield
-        finally:
-            self._filling = False
-
     def _say_of_files(self, text: str, kind: str = "quiet") -> None:
         write(self.upload_note, paragraph(text, kind))
 
     def _receive(self, change: Any) -> None:
-        """Store an upload, fill in its paths and reload the workload."""
+        """Store an upload, fill in its paths and reload the workload. An `InputError` becomes the upload's refusal."""
         if not (files := change.new):
             return
-        try:
-            if change.owner is self.folder_upload:
-                paths = {"run": store_tree(files)}
-                names = counted(len(files), "file")
-            else:
-                paths = {kind: store(group) for kind, group in by_kind(files).items()}
-                names = ", ".join(file["name"] for file in files)
-        except InputError as error:
-            self._say_of_files(f"Not uploaded: {error}", "problem")
-            return
+        if change.owner.takes_folder:
+            paths = {"run": store_tree(files)}
+            names = counted(len(files), "file")
+        else:
+            paths = {kind: store(group) for kind, group in by_kind(files).items()}
+            names = ", ".join(file["name"] for file in files)
         message = f"Uploaded {names} into {FOLDER.resolve()}."
         if "demo" in paths and self.path("demo"):
             message += " This replaces the earlier recording; choose several at once to join them."
@@ -203,9 +184,9 @@ class WorkloadControls(Controls):
         if is_new_run and (old := [name for name in PATHS if name not in paths and self.path(name)]):
             message += f" It takes the place of the earlier {' and '.join(old)}."
         self._say_of_files(message)
-        with self._filling_fields():
+        with self._filling:
             if is_new_run:
-                self._edits = {}
+                self._typed = {}
                 for text in (*self.paths.values(), self.behavior):
                     text.value = ""
             for kind, path in paths.items():
@@ -221,7 +202,7 @@ class WorkloadControls(Controls):
         if options != dict(self.runs.options):
             self.runs.options = options
             self.runs.value = next(iter(options.values()), None)
-        reveal(self.runs, bool(options))
+        reveal(self.runs, options)
 
     def stamps(self) -> list[tuple[str, int, int]]:
         """Return (path, size, modification time) for the chosen files, to detect when one changes."""
@@ -240,61 +221,62 @@ class WorkloadControls(Controls):
 
     def _read_files(self) -> Workload:
         """Load the workload from the chosen files, with placeholder shapes if the files have none."""
-        files: dict[str, Any] = {name: self.path(name) for name in PATHS}
+        files: Choices = {name: self.path(name) for name in PATHS}
         examples = [name for name, path in files.items() if path and Path(path).is_relative_to(example_folder())]
         if len(examples) < sum(map(bool, files.values())):  # the example's files must not mix with the user's
             for name in examples:
                 self.paths[name].value = ""
                 files[name] = None
         self._offer_runs()
-        files["run"] = self.run_path
-        if files["run"] and user_path(files["run"]).is_file():
-            files["run"] = None  # a timers.json alone says nothing about the workload
-        if not any(files[name] for name in ("config", "demo", "run")):
-            raise InputError("Give a run's folder, or a trainer config or a recording; or upload them.")
-        files |= {"behavior": self.behavior.value.strip() or None, "image_layout": self.image_layout.value}
-        if not (files["config"] or files["run"]):
+        run = self.run_path
+        if run and user_path(run).is_file():
+            run = None  # a timers.json alone says nothing about the workload
+        files |= {"run": run, "behavior": path_in(self.behavior), "image_layout": self.image_layout.value}
+        if not (run or files["config"]):
+            if not files["demo"]:
+                raise InputError("Give a run's folder, or a trainer config or a recording; or upload them.")
             files["trainer_type"] = self.algorithm.value
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SacnbWarning)  # they are shown as notes
-            self._lacks_shapes = False
             with suppress(MissingShapesError):
                 return load_workload(**files)
             self._lacks_shapes = self.show_more.value = True
-            return load_workload(**files, **PLACEHOLDER_SHAPES)
+            return load_workload(**files, observations=[8], continuous=2)  # until the user types the shapes
 
     def _pick(self) -> None:
-        self._edits = {}
+        self._typed = {}
         self._shapes_belong_to = None
         self._load()
 
-    def _edit(self, name: str, change: Any) -> None:
-        if not self._filling:
-            self._edits[name] = _Edit(change.new, _field_value(self._loaded, name) if self._loaded else None)
+    def _edit(self, name: str) -> None:
+        if not self._filling.locked():
+            self._typed[name] = self._loaded and _field_value(self._loaded, name)
             self._refresh()
 
     def _fill(self, loaded: Workload) -> None:
-        """Show the loaded workload's sizes, and keep the user's edits that still apply."""
+        """Show the loaded workload's sizes, and keep the typed sizes that still apply."""
         source = loaded.source.get("config"), loaded.name
-        if loaded.episodes or self._shapes_belong_to not in (None, source):
-            self._edits = {name: edit for name, edit in self._edits.items() if name not in SHAPES}
+        has_new_shapes = loaded.episodes or self._shapes_belong_to not in (None, source)
         self._shapes_belong_to = source
         self.algorithm.value = loaded.trainer_type
         self.algorithm.disabled = loaded is self._given or "config" in loaded.source  # both set the algorithm
+        earlier = self._typed
+        self._typed = {}
         for name, size in self.sizes.items():
             given = _field_value(loaded, name)
-            edit = self._edits.pop(name, None)
-            if edit and edit.overrides in (None, given):
-                self._edits[name] = _Edit(edit.value, given)
-            size.value = self._edits[name].value if name in self._edits else given
+            if name in earlier and earlier[name] in (None, given) and not (has_new_shapes and name in SHAPES):
+                self._typed[name] = given
+            else:
+                size.value = given
             size.disabled = bool(loaded.episodes) and name in SHAPES
 
     def _load(self) -> None:
-        if self._filling:
+        if self._filling.locked():
             return
         choice = self.picker.value
         reveal(self.own_files, choice == OWN_FILES)
-        with self._filling_fields():
+        self._lacks_shapes = False
+        with self._filling:
             try:
                 if choice == OWN_FILES:
                     self._loaded = self._read_files()
@@ -322,7 +304,7 @@ class WorkloadControls(Controls):
         sizes = values_of(self.sizes)
         shapes = {"observations": parse_shapes(sizes["observations"]), "branches": parse_sizes(sizes["branches"])}
         workload = self._loaded.resized(**sizes | shapes)
-        if self.picker.value == OWN_FILES and self._lacks_shapes and not self._edits.keys() & SHAPES:
+        if self._lacks_shapes and not self._typed.keys() & SHAPES:
             return replace(workload, notes=(*workload.notes, PLACEHOLDER_NOTE))
         return workload
 

@@ -7,12 +7,14 @@ import io
 import math
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import Locator, MaxNLocator, NullLocator
+from matplotlib.patches import Patch
+from matplotlib.ticker import Locator, MaxNLocator
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 GREY = "#666666"
@@ -36,10 +38,13 @@ class Plot(Figure):
 
     def __init__(self, height: float, width: float = WIDTH, caption: str = "") -> None:
         text = literal(caption, int(width / CHARACTER_WIDTH))
-        height += LINE_HEIGHT * len(text.splitlines())
-        super().__init__(figsize=(width, height), dpi=100, layout="constrained", facecolor="white")
+        super().__init__((width, height), dpi=100, layout="constrained", facecolor="white")
+        self.grow(LINE_HEIGHT * len(text.splitlines()))
         if text:
             self.suptitle(text, x=0.01, ha="left", fontsize=8.5, color="#444444")
+
+    def grow(self, inches: float) -> None:
+        self.set_figheight(self.get_figheight() + inches)
 
     def encoded(self, kind: str = "png", dpi: int = 110) -> bytes:
         """Return the figure as the bytes of an image file."""
@@ -47,16 +52,27 @@ class Plot(Figure):
         self.savefig(content, format=kind, dpi=dpi)
         return content.getvalue()
 
-    def rows(self, heights: Sequence[float]) -> Any:
-        """Return axes of these relative heights, one below the other, with a shared x axis."""
-        return self.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
-
     def parts(self, heights: Sequence[float]) -> Any:
         """Return subfigures of these relative heights, one below the other."""
         return self.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
 
     def _repr_png_(self) -> bytes:
         return self.encoded(dpi=90)
+
+
+Plots = dict[str, Plot]  # by file name, without a suffix
+Styles = Mapping[str, dict]  # the look of each activity's bars, in the legend's order
+Timeline = tuple[str, list[str], list]  # title, lane labels, and spans of (activity, lane number, start, end)
+
+
+def stacked(subject: Any, charts: Sequence[Callable[[Axes, Any], float]], width: float, caption: str) -> Plot:
+    """Return a figure with a row per chart. A chart draws the subject on its axes, and returns the height it needs."""
+    plot = Plot(0, width, caption)
+    grid = plot.add_gridspec(len(charts))
+    heights = [chart(plot.add_subfigure(grid[row]).subplots(), subject) for row, chart in enumerate(charts)]
+    grid.set_height_ratios(heights)
+    plot.grow(sum(heights))
+    return plot
 
 
 def literal(text: object, width: int = LABEL_CHARACTERS) -> str:
@@ -106,15 +122,13 @@ def legend_height(labels: Collection[str]) -> float:
 class _RoomyLogLocator(Locator):
     """A log-axis tick locator that prefers round numbers, and skips ticks whose labels would overlap."""
 
-    def __init__(self, gap_inches: float) -> None:
-        self.gap_inches = gap_inches
-
     def __call__(self) -> list[float]:
         axis: Any = self.axis
         low, high = sorted(axis.get_view_interval())
         box = axis.axes.bbox
-        inches = (box.width if axis.axis_name == "x" else box.height) / axis.axes.figure.dpi
-        gap = math.log(high / low) * self.gap_inches / max(inches, self.gap_inches)
+        # Labels need 0.5 inches along the x axis, and 0.2 inches along the y axis.
+        capacity = (box.width / 0.5 if axis.axis_name == "x" else box.height / 0.2) / axis.axes.figure.dpi
+        gap = math.log(high / low) / max(capacity, 1)
         decades = sorted(range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1), key=abs)
         steps = (1, 2, 5) if high > 6 * low else (1, 2, 5, 3, 1.5, 7, 4, 8, 1.2)
         candidates = [step * 10.0**decade for step in steps for decade in decades]
@@ -144,15 +158,38 @@ def log_scale(axes: Axes, side: str, suffix: str = "") -> None:
     """Make the "x" or "y" axis logarithmic, labelled with 1, 2, 5, 10 rather than powers of ten."""
     axes.set(**{f"{side}scale": "log"})
     axis = getattr(axes, f"{side}axis")
-    axis.set_major_locator(_RoomyLogLocator(0.5 if side == "x" else 0.2))
+    axis.set_major_locator(_RoomyLogLocator())
     axis.set_major_formatter("{x:g}" + suffix)
-    axis.set_minor_locator(NullLocator())
+    axis.set_ticks([], minor=True)
 
 
-def draw_spans(axes: Axes, spans: Iterable[tuple[str, int, float, float]], style_of: Callable[[str], dict]) -> None:
-    """Draw (activity, row, start, end) spans as bars. Their times are in seconds, and the axis is in milliseconds."""
-    bars = defaultdict(list)
-    for activity, row, start, end in spans:
-        bars[activity, row].append((1e3 * start, 1e3 * (end - start)))
-    for (activity, row), intervals in bars.items():
-        axes.broken_barh(intervals, (row - 0.4, 0.8), **style_of(activity))
+def draw_stacks(axes: Axes, rows: Mapping[str, dict], styles: Styles) -> None:
+    """Draw a labelled bar per row, split by activity."""
+    bars = {}
+    left = np.zeros(len(rows))
+    for activity, style in styles.items():
+        widths = [row.get(activity, 0) for row in rows.values()]
+        bars[activity] = axes.barh(range(len(rows)), widths, 0.7, left, **style)
+        left += widths
+    label_rows(axes, rows)
+    legend_beside(axes, bars)
+
+
+def plot_spans(timelines: Sequence[Timeline], styles: Styles, x: str, width: float, caption: str = "") -> Plot:
+    """Plot timelines, one below the other. The spans' times are in seconds, and the axis is in milliseconds."""
+    heights = [len(lanes) + 0.2 for _, lanes, _ in timelines] or [1]
+    plot = Plot(0.55 + 0.04 * len(styles) + 0.37 * len(heights) + 0.18 * sum(heights), width, caption)
+    rows = plot.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)
+    for (axes,), (title, lanes, spans) in zip(rows, timelines, strict=False):
+        bars = defaultdict(list)
+        for activity, lane, start, end in spans:
+            bars[activity, lane].append((1e3 * start, 1e3 * (end - start)))
+        for (activity, lane), intervals in bars.items():
+            axes.broken_barh(intervals, (lane - 0.4, 0.8), **styles[activity])
+        axes.margins(x=0)
+        label_rows(axes, lanes)
+        dress(axes, literal(title, 90))
+    plot.axes[-1].set_xlabel(x, fontsize=9)
+    patches = [Patch(**style) for style in styles.values()]
+    plot.legend(handles=patches, loc="outside lower center", ncols=5, frameon=False, fontsize=8.5, columnspacing=1)
+    return plot

@@ -13,14 +13,15 @@ from ..runs.comparison import WHOLE, RunComparison
 from ..runs.timers import RunTimes
 from ..timing.result import Result
 from ..timing.run_figures import Diagnosis, label_of
-from . import WIDTH, Plot, dress, label_rows, legend_beside, literal, series_style
+from . import WIDTH, Plot, dress, label_rows, legend_beside, literal, series_style, stacked
 
 Series = Mapping[str, Mapping[str, float]]  # time by series label, then by part
+Run = RunTimes | Diagnosis | Result
 CURVE_HEIGHT = 2.6
 MOST_CURVES = 8
 
 
-def series_of(run: RunTimes | Diagnosis | Result) -> Series:
+def series_of(run: Run) -> Series:
     """Return a run's seconds by part, plus the projected seconds if any. A result without a run gives {}."""
     if isinstance(run, Result):
         if not run.projection:
@@ -33,16 +34,16 @@ def series_of(run: RunTimes | Diagnosis | Result) -> Series:
     return {"the run": run.seconds if isinstance(run, Diagnosis) else run.breakdown()}
 
 
-def run_height(series: Series) -> float:
+def _height(series: Series) -> float:
     return 0.9 + 0.42 * len(next(iter(series.values())))
 
 
-def time_unit(seconds: float) -> tuple[float, str]:
+def _time_unit(seconds: float) -> tuple[float, str]:
     """Return (seconds per unit, unit name) for an axis that spans this duration."""
     return (60, "minutes") if seconds >= 600 else (1, "seconds")
 
 
-def draw_bars(axes: Axes, series: Series, title: str, unit: str, scale: float = 1) -> None:
+def _draw_bars(axes: Axes, series: Series, title: str, unit: str, scale: float = 1) -> None:
     """Draw one or two series as grouped horizontal bars, with values divided by `scale`."""
     parts = next(iter(series.values()))
     handles = {}
@@ -57,12 +58,15 @@ def draw_bars(axes: Axes, series: Series, title: str, unit: str, scale: float = 
     legend_beside(axes, handles)
 
 
-def draw_run(axes: Axes, series: Series) -> None:
-    scale, unit = time_unit(sum(series["the run"].values()))
-    draw_bars(axes, series, "Where the run's time went", unit, scale)
+def draw_run(axes: Axes, run: Run) -> float:
+    """Draw where a run's time went, and return the chart's height."""
+    series = series_of(run)
+    scale, unit = _time_unit(sum(series["the run"].values()))
+    _draw_bars(axes, series, "Where the run's time went", unit, scale)
+    return _height(series)
 
 
-def plot_run(run: RunTimes | Diagnosis | Result, width: float = WIDTH) -> Plot:
+def plot_run(run: Run, width: float = WIDTH) -> Plot:
     """Plot where a training run's time went.
 
     Args:
@@ -75,14 +79,12 @@ def plot_run(run: RunTimes | Diagnosis | Result, width: float = WIDTH) -> Plot:
     Example:
         sacnb.plot_run(sacnb.diagnose("results/my-run"))
     """
-    if not (series := series_of(run)):
+    if not series_of(run):
         raise InputError("this result has no run: make it with sacnb.project")
     caption = run.caption if isinstance(run, Result) else ""
     if getattr(run.diagnosis if isinstance(run, Result) else run, "threaded", False):
         caption = f"{caption} The run was threaded, so its parts overlap.".strip()
-    plot = Plot(run_height(series), width, caption)
-    draw_run(plot.subplots(), series)
-    return plot
+    return stacked(run, [draw_run], width, caption)
 
 
 def plot_comparison(comparison: RunComparison) -> Plot:
@@ -104,12 +106,12 @@ def plot_comparison(comparison: RunComparison) -> Plot:
     series = {
         name: {part: times[index] for part, times in parts.items()} for index, name in enumerate(comparison.names)
     }
-    heights = [CURVE_HEIGHT] * len(learning) + ([run_height(series)] if parts else [])
+    heights = [CURVE_HEIGHT] * len(learning) + ([_height(series)] if parts else [])
     plot = Plot(sum(heights))
     rows = plot.parts(heights)
     for row, metric in zip(rows, learning, strict=False):
         by_step, by_time = row.subplots(1, 2, sharey=True)
-        scale, unit = time_unit(max(curve.seconds[-1] for curve in metric.curves))
+        scale, unit = _time_unit(max(curve.seconds[-1] for curve in metric.curves))
         for index, curve in enumerate(metric.curves):
             style = series_style(index) | {"markersize": 3 if len(curve.steps) < 40 else 0, "linewidth": 1.4}
             by_step.plot(curve.steps, curve.values, **style)
@@ -119,5 +121,5 @@ def plot_comparison(comparison: RunComparison) -> Plot:
         dress(by_time, "Did it learn sooner?", f"{unit} since Unity connected", grid="y")
         legend_beside(by_time, dict(zip(comparison.names, by_time.lines, strict=True)))
     if parts:
-        draw_bars(rows[-1].subplots(), series, "Where a step's time went", "ms per step")
+        _draw_bars(rows[-1].subplots(), series, "Where a step's time went", "ms per step")
     return plot

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
 from sacnb.core.errors import InputError
@@ -17,6 +16,7 @@ from . import (
     CHARACTER_WIDTH,
     WIDTH,
     Plot,
+    Plots,
     dress,
     label_rows,
     legend_beside,
@@ -27,21 +27,14 @@ from . import (
 )
 
 
-def _held(sweep: Sweep, varied: Sequence[str], at: Mapping[str, int] | None) -> tuple[GridPoint, str]:
-    """Return the values of the axes that are not varied, and a label for them.
+def _held(sweep: Sweep, varied: Sequence[str], at: Mapping[str, int] | None) -> GridPoint:
+    """Return the values of the axes that are not varied.
 
     An axis is fixed at its value in `at`, or else at its first value.
     """
     if unknown := [name for name in varied if name not in sweep.axes]:
         raise InputError(f"the sweep has no axis {unknown[0]!r}; it has {', '.join(sweep.axes)}")
-    held = {name: (at or {}).get(name, values[0]) for name, values in sweep.axes.items() if name not in varied}
-    return held, place_of(held)
-
-
-def _value_ticks(axes: Axes, values: Sequence[str], panels: int) -> None:
-    """Label the x ticks, rotated if the labels would not fit side by side."""
-    needed = len(values) * (2 + max(map(len, values))) * CHARACTER_WIDTH
-    axes.set_xticks(range(len(values)), values, rotation=90 if needed > 0.6 * WIDTH / panels else 0)
+    return {name: (at or {}).get(name, values[0]) for name, values in sweep.axes.items() if name not in varied}
 
 
 def _busy(sweep: Sweep, sign: str) -> str:
@@ -74,7 +67,7 @@ def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None) -> Plot:
     plot = Plot(max(3.5, legend_height(sweep.labels)), caption=sweep.caption + _busy(sweep, "A cross"))
     panels = plot.subplots(1, len(varied), sharey=True, squeeze=False)[0]
     for axes, name in zip(panels, varied, strict=True):
-        held, title = _held(sweep, [name], at)
+        held = _held(sweep, [name], at)
         handles: dict[str, object] = {}
         values = sorted(sweep.axes[name])
         places = range(len(values))  # evenly spaced, so that the labels of close values do not collide
@@ -98,8 +91,12 @@ def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None) -> Plot:
                     axes.plot(place, speedup.estimate, "x", color=style["color"], alpha=0.6)
         axes.axhline(1, color="black", linewidth=0.8)
         axes.set_xlim(-0.3, len(values) - 0.7)
-        _value_ticks(axes, [f"{value}{mark}" for value, mark in zip(values, marks, strict=True)], len(varied))
-        dress(axes, "", literal(name) + (f"\n({literal(title, 100 // len(varied))})" if title else ""), grid="y")
+        ticks = [f"{value}{mark}" for value, mark in zip(values, marks, strict=True)]
+        needed = len(ticks) * (2 + max(map(len, ticks))) * CHARACTER_WIDTH
+        axes.set_xticks(places, ticks, rotation=90 if needed > 0.6 * WIDTH / len(varied) else 0)
+        dress(
+            axes, "", literal(name) + (f"\n({literal(place_of(held), 100 // len(varied))})" if held else ""), grid="y"
+        )
     panels[0].set_ylabel("times as fast as the baseline")
     log_scale(panels[0], "y", "x")
     legend_beside(panels[-1], handles)
@@ -124,29 +121,33 @@ def plot_heatmap(
         axes = {"batch_size": [64, 256], "hidden_units": [64, 256]}
         sacnb.plot_heatmap(sacnb.sweep(sacnb.load_workload("3DBall"), ["fast"], axes))
     """
-    held, title = _held(sweep, [x, y], at)
+    held = _held(sweep, [x, y], at)
     columns = sorted(sweep.axes[x])
     rows = sorted(sweep.axes[y])
     count = max(len(sweep.labels), 1)
-    across = max(1, min(count, int(WIDTH / (1.1 + 0.65 * len(columns)))))  # a cell must fit its number
+    map_width = 1.1 + 0.65 * len(columns)  # a cell must fit its number
+    width = max(WIDTH, map_width)
+    across = min(count, int(width / map_width))
     down = math.ceil(count / across)
-    caption = f"{sweep.caption} Speed-up over the baseline, in brackets where it is unclear" + (title and f"; {title}")
+    caption = f"{sweep.caption} Speed-up over the baseline, in brackets where it is unclear" + (
+        f"; {place_of(held)}" if held else ""
+    )
     plot = Plot(
         down * (1.3 + 0.4 * len(rows)),
-        max(WIDTH, 1.1 + 0.65 * len(columns)),
+        width,
         f"{caption}.{_busy(sweep, 'A blank cell')}",
     )
     for place, label in enumerate(sweep.labels, start=1):
         axes = plot.add_subplot(down, across, place)
-        cells = [[sweep.speedup(label, held | {x: column, y: row}) for column in columns] for row in rows]
-        estimates = np.array(
-            [[cell.estimate if cell and cell.verdict != "withheld" else np.nan for cell in row] for row in cells]
-        )
+        estimates = np.full((len(rows), len(columns)), np.nan)
+        for row, column in np.ndindex(estimates.shape):
+            point = held | {x: columns[column], y: rows[row]}
+            cell = sweep.speedup(label, point)
+            if cell and cell.verdict != "withheld":
+                estimates[row, column] = cell.estimate
+            colour = "white" if abs(np.log(estimates[row, column])) > np.log(3) else "black"
+            axes.text(column, row, _cell_text(cell) + sweep.mark(point), ha="center", va="center", color=colour)
         axes.imshow(estimates, cmap="RdBu", norm=LogNorm(1 / 6, 6), origin="lower", aspect="auto")
-        for (row, column), estimate in np.ndenumerate(estimates):
-            colour = "white" if estimate > 3 or estimate < 1 / 3 else "black"
-            mark = sweep.mark(held | {x: columns[column], y: rows[row]})
-            axes.text(column, row, _cell_text(cells[row][column]) + mark, ha="center", va="center", color=colour)
         axes.set_xticks(range(len(columns)), map(str, columns))
         axes.set_yticks(range(len(rows)), map(str, rows))
         axes.set(xlabel=literal(x), ylabel=literal(y))
@@ -180,7 +181,7 @@ def plot_profile(
     return plot
 
 
-def sweep_plots(sweep: Sweep) -> dict[str, Plot]:
+def sweep_plots(sweep: Sweep) -> Plots:
     """Return a sweep's plots by name: the curves, and with several axes a heatmap per value of the third."""
     plots = {"curves": plot_sweep(sweep)}
     match list(sweep.axes):

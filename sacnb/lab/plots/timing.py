@@ -1,12 +1,11 @@
 """Plots of benchmark results: speed-ups, samples, phases, timelines and warm-up."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle, groupby
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch, Rectangle
 
 from sacnb.core.text import significant
 from sacnb.core.workload import DESCRIPTIONS
@@ -20,7 +19,8 @@ from . import (
     VERMILION,
     WIDTH,
     Plot,
-    draw_spans,
+    Styles,
+    draw_stacks,
     dress,
     label_rows,
     legend_beside,
@@ -28,16 +28,19 @@ from . import (
     literal,
     log_scale,
     note_beside,
+    plot_spans,
     rows_height,
     series_style,
+    stacked,
 )
-from .runs import draw_run, run_height, series_of
+from .runs import draw_run, series_of
 
 # Paul Tol's colour-blind-safe colours: blues for forward passes, reds for backward passes.
 FORWARD_COLOURS = ("#88CCEE", "#332288", "#4477AA", "#44AA99")
 BACKWARD_COLOURS = ("#CC6677", "#882255", "#AA4499", "#EE8866")
 VERDICT_STYLES = {"faster": (BLUE, ">"), "slower": (VERMILION, "<"), "unclear": (GREY, "o"), "withheld": (GREY, "x")}
 POINTS_PER_BLOCK = 30
+Results = Result | Sequence[Result] | Mapping[str, Result]
 
 
 def phase_colours() -> dict[str, str]:
@@ -61,19 +64,20 @@ def phase_colours() -> dict[str, str]:
     }
 
 
-def _phase_style(phase: str) -> dict:
-    hatch = "///" if phase.startswith("fused") else None
-    return {"facecolor": phase_colours().get(phase, "#BBBBBB"), "hatch": hatch, "edgecolor": "#555555", "linewidth": 0}
-
-
-def _patches(phases: Iterable[str]) -> dict[str, Patch]:
-    return {phase: Patch(**_phase_style(phase)) for phase in phases}
-
-
-def _in_order(phases: set[str]) -> list[str]:
-    """Sort phases in update order, with unknown phases last."""
-    known = phase_colours()
-    return [phase for phase in known if phase in phases] + sorted(phases - known.keys())
+def _phase_styles(phases: set[str]) -> Styles:
+    """Return the styles of these phases, in update order, with unknown phases last."""
+    colours = phase_colours()
+    return {
+        phase: {
+            "label": phase,
+            "facecolor": colours.get(phase, "#BBBBBB"),
+            "hatch": "///" if phase.startswith("fused") else None,
+            "edgecolor": "#555555",
+            "linewidth": 0,
+        }
+        for phase in [*colours, *sorted(phases)]
+        if phase in phases
+    }
 
 
 def _label(variant: Measurement) -> str:
@@ -92,7 +96,7 @@ def _draw_series(axes: Axes, variant: Measurement, rounds_per_heat: int, style: 
         axes.plot(np.add(keys, 1), medians, ms=4, linestyle=":" if variant.failed else "-", **style)
 
 
-def _draw_samples(axes: Axes, result: Result) -> None:
+def _draw_samples(axes: Axes, result: Result) -> float:
     handles = {}
     rounds = result.method.rounds
     for index, variant in enumerate(result.variants):
@@ -108,6 +112,7 @@ def _draw_samples(axes: Axes, result: Result) -> None:
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     log_scale(axes, "y")
     legend_beside(axes, handles)
+    return max(1.75, legend_height(list(map(_label, result.variants))))
 
 
 def _speedup_text(result: Result, variant: Measurement) -> str:
@@ -123,22 +128,25 @@ def _speedup_text(result: Result, variant: Measurement) -> str:
     return f"{figure}, {verdict}" if " " not in verdict else f"{figure},\n{verdict}"
 
 
-def _speedup_rows(results: Mapping[str, Result]) -> dict[str, tuple[Result, Measurement]]:
-    """Return the result and variant of every row of the speed-up plot, by label."""
+def _by_label(results: Results) -> Mapping[str, Result]:
+    """Return the results by the label that precedes their variants' names."""
+    if isinstance(results, Result):
+        return {"": results}
+    if isinstance(results, Mapping):
+        return results
     return {
+        f"{number}. {result.workload.get('name')}, {result.machine.get('processor')}": result
+        for number, result in enumerate(results, 1)
+    }
+
+
+def _draw_speedups(axes: Axes, results: Results) -> float:
+    results = _by_label(results)
+    rows = {
         f"{prefix}: {variant.label}" if prefix else variant.label: (result, variant)
         for prefix, result in results.items()
         for variant in result.compared
     }
-
-
-def _speedups_height(results: Mapping[str, Result]) -> float:
-    rows = _speedup_rows(results)
-    return max(rows_height(rows), 0.8 + 0.36 * len(rows))  # a row's text may have two lines
-
-
-def _draw_speedups(axes: Axes, results: Mapping[str, Result]) -> None:
-    rows = _speedup_rows(results)
     edges = [0.8, 1.25]
     for row, (result, variant) in enumerate(rows.values()):
         if not variant.failed and (ratio := result.ratio_so_far(variant)):
@@ -160,36 +168,20 @@ def _draw_speedups(axes: Axes, results: Mapping[str, Result]) -> None:
         "Speed-up, on a busy machine" if is_busy else "Speed-up, with its 95% interval",
         f"times as fast as {reference}",
     )
+    return max(rows_height(rows), 0.8 + 0.36 * len(rows))  # a row's text may have two lines
 
 
-def _phases_of(result: Result) -> list[str]:
-    return _in_order({phase for variant in result.variants for phase in variant.phases})
-
-
-def _phases_height(result: Result) -> float:
-    return max(rows_height(list(map(_label, result.variants))), legend_height(_phases_of(result)))
-
-
-def _draw_phases(axes: Axes, result: Result) -> None:
-    timed = [variant for variant in result.variants if variant.phases]
-    for row, variant in enumerate(timed):
-        phases = _in_order(set(variant.phases))
-        # Timing the phases slows a call, so their shares are scaled to the median of uninstrumented calls.
-        widths = np.array([variant.phases[phase] for phase in phases])
-        widths *= (
-            1e3 * (result.seconds(variant) or np.median(variant.preview or [widths.sum()])) / max(widths.sum(), 1e-12)
-        )
-        for phase, width, right in zip(phases, widths, widths.cumsum(), strict=True):
-            axes.add_patch(Rectangle((right - width, row - 0.35), width, 0.7, **_phase_style(phase)))
-    axes.autoscale_view()
-    axes.set_xlim(left=0)
-    label_rows(axes, list(map(_label, timed)))
+def _draw_phases(axes: Axes, result: Result) -> float:
+    rows = {}
+    for variant in result.variants:
+        if total := sum(variant.phases.values()):
+            # Timing the phases slows a call, so their shares are scaled to the median of uninstrumented calls.
+            call = result.seconds(variant) or np.median(variant.preview or [total])
+            rows[_label(variant)] = {phase: 1e3 * call * time / total for phase, time in variant.phases.items()}
+    styles = _phase_styles(set().union(*rows.values()))
+    draw_stacks(axes, rows, styles)
     dress(axes, "Where the time goes", f"ms per {result.method.unit}")
-    legend_beside(axes, _patches(_phases_of(result)))
-
-
-def _samples_height(result: Result) -> float:
-    return max(1.75, legend_height(list(map(_label, result.variants))))
+    return max(rows_height(list(map(_label, result.variants))), legend_height(styles))
 
 
 def plot_samples(result: Result) -> Plot:
@@ -204,12 +196,12 @@ def plot_samples(result: Result) -> Plot:
     Example:
         sacnb.plot_samples(sacnb.bench(sacnb.load_workload("3DBall"), ["fast"]))
     """
-    plot = Plot(1 + _samples_height(result), caption=result.caption)
-    _draw_samples(plot.subplots(), result)
+    plot = stacked(result, [_draw_samples], WIDTH, result.caption)
+    plot.grow(1)
     return plot
 
 
-def plot_speedups(results: Result | Sequence[Result] | Mapping[str, Result], width: float = WIDTH) -> Plot:
+def plot_speedups(results: Results, width: float = WIDTH) -> Plot:
     """Plot each variant's speed-up, with its 95% interval and verdict.
 
     Args:
@@ -223,17 +215,8 @@ def plot_speedups(results: Result | Sequence[Result] | Mapping[str, Result], wid
     Example:
         sacnb.plot_speedups({"laptop": sacnb.load_result("laptop.json"), "server": sacnb.load_result("server.json")})
     """
-    if isinstance(results, Result):
-        results = {"": results}
-    elif not isinstance(results, Mapping):
-        results = {
-            f"{number}. {result.workload.get('name')}, {result.machine.get('processor')}": result
-            for number, result in enumerate(results, 1)
-        }
-    caption = " ".join(dict.fromkeys(result.caption for result in results.values()))
-    plot = Plot(_speedups_height(results), width, caption)
-    _draw_speedups(plot.subplots(), results)
-    return plot
+    captions = dict.fromkeys(result.caption for result in _by_label(results).values())
+    return stacked(results, [_draw_speedups], width, " ".join(captions))
 
 
 def plot_phases(result: Result, width: float = WIDTH) -> Plot:
@@ -249,24 +232,12 @@ def plot_phases(result: Result, width: float = WIDTH) -> Plot:
     Example:
         sacnb.plot_phases(sacnb.bench(sacnb.load_workload("3DBall"), ["fast"]))
     """
-    plot = Plot(_phases_height(result), width, result.caption)
-    _draw_phases(plot.subplots(), result)
-    return plot
-
-
-def _stacked(result: Result, heights: Sequence[float], width: float) -> tuple[Plot, list[Axes]]:
-    """Draw the speed-ups and samples. Return the figure, and empty axes of these heights below them."""
-    heights = [_speedups_height({"": result}), _samples_height(result), *heights]
-    plot = Plot(sum(heights), width, result.caption)
-    speedups, samples, *others = (part.subplots() for part in plot.parts(heights))
-    _draw_speedups(speedups, {"": result})
-    _draw_samples(samples, result)
-    return plot, others
+    return stacked(result, [_draw_phases], width, result.caption)
 
 
 def plot_live(result: Result) -> Plot:
     """Plot the speed-ups and samples, small enough for a laptop's screen."""
-    return _stacked(result, [], COMPACT_WIDTH)[0]
+    return stacked(result, [_draw_speedups, _draw_samples], COMPACT_WIDTH, result.caption)
 
 
 def plot_overview(result: Result) -> Plot:
@@ -281,13 +252,8 @@ def plot_overview(result: Result) -> Plot:
     Example:
         sacnb.plot_overview(sacnb.bench(sacnb.load_workload("3DBall"), ["fast"]))
     """
-    series = series_of(result)
-    heights = [_phases_height(result), *([run_height(series)] if series else [])]
-    plot, (phases, *run) = _stacked(result, heights, WIDTH)
-    _draw_phases(phases, result)
-    for axes in run:
-        draw_run(axes, series)
-    return plot
+    run = [draw_run] if series_of(result) else []
+    return stacked(result, [_draw_speedups, _draw_samples, _draw_phases, *run], WIDTH, result.caption)
 
 
 def plot_timeline(result: Result) -> Plot:
@@ -302,21 +268,14 @@ def plot_timeline(result: Result) -> Plot:
     Example:
         sacnb.plot_timeline(sacnb.bench(sacnb.load_workload("3DBall"), ["forward_threads"]))
     """
-    timed = [variant for variant in result.variants if variant.timeline]
-    threads = [list(dict.fromkeys(["MainThread", *sorted(span[1] for span in variant.timeline)])) for variant in timed]
-    heights = [len(names) + 0.2 for names in threads] or [1]
-    phases = _in_order({span[0] for variant in timed for span in variant.timeline})
-    plot = Plot(max(legend_height(phases), 0.9 + 0.4 * len(heights) + 0.2 * sum(heights)), caption=result.caption)
-    for axes, variant, names in zip(plot.rows(heights), timed, threads, strict=False):
-        spans = ((phase, names.index(thread), start, end) for phase, thread, start, end in variant.timeline)
-        draw_spans(axes, spans, _phase_style)
-        label_rows(
-            axes, [name.replace("MainThread", "main").replace("sacnb-", "thread ").split("_")[0] for name in names]
-        )
-        dress(axes, literal(variant.label, 90))
-    plot.axes[-1].set_xlabel("ms since the call began")
-    plot.legend(_patches(phases).values(), phases, loc="outside right center", frameon=False, fontsize=8.5)
-    return plot
+    timelines = []
+    for variant in result.variants:
+        threads = list(dict.fromkeys(["MainThread", *sorted(span[1] for span in variant.timeline)]))
+        lanes = [name.replace("MainThread", "main").replace("sacnb-", "thread ").split("_")[0] for name in threads]
+        if spans := [(phase, threads.index(thread), *interval) for phase, thread, *interval in variant.timeline]:
+            timelines.append((variant.label, lanes, spans))
+    styles = _phase_styles({span[0] for variant in result.variants for span in variant.timeline})
+    return plot_spans(timelines, styles, "ms since the call began", WIDTH, result.caption)
 
 
 def _payback_text(result: Result, variant: Measurement) -> str:

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.patches import Patch
 
 from sacnb.core.text import significant
 from sacnb.train.record import TRAINER
@@ -19,11 +17,14 @@ from . import (
     VERMILION,
     WIDTH,
     Plot,
-    draw_spans,
+    Plots,
+    Timeline,
+    draw_stacks,
     dress,
     label_rows,
     legend_beside,
     note_beside,
+    plot_spans,
     series_style,
 )
 
@@ -32,13 +33,12 @@ if TYPE_CHECKING:  # `loop` imports the Unity link, which most panels do not nee
 
 SMOOTHING_EPISODES = 24
 LOOP_COLOURS = {FLOOR: "#CCCCCC", "stock": GREY, "in_order": "#56B4E9", "fast": BLUE}
-# Each activity's legend label and colour.
-ACTIVITIES = {
-    "Unity": ("Unity's step", GREEN),
-    "serving": ("messages and acting", BLUE),
-    "recording": ("trajectories", "#E69F00"),
-    "updating": ("update", VERMILION),
-    "waiting": ("waiting", "#F2F2F2"),
+ACTIVITY_STYLES = {
+    "Unity": {"facecolor": GREEN, "label": "Unity's step"},
+    "serving": {"facecolor": BLUE, "label": "messages and acting"},
+    "recording": {"facecolor": "#E69F00", "label": "trajectories"},
+    "updating": {"facecolor": VERMILION, "label": "update"},
+    "waiting": {"facecolor": "#EAEAEA", "label": "waiting"},
 }
 
 
@@ -78,15 +78,13 @@ def plot_training(runs: Sequence["Training"]) -> Plot:
     dress(by_time, "Does it learn sooner?", "seconds, without set-up", grid="y")
     legend_beside(by_time, lines)
     axes = split.subplots()
-    bars = {}
-    left = np.zeros(len(variants))
-    for activity, colour in zip(runs[0].seconds if runs else (), PALETTE, strict=False):
-        means = [np.mean([run.seconds[activity] for run in group]) for group in variants.values()]
-        bars[activity] = axes.barh(range(len(means)), means, 0.6, left, color=colour)
-        left = left + means
-    label_rows(axes, variants)
+    means = {
+        name: {activity: np.mean([run.seconds[activity] for run in group]) for activity in group[0].seconds}
+        for name, group in variants.items()
+    }
+    colours = zip(runs[0].seconds if runs else (), PALETTE, strict=False)
+    draw_stacks(axes, means, {activity: {"color": colour} for activity, colour in colours})
     dress(axes, "Where a run's time goes", "seconds, mean over seeds")
-    legend_beside(axes, bars)
     return plot
 
 
@@ -119,28 +117,22 @@ def plot_trial(trial: Trial, width: float = WIDTH) -> Plot:
     return plot
 
 
-def _players(point: Point) -> int:
-    """Return the number of players in a point's timeline."""
-    return max(span[1] for span in point.timeline) + 1
-
-
-def _draw_lanes(axes: Axes, point: Point) -> None:
-    """Draw one point's timeline. Recorded spans cover a background of serving (trainer) or waiting (players)."""
-    players = _players(point)
+def _timeline(point: Point) -> Timeline:
+    """Return one point's timeline. Recorded spans cover a background of serving (trainer) or waiting (players)."""
+    players = max(span[1] for span in point.timeline) + 1
     end = max(span[3] for span in point.timeline)
     spans = [("waiting" if row < players else "serving", row, 0.0, end) for row in range(players + 1)]
     spans += [
         (activity, players if lane == TRAINER else lane, start, stop) for activity, lane, start, stop in point.timeline
     ]
-    draw_spans(axes, spans, lambda activity: {"facecolor": ACTIVITIES[activity][1], "linewidth": 0})
-    label_rows(axes, [*(f"player {number + 1}" for number in range(players)), "trainer"])
-    dress(axes, f"Who waits for whom: {point.label}")
+    lanes = [f"player {number + 1}" for number in range(players)]
+    return f"Who waits for whom: {point.label}", [*lanes, "trainer"], spans
 
 
-def timelines_of(trial: Trial) -> list[Point]:
-    """Return the points that have a timeline, except the floor, at the latest number of environments."""
+def _timelines(trial: Trial) -> list[Timeline]:
+    """Return the timelines of all loops but the floor, at the latest number of environments."""
     points = [point for point in trial.points if point.timeline and point.loop != FLOOR]
-    return [point for point in points if point.num_envs == points[-1].num_envs]
+    return [_timeline(point) for point in points if point.num_envs == points[-1].num_envs]
 
 
 def plot_lanes(trial: Trial, width: float = WIDTH) -> Plot:
@@ -158,21 +150,12 @@ def plot_lanes(trial: Trial, width: float = WIDTH) -> Plot:
     Example:
         sacnb.plot_lanes(sacnb.trial(num_envs=2, seconds=3))
     """
-    points = timelines_of(trial)
-    heights = [_players(point) + 1.2 for point in points] or [1]
-    plot = Plot(0.7 + 0.37 * len(heights) + 0.17 * sum(heights), width)
-    for axes, point in zip(plot.rows(heights), points, strict=False):
-        axes.margins(x=0)
-        _draw_lanes(axes, point)
-    plot.axes[-1].set_xlabel("ms; a long update is cut off", fontsize=9)
-    patches = [Patch(label=label, facecolor=colour, edgecolor="#CCCCCC") for label, colour in ACTIVITIES.values()]
-    plot.legend(handles=patches, loc="outside lower center", ncols=5, frameon=False, fontsize=8.5, columnspacing=1)
-    return plot
+    return plot_spans(_timelines(trial), ACTIVITY_STYLES, "ms; a long update is cut off", width)
 
 
-def trial_plots(trial: Trial, width: float = WIDTH) -> dict[str, Plot]:
+def trial_plots(trial: Trial, width: float = WIDTH) -> Plots:
     """Return a trial's plots by name: the speeds, and the timeline if one was recorded."""
     plots = {"speeds": plot_trial(trial, width)}
-    if timelines_of(trial):
+    if _timelines(trial):
         plots["timeline"] = plot_lanes(trial, width)
     return plots

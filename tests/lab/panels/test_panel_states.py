@@ -109,7 +109,7 @@ def machine_for(runner, folder):
 
         @rule(mode=st.sampled_from(["update", "act"]))
         def switch_mode(self, mode):
-            self.controls["mode"] = self.board.method.fields["mode"].value = mode
+            self.controls["mode"] = self.board.timing["mode"].value = mode
 
         @precondition(lambda self: not self.job)
         @rule(phase=st.sampled_from(["set-up", "rounds"]))

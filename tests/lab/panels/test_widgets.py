@@ -106,7 +106,7 @@ def test_stop_takes_no_plot_away(board, runner):
 def test_a_withheld_verdict_has_its_reason_under_run(board, result):
     result["fast"].disturbed = True
     result["fast"].competing_cores = 1.5
-    board.show(result)
+    board.start(lambda: lambda monitor: result).wait()
     assert "Other programs kept 1.5" in board.answer.value
     assert "verified; verdict withheld" in board.reading.value
 
