@@ -31,9 +31,8 @@ from .lab.panels.experiments import (
     SweepPanel as SweepPanel,
     TunePanel as TunePanel,
 )
-from .lab.panels.playground import Playground as Playground
-from .lab.panels.project import ComparePanel as ComparePanel, ProjectPanel as ProjectPanel
-from .lab.panels.training import LoopPanel as LoopPanel, TrainingPanel as TrainingPanel
+from .lab.panels.playground import Playground as Playground, ProjectPanel as ProjectPanel
+from .lab.panels.training import ComparePanel as ComparePanel, LoopPanel as LoopPanel, TrainingPanel as TrainingPanel
 from .lab.panels.workload_controls import WorkloadControls as WorkloadControls
 from .lab.plots.runs import plot_comparison as plot_comparison, plot_run as plot_run
 from .lab.plots.studies import plot_heatmap as plot_heatmap, plot_profile as plot_profile, plot_sweep as plot_sweep

@@ -1,29 +1,33 @@
-"""The dashboard for building variants and comparing them."""
+"""The dashboard for building variants and comparing them, alone or for a user's training run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ipywidgets import HTML
 
-from sacnb.core.errors import RefusedError, SacnbError
+from sacnb.core.errors import InputError, RefusedError, SacnbError
 from sacnb.core.files import PathLike
 from sacnb.core.optimizations.variants import why_not
 
 from ..jobs import Monitor
 from ..plots import COMPACT_WIDTH, Plots
-from ..plots.timing import plot_live, plot_phases
-from ..report import paragraph
+from ..plots.runs import plot_run
+from ..plots.timing import plot_live, plot_phases, plot_speedups
+from ..report import Report, paragraph
+from ..runs.diagnosis import diagnose
+from ..runs.project import default_variants, with_projection
+from ..runs.run import read_run
 from ..timing.bench import bench
 from ..timing.result import Result
 from ..timing.tuning import tune
-from . import button, number_field, reveal, row, write
+from . import button, dim, number_field, reveal, row, write
 from .controls import OptimizationControls, VariantList, variant_settings
 from .experiments import ResultPanel
 from .panel import Job
 from .state import PanelState, Settings
-from .workload_controls import WorkloadChoice, controls_for
+from .workload_controls import FILE_OPTIONS, WorkloadChoice, WorkloadControls, controls_for
 
 FIRST_COMPARISON = ("fast", "jit_script+fork", "forward_threads")
 
@@ -156,3 +160,62 @@ class Playground(ResultPanel):
             return replace(result, winner=None, notes=choice + result.notes)  # a listed variant may be faster
 
         return self.measuring(search)
+
+
+class ProjectPanel(Playground):
+    """The dashboard for a training run. It shows the diagnosis at once, and the projection after a benchmark.
+
+    Args:
+        variants: The variants that the comparison starts with. The default is that of `project`.
+        arguments: `run`, `config`, `demo`, `checkpoint` and `behavior`, as for `load_workload`. The rest are
+            `folder` and the fields of `Method`, as for `Playground`.
+
+    Example:
+        sacnb.ProjectPanel(run="results/my-run").launch()
+    """
+
+    def __init__(self, variants: Sequence[str] | None = None, **arguments: Any) -> None:
+        files = {name: arguments.pop(name) for name in FILE_OPTIONS if name in arguments}
+        self.diagnosis = HTML()
+        self._diagnosed = object()
+        controls = WorkloadControls(**{"config": ""} | files)
+        super().__init__(controls, default_variants() if variants is None else variants, **arguments)
+        self.body.children += (self.diagnosis,)
+
+    def refresh(self) -> None:
+        path = self.workload_controls.run_path
+        if self._diagnosed != (chosen := (path, self.workload_controls.stamps())):
+            self._diagnosed = chosen
+            try:
+                self._of_files = diagnose(path).report() if path else Report()
+            except InputError as error:
+                self._of_files = Report([paragraph(f"No diagnosis: {error}.", "quiet")])
+        super().refresh()
+
+    def draw_answer(self, state: PanelState) -> None:
+        """Show the projection if the chosen run has been benchmarked, else the diagnosis from its files."""
+        if state.sheet and state.sheet.outcome.diagnosis and "the workload" not in state.differences:
+            super().draw_answer(state)
+            write(self.diagnosis)
+        else:
+            write(self.answer, *self._of_files.answer, *(() if state.mark else state.report.answer))
+            write(self.diagnosis, *self._of_files.details)
+            dim(self.answer, "")
+
+    def measuring(self, job: Job) -> Job:
+        if not (path := self.workload_controls.run_path):
+            return job
+        run = read_run(path)
+        workload = self.workload_controls.workload
+        return lambda monitor: with_projection(job(monitor=monitor), run, workload)
+
+    def figures(self, outcome: Result) -> Plots:
+        figures = {"run": plot_run(outcome, width=COMPACT_WIDTH)} if outcome.projection else {}
+        return figures | {"speedups": plot_speedups(outcome, COMPACT_WIDTH)}
+
+    def report(self, outcome: Result) -> Report:
+        report = super().report(outcome)
+        if outcome.diagnosis or self.workload_controls.run_path:
+            return report
+        hint = paragraph("Give the run's folder or its timers.json to project the whole run.")
+        return report._replace(findings=[hint, *report.findings])

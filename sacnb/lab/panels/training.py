@@ -1,4 +1,4 @@
-"""Panels that run the training loop: one compares learning curves, and one times the step loops."""
+"""Panels for whole training runs: train variants, time the step loops, or compare two finished runs."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -18,6 +18,7 @@ from ..plots import COMPACT_WIDTH, Plots
 from ..plots.training import trial_plots
 from ..readers.load import load_workload
 from ..report import as_html, paragraph
+from ..runs.comparison import compare_runs
 from ..training.ball import BallBalance, ball_workload
 from ..training.series import MakeEnvironment, Series
 from ..trials.outcome import ROWS, Trial
@@ -266,3 +267,30 @@ class LoopPanel(Panel):
 
     def figures(self, outcome: Trial) -> Plots:
         return trial_plots(outcome, COMPACT_WIDTH)
+
+
+class ComparePanel(Panel):
+    """A panel for `compare_runs`: it shows two training runs' learning curves and time per step.
+
+    Args:
+        first: A `results/<run-id>` folder.
+        second: The folder of the run to compare with the first.
+        folder: Where Export saves its files.
+
+    Example:
+        sacnb.ComparePanel("results/before", "results/after").launch()
+    """
+
+    def __init__(self, first: PathLike = "", second: PathLike = "", folder: PathLike = "exports") -> None:
+        given = {"first run": first, "second run": second}
+        self.paths = [text_field(label, 470, "results/<run-id> folder", path) for label, path in given.items()]
+        super().__init__(row(*self.paths), folder=folder)
+
+    def settings(self) -> Settings:
+        return {f"the {path.description}": path_in(path) for path in self.paths}
+
+    def job(self) -> Job:
+        first, second = map(path_in, self.paths)
+        if not (first and second):
+            raise InputError("Give the folders of two runs.")
+        return lambda monitor: compare_runs(first, second)

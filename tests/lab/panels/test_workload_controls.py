@@ -108,3 +108,14 @@ def test_an_unknown_keyword_is_refused():
         sacnb.WorkloadControls("3DBall", batch_size=64)
     with pytest.raises(sacnb.InputError, match="did you mean 'rounds'"):
         sacnb.Playground(round=5)
+
+
+def test_an_upload_that_cannot_be_stored_is_refused_with_its_reason(monkeypatch):
+    controls = sacnb.WorkloadControls(config=EXAMPLE / "sac.yaml")
+    monkeypatch.setattr(controls.upload, "send", lambda reply: None)
+    for _ in range(2):
+        controls.upload._handle_custom_msg({"step": "begin", "files": [{"name": "a.zip", "size": 3}]}, [])
+        controls.upload._handle_custom_msg({"step": "piece", "index": 0}, [b"bad"])
+        controls.upload._handle_custom_msg({"step": "end"}, [])
+        assert "Not uploaded: a.zip: File is not a zip file" in controls.upload_note.value
+    assert controls.path("run") is None
