@@ -16,7 +16,11 @@ from sacnb.core.workload import Columns, Workload
 
 from .decoder import Steps
 
-GROWTH = 1.25
+Act = Callable[[list[np.ndarray], np.ndarray, np.ndarray], Action]  # observations, allowed choices, memories
+GROWTH = 1.25  # the pool's capacity after it grows, as a multiple of the rows that it needs
+NOBODY = np.iinfo(np.int64).max  # a sentinel id, so that `searchsorted` always returns a valid index
+MOST_SPARE = 4  # the pool shrinks above this multiple of the rows that the active agents can need
+IDS_PER_PLAYER = 2**32
 
 
 class RowPool:
@@ -24,25 +28,18 @@ class RowPool:
 
     def __init__(self) -> None:
         self.columns: Columns = {}
+        self.capacity = 0
         # A stack of free row indices. Its first `_free_count` entries are valid.
         self._free = np.empty(0, np.int64)
         self._free_count = 0
 
-    @property
-    def capacity(self) -> int:
-        return len(self._free)
-
-    @property
-    def nbytes(self) -> int:
-        return sum(values.nbytes for values in self.columns.values())
-
     def _grow(self, missing: int) -> None:
-        before = self.capacity
-        after = int(GROWTH * (self.capacity + missing))
-        for values in self.columns.values():  # in place, so that the system can move pages instead of copying
-            values.resize((after, *values.shape[1:]), refcheck=False)
-        self._free.resize(after, refcheck=False)
-        self._release(np.arange(before, after))
+        capacity = int(GROWTH * (self.capacity + missing))
+        for values in [self._free, *self.columns.values()]:
+            # In place, so that the system can move pages instead of copying them.
+            values.resize((capacity, *values.shape[1:]), refcheck=False)
+        self._release(np.arange(self.capacity, capacity))
+        self.capacity = capacity
 
     def _release(self, rows: np.ndarray) -> None:
         self._free[self._free_count : self._free_count + len(rows)] = rows
@@ -73,13 +70,10 @@ class RowPool:
         moved_to = np.zeros(self.capacity, np.int64)
         moved_to[used] = np.arange(len(used))
         self.columns = {name: values.take(used, 0) for name, values in self.columns.items()}
-        self._free = np.empty(len(used), np.int64)
+        self.capacity = len(used)
+        self._free = np.empty_like(used)
         self._free_count = 0
         return moved_to
-
-
-NOBODY = np.iinfo(np.int64).max  # a sentinel id, so that `searchsorted` always returns a valid index
-MOST_SPARE = 4  # the pool shrinks above this multiple of the rows that the active agents can need
 
 
 class Episode(NamedTuple):
@@ -109,10 +103,6 @@ class Collector:
         self._pool = RowPool()
         self._longest = 1
         self._keep(self._new_agents(np.array([NOBODY])))
-
-    @property
-    def nbytes(self) -> int:
-        return self._pool.nbytes + self._agents.nbytes
 
     def _new_agents(self, ids: np.ndarray) -> np.ndarray:
         agents = np.zeros(len(ids), self._agent_type)
@@ -148,17 +138,14 @@ class Collector:
         agents["rows"][places] += 1
         agents["memory"][places] = memories_after
         if self._pool.capacity > MOST_SPARE * len(agents) * self._longest:
-            self._shrink()
-
-    def _shrink(self) -> None:
-        moved_to = self._pool.shrink()
-        for rows in (self._agents["last_row"], self._pool.columns["previous"]):
-            rows[:] = moved_to[rows]
+            moved_to = self._pool.shrink()
+            for rows in (agents["last_row"], self._pool.columns["previous"]):
+                rows[:] = moved_to[rows]
 
     def _reward(self, steps: DecisionSteps | TerminalSteps, chosen: np.ndarray, places: np.ndarray) -> None:
         """Complete the last step of the agents at `places` with the rewards in the `chosen` rows of `steps`."""
         agents = self._agents
-        rows = self._agents["last_row"][places]
+        rows = agents["last_row"][places]
         self._pool.columns["reward"][rows] = reward = steps.reward[chosen]
         self._pool.columns["group_reward"][rows] = group_reward = steps.group_reward[chosen]
         agents["total_reward"][places] += reward + group_reward
@@ -167,25 +154,20 @@ class Collector:
         self._longest = max(self._longest, agents["rows"][places].max())
         self.steps += len(places)
 
-    def _take_rows(self, places: np.ndarray) -> list[Columns]:
-        """Remove the rows of the agents at `places` from the pool, and return them per agent, oldest first."""
+    def _cut(self, steps: DecisionSteps | TerminalSteps, chosen: np.ndarray, places: np.ndarray) -> list[Trajectory]:
+        """Close the trajectories of the agents at `places`. The `chosen` rows give their final observations."""
         lengths = self._agents["rows"][places]
+        self._agents["rows"][places] = 0
         previous = self._pool.columns["previous"]
         backwards = [self._agents["last_row"][places]]
         for _ in range(lengths.max() - 1):
             backwards.append(previous[backwards[-1]])
-        table = np.array(backwards[::-1]).T  # one line per agent, right-aligned
-        self._agents["rows"][places] = 0
-        taken = [self._pool.take(line[-length:]) for line, length in zip(table, lengths, strict=True)]
-        for columns in taken:
-            del columns["previous"]
-        return taken
-
-    def _cut(self, steps: DecisionSteps | TerminalSteps, chosen: np.ndarray, places: np.ndarray) -> list[Trajectory]:
-        """Close the trajectories of the agents at `places`. The `chosen` rows give their final observations."""
+        table = np.array(backwards[::-1]).T  # one line of pool rows per agent, right-aligned
         ended = isinstance(steps, TerminalSteps)
         trajectories = []
-        for row, columns in zip(chosen, self._take_rows(places), strict=True):
+        for row, line, length in zip(chosen, table, lengths, strict=True):
+            columns = self._pool.take(line[-length:])
+            del columns["previous"]
             final_obs = [values[row] for values in steps.obs]
             interrupted = ended and bool(steps.interrupted[row])
             trajectories.append(Trajectory(int(steps.agent_id[row]), columns, final_obs, ended, interrupted))
@@ -220,16 +202,10 @@ class Collector:
         self._reward(steps, chosen, places)
         trajectories = self._cut(steps, chosen, places)
         ended = self._agents[places]
-        plays_on = np.ones(len(self._agents), bool)
-        plays_on[places] = False
-        self._keep(self._agents[plays_on])
+        self._keep(np.delete(self._agents, places))
         with_group = [group == 0 or group not in self._agents["group"] for group in ended["group"]]
         episodes = map(Episode, ended["episode_steps"].tolist(), ended["total_reward"].tolist(), with_group)
         return list(zip(trajectories, episodes, strict=True))
-
-
-Act = Callable[[list[np.ndarray], np.ndarray, np.ndarray], Action]  # observations, allowed choices, memories
-IDS_PER_PLAYER = 2**32
 
 
 def allowed_choices(workload: Workload, steps: DecisionSteps) -> np.ndarray:
@@ -318,7 +294,7 @@ class Team:
         """Record the pending decision in the collector and return its action, or None if there is none."""
         if self._decided is None:
             return None
-        (learner, allowed, memories, action) = self._decided
+        learner, allowed, memories, action = self._decided
         self._decided = None
         columns = named_observations(self.decisions.obs)
         columns |= {"action_masks": allowed, "memories": memories, "continuous_actions": action.sampled}

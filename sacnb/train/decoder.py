@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from .observations import ObservationReader
 from .wire import UnusualError, field_start, fields
 
 Steps = tuple[DecisionSteps, TerminalSteps]
+Record = tuple[bytes, ...]  # the groups that the regular expression captures for one agent
 POSITIVE = rb"[\x80-\xff]{0,3}[\x00-\x7f]|[\x80-\xff]{4}[\x00-\x07]"
 NEGATIVE = rb"[\x80-\xff]{4}[\xf8-\xff]\xff{4}\x01"  # older Unity versions send negative ids
 NUMBER = b"(%s|%s)" % (POSITIVE, NEGATIVE)  # an int32
@@ -45,15 +46,10 @@ def _number(digits: bytes) -> int:
     return unsigned - 2**64 if unsigned >= 2**63 else unsigned
 
 
-def _floats(parts: Sequence[bytes]) -> np.ndarray:
-    return np.frombuffer(bytearray().join(parts), "<f4")
-
-
 def _observation_pattern(observation: Any) -> bytes:
     """Return a regular expression that captures an observation's floats and matches all its other bytes exactly."""
     serialized = observation.SerializeToString()
-    trailer = type(observation)()
-    trailer.CopyFrom(observation)
+    trailer = observation.FromString(serialized)
     for name in ("shape", "compression_type", "float_data"):
         trailer.ClearField(name)
     size = 4 * math.prod(observation.shape)
@@ -85,11 +81,11 @@ class RecordPattern:
         blocked = np.frombuffer(joined, bool).reshape(len(masks), self._choices)
         return [blocked[:, first:last] for first, last in self._branches]
 
-    def _steps(self, records: list[tuple[bytes, ...]], ended: bool) -> Any:
+    def _steps(self, records: list[Record], ended: bool) -> Any:
         """Convert matched records to `TerminalSteps` if `ended`, else to `DecisionSteps`."""
         rewards, _, interrupted, ids, masks, *sensors, groups, group_rewards = zip(*records, strict=True)
         count = len(records)
-        floats = _floats([part for parts in (rewards, group_rewards, *sensors) for part in parts])
+        floats = np.frombuffer(bytearray().join(chain(rewards, group_rewards, *sensors)), "<f4")
         if not np.isfinite(floats).all():
             raise UnusualError
         reward = floats[:count]
@@ -109,8 +105,8 @@ class RecordPattern:
 
     def read(self, data: bytes, start: int, end: int) -> Steps:
         """Decode the agent list in `data[start:end]`; raise `UnusualError` on a mismatch or a non-finite value."""
-        deciding: list[tuple[bytes, ...]] = []
-        ended: list[tuple[bytes, ...]] = []
+        deciding: list[Record] = []
+        ended: list[Record] = []
         for number, first, last in fields(data, start, end):
             if number != 1 or not (match := self._match(data, first, last)):
                 raise UnusualError
@@ -132,14 +128,15 @@ class StepReader:
         self._sensors = [ObservationReader(message, image_layout) for message in first_agent.observations]
         shaped = zip(sent.observation_specs, self._sensors, strict=True)
         self.spec = BehaviorSpec([spec._replace(shape=sensor.shape) for spec, sensor in shaped], sent.action_spec)
-        self.nobody = DecisionSteps.empty(self.spec), TerminalSteps.empty(self.spec)
+        self._nobody = DecisionSteps.empty(self.spec), TerminalSteps.empty(self.spec)
         self._pattern = None
-        is_compressed = any(message.compression_type for message in first_agent.observations)
-        if not is_compressed and not any(sensor.channels_last for sensor in self._sensors):
-            self._pattern = RecordPattern(self.spec, first_agent, self.nobody)
+        if not any(sensor.is_compressed or sensor.channels_last for sensor in self._sensors):
+            self._pattern = RecordPattern(self.spec, first_agent, self._nobody)
 
     def read(self, data: bytes, start: int, end: int) -> Steps:
         """Decode the agent list in `data[start:end]`, with the regex if possible and else with protobuf."""
+        if start == end:
+            return self._nobody
         if self._pattern:
             with suppress(UnusualError):
                 return self._pattern.read(data, start, end)
@@ -178,16 +175,11 @@ class StepReader:
 def difference(ours: Steps, theirs: Steps) -> str | None:
     """Return the name of the first field that differs, or None if the steps are equal."""
     for our_steps, their_steps in zip(ours, theirs, strict=True):
-        if len(our_steps) != len(their_steps):
-            return "number of agents"
-        if not len(our_steps):
+        if not (our_steps or their_steps):  # the arrays of empty steps have no fixed shapes
             continue
-        for name in ("agent_id", "reward", "group_id", "group_reward", "interrupted"):
-            if not np.array_equal(getattr(our_steps, name, ()), getattr(their_steps, name, ())):
-                return name
-        for name in ("obs", "action_mask"):
-            our_parts = getattr(our_steps, name, None) or []
-            their_parts = getattr(their_steps, name, None) or []
-            if len(our_parts) != len(their_parts) or not all(map(np.array_equal, our_parts, their_parts)):
+        for name in ("agent_id", "reward", "group_id", "group_reward", "interrupted", "obs", "action_mask"):
+            try:
+                np.testing.assert_equal(getattr(our_steps, name, None), getattr(their_steps, name, None))
+            except AssertionError:
                 return name
     return None

@@ -2,7 +2,6 @@
 
 import io
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,16 +9,13 @@ from mlagents_envs.base_env import BehaviorSpec, DimensionProperty, ObservationT
 from PIL import Image
 
 from sacnb.core.errors import InputError
-from sacnb.core.workload import (
-    LARGEST_IMAGE_SIDE,
-    Shape,
-)
+from sacnb.core.workload import LARGEST_IMAGE_SIDE
 
-LAYOUTS = ("chw", "hwc")
+LAYOUT_BY_SPATIAL_AXES: dict[tuple, str] = {(False, True, True): "chw", (True, True, False): "hwc"}
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 
-def _pictures(message: Any) -> Sequence[Image.Image]:
+def _pictures(message: Any) -> list[Image.Image]:
     """Open an observation's PNGs without decoding their pixels. More than three channels take several PNGs."""
     parts = bytes(message.compressed_data).split(PNG_SIGNATURE)[1:]
     try:
@@ -37,13 +33,12 @@ def _detect_layout(message: Any) -> str | None:
     if message.compression_type:
         width, height = _pictures(message)[0].size
         return "chw" if (middle, last) == (height, width) else "hwc"
-    spatial = [kind == DimensionProperty.TRANSLATIONAL_EQUIVARIANCE for kind in message.dimension_properties]
-    for layout, channels, side, pattern in (
-        ("chw", first, last, [False, True, True]),
-        ("hwc", last, first, [True, True, False]),
-    ):
-        if spatial == pattern or (not any(spatial) and channels < side and (channels <= 4 < side or side == middle)):
-            return layout
+    spatial = tuple(kind == DimensionProperty.TRANSLATIONAL_EQUIVARIANCE for kind in message.dimension_properties)
+    if any(spatial):
+        return LAYOUT_BY_SPATIAL_AXES.get(spatial)
+    channels, side = sorted([first, last])
+    if channels < side and (channels <= 4 < side or side == middle):
+        return "chw" if first == channels else "hwc"
     return None
 
 
@@ -51,23 +46,24 @@ class ObservationReader:
     """The decoder for one sensor's messages. The first message fixes the shape and the image layout."""
 
     def __init__(self, first: Any, image_layout: str | None = None) -> None:
-        if image_layout not in (None, *LAYOUTS):
+        if image_layout not in (None, "chw", "hwc"):
             raise InputError(f"image_layout must be chw or hwc, not {image_layout!r}")
         self.sent_shape = shape = tuple(first.shape)
         if not 1 <= len(shape) <= 3 or min(shape) < 0 or (len(shape) == 3 and max(shape) > LARGEST_IMAGE_SIDE):
             raise InputError(
                 f"an observation has the impossible shape {shape}; an image's limit is {LARGEST_IMAGE_SIDE}"
             )
+        self.is_compressed = bool(first.compression_type)
         self.channels_last = False
         if len(shape) == 3 and math.prod(shape):
-            layout = _detect_layout(first) if first.compression_type else image_layout or _detect_layout(first)
+            layout = image_layout if image_layout and not self.is_compressed else _detect_layout(first)
             if layout is None:
                 raise InputError(
                     f"the image shape {shape} could be channel-first or channel-last: choose with --image-layout "
                     "(image_layout= in Python), chw from ML-Agents release 21 on and hwc before"
                 )
             self.channels_last = layout == "hwc"
-        self.shape: Shape = (shape[2], shape[0], shape[1]) if self.channels_last else shape
+        self.shape = (shape[2], shape[0], shape[1]) if self.channels_last else shape
 
     def read(self, message: Any) -> np.ndarray:
         if tuple(message.shape) != self.sent_shape:
@@ -84,7 +80,6 @@ class ObservationReader:
 
     def _decompress(self, message: Any) -> np.ndarray:
         pictures = _pictures(message)
-        mapping = list(message.compressed_channel_mapping)
         channels = self.shape[0]
         if any(picture.size[::-1] != self.shape[1:] for picture in pictures) or len(pictures) > channels:
             raise InputError(f"an observation's PNGs do not match its shape {self.sent_shape}")
@@ -94,7 +89,7 @@ class ObservationReader:
             raise InputError("an observation's PNG is damaged") from None
         planes = planes.transpose(2, 0, 1) / np.float32(255)
         # The mapping names each plane's channel; planes that share one are averaged, as for greyscale.
-        targets = np.array(mapping or ([0] * 3 if channels == 1 else range(len(planes))))
+        targets = np.array(message.compressed_channel_mapping or ([0] * 3 if channels == 1 else range(len(planes))))
         if len(targets) != len(planes) or not set(range(channels)) <= set(targets):
             raise InputError(f"an observation's PNGs do not hold its {channels} channels")
         if targets.tolist() == list(range(channels)):

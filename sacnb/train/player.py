@@ -7,8 +7,8 @@ calls the port with a message and blocks until it gets the reply.
 import atexit
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 from uuid import UUID
@@ -18,7 +18,6 @@ from mlagents_envs import exception as unity
 from mlagents_envs.base_env import ActionTuple
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from mlagents_envs.environment import UnityEnvironment
-from mlagents_envs.exception import UnityWorkerInUseException
 from mlagents_envs.logging_util import get_logger
 from mlagents_envs.rpc_communicator import RpcCommunicator
 from mlagents_envs.rpc_utils import steps_from_proto
@@ -30,11 +29,21 @@ from sacnb.core.errors import describe
 from .decoder import StepReader, Steps, difference
 from .server import Server
 from .sockets import LOOPBACK, is_connected, listening_addresses, pause_notice
-from .wire import ActionWriter, Outline, UnusualError, outline, step_reply
+from .wire import ActionWriter, UnusualError, outline, step_reply
 
+logger = get_logger(__name__)
 OK = 200
 GOODBYE = UnityMessageProto(header={"status": 400}).SerializeToString()
 CHECK_SECONDS = 0.25  # waits wake up this often, to notice a dead player or Ctrl-C on Windows
+CHECKED_MESSAGES = 3  # compared with mlagents-envs, per behaviour and kind: decisions, endings and actions
+SUSPICIOUS_SILENCE_SECONDS = 1
+HOW_TO_START = " It must start on its own (in the Editor, press Play), and its agents' Behavior Type must be Default."
+LOST = (
+    unity.UnityCommunicationException,
+    unity.UnityCommunicatorStoppedException,
+    unity.UnityEnvironmentException,
+    unity.UnityTimeOutException,
+)
 
 
 def wrapped(unity_input: Any) -> bytes:
@@ -45,14 +54,11 @@ def wrapped(unity_input: Any) -> bytes:
 class Port(RpcCommunicator):
     """The gRPC endpoint for one player.
 
-    An incoming message is stored in `request` and signalled on the queue `bell`, which several ports may share. `check`
-    is called periodically during a wait, and may raise to abort it.
+    An incoming message is stored in `request` and signalled on the queue `bell`, which several ports may share.
     """
 
-    def __init__(self, host: str, worker_id: int, base_port: int, timeout: float, check: Callable[[], None]) -> None:
-        """`check` is called during a wait, and may raise to end it."""
+    def __init__(self, host: str, worker_id: int, base_port: int, timeout: float) -> None:
         self.host = host
-        self.check = check
         self.request: bytes | None = None
         self.bell: SimpleQueue[None] = SimpleQueue()
         self.replied_at = self.called_at = time.perf_counter()
@@ -63,7 +69,7 @@ class Port(RpcCommunicator):
             addresses = listening_addresses(self.host, self.port)
             self.server = Server(addresses, self._take, any_size=self.host == LOOPBACK)
         except OSError:
-            raise UnityWorkerInUseException(self.worker_id) from None
+            raise unity.UnityWorkerInUseException(self.worker_id) from None
         self.is_open = True
 
     def _take(self, request: bytes) -> None:
@@ -77,24 +83,13 @@ class Port(RpcCommunicator):
         self.replied_at = time.perf_counter()
         self.server.reply(message)
 
-    @property
-    def silent_seconds(self) -> float:
-        """The time since the last reply, which the player has spent on its step."""
-        return time.perf_counter() - self.replied_at
-
-    def require_life(self, poll_player: Callable[[], None]) -> None:
-        """Call `check`, and `poll_player` unless a message has arrived. Either may raise."""
-        self.check()
-        if self.request is None:
-            poll_player()
-
     def wait(self, poll_player: Callable[[], None]) -> bytes:
-        """Block until the next message and return it. `poll_player` raises if the player is lost."""
+        """Block until the next message and return it. `poll_player` is called periodically, and may raise."""
         while self.request is None:
             try:
                 self.bell.get(timeout=CHECK_SECONDS)
             except Empty:
-                self.require_life(poll_player)
+                poll_player()
         return self.request
 
     def initialize(self, inputs: Any, poll_callback: Any = None) -> Any:
@@ -119,18 +114,6 @@ class Port(RpcCommunicator):
         if self.request is not None:
             self.reply(GOODBYE)
         self.server.close()
-
-
-logger = get_logger(__name__)
-CHECKED_MESSAGES = 3  # compared with mlagents-envs, per behaviour and kind: decisions, endings and actions
-SECONDS_TO_QUIT = 10
-SUSPICIOUS_SILENCE_SECONDS = 1
-LOST = (
-    unity.UnityCommunicationException,
-    unity.UnityCommunicatorStoppedException,
-    unity.UnityEnvironmentException,
-    unity.UnityTimeOutException,
-)
 
 
 class _UnreadChannel(SideChannel):
@@ -158,7 +141,13 @@ class Player(UnityEnvironment):
     """
 
     image_layout: str | None = "chw"  # ML-Agents never transposes a shape
-    seconds_to_quit: float = SECONDS_TO_QUIT
+    seconds_to_quit = 10.0
+    is_trusted = True  # sacnb's codec has agreed with mlagents-envs so far
+    is_working = False  # the player has an answer, and its next message is still unread
+    is_paused = False  # the Editor is connected, but silent for longer than the timeout
+    loss: Exception | None = None  # the error that ended the connection
+    working_seconds = 0.0
+    steps = 0
 
     def __init__(self, host: str, check: Callable[[], None], **options: Any) -> None:
         """Launch or await the player. `options` go to `UnityEnvironment`; `check` may raise to abort a wait."""
@@ -167,12 +156,6 @@ class Player(UnityEnvironment):
         self._readers: dict[str, StepReader] = {}
         self._writers: dict[str, ActionWriter] = {}
         self._checked: Counter[tuple[str, str]] = Counter()
-        self.is_trusted = True
-        self.is_working = False
-        self.loss: Exception | None = None  # the error that ended the connection
-        self.working_seconds = 0.0
-        self.steps = 0
-        self.is_paused = False  # the Editor is connected, but silent for longer than the timeout
         try:
             super().__init__(**options)
         except BaseException:
@@ -183,7 +166,7 @@ class Player(UnityEnvironment):
         manager._side_channels_dict = _Channels({statistics: _UnreadChannel(statistics)} | manager._side_channels_dict)
 
     def _get_communicator(self, worker_id: int, base_port: int, timeout_wait: float) -> Port:
-        self.port = Port(self._host, worker_id, base_port, timeout_wait, self._check)
+        self.port = Port(self._host, worker_id, base_port, timeout_wait)
         return self.port
 
     def _close(self, timeout: float | None = None) -> None:
@@ -197,10 +180,6 @@ class Player(UnityEnvironment):
         super()._close(timeout)
         if process:
             process.wait()  # it may just have been killed
-
-    @property
-    def steps_by_behavior(self) -> dict[str, Steps]:
-        return self._env_state
 
     def _distrust(self, problem: str) -> None:
         """Fall back to mlagents-envs for decoding and encoding, with a warning."""
@@ -240,7 +219,10 @@ class Player(UnityEnvironment):
 
     def _read_with_protobuf(self, data: bytes) -> bytes:
         """Decode a message with mlagents-envs, store its steps, and return its side-channel data."""
-        message = UnityMessageProto.FromString(data)
+        try:
+            message = UnityMessageProto.FromString(data)
+        except DecodeError as error:
+            raise unity.UnityCommunicationException(f"Unity's message is damaged: {error}") from None
         if message.header.status != OK:
             raise unity.UnityCommunicatorStoppedException("Communicator has exited.")
         self._update_behavior_specs(message.unity_output)
@@ -248,15 +230,13 @@ class Player(UnityEnvironment):
         self._env_state = {name: self._stock_steps(name, output.agentInfos[name].value) for name in self._env_specs}
         return output.side_channel
 
-    def _read_outlined(self, data: bytes, parts: Outline) -> bytes:
+    def _read_outlined(self, data: bytes) -> bytes:
         """Decode a message with sacnb's readers, store its steps, and return its side-channel data.
 
         A message that is due a check is also decoded with mlagents-envs, whose result is kept.
         """
-        ours = {
-            name: reader.read(data, *parts.agents[name]) if name in parts.agents else reader.nobody
-            for name, reader in self._readers.items()
-        }
+        spans, our_side_channel = outline(data)
+        ours = {name: reader.read(data, *spans.get(name, (0, 0))) for name, reader in self._readers.items()}
         due = [
             self._is_due_a_check(name, kind)
             for name, (decisions, terminals) in ours.items()
@@ -265,46 +245,41 @@ class Player(UnityEnvironment):
         ]
         if not any(due):
             self._env_state = ours
-            return parts.side_channel
+            return our_side_channel
         side_channel = self._read_with_protobuf(data)
         for name, steps in ours.items():
             if field := difference(steps, self._env_state[name]):
                 self._distrust(f"{name}'s {field}")
-        if side_channel != parts.side_channel:
+        if side_channel != our_side_channel:
             self._distrust("the side channels")
         return side_channel
 
     def _read(self, data: bytes) -> bytes:
         if self.is_trusted:
-            # If ML-Agents rejects these observations too, the fallback raises the error again.
-            with suppress(UnusualError, unity.UnityObservationException):
-                return self._read_outlined(data, outline(data))
+            # If ML-Agents rejects this message too, the fallback raises the error again.
+            with suppress(UnusualError, DecodeError, unity.UnityObservationException):
+                return self._read_outlined(data)
         return self._read_with_protobuf(data)
 
-    @contextmanager
-    def _noting_loss(self) -> Iterator[None]:
-        """Record a connection error in `loss`, and re-raise it."""
-        try:
-            yield
-        except LOST as error:
-            self.loss = error
-            raise
-
     def _poll_process(self) -> None:
-        """Raise if the player has died or timed out. This is called periodically while waiting for its message."""
+        """Raise if `check` aborts the run, or if the player has died or timed out. Waits call this periodically."""
+        self._check()
         port = self.port
+        if port.request is not None:
+            return
+        silent_seconds = time.perf_counter() - port.replied_at
         return_code = self._process.poll() if self._process else None
         # A script may start the player in the background and return 0. Then only the connection shows it is alive.
         is_detached = return_code == 0
-        is_suspicious = self.steps and port.silent_seconds > SUSPICIOUS_SILENCE_SECONDS
+        is_suspicious = self.steps and silent_seconds > SUSPICIOUS_SILENCE_SECONDS
         if return_code or (is_detached and is_suspicious and not is_connected(port.port)):
-            raise unity.UnityEnvironmentException(self._returncode_to_env_message(return_code))
-        if port.silent_seconds < port.timeout_wait:
+            raise unity.UnityEnvironmentException(self._returncode_to_env_message(return_code) + port.server.problem)
+        if silent_seconds < port.timeout_wait:
             return
-        if self._process or not self.steps or not is_connected(port.port):
+        if self._process or port.server.problem or not self.steps or not is_connected(port.port):
+            advice = port.server.problem or HOW_TO_START
             raise unity.UnityTimeOutException(
-                f"Unity gave no answer on port {port.port} for {port.timeout_wait:g} s. It must start on its own "
-                "(in the Editor, press Play), and its agents' Behavior Type must be Default."
+                f"Unity gave no answer on port {port.port} for {port.timeout_wait:g} s.{advice}"
             )
         if not self.is_paused:
             self.is_paused = True
@@ -312,23 +287,26 @@ class Player(UnityEnvironment):
 
     def require_life(self) -> None:
         """Raise if the player is lost or `check` aborts the run."""
-        with self._noting_loss():
-            self.port.require_life(self._poll_process)
+        try:
+            self._poll_process()
+        except LOST as error:
+            self.loss = error
+            raise
 
-    def listen(self) -> None:
-        """Wait for the player's next message, and decode it into `steps_by_behavior`."""
-        with self._noting_loss():
+    def listen(self) -> dict[str, Steps]:
+        """Wait for the player's next message, and return its steps by behaviour."""
+        try:
             data = self.port.wait(self._poll_process)
             self.is_working = False
-            try:
-                side_channel = self._read(data)
-            except DecodeError as error:
-                raise unity.UnityCommunicationException(f"Unity's message is damaged: {error}") from None
-            self._side_channel_manager.process_side_channel_message(side_channel)
+            self._side_channel_manager.process_side_channel_message(self._read(data))
+        except LOST as error:
+            self.loss = error
+            raise
         if not self.is_paused:
             self.working_seconds += self.port.called_at - self.port.replied_at
         self.steps += 1
         self.is_paused = False
+        return self._env_state
 
     def _step_reply(self, actions: dict[str, ActionTuple]) -> bytes:
         """Encode the actions as a reply. The first replies are compared with those of mlagents-envs."""

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import TypeVar
 
 from mlagents_envs.base_env import ActionTuple
 
@@ -16,7 +15,6 @@ from .record import TRAINER, Activity
 MOST_ENVIRONMENTS = 256  # the limit in sacnb's commands; `mlagents-learn` is not limited
 Messages = dict[int, dict[str, Steps]]  # by player and behaviour
 Answers = Mapping[int, Mapping[str, ActionTuple]]
-Launched = TypeVar("Launched", bound=Player)
 
 
 def close_all(players: Sequence[Player]) -> None:
@@ -24,7 +22,7 @@ def close_all(players: Sequence[Player]) -> None:
         list(pool.map(lambda player: player._close(), players))
 
 
-def launch_all(launch: Callable[[int], Launched], count: int, give_up: Callable[[], object]) -> list[Launched]:
+def launch_all(launch: Callable[[int], Player], count: int, give_up: Callable[[], object]) -> list[Player]:
     """Launch `count` players in parallel; if one fails, close the others and raise.
 
     `give_up` must abort the waits of the players that are still starting.
@@ -86,12 +84,13 @@ class Players:
 
     def listen(self, numbers: Sequence[int]) -> Messages:
         """Read the next message of each of the given players."""
+        messages = {}
         for number in numbers:
             player = self.all[number]
-            player.listen()
+            messages[number] = player.listen()
             if self.observer:
                 self.observer(("Unity", number, player.port.replied_at, player.port.called_at))
-        return {number: self.all[number].steps_by_behavior for number in numbers}
+        return messages
 
 
 def by_behavior(messages: Messages) -> dict[str, dict[int, Steps]]:
@@ -105,8 +104,6 @@ def by_behavior(messages: Messages) -> dict[str, dict[int, Steps]]:
 
 def by_player(waiting: Iterable[int], decided: Mapping[str, Mapping[int, ActionTuple]]) -> Answers:
     """Regroup the actions by player, then by behaviour. A waiting player without actions gets an empty answer."""
-    answers: dict[int, dict[str, ActionTuple]] = {player: {} for player in waiting}
-    for name, player_actions in decided.items():
-        for player, actions in player_actions.items():
-            answers[player][name] = actions
-    return answers
+    return {
+        player: {name: actions[player] for name, actions in decided.items() if player in actions} for player in waiting
+    }

@@ -16,6 +16,22 @@ RECORD_FILE = "run_logs/sacnb.json"
 FORMAT_VERSION = 1
 MAX_MEGABYTES = 1
 STOCK = "stock"
+CHECKPOINT = "checkpoint.pt"
+
+UNITY_STEP = "UnityEnvironment.step"
+
+START_UP_CHECK = "sacnb start-up check"  # the plugin's timer; the updates under it do not count as training
+MODULES = "sacnb reward modules"  # the plugin's timer; ML-Agents has none for them
+# timers of sacnb's loop
+WAITING = "sacnb waits for Unity"
+LOST_PLAYER = "sacnb restarts a player"
+# metadata keys that sacnb's loop adds to the timers
+LOOP = "sacnb_loop"
+PLAYERS = "sacnb_players"
+
+# What a loop tells its observer: an activity's name, the player's number or TRAINER, its start and its end.
+Activity = tuple[str, int, float, float]
+TRAINER = -1
 
 
 @dataclass
@@ -50,27 +66,11 @@ def read_record(run: Path) -> RunRecord | None:
     if not file.exists():
         return None
     with prefix_errors(file):
+        content = read_json(file, MAX_MEGABYTES)
+        match content:
+            case {"format_version": int(version)} if version > FORMAT_VERSION:
+                raise InputError(f"format_version is {version}; this sacnb reads {FORMAT_VERSION}, so upgrade it")
         try:
-            return msgspec.convert(read_json(file, MAX_MEGABYTES), RunRecord)
+            return msgspec.convert(content, RunRecord)
         except msgspec.ValidationError as error:
             raise InputError(f"the record is damaged: {error}") from None
-
-
-CHECKPOINT = "checkpoint.pt"
-
-
-UNITY_STEP = "UnityEnvironment.step"
-
-START_UP_CHECK = "sacnb start-up check"  # the plugin's timer; the updates under it do not count as training
-MODULES = "sacnb reward modules"  # the plugin's timer; ML-Agents has none for them
-# timers of sacnb's loop
-WAITING = "sacnb waits for Unity"
-LOST_PLAYER = "sacnb restarts a player"
-# metadata keys that sacnb's loop adds to the timers
-LOOP = "sacnb_loop"
-PLAYERS = "sacnb_players"
-
-
-# What a loop tells its observer: an activity's name, the player's number or TRAINER, its start and its end.
-Activity = tuple[str, int, float, float]
-TRAINER = -1

@@ -11,11 +11,26 @@ from typing import Any
 
 import grpc
 from grpc._cython import cygrpc
+from mlagents_envs.logging_util import get_logger
 
+logger = get_logger(__name__)
 METHOD = "/communicator_objects.UnityToExternalProto/Exchange"
 NO_FLAGS = 0
 GRACE_SECONDS = 0.2
 SELF_TEST_SECONDS = 10
+TOO_LARGE = (
+    " A message from Unity was probably too large: with any host but localhost, a step may have at most 4 MB. "
+    "Use localhost, or fewer or smaller observations."
+)
+
+
+def _dispatch(queue: Any) -> None:
+    """Call each event's tag, which is a callback, until the queue shuts down."""
+    while (event := queue.poll()).completion_type != cygrpc.CompletionType.queue_shutdown:
+        try:
+            event.tag(event)
+        except Exception:  # the other players still need this thread
+            logger.exception("sacnb's link to Unity failed to handle a call, so that player gets no answer.")
 
 
 class _Events:
@@ -25,18 +40,12 @@ class _Events:
         self._lock = Lock()
         self._servers = 0
 
-    @staticmethod
-    def _hand_out(queue: Any) -> None:
-        """Call each event's tag, which is a callback, until the queue shuts down."""
-        while (event := queue.poll()).completion_type != cygrpc.CompletionType.queue_shutdown:
-            event.tag(event)
-
     def join(self) -> Any:
         """Register a server and return the queue. The first server starts the queue and its thread."""
         with self._lock:
             if not self._servers:
                 self._queue = cygrpc.CompletionQueue()
-                Thread(target=self._hand_out, args=[self._queue], name="sacnb-link", daemon=True).start()
+                Thread(target=_dispatch, args=[self._queue], name="sacnb-link", daemon=True).start()
             self._servers += 1
             return self._queue
 
@@ -56,6 +65,8 @@ class Server:
 
     def __init__(self, addresses: list[str], on_message: Callable[[bytes], None], any_size: bool = False) -> None:
         self._on_message = on_message
+        self._any_size = any_size
+        self.problem = ""  # a sentence to append to an error, if the latest message was lost
         self._lock = Lock()
         self._is_open = True
         self._call: Any = None
@@ -97,8 +108,10 @@ class Server:
 
     def _take_message(self, event: Any) -> None:
         if (message := event.batch_operations[0].message()) is None:  # the caller has gone, or sent too much
+            self.problem = "" if self._any_size else TOO_LARGE
             self._drop_call()
         else:
+            self.problem = ""
             self._on_message(message)
 
     def _drop_call(self) -> None:

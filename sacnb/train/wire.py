@@ -5,7 +5,6 @@ callers fall back to protobuf. `ActionWriter` and `step_reply` encode the reply.
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 from mlagents_envs.base_env import ActionSpec, ActionTuple
@@ -13,17 +12,15 @@ from mlagents_envs.base_env import ActionSpec, ActionTuple
 ByteRange = tuple[int, int]
 OK_HEADER = b"\x0a\x03\x08\xc8\x01"  # status 200
 LONGEST_SIZE = 4  # bytes; it allows 256 MB
+MOST_CHOICES = 128  # in a branch, so that a choice takes one byte and every record has the same size
+# Field numbers in `AgentActionProto`. The first has both kinds of action as floats, for older Unity versions.
+OLD_ACTIONS = 1
+CONTINUOUS_ACTIONS = 6
+DISCRETE_ACTIONS = 7
 
 
 class UnusualError(Exception):
     """A message that the fast path cannot decode. It may still be valid protobuf."""
-
-
-class Outline(NamedTuple):
-    """The parts of a step message."""
-
-    agents: dict[str, ByteRange]  # the position of each behaviour's agent list; empty lists are omitted
-    side_channel: bytes
 
 
 def varint(value: int) -> bytes:
@@ -66,7 +63,7 @@ def fields(data: bytes, start: int, end: int) -> list[tuple[int, int, int]]:
     return found
 
 
-def _inside(data: bytes, start: int, end: int, number: int) -> ByteRange:
+def _only_field(data: bytes, start: int, end: int, number: int) -> ByteRange:
     """Return the byte range of field `number`; raise `UnusualError` unless it is the message's only field."""
     found = fields(data, start, end)
     if len(found) != 1 or found[0][0] != number:
@@ -85,31 +82,30 @@ def _behavior(data: bytes, start: int, end: int) -> tuple[str, ByteRange]:
     raise UnusualError
 
 
-def outline(data: bytes) -> Outline:
-    """Locate the parts of a `UnityMessageProto` that contains one step and announces no new behaviour."""
+def outline(data: bytes) -> tuple[dict[str, ByteRange], bytes]:
+    """Split a `UnityMessageProto` that contains one step and announces no new behaviour.
+
+    Return the position of each behaviour's agent list, which may be empty, and the side-channel data.
+    """
     if not data.startswith(OK_HEADER):
         raise UnusualError
-    unity_output = _inside(data, len(OK_HEADER), len(data), 2)
+    unity_output = _only_field(data, len(OK_HEADER), len(data), 2)
     agents = {}
     side_channel = b""
-    for number, start, end in fields(data, *_inside(data, *unity_output, 1)):
+    for number, start, end in fields(data, *_only_field(data, *unity_output, 1)):
         if number == 3:
             side_channel = data[start:end]
-        elif number == 2:
-            name, span = _behavior(data, start, end)
-            if name in agents:
-                raise UnusualError
-            agents[name] = span
-        else:
+            continue
+        name, span = _behavior(data, start, end)
+        if number != 2 or name in agents:
             raise UnusualError
-    return Outline({name: (start, end) for name, (start, end) in agents.items() if start < end}, side_channel)
+        agents[name] = span
+    return agents, side_channel
 
 
-MOST_CHOICES = 128  # in a branch, so that a choice takes one byte and every record has the same size
-# Field numbers in `AgentActionProto`. The first has both kinds of action as floats, for older Unity versions.
-OLD_ACTIONS = 1
-CONTINUOUS_ACTIONS = 6
-DISCRETE_ACTIONS = 7
+def _zeros(number: int, size: int) -> bytes:
+    """Encode a field of `size` zero bytes. Protobuf omits an empty field."""
+    return field(number, bytes(size)) if size else b""
 
 
 class ActionWriter:
@@ -120,31 +116,20 @@ class ActionWriter:
         self.is_able = max(spec.discrete_branches, default=0) <= MOST_CHOICES
         continuous = spec.continuous_size
         discrete = spec.discrete_size
-        sizes = {
-            OLD_ACTIONS: 4 * (continuous + discrete),
-            CONTINUOUS_ACTIONS: 4 * continuous,
-            DISCRETE_ACTIONS: discrete,
-        }
-        content = b""
-        starts = {}
-        for number, size in sizes.items():
-            if size:
-                content += field(number, bytes(size))
-            starts[number] = len(content) - size
-        self._blank = field(1, content)
-        inside = len(field_start(1, len(content)))
-        parts = {
-            "old_continuous": ("<f4", continuous, starts[OLD_ACTIONS]),
-            "old_discrete": ("<f4", discrete, starts[OLD_ACTIONS] + 4 * continuous),
-            "continuous": ("<f4", continuous, starts[CONTINUOUS_ACTIONS]),
-            "discrete": ("u1", discrete, starts[DISCRETE_ACTIONS]),
-        }
+        old_size = 4 * (continuous + discrete)
+        floats = _zeros(CONTINUOUS_ACTIONS, 4 * continuous)
+        choices = _zeros(DISCRETE_ACTIONS, discrete)
+        self._blank = field(1, _zeros(OLD_ACTIONS, old_size) + floats + choices)
+        # A field ends with its values, so their offsets are counted back from the end of the record.
+        end = len(self._blank)
+        floats_end = end - len(choices)
+        old_end = floats_end - len(floats)
         self._layout = np.dtype(
             {
-                "names": list(parts),
-                "formats": [(kind, (count,)) for kind, count, _ in parts.values()],
-                "offsets": [inside + start for _, _, start in parts.values()],
-                "itemsize": len(self._blank),
+                "old_continuous": (f"({continuous},)<f4", old_end - old_size),
+                "old_discrete": (f"({discrete},)<f4", old_end - 4 * discrete),
+                "continuous": (f"({continuous},)<f4", floats_end - 4 * continuous),
+                "discrete": (f"({discrete},)u1", end - discrete),
             }
         )
 

@@ -22,14 +22,18 @@ def decide(collector, ids, step=0):
     return trajectories
 
 
+def bytes_in(collector):
+    return sum(values.nbytes for values in [collector._agents, *collector._pool.columns.values()])
+
+
 def test_memory_follows_the_agents_that_are_alive_and_their_rows_stay_whole():
     collector = Collector(horizon=20)
     for step in range(10):
         decide(collector, range(1000), step)
-    crowded = collector.nbytes
+    crowded = bytes_in(collector)
     collector.end(steps_of([agent for agent in range(1000) if agent % 500 != 7], RANDOM, ended=True))
     cut = [each for step in range(10, 21) for each in decide(collector, [507, 7], step)]
-    assert collector.nbytes < crowded / 50
+    assert bytes_in(collector) < crowded / 50
     assert [each.agent for each in cut] == [507, 7]
     for trajectory in cut:
         assert trajectory.columns["obs/0"].tolist() == [[trajectory.agent, step] for step in range(20)]
@@ -43,7 +47,7 @@ def test_new_ids_for_every_episode_take_no_more_memory():
         for _ in range(3):
             decide(collector, ids)
         assert [each.length for each, _ in collector.end(steps_of(ids, RANDOM, ended=True))] == [3] * 10
-        sizes.append(collector.nbytes)
+        sizes.append(bytes_in(collector))
     assert sizes[-1] == sizes[1]
 
 

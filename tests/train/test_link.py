@@ -3,7 +3,7 @@
 import socket
 import sys
 import threading
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from types import SimpleNamespace
 
 import grpc
@@ -17,10 +17,11 @@ from mlagents_envs.communicator_objects.agent_info_action_pair_pb2 import AgentI
 from mlagents_envs.communicator_objects.brain_parameters_pb2 import BrainParametersProto
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from mlagents_envs.environment import UnityEnvironment
+from mlagents_envs.exception import UnityTimeOutException
 from mlagents_envs.rpc_utils import behavior_spec_from_proto, steps_from_proto
 from places import SHARED
 from schedules import SPEC, steps_of
-from stand_in import add_agents, as_build
+from stand_in import HELLO, add_agents, as_build
 
 import sacnb
 from sacnb.lab.cli import main
@@ -58,12 +59,12 @@ IDS = st.lists(st.integers(-(2**31), 2**31 - 1), max_size=5)
 
 def assert_read_as_protobuf_does(data):
     """Or it raises `UnusualError`."""
-    outline = wire.outline(data)
-    ours = {name: PATTERN.read(data, *span) for name, span in outline.agents.items()}
+    spans, side_channel = wire.outline(data)
+    ours = {name: PATTERN.read(data, *span) for name, span in spans.items() if span[0] < span[1]}
     parsed = UnityMessageProto.FromString(data)
     output = parsed.unity_output.rl_output
     assert parsed.header.status == 200
-    assert output.side_channel == outline.side_channel
+    assert output.side_channel == side_channel
     assert ours.keys() == {name for name, agents in output.agentInfos.items() if agents.value}
     for name, steps in ours.items():
         assert difference(steps, steps_from_proto(agents_in(parsed, name), SPEC)) is None
@@ -107,7 +108,7 @@ def test_an_unusual_record_goes_through_protobuf():
     data = message.SerializeToString()
     reader = StepReader("Bäll", SPEC, agents_in(USUAL)[0], None)
     assert (
-        difference(reader.read(data, *wire.outline(data).agents["Bäll"]), steps_from_proto(agents_in(message), SPEC))
+        difference(reader.read(data, *wire.outline(data)[0]["Bäll"]), steps_from_proto(agents_in(message), SPEC))
         is None
     )
 
@@ -245,6 +246,45 @@ def test_the_server_outlives_a_call_that_is_not_unitys(method, size):
             channel.unary_unary(method)(bytes(size), timeout=10)
         assert channel.unary_unary(METHOD)(large := bytes(2**20), timeout=10) == large
     until(lambda: "sacnb-link" not in [thread.name for thread in threading.enumerate()])
+
+
+def test_a_failing_callback_is_logged_and_the_other_servers_go_on(caplog):
+    failing = Server(["127.0.0.1:0"], lambda message: 1 / 0)
+    sound = Server(["127.0.0.1:0"], lambda message: sound.reply(message))
+
+    def call(server, timeout):
+        with grpc.insecure_channel(f"127.0.0.1:{server.port}", [("grpc.enable_http_proxy", 0)]) as channel:
+            return channel.unary_unary(METHOD)(b"step", timeout=timeout)
+
+    with closing(failing), closing(sound):
+        with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
+            call(failing, 2)
+        assert call(sound, 10) == b"step"
+    assert "failed to handle a call" in caplog.text
+    assert "ZeroDivisionError" in caplog.text
+
+
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1"])
+def test_only_localhost_takes_a_step_above_4_mb_and_another_host_says_so(host):
+    port = free_port()
+    large = UnityMessageProto(header={"status": 200, "message": "x" * 5 * 2**20})
+
+    def editor(channel):
+        """It stays connected after a refusal, as a paused Editor does."""
+        hello = UnityMessageProto(header={"status": 200}, unity_output={"rl_initialization_output": HELLO})
+        with suppress(grpc.RpcError):
+            for data in (hello.SerializeToString(), wire.OK_HEADER, large.SerializeToString()):
+                channel.unary_unary(METHOD)(data, timeout=20, wait_for_ready=True)
+
+    options = [("grpc.enable_http_proxy", 0), ("grpc.initial_reconnect_backoff_ms", 100)]
+    with grpc.insecure_channel(f"127.0.0.1:{port}", options) as channel:
+        thread = threading.Thread(target=editor, args=[channel])
+        thread.start()
+        refusal = pytest.raises(UnityTimeOutException, match="any host but localhost, a step may have at most 4 MB")
+        env = sacnb.UnityLink(port=port, host=host, timeout=3)
+        with closing(env), nullcontext() if host == "localhost" else refusal:
+            env.reset()
+        thread.join()
 
 
 def test_free_ports_lie_below_those_that_the_system_gives_to_outgoing_connections():
