@@ -206,13 +206,13 @@ def test_a_variant_that_differs_is_refused_and_the_stock_state_is_kept(python):
 import sys, torch, sacnb
 sys.path.insert(0, "benchmarks")
 import stock as real
-from sacnb.train.plugin import sac, start_up
+from sacnb.train.plugin import sac, stock as start_up
 sacnb.optimization("Wrong.", name="wrong")(lambda plan: plan.replace(soft_update=lambda *arguments: None))
 shapes = {"observations": [[4], [1, 20, 20], [3, 2]], "continuous": 1, "branches": [2], "goals": [0]}
 optimizer = real.optimizer_for(shapes, {"hyperparameters": {"batch_size": 8}, "network_settings": {"hidden_units": 8}})
 stock = sac.StockSac(optimizer, sac.SacnbTrainer.algorithm)
 before = stock.read_state()
-assert start_up.verified_learner(stock, "Agent", "fast", 0).learner
+assert start_up.verified_learner(stock, "Agent", "fast", 0)[0]
 try:
     start_up.verified_learner(stock, "Agent", "wrong", 0)
 except sacnb.RefusedError as error:

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from contextvars import ContextVar
 from functools import cache, partial, wraps
+from types import FunctionType
 from typing import Any
 
 import grpc
@@ -21,24 +21,20 @@ from mlagents.trainers.subprocess_env_manager import SubprocessEnvManager
 from mlagents.trainers.trainer_controller import TrainerController
 from mlagents.trainers.training_status import GlobalTrainingStatus
 from mlagents_envs import exception as unity, rpc_communicator
-from mlagents_envs.environment import UnityEnvironment
 from mlagents_envs.logging_util import get_logger
-from mlagents_envs.rpc_communicator import RpcCommunicator
 from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.core.interrupts import SaveShield, on_interrupt
 
 from ..record import LOST_PLAYER, STOCK
 from ..sockets import is_connected, listening_addresses, pause_notice
-from .run import ActiveRun, why_stock_loop
-from .settings import fitted_hyperparameters, route_plugin_keys
+from .run import ActiveRun, fitted_hyperparameters, route_plugin_keys, why_stock_loop
 
 logger = get_logger(__name__)
 _until_saved = ExitStack()  # keeps the Ctrl-C handler installed until the run's last file is written
-_wants_arguments = ContextVar("wants_arguments", default=False)
 
 
-def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+def _wrap(owner: Any, name: str, wrapper: Callable) -> None:
     """Call `wrapper(original, *arguments)` in place of a method."""
     original = getattr(owner, name)
 
@@ -50,7 +46,7 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     setattr(owner, name, staticmethod(patched) if is_static else patched)
 
 
-def _during_a_run(wrapper: Callable[..., Any], original: Any, *arguments: Any, **keywords: Any) -> Any:
+def _during_a_run(wrapper: Callable, original: Any, *arguments: Any, **keywords: Any) -> Any:
     """Call `wrapper(run, original, ...)` while a run is active, and else the original."""
     call = partial(wrapper, ActiveRun.current, original) if ActiveRun.current else original
     return call(*arguments, **keywords)
@@ -59,18 +55,12 @@ def _during_a_run(wrapper: Callable[..., Any], original: Any, *arguments: Any, *
 # The environment manager. `__new__` also works under `__main__`, and in a project's copy of learn.py.
 
 
-def _new_environment(cls: type, *arguments: Any, **keywords: Any) -> Any:
-    """Replace `UnityEnvironment.__new__`: within `_arguments_from`, return the keywords instead of an instance."""
-    return keywords if _wants_arguments.get() else object.__new__(cls)
+def _arguments_for(factory: Any) -> Callable:
+    """Return a copy of ML-Agents' factory that returns `UnityEnvironment`'s keywords instead of an instance.
 
-
-def _arguments_from(factory: Callable[..., Any], number: int, channels: list[Any]) -> dict[str, Any]:
-    """Return the keywords that ML-Agents' factory gives to `UnityEnvironment`, without making one."""
-    token = _wants_arguments.set(True)
-    try:
-        return factory(number, channels)
-    finally:
-        _wants_arguments.reset(token)
+    `why_stock_loop` has made sure that the factory uses no other global name.
+    """
+    return FunctionType(factory.__code__, {"UnityEnvironment": dict}, closure=factory.__closure__)
 
 
 def _new_manager(
@@ -86,13 +76,13 @@ def _new_manager(
         return object.__new__(cls)
     from .manager import SacnbEnvManager  # safe to import only after `why_stock_loop` has passed
 
-    return SacnbEnvManager(partial(_arguments_from, env_factory), run_options, n_env, run)
+    return SacnbEnvManager(_arguments_for(env_factory), run_options, n_env, run)
 
 
 # ML-Agents' communicator, for the stock loop. It runs in a worker process, which Windows spawns unpatched.
 
 
-def _make_environment_in_worker(run: ActiveRun, factory: Callable[..., Any], *arguments: Any) -> Any:
+def _make_environment_in_worker(run: ActiveRun, factory: Callable, *arguments: Any) -> Any:
     """Activate the run and its patches in a worker process, then call the factory."""
     ActiveRun.current = ActiveRun.current or run
     _patch_run()
@@ -174,8 +164,8 @@ def _save_status(run: ActiveRun, original: Any, path: str) -> None:
 
 RUN_PATCHES = [
     (SubprocessEnvManager, "create_worker", _create_worker),
-    (RpcCommunicator, "create_server", _create_server),
-    (RpcCommunicator, "poll_for_timeout", _poll_for_timeout),
+    (rpc_communicator.RpcCommunicator, "create_server", _create_server),
+    (rpc_communicator.RpcCommunicator, "poll_for_timeout", _poll_for_timeout),
     (TrainerController, "start_learning", _start_learning),
     (TrainerController, "_create_trainers_and_managers", _start_in_order),
     (TrainerController, "advance", _advance),
@@ -186,9 +176,8 @@ RUN_PATCHES = [
 
 @cache
 def _patch_run() -> None:
-    # These two are permanent: deleting an assigned `__new__` breaks its class.
+    # This is permanent: deleting an assigned `__new__` breaks its class.
     SubprocessEnvManager.__new__ = staticmethod(_new_manager)
-    UnityEnvironment.__new__ = staticmethod(_new_environment)
     for owner, name, wrapper in RUN_PATCHES:
         _wrap(owner, name, partial(_during_a_run, wrapper))  # type: ignore[arg-type]
 

@@ -3,31 +3,132 @@
 The controller calls `_step`, which waits for Unity, then `_process_step_infos`, and then the trainers. The `fast` loop
 answers Unity as soon as it has the steps. `in_order` answers at the next `_step`, after the trainers.
 
-A route carries a behaviour's steps to its trainer, through sacnb's collector or ML-Agents' `AgentProcessor`.
+A `Fleet` launches, resets and restarts the players. A route carries a behaviour's steps to its trainer, through
+sacnb's collector or ML-Agents' `AgentProcessor`.
 """
 
 import time
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from threading import Event
 from typing import Any
 
 import numpy as np
 from mlagents.trainers.action_info import ActionInfo
 from mlagents.trainers.agent_processor import AgentManager
 from mlagents.trainers.env_manager import EnvironmentStep, EnvManager
-from mlagents.trainers.settings import RunOptions, TrainerSettings
+from mlagents.trainers.settings import ParameterRandomizationSettings, RunOptions
+from mlagents.trainers.training_analytics_side_channel import TrainingAnalyticsSideChannel
 from mlagents_envs.base_env import ActionTuple, BehaviorSpec
+from mlagents_envs.exception import UnityCommunicatorStoppedException
 from mlagents_envs.logging_util import get_logger
+from mlagents_envs.side_channel.engine_configuration_channel import EngineConfig, EngineConfigurationChannel
+from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
+from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 from mlagents_envs.timers import TimerNode, add_metadata, hierarchical_timer
 
 from ..collector import Team
 from ..decoder import Steps
-from ..player import LOST
-from ..players import by_behavior, by_player
+from ..player import LOST, Player
+from ..players import Messages, Players, by_behavior, by_player, close_all, launch_all
 from ..record import LOOP, LOST_PLAYER, PLAYERS, UNITY_STEP, WAITING
-from .fleet import ArgumentsFor, Fleet
 from .policy import SacnbPolicy
-from .recording import Collected
 from .run import ActiveRun
+from .trainer import Collected
+
+logger = get_logger(__name__)
+Samplers = dict[str, Any] | None  # the environment parameters, by name
+ArgumentsFor = Callable[[int, list], dict]  # (player, side channels) -> `UnityEnvironment` keywords
+MEANINGS = {
+    "fast": "Unity gets its actions first, and the trainers work while Unity does",
+    "in_order": "the trainers finish their work before Unity gets its actions",
+}
+
+
+@dataclass(eq=False)
+class Fleet:
+    """A run's players, with the side channels and restart limits that ML-Agents gives them."""
+
+    arguments_for: ArgumentsFor
+    options: RunOptions
+    count: int
+    host: str
+    analytics: TrainingAnalyticsSideChannel | None = None
+
+    def __post_init__(self) -> None:
+        self.players = Players([])
+        self.replaced: list[Player] = []
+        self.statistics: dict[int, StatsSideChannel] = {}
+        self._parameters: dict[int, EnvironmentParametersChannel] = {}
+        self._restart_times: dict[int, list[float]] = defaultdict(list)
+        self._given_up = Event()
+
+    def _raise_if_given_up(self) -> None:
+        if self._given_up.is_set():
+            raise UnityCommunicatorStoppedException("The run has ended.")
+
+    def _launch(self, number: int) -> Player:
+        engine = EngineConfigurationChannel()
+        settings = self.options.engine_settings
+        engine.set_configuration(EngineConfig(*(getattr(settings, name) for name in EngineConfig._fields)))
+        self._parameters[number] = EnvironmentParametersChannel()
+        self.statistics[number] = StatsSideChannel()
+        channels = [self._parameters[number], engine, self.statistics[number]]
+        analytics = TrainingAnalyticsSideChannel()
+        if number == 0:
+            channels.append(analytics)
+        player = Player(self.host, self._raise_if_given_up, **self.arguments_for(number, channels))
+        if number == 0 and player.academy_capabilities.trainingAnalytics:
+            self.analytics = analytics
+            analytics.environment_initialized(self.options)
+        return player
+
+    def _may_restart(self, number: int) -> bool:
+        """Return whether a player is within both the lifetime limit and the rate limit on restarts."""
+        settings = self.options.env_settings
+        times = self._restart_times[number]
+        recent = [when for when in times if when > time.monotonic() - settings.restarts_rate_limit_period_s]
+        limits = (len(times), settings.max_lifetime_restarts), (len(recent), settings.restarts_rate_limit_n)
+        return all(limit == -1 or count < limit for count, limit in limits)
+
+    def _restart(self, number: int, lost: Player) -> None:
+        assert lost.loss
+        if not self._may_restart(number):
+            logger.error(f"Worker {number} exceeded the allowed number of restarts.")
+            raise lost.loss
+        logger.warning(f"Restarting worker[{number}] after '{lost.loss}'")
+        self._restart_times[number].append(time.monotonic())
+        lost._close()
+        self.players.put(number, self._launch(number))
+        self.replaced.append(lost)
+
+    def set_parameters(self, samplers: Samplers) -> None:
+        self.samplers = samplers
+        for channel in self._parameters.values():
+            for name, sampler in (samplers or {}).items():
+                if isinstance(sampler, ParameterRandomizationSettings):
+                    sampler.apply(name, channel)
+
+    def reset(self, samplers: Samplers) -> Messages:
+        """Reset all players and return their first steps, launching any that are missing or lost.
+
+        Steps in progress are dropped.
+        """
+        if not self.players.all:
+            self.players = Players(launch_all(self._launch, self.count, self._given_up.set))
+        for number, player in enumerate(self.players.all):
+            if player.is_working and not player.loss:
+                with suppress(*LOST):
+                    player.listen()
+            if player.loss:
+                with hierarchical_timer(LOST_PLAYER):
+                    self._restart(number, player)
+        self.set_parameters(samplers)
+        for player in self.players.all:
+            player.ask_for_reset()
+        return self.players.listen(range(self.count))
 
 
 class StockRoute:
@@ -65,7 +166,7 @@ class ArrayRoute:
 
     def __init__(self, manager: AgentManager) -> None:
         self.manager = manager
-        self._reporter = manager._stats_reporter
+        self._add_stat = manager._stats_reporter.add_stat
         self._team = Team(manager._max_trajectory_length, manager.policy.m_size)
         self.receive = self._team.receive
         self.collector = self._team.collector
@@ -79,38 +180,15 @@ class ArrayRoute:
         for trajectory, episode in self._team.finish():
             self.manager.trajectory_queue.put(Collected(trajectory, self.manager._behavior_id, episode))
             if episode:  # ML-Agents does not count an episode's last step
-                self._reporter.add_stat("Environment/Episode Length", episode.steps - 1)
+                self._add_stat("Environment/Episode Length", episode.steps - 1)
 
     def begin(self) -> None:
         if action := self._team.begin():
             for entropy in action.entropy.astype(np.float32):
-                self._reporter.add_stat("Policy/Entropy", entropy)
+                self._add_stat("Policy/Entropy", entropy)
 
 
 Route = StockRoute | ArrayRoute
-
-
-def route_for(manager: AgentManager, current: Route | None) -> Route:
-    """Return the current route, or a new one if there is none or the policy has gained or lost its learner."""
-    has_learner = isinstance(manager.policy, SacnbPolicy) and manager.policy.find_learner()
-    kind = ArrayRoute if has_learner else StockRoute
-    return current if isinstance(current, kind) else kind(manager)
-
-
-logger = get_logger(__name__)
-MEANINGS = {
-    "fast": "Unity gets its actions first, and the trainers work while Unity does",
-    "in_order": "the trainers finish their work before Unity gets its actions",
-}
-
-
-def _without_threads(behaviors: list[TrainerSettings]) -> None:
-    """Turn off `threaded`, because a trainer's thread would change the weights while the policy acts."""
-    threaded = [behavior for behavior in behaviors if behavior.threaded]
-    for behavior in threaded:
-        behavior.threaded = False
-    if threaded:
-        logger.info("sacnb's trainers get no thread of their own in this loop. With `loop: stock` they keep it.")
 
 
 def _add_time(timer_name: str, seconds: float) -> None:
@@ -121,17 +199,17 @@ def _add_time(timer_name: str, seconds: float) -> None:
 class SacnbEnvManager(EnvManager):
     """An environment manager that talks to all players from the trainer's process, without worker processes."""
 
-    first_step_infos: list[EnvironmentStep]
-
     def __init__(self, arguments_for: ArgumentsFor, options: RunOptions, count: int, run: ActiveRun) -> None:
         super().__init__()
         loop = run.record.loop
         logger.info(f"sacnb runs the loop {loop}: {MEANINGS[loop]}.")
-        _without_threads(run.behaviors)
+        if any(behavior.threaded for behavior in run.behaviors):
+            logger.info("sacnb's trainers get no thread of their own in this loop. With `loop: stock` they keep it.")
+        for behavior in run.behaviors:
+            behavior.threaded = False  # a trainer's thread would change the weights while the policy acts
         self.fleet = Fleet(arguments_for, options, count, run.host)
         self.answers_first = loop == "fast"
         self._routes: dict[str, Route] = {}
-        self._samplers: dict[str, Any] | None = None
         self._waiting_players: list[int] = []
         self._waiting_routes: dict[str, Route] = {}
         add_metadata(LOOP, loop)
@@ -141,16 +219,14 @@ class SacnbEnvManager(EnvManager):
     def training_behaviors(self) -> dict[str, BehaviorSpec]:
         return {name: spec for player in self.fleet.players.all for name, spec in player.behavior_specs.items()}
 
-    def set_env_parameters(self, config: dict[str, Any] | None = None) -> None:
-        self._samplers = config
+    def set_env_parameters(self, config: Samplers = None) -> None:
         self.fleet.set_parameters(config)
 
     def on_training_started(self, behavior_name: str, trainer_settings: Any) -> None:
         if self.fleet.analytics:
             self.fleet.analytics.training_started(behavior_name, trainer_settings)
 
-    def _reset_env(self, config: dict[str, Any] | None = None) -> list[EnvironmentStep]:
-        self._samplers = config
+    def _reset_env(self, config: Samplers = None) -> list[EnvironmentStep]:
         self._waiting_players = []
         self._waiting_routes = {}
         for route in self._routes.values():
@@ -173,10 +249,8 @@ class SacnbEnvManager(EnvManager):
         except LOST:
             _add_time(LOST_PLAYER, time.perf_counter() - start)
             with hierarchical_timer(LOST_PLAYER):
-                self.reset(self._samplers)  # as in ML-Agents, all players start anew
-            steps = self.first_step_infos
-            self.first_step_infos = []
-            return steps
+                self.reset(self.fleet.samplers)  # as in ML-Agents, all players start anew
+            return []  # the next call of `get_steps` processes the first steps
         return [
             EnvironmentStep(message, player, {}, self.fleet.statistics[player].get_and_reset_stats())
             for player, message in messages.items()
@@ -192,14 +266,23 @@ class SacnbEnvManager(EnvManager):
         for route in self._waiting_routes.values():
             route.begin()
 
+    def _route_for(self, name: str) -> Route:
+        """Return a behaviour's route. It is replaced when the policy has gained or lost its learner."""
+        manager = self.agent_managers[name]
+        has_learner = isinstance(manager.policy, SacnbPolicy) and manager.policy.find_learner()
+        kind = ArrayRoute if has_learner else StockRoute
+        if not isinstance(self._routes.get(name), kind):
+            self._routes[name] = kind(manager)
+        return self._routes[name]
+
     def _process_step_infos(self, step_infos: list[EnvironmentStep]) -> int:
         messages = {step.worker_id: step.current_all_step_result for step in step_infos}
         self._waiting_players = list(messages)
         self._waiting_routes = {}
         for name, steps in by_behavior(messages).items():
-            route = route_for(self.agent_managers[name], self._routes.get(name))
-            self._routes[name] = self._waiting_routes[name] = route
+            route = self._route_for(name)
             route.receive(steps)
+            self._waiting_routes[name] = route
         if self.answers_first:
             self._answer()
         for route in self._waiting_routes.values():
@@ -219,4 +302,4 @@ class SacnbEnvManager(EnvManager):
             unity.count += player.steps
         with hierarchical_timer("workers") as workers:
             workers.merge(unity, root_name=UNITY_STEP, is_parallel=True)
-        self.fleet.close()
+        close_all(self.fleet.players.all)

@@ -5,9 +5,8 @@ runs on the native engine where possible.
 """
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,6 +25,7 @@ from sacnb.native.engine import NativeEngine
 
 from .buffers import ArrayBuffer, Demonstrations, stock_fields, to_buffer
 
+logger = get_logger(__name__)
 TOLERANCE = 1e-3
 
 
@@ -43,10 +43,8 @@ class Curiosity:
     """ML-Agents' curiosity module, computed by the native engine. The weights stay in the module for saving."""
 
     def __init__(self, module: Any, workload: Workload, plan: Plan) -> None:
-        from sacnb.native.curiosity import (  # lazy: it loads Numba, which stock runs should not wait for
-            Model,
-            NativeCuriosity,
-        )
+        # Lazy: this loads Numba, which stock runs should not wait for.
+        from sacnb.native.curiosity import Model, NativeCuriosity
 
         self.module = module
         network = module._network
@@ -79,16 +77,11 @@ def verified_curiosity(module: Any, workload: Workload, plan: Plan) -> Curiosity
     rows = synthetic_transitions(workload, workload.rows, np.random.default_rng(0))
     buffer = to_buffer(rows, workload)
     for _ in range(2):  # the second update's losses verify the first optimizer step
-        expected = [*theirs.update(buffer).values()]
-        actual = [*ours.update(rows).values()]
-        if not np.allclose(
-            [*actual, ours.evaluate(rows).mean()], [*expected, theirs.evaluate(buffer).mean()], TOLERANCE
-        ):
+        expected = [*theirs.update(buffer).values(), theirs.evaluate(buffer).mean()]
+        actual = [*ours.update(rows).values(), ours.evaluate(rows).mean()]
+        if not np.allclose(actual, expected, TOLERANCE):
             raise RefusedError("its losses or rewards differ from the stock module's")
     return Curiosity(module, workload, plan)
-
-
-logger = get_logger(__name__)
 
 
 def _fuse_adam(module: Any) -> None:
@@ -105,41 +98,27 @@ def _fuse_swishes(network: nn.Module) -> None:
                 setattr(parent, name, nn.SiLU())
 
 
-@contextmanager
-def _encoded_once(curiosity: Any, buffer: ArrayBuffer) -> Iterator[None]:
-    """Make curiosity's two losses share one encoder pass over the current and next observations."""
-    encoder = curiosity._state_encoder
-    current_and_next = (
-        read(buffer, len(encoder.processors)) for read in (ObsUtil.from_buffer, ObsUtil.from_buffer_next)
-    )
-    hidden, _ = encoder(
-        [torch.as_tensor(np.concatenate(pair), dtype=torch.float32) for pair in zip(*current_and_next, strict=True)]
-    )
+def _update_curiosity(module: Any, buffer: ArrayBuffer) -> dict[str, float]:
+    """Update curiosity. Its two losses share one encoder pass over the current and next observations."""
+    network = module._network
+    encoder = network._state_encoder
+    sensors = len(encoder.processors)
+    pairs = zip(ObsUtil.from_buffer(buffer, sensors), ObsUtil.from_buffer_next(buffer, sensors), strict=True)
+    hidden, _ = encoder([torch.as_tensor(np.concatenate(pair), dtype=torch.float32) for pair in pairs])
     current_state, next_state = hidden.chunk(2)
-    curiosity.get_current_state = lambda _: current_state
-    curiosity.get_next_state = lambda _: next_state
+    network.get_current_state = lambda _: current_state
+    network.get_next_state = lambda _: next_state
     try:
-        yield
+        return module.update(buffer)
     finally:
-        del curiosity.get_current_state, curiosity.get_next_state
-
-
-class _Driver(Protocol):
-    """The interface for evaluating and updating a reward module."""
-
-    module: Any
-
-    def evaluate(self, columns: Columns) -> np.ndarray: ...
-
-    def update(self, columns: Columns) -> dict[str, float]: ...
+        del network.get_current_state, network.get_next_state
 
 
 class _Lean:
     """A reward module that runs on PyTorch, optimized in place."""
 
-    def __init__(self, module: Any, workload: Workload) -> None:
+    def __init__(self, module: Any) -> None:
         self.module = module
-        self.workload = workload
         _fuse_adam(module)
         for network in module.get_modules().values():
             _fuse_swishes(network)
@@ -147,13 +126,13 @@ class _Lean:
             module._demo_buffer = Demonstrations(module._demo_buffer)
 
     def evaluate(self, columns: Columns) -> np.ndarray:
-        return self.module.evaluate(ArrayBuffer(stock_fields(columns, self.workload)))
+        return self.module.evaluate(ArrayBuffer(stock_fields(columns)))
 
     def update(self, columns: Columns) -> dict[str, float]:
-        module = self.module
-        buffer = ArrayBuffer(stock_fields(columns, self.workload))
-        with _encoded_once(module._network, buffer) if isinstance(module, CuriosityRewardProvider) else nullcontext():
-            return module.update(buffer)
+        buffer = ArrayBuffer(stock_fields(columns))
+        if isinstance(self.module, CuriosityRewardProvider):
+            return _update_curiosity(self.module, buffer)
+        return self.module.update(buffer)
 
 
 def _can_run_natively(curiosity: Any, plan: Plan) -> bool:
@@ -163,14 +142,14 @@ def _can_run_natively(curiosity: Any, plan: Plan) -> bool:
     return is_plain and isinstance(plan.engine, NativeEngine)
 
 
-def _driver(module: Any, workload: Workload, plan: Plan) -> _Driver:
+def _driver(module: Any, workload: Workload, plan: Plan) -> Curiosity | _Lean:
     """Return native curiosity where it applies and passes its check, and else the module on PyTorch."""
     if isinstance(module, CuriosityRewardProvider) and _can_run_natively(module, plan):
         try:
             return verified_curiosity(module, workload, plan)
         except Exception as error:  # whatever went wrong, the user's run goes on
             logger.warning(f"sacnb leaves {workload.name}'s curiosity to torch: {describe(error)}")
-    return _Lean(module, workload)
+    return _Lean(module)
 
 
 class Modules:
@@ -181,7 +160,7 @@ class Modules:
         signals = optimizer.reward_signals.items()
         self.intrinsic = {name: _driver(module, workload, plan) for name, module in signals if name != "extrinsic"}
         rnd = optimizer.reward_signals.get("rnd")
-        self._learns_as_it_judges = bool(rnd and rnd._training_network._encoder.normalize)
+        self._evaluation_moves_normalizer = bool(rnd and rnd._training_network._encoder.normalize)
         if cloning := optimizer.bc_module:  # the actor keeps its swishes, which ONNX exports
             _fuse_adam(cloning)
             cloning.demonstration_buffer = Demonstrations(cloning.demonstration_buffer)
@@ -193,7 +172,7 @@ class Modules:
         separately.
         """
         batches = [columns]
-        if parts and self._learns_as_it_judges:
+        if parts and self._evaluation_moves_normalizer:
             batches = [{name: values[part] for name, values in columns.items()} for part in parts]
         return {
             f"rewards/{name}": driver.module.strength * np.concatenate([*map(driver.evaluate, batches)])

@@ -18,6 +18,8 @@ from sacnb.core.threads import threads_restored
 
 from ..collector import allowed_choices, stores_log_probs
 
+ACTING = "SacnbPolicy.evaluate"  # timer name
+
 
 @contextmanager
 def preserve_torch_state() -> Iterator[None]:
@@ -28,9 +30,6 @@ def preserve_torch_state() -> Iterator[None]:
     device = default_device()
     with threads_restored(), nullcontext() if torch.empty(0).device.type == device.type else device:
         yield
-
-
-ACTING = "SacnbPolicy.evaluate"  # timer name
 
 
 class SacnbPolicy(TorchPolicy):

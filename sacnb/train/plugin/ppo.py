@@ -5,6 +5,7 @@ from typing import Any
 
 import attr
 import numpy as np
+from mlagents.trainers.buffer import RewardSignalUtil
 from mlagents.trainers.ppo.optimizer_torch import PPOSettings
 from mlagents.trainers.ppo.trainer import PPOTrainer
 from mlagents.trainers.torch_entities.networks import SharedActorCritic
@@ -18,9 +19,8 @@ from sacnb.core.rows import transition_shapes
 from sacnb.core.storage import InEpochs, TensorReplay
 
 from ..record import MODULES
-from .buffers import value_clip_acts
 from .policy import SacnbPolicy
-from .settings import PluginSettings
+from .run import PluginSettings
 from .stock import Stock
 from .trainer import LearnerTrainer
 
@@ -34,7 +34,9 @@ class StockPpo(Stock):
     """ML-Agents' PPO optimizer, with `value_clip` set if the installed version clips values."""
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | ({"value_clip": True} if value_clip_acts() else {})
+        # Version 1.1.0 stores the old values under the key of the returns, which then overwrite them.
+        keeps_old_values = RewardSignalUtil.value_estimates_key("") != RewardSignalUtil.returns_key("")
+        return super().settings() | ({"value_clip": True} if keeps_old_values else {})
 
 
 class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):
@@ -63,10 +65,9 @@ class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):
     def _is_ready_update(self) -> bool:
         return self.recorder.is_full if self.learner else super()._is_ready_update()
 
-    def _update_modules(self, updates: int) -> None:
+    def _update_modules(self, learner: Learner, updates: int) -> None:
         """Train the reward modules. They share no weights with the policy, so they run their epochs separately."""
-        assert self.learner
-        epochs = InEpochs(self.learner.random)
+        epochs = InEpochs(learner.random)
         transitions = self._transitions
         statistics = defaultdict(list)
         for _ in range(updates):
@@ -74,16 +75,11 @@ class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):
                 statistics[name].append(value)
         self._report({name: float(np.mean(values)) for name, values in statistics.items()})
 
-    def _update_policy(self) -> bool:
-        if self.learner is None:
-            return super()._update_policy()
-        self.cumulative_returns_since_policy_update.clear()
-        self.learner.global_step = self._step
+    def _make_due_updates(self, learner: Learner) -> bool:
         if updates := self.recorder.take_updates():
-            with self._updating(updates):
-                self._report(self.learner.step(updates))
+            self._update(learner, updates)
         if self.modules.intrinsic:
             with hierarchical_timer(MODULES):
-                self._update_modules(updates)
+                self._update_modules(learner, updates)
         self._clone()
         return True

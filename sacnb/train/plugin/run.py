@@ -1,28 +1,105 @@
-"""Keep the state of the current `mlagents-learn` run, and decide whether it can use sacnb's loop.
+"""Read and validate sacnb's settings for a `mlagents-learn` run, and decide whether the run can use sacnb's loop.
 
-The run keeps ML-Agents' loop if replacing it would lose a user's changes to it.
+Other trainers may share the config. The run keeps ML-Agents' loop if replacing it would lose a user's changes to it.
 """
 
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
+import attr
 from mlagents import trainers
 from mlagents.trainers import subprocess_env_manager
-from mlagents.trainers.settings import RunOptions, TrainerSettings
+from mlagents.trainers.cli_utils import StoreConfigFile
+from mlagents.trainers.settings import RunOptions, TrainerSettings, check_hyperparam_schedules
 from mlagents_envs.environment import UnityEnvironment
 from mlagents_envs.logging_util import get_logger
 from mlagents_envs.timers import get_timer_tree
 
 from sacnb import __version__
-from sacnb.core.errors import InputError, describe
+from sacnb.core.errors import InputError, SacnbError, describe
+from sacnb.core.optimizations.catalogue import run_imports
 from sacnb.core.optimizations.conflicts import names_in
+from sacnb.core.optimizations.variants import check_variant
 from sacnb.core.text import version_of
+from sacnb.core.workload import Description, Setting
 
-from ..keys import KNOWN_MLAGENTS, LOOPS
+from ..keys import (
+    KNOWN_MLAGENTS,
+    LOOPS,
+    PLUGIN_KEYS,
+    files_to_import,
+    ignored_plugin_keys,
+    listed_names,
+    plugin_keys_in,
+    sections_for_plugin,
+)
 from ..record import STOCK, RunRecord
-from ..sockets import LOOPBACK, waiting_for_play
+from ..sockets import LOOPBACK, check_host, waiting_for_play
 
 logger = get_logger(__name__)
+STOCK_FACTORY = "create_environment_factory.<locals>.create_unity_environment"
+# The globals and attributes in ML-Agents' `worker()`. A custom side channel would add a name.
+STOCK_WORKER_NAMES = """
+AllStepResult Any BEHAVIOR_SPECS CLOSE CLOSED ENVIRONMENT_PARAMETERS ENV_EXITED EngineConfig
+EngineConfigurationChannel EnvironmentCommand EnvironmentParametersChannel EnvironmentResponse Exception
+KeyboardInterrupt ParameterRandomizationSettings RESET STEP StatsSideChannel StepResponse TRAINING_STARTED
+TrainingAnalyticsSideChannel UnityCommunicationException UnityCommunicatorStoppedException UnityEnvironmentException
+UnityTimeOutException academy_capabilities agent_ids append apply behavior_specs capture_frame_rate close cloudpickle
+cmd debug engine_settings env_action environment_initialized exception get_and_reset_stats get_steps get_timer_root
+height isinstance items len loads logger logging_util payload put quality_level recv reset reset_timers send
+set_actions set_configuration set_log_level step target_frame_rate time_scale trainingAnalytics training_started width
+"""
+
+
+@attr.s(auto_attribs=True)
+class PluginSettings:
+    """The hyperparameters that sacnb adds. List this class before the stock settings among the base classes."""
+
+    optimizations: Any = "fast"  # a list of names, or names joined by +
+    imports: Any = attr.Factory(list)  # files that define custom optimizations
+    loop: str = "fast"
+    host: str = LOOPBACK  # the address to listen on for Unity
+
+
+def _check_plugin_keys(given: Mapping) -> None:
+    """Run the imports and validate sacnb's hyperparameters, so that a mistake ends the run before Unity starts."""
+    try:
+        run_imports(files_to_import(given.get("imports", []), getattr(StoreConfigFile, "trainer_config_path", None)))
+        check_variant(listed_names(given.get("optimizations", []), "optimizations"))
+        Setting(str, choices=LOOPS).checked("loop", given.get("loop", "fast"))
+        check_host(given.get("host", LOOPBACK))
+    except SacnbError as error:
+        raise SystemExit(f"sacnb cannot use this config: {error}") from None
+
+
+def fitted_hyperparameters(given: Mapping, kind: type, algorithms: Mapping[type, Description]) -> Mapping:
+    """Return the hyperparameters that the settings class `kind` should get."""
+    if kind not in algorithms:  # sacnb's keys may have come from default_settings
+        return {name: value for name, value in given.items() if name not in PLUGIN_KEYS}
+    algorithm = algorithms[kind]
+    unknown = [name for name in given if name not in attr.fields_dict(kind)]
+    for other_kind, other in algorithms.items():
+        if foreign := [name for name in unknown if name in attr.fields_dict(other_kind)]:
+            raise SystemExit(
+                f"trainer_type: {algorithm.plugin_trainer} replaces {algorithm.name}, but its hyperparameters (or "
+                f"default_settings) have {other.title}'s {', '.join(foreign)}. "
+                f"Change trainer_type to {other.plugin_trainer}."
+            )
+    _check_plugin_keys(given)
+    return check_hyperparam_schedules(dict(given), algorithm.name)  # ML-Agents knows only the stock trainers' names
+
+
+def route_plugin_keys(options: dict[str, Any]) -> dict[str, Any]:
+    """Hand sacnb's keys in `default_settings` to each of its trainers, and warn of those that reach none."""
+    with suppress(InputError):  # ML-Agents says what is wrong with a malformed config
+        for note in ignored_plugin_keys(options):
+            logger.warning(f"{note}.")
+        shared = plugin_keys_in(options.get("default_settings"))
+        for section in sections_for_plugin(options) if shared else ():
+            section["hyperparameters"] = shared | (section.get("hyperparameters") or {})
+    return options
 
 
 def _chosen_loop(behaviors: list[TrainerSettings]) -> str:
@@ -69,20 +146,6 @@ class ActiveRun:
             self.record.save(self.folder)
         except InputError as error:
             logger.warning(f"The record of what trains was not saved: {error}")
-
-
-STOCK_FACTORY = "create_environment_factory.<locals>.create_unity_environment"
-# The globals and attributes in ML-Agents' `worker()`. A custom side channel would add a name.
-STOCK_WORKER_NAMES = """
-AllStepResult Any BEHAVIOR_SPECS CLOSE CLOSED ENVIRONMENT_PARAMETERS ENV_EXITED EngineConfig
-EngineConfigurationChannel EnvironmentCommand EnvironmentParametersChannel EnvironmentResponse Exception
-KeyboardInterrupt ParameterRandomizationSettings RESET STEP StatsSideChannel StepResponse TRAINING_STARTED
-TrainingAnalyticsSideChannel UnityCommunicationException UnityCommunicatorStoppedException UnityEnvironmentException
-UnityTimeOutException academy_capabilities agent_ids append apply behavior_specs capture_frame_rate close cloudpickle
-cmd debug engine_settings env_action environment_initialized exception get_and_reset_stats get_steps get_timer_root
-height isinstance items len loads logger logging_util payload put quality_level recv reset reset_timers send
-set_actions set_configuration set_log_level step target_frame_rate time_scale trainingAnalytics training_started width
-"""
 
 
 def _is_stock_factory(factory: Any) -> bool:

@@ -8,24 +8,27 @@ from typing import Any
 import attr
 import numpy as np
 import torch
-from mlagents.trainers.sac.optimizer_torch import SACSettings, TorchSACOptimizer
+from mlagents.trainers.sac.optimizer_torch import SACSettings
 from mlagents.trainers.sac.trainer import SACTrainer
 from mlagents_envs.timers import hierarchical_timer
-from torch import Tensor
 
 from sacnb.core.batch import Batch
 from sacnb.core.errors import InputError, describe
 from sacnb.core.files import read_checkpoint
 from sacnb.core.learner import Learner
+from sacnb.core.plan import Plan
+from sacnb.core.recorder import Recorded
+from sacnb.core.rows import padded
 from sacnb.core.sac import SacDescription
 from sacnb.core.sac.networks import COEFFICIENTS, LOG_OF_ZERO
+from sacnb.core.storage import TensorReplay
 from sacnb.core.threads import use_threads
-from sacnb.core.workload import Columns, Workload
+from sacnb.core.workload import Columns, Shapes, Workload
 
-from ..record import MODULES
+from ..record import CHECKPOINT, MODULES
 from .policy import SacnbPolicy
+from .run import PluginSettings
 from .saver import REPLAY_FILE, hdf5_stream, load_replay, save_replay
-from .settings import PluginSettings
 from .stock import Stock
 from .trainer import LearnerTrainer, logger
 
@@ -35,28 +38,20 @@ class SacnbSettings(PluginSettings, SACSettings):
     pass
 
 
-class EntropyCoefficients:
-    """SAC's entropy coefficients as a module for ML-Agents' saver, which would otherwise omit them."""
-
-    def __init__(self, optimizer: TorchSACOptimizer) -> None:
-        coefficients = optimizer._log_ent_coef
-        self.tensors = {"log_discrete": coefficients.discrete.data, "log_continuous": coefficients.continuous.data}
-        for tensor in self.tensors.values():
-            tensor.clamp_(min=LOG_OF_ZERO)
-
-    def state_dict(self) -> dict[str, Tensor]:
-        return self.tensors
-
-    def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        for name, tensor in self.tensors.items():
-            tensor.copy_(state[name])
+def _entropy_coefficients(optimizer: Any) -> torch.nn.Module:
+    """Return SAC's entropy coefficients as a module for ML-Agents' saver, which would otherwise omit them."""
+    module = torch.nn.Module()
+    for kind in ("discrete", "continuous"):
+        tensor = getattr(optimizer._log_ent_coef, kind).data
+        module.register_buffer(f"log_{kind}", tensor.clamp_(min=LOG_OF_ZERO))
+    return module
 
 
 class StockSac(Stock):
     """ML-Agents' SAC optimizer, with the entropy coefficients included in its state."""
 
     def modules(self) -> dict[str, Any]:
-        return super().modules() | {COEFFICIENTS: EntropyCoefficients(self.optimizer)}
+        return super().modules() | {COEFFICIENTS: _entropy_coefficients(self.optimizer)}
 
     def why_it_cannot_update(self, workload: Workload) -> str | None:
         """Return a reason if the only branch has one choice, on which ML-Agents' SAC raises an IndexError.
@@ -81,6 +76,10 @@ def _act_without_tanh(learner: Learner, obs: Any, action_masks: Any, memories: A
     return [output.cpu().numpy() for output in (mean, memories, sigma, probabilities)]
 
 
+def _sample(learner: Learner) -> Columns:
+    return learner.replay.columns_at(learner.replay.draw(learner.random))
+
+
 class SacnbTrainer(LearnerTrainer, SACTrainer):
     """The trainer for `trainer_type: sacnb`."""
 
@@ -95,9 +94,9 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
     def _add_stock_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
         self.model_saver.modules.pop(COEFFICIENTS, None)  # a checkpoint from `sac` lacks it, which is not an error
         super()._add_stock_policy(parsed_behavior_id, policy)
-        self.model_saver.modules[COEFFICIENTS] = coefficients = EntropyCoefficients(self.optimizer)
+        self.model_saver.modules[COEFFICIENTS] = coefficients = _entropy_coefficients(self.optimizer)
         resumed = self.load and not self.trainer_settings.init_path  # a new run starts from init_entcoef
-        if resumed and COEFFICIENTS in (saved := read_checkpoint(self.model_saver.folder / "checkpoint.pt")):
+        if resumed and COEFFICIENTS in (saved := read_checkpoint(self.model_saver.folder / CHECKPOINT)):
             with suppress(RuntimeError):  # the actions have changed, and ML-Agents has already warned
                 coefficients.load_state_dict(saved[COEFFICIENTS])
 
@@ -106,6 +105,20 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
             learner.acting = partial(_act_without_tanh, learner)
         return learner
 
+    def _new_recorder(self, learner: Learner) -> Any:
+        # A saved buffer has the environment's rewards. The learner's has them only if a signal uses them, and scaled.
+        shapes: Shapes = {"reward": (), "group_reward": ()}
+        self._rewards = TensorReplay(learner.workload, learner.replay.capacity, Plan(), shapes)
+        return super()._new_recorder(learner)
+
+    def _report_trajectory(self, recorded: Recorded) -> None:
+        super()._report_trajectory(recorded)
+        if self.checkpoint_replay_buffer and self.should_still_train:
+            columns = {name: recorded.trajectory.columns[name] for name in self._rewards.shapes}
+            self._rewards.add(
+                padded(columns | {"masks": columns["reward"]}, self._rewards.length)
+            )  # masks give the length
+
     def _load_saved_rows(self) -> None:
         self.maybe_load_replay_buffer()
 
@@ -113,10 +126,12 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         if self.learner is None:
             super().load_replay_buffer()
             return
+        strength = getattr(self.optimizer.reward_signals.get("extrinsic"), "strength", 0)
         try:
-            load_replay(self.learner, self.model_saver.folder / REPLAY_FILE)
+            load_replay(self.model_saver.folder / REPLAY_FILE, self.learner.replay, self._rewards, strength)
         except (OSError, KeyError, ValueError, MemoryError) as error:
             self.learner.replay.clear()
+            self._rewards.clear()
             logger.warning(f"The saved replay buffer cannot be used, so it starts empty: {describe(error)}")
 
     def save_replay_buffer(self) -> None:
@@ -126,22 +141,12 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         logger.info(f"Saving the replay buffer to {(path := self.model_saver.folder / REPLAY_FILE)}.")
         try:
             if self.learner:
-                save_replay(self.learner, path)
+                save_replay(path, self.learner.replay, self._rewards)
             else:
                 with hdf5_stream(path) as stream:
                     self.update_buffer.save_to_file(stream)
         except InputError as error:
             logger.warning(f"The replay buffer was not saved: {error}")
-
-    def _sample(self) -> Columns:
-        assert self.learner
-        return self.learner.replay.columns_at(self.learner.replay.draw(self.learner.random))
-
-    def _rewarded_batch(self) -> Batch:
-        """Sample a batch and recompute its intrinsic rewards."""
-        with hierarchical_timer(MODULES):
-            columns = self._sample()
-            return Batch.from_columns(columns | self.modules.rewards(columns))
 
     def _is_ready_update(self) -> bool:
         if self.learner is None:
@@ -153,29 +158,25 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         """Return how many updates are due at the current step, beyond the `done` already made."""
         return max(0, math.ceil((self._step - self.hyperparameters.buffer_init_steps) / steps_per_update) - done)
 
-    def _update_with_modules(self, learner: Learner) -> None:
-        batch = self._rewarded_batch() if self.modules.intrinsic else None
-        with self._updating(1):
-            self._report(learner.update(batch) if batch else learner.step())
-        self._clone()
+    def _rewarded_batch(self, learner: Learner) -> Batch:
+        """Sample a batch and recompute its intrinsic rewards."""
+        with hierarchical_timer(MODULES):
+            columns = _sample(learner)
+            return Batch.from_columns(columns | self.modules.rewards(columns))
 
-    def _update_policy(self) -> bool:
-        if self.learner is None:
-            return super()._update_policy()
-        self.cumulative_returns_since_policy_update.clear()
-        self.learner.global_step = self._step
+    def _make_due_updates(self, learner: Learner) -> bool:
         due = self._due(self.update_steps, self.steps_per_update)
         intrinsic = self.modules.intrinsic
         if intrinsic or self.optimizer.bc_module:
             for _ in range(due):
-                self._update_with_modules(self.learner)
+                self._update(learner, 1, self._rewarded_batch(learner) if intrinsic else None)
+                self._clone()
         elif due:
-            with self._updating(due):
-                self._report(self.learner.step(due))
+            self._update(learner, due)
         self.update_steps += due
         signals_due = self._due(self.reward_signal_update_steps, self.reward_signal_steps_per_update)
         for _ in range(signals_due if intrinsic else 0):  # the extrinsic signal has nothing to learn
             with hierarchical_timer(MODULES):
-                self._report(self.modules.update(self._sample()))
+                self._report(self.modules.update(_sample(learner)))
         self.reward_signal_update_steps += signals_due
         return due > 0

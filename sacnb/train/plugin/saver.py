@@ -7,12 +7,14 @@ import inspect
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partialmethod
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import h5py
+import numpy as np
 import torch
-from mlagents.trainers.buffer import AgentBuffer, BufferKey
+from mlagents.trainers.buffer import AgentBuffer
 from mlagents.trainers.model_saver.torch_model_saver import TorchModelSaver
 from mlagents.trainers.settings import SerializationSettings
 from mlagents.trainers.torch_entities.model_serialization import exporting_to_onnx
@@ -22,12 +24,13 @@ from sacnb.core.checkpoint import write_checkpoint
 from sacnb.core.errors import InputError
 from sacnb.core.files import replacing, write_atomically
 from sacnb.core.interrupts import current_reaction, on_interrupt
-from sacnb.core.learner import Learner
+from sacnb.core.storage import Replay
 
 from ..record import CHECKPOINT
-from .buffers import stock_fields, to_columns
+from .buffers import buffer_key
 
 logger = get_logger(__name__)
+REPLAY_FILE = "last_replay_buffer.hdf5"
 
 
 class SacnbSaver(TorchModelSaver):
@@ -75,9 +78,6 @@ class SacnbSaver(TorchModelSaver):
             logger.info(f"Copied {source_nn_path} to {copy}.")
 
 
-REPLAY_FILE = "last_replay_buffer.hdf5"
-
-
 class _QuietStream:
     """A file wrapper that defers I/O errors and Ctrl-C, because an exception in a file method crashes HDF5."""
 
@@ -100,14 +100,9 @@ class _QuietStream:
         self._quietly("write", content)
         return len(content)
 
-    def seek(self, *place: int) -> None:
-        self._quietly("seek", *place)
-
-    def truncate(self, size: int) -> None:
-        self._quietly("truncate", size)
-
-    def flush(self) -> None:
-        self._quietly("flush")
+    seek = partialmethod(_quietly, "seek")
+    truncate = partialmethod(_quietly, "truncate")
+    flush = partialmethod(_quietly, "flush")
 
     def interrupt(self) -> None:
         try:
@@ -132,25 +127,42 @@ def hdf5_stream(path: Path) -> Iterator[_QuietStream]:
             stream.raise_failure()
 
 
-def save_replay(learner: Learner, path: Path) -> None:
-    replay = learner.replay
-    start = 0
+def _dataset_name(column: str) -> str:
+    return AgentBuffer._encode_key(buffer_key(column))
+
+
+def save_replay(path: Path, *replays: Replay) -> None:
+    """Write the columns of parallel buffers. As in ML-Agents, the signals' scaled rewards are not saved."""
     with hdf5_stream(path) as stream, h5py.File(stream, "w") as file:
-        for chunk in replay.chunks():
-            for key, values in stock_fields(chunk, learner.workload).items():
-                packing = {"chunks": values.shape, "compression": "gzip"} if values.size else {}
-                if (name := AgentBuffer._encode_key(key)) not in file:
-                    file.create_dataset(name, (len(replay), *values.shape[1:]), "f", **packing)
-                file[name][start : start + len(values)] = values
-                stream.raise_failure()
-            start += len(chunk["masks"])
+        for replay in replays:
+            for number, chunk in enumerate(replay.chunks()):
+                start = number * replay.rows_per_chunk
+                for column, values in chunk.items():
+                    if column.startswith("rewards/"):
+                        continue
+                    name = _dataset_name(column)
+                    if name not in file:
+                        packing = {"chunks": values.shape, "compression": "gzip"} if values.size else {}
+                        file.create_dataset(name, (len(replay), *values.shape[1:]), "f", **packing)
+                    file[name][start : start + len(values)] = values
+                    stream.raise_failure()
 
 
-def load_replay(learner: Learner, path: Path) -> None:
-    replay = learner.replay
+def load_replay(path: Path, replay: Replay, rewards: Replay, strength: float) -> None:
+    """Fill a buffer and its parallel buffer of the environment's `rewards`, which `strength` scales.
+
+    Intrinsic rewards come back as 0, because every update computes them anew.
+    """
     with h5py.File(path, "r") as file:
-        fields = {AgentBuffer._decode_key(name): dataset for name, dataset in file.items()}
         # After `sac` has resumed from sacnb's file, the fields that only `sac` writes are shorter than the others.
-        rows = len(fields.get(BufferKey.MASKS, ())) // replay.length * replay.length
+        rows = len(file.get(_dataset_name("masks"), ())) // replay.length * replay.length
         for start in range(0, rows, replay.rows_per_chunk):
-            replay.add(to_columns(fields, learner.workload, start, min(start + replay.rows_per_chunk, rows)))
+            stop = min(start + replay.rows_per_chunk, rows)
+            columns = {}
+            for name, shape in (replay.shapes | rewards.shapes).items():
+                is_saved = not name.startswith("rewards/") and 0 not in shape
+                values = file[_dataset_name(name)][start:stop] if is_saved else np.zeros((stop - start, *shape))
+                columns[name] = values.astype(np.int64 if name == "discrete_actions" else np.float32)
+            columns["rewards/extrinsic"] = strength * (columns["reward"] + columns["group_reward"])
+            replay.add(columns)
+            rewards.add(columns)

@@ -5,19 +5,21 @@ self-play snapshot or behavioural cloning. Without a learner, the stock trainer 
 """
 
 import copy
-import itertools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 from mlagents.torch_utils import default_device
+from mlagents.trainers import trajectory as stock
+from mlagents.trainers.buffer import BufferKey
 from mlagents.trainers.torch_entities.networks import SimpleActor
 from mlagents.trainers.trainer.rl_trainer import RLTrainer
 from mlagents_envs.logging_util import get_logger
 from mlagents_envs.timers import hierarchical_timer
 
+from sacnb.core.batch import Batch
 from sacnb.core.errors import InputError, NotFiniteError, describe
 from sacnb.core.files import remove_partial_files
 from sacnb.core.guard import Checkpoint, Guard
@@ -25,24 +27,118 @@ from sacnb.core.interrupts import interrupts_kept
 from sacnb.core.learner import Learner
 from sacnb.core.optimizations.variants import variant_name
 from sacnb.core.plan import Caution
+from sacnb.core.recorder import Recorded, Trajectory
 from sacnb.core.workload import Description
 
+from ..collector import Episode, stores_log_probs
 from ..record import MODULES, START_UP_CHECK, STOCK, BehaviorRecord
 from ..seeds import stream_seed
 from .modules import Modules
 from .policy import SacnbPolicy, preserve_torch_state
-from .recording import RecordingTrainer
 from .run import ActiveRun
 from .saver import SacnbSaver
-from .start_up import give_back_memory, verified_learner
-from .stock import Stock
+from .stock import Stock, give_back_memory, verified_learner
 
 logger = get_logger(__name__)
+MOST_WAITING = 32  # trajectories per batch; limited because recording copies their observations
+REWARDS = np.dtype([("reward", np.float32), ("group_reward", np.float32)])
 
 
-class GuardedTrainer(RLTrainer):
+class Collected:
+    """A trajectory from sacnb's collector, with the attributes that ML-Agents' trainers and self-play read."""
+
+    def __init__(self, trajectory: Trajectory, behavior_id: str, episode: Episode | None) -> None:
+        self.trajectory = trajectory
+        self.behavior_id = behavior_id
+        self.done_reached = trajectory.ended
+        self.interrupted = trajectory.interrupted
+        self.all_group_dones_reached = episode is not None and episode.ended_with_group
+        self.steps = np.recarray(trajectory.length, REWARDS)  # for `len(steps)` and `steps[-1].reward`
+        for name in ("reward", "group_reward"):
+            self.steps[name] = trajectory.columns[name]
+
+
+def as_columns(given: stock.Trajectory, learner: Learner) -> Trajectory:
+    """Convert ML-Agents' trajectory, which has one object per step, to a trajectory of columns."""
+    steps = given.steps
+    workload = learner.workload
+    rows: dict[str, Any] = {f"obs/{index}": [step.obs[index] for step in steps] for index in range(len(given.next_obs))}
+    rows["continuous_actions"] = [step.action.continuous for step in steps]
+    rows["reward"] = [step.reward for step in steps]
+    rows["group_reward"] = [step.group_reward for step in steps]
+    rows["memories"] = [step.memory if workload.memory_size else () for step in steps]
+    rows["action_masks"] = np.ones((len(steps), sum(workload.branches)))
+    if steps[0].action_mask is not None:
+        rows["action_masks"] -= [np.concatenate(step.action_mask) for step in steps]
+    if stores_log_probs(learner):
+        continuous = [step.action_probs.continuous for step in steps]
+        rows["log_probs"] = np.concatenate([continuous, [step.action_probs.discrete for step in steps]], axis=1)
+    columns = {name: np.array(values, np.float32) for name, values in rows.items()}
+    columns["discrete_actions"] = np.array([step.action.discrete for step in steps], np.int64)
+    return Trajectory(given.agent_id, columns, given.next_obs, given.done_reached, given.interrupted)
+
+
+class RecordingTrainer(RLTrainer):
+    """A trainer that records trajectories, in batches. Without a learner, it passes them to the stock trainer."""
+
+    learner: Learner | None = None
+    recorder: Any
+    value_statistic: str  # a format string that takes the reward signal's name
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._waiting: list[Trajectory] = []
+
+    def end_episode(self) -> None:
+        super().end_episode()
+        if self.learner:
+            self.recorder.forget_agents()
+
+    def _process_trajectory(self, given: stock.Trajectory | Collected) -> None:
+        if self.learner is None:
+            if not isinstance(given, Collected):  # else it was queued before a new team forced the fallback
+                super()._process_trajectory(given)
+            return
+        trajectory = given.trajectory if isinstance(given, Collected) else as_columns(given, self.learner)
+        if self._step <= self.get_max_steps < self._step + trajectory.length:
+            self._record_waiting()  # nothing is stored once the step count passes max_steps
+        RLTrainer._process_trajectory(self, given)  # summaries, checkpoints and the step count
+        self._warn_if_group_reward({BufferKey.GROUP_REWARD: trajectory.columns["group_reward"]})
+        self._waiting.append(trajectory)
+        if len(self._waiting) >= MOST_WAITING or all(queue.empty() for queue in self.trajectory_queues):
+            self._record_waiting()
+
+    def _write_summary(self, step: int) -> None:
+        self._record_waiting()
+        super()._write_summary(step)
+
+    def _record_waiting(self) -> None:
+        if self._waiting:
+            trajectories = self._waiting
+            self._waiting = []
+            for recorded in self.recorder.record(trajectories, self.is_training, self.should_still_train):
+                self._report_trajectory(recorded)
+
+    def _report_trajectory(self, recorded: Recorded) -> None:
+        """Report a trajectory's rewards and value estimates, as the stock trainer does."""
+        trajectory = recorded.trajectory
+        agent = trajectory.agent
+        self.collected_rewards["environment"][agent] += trajectory.columns["reward"].sum(dtype=np.float64)
+        for index, (name, signal) in enumerate(self.optimizer.reward_signals.items()):
+            self.collected_rewards[name][agent] += recorded.rewards[index].sum()
+            statistic = self.value_statistic.format(signal.name.capitalize())
+            self._stats_reporter.add_stat(statistic, recorded.values[index, :-1].mean())
+        if trajectory.ended:
+            self._update_end_episode_stats(agent, self.optimizer)
+            for totals in self.collected_rewards.values():  # Unity never uses that id again
+                del totals[agent]
+
+
+class GuardedTrainer(RecordingTrainer):
     """A trainer that saves atomically, and stops and saves its last good state if training becomes non-finite."""
 
+    algorithm: Description
+    stock_type = Stock
     failure: NotFiniteError | None = None
 
     def __init__(self, *arguments: Any) -> None:
@@ -54,11 +150,20 @@ class GuardedTrainer(RLTrainer):
     def create_model_saver(trainer_settings: Any, model_path: str, load: bool) -> SacnbSaver:
         return SacnbSaver(trainer_settings, model_path, load)
 
+    def _stock(self) -> Stock:
+        return self.stock_type(self.optimizer, self.algorithm)
+
     def _refresh_stock(self) -> None:
         """Copy the learner's state into ML-Agents' networks and optimizer, if there is a learner."""
+        step = self.policy.get_current_step()
+        if self.learner:
+            self.learner.global_step = step
+            self._stock().write_state(self.learner.state_dict())
 
     def _adopt_stock(self) -> None:
         """Copy the state of ML-Agents' networks and optimizer into the learner, if there is one."""
+        if self.learner:
+            self.learner.load_state_dict(self._stock().read_state())
 
     def _saved_state(self) -> Checkpoint:
         self._refresh_stock()
@@ -123,16 +228,11 @@ class GuardedTrainer(RLTrainer):
             super().save_model()
 
 
-class LearnerTrainer(GuardedTrainer, RecordingTrainer):
+class LearnerTrainer(GuardedTrainer):
     """A trainer that uses a sacnb learner. List this class before the stock trainer among the base classes."""
 
-    algorithm: Description
     settings_type: type  # the class of its hyperparameters
-    stock_type = Stock
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._acting_learners = itertools.count(1)
+    _acting_learners = 0
 
     @classmethod
     def get_trainer_name(cls) -> str | None:
@@ -154,7 +254,8 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
         """Return a new learner for a policy that only acts, or None if that policy must use the stock actor."""
         if self.learner is None:
             return None
-        seed = self._seed_for("acting", next(self._acting_learners))
+        self._acting_learners += 1
+        seed = self._seed_for("acting", self._acting_learners)
         try:
             return self._adapted(Learner(self.learner.workload, self.learner.plan, seed, capacity=1))
         except Exception as error:  # such as too little memory for a second one
@@ -187,9 +288,6 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
             self._load_saved_rows()
         self.guard.snapshot()
 
-    def _stock(self) -> Stock:
-        return self.stock_type(self.optimizer, self.algorithm)
-
     def _adapted(self, learner: Learner) -> Learner:
         """Make a checked learner act as the stock policy does under this trainer's settings."""
         return learner
@@ -220,13 +318,13 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
                 learner, reason = verified_learner(self._stock(), name, variant, seed, bool(run and run.names_device))
                 if not learner:
                     logger.info(f"sacnb trains {name} with the stock update, because {reason}.")
-                    self._record(STOCK, str(default_device()), reason)
+                    self._record(STOCK, default_device(), reason)
                     return
                 self.recorder = self._new_recorder(self._adapted(learner))
             self.modules = Modules(self.optimizer, learner.workload, learner.plan)
         except Exception as error:  # whatever went wrong, the user's run goes on
             logger.warning(f"sacnb trains {name} with the stock update, not {variant}: {describe(error)}")
-            self._record(STOCK, str(default_device()), describe(error), fell_back=True)
+            self._record(STOCK, default_device(), describe(error), fell_back=True)
             self.learner = None
             return
         self.recorder.intrinsic_rewards = self.modules.rewards if self.modules.intrinsic else None
@@ -234,11 +332,11 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
             self.learner = learner
             self._announce(learner, reason)
 
-    def _record(self, update: str, device: str, reason: str, fell_back: bool = False) -> None:
+    def _record(self, update: str, device: object, reason: str, fell_back: bool = False) -> None:
         """Save this behaviour's update and device in the run's record."""
         if run := ActiveRun.current:
             asked = variant_name(self.hyperparameters.optimizations)
-            run.record.behaviors[self.brain_name] = BehaviorRecord(asked, update, device, reason, fell_back)
+            run.record.behaviors[self.brain_name] = BehaviorRecord(asked, update, str(device), reason, fell_back)
             run.save_record()
 
     def _announce(self, learner: Learner, reason_for_device: str) -> None:
@@ -263,21 +361,21 @@ class LearnerTrainer(GuardedTrainer, RecordingTrainer):
             logger.info(cautions[-1])
         self._record(parts or "baseline", device, " ".join(cautions))
 
-    def _refresh_stock(self) -> None:
-        step = self.policy.get_current_step()
-        if self.learner:
-            self.learner.global_step = step
-            self._stock().write_state(self.learner.state_dict())
+    def _make_due_updates(self, learner: Learner) -> bool:
+        """Update the learner and the modules, and return whether the policy has changed."""
+        raise NotImplementedError
 
-    def _adopt_stock(self) -> None:
-        if self.learner:
-            self.learner.load_state_dict(self._stock().read_state())
+    def _update_policy(self) -> bool:
+        if self.learner is None:
+            return super()._update_policy()
+        self.cumulative_returns_since_policy_update.clear()
+        self.learner.global_step = self._step
+        return self._make_due_updates(self.learner)
 
-    @contextmanager
-    def _updating(self, updates: int) -> Iterator[None]:
-        """Time the block, and count it as `updates` calls in the timer tree."""
+    def _update(self, learner: Learner, updates: int, batch: Batch | None = None) -> None:
+        """Update on `batch`, or else on batches from the buffer. The timer counts one call per update."""
         with hierarchical_timer(self.algorithm.plugin_timer) as timer:
-            yield
+            self._report(learner.update(batch) if batch else learner.step(updates))
             timer.count += updates - 1
 
     def _clone(self) -> None:

@@ -13,7 +13,7 @@ from schedules import SPEC, random_schedule
 from trainers import trainer_for
 
 from sacnb.train.collector import Team
-from sacnb.train.plugin.recording import as_columns
+from sacnb.train.plugin.trainer import as_columns
 
 
 @pytest.fixture(scope="module", params=[None, {"memory_size": 4, "sequence_length": 2}], ids=["plain", "memory"])

@@ -9,7 +9,7 @@ from whole_runs import Run, behavior
 
 import sacnb
 from sacnb.core.optimizations.variants import resolve
-from sacnb.train.plugin import start_up, start_up as devices
+from sacnb.train.plugin import stock as start_up
 
 
 @pytest.fixture
@@ -18,19 +18,21 @@ def timings(monkeypatch, caplog):
     caplog.set_level("INFO")
     made_up = {}
     real_learner = start_up.Verifier.learner
-    real_seconds = devices.seconds_per_step
+    real_seconds = start_up.seconds_per_step
 
     def learner(verifier, variant, *rest):
         if made_up.get(variant) == "fails":
             raise MemoryError("the GPU is full")
         return real_learner(verifier, "tensor_replay" if "cuda" in variant else variant, *rest)
 
-    def seconds(candidate, *rest):
-        assert real_seconds(candidate, *rest) > 0
-        return made_up[candidate.label]
+    def seconds(update, *rest):
+        assert real_seconds(update, *rest) > 0
+        if not isinstance(timed := update.func.__self__, sacnb.Learner):
+            return made_up["ML-Agents on cuda"]
+        return made_up["fast+device=cuda" if timed.parts == ("tensor_replay",) else "fast+device=cpu"]
 
-    monkeypatch.setattr(devices, "default_device", lambda: torch.device("cuda"))
-    monkeypatch.setattr(devices, "seconds_per_step", seconds)
+    monkeypatch.setattr(start_up, "default_device", lambda: torch.device("cuda"))
+    monkeypatch.setattr(start_up, "seconds_per_step", seconds)
     monkeypatch.setattr(start_up.Verifier, "learner", learner)
     monkeypatch.setattr(start_up, "resolve", lambda workload, variant: resolve(workload, "baseline"))
     return made_up
@@ -62,9 +64,9 @@ def test_a_named_device_is_taken_without_a_timing(tmp_path, timings):
 
 
 def test_a_device_that_sacnb_lacks_keeps_the_stock_update(monkeypatch):
-    monkeypatch.setattr(devices, "default_device", lambda: torch.device("mps"))
+    monkeypatch.setattr(start_up, "default_device", lambda: torch.device("mps"))
     with pytest.raises(sacnb.RefusedError, match="no update for the device mps"):
-        devices.variants_to_try("fast", run_names_device=True)
+        start_up.variants_to_try("fast", run_names_device=True)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

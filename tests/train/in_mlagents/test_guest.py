@@ -6,6 +6,7 @@ pytest.importorskip("mlagents.trainers", reason="needs ML-Agents; test_plugin.py
 
 import numpy as np
 import torch
+from mlagents.trainers.buffer import BufferKey
 from probing import all_rows
 from trainers import behaviors_of, play, trainer_for
 
@@ -120,6 +121,30 @@ def test_a_saved_replay_buffer_comes_back_whole_and_a_model_is_exported(env, tmp
     np.testing.assert_equal(all_rows(second.learner.replay), all_rows(first.learner.replay))
     assert len(second.learner.replay) == 150
     assert (tmp_path / f"{NAME}.onnx").stat().st_size > 1000
+
+
+@pytest.mark.parametrize("signals", [{"rnd": {}}, {"extrinsic": {"strength": 0}}], ids=["absent", "strength 0"])
+@pytest.mark.parametrize("memory", [None, {"memory_size": 4, "sequence_length": 3}], ids=["plain", "memory"])
+def test_a_saved_replay_buffer_has_the_rewards_that_no_signal_uses(tmp_path, signals, memory):
+    """A resume may add the extrinsic signal."""
+    behavior = SMALL | {
+        "hyperparameters": {"batch_size": 18, "steps_per_update": 1000, "save_replay_buffer": True},
+        "network_settings": {"hidden_units": 8, "memory": memory},
+    }
+    env = sacnb.BallBalance()
+    spec = env.behavior_specs[NAME]
+    ours = trainer_for(spec, tmp_path / NAME, reward_signals=signals, **behavior)
+    theirs = trainer_for(spec, tmp_path / "stock", reward_signals=signals, **behavior | {"trainer_type": "sac"})
+    play(ours, env, 40, listener=theirs)
+    ours.save_model()
+    expected = np.float32(theirs.update_buffer[BufferKey.ENVIRONMENT_REWARDS])
+    assert expected.any()
+    behavior["reward_signals"] = signals | {"extrinsic": {"strength": 2}}
+    resumed = trainer_for(spec, tmp_path / NAME, load=True, **behavior)
+    np.testing.assert_array_equal(all_rows(resumed.learner.replay)["rewards/extrinsic"], 2 * expected)
+    resumed.save_replay_buffer()
+    stock = trainer_for(spec, tmp_path / NAME, load=True, **behavior | {"trainer_type": "sac"})
+    np.testing.assert_array_equal(stock.update_buffer[BufferKey.ENVIRONMENT_REWARDS], expected)
 
 
 def test_the_end_of_a_run_makes_no_claim_about_the_stock_trainer(env, tmp_path, caplog):

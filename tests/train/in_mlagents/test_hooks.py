@@ -39,5 +39,4 @@ def test_the_patched_functions_have_their_known_signatures():
 def test_the_stock_factory_and_worker_are_recognized():
     factory = learn.create_environment_factory("game", False, False, 7, 1, 60, 5005, None, "logs")
     assert loops.why_stock_loop(factory) is None
-    hooks._patch_run()
-    assert hooks._arguments_from(factory, 2, [])["seed"] == 9
+    assert hooks._arguments_for(factory)(2, [])["seed"] == 9

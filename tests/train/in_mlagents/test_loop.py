@@ -191,8 +191,10 @@ def test_several_builds_get_what_mlagents_would_give_them(tmp_path, monkeypatch)
     theirs = Run(tmp_path / "stock").learn(ball(loop="stock"), *flags)
     ours = Run(tmp_path / "fast")
     hosts = set()
-    close = manager.Fleet.close
-    monkeypatch.setattr(manager.Fleet, "close", lambda fleet: (hosts.update(listening_on(ours.port + 2)), close(fleet)))
+    close = manager.close_all
+    monkeypatch.setattr(
+        manager, "close_all", lambda players: (hosts.update(listening_on(ours.port + 2)), close(players))
+    )
     ours.learn(ball(steps=3000), *flags)
     for player in range(3):
         (our_words, our_replies) = ours.heard_by(player)

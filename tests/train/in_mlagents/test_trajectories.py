@@ -13,7 +13,7 @@ from trainers import copy_modules, play, stock_state, trainer_for
 
 import sacnb
 from sacnb.lab.training import ball
-from sacnb.train.plugin.buffers import stock_fields
+from sacnb.train.plugin.buffers import to_buffer
 
 STREAMS = {"curiosity": {"gamma": 0.8, "strength": 0.5}, "extrinsic": {"gamma": 0.9, "strength": 2}}
 MEMORY = {"memory": {"memory_size": 8, "sequence_length": 4}}
@@ -69,8 +69,8 @@ def test_ppo_fills_its_buffer_as_mlagents_does(tmp_path, monkeypatch, task, sett
     theirs._process_trajectory = watched
     play(ours, env, 250, listener=theirs)
     assert endings == {(False, False), (True, False), (True, True)}
-    for key, values in stock_fields(all_rows(ours.learner.replay), ours.learner.workload).items():
-        if values.size:
+    for key, values in to_buffer(all_rows(ours.learner.replay), ours.learner.workload).items():
+        if np.size(values):
             np.testing.assert_allclose(
                 values, np.array(theirs.update_buffer[key]), atol=2e-5, rtol=1e-4, err_msg=str(key)
             )
