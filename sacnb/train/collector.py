@@ -16,6 +16,8 @@ from sacnb.core.workload import Columns, Workload
 
 from .decoder import Steps
 
+Indices = np.ndarray  # integers: agent ids, places in the agent table, or rows
+Actions = dict[int, ActionTuple]  # by player
 Act = Callable[[list[np.ndarray], np.ndarray, np.ndarray], Action]  # observations, allowed choices, memories
 GROWTH = 1.25  # the pool's capacity after it grows, as a multiple of the rows that it needs
 NOBODY = np.iinfo(np.int64).max  # a sentinel id, so that `searchsorted` always returns a valid index
@@ -41,11 +43,11 @@ class RowPool:
         self._release(np.arange(self.capacity, capacity))
         self.capacity = capacity
 
-    def _release(self, rows: np.ndarray) -> None:
+    def _release(self, rows: Indices) -> None:
         self._free[self._free_count : self._free_count + len(rows)] = rows
         self._free_count += len(rows)
 
-    def add(self, columns: Columns) -> np.ndarray:
+    def add(self, columns: Columns) -> Indices:
         """Store the rows and return their indices."""
         if not self.columns:
             self.columns = {name: np.empty((0, *values.shape[1:]), values.dtype) for name, values in columns.items()}
@@ -59,12 +61,12 @@ class RowPool:
                 self.columns[name][rows] = values
         return rows
 
-    def take(self, rows: np.ndarray) -> Columns:
+    def take(self, rows: Indices) -> Columns:
         """Return a copy of the rows, and free them."""
         self._release(rows)
         return {name: values.take(rows, 0) for name, values in self.columns.items()}
 
-    def shrink(self) -> np.ndarray:
+    def shrink(self) -> Indices:
         """Drop the free rows, and return an array that maps old row indices to new ones."""
         used = np.setdiff1d(np.arange(self.capacity), self._free[: self._free_count])
         moved_to = np.zeros(self.capacity, np.int64)
@@ -104,7 +106,7 @@ class Collector:
         self._longest = 1
         self._keep(self._new_agents(np.array([NOBODY])))
 
-    def _new_agents(self, ids: np.ndarray) -> np.ndarray:
+    def _new_agents(self, ids: Indices) -> np.ndarray:
         agents = np.zeros(len(ids), self._agent_type)
         agents["id"] = ids
         return agents
@@ -114,17 +116,17 @@ class Collector:
         self._agents = agents
         self._ids = agents["id"].copy()
 
-    def _find(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _find(self, ids: Indices) -> tuple[Indices, np.ndarray]:
         """Return each id's index in the agent table, and a mask of the ids that are known."""
         places = self._ids.searchsorted(ids)
         return places, self._ids[places] == ids
 
-    def memories(self, ids: np.ndarray) -> np.ndarray:
+    def memories(self, ids: Indices) -> np.ndarray:
         """Return each agent's LSTM memory after its last decision. A new agent gets zeros."""
         places, known = self._find(ids)
         return np.where(known[:, None], self._agents["memory"][places], np.float32(0))
 
-    def begin(self, ids: np.ndarray, columns: Columns, memories_after: np.ndarray) -> None:
+    def begin(self, ids: Indices, columns: Columns, memories_after: np.ndarray) -> None:
         """Start a step for each agent. `columns` has one row per agent, with its observations and action."""
         places, known = self._find(ids)
         if not known.all():
@@ -142,7 +144,7 @@ class Collector:
             for rows in (agents["last_row"], self._pool.columns["previous"]):
                 rows[:] = moved_to[rows]
 
-    def _reward(self, steps: DecisionSteps | TerminalSteps, chosen: np.ndarray, places: np.ndarray) -> None:
+    def _reward(self, steps: DecisionSteps | TerminalSteps, chosen: Indices, places: Indices) -> None:
         """Complete the last step of the agents at `places` with the rewards in the `chosen` rows of `steps`."""
         agents = self._agents
         rows = agents["last_row"][places]
@@ -154,7 +156,7 @@ class Collector:
         self._longest = max(self._longest, agents["rows"][places].max())
         self.steps += len(places)
 
-    def _cut(self, steps: DecisionSteps | TerminalSteps, chosen: np.ndarray, places: np.ndarray) -> list[Trajectory]:
+    def _cut(self, steps: DecisionSteps | TerminalSteps, chosen: Indices, places: Indices) -> list[Trajectory]:
         """Close the trajectories of the agents at `places`. The `chosen` rows give their final observations."""
         lengths = self._agents["rows"][places]
         self._agents["rows"][places] = 0
@@ -189,7 +191,7 @@ class Collector:
 
         Call this before `finish`, because an agent may restart in the same step.
         """
-        if not len(steps):
+        if not steps:
             return []
         # An agent can end twice in one step. As in ML-Agents, its last ending counts, in the place of its first.
         last_endings = {agent: row for row, agent in enumerate(steps.agent_id.tolist())}
@@ -221,7 +223,7 @@ def stores_log_probs(learner: Learner) -> bool:
 
 def _joined(by_player: Mapping[int, Any]) -> Any:
     """Concatenate several players' decision or terminal steps, offsetting agent and group ids to keep them unique."""
-    present = {player: steps for player, steps in by_player.items() if len(steps)}
+    present = {player: steps for player, steps in by_player.items() if steps}
     if not present.keys() - {0}:
         return present[0] if present else next(iter(by_player.values()))
     parts = list(present.values())
@@ -264,13 +266,13 @@ class Team:
             return np.empty((len(ids), 0), np.float32)
         memories = self.collector.memories(ids)
         terminals = _joined(self._endings)
-        if len(terminals):  # an agent may restart under its old id
+        if terminals:  # an agent may restart under its old id
             memories[np.isin(ids, terminals.agent_id)] = 0
         return memories
 
-    def decide(self, learner: Learner, act: Act) -> dict[int, ActionTuple]:
+    def decide(self, learner: Learner, act: Act) -> Actions:
         """Run the policy once, and return the actions for each player that requested any."""
-        if not len(self.decisions):
+        if not self.decisions:
             return {}
         allowed = allowed_choices(learner.workload, self.decisions)
         memories = self._memories(learner.workload.memory_size)

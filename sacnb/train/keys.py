@@ -7,6 +7,7 @@ from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike, user_path
 from sacnb.core.workload import LARGEST, Description, plugin_trainers
 
+Section = dict[str, Any]  # a part of a config
 OLDEST_MLAGENTS = (1, 1)  # the oldest version that the plugin supports
 KNOWN_MLAGENTS = (1, 1)  # the only version whose loop sacnb replaces
 UPGRADE_ADVICE = "To train with sacnb, upgrade mlagents to 1.1.0, and com.unity.ml-agents in Unity to 3.0 or later."
@@ -42,7 +43,7 @@ def files_to_import(imports: Any, config: PathLike | None) -> list[Path]:
     return files
 
 
-def as_trained(settings: dict[str, Any], algorithm: Description) -> dict[str, Any]:
+def as_trained(settings: Section, algorithm: Description) -> Section:
     """Return the settings with the values that ML-Agents really trains with: `num_layers: 0` gives one layer."""
     lowest = {"num_layers": 1, "max_steps": 0, "buffer_size": 0, **algorithm.lowest_values}
     return settings | {
@@ -52,20 +53,20 @@ def as_trained(settings: dict[str, Any], algorithm: Description) -> dict[str, An
     }
 
 
-def as_section(value: Any, place: str) -> dict[Any, Any]:
+def as_section(value: Any, place: str) -> Section:
     """Return a config section as a dict, empty for None; raise for any other value."""
     if value is not None and not isinstance(value, dict):
         raise InputError(f"{place} must be a section of 'key: value' lines, not {repr(value)[:60]}")
     return value or {}
 
 
-def plugin_keys_in(section: Any) -> dict[str, Any]:
+def plugin_keys_in(section: Any) -> Section:
     """Return sacnb's hyperparameters in a behaviour's section."""
     hyperparameters = as_section(as_section(section, "a behaviour").get("hyperparameters"), "hyperparameters")
     return {name: value for name, value in hyperparameters.items() if name in PLUGIN_KEYS}
 
 
-def sections_for_plugin(document: dict[str, Any]) -> list[dict[str, Any]]:
+def sections_for_plugin(document: Section) -> list[Section]:
     """Return the config sections whose `trainer_type` is one of sacnb's, including `default_settings`."""
     defaults = as_section(document.get("default_settings"), "default_settings")
     behaviors = as_section(document.get("behaviors"), "behaviors")
@@ -73,7 +74,7 @@ def sections_for_plugin(document: dict[str, Any]) -> list[dict[str, Any]]:
     return [entry for entry in sections if (defaults | entry).get("trainer_type") in plugin_trainers().values()]
 
 
-def ignored_plugin_keys(document: dict[str, Any]) -> list[str]:
+def ignored_plugin_keys(document: Section) -> list[str]:
     """Return a warning for each section that has sacnb's keys but does not use one of sacnb's trainers."""
     served = sections_for_plugin(document)
     sections = dict(document.get("behaviors") or {})

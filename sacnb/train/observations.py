@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ LAYOUT_BY_SPATIAL_AXES: dict[tuple, str] = {(False, True, True): "chw", (True, T
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 
-def _pictures(message: Any) -> list[Image.Image]:
+def _pictures(message: Any) -> Sequence[Image.Image]:
     """Open an observation's PNGs without decoding their pixels. More than three channels take several PNGs."""
     parts = bytes(message.compressed_data).split(PNG_SIGNATURE)[1:]
     try:

@@ -241,7 +241,7 @@ class Player(UnityEnvironment):
             self._is_due_a_check(name, kind)
             for name, (decisions, terminals) in ours.items()
             for kind, steps in (("decisions", decisions), ("endings", terminals))
-            if len(steps)
+            if steps
         ]
         if not any(due):
             self._env_state = ours
@@ -337,7 +337,7 @@ class Player(UnityEnvironment):
         """Send the actions without waiting for the result. A behaviour missing from `given` gets zeros."""
         actions = {}
         for name, (decisions, _) in self._env_state.items():
-            if len(decisions):
+            if decisions:
                 actions[name] = given.get(name) or self._env_specs[name].action_spec.empty_action(len(decisions))
         self._send(self._step_reply(actions))
 

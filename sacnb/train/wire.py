@@ -124,7 +124,7 @@ class ActionWriter:
         end = len(self._blank)
         floats_end = end - len(choices)
         old_end = floats_end - len(floats)
-        self._layout = np.dtype(
+        self._layout = np.dtype(  # type: ignore[call-overload]
             {
                 "old_continuous": (f"({continuous},)<f4", old_end - old_size),
                 "old_discrete": (f"({discrete},)<f4", old_end - 4 * discrete),

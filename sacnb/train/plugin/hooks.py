@@ -199,7 +199,7 @@ def patch_configs(*trainers: Any) -> None:
 
     def read_section(given: Any, kind: type) -> Any:
         if issubclass(kind, settings.HyperparamSettings) and isinstance(given, Mapping):
-            given = fitted_hyperparameters(given, kind, algorithms)
+            given = fitted_hyperparameters(dict(given), kind, algorithms)
         return read_strictly(given, kind)
 
     settings.strict_to_cls = read_section

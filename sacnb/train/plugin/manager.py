@@ -21,7 +21,7 @@ from mlagents.trainers.agent_processor import AgentManager
 from mlagents.trainers.env_manager import EnvironmentStep, EnvManager
 from mlagents.trainers.settings import ParameterRandomizationSettings, RunOptions
 from mlagents.trainers.training_analytics_side_channel import TrainingAnalyticsSideChannel
-from mlagents_envs.base_env import ActionTuple, BehaviorSpec
+from mlagents_envs.base_env import BehaviorSpec
 from mlagents_envs.exception import UnityCommunicatorStoppedException
 from mlagents_envs.logging_util import get_logger
 from mlagents_envs.side_channel.engine_configuration_channel import EngineConfig, EngineConfigurationChannel
@@ -29,7 +29,7 @@ from mlagents_envs.side_channel.environment_parameters_channel import Environmen
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 from mlagents_envs.timers import TimerNode, add_metadata, hierarchical_timer
 
-from ..collector import Team
+from ..collector import Actions, Team
 from ..decoder import Steps
 from ..player import LOST, Player
 from ..players import Messages, Players, by_behavior, by_player, close_all, launch_all
@@ -146,7 +146,7 @@ class StockRoute:
         for player, steps in by_player.items():
             self.manager.add_experiences(*steps, player, self._decided.pop(player, ActionInfo.empty()))
 
-    def decide(self) -> dict[int, ActionTuple]:
+    def decide(self) -> Actions:
         for player, (decisions, _) in self._steps.items():
             self._decided[player] = self.manager.policy.get_action(decisions, player)
         return {player: self._decided[player].env_action for player in self._steps if self._decided[player].agent_ids}
@@ -172,7 +172,7 @@ class ArrayRoute:
         self.collector = self._team.collector
         self.forget_agents = self.collector.forget_agents
 
-    def decide(self) -> dict[int, ActionTuple]:
+    def decide(self) -> Actions:
         policy = self.manager.policy
         return self._team.decide(policy.learner, policy.decide)
 

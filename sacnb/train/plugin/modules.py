@@ -26,6 +26,7 @@ from sacnb.native.engine import NativeEngine
 from .buffers import ArrayBuffer, Demonstrations, stock_fields, to_buffer
 
 logger = get_logger(__name__)
+Losses = dict[str, float]  # by the statistic's name
 TOLERANCE = 1e-3
 
 
@@ -64,7 +65,7 @@ class Curiosity:
     def evaluate(self, columns: Columns) -> np.ndarray:
         return np.minimum(self.native.surprises(columns), 1 / self.module.strength) * self.module._has_updated_once
 
-    def update(self, columns: Columns) -> dict[str, float]:
+    def update(self, columns: Columns) -> Losses:
         self.module._has_updated_once = True
         forward, inverse = self.native.update(columns)
         return {"Losses/Curiosity Forward Loss": forward, "Losses/Curiosity Inverse Loss": inverse}
@@ -98,7 +99,7 @@ def _fuse_swishes(network: nn.Module) -> None:
                 setattr(parent, name, nn.SiLU())
 
 
-def _update_curiosity(module: Any, buffer: ArrayBuffer) -> dict[str, float]:
+def _update_curiosity(module: Any, buffer: ArrayBuffer) -> Losses:
     """Update curiosity. Its two losses share one encoder pass over the current and next observations."""
     network = module._network
     encoder = network._state_encoder
@@ -128,7 +129,7 @@ class _Lean:
     def evaluate(self, columns: Columns) -> np.ndarray:
         return self.module.evaluate(ArrayBuffer(stock_fields(columns)))
 
-    def update(self, columns: Columns) -> dict[str, float]:
+    def update(self, columns: Columns) -> Losses:
         buffer = ArrayBuffer(stock_fields(columns))
         if isinstance(self.module, CuriosityRewardProvider):
             return _update_curiosity(self.module, buffer)
@@ -179,10 +180,10 @@ class Modules:
             for name, driver in self.intrinsic.items()
         }
 
-    def update(self, columns: Columns) -> dict[str, float]:
+    def update(self, columns: Columns) -> Losses:
         return {name: value for driver in self.intrinsic.values() for name, value in driver.update(columns).items()}
 
-    def clone(self) -> dict[str, float]:
+    def clone(self) -> Losses:
         """Run behavioural cloning on ML-Agents' actor, copy the weights to the learner, and return the statistics."""
         self.optimizer.policy.refresh_actor()
         statistics = self.optimizer.bc_module.update()

@@ -73,15 +73,13 @@ class SacnbPolicy(TorchPolicy):
             memories = self.retrieve_memories(global_agent_ids) if self.use_recurrent else None
             action = self._act(decision_requests.obs, allowed_choices(learner.workload, decision_requests), memories)
             log_probs = action.log_probs if stores_log_probs(learner) else action.sampled  # else nothing reads them
-            outputs = {
+            return {
                 "action": ActionTuple(action.sampled, action.discrete),
                 "env_action": ActionTuple(action.continuous, action.discrete),
                 "log_probs": LogProbsTuple(*np.hsplit(log_probs, [learner.workload.continuous])),
                 "entropy": action.entropy,
+                "memory_out": action.memories if self.use_recurrent else None,
             }
-            if self.use_recurrent:
-                outputs["memory_out"] = action.memories
-            return outputs
 
     def decide(self, obs: Sequence[np.ndarray], allowed: np.ndarray, memories: np.ndarray) -> Action:
         """Return actions for sacnb's loop; raise if a continuous action is NaN."""

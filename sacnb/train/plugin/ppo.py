@@ -1,6 +1,5 @@
 """ML-Agents' PPO trainer with sacnb's acting, trajectory processing, buffer and update."""
 
-from collections import defaultdict
 from typing import Any
 
 import attr
@@ -68,17 +67,14 @@ class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):
     def _update_modules(self, learner: Learner, updates: int) -> None:
         """Train the reward modules. They share no weights with the policy, so they run their epochs separately."""
         epochs = InEpochs(learner.random)
-        transitions = self._transitions
-        statistics = defaultdict(list)
-        for _ in range(updates):
-            for name, value in self.modules.update(transitions.columns_at(epochs.draw(transitions, 1))).items():
-                statistics[name].append(value)
-        self._report({name: float(np.mean(values)) for name, values in statistics.items()})
+        rows = self._transitions
+        results = [self.modules.update(rows.columns_at(epochs.draw(rows, 1))) for _ in range(updates)]
+        self._report({name: float(np.mean([result[name] for result in results])) for name in results[0]})
 
     def _make_due_updates(self, learner: Learner) -> bool:
         if updates := self.recorder.take_updates():
             self._update(learner, updates)
-        if self.modules.intrinsic:
+        if updates and self.modules.intrinsic:
             with hierarchical_timer(MODULES):
                 self._update_modules(learner, updates)
         self._clone()

@@ -3,7 +3,6 @@
 Other trainers may share the config. The run keeps ML-Agents' loop if replacing it would lose a user's changes to it.
 """
 
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
@@ -29,6 +28,7 @@ from ..keys import (
     KNOWN_MLAGENTS,
     LOOPS,
     PLUGIN_KEYS,
+    Section,
     files_to_import,
     ignored_plugin_keys,
     listed_names,
@@ -63,7 +63,7 @@ class PluginSettings:
     host: str = LOOPBACK  # the address to listen on for Unity
 
 
-def _check_plugin_keys(given: Mapping) -> None:
+def _check_plugin_keys(given: Section) -> None:
     """Run the imports and validate sacnb's hyperparameters, so that a mistake ends the run before Unity starts."""
     try:
         run_imports(files_to_import(given.get("imports", []), getattr(StoreConfigFile, "trainer_config_path", None)))
@@ -74,7 +74,7 @@ def _check_plugin_keys(given: Mapping) -> None:
         raise SystemExit(f"sacnb cannot use this config: {error}") from None
 
 
-def fitted_hyperparameters(given: Mapping, kind: type, algorithms: Mapping[type, Description]) -> Mapping:
+def fitted_hyperparameters(given: Section, kind: type, algorithms: dict[type, Description]) -> Section:
     """Return the hyperparameters that the settings class `kind` should get."""
     if kind not in algorithms:  # sacnb's keys may have come from default_settings
         return {name: value for name, value in given.items() if name not in PLUGIN_KEYS}
@@ -88,10 +88,10 @@ def fitted_hyperparameters(given: Mapping, kind: type, algorithms: Mapping[type,
                 f"Change trainer_type to {other.plugin_trainer}."
             )
     _check_plugin_keys(given)
-    return check_hyperparam_schedules(dict(given), algorithm.name)  # ML-Agents knows only the stock trainers' names
+    return check_hyperparam_schedules(given, algorithm.name)  # ML-Agents knows only the stock trainers' names
 
 
-def route_plugin_keys(options: dict[str, Any]) -> dict[str, Any]:
+def route_plugin_keys(options: Section) -> Section:
     """Hand sacnb's keys in `default_settings` to each of its trainers, and warn of those that reach none."""
     with suppress(InputError):  # ML-Agents says what is wrong with a malformed config
         for note in ignored_plugin_keys(options):

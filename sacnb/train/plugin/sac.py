@@ -80,7 +80,20 @@ def _sample(learner: Learner) -> Columns:
     return learner.replay.columns_at(learner.replay.draw(learner.random))
 
 
-class SacnbTrainer(LearnerTrainer, SACTrainer):
+class _SacWithCoefficients(SACTrainer):
+    """ML-Agents' SAC trainer, which also saves and restores the entropy coefficients."""
+
+    def add_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
+        self.model_saver.modules.pop(COEFFICIENTS, None)  # a checkpoint from `sac` lacks it, which is not an error
+        super().add_policy(parsed_behavior_id, policy)
+        self.model_saver.modules[COEFFICIENTS] = coefficients = _entropy_coefficients(self.optimizer)
+        resumed = self.load and not self.trainer_settings.init_path  # a new run starts from init_entcoef
+        if resumed and COEFFICIENTS in (saved := read_checkpoint(self.model_saver.folder / CHECKPOINT)):
+            with suppress(RuntimeError):  # the actions have changed, and ML-Agents has already warned
+                coefficients.load_state_dict(saved[COEFFICIENTS])
+
+
+class SacnbTrainer(LearnerTrainer, _SacWithCoefficients):
     """The trainer for `trainer_type: sacnb`."""
 
     algorithm = SacDescription()
@@ -90,15 +103,6 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
 
     def create_policy(self, parsed_behavior_id: Any, behavior_spec: Any) -> SacnbPolicy:
         return self._new_policy(behavior_spec, conditional_sigma=True, tanh_squash=True)
-
-    def _add_stock_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
-        self.model_saver.modules.pop(COEFFICIENTS, None)  # a checkpoint from `sac` lacks it, which is not an error
-        super()._add_stock_policy(parsed_behavior_id, policy)
-        self.model_saver.modules[COEFFICIENTS] = coefficients = _entropy_coefficients(self.optimizer)
-        resumed = self.load and not self.trainer_settings.init_path  # a new run starts from init_entcoef
-        if resumed and COEFFICIENTS in (saved := read_checkpoint(self.model_saver.folder / CHECKPOINT)):
-            with suppress(RuntimeError):  # the actions have changed, and ML-Agents has already warned
-                coefficients.load_state_dict(saved[COEFFICIENTS])
 
     def _adapted(self, learner: Learner) -> Learner:
         if self.trainer_settings.network_settings.deterministic and learner.workload.continuous:
@@ -115,9 +119,8 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         super()._report_trajectory(recorded)
         if self.checkpoint_replay_buffer and self.should_still_train:
             columns = {name: recorded.trajectory.columns[name] for name in self._rewards.shapes}
-            self._rewards.add(
-                padded(columns | {"masks": columns["reward"]}, self._rewards.length)
-            )  # masks give the length
+            columns["masks"] = columns["reward"]  # not stored; it gives the number of rows
+            self._rewards.add(padded(columns, self._rewards.length))
 
     def _load_saved_rows(self) -> None:
         self.maybe_load_replay_buffer()

@@ -158,7 +158,7 @@ def load_replay(path: Path, replay: Replay, rewards: Replay, strength: float) ->
         rows = len(file.get(_dataset_name("masks"), ())) // replay.length * replay.length
         for start in range(0, rows, replay.rows_per_chunk):
             stop = min(start + replay.rows_per_chunk, rows)
-            columns = {}
+            columns: dict = {}
             for name, shape in (replay.shapes | rewards.shapes).items():
                 is_saved = not name.startswith("rewards/") and 0 not in shape
                 values = file[_dataset_name(name)][start:stop] if is_saved else np.zeros((stop - start, *shape))

@@ -30,6 +30,7 @@ from sacnb.core.batch import Batch
 from sacnb.core.check import Reference, Verifier, baseline_reference, record_reference
 from sacnb.core.checkpoint import export_state, import_state
 from sacnb.core.errors import RefusedError, describe
+from sacnb.core.guard import Checkpoint
 from sacnb.core.learner import Learner
 from sacnb.core.optimizations.variants import Variant, on_device, parse, resolve, variant_name
 from sacnb.core.plan import Engine, Plan, Runner, Statistics
@@ -38,7 +39,7 @@ from sacnb.core.text import significant
 from sacnb.core.torch_engine import TorchRunner
 from sacnb.core.workload import SETTINGS, Description, RewardSignal, Workload
 
-from ..keys import as_trained
+from ..keys import Section, as_trained
 from ..observations import shapes_of
 from .buffers import to_buffer
 
@@ -57,7 +58,7 @@ class Stock(Engine):
         self.optimizer = optimizer
         self.algorithm = algorithm
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Section:
         """Return the trainer's settings that a workload also has, with the values that ML-Agents trains with."""
         settings = self.optimizer.trainer_settings
         network = attr.asdict(settings.network_settings)
@@ -90,10 +91,10 @@ class Stock(Engine):
         saved = {name: module for name, module in self.optimizer.get_modules().items() if name.startswith("Optimizer:")}
         return self.optimizer.policy.get_modules() | saved
 
-    def read_state(self) -> dict[str, Any]:
+    def read_state(self) -> Checkpoint:
         return {name: copy.deepcopy(module.state_dict()) for name, module in self.modules().items()}
 
-    def write_state(self, state: dict[str, Any]) -> None:
+    def write_state(self, state: Checkpoint) -> None:
         for name, module in self.modules().items():
             module.load_state_dict(state[name])
 
@@ -237,14 +238,16 @@ def verified_learner(stock: Stock, name: str, variant: Variant, seed: int, run_n
         failures = {"cuda_graphs": reason} if reason and "cuda_graphs" in resolve(workload, variant).parts else {}
         return verifier.learner(variant, workload.algorithm.capacity(workload, workload.max_steps), failures)
 
+    learner: Learner | None
     if len(variants) == 1:
-        choice: Choice = verified(variants[0]), ""
+        learner = verified(variants[0])
+        reason = ""
     else:
-        choice = fastest(variants, verified, stock, workload, verifier.checked.rows)
-    if learner := choice[0]:
+        learner, reason = fastest(variants, verified, stock, workload, verifier.checked.rows)
+    if learner:
         learner.load_state_dict(stock.read_state())
         learner.reseed(seed)
-    return choice
+    return learner, reason
 
 
 def give_back_memory() -> None:

@@ -7,6 +7,7 @@ self-play snapshot or behavioural cloning. Without a learner, the stock trainer 
 import copy
 from collections.abc import Sequence
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,6 @@ from .stock import Stock, give_back_memory, verified_learner
 
 logger = get_logger(__name__)
 MOST_WAITING = 32  # trajectories per batch; limited because recording copies their observations
-REWARDS = np.dtype([("reward", np.float32), ("group_reward", np.float32)])
 
 
 class Collected:
@@ -53,28 +53,28 @@ class Collected:
         self.done_reached = trajectory.ended
         self.interrupted = trajectory.interrupted
         self.all_group_dones_reached = episode is not None and episode.ended_with_group
-        self.steps = np.recarray(trajectory.length, REWARDS)  # for `len(steps)` and `steps[-1].reward`
-        for name in ("reward", "group_reward"):
-            self.steps[name] = trajectory.columns[name]
+        columns = trajectory.columns
+        last_step = SimpleNamespace(reward=columns["reward"][-1], group_reward=columns["group_reward"][-1])
+        self.steps = [last_step] * trajectory.length  # ML-Agents reads only the count and the last step
 
 
 def as_columns(given: stock.Trajectory, learner: Learner) -> Trajectory:
     """Convert ML-Agents' trajectory, which has one object per step, to a trajectory of columns."""
-    steps = given.steps
+    steps = stock.AgentExperience(*zip(*given.steps, strict=True))  # each field has the values of all steps
     workload = learner.workload
-    rows: dict[str, Any] = {f"obs/{index}": [step.obs[index] for step in steps] for index in range(len(given.next_obs))}
-    rows["continuous_actions"] = [step.action.continuous for step in steps]
-    rows["reward"] = [step.reward for step in steps]
-    rows["group_reward"] = [step.group_reward for step in steps]
-    rows["memories"] = [step.memory if workload.memory_size else () for step in steps]
-    rows["action_masks"] = np.ones((len(steps), sum(workload.branches)))
-    if steps[0].action_mask is not None:
-        rows["action_masks"] -= [np.concatenate(step.action_mask) for step in steps]
+    rows: dict[str, Any] = {f"obs/{index}": values for index, values in enumerate(zip(*steps.obs, strict=True))}
+    rows["continuous_actions"] = [action.continuous for action in steps.action]
+    rows["reward"] = steps.reward
+    rows["group_reward"] = steps.group_reward
+    rows["memories"] = [memory if workload.memory_size else () for memory in steps.memory]
+    rows["action_masks"] = np.ones((len(given.steps), sum(workload.branches)))
+    if steps.action_mask[0] is not None:
+        rows["action_masks"] -= [np.concatenate(mask) for mask in steps.action_mask]
     if stores_log_probs(learner):
-        continuous = [step.action_probs.continuous for step in steps]
-        rows["log_probs"] = np.concatenate([continuous, [step.action_probs.discrete for step in steps]], axis=1)
+        continuous = [probs.continuous for probs in steps.action_probs]
+        rows["log_probs"] = np.hstack([continuous, [probs.discrete for probs in steps.action_probs]])
     columns = {name: np.array(values, np.float32) for name, values in rows.items()}
-    columns["discrete_actions"] = np.array([step.action.discrete for step in steps], np.int64)
+    columns["discrete_actions"] = np.array([action.discrete for action in steps.action], np.int64)
     return Trajectory(given.agent_id, columns, given.next_obs, given.done_reached, given.interrupted)
 
 
@@ -169,13 +169,12 @@ class GuardedTrainer(RecordingTrainer):
         self._refresh_stock()
         return {name: copy.deepcopy(module.state_dict()) for name, module in self.model_saver.modules.items()}
 
-    def _fail(self, error: NotFiniteError) -> NotFiniteError:
-        """Record and log the first failure with its likely cause, and return it."""
+    def _fail(self, error: NotFiniteError) -> None:
+        """Record and log the first failure with its likely cause."""
         if not self.failure:
             explained = self.guard.explained(error, self._step)
             self.failure = NotFiniteError(f"{self.brain_name}: {explained} Its last good state is saved.")
-            logger.error(str(self.failure))
-        return self.failure
+            logger.error(self.failure)
 
     def _before_acting(self, obs: Sequence[np.ndarray]) -> None:
         """Check the observations, and raise any recorded failure.
@@ -262,9 +261,6 @@ class LearnerTrainer(GuardedTrainer):
             logger.warning(f"A team of {self.brain_name} acts with the stock policy: {describe(error)}")
             return None
 
-    def _add_stock_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
-        super().add_policy(parsed_behavior_id, policy)
-
     @preserve_torch_state()
     def add_policy(self, parsed_behavior_id: Any, policy: SacnbPolicy) -> None:
         """Add a team's policy, and give it the learner.
@@ -275,7 +271,7 @@ class LearnerTrainer(GuardedTrainer):
         if not is_first:
             self._refresh_stock()
             self.policy.learner = None
-        self._add_stock_policy(parsed_behavior_id, policy)
+        super().add_policy(parsed_behavior_id, policy)
         if is_first and self._step:  # or the modules and self-play would repeat their draws from before the resume
             np.random.seed(self._seed_for("numpy") % 2**32)
             torch.manual_seed(self._seed_for("torch"))
@@ -341,7 +337,6 @@ class LearnerTrainer(GuardedTrainer):
 
     def _announce(self, learner: Learner, reason_for_device: str) -> None:
         """Log and record which optimizations and device train this behaviour."""
-        name = self.brain_name
         parts = "+".join(learner.parts)
         device = learner.plan.device
         reference = "the stock update"
@@ -349,15 +344,14 @@ class LearnerTrainer(GuardedTrainer):
             reference = f"sacnb's baseline. The stock update fails {reason}"
         cautions: list[str] = [note for note in learner.notes if isinstance(note, Caution)]
         remarks = [note for note in learner.notes if note not in cautions]
-        logger.info(
-            " ".join([f"sacnb trains {name} with {parts or 'its baseline'}, which matches {reference}.", *remarks])
-        )
+        trains = f"sacnb trains {self.brain_name} with {parts or 'its baseline'}, which matches {reference}."
+        logger.info(" ".join([trains, *remarks]))
         for caution in cautions:
-            logger.warning(f"sacnb, for {name}: {caution}")
+            logger.warning(f"sacnb, for {self.brain_name}: {caution}")
         if device != default_device().type:
             reason_for_device = reason_for_device or f"its optimizations say device={device}"
         if reason_for_device:
-            cautions.append(f"{name} trains on {device}, because {reason_for_device}.")
+            cautions.append(f"{self.brain_name} trains on {device}, because {reason_for_device}.")
             logger.info(cautions[-1])
         self._record(parts or "baseline", device, " ".join(cautions))
 

@@ -9,7 +9,7 @@ from whole_runs import Run, behavior
 
 import sacnb
 from sacnb.core.optimizations.variants import resolve
-from sacnb.train.plugin import stock as start_up
+from sacnb.train.plugin import stock as checks
 
 
 @pytest.fixture
@@ -17,8 +17,8 @@ def timings(monkeypatch, caplog):
     """Seconds by candidate. A variant with device=cuda runs as `tensor_replay`, which tells it apart."""
     caplog.set_level("INFO")
     made_up = {}
-    real_learner = start_up.Verifier.learner
-    real_seconds = start_up.seconds_per_step
+    real_learner = checks.Verifier.learner
+    real_seconds = checks.seconds_per_step
 
     def learner(verifier, variant, *rest):
         if made_up.get(variant) == "fails":
@@ -31,10 +31,10 @@ def timings(monkeypatch, caplog):
             return made_up["ML-Agents on cuda"]
         return made_up["fast+device=cuda" if timed.parts == ("tensor_replay",) else "fast+device=cpu"]
 
-    monkeypatch.setattr(start_up, "default_device", lambda: torch.device("cuda"))
-    monkeypatch.setattr(start_up, "seconds_per_step", seconds)
-    monkeypatch.setattr(start_up.Verifier, "learner", learner)
-    monkeypatch.setattr(start_up, "resolve", lambda workload, variant: resolve(workload, "baseline"))
+    monkeypatch.setattr(checks, "default_device", lambda: torch.device("cuda"))
+    monkeypatch.setattr(checks, "seconds_per_step", seconds)
+    monkeypatch.setattr(checks.Verifier, "learner", learner)
+    monkeypatch.setattr(checks, "resolve", lambda workload, variant: resolve(workload, "baseline"))
     return made_up
 
 
@@ -64,9 +64,9 @@ def test_a_named_device_is_taken_without_a_timing(tmp_path, timings):
 
 
 def test_a_device_that_sacnb_lacks_keeps_the_stock_update(monkeypatch):
-    monkeypatch.setattr(start_up, "default_device", lambda: torch.device("mps"))
+    monkeypatch.setattr(checks, "default_device", lambda: torch.device("mps"))
     with pytest.raises(sacnb.RefusedError, match="no update for the device mps"):
-        start_up.variants_to_try("fast", run_names_device=True)
+        checks.variants_to_try("fast", run_names_device=True)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
