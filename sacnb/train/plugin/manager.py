@@ -199,6 +199,8 @@ def _add_time(timer_name: str, seconds: float) -> None:
 class SacnbEnvManager(EnvManager):
     """An environment manager that talks to all players from the trainer's process, without worker processes."""
 
+    first_step_infos: list[EnvironmentStep]
+
     def __init__(self, arguments_for: ArgumentsFor, options: RunOptions, count: int, run: ActiveRun) -> None:
         super().__init__()
         loop = run.record.loop
@@ -250,7 +252,9 @@ class SacnbEnvManager(EnvManager):
             _add_time(LOST_PLAYER, time.perf_counter() - start)
             with hierarchical_timer(LOST_PLAYER):
                 self.reset(self.fleet.samplers)  # as in ML-Agents, all players start anew
-            return []  # the next call of `get_steps` processes the first steps
+            steps = self.first_step_infos  # returned now, so that the controller registers any new behaviour
+            self.first_step_infos = []
+            return steps
         return [
             EnvironmentStep(message, player, {}, self.fleet.statistics[player].get_and_reset_stats())
             for player, message in messages.items()
