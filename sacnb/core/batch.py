@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .errors import InputError
 from .rows import MEMORIES, column_shapes, observations_in
-from .workload import Shapes, Workload
+from .workload import NamedValues, Shapes, Workload
 
 _PLAIN_FIELDS = (
     *("continuous_actions", "discrete_actions", "action_masks", "dones", "masks", "log_probs", "advantages"),
@@ -96,7 +96,7 @@ class Batch:
         tensors = {
             name: column if isinstance(column, Tensor) else torch.from_numpy(column) for name, column in columns.items()
         }
-        values: dict[str, Any] = {"rewards": {}, "returns": {}, "others": {}}
+        values: NamedValues = {"rewards": {}, "returns": {}, "others": {}}
         for group in _BY_SENSOR:
             values[group] = observations_in(tensors, group)
         for name, tensor in tensors.items():

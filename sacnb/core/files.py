@@ -15,8 +15,11 @@ from .errors import InputError
 
 PathLike = str | os.PathLike[str]
 MEGABYTE = 2**20
+MAX_STORED_MEGABYTES = 512
+FORMAT_VERSION = 1  # of results, sweeps, trials and run records
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 RETRY_PAUSES = (0.05, 0.2, 0.75, 0.0)  # seconds
+MAX_CHECKPOINT_MEGABYTES = 4096
 
 
 def shipped(folder: str) -> Path:
@@ -156,9 +159,6 @@ def write_atomically(path: PathLike, content: bytes | str) -> Path:
     return user_path(path)
 
 
-MAX_CHECKPOINT_MEGABYTES = 4096
-
-
 def read_checkpoint(path: PathLike) -> dict[str, Any]:
     """Load a `checkpoint.pt` as plain tensors, so that the file cannot run code."""
     import torch
@@ -172,3 +172,19 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
         if not isinstance(state, dict):
             raise InputError("not an ML-Agents checkpoint: it has no sections")
     return state
+
+
+def read_stored(path: PathLike, kind: Any, name: str, key: str) -> Any:
+    """Read one of sacnb's JSON files into its dataclass, ignoring unknown keys. Only files of this kind have `key`."""
+    import msgspec
+
+    with prefix_errors(path):
+        content = read_json(path, MAX_STORED_MEGABYTES)
+        if not isinstance(content, dict) or not {"format_version", key} <= content.keys():
+            raise InputError(f"not a sacnb {name}: it lacks format_version or {key}")
+        if (version := content["format_version"]) != FORMAT_VERSION:
+            raise InputError(f"format_version is {version!r}; this sacnb reads {FORMAT_VERSION}, so upgrade it")
+        try:
+            return msgspec.convert(content, kind, str_keys=True)
+        except msgspec.ValidationError as error:
+            raise InputError(f"the {name} is damaged: {error}") from None

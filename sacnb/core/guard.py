@@ -8,13 +8,14 @@ import numpy as np
 from torch import Tensor
 
 from .errors import NotFiniteError
+from .workload import NamedValues
 
 LARGEST = 1e18  # losses and normalizers square a value, and float32 ends at 3e38
 SUSPICIOUS = 1e6
 SNAPSHOT_SECONDS = 60.0
 
 
-Checkpoint = dict[str, Any]  # by section
+Checkpoint = NamedValues  # by section
 
 
 def _is_finite(saved: Any) -> bool:

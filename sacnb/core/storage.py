@@ -18,7 +18,7 @@ import torch
 from .batch import Batch, check_columns, column_type
 from .errors import InputError
 from .rows import column_shapes
-from .workload import Array, Columns, RandomGenerator, Shapes, Workload
+from .workload import Array, Columns, NamedValues, RandomGenerator, Shapes, Workload
 
 # Below these counts of values, a frame's object overhead takes more memory than a second copy.
 FEWEST_PER_ROW = 256
@@ -26,7 +26,7 @@ FEWEST_PER_FRAME = 64
 CHUNK_BYTES = 2**21
 GROWTH = 1.125
 
-Sample = dict[str, Any]  # the rows of each column, as one kind of buffer reads them
+Sample = NamedValues  # the rows of each column, as one kind of buffer reads them
 
 
 def framed_columns(shapes: Shapes) -> set[str]:

@@ -19,7 +19,7 @@ from .plan import DECIDES, Engine, Plan, Runner, Statistics
 from .rows import synthetic_rows
 from .strategies import Objective, Rate, Task
 from .threads import use_threads
-from .workload import Array
+from .workload import Array, NamedValues
 
 WARM_UP_UPDATES = 3  # before a CUDA graph is captured
 
@@ -37,7 +37,7 @@ class TorchExecutor:
             (Tensors(target.parameters()), Tensors(source.parameters()))
             for target, source in state.networks.followers()
         ]
-        self.wrapped: dict[str, Any] = {}
+        self.wrapped: NamedValues = {}
         self.phase = state.clock  # `with executor.phase(name):` times its block
         self.queued: dict[Task, list[Any]] = {}  # each pass, and the list that gets its output
 

@@ -23,7 +23,7 @@ from .text import suggestion
 Array = np.ndarray
 RandomGenerator = np.random.Generator
 Names = tuple[str, ...]
-Settings = dict[str, Any]  # plain values, by name
+NamedValues = dict[str, Any]  # plain values by name: settings, keyword arguments, or a part of a JSON or YAML file
 Shape = tuple[int, ...]
 Shapes = dict[str, Shape]  # of one row of each column
 Columns = dict[str, Array]  # one array per field of a batch, one row per step
@@ -118,10 +118,10 @@ class Description(ABC):
 
     # Settings
     settings: Mapping[str, Setting] = {}  # the algorithm-specific settings
-    defaults: Settings = {}  # where `Workload` has another default, or no such field
+    defaults: NamedValues = {}  # where `Workload` has another default, or no such field
     lowest_values: Mapping[str, int] = {}  # ML-Agents treats a lower value in a config as this minimum
     unread_hyperparameters: Names = ()  # valid in a config, but with no bearing on the update
-    ball_settings: Settings = {}  # settings that learn the ball task in a short run
+    ball_settings: NamedValues = {}  # settings that learn the ball task in a short run
 
     # The phases of an update, in their order
     forward_phases: Names = ()
@@ -155,7 +155,7 @@ class Description(ABC):
     def work(self, workload: "Workload") -> Work:
         """Return the structure of this workload's update."""
 
-    def completed(self, hyperparameters: Settings) -> Settings:
+    def completed(self, hyperparameters: NamedValues) -> NamedValues:
         """Return a config's hyperparameters, plus the defaults that depend on other hyperparameters."""
         return hyperparameters
 
@@ -187,7 +187,7 @@ class Description(ABC):
         """Return the maximum trajectory length in `sacnb train`."""
         return workload.time_horizon
 
-    def steps_per_update(self, settings: Settings) -> float:
+    def steps_per_update(self, settings: NamedValues) -> float:
         """Return the average number of environment steps per update."""
         return settings["batch_size"]
 
@@ -334,7 +334,7 @@ class Workload:
     reward_signals: tuple[RewardSignal, ...] = (RewardSignal(),)
     replay_size: int = 0  # rows in the replay buffer while timing; 0 picks a size
     episodes: tuple[Columns, ...] = field(default=(), repr=False, compare=False)
-    source: Settings = field(default_factory=dict, repr=False, compare=False)  # load_workload's arguments
+    source: NamedValues = field(default_factory=dict, repr=False, compare=False)  # load_workload's arguments
     notes: tuple[str, ...] = field(default=(), repr=False, compare=False)
     trainer_type: str = "sac"
     beta: float = 5e-3
@@ -345,7 +345,7 @@ class Workload:
     beta_schedule: str = "linear"
     epsilon_schedule: str = "linear"
     time_horizon: int = 64
-    more_settings: Settings = field(default_factory=dict, hash=False)  # algorithm settings without a field
+    more_settings: NamedValues = field(default_factory=dict, hash=False)  # algorithm settings without a field
 
     @classmethod
     def of(cls, **values: Any) -> "Workload":
@@ -366,7 +366,7 @@ class Workload:
 
     def __post_init__(self) -> None:
         listed = self.observations if isinstance(self.observations, list | tuple) else [self.observations]
-        checked: Settings = {
+        checked: NamedValues = {
             "observations": tuple(_sizes("an observation's size", shape, 0) for shape in listed),
             "branches": _sizes("a branch's size", self.branches, 1),
             "goals": _sizes("a goal's index", self.goals, 0),
@@ -523,7 +523,7 @@ class Workload:
             notes += (UNFIT_CHECKPOINT,)
         return replace(changed, source=source, notes=notes)
 
-    def settings(self) -> Settings:
+    def settings(self) -> NamedValues:
         """Return the settings as plain values, without recorded data or other algorithms' settings."""
         unused = known_settings().keys() - COMMON_SETTINGS.keys() - self.algorithm.settings.keys()
         plain = {name: getattr(self, name) for name in SETTINGS if name not in unused}
@@ -547,7 +547,7 @@ SETTINGS = tuple(entry.name for entry in fields(Workload) if entry.compare and e
 DEFAULTS = {name: getattr(Workload, name) for name in SETTINGS if hasattr(Workload, name)}
 
 
-def default_settings(algorithm: Description) -> Settings:
+def default_settings(algorithm: Description) -> NamedValues:
     """Return the fields whose defaults for `algorithm` differ from `Workload`'s defaults."""
     defaults = {"trainer_type": algorithm.name, **algorithm.defaults}
     return {name: value for name, value in defaults.items() if name in DEFAULTS and value != DEFAULTS[name]}
@@ -595,7 +595,7 @@ def preset_names() -> list[str]:
     return sorted(file.stem for file in PRESETS.glob("*.yaml"))
 
 
-def read_preset(name: str, trainer_type: str) -> Settings:
+def read_preset(name: str, trainer_type: str) -> NamedValues:
     """Return a preset's name, shapes and settings for `trainer_type`. The name is case-insensitive."""
     names = preset_names()
     for known in names:

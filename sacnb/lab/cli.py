@@ -17,10 +17,21 @@ import yaml
 from tqdm import tqdm
 
 import sacnb
-from sacnb.core.errors import InputError, SacnbError, SacnbWarning, describe
-from sacnb.core.files import check_writable, user_path, write_atomically
-from sacnb.core.text import plain_table
-from sacnb.core.workload import Workload, parse_shapes, parse_sizes, preset_names
+from sacnb.core import (
+    InputError,
+    NamedValues,
+    SacnbError,
+    SacnbWarning,
+    Workload,
+    check_writable,
+    describe,
+    parse_shapes,
+    parse_sizes,
+    plain_table,
+    preset_names,
+    user_path,
+    write_atomically,
+)
 
 from .jobs import Monitor, Progress, StoppedError, warn
 from .jupyter import open_lab
@@ -34,7 +45,7 @@ from .usage import flag_of, parse
 
 BAD_INPUT = 2
 INTERRUPTED = 130
-Flags = dict[str, Any]
+Flags = NamedValues
 
 
 def _taken(flags: Flags, names: Iterable[str]) -> Flags:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from html import escape
 from pathlib import Path
 
-from sacnb.core.files import PathLike, prefix_errors, user_path, write_atomically
+from sacnb.core import PathLike, prefix_errors, user_path, write_atomically
 
 from .jobs import drawing
 from .plots import FORMATS, Plot

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from sacnb.core.files import shipped, write_atomically
+from sacnb.core import shipped, write_atomically
 
 PLAYGROUND = "01_playground.ipynb"
 

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any, NamedTuple
 
-from sacnb.core.text import plain_table
+from sacnb.core import NamedValues, plain_table
 
-Files = dict[str, Any]  # text or bytes, by file name
+Files = NamedValues  # text or bytes, by file name
 STYLE = """<style>
 .sacnb { line-height: 1.45; color: var(--jp-ui-font-color1, #222); overflow-wrap: anywhere; }
 .sacnb p, .sacnb ul { margin: 6px 0; }

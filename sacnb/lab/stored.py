@@ -5,27 +5,23 @@ import io
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 import msgspec
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, prefix_errors, read_json, write_atomically
+from sacnb.core import FORMAT_VERSION, NamedValues, PathLike, write_atomically
 
 from .report import Reported
 
-FORMAT_VERSION = 1
-MAX_MEGABYTES = 512
 # What a file may hold: no NaN, and nothing that would overflow or divide by zero.
 Number = Annotated[float, msgspec.Meta(gt=-1e30, lt=1e30)]
 Positive = Annotated[float, msgspec.Meta(gt=1e-12, lt=1e9)]
-Loaded = TypeVar("Loaded")
 
 
 class Stored(Reported):
     """Base class of the dataclasses that are saved as JSON with a format version."""
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> NamedValues:
         """Return the content of the JSON file."""
         return {"format_version": FORMAT_VERSION} | msgspec.to_builtins(self, enc_hook=float)
 
@@ -35,21 +31,6 @@ class Stored(Reported):
     def save(self, path: PathLike) -> Path:
         """Write the JSON file, and return its path."""
         return write_atomically(path, self.to_json())
-
-
-def load(path: PathLike, kind: type[Loaded], key: str) -> Loaded:
-    """Read a file that `Stored.save` wrote, ignoring unknown keys. Only files of this kind have `key`."""
-    name = kind.__name__.lower()
-    with prefix_errors(path):
-        content = read_json(path, MAX_MEGABYTES)
-        if not isinstance(content, dict) or not {"format_version", key} <= content.keys():
-            raise InputError(f"not a sacnb {name}: it lacks format_version or {key}")
-        if (version := content["format_version"]) != FORMAT_VERSION:
-            raise InputError(f"format_version is {version!r}; this sacnb reads {FORMAT_VERSION}, so upgrade it")
-        try:
-            return msgspec.convert(content, kind, str_keys=True)
-        except msgspec.ValidationError as error:
-            raise InputError(f"the {name} is damaged: {error}") from None
 
 
 def _inert(value: object) -> object:

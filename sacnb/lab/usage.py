@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import sacnb
-from sacnb.core.workload import DESCRIPTIONS
+from sacnb.core import DESCRIPTIONS, NamedValues
 
 ABOUT = """Find out what slows a Unity ML-Agents run, and make its SAC or PPO faster.
 
@@ -148,7 +148,7 @@ def _add_arguments(group: Any, table: dict[str, str]) -> None:
             add(type=TYPES.get(value), metavar=value)
 
 
-def parse(words: Sequence[str]) -> dict[str, Any]:
+def parse(words: Sequence[str]) -> NamedValues:
     """Return the command and the arguments that were given, by keyword. Exit on bad usage or `--help`."""
     parser = argparse.ArgumentParser("sacnb", description=ABOUT)
     parser.add_argument("--version", action="version", version=f"sacnb {sacnb.__version__}")

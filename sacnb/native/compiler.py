@@ -24,7 +24,7 @@ from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from sacnb.core.errors import SacnbWarning, describe
+from sacnb.core import NamedValues, SacnbWarning, describe
 from sacnb.core.interrupts import interrupts_deferred
 
 Array = np.ndarray
@@ -38,7 +38,7 @@ SCALARS = {int: numba.int64, float: numba.float64}
 f32 = np.float32
 
 # Fused multiply-adds are the only fast-math flag, so a NaN stays a NaN. Kernels allocate nothing.
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+OPTIONS: NamedValues = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 # The decorator of functions that only kernels may call.
 subroutine: Any = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)  # type: ignore[call-overload]
 

@@ -12,15 +12,14 @@ import numpy as np
 import torch
 from torch.nn.utils import parameters_to_vector
 
+from sacnb.core import RefusedError, Workload
 from sacnb.core.algorithm import LearnerState
-from sacnb.core.errors import RefusedError
 from sacnb.core.learner import Learner
 from sacnb.core.optimizations import lean
 from sacnb.core.optimizations.catalogue import Chosen, Option, optimization
 from sacnb.core.optimizations.settings import on_gpu, unless_threads_are_chosen
 from sacnb.core.plan import Engine, Plan, Runner
 from sacnb.core.threads import available_cores
-from sacnb.core.workload import Workload
 
 # Each algorithm's `LossHead`. Given by name, because importing one loads Numba.
 HEADS = {"sac": "sacnb.native.sac:SacHead", "ppo": "sacnb.native.ppo:PpoHead"}

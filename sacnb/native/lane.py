@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from torch import Tensor
 
-from sacnb.core.workload import Columns
+from sacnb.core import Columns
 
 from . import kernels
 from .compiler import Array, Tape, aligned_zeros, f32

@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
+from sacnb.core import Columns
 from sacnb.core.algorithm import LearnerState
 from sacnb.core.batch import Batch, equal_slices
 from sacnb.core.clock import PhaseClock
 from sacnb.core.plan import Plan, Runner, Statistics
 from sacnb.core.storage import Replay, TensorReplay
 from sacnb.core.threads import run_on_threads
-from sacnb.core.workload import Columns
 
 from .compiler import Array, Tape, aligned_zeros
 from .flat import Flat, flatten

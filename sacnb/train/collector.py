@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from mlagents_envs.base_env import ActionTuple, DecisionSteps, TerminalSteps
 
+from sacnb.core import Array, Columns, Workload
 from sacnb.core.learner import Action, Learner
 from sacnb.core.recorder import Trajectory
 from sacnb.core.rows import named_observations
-from sacnb.core.workload import Columns, Workload
 
 from .decoder import Steps
 
-Indices = np.ndarray  # integers: agent ids, places in the agent table, or rows
+Indices = Array  # integers: agent ids, places in the agent table, or rows
 Actions = dict[int, ActionTuple]  # by player
-Act = Callable[[list[np.ndarray], np.ndarray, np.ndarray], Action]  # observations, allowed choices, memories
+Act = Callable[[list[Array], Array, Array], Action]  # observations, allowed choices, memories
 GROWTH = 1.25  # the pool's capacity after it grows, as a multiple of the rows that it needs
 NOBODY = np.iinfo(np.int64).max  # a sentinel id, so that `searchsorted` always returns a valid index
 MOST_SPARE = 4  # the pool shrinks above this multiple of the rows that the active agents can need
@@ -106,27 +106,27 @@ class Collector:
         self._longest = 1
         self._keep(self._new_agents(np.array([NOBODY])))
 
-    def _new_agents(self, ids: Indices) -> np.ndarray:
+    def _new_agents(self, ids: Indices) -> Array:
         agents = np.zeros(len(ids), self._agent_type)
         agents["id"] = ids
         return agents
 
-    def _keep(self, agents: np.ndarray) -> None:
+    def _keep(self, agents: Array) -> None:
         """Replace the agent table. `agents` must be sorted by id."""
         self._agents = agents
         self._ids = agents["id"].copy()
 
-    def _find(self, ids: Indices) -> tuple[Indices, np.ndarray]:
+    def _find(self, ids: Indices) -> tuple[Indices, Array]:
         """Return each id's index in the agent table, and a mask of the ids that are known."""
         places = self._ids.searchsorted(ids)
         return places, self._ids[places] == ids
 
-    def memories(self, ids: Indices) -> np.ndarray:
+    def memories(self, ids: Indices) -> Array:
         """Return each agent's LSTM memory after its last decision. A new agent gets zeros."""
         places, known = self._find(ids)
         return np.where(known[:, None], self._agents["memory"][places], np.float32(0))
 
-    def begin(self, ids: Indices, columns: Columns, memories_after: np.ndarray) -> None:
+    def begin(self, ids: Indices, columns: Columns, memories_after: Array) -> None:
         """Start a step for each agent. `columns` has one row per agent, with its observations and action."""
         places, known = self._find(ids)
         if not known.all():
@@ -210,7 +210,7 @@ class Collector:
         return list(zip(trajectories, episodes, strict=True))
 
 
-def allowed_choices(workload: Workload, steps: DecisionSteps) -> np.ndarray:
+def allowed_choices(workload: Workload, steps: DecisionSteps) -> Array:
     """Return the action mask with 1 for each allowed choice. Unity's mask marks the blocked ones."""
     if workload.branches and steps.action_mask is not None:
         return 1 - np.concatenate(steps.action_mask, axis=1, dtype=np.float32)
@@ -228,10 +228,10 @@ def _joined(by_player: Mapping[int, Any]) -> Any:
         return present[0] if present else next(iter(by_player.values()))
     parts = list(present.values())
 
-    def column(name: str) -> np.ndarray:
+    def column(name: str) -> Array:
         return np.concatenate([getattr(steps, name) for steps in parts])
 
-    def columns(name: str) -> list[np.ndarray]:
+    def columns(name: str) -> list[Array]:
         return [np.concatenate(arrays) for arrays in zip(*(getattr(steps, name) for steps in parts), strict=True)]
 
     offsets = np.repeat(np.array(list(present), np.int64) * IDS_PER_PLAYER, [len(steps) for steps in parts])
@@ -252,14 +252,14 @@ class Team:
 
     def __init__(self, horizon: int, memory_size: int) -> None:
         self.collector = Collector(horizon, memory_size)
-        self._decided: tuple[Learner, np.ndarray, np.ndarray, Action] | None = None
+        self._decided: tuple[Learner, Array, Array, Action] | None = None
 
     def receive(self, by_player: Mapping[int, Steps]) -> None:
         self._deciding = {player: len(decisions) for player, (decisions, _) in by_player.items()}
         self.decisions = _joined({player: decisions for player, (decisions, _) in by_player.items()})
         self._endings = {player: terminals for player, (_, terminals) in by_player.items()}
 
-    def _memories(self, size: int) -> np.ndarray:
+    def _memories(self, size: int) -> Array:
         """Return the LSTM memories of the deciding agents."""
         ids = self.decisions.agent_id
         if not size:

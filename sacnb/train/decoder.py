@@ -18,7 +18,7 @@ from mlagents_envs.communicator_objects.unity_rl_output_pb2 import UnityRLOutput
 from mlagents_envs.exception import UnityObservationException
 from mlagents_envs.rpc_utils import steps_from_proto
 
-from sacnb.core.errors import InputError
+from sacnb.core import Array, InputError
 
 from .observations import ObservationReader
 from .wire import UnusualError, field_start, fields
@@ -72,7 +72,7 @@ class RecordPattern:
         self._match = re.compile(b"".join(parts), re.DOTALL).fullmatch
         self._nobody = nobody
 
-    def _masks(self, masks: Sequence[bytes]) -> list[np.ndarray] | None:
+    def _masks(self, masks: Sequence[bytes]) -> list[Array] | None:
         """Return one mask of blocked choices per branch, or None without discrete actions."""
         if not self._branches:
             return None
@@ -145,7 +145,7 @@ class StepReader:
     def _error(self, agent: Any, problem: str) -> UnityObservationException:
         return UnityObservationException(f"behaviour {self.name}, agent {agent.id}: {problem}")
 
-    def _observations(self, agents: Sequence[Any]) -> list[np.ndarray]:
+    def _observations(self, agents: Sequence[Any]) -> list[Array]:
         obs = [np.empty((len(agents), *sensor.shape), np.float32) for sensor in self._sensors]
         for row, agent in enumerate(agents):
             for index, message in enumerate(agent.observations):

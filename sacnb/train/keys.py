@@ -3,11 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, user_path
-from sacnb.core.workload import LARGEST, Description, plugin_trainers
+from sacnb.core import LARGEST, Description, InputError, NamedValues, PathLike, plugin_trainers, user_path
 
-Section = dict[str, Any]  # a part of a config
+Section = NamedValues  # a part of a config
 OLDEST_MLAGENTS = (1, 1)  # the oldest version that the plugin supports
 KNOWN_MLAGENTS = (1, 1)  # the only version whose loop sacnb replaces
 UPGRADE_ADVICE = "To train with sacnb, upgrade mlagents to 1.1.0, and com.unity.ml-agents in Unity to 3.0 or later."

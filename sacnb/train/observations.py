@@ -9,8 +9,7 @@ import numpy as np
 from mlagents_envs.base_env import BehaviorSpec, DimensionProperty, ObservationType
 from PIL import Image
 
-from sacnb.core.errors import InputError
-from sacnb.core.workload import LARGEST_IMAGE_SIDE
+from sacnb.core import LARGEST_IMAGE_SIDE, Array, InputError, NamedValues
 
 LAYOUT_BY_SPATIAL_AXES: dict[tuple, str] = {(False, True, True): "chw", (True, True, False): "hwc"}
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -66,7 +65,7 @@ class ObservationReader:
             self.channels_last = layout == "hwc"
         self.shape = (shape[2], shape[0], shape[1]) if self.channels_last else shape
 
-    def read(self, message: Any) -> np.ndarray:
+    def read(self, message: Any) -> Array:
         if tuple(message.shape) != self.sent_shape:
             raise InputError(f"an observation changes its shape from {self.sent_shape} to {tuple(message.shape)}")
         if message.compression_type:
@@ -79,7 +78,7 @@ class ObservationReader:
         values = values.reshape(self.sent_shape)
         return values.transpose(2, 0, 1) if self.channels_last else values
 
-    def _decompress(self, message: Any) -> np.ndarray:
+    def _decompress(self, message: Any) -> Array:
         pictures = _pictures(message)
         channels = self.shape[0]
         if any(picture.size[::-1] != self.shape[1:] for picture in pictures) or len(pictures) > channels:
@@ -98,7 +97,7 @@ class ObservationReader:
         return np.stack([planes[targets == channel].mean(axis=0) for channel in range(channels)])
 
 
-def shapes_of(spec: BehaviorSpec) -> dict[str, Any]:
+def shapes_of(spec: BehaviorSpec) -> NamedValues:
     """Return a behaviour's observation shapes, action sizes and goal sensors as `Workload` fields."""
     sensors = spec.observation_specs
     return {

@@ -18,20 +18,18 @@ from mlagents_envs import exception as unity
 from mlagents_envs.base_env import ActionTuple
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from mlagents_envs.environment import UnityEnvironment
-from mlagents_envs.logging_util import get_logger
 from mlagents_envs.rpc_communicator import RpcCommunicator
 from mlagents_envs.rpc_utils import steps_from_proto
 from mlagents_envs.side_channel import IncomingMessage, SideChannel
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
-from sacnb.core.errors import describe
+from sacnb.core import describe
 
 from .decoder import StepReader, Steps, difference
-from .server import Server
+from .server import Server, logger
 from .sockets import LOOPBACK, is_connected, listening_addresses, pause_notice
 from .wire import ActionWriter, UnusualError, outline, step_reply
 
-logger = get_logger(__name__)
 OK = 200
 GOODBYE = UnityMessageProto(header={"status": 400}).SerializeToString()
 CHECK_SECONDS = 0.25  # waits wake up this often, to notice a dead player or Ctrl-C on Windows

@@ -7,14 +7,9 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-import msgspec
-
-from sacnb.core.errors import InputError
-from sacnb.core.files import prefix_errors, read_json, write_atomically
+from sacnb.core import FORMAT_VERSION, read_stored, write_atomically
 
 RECORD_FILE = "run_logs/sacnb.json"
-FORMAT_VERSION = 1
-MAX_MEGABYTES = 1
 STOCK = "stock"
 CHECKPOINT = "checkpoint.pt"
 
@@ -63,14 +58,4 @@ class RunRecord:
 def read_record(run: Path) -> RunRecord | None:
     """Return the record of the run's latest start with sacnb, if there was one."""
     file = run / RECORD_FILE
-    if not file.exists():
-        return None
-    with prefix_errors(file):
-        content = read_json(file, MAX_MEGABYTES)
-        match content:
-            case {"format_version": int(version)} if version > FORMAT_VERSION:
-                raise InputError(f"format_version is {version}; this sacnb reads {FORMAT_VERSION}, so upgrade it")
-        try:
-            return msgspec.convert(content, RunRecord)
-        except msgspec.ValidationError as error:
-            raise InputError(f"the record is damaged: {error}") from None
+    return read_stored(file, RunRecord, "record", "started") if file.exists() else None

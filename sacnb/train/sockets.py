@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from sacnb.core.errors import InputError
+from sacnb.core import InputError
 
 LOOPBACK = "localhost"
 # Systems give outgoing connections a port above these. There, one player could take the next player's port.

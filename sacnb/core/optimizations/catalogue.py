@@ -17,10 +17,10 @@ from ..files import PathLike, prefix_errors, read_limited, user_path
 from ..plan import DECIDES, Engine, Plan
 from ..text import suggestion
 from ..threads import available_cores
-from ..workload import Names, Work, Workload
+from ..workload import NamedValues, Names, Work, Workload
 
 Transform = Callable[..., Plan]  # takes the plan, and the option's value if there is one
-Chosen = dict[str, Any]  # each optimization's name, and its option's value or None
+Chosen = NamedValues  # each optimization's name, and its option's value or None
 THREADS = "Python threads"
 FORKS = "TorchScript forks"
 MAX_MEGABYTES = 10

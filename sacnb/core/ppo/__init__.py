@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..rows import by_signal, masks_by_branch, normal
-from ..workload import SCHEDULE, Columns, Description, RandomGenerator, Setting, Settings, Shapes, Work, Workload
+from ..workload import SCHEDULE, Columns, Description, NamedValues, RandomGenerator, Setting, Shapes, Work, Workload
 
 
 class PpoDescription(Description):
@@ -58,7 +58,7 @@ class PpoDescription(Description):
     def work(self, workload: Workload) -> Work:
         return Work(1, shares_body=True, repeats_passes=True) if workload.shared_critic else Work(2)
 
-    def completed(self, hyperparameters: Settings) -> Settings:
+    def completed(self, hyperparameters: NamedValues) -> NamedValues:
         """Return the hyperparameters, with beta's and epsilon's schedules defaulting to the learning rate's."""
         schedule = hyperparameters.get("learning_rate_schedule", self.defaults["learning_rate_schedule"])
         return {"beta_schedule": schedule, "epsilon_schedule": schedule} | hyperparameters
@@ -83,5 +83,5 @@ class PpoDescription(Description):
         """
         return workload.continuous + len(workload.reward_signals) + 1
 
-    def steps_per_update(self, settings: Settings) -> float:
+    def steps_per_update(self, settings: NamedValues) -> float:
         return settings["batch_size"] / max(settings["num_epoch"], 1)

@@ -6,7 +6,7 @@ Importing this package loads no torch. The update, in `update.py`, is the same c
 from typing import Any
 
 from ..rows import made_up_outcomes, outcome_shapes
-from ..workload import Columns, Description, RandomGenerator, Setting, Settings, Shapes, Work, Workload
+from ..workload import Columns, Description, NamedValues, RandomGenerator, Setting, Shapes, Work, Workload
 
 MOST_SYNTHETIC_ROWS = 10_000
 MOST_SYNTHETIC_BYTES = 2**27
@@ -72,5 +72,5 @@ class SacDescription(Description):
         """Return the longest trajectory in `sacnb train`, rounded up to whole sequences."""
         return HORIZON + -HORIZON % workload.steps_per_sequence
 
-    def steps_per_update(self, settings: Settings) -> float:
+    def steps_per_update(self, settings: NamedValues) -> float:
         return settings["steps_per_update"]

@@ -7,11 +7,11 @@ from typing import Any
 from ipywidgets import HTML, Box, Button, Checkbox, Dropdown, HBox, IntText, Label, Text, ValueWidget, VBox, Widget
 from traitlets import Int, TraitError
 
-from sacnb.core.workload import DESCRIPTIONS
+from sacnb.core import DESCRIPTIONS, NamedValues
 
 from ..report import Block, as_html
 
-Choices = dict[str, Any]
+Choices = NamedValues
 
 
 class Controls(VBox):

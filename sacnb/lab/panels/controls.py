@@ -8,10 +8,9 @@ from html import escape
 
 from ipywidgets import HTML, Accordion, Checkbox, Dropdown, HBox, Label, Widget
 
-from sacnb.core.errors import SacnbError
+from sacnb.core import SacnbError, Workload
 from sacnb.core.optimizations.catalogue import CATALOGUE, Entry
 from sacnb.core.optimizations.variants import Variant, check_variant, own_optimizations, parts_of, variant_name, why_not
-from sacnb.core.workload import Workload
 
 from ..readers.load import load_workload
 from ..report import paragraph

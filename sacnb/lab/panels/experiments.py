@@ -7,12 +7,9 @@ from typing import Any
 
 from ipywidgets import HTML, BoundedIntText, Dropdown, Label, Tab, Text, ToggleButtons, VBox, Widget
 
-from sacnb.core.errors import describe
-from sacnb.core.files import PathLike
+from sacnb.core import NamedValues, PathLike, Shape, describe, parse_sizes, significant
 from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.core.optimizations.variants import variant_name
-from sacnb.core.text import significant
-from sacnb.core.workload import Shape, parse_sizes
 
 from ..plots import Plots, timing as timing_plots
 from ..report import Report, paragraph, table
@@ -47,7 +44,7 @@ ORDERS = {"own time": "own_seconds", "total time": "total_seconds", "calls": "ca
 class TimingPanel(Panel):
     """Base class of panels that have workload controls and timing controls."""
 
-    def __init__(self, workload: WorkloadChoice, options: dict[str, Any], *inputs: Widget, **more: Any) -> None:
+    def __init__(self, workload: WorkloadChoice, options: NamedValues, *inputs: Widget, **more: Any) -> None:
         self.workload_controls = controls_for(workload)
         self._given_options = options
         method = method_from(options)

@@ -15,8 +15,7 @@ from weakref import WeakMethod, WeakSet
 from IPython.core.getipython import get_ipython
 from ipywidgets import Widget
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import read_json, write_atomically
+from sacnb.core import InputError, NamedValues, read_json, write_atomically
 
 from ..timing.workers import start_standby
 from . import Controls, follow
@@ -29,7 +28,7 @@ def _kernel() -> Any:
     return getattr(get_ipython(), "kernel", None)
 
 
-def _request() -> dict[str, Any]:
+def _request() -> NamedValues:
     """Return the front-end message that the kernel is handling, or {} without a kernel."""
     return _kernel().get_parent("shell") if _kernel() else {}
 
@@ -80,7 +79,7 @@ _followed: WeakSet[Widget] = WeakSet()  # several panels may share a control
 _controls_in_run: Counter[str] = Counter()
 
 
-def _stored(file: Path) -> dict[str, Any]:
+def _stored(file: Path) -> NamedValues:
     """Return the saved control values, or {} if the file is missing or invalid."""
     with suppress(OSError, InputError):
         if isinstance(content := read_json(file, MAX_MEGABYTES), dict):

@@ -15,8 +15,7 @@ from typing import Any
 from IPython.display import display
 from ipywidgets import HTML, FloatProgress, Image, VBox, Widget
 
-from sacnb.core.errors import SacnbError, describe
-from sacnb.core.files import PathLike
+from sacnb.core import PathLike, SacnbError, describe
 
 from ..export import DPI, exported_files, figures_of, save_files
 from ..jobs import Monitor, Progress, StoppedError, Turn, drawing, stop_all

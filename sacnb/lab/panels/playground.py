@@ -7,8 +7,7 @@ from typing import Any
 
 from ipywidgets import HTML
 
-from sacnb.core.errors import InputError, RefusedError, SacnbError
-from sacnb.core.files import PathLike
+from sacnb.core import InputError, PathLike, RefusedError, SacnbError
 from sacnb.core.optimizations.variants import why_not
 
 from ..jobs import Monitor

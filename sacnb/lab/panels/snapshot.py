@@ -4,12 +4,13 @@ import base64
 import io
 import uuid
 from collections.abc import Iterable
-from typing import Any
 
 from anywidget import AnyWidget
 from IPython.display import DisplayHandle, display
 from PIL import Image
 from traitlets import Dict, Unicode
+
+from sacnb.core import NamedValues
 
 from ..report import as_html, paragraph, picture
 from .state import PanelState
@@ -70,12 +71,12 @@ class Snapshot(AnyWidget):
         self._output: DisplayHandle | None = None
         self._shows: object = None
 
-    def _bundle(self, state: PanelState) -> dict[str, Any]:
+    def _bundle(self, state: PanelState) -> NamedValues:
         """Return the state as a MIME bundle."""
         unfinished = state.running and state.sheet and "The run had not ended when this notebook was saved."
         notices = [text for text in (state.error, state.mark, unfinished) if text]
         parts = [paragraph(text, "problem") for text in notices]
-        bundle: dict[str, Any] = {"text/plain": " ".join(notices)}
+        bundle: NamedValues = {"text/plain": " ".join(notices)}
         if sheet := state.sheet:
             pictures = [picture(name, png) for name, png in sheet.pictures.items()]
             parts += [*sheet.report.answer, *sheet.report.findings, *pictures, *sheet.report.details]

@@ -8,10 +8,8 @@ from typing import Any
 
 from ipywidgets import HTML, Dropdown, FloatText, Text
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike
+from sacnb.core import InputError, NamedValues, PathLike, Workload
 from sacnb.core.optimizations.variants import variant_name
-from sacnb.core.workload import Workload
 
 from ..export import new_folder
 from ..plots import COMPACT_WIDTH, Plots
@@ -234,7 +232,7 @@ class LoopPanel(Panel):
         reveal(self.loops["stock"], not refusal)
         write(self.stock_note, paragraph(refusal and f"No stock loop: {refusal}.", "quiet"))
 
-    def _game(self) -> dict[str, Any]:
+    def _game(self) -> NamedValues:
         """Return the arguments of `trial` that describe the chosen game."""
         if not self.game.value:
             return values_of(self.ball)

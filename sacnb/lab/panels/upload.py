@@ -16,8 +16,7 @@ from typing import Any
 from anywidget import AnyWidget
 from traitlets import Bool, Tuple, Unicode
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import MEGABYTE, write_atomically
+from sacnb.core import MEGABYTE, InputError, NamedValues, write_atomically
 
 from ..readers.run_folder import READ_FILES
 
@@ -25,7 +24,7 @@ KINDS = {".zip": "run", ".yaml": "config", ".yml": "config", ".demo": "demo", ".
 FOLDER = Path("uploads")
 MOST_ENTRIES = 10_000
 MOST_UNPACKED_MEGABYTES = 2048
-File = dict[str, Any]  # "name", and either "size" or "content"
+File = NamedValues  # "name", and either "size" or "content"
 Files = Sequence[File]
 MAX_UPLOAD_MEGABYTES = 1024  # in total, per upload
 SCRIPT = """
@@ -173,7 +172,7 @@ class Upload(AnyWidget):
             )
         self._arriving = [{"name": file["name"], "content": bytearray()} for file in files]
 
-    def _receive(self, widget: object, message: dict[str, Any], buffers: Sequence[bytes]) -> None:
+    def _receive(self, widget: object, message: NamedValues, buffers: Sequence[bytes]) -> None:
         """Handle one message from the browser, and reply so that it sends the next."""
         self.refusal = ""
         try:

@@ -16,6 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import Locator, MaxNLocator
 
+from sacnb.core import NamedValues
+
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 GREY = "#666666"
 BLUE = "#0072B2"
@@ -83,7 +85,7 @@ def literal(text: object, width: int = LABEL_CHARACTERS) -> str:
     return "\n".join(lines).replace("\t", "").replace("$", r"\$")
 
 
-def series_style(index: int) -> dict[str, Any]:
+def series_style(index: int) -> NamedValues:
     """Return a series' colour and marker. Series 0 is the baseline."""
     return {"color": PALETTE[(index - 1) % len(PALETTE)] if index else GREY, "marker": MARKERS[index % len(MARKERS)]}
 

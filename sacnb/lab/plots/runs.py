@@ -6,8 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from sacnb.core.errors import InputError
-from sacnb.core.text import significant
+from sacnb.core import InputError, significant
 
 from ..runs.comparison import WHOLE, RunComparison
 from ..runs.timers import RunTimes

@@ -7,8 +7,7 @@ from itertools import cycle, groupby
 import numpy as np
 from matplotlib.axes import Axes
 
-from sacnb.core.text import significant
-from sacnb.core.workload import DESCRIPTIONS
+from sacnb.core import DESCRIPTIONS, significant
 
 from ..timing.result import Result, reference_name, standing, times
 from ..timing.timings import Measurement

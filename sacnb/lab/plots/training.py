@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sacnb.core.text import significant
+from sacnb.core import significant
 from sacnb.train.record import TRAINER
 
 from ..trials.outcome import FLOOR, Point, Trial

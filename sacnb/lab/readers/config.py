@@ -10,19 +10,23 @@ from typing import Any
 
 import yaml
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, prefix_errors, read_limited, user_path
-from sacnb.core.text import suggestion
-from sacnb.core.workload import (
+from sacnb.core import (
     DESCRIPTIONS,
     LARGEST,
     REWARD_SIGNALS,
     Description,
+    InputError,
+    NamedValues,
+    PathLike,
     RewardSignal,
     Workload,
     default_settings,
     plugin_trainers,
+    prefix_errors,
+    read_limited,
+    suggestion,
     trained_by,
+    user_path,
 )
 from sacnb.train.keys import (
     PLUGIN_KEYS,
@@ -36,7 +40,7 @@ from sacnb.train.keys import (
 
 from .events import logged_settings
 
-Section = dict[str, Any]  # a mapping in the YAML, or its schema
+Section = NamedValues  # a mapping in the YAML, or its schema
 MAX_YAML_MEGABYTES = 1
 MAX_DEPTH = 50
 MAX_VALUES = 200_000

@@ -12,9 +12,7 @@ import numpy as np
 import psutil
 from mlagents_envs.base_env import ObservationType
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, prefix_errors, read_limited, user_path
-from sacnb.core.workload import Columns, Shape
+from sacnb.core import Array, Columns, InputError, NamedValues, PathLike, Shape, prefix_errors, read_limited, user_path
 from sacnb.train.keys import behavior_name
 from sacnb.train.observations import ObservationReader
 
@@ -29,7 +27,7 @@ class Recording:
     """The shapes and episodes of one or more `.demo` files. `records` counts the recorded steps."""
 
     behavior: str
-    shapes: dict[str, Any]  # observations, continuous, branches and goals, as arguments of Workload
+    shapes: NamedValues  # observations, continuous, branches and goals, as arguments of Workload
     records: int
     reward_sum: float
     episodes: tuple[Columns, ...]
@@ -91,7 +89,7 @@ def _action_sizes(brain: Any) -> tuple[int, Shape]:
     return continuous, branches
 
 
-def _read_action(record: Any, continuous: int, branches: Shape) -> dict[str, np.ndarray] | None:
+def _read_action(record: Any, continuous: int, branches: Shape) -> dict[str, Array] | None:
     """Return a record's actions and action masks, or None if Unity recorded no action."""
     sent = record.action_info
     values = [*sent.continuous_actions, *sent.discrete_actions] or list(sent.vector_actions_deprecated)
@@ -112,7 +110,7 @@ def _read_action(record: Any, continuous: int, branches: Shape) -> dict[str, np.
     }
 
 
-def _episode(observations: list[np.ndarray], actions: list[Any], records: list[Any], start: int, stop: int) -> Columns:
+def _episode(observations: list[Array], actions: list[Any], records: list[Any], start: int, stop: int) -> Columns:
     """Return the transitions from records `start` to `stop - 1`. Each outcome comes from the following record."""
     outcomes = [record.agent_info for record in records[start + 1 : stop + 1]]
     interrupted = outcomes[-1].done and outcomes[-1].max_step_reached

@@ -16,7 +16,7 @@ import yaml
 from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 
-from sacnb.core.files import prefix_errors, read_limited
+from sacnb.core import NamedValues, prefix_errors, read_limited
 
 Field = descriptor_pb2.FieldDescriptorProto
 Schema = dict[str, dict[str, tuple[int, str]]]  # message -> field -> (number, type)
@@ -116,7 +116,7 @@ def _settings_in(file: Path) -> Any:
         return None
 
 
-def logged_settings(run: Path) -> dict[str, Any]:
+def logged_settings(run: Path) -> NamedValues:
     """Return each behaviour's config section, from its latest event file that has one."""
     found = ((file.parent.name, _settings_in(file)) for file in sorted(run.glob(f"*/{PATTERN}")))
     return {behavior: settings for behavior, settings in found if settings}

@@ -12,19 +12,22 @@ from typing import Any
 
 from mlagents_envs.base_env import BehaviorSpec
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, prefix_errors, user_path
-from sacnb.core.workload import (
+from sacnb.core import (
     DEFAULTS,
     UNFIT_CHECKPOINT,
+    InputError,
+    NamedValues,
+    PathLike,
     Workload,
     check_setting_names,
     default_settings,
     description_of,
     format_shapes,
     network_settings,
+    prefix_errors,
     read_preset,
     trained_by,
+    user_path,
 )
 from sacnb.train.keys import behavior_name
 from sacnb.train.observations import shapes_of
@@ -35,7 +38,6 @@ from .config import read_config
 from .demo import Recording, read_demo
 from .run_folder import CONFIG, config_of, never_connected, run_folder, shapes_in_run, trained_in
 
-Values = dict[str, Any]  # arguments of Workload
 SHAPES = ("observations", "continuous", "branches", "goals")
 _SUBJECTS = {"observations": "observations are", "continuous": "continuous actions are", "branches": "branches are"}
 
@@ -44,7 +46,7 @@ class MissingShapesError(InputError):
     """The files are valid, but do not specify the observations or the actions."""
 
 
-def _described(values: Values, totals_only: bool) -> Values:
+def _described(values: NamedValues, totals_only: bool) -> NamedValues:
     """Return values in a comparable, printable form. `totals_only` reduces the observations to their total size."""
     listed = ((shape,) if isinstance(shape, int) else shape for shape in values.get("observations", ()))
     observations = list(filter(math.prod, listed))
@@ -60,7 +62,7 @@ def _described(values: Values, totals_only: bool) -> Values:
     }
 
 
-def differences(given: Values, of_run: Values) -> str:
+def differences(given: NamedValues, of_run: NamedValues) -> str:
     """Name each given setting or shape that differs from the run's, or return "". Of two algorithms, name only that."""
     totals_only = "observations" in of_run.get("guesses", ())
     ours = _described(given, totals_only)
@@ -73,11 +75,11 @@ def differences(given: Values, of_run: Values) -> str:
     return phrases.get("trainer_type") or "; ".join(phrases.values())
 
 
-def _shapes_among(values: Values) -> Values:
+def _shapes_among(values: NamedValues) -> NamedValues:
     return {name: values[name] for name in SHAPES if name in values}
 
 
-def _missing(values: Values) -> list[str]:
+def _missing(values: NamedValues) -> list[str]:
     """Return a phrase for the observations and one for the actions, if `values` lacks them."""
     missing = []
     if "observations" not in values:
@@ -89,7 +91,7 @@ def _missing(values: Values) -> list[str]:
 
 def _read_behavior(
     config: PathLike, wanted: str | None, recorded: str | None, folder: Path | None, notes: list[str]
-) -> Values:
+) -> NamedValues:
     """Return the name and settings of the behaviour that was requested, recorded, or trained in the run."""
     parsed = read_config(config)
     if not wanted and folder and recorded not in parsed.behaviors:
@@ -106,7 +108,7 @@ def _read_behavior(
     return {"name": name} | chosen.settings
 
 
-def _checkpoint_in(folder: Path, values: Values, settings: Values, notes: list[str]) -> Path | None:
+def _checkpoint_in(folder: Path, values: NamedValues, settings: NamedValues, notes: list[str]) -> Path | None:
     """Return the run's checkpoint, or None if there is none or `settings` change the network."""
     saved = folder / values["name"] / CHECKPOINT
     run_settings = DEFAULTS | values
@@ -136,7 +138,7 @@ def _config_for(folder: Path, given: PathLike | None, notes: list[str]) -> PathL
     return run_config
 
 
-def _recording_fits(recording: Recording, behavior: str, shapes: Values, notes: list[str]) -> bool:
+def _recording_fits(recording: Recording, behavior: str, shapes: NamedValues, notes: list[str]) -> bool:
     """Return whether the recording matches the known shapes of the run's behaviour. Add a note on a mismatch."""
     problem = differences(recording.shapes, shapes)
     if not problem and "observations" not in shapes and recording.behavior != behavior:
@@ -149,8 +151,8 @@ def _recording_fits(recording: Recording, behavior: str, shapes: Values, notes: 
 
 
 def _shapes_of_run(
-    folder: Path, name: str, preset: Values, found: Values, settings: Values, notes: list[str]
-) -> Values:
+    folder: Path, name: str, preset: NamedValues, found: NamedValues, settings: NamedValues, notes: list[str]
+) -> NamedValues:
     """Return the shapes `found` in the run, which replace the preset's. Raise if `settings` do not complete them."""
     if preset and "observations" in found:
         if problem := differences(preset, found):
@@ -166,7 +168,7 @@ def _shapes_of_run(
     return shapes
 
 
-def _with_origin(workload: Workload, files: Values, settings: Values, notes: list[str]) -> Workload:
+def _with_origin(workload: Workload, files: NamedValues, settings: NamedValues, notes: list[str]) -> Workload:
     """Issue the notes as warnings. Return the workload with its notes and the arguments that would reload it."""
     for note in notes:
         warn(note)

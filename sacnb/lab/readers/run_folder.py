@@ -12,9 +12,17 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, prefix_errors, read_checkpoint, read_limited, starting_point, user_path
-from sacnb.core.workload import Shape
+from sacnb.core import (
+    InputError,
+    NamedValues,
+    PathLike,
+    Shape,
+    prefix_errors,
+    read_checkpoint,
+    read_limited,
+    starting_point,
+    user_path,
+)
 from sacnb.train.record import CHECKPOINT
 
 from .config import Behavior
@@ -65,7 +73,7 @@ _NUMBER_TYPES = {1: "<f4", 6: "<i4", 7: "<i8"}
 MOST_CONSTANT_BYTES = 2**12
 MAX_MEGABYTES = 1024
 # Whichever of observations, continuous, branches and goals are known. `guesses` maps uncertain ones to a warning.
-ModelShapes = dict[str, Any]
+ModelShapes = NamedValues
 _OBSERVATION = re.compile(r"obs_\d+|vector_observation|visual_observation_\d+")  # the last two until release 16
 _SIZES = ("continuous_action_output_shape", "discrete_action_output_shape", "version_number")
 

@@ -10,9 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike
-from sacnb.core.text import duration, significant
+from sacnb.core import InputError, PathLike, duration, significant
 from sacnb.train.keys import PLUGIN_KEYS
 from sacnb.train.record import STOCK
 

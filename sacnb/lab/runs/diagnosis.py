@@ -6,10 +6,7 @@ summary lines: what the run took, what it would take, and what to do next.
 
 from collections.abc import Iterator
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike
-from sacnb.core.text import duration, duration_range, significant, version_of
-from sacnb.core.workload import plugin_trainers
+from sacnb.core import InputError, PathLike, duration, duration_range, plugin_trainers, significant, version_of
 from sacnb.train.keys import OLDEST_MLAGENTS, UPGRADE_ADVICE
 from sacnb.train.record import STOCK
 

@@ -6,8 +6,7 @@ speed-up of the update replaces the usual one.
 
 from typing import NamedTuple
 
-from sacnb.core.text import version_of
-from sacnb.core.workload import DEFAULTS, plugin_trainers, trained_by
+from sacnb.core import DEFAULTS, plugin_trainers, trained_by, version_of
 from sacnb.train.keys import KNOWN_MLAGENTS
 
 from .run import Run

@@ -3,11 +3,8 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, prefix_errors, user_path
-from sacnb.core.workload import DEFAULTS
+from sacnb.core import DEFAULTS, InputError, NamedValues, PathLike, prefix_errors, user_path
 from sacnb.train.record import CHECKPOINT
 
 from ..readers.config import Behavior, Config, read_config
@@ -17,7 +14,7 @@ from .diagnosis import diagnosis_of
 from .run import NO_TIMERS, Run, read_run
 from .timers import read_timers, timers_file
 
-Summary = dict[str, Any]
+Summary = NamedValues
 MAIN_SETTINGS = ("batch_size", "learning_rate", "hidden_units", "num_layers", "max_steps")
 RECORD_KEYS = ("sacnb", "loop", "loop_reason", "behaviors")
 _SHAPE_KEYS = {"observations": "observation_shapes", "continuous": "continuous_size", "branches": "discrete_branches"}

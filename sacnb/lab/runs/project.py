@@ -3,10 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from sacnb.core.files import PathLike
+from sacnb.core import PathLike, Workload, format_shapes, significant
 from sacnb.core.optimizations.settings import no_gpu
-from sacnb.core.text import significant
-from sacnb.core.workload import Workload, format_shapes
 
 from ..readers.load import differences, load_workload
 from ..timing.advice import candidates

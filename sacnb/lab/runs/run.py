@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, read_json, user_path
-from sacnb.core.workload import DEFAULTS, Workload, plugin_trainers, trained_by
+from sacnb.core import DEFAULTS, InputError, PathLike, Workload, plugin_trainers, read_json, trained_by, user_path
 from sacnb.train.record import RunRecord, read_record
 
 from ..jobs import warn

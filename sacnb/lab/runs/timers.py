@@ -8,9 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, prefix_errors, read_json, user_path
-from sacnb.core.workload import DESCRIPTIONS
+from sacnb.core import DESCRIPTIONS, InputError, NamedValues, PathLike, prefix_errors, read_json, user_path
 from sacnb.train.record import LOOP, LOST_PLAYER, MODULES, PLAYERS, START_UP_CHECK, UNITY_STEP, WAITING
 
 from ..readers.events import Sample
@@ -131,9 +129,9 @@ class RunTimes:
         """Return the seconds by activity, including start-up, export and waiting for lost players."""
         return self.loop_parts | _positive(self.outside)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> NamedValues:
         """Return the rounded figures that `sacnb inspect` shows."""
-        figures: dict[str, Any] = {"updates": self.updates}
+        figures: NamedValues = {"updates": self.updates}
         if counted := next(iter(self.by_algorithm.values()), None):
             figures["update_ms"] = round(1e3 * counted.optimizer_seconds / self.updates, 3)
             figures["update_share"] = round(counted.optimizer_seconds / self.total_seconds, 4)
@@ -155,7 +153,7 @@ class Timer(NamedTuple):
     seconds: float
     calls: int
     ancestors: tuple["Timer", ...]
-    children: dict[str, Any]  # as in the file
+    children: NamedValues  # as in the file
 
     def is_under(self, ending: str) -> bool:
         """Return whether an ancestor's name has this ending."""
@@ -306,7 +304,7 @@ def _updates(timers: Timers) -> dict[str, Updates]:
     return {name: totals for name, totals in updates.items() if totals.calls}
 
 
-def _section(content: Any, name: str) -> dict[str, Any]:
+def _section(content: Any, name: str) -> NamedValues:
     """Return the file's gauges or metadata. They are optional detail, so a damaged section counts as empty."""
     return content[name] if isinstance(content.get(name), dict) else {}
 

@@ -10,10 +10,8 @@ from typing import Any
 
 import psutil
 
-from sacnb.core.errors import InputError, RefusedError, SacnbError
+from sacnb.core import InputError, RefusedError, SacnbError, Workload, suggestion
 from sacnb.core.optimizations.variants import Variant, own_optimizations, variant_name, why_not
-from sacnb.core.text import suggestion
-from sacnb.core.workload import Workload
 
 from ..jobs import Monitor, StoppedError
 from .host import Subject

@@ -19,14 +19,13 @@ import numpy as np
 import torch
 from torch.autograd import profiler_legacy
 
+from sacnb.core import NamedValues, RefusedError, Workload, register_algorithm
 from sacnb.core.check import check, record_reference
 from sacnb.core.clock import Span
-from sacnb.core.errors import RefusedError
 from sacnb.core.optimizations.catalogue import FORKS, Optimization, adopt, mechanisms
 from sacnb.core.optimizations.variants import build, own_optimizations, resolve
 from sacnb.core.plan import Plan
 from sacnb.core.rows import observations_in, synthetic_rows
-from sacnb.core.workload import Workload, register_algorithm
 
 from .machine import peak_memory_mb
 from .statistics import phase_seconds
@@ -35,7 +34,7 @@ from .timings import Method
 WARM_UP_CALLS = 6  # TorchScript profiles and rewrites its graphs over the first few
 FEWEST_SAMPLES = 2
 MOST_SAMPLES = 2000
-Facts = dict[str, Any]  # fields of `Measurement`
+Facts = NamedValues  # fields of `Measurement`
 
 _subjects: dict[str, "Subject"] = {}  # by variant
 _uncounted_seconds: list[float] = []  # of imports that count as the next learner's set-up
@@ -172,7 +171,7 @@ class Subject:
         typical = sorted((self.timeline() for _ in range(3)), key=lambda traced: max(span.end for span in traced))[1]
         return {"preview": preview, "phases": phases, "timeline": list(map(tuple, typical))}
 
-    def profile(self, seconds: float) -> dict[str, Any]:
+    def profile(self, seconds: float) -> NamedValues:
         """Run under cProfile and then torch's profiler, and return the raw data for a `Profile`."""
         with cProfile.Profile() as python:
             calls = len(self.time_for(seconds)) * self.divisor

@@ -17,6 +17,7 @@ import psutil
 import torch
 
 import sacnb
+from sacnb.core import NamedValues
 from sacnb.core.threads import available_cores
 
 SHORTEST_SECONDS = 0.5  # the system counts processor time in ticks of up to 16 ms
@@ -30,7 +31,7 @@ def _found_in(file: str, pattern: str) -> Any:
         return re.findall(pattern, Path(file).read_text("utf-8"))[0]
 
 
-def provenance() -> dict[str, Any]:
+def provenance() -> NamedValues:
     """Return the `machine`, the `versions` and the time `created`, which every stored result has."""
     machine = {
         "system": f"{platform.system()} {platform.machine()}",

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, prefix_errors, read_limited
+from sacnb.core import InputError, PathLike, Workload, prefix_errors, read_limited
 from sacnb.core.optimizations.variants import Variant, parts_of, variant_name
-from sacnb.core.workload import Workload
 
 from ..jobs import Monitor
 from ..report import Files, Report, Reported, bullets, folded, paragraph

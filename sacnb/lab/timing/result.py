@@ -5,15 +5,12 @@ Every sentence about speed is derived from the result's numbers.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from sacnb.core.files import PathLike
+from sacnb.core import Description, NamedValues, PathLike, counted, read_stored, significant
 from sacnb.core.optimizations.catalogue import CATALOGUE, FORKS, Recipe, mechanisms
-from sacnb.core.text import counted, significant
-from sacnb.core.workload import Description
 
 from ..report import Block, Files, Report, bullets, code, facts, paragraph, table
-from ..stored import Stored, csv_text, load
+from ..stored import Stored, csv_text
 from .advice import config_advice, plugin_lines
 from .machine import NOTICEABLE_CORES
 from .statistics import FEWEST_ROUNDS, Speedup, overlap
@@ -193,7 +190,7 @@ def remarks(result: Timings) -> list[str]:
     return lines
 
 
-def csv_rows(result: Timings) -> list[dict[str, Any]]:
+def csv_rows(result: Timings) -> list[NamedValues]:
     rows = []
     for variant in result.variants:
         figures = result.figures(variant)
@@ -275,7 +272,7 @@ class Result(Timings, Stored):
     def is_empty(self) -> bool:
         return not self.rounds_made
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> NamedValues:
         """Return the JSON file's content. It has each variant's derived figures too, for other programs."""
         variants = [self.figures(variant) | vars(variant) for variant in self.variants]
         return super().to_dict() | {"variants": variants}
@@ -319,4 +316,4 @@ def load_result(path: PathLike) -> Result:
     Example:
         print(sacnb.load_result("result.json"))
     """
-    return load(path, Result, "variants")
+    return read_stored(path, Result, "result", "variants")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sacnb.core.text import duration, duration_range, significant
+from sacnb.core import duration, duration_range, significant
 
 from ..report import Report, Reported, bars, bullets, paragraph, summary, table
 

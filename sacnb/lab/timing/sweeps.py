@@ -11,21 +11,23 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import (
+from sacnb.core import (
     MAX_CHECKPOINT_MEGABYTES,
+    InputError,
+    NamedValues,
     PathLike,
+    Workload,
     prefix_errors,
     read_limited,
+    read_stored,
     user_path,
 )
 from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.core.optimizations.variants import Variant, own_optimizations, parts_of, variant_name, why_not
-from sacnb.core.workload import Workload
 
 from ..jobs import Monitor, StoppedError, turn, warn
 from ..report import Files, Report, bullets, paragraph
-from ..stored import Stored, csv_text, load
+from ..stored import Stored, csv_text
 from .bench import Comparison, Variants, bench, labelled, method_from, new_result
 from .own_code import fingerprint
 from .result import Result, csv_rows, times
@@ -44,7 +46,7 @@ def place_of(point: GridPoint) -> str:
 class Sweep(Stored):
     """The results of a sweep, one per measured grid point."""
 
-    identity: dict[str, Any]  # what must be the same for a sweep to resume
+    identity: NamedValues  # what must be the same for a sweep to resume
     axes: dict[str, list[int]]
     labels: list[str]
     points: list[tuple[GridPoint, Result]] = field(default_factory=list)
@@ -90,7 +92,7 @@ class Sweep(Stored):
         ranked = result.ranking() if result else []
         return next((speedup for variant, speedup in ranked if variant.label == label), None)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> NamedValues:
         return super().to_dict() | {"points": [(point, result.to_dict()) for point, result in self.points]}
 
     def files(self) -> Files:
@@ -136,10 +138,10 @@ def load_sweep(path: PathLike) -> Sweep:
     Example:
         sacnb.plot_sweep(sacnb.load_sweep("sweep.json"))
     """
-    return load(path, Sweep, "points")
+    return read_stored(path, Sweep, "sweep", "points")
 
 
-def _source_by_content(workload: Workload) -> dict[str, Any]:
+def _source_by_content(workload: Workload) -> NamedValues:
     """Return the workload's source with content hashes in place of paths, so that files may move.
 
     The config needs no hash, because its content is in the workload's settings.
@@ -156,7 +158,7 @@ def _source_by_content(workload: Workload) -> dict[str, Any]:
     return source
 
 
-def _in_any_release(identity: dict[str, Any]) -> dict[str, Any]:
+def _in_any_release(identity: NamedValues) -> NamedValues:
     """Return the identity as release 0.1.0 wrote it, so that a sweep resumes in its file after an upgrade."""
     versions = identity.get("versions")
     workload = identity.get("workload")

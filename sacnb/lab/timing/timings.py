@@ -3,13 +3,12 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 import numpy as np
 
-from sacnb.core.errors import InputError
-from sacnb.core.workload import DESCRIPTIONS, Description, Workload
+from sacnb.core import DESCRIPTIONS, Description, InputError, NamedValues, Workload
 
 from ..stored import Number, Positive
 from .run_figures import Diagnosis, RunProjection
@@ -113,11 +112,11 @@ class Measurement:
 class Timings:
     """The measurements of a comparison, with its speed-ups and verdicts. `Result` adds reporting and saving."""
 
-    workload: dict[str, Any]
-    source: dict[str, Any]  # the arguments of load_workload
+    workload: NamedValues
+    source: NamedValues  # the arguments of load_workload
     description: str
     method: Method
-    machine: dict[str, Any]
+    machine: NamedValues
     versions: dict[str, str]
     created: str
     variants: list[Measurement] = field(default_factory=list)  # the baseline first
@@ -280,7 +279,7 @@ class Timings:
             return unscaled
         return unscaled * baseline.median / float(np.median(baseline_samples))
 
-    def figures(self, variant: Measurement) -> dict[str, Any]:
+    def figures(self, variant: Measurement) -> NamedValues:
         """Return the variant's derived statistics for JSON and CSV files."""
         speedup = self.speedup(variant)
         return {

@@ -7,11 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sacnb.core.errors import InputError
+from sacnb.core import InputError, Workload
 from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.core.optimizations.variants import parse, parts_of, variant_name, why_not
 from sacnb.core.threads import available_cores
-from sacnb.core.workload import Workload
 
 from ..jobs import Monitor, StoppedError
 from .bench import Comparison, labelled, method_from, new_result

@@ -19,9 +19,8 @@ from typing import Any, TypeVar
 import cloudpickle
 import psutil
 
-from sacnb.core.errors import SacnbError
+from sacnb.core import SacnbError, Workload
 from sacnb.core.optimizations.variants import own_optimizations
-from sacnb.core.workload import Workload
 
 from ..jobs import Monitor, StoppedError, is_idle, turn, undisturbed
 from . import host

@@ -1,12 +1,9 @@
 """A ball-balancing task with 3DBall's shapes, so that training needs no Unity."""
 
-from typing import Any
-
 import numpy as np
 from mlagents_envs import base_env as api
 
-from sacnb.core.errors import InputError
-from sacnb.core.workload import Workload, description_of
+from sacnb.core import Array, InputError, NamedValues, Workload, description_of
 
 from ..readers.load import load_workload
 
@@ -60,13 +57,13 @@ class BallBalance(api.BaseEnv):
     def behavior_specs(self) -> api.BehaviorMapping:
         return api.BehaviorMapping({NAME: self._spec})
 
-    def _restart(self, chosen: np.ndarray) -> None:
+    def _restart(self, chosen: Array) -> None:
         """Start new episodes for the chosen agents."""
         for state, extent in ((self._tilt, np.radians(10)), (self._position, 1.5), (self._velocity, 0.5)):
             state[chosen] = self._random.uniform(-extent, extent, (len(chosen), 2))
         self._age[chosen] = self._reward[chosen] = self._command[chosen] = 0
 
-    def _report(self, chosen: np.ndarray) -> dict[str, Any]:
+    def _report(self, chosen: Array) -> NamedValues:
         """Return the fields that decision steps and terminal steps share, for the chosen agents."""
         tilt = self._tilt[chosen]
         position = self._position[chosen]
@@ -80,7 +77,7 @@ class BallBalance(api.BaseEnv):
             "group_reward": np.zeros(len(chosen), np.float32),
         }
 
-    def _publish(self, ended: np.ndarray, interrupted: np.ndarray) -> None:
+    def _publish(self, ended: Array, interrupted: Array) -> None:
         """Build the steps that `get_steps` returns, and restart the agents whose episodes ended."""
 
         self._terminal = api.TerminalSteps(interrupted=interrupted, **self._report(ended))
@@ -106,7 +103,7 @@ class BallBalance(api.BaseEnv):
         ended = self._ids[fallen | (self._age >= EPISODE_STEPS)]
         self._publish(ended, ~fallen[ended])
 
-    def _command_of(self, action: api.ActionTuple) -> np.ndarray:
+    def _command_of(self, action: api.ActionTuple) -> Array:
         """Convert actions to tilting speeds from -1 to 1."""
         return action.discrete - 1 if self._discrete else np.clip(action.continuous, -1, 1)
 

@@ -24,7 +24,7 @@ from mlagents_envs.communicator_objects.observation_pb2 import ObservationProto
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from mlagents_envs.communicator_objects.unity_output_pb2 import UnityOutputProto
 
-from sacnb.core.errors import InputError
+from sacnb.core import Array, InputError, NamedValues
 from sacnb.train.decoder import OBSERVATION_FIELD
 from sacnb.train.player import Player, Port
 from sacnb.train.server import METHOD
@@ -51,7 +51,7 @@ def vector_start(shape: tuple[int, ...]) -> bytes:
     return field(OBSERVATION_FIELD, blank.SerializeToString())[: -4 * count]
 
 
-def action_bytes(reply: bytes, number: int) -> np.ndarray:
+def action_bytes(reply: bytes, number: int) -> Array:
     """Return the bytes of field `number` of each agent's action, one row per agent.
 
     All agents' records must have the same size.
@@ -75,7 +75,7 @@ def action_bytes(reply: bytes, number: int) -> np.ndarray:
 class BallScene:
     """The ball task on Unity's side of the protocol. It turns the trainer's replies into step messages."""
 
-    action_spec: dict[str, Any] = {"num_continuous_actions": 2}
+    action_spec: NamedValues = {"num_continuous_actions": 2}
 
     def __init__(self, unity_ms: float, agents: int, seed: int, decision_period: int = 1) -> None:
         self.unity_ms = unity_ms
@@ -84,11 +84,11 @@ class BallScene:
         self._episode_ids = np.arange(1, agents + 1)
         self._vector_start = vector_start((8,))
 
-    def observations(self, states: np.ndarray) -> list[bytes]:
+    def observations(self, states: Array) -> list[bytes]:
         """Return each agent's encoded observation."""
         return [self._vector_start + row.tobytes() for row in states]
 
-    def tilts(self, reply: bytes) -> np.ndarray:
+    def tilts(self, reply: bytes) -> Array:
         """Return the two continuous actions of each agent in the trainer's reply."""
         return action_bytes(reply, CONTINUOUS_ACTIONS).reshape(-1, 8).view("<f4")
 

@@ -11,12 +11,10 @@ from mlagents_envs.base_env import BaseEnv, BehaviorSpec
 from mlagents_envs.exception import UnityException
 
 from sacnb import __version__
-from sacnb.core.errors import InputError
-from sacnb.core.files import prefix_errors, user_path
+from sacnb.core import InputError, NamedValues, Workload, prefix_errors, user_path
 from sacnb.core.optimizations.catalogue import run_imports
 from sacnb.core.optimizations.variants import check_variant, on_device, variant_name
 from sacnb.core.plan import Caution
-from sacnb.core.workload import Workload
 from sacnb.train.keys import OWN_LOOPS
 from sacnb.train.players import MOST_ENVIRONMENTS, close_all, launch_all
 from sacnb.train.record import BehaviorRecord, RunRecord
@@ -38,7 +36,7 @@ NOT_FOR_THE_EDITOR = ("no_graphics", "env_args", "base_port", "num_envs")
 class TrainCommand:
     """The settings of one `sacnb train` call. Flags override the config, which overrides the defaults."""
 
-    unity_flags: dict[str, Any]
+    unity_flags: NamedValues
     env: str = "ball"
     config: str = ""
     trainer_type: str | None = None
@@ -89,7 +87,7 @@ class TrainCommand:
             yield [BallBalance(self.env != "ball", seed=seed) for seed in seeds]
             return
         place = {} if self.is_editor else {"build": self.env, "port": self.configured.get("base_port")}
-        options: dict[str, Any] = place | self.link_options | self.unity_flags
+        options: NamedValues = place | self.link_options | self.unity_flags
         if self.is_editor:
             print(waiting_for_play(options["host"], "--host 0.0.0.0"), flush=True)
 
@@ -104,7 +102,7 @@ class TrainCommand:
 
     def _settings_for(self, name: str, spec: BehaviorSpec) -> tuple[Workload, str, str]:
         """Return the workload, the variant and the loop for the environment's behaviour."""
-        chosen: dict[str, Any] = {"trainer_type": self.trainer_type} if self.trainer_type else {}
+        chosen: NamedValues = {"trainer_type": self.trainer_type} if self.trainer_type else {}
         if not self.config:
             workload = ball_workload(**chosen) if self.is_ball else load_workload(spec=spec, behavior=name, **chosen)
             return workload, self.optimizations or "fast", self.loop or "fast"

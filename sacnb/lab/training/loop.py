@@ -15,19 +15,29 @@ import numpy as np
 from mlagents_envs.base_env import BaseEnv
 from mlagents_envs.exception import UnityException
 
+from sacnb.core import (
+    Array,
+    InputError,
+    NotFiniteError,
+    PathLike,
+    RefusedError,
+    SacnbError,
+    Workload,
+    check_writable,
+    prefix_errors,
+    read_checkpoint,
+    suggestion,
+    user_path,
+)
 from sacnb.core.batch import Batch
 from sacnb.core.check import Verifier
 from sacnb.core.checkpoint import GLOBAL_STEP, write_checkpoint
-from sacnb.core.errors import InputError, NotFiniteError, RefusedError, SacnbError
-from sacnb.core.files import PathLike, check_writable, prefix_errors, read_checkpoint, user_path
 from sacnb.core.guard import Checkpoint, Guard
 from sacnb.core.interrupts import interrupts_kept, on_interrupt
 from sacnb.core.learner import Action, Learner
 from sacnb.core.optimizations.variants import Variant, build, finish, resolve, variant_name
 from sacnb.core.recorder import Trajectory
 from sacnb.core.rows import synthetic_rows
-from sacnb.core.text import suggestion
-from sacnb.core.workload import Workload
 from sacnb.train.collector import Team
 from sacnb.train.keys import OWN_LOOPS, behavior_name
 from sacnb.train.observations import shapes_of
@@ -147,7 +157,7 @@ class TrainingLoop:
         new_team = partial(Team, workload.algorithm.horizon(workload), workload.memory_size)
         self.teams: dict[str, Team] = defaultdict(new_team)
 
-    def _act(self, obs: list[np.ndarray], allowed: np.ndarray, memories: np.ndarray) -> Action:
+    def _act(self, obs: list[Array], allowed: Array, memories: Array) -> Action:
         self.guard.admit("observation", obs)
         return self.learner.act(obs, allowed, memories)
 

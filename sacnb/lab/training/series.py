@@ -9,8 +9,7 @@ from pathlib import Path
 
 from mlagents_envs.base_env import BaseEnv
 
-from sacnb.core.text import significant
-from sacnb.core.workload import Workload
+from sacnb.core import Workload, significant
 from sacnb.train.observations import shapes_of
 
 from ..jobs import Monitor, StoppedError, stoppable

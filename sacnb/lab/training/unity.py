@@ -11,9 +11,7 @@ from mlagents_envs.env_utils import validate_environment_path
 from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, user_path
-from sacnb.core.workload import Setting
+from sacnb.core import InputError, NamedValues, PathLike, Setting, user_path
 from sacnb.train.decoder import Steps
 from sacnb.train.player import Player
 from sacnb.train.players import MOST_ENVIRONMENTS
@@ -43,7 +41,7 @@ ENGINE_KEYS = [*ENGINE_DEFAULTS, "no_graphics"]
 PLAYER_KEYS = [*ENGINE_KEYS, "num_areas", "timeout_wait", "env_args", "environment_parameters"]
 WORKLOAD_KEYS = ("trainer_type", "hyperparameters", "network_settings", "reward_signals", "max_steps")
 # By sampler_type: the channel's method, and its parameters with ML-Agents' defaults.
-SAMPLERS: dict[str, tuple[str, dict[str, Any]]] = {
+SAMPLERS: dict[str, tuple[str, NamedValues]] = {
     "uniform": ("set_uniform_sampler_parameters", {"min_value": 0, "max_value": 1}),
     "gaussian": ("set_gaussian_sampler_parameters", {"mean": 1, "st_dev": 1}),
     "multirangeuniform": ("set_multirangeuniform_sampler_parameters", {"intervals": [[0, 1]]}),
@@ -54,19 +52,19 @@ SECONDS_TO_QUIT = 5
 SECONDS_TO_QUIT_WHEN_STOPPED = 0.5
 
 
-def checked(options: Mapping[str, Any]) -> dict[str, Any]:
+def checked(options: Mapping[str, Any]) -> NamedValues:
     """Return the players' options as their types; raise if one is past its limits."""
     return {
         name: LIMITS[name].checked(name, typed_value(value, LIMITS[name].kind, name)) for name, value in options.items()
     }
 
 
-def read_options(config: Config, section: str, *names: str) -> dict[str, Any]:
+def read_options(config: Config, section: str, *names: str) -> NamedValues:
     """Return the checked values of those options that the config's section sets."""
     return checked({name: value for name in names if (value := config.option(section, name)) is not None})
 
 
-def player_settings(config: Config) -> dict[str, Any]:
+def player_settings(config: Config) -> NamedValues:
     """Return the config's settings for the players, as keywords of `UnityLink`."""
     settings = read_options(config, "engine_settings", *ENGINE_KEYS)
     settings |= read_options(config, "env_settings", "num_areas", "timeout_wait")
@@ -118,7 +116,7 @@ def parameters_channel(parameters: Any, seed: int) -> EnvironmentParametersChann
 
 def unused_keys(config: Config, behaviors: Collection[Behavior], used: Collection[str]) -> list[str]:
     """Return the keys that the config sets, except those that the workload reads and those in `used`."""
-    given: dict[str, Any] = {}
+    given: NamedValues = {}
     read = {*used, *WORKLOAD_KEYS, "behaviors", "default_settings"}
     for behavior in behaviors:
         algorithm = algorithm_for(behavior.trainer_type)

@@ -7,13 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import yaml
 
+from sacnb.core import NamedValues, RewardSignal, counted, trained_by
 from sacnb.core.recorder import Trajectory
-from sacnb.core.text import counted
-from sacnb.core.workload import RewardSignal, trained_by
 from sacnb.train.keys import PLUGIN_KEYS
 from sacnb.train.player import Player
 from sacnb.train.players import Players, close_all, launch_all
@@ -31,7 +29,7 @@ FEWEST_BATCHES = 8
 ENDLESS = 10**12
 
 
-def quick_buffer(settings: dict[str, Any], is_on_policy: bool) -> dict[str, int]:
+def quick_buffer(settings: NamedValues, is_on_policy: bool) -> dict[str, int]:
     """Return buffer settings that bring the first update sooner without changing the work per step."""
     if not is_on_policy:
         return {"buffer_init_steps": 0}
@@ -115,7 +113,7 @@ def run_kit(game: Game, count: int, seconds: float, loop: str) -> None:
         measure(_Kit(TrainingLoop(players, workload.name, learner, Training(variant, 0), loop)), seconds, tell)
 
 
-def _section(game: BuildGame, behavior: Behavior, loop: str) -> dict[str, Any]:
+def _section(game: BuildGame, behavior: Behavior, loop: str) -> NamedValues:
     """Return a behaviour's config section for a trial: endless, unthreaded, and with the trainer for `loop`."""
     section = behavior.section | {
         "max_steps": ENDLESS,
@@ -136,7 +134,7 @@ def _section(game: BuildGame, behavior: Behavior, loop: str) -> dict[str, Any]:
     return section | {"hyperparameters": hyperparameters}
 
 
-def trial_config(game: BuildGame, loop: str) -> dict[str, Any]:
+def trial_config(game: BuildGame, loop: str) -> NamedValues:
     """Return the user's config adapted for a trial, without its checkpoint settings."""
     config = game.config
     document = dict(config.document)

@@ -5,15 +5,23 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from mlagents_envs.env_utils import validate_environment_path
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, prefix_errors, starting_point, user_path
+from sacnb.core import (
+    Description,
+    InputError,
+    NamedValues,
+    PathLike,
+    Workload,
+    description_of,
+    prefix_errors,
+    starting_point,
+    trained_by,
+    user_path,
+)
 from sacnb.core.optimizations.catalogue import run_imports
 from sacnb.core.optimizations.variants import variant_name
-from sacnb.core.workload import Description, Workload, description_of, trained_by
 from sacnb.train.player import Player
 
 from ..readers.config import Behavior, read_config
@@ -76,7 +84,7 @@ class BuildGame:
     build: str
     config_path: str
     behavior: str | None
-    flags: dict[str, Any]  # player settings that override the config's
+    flags: NamedValues  # player settings that override the config's
     env_args: Sequence[str]
     variant: str | None = None  # overrides every behaviour's optimizations
 

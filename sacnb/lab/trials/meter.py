@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 from scipy.special import stdtrit
 
-from sacnb.core.errors import SacnbError
+from sacnb.core import Array, SacnbError
 from sacnb.train.record import TRAINER, Activity
 
 from ..timing.machine import seconds_by_process
@@ -123,7 +123,7 @@ class TimedLoop(ABC):
         players.observer = self.spans.append
 
 
-def _processor_seconds() -> np.ndarray:
+def _processor_seconds() -> Array:
     """Return the CPU seconds used so far, as [trainer's processes, players' processes]."""
     everyone = seconds_by_process([os.getpid()])
     players: set[int] = set()
@@ -135,7 +135,7 @@ def _processor_seconds() -> np.ndarray:
     return np.array([sum(everyone.values()) - playing, playing])
 
 
-def _times(spans: Sequence[Activity], activity: str, lane: int | None = None) -> np.ndarray:
+def _times(spans: Sequence[Activity], activity: str, lane: int | None = None) -> Array:
     """Return an activity's (start, end) rows, in one lane or in all. A lane is a player's number or `TRAINER`."""
     matching = [span[2:] for span in spans if span[0] == activity and lane in (None, span[1])]
     return np.reshape(matching, (-1, 2))

@@ -9,7 +9,7 @@ from mlagents.trainers import learn
 from mlagents.trainers.behavior_id_utils import BehaviorIdentifiers
 from mlagents.trainers.ghost.trainer import GhostTrainer
 
-from sacnb.core.errors import InputError, SacnbError
+from sacnb.core import InputError, SacnbError
 from sacnb.train.plugin import hooks
 from sacnb.train.plugin.manager import ArrayRoute, SacnbEnvManager
 from sacnb.train.plugin.trainer import LearnerTrainer

@@ -4,14 +4,11 @@ This module imports nothing of the Unity connection, so that showing a result do
 """
 
 from dataclasses import dataclass, field
-from typing import Any
 
-from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike
-from sacnb.core.text import counted, significant
+from sacnb.core import InputError, NamedValues, PathLike, counted, read_stored, significant
 
 from ..report import Files, Report, bullets, code, facts, paragraph, summary, table
-from ..stored import Number, Positive, Stored, csv_text, load
+from ..stored import Number, Positive, Stored, csv_text
 from ..timing.advice import config_advice
 from ..timing.result import keywords, script
 
@@ -102,8 +99,8 @@ class Trial(Stored):
     """
 
     description: str
-    arguments: dict[str, Any]
-    machine: dict[str, Any]
+    arguments: NamedValues
+    machine: NamedValues
     versions: dict[str, str]
     created: str
     points: list[Point] = field(default_factory=list)
@@ -214,7 +211,7 @@ class Trial(Stored):
         details = [bullets(self.remarks, "quiet"), *config_advice(self.config_lines), *command]
         return Report(answer, findings, details, facts("Machine", self.machine | self.versions))
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> NamedValues:
         return super().to_dict() | {"answer": self.answer}
 
     def files(self) -> Files:
@@ -245,4 +242,4 @@ def load_trial(path: PathLike) -> Trial:
     Example:
         print(sacnb.load_trial("trial.json"))
     """
-    return load(path, Trial, "points")
+    return read_stored(path, Trial, "trial", "points")

@@ -10,15 +10,12 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from google.protobuf.internal import api_implementation
 
-from sacnb.core.errors import InputError, RefusedError, SacnbError
-from sacnb.core.files import PathLike
+from sacnb.core import InputError, NamedValues, PathLike, RefusedError, SacnbError, version_of
 from sacnb.core.optimizations.catalogue import CATALOGUE, Optimization, adopt
 from sacnb.core.optimizations.variants import Variant, check_variant, own_optimizations, variant_name
-from sacnb.core.text import version_of
 from sacnb.train.keys import KNOWN_MLAGENTS, LOOPS, OWN_LOOPS, behavior_name
 from sacnb.train.players import MOST_ENVIRONMENTS
 
@@ -250,9 +247,9 @@ def trial(
         print(sacnb.trial("builds/3DBall", "config/3DBall.yaml", num_envs=[1, 2, 4]))
     """
     game: Game
-    flags: dict[str, Any] = {"no_graphics": no_graphics or None, "time_scale": time_scale, "num_areas": num_areas}
+    flags: NamedValues = {"no_graphics": no_graphics or None, "time_scale": time_scale, "num_areas": num_areas}
     flags = {name: value for name, value in flags.items() if value is not None}
-    arguments: dict[str, Any] = {"build": str(build)}
+    arguments: NamedValues = {"build": str(build)}
     if str(build) == BALL and not config:
         game = BallGame(unity_ms, agents, trainer_type)
         arguments |= {"unity_ms": unity_ms, "agents": agents, "trainer_type": trainer_type}

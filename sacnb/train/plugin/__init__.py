@@ -5,13 +5,12 @@ The entry points import `mlagents` lazily, so this module also loads without it.
 
 from typing import Any
 
-from sacnb.core.text import version_of
-from sacnb.core.workload import plugin_trainers
+from sacnb.core import NamedValues, plugin_trainers, version_of
 
 from ..keys import OLDEST_MLAGENTS, UPGRADE_ADVICE
 
 
-def trainer_types() -> tuple[dict[str, Any], dict[str, Any]]:
+def trainer_types() -> tuple[NamedValues, NamedValues]:
     """Return sacnb's trainer and settings classes by name. This is the entry point `mlagents.trainer_type`."""
     from mlagents.trainers import __version__
     from mlagents_envs.logging_util import get_logger

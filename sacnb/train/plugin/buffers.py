@@ -7,7 +7,7 @@ import numpy as np
 from mlagents.trainers.buffer import AgentBuffer, AgentBufferField, BufferKey, RewardSignalUtil
 from mlagents.trainers.trajectory import ObsUtil
 
-from sacnb.core.workload import Workload
+from sacnb.core import Workload
 
 Fields = dict[Any, np.ndarray]  # by `AgentBuffer` key
 _KEYS = {

@@ -21,16 +21,14 @@ from mlagents.trainers.subprocess_env_manager import SubprocessEnvManager
 from mlagents.trainers.trainer_controller import TrainerController
 from mlagents.trainers.training_status import GlobalTrainingStatus
 from mlagents_envs import exception as unity, rpc_communicator
-from mlagents_envs.logging_util import get_logger
 from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.core.interrupts import SaveShield, on_interrupt
 
 from ..record import LOST_PLAYER, STOCK
 from ..sockets import is_connected, listening_addresses, pause_notice
-from .run import ActiveRun, fitted_hyperparameters, route_plugin_keys, why_stock_loop
+from .run import ActiveRun, fitted_hyperparameters, logger, route_plugin_keys, why_stock_loop
 
-logger = get_logger(__name__)
 _until_saved = ExitStack()  # keeps the Ctrl-C handler installed until the run's last file is written
 
 

@@ -23,11 +23,12 @@ from mlagents.trainers.settings import ParameterRandomizationSettings, RunOption
 from mlagents.trainers.training_analytics_side_channel import TrainingAnalyticsSideChannel
 from mlagents_envs.base_env import BehaviorSpec
 from mlagents_envs.exception import UnityCommunicatorStoppedException
-from mlagents_envs.logging_util import get_logger
 from mlagents_envs.side_channel.engine_configuration_channel import EngineConfig, EngineConfigurationChannel
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 from mlagents_envs.timers import TimerNode, add_metadata, hierarchical_timer
+
+from sacnb.core import NamedValues
 
 from ..collector import Actions, Team
 from ..decoder import Steps
@@ -35,11 +36,10 @@ from ..player import LOST, Player
 from ..players import Messages, Players, by_behavior, by_player, close_all, launch_all
 from ..record import LOOP, LOST_PLAYER, PLAYERS, UNITY_STEP, WAITING
 from .policy import SacnbPolicy
-from .run import ActiveRun
+from .run import ActiveRun, logger
 from .trainer import Collected
 
-logger = get_logger(__name__)
-Samplers = dict[str, Any] | None  # the environment parameters, by name
+Samplers = NamedValues | None  # the environment parameters, by name
 ArgumentsFor = Callable[[int, list], dict]  # (player, side channels) -> `UnityEnvironment` keywords
 MEANINGS = {
     "fast": "Unity gets its actions first, and the trainers work while Unity does",

@@ -13,19 +13,17 @@ import torch
 from mlagents.trainers.torch_entities.components.reward_providers import CuriosityRewardProvider, GAILRewardProvider
 from mlagents.trainers.torch_entities.layers import LinearEncoder, Swish
 from mlagents.trainers.trajectory import ObsUtil
-from mlagents_envs.logging_util import get_logger
 from torch import nn
 
-from sacnb.core.errors import RefusedError, describe
+from sacnb.core import Array, Columns, RefusedError, Workload, describe
 from sacnb.core.optimizations.lean import no_fused_adam_on_cpu
 from sacnb.core.plan import Plan
 from sacnb.core.rows import synthetic_transitions
-from sacnb.core.workload import Columns, Workload
 from sacnb.native.engine import NativeEngine
 
 from .buffers import ArrayBuffer, Demonstrations, stock_fields, to_buffer
+from .run import logger
 
-logger = get_logger(__name__)
 Losses = dict[str, float]  # by the statistic's name
 TOLERANCE = 1e-3
 
@@ -34,7 +32,7 @@ def _linear_layers(*networks: nn.Module | None) -> list[nn.Linear]:
     return [layer for network in networks if network for layer in network.modules() if isinstance(layer, nn.Linear)]
 
 
-def _statistics(normalizer: Any) -> tuple[np.ndarray, ...]:
+def _statistics(normalizer: Any) -> tuple[Array, ...]:
     """Return a normalizer's mean, variance and step count, or (). Curiosity never updates them, but they clip."""
     names = ("running_mean", "running_variance", "normalization_steps") if normalizer else ()
     return tuple(getattr(normalizer, name).numpy().reshape(-1) for name in names)
@@ -62,7 +60,7 @@ class Curiosity:
         )
         self.native = NativeCuriosity(model, workload, plan)
 
-    def evaluate(self, columns: Columns) -> np.ndarray:
+    def evaluate(self, columns: Columns) -> Array:
         return np.minimum(self.native.surprises(columns), 1 / self.module.strength) * self.module._has_updated_once
 
     def update(self, columns: Columns) -> Losses:
@@ -126,7 +124,7 @@ class _Lean:
         if isinstance(module, GAILRewardProvider):
             module._demo_buffer = Demonstrations(module._demo_buffer)
 
-    def evaluate(self, columns: Columns) -> np.ndarray:
+    def evaluate(self, columns: Columns) -> Array:
         return self.module.evaluate(ArrayBuffer(stock_fields(columns)))
 
     def update(self, columns: Columns) -> Losses:

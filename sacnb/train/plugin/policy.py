@@ -12,6 +12,7 @@ from mlagents.trainers.torch_entities.action_log_probs import LogProbsTuple
 from mlagents_envs.base_env import ActionTuple, DecisionSteps
 from mlagents_envs.timers import hierarchical_timer
 
+from sacnb.core import Array, NamedValues
 from sacnb.core.checkpoint import live_sections
 from sacnb.core.learner import Action, Learner
 from sacnb.core.threads import threads_restored
@@ -42,7 +43,7 @@ class SacnbPolicy(TorchPolicy):
     _has_asked_for_learner = False
     _uncounted_steps = 0
     new_learner: Callable[[], Learner | None]
-    before_acting: Callable[[Sequence[np.ndarray]], None]  # the trainer's check of the observations; may raise
+    before_acting: Callable[[Sequence[Array]], None]  # the trainer's check of the observations; may raise
 
     def increment_step(self, n_steps: int) -> None:
         """Count steps in an int. ML-Agents' step tensor is too slow to update for every trajectory."""
@@ -63,7 +64,7 @@ class SacnbPolicy(TorchPolicy):
             self.adopt_actor()
         return self.learner
 
-    def evaluate(self, decision_requests: DecisionSteps, global_agent_ids: list[str]) -> dict[str, Any]:
+    def evaluate(self, decision_requests: DecisionSteps, global_agent_ids: list[str]) -> NamedValues:
         """Return actions in ML-Agents' format, for the stock loop or a policy without a learner."""
         if (learner := self.find_learner()) is None:
             self.before_acting(decision_requests.obs)
@@ -81,14 +82,14 @@ class SacnbPolicy(TorchPolicy):
                 "memory_out": action.memories if self.use_recurrent else None,
             }
 
-    def decide(self, obs: Sequence[np.ndarray], allowed: np.ndarray, memories: np.ndarray) -> Action:
+    def decide(self, obs: Sequence[Array], allowed: Array, memories: Array) -> Action:
         """Return actions for sacnb's loop; raise if a continuous action is NaN."""
         with hierarchical_timer(ACTING):
             action = self._act(obs, allowed, memories)
             self.check_nan_action(action)
             return action
 
-    def _act(self, obs: Sequence[np.ndarray], allowed: np.ndarray, memories: np.ndarray | None) -> Action:
+    def _act(self, obs: Sequence[Array], allowed: Array, memories: Array | None) -> Action:
         assert self.learner
         self.before_acting(obs)
         with threads_restored():

@@ -10,6 +10,7 @@ from mlagents.trainers.ppo.trainer import PPOTrainer
 from mlagents.trainers.torch_entities.networks import SharedActorCritic
 from mlagents_envs.timers import hierarchical_timer
 
+from sacnb.core import NamedValues
 from sacnb.core.learner import Learner
 from sacnb.core.optimizations.lean import CompactReplay
 from sacnb.core.plan import Plan
@@ -32,7 +33,7 @@ class SacnbPpoSettings(PluginSettings, PPOSettings):
 class StockPpo(Stock):
     """ML-Agents' PPO optimizer, with `value_clip` set if the installed version clips values."""
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> NamedValues:
         # Version 1.1.0 stores the old values under the key of the returns, which then overwrite them.
         keeps_old_values = RewardSignalUtil.value_estimates_key("") != RewardSignalUtil.returns_key("")
         return super().settings() | ({"value_clip": True} if keeps_old_values else {})

@@ -17,12 +17,10 @@ from mlagents_envs.logging_util import get_logger
 from mlagents_envs.timers import get_timer_tree
 
 from sacnb import __version__
-from sacnb.core.errors import InputError, SacnbError, describe
+from sacnb.core import Description, InputError, SacnbError, Setting, describe, version_of
 from sacnb.core.optimizations.catalogue import run_imports
 from sacnb.core.optimizations.conflicts import names_in
 from sacnb.core.optimizations.variants import check_variant
-from sacnb.core.text import version_of
-from sacnb.core.workload import Description, Setting
 
 from ..keys import (
     KNOWN_MLAGENTS,

@@ -12,9 +12,8 @@ from mlagents.trainers.sac.optimizer_torch import SACSettings
 from mlagents.trainers.sac.trainer import SACTrainer
 from mlagents_envs.timers import hierarchical_timer
 
+from sacnb.core import Columns, InputError, NamedValues, Shapes, Workload, describe, read_checkpoint
 from sacnb.core.batch import Batch
-from sacnb.core.errors import InputError, describe
-from sacnb.core.files import read_checkpoint
 from sacnb.core.learner import Learner
 from sacnb.core.plan import Plan
 from sacnb.core.recorder import Recorded
@@ -23,14 +22,13 @@ from sacnb.core.sac import SacDescription
 from sacnb.core.sac.networks import COEFFICIENTS, LOG_OF_ZERO
 from sacnb.core.storage import TensorReplay
 from sacnb.core.threads import use_threads
-from sacnb.core.workload import Columns, Shapes, Workload
 
 from ..record import CHECKPOINT, MODULES
 from .policy import SacnbPolicy
-from .run import PluginSettings
+from .run import PluginSettings, logger
 from .saver import REPLAY_FILE, hdf5_stream, load_replay, save_replay
 from .stock import Stock
-from .trainer import LearnerTrainer, logger
+from .trainer import LearnerTrainer
 
 
 @attr.s(auto_attribs=True)
@@ -50,7 +48,7 @@ def _entropy_coefficients(optimizer: Any) -> torch.nn.Module:
 class StockSac(Stock):
     """ML-Agents' SAC optimizer, with the entropy coefficients included in its state."""
 
-    def modules(self) -> dict[str, Any]:
+    def modules(self) -> NamedValues:
         return super().modules() | {COEFFICIENTS: _entropy_coefficients(self.optimizer)}
 
     def why_it_cannot_update(self, workload: Workload) -> str | None:

@@ -18,18 +18,16 @@ from mlagents.trainers.buffer import AgentBuffer
 from mlagents.trainers.model_saver.torch_model_saver import TorchModelSaver
 from mlagents.trainers.settings import SerializationSettings
 from mlagents.trainers.torch_entities.model_serialization import exporting_to_onnx
-from mlagents_envs.logging_util import get_logger
 
+from sacnb.core import InputError, replacing, write_atomically
 from sacnb.core.checkpoint import write_checkpoint
-from sacnb.core.errors import InputError
-from sacnb.core.files import replacing, write_atomically
 from sacnb.core.interrupts import current_reaction, on_interrupt
 from sacnb.core.storage import Replay
 
 from ..record import CHECKPOINT
 from .buffers import buffer_key
+from .run import logger
 
-logger = get_logger(__name__)
 REPLAY_FILE = "last_replay_buffer.hdf5"
 
 

@@ -25,19 +25,17 @@ from mlagents.trainers.torch_entities.utils import ModelUtils
 from mlagents_envs.base_env import DecisionSteps
 from torch import Tensor
 
+from sacnb.core import SETTINGS, Description, NamedValues, RefusedError, RewardSignal, Workload, describe, significant
 from sacnb.core.algorithm import LearnerState
 from sacnb.core.batch import Batch
 from sacnb.core.check import Reference, Verifier, baseline_reference, record_reference
 from sacnb.core.checkpoint import export_state, import_state
-from sacnb.core.errors import RefusedError, describe
 from sacnb.core.guard import Checkpoint
 from sacnb.core.learner import Learner
 from sacnb.core.optimizations.variants import Variant, on_device, parse, resolve, variant_name
 from sacnb.core.plan import Engine, Plan, Runner, Statistics
 from sacnb.core.rows import observations_in, synthetic_rows
-from sacnb.core.text import significant
 from sacnb.core.torch_engine import TorchRunner
-from sacnb.core.workload import SETTINGS, Description, RewardSignal, Workload
 
 from ..keys import Section, as_trained
 from ..observations import shapes_of
@@ -86,7 +84,7 @@ class Stock(Engine):
         """Return why the stock update fails on this workload, or None. If it fails, the check uses sacnb's baseline."""
         return None
 
-    def modules(self) -> dict[str, Any]:
+    def modules(self) -> NamedValues:
         """Return the policy's and the optimizer's modules by checkpoint key, without the reward modules."""
         saved = {name: module for name, module in self.optimizer.get_modules().items() if name.startswith("Optimizer:")}
         return self.optimizer.policy.get_modules() | saved

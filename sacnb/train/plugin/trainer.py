@@ -17,30 +17,26 @@ from mlagents.trainers import trajectory as stock
 from mlagents.trainers.buffer import BufferKey
 from mlagents.trainers.torch_entities.networks import SimpleActor
 from mlagents.trainers.trainer.rl_trainer import RLTrainer
-from mlagents_envs.logging_util import get_logger
 from mlagents_envs.timers import hierarchical_timer
 
+from sacnb.core import Description, InputError, NamedValues, NotFiniteError, describe, remove_partial_files
 from sacnb.core.batch import Batch
-from sacnb.core.errors import InputError, NotFiniteError, describe
-from sacnb.core.files import remove_partial_files
 from sacnb.core.guard import Checkpoint, Guard
 from sacnb.core.interrupts import interrupts_kept
 from sacnb.core.learner import Learner
 from sacnb.core.optimizations.variants import variant_name
 from sacnb.core.plan import Caution
 from sacnb.core.recorder import Recorded, Trajectory
-from sacnb.core.workload import Description
 
 from ..collector import Episode, stores_log_probs
 from ..record import MODULES, START_UP_CHECK, STOCK, BehaviorRecord
 from ..seeds import stream_seed
 from .modules import Modules
 from .policy import SacnbPolicy, preserve_torch_state
-from .run import ActiveRun
+from .run import ActiveRun, logger
 from .saver import SacnbSaver
 from .stock import Stock, give_back_memory, verified_learner
 
-logger = get_logger(__name__)
 MOST_WAITING = 32  # trajectories per batch; limited because recording copies their observations
 
 
@@ -62,7 +58,7 @@ def as_columns(given: stock.Trajectory, learner: Learner) -> Trajectory:
     """Convert ML-Agents' trajectory, which has one object per step, to a trajectory of columns."""
     steps = stock.AgentExperience(*zip(*given.steps, strict=True))  # each field has the values of all steps
     workload = learner.workload
-    rows: dict[str, Any] = {f"obs/{index}": values for index, values in enumerate(zip(*steps.obs, strict=True))}
+    rows: NamedValues = {f"obs/{index}": values for index, values in enumerate(zip(*steps.obs, strict=True))}
     rows["continuous_actions"] = [action.continuous for action in steps.action]
     rows["reward"] = steps.reward
     rows["group_reward"] = steps.group_reward
