@@ -180,10 +180,11 @@ def read_stored(path: PathLike, kind: Any, name: str, key: str) -> Any:
 
     with prefix_errors(path):
         content = read_json(path, MAX_STORED_MEGABYTES)
-        if not isinstance(content, dict) or not {"format_version", key} <= content.keys():
-            raise InputError(f"not a sacnb {name}: it lacks format_version or {key}")
-        if (version := content["format_version"]) != FORMAT_VERSION:
-            raise InputError(f"format_version is {version!r}; this sacnb reads {FORMAT_VERSION}, so upgrade it")
+        version = content.get("format_version") if isinstance(content, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise InputError(f"format_version is {version}; this sacnb reads {FORMAT_VERSION}, so upgrade it")
+        if version != FORMAT_VERSION or key not in content:
+            raise InputError(f"not a sacnb {name}: it lacks {key} or a valid format_version")
         try:
             return msgspec.convert(content, kind, str_keys=True)
         except msgspec.ValidationError as error:

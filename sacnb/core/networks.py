@@ -153,7 +153,7 @@ class ValueHeads(nn.ModuleDict):
 
 
 class Critic(nn.Module):
-    """A Q or V network, with one head per reward signal. NamedValues are shaped (signals, rows, outputs)."""
+    """A Q or V network, with one head per reward signal. Values are shaped (signals, rows, outputs)."""
 
     def __init__(self, workload: Workload, actions: int, outputs: int, has_normalizer: bool) -> None:
         super().__init__()

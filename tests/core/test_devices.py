@@ -47,6 +47,7 @@ def test_a_cpu_learner_ignores_the_default_device(tiny):
 
 def test_the_clock_waits_for_the_device(tiny, monkeypatch):
     subject = host.Subject(tiny, "baseline", sacnb.Method())
+    subject.set_up()
     events = []
     subject.learner.plan = subject.learner.plan.replace(device="cuda")
     subject.call = lambda: events.append("call")

@@ -29,8 +29,9 @@ def test_a_released_record_opens_whole(tmp_path):
     [
         (SAVED | {"format_version": 2}, "format_version is 2; this sacnb reads 1, so upgrade it"),
         ({"format_version": 2, "behaviors": []}, "format_version is 2"),
-        (SAVED | {"format_version": "two"}, "the record is damaged"),
-        ([], "the record is damaged"),
+        (SAVED | {"format_version": "two"}, "not a sacnb record"),
+        ([], "not a sacnb record"),
+        (SAVED | {"behaviors": []}, "the record is damaged"),
     ],
 )
 def test_a_newer_or_damaged_record_is_refused(tmp_path, content, problem):

@@ -233,7 +233,7 @@ def build(
         seed: The seed for the initial weights, the synthetic rows and the sampling.
         capacity: If given, the buffer starts empty with room for this many rows.
             By default, it is filled with the workload's recorded or synthetic rows.
-        settings: NamedValues such as `threads=2` or `device="cuda"`, which may also be named in `optimizations`.
+        settings: Values such as `threads=2` or `device="cuda"`, which may also be named in `optimizations`.
             They cannot be combined with a `Plan`.
 
     Returns:

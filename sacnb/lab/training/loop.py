@@ -297,10 +297,10 @@ def _warm_up(learner: Learner, agents: int) -> None:
     learner.load_state_dict(state)
 
 
-def checked_learner(workload: Workload, variant: str, seed: int, goal: int) -> Learner:
-    """Return a learner with room for `goal` steps; raise if its variant is refused or fails the check."""
+def checked_learner(workload: Workload, variant: str, seed: int, goal: int, check: bool = True) -> Learner:
+    """Return a learner with room for `goal` steps; raise if its variant is refused, or fails the `check`."""
     capacity = workload.algorithm.capacity(workload, goal)
-    if variant == "baseline":
+    if variant == "baseline" or not check:
         return build(workload, variant, seed, capacity=capacity)
     resolve(workload, variant)  # a refusal need not wait for the reference
     try:
@@ -311,9 +311,17 @@ def checked_learner(workload: Workload, variant: str, seed: int, goal: int) -> L
     return learner
 
 
-def ready_learner(workload: Workload, variant: str, seed: int, goal: int, agents: int, resumed: Path | None) -> Learner:
+def ready_learner(
+    workload: Workload,
+    variant: str,
+    seed: int,
+    goal: int,
+    agents: int = 1,
+    resumed: Path | None = None,
+    check: bool = True,
+) -> Learner:
     """Return a checked and warmed-up learner, loaded from `resumed` if that is given."""
-    learner = checked_learner(workload, variant, seed, goal)
+    learner = checked_learner(workload, variant, seed, goal, check)
     learner.global_step = 0  # initial weights do not carry over their step count
     _warm_up(learner, agents)
     if resumed:
@@ -336,13 +344,14 @@ def train(
     resume: bool = False,
     monitor: Monitor | None = None,
     loop: str = "fast",
+    check: bool = True,
 ) -> Training:
     """Train one behaviour on extrinsic rewards, in any `mlagents_envs` environment.
 
     Args:
         env: An environment, or a list of copies of it. The caller closes them.
         workload: The algorithm and its settings. The observation and action shapes come from the environment.
-        optimizations: The variant to train with. It must pass the check against the baseline first.
+        optimizations: The variant to train with.
         steps: The step count to reach, including steps before a resume. The default is the workload's `max_steps`.
         seed: The learner's seed.
         behavior: The behaviour to train, if the environment has several.
@@ -351,6 +360,7 @@ def train(
         resume: Continue from `checkpoint`.
         monitor: Receives progress, and can stop the run.
         loop: "fast" sends the actions before learning. With "in_order", the environments wait until learning is done.
+        check: Require the variant to pass the check against the baseline first.
 
     Returns:
         A `Training` with the episode returns, the time per activity and the `learner`.
@@ -385,7 +395,7 @@ def train(
             teams = [steps for team, steps in messages_of(envs)[0].items() if behavior_name(team) == name]
             agents = max(1, *(len(decisions) for decisions, _ in teams))
             resumed = path if resume else None
-            learner = stoppable(partial(ready_learner, workload, training.variant, seed, goal, agents, resumed))
+            learner = stoppable(partial(ready_learner, workload, training.variant, seed, goal, agents, resumed, check))
         training.learner = learner
         training.steps = learner.global_step
         training.description = str(workload)

@@ -109,7 +109,7 @@ def run_kit(game: Game, count: int, seconds: float, loop: str) -> None:
         quick = quick_buffer(workload.settings(), workload.algorithm.is_on_policy)
         workload = workload.resized(reward_signals=extrinsic or [RewardSignal("extrinsic")], **quick)
         tell(f"checking {variant}")
-        learner = ready_learner(workload, variant, 0, workload.max_steps, 1, None)
+        learner = ready_learner(workload, variant, 0, workload.max_steps)
         measure(_Kit(TrainingLoop(players, workload.name, learner, Training(variant, 0), loop)), seconds, tell)
 
 

@@ -209,3 +209,11 @@ def test_compiling_is_set_up_and_leaves_no_mark(catalogue, monkeypatch):
 def test_the_learners_noise_is_not_the_environments(tiny):
     learner = sacnb.train(sacnb.BallBalance(seed=5), tiny, steps=0, seed=5).learner
     assert learner.random.random() != np.random.default_rng(5).random()
+
+
+def test_a_variant_that_differs_trains_only_without_the_check(catalogue):
+    sacnb.optimization("Never moves the target.", name="frozen")(lambda plan: plan.replace(soft_update=lambda *_: None))
+    arguments = sacnb.BallBalance(), sacnb.load_workload("3DBall", hidden_units=8), "frozen"
+    with pytest.raises(sacnb.RefusedError, match="frozen failed the check"):
+        sacnb.train(*arguments, steps=100)
+    assert sacnb.train(*arguments, steps=100, check=False).steps >= 100
