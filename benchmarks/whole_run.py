@@ -30,7 +30,7 @@ from sacnb.train.keys import LOOPS
 
 HERE = Path(__file__).resolve().parent
 PORT = 15_005
-MOST_STOLEN_CORES = 0.06
+MAX_STOLEN_CORES = 0.06
 ATTEMPTS = 3
 Outcome = TypeVar("Outcome")
 WAYS = ("floor", "ML-Agents", "stock", "in_order", "fast")  # the last three are sacnb's trainer under each loop
@@ -186,7 +186,7 @@ def undisturbed(work: Callable[[], Outcome]) -> Outcome:
         start = time.monotonic()
         outcome = work()
         stolen = (psutil.cpu_times().steal - before) / (time.monotonic() - start)
-        if stolen < MOST_STOLEN_CORES:
+        if stolen < MAX_STOLEN_CORES:
             break
         print(f"  the host took {stolen:.2f} cores in attempt {attempt} of {ATTEMPTS}", flush=True)
     return outcome

@@ -20,7 +20,7 @@ from .workload import Array, Columns, Workload
 LEARNING_RATE = "Policy/Learning Rate"
 FINAL_LEARNING_RATE = 1e-10
 
-# One gradient update, from a batch, noise and the scheduled rates to the statistics. It never waits for the device.
+# update(batch, noise, scheduled rates) -> statistics. It never waits for the device.
 Update = Callable[[Batch, Tensor, Sequence[Rate]], list[Tensor]]
 MakeRows = Callable[[int], Columns]  # from a seed to a batch's rows
 Case = tuple[Checkpoint, Columns]  # a state for the check, and the rows to update on

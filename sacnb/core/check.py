@@ -22,7 +22,7 @@ from .errors import RefusedError
 from .guard import Checkpoint
 from .learner import Learner
 from .networks import NamedTensors
-from .optimizations.variants import Failures, Variant, build, started
+from .optimizations.variants import Failures, Variant, build, start_with_fallback
 from .plan import Plan
 from .rows import observations_in, synthetic_rows
 from .torch_engine import full_float32
@@ -326,4 +326,4 @@ class Verifier:
             learner.replay = plan.replay(self.workload, capacity, plan)  # a cleared buffer would keep its memory
             return learner
 
-        return started(self.workload, variant, start, failures)
+        return start_with_fallback(self.workload, variant, start, failures)

@@ -25,14 +25,14 @@ from .workload import Array, Workload
 Statistics = list[list[float]]  # for each update, the values that `Description.statistics` names
 
 
-# From observations, action masks, memories and noise to continuous actions, next memories, sigma and probabilities.
+# act(obs, action_masks, memories, noise) -> (continuous actions, next memories, sigma, probabilities)
 Act = Callable[[Sequence[Array], Array, Array, Array], Sequence[Array]]
 
 
 DECIDES = {
     "threads": "threads inside an operator",
     "interop_threads": "threads that run forks",
-    "lanes": "pieces of work side by side",
+    "lanes": "threads that share one update",
     "dtype": "the precision",
     "device": "where it computes",
     "replay": "how transitions are stored and sampled",
@@ -44,7 +44,7 @@ DECIDES = {
     "schedule": "how independent forward passes run",
     "descend": "how gradients are taken and applied",
     "adam": "the optimizer's step",
-    "soft_update": "how the target follows V",
+    "soft_update": "the target network's update",
     "lean_acting": "whether acting skips the log-probabilities",
     "tiles": "whether native multiplies in its own tiles, not with a BLAS",
     "engine": "what computes the update and the actions",
@@ -89,7 +89,7 @@ class Engine(ABC):
         """Raise if the engine cannot load or compute correctly on this machine."""
 
 
-def engines_acting(learner: Any) -> Act:
+def default_acting(learner: Any) -> Act:
     """Return the runner's `act` method. This is the default `acting` strategy."""
     return learner.runner.act
 
@@ -158,7 +158,7 @@ class Plan:
     descend: Callable[[Sequence[strategies.Objective], PhaseClock], None] = strategies.descend_in_order
     adam: Callable[[strategies.Group], strategies.AdamStep] = strategies.torch_adam
     soft_update: Callable[[Tensors, Tensors, float], None] = strategies.blend_one_by_one
-    acting: Callable[[Any], Act] = engines_acting
+    acting: Callable[[Any], Act] = default_acting
     parts: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     lean_acting: bool = False

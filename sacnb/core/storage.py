@@ -21,8 +21,8 @@ from .rows import column_shapes
 from .workload import Array, Columns, NamedValues, RandomGenerator, Shapes, Workload
 
 # Below these counts of values, a frame's object overhead takes more memory than a second copy.
-FEWEST_PER_ROW = 256
-FEWEST_PER_FRAME = 64
+MIN_PER_ROW = 256
+MIN_PER_FRAME = 64
 CHUNK_BYTES = 2**21
 GROWTH = 1.125
 
@@ -32,7 +32,7 @@ Sample = NamedValues  # the rows of each column, as one kind of buffer reads the
 def framed_columns(shapes: Shapes) -> set[str]:
     """Return the columns to store frame by frame: all images, and large observations that also have a `next_obs`."""
     twice = {name: math.prod(shape) for name, shape in shapes.items() if name.startswith("next_obs/")}
-    large = [name for name, size in twice.items() if size >= FEWEST_PER_FRAME and sum(twice.values()) > FEWEST_PER_ROW]
+    large = [name for name, size in twice.items() if size >= MIN_PER_FRAME and sum(twice.values()) > MIN_PER_ROW]
     images = [name for name, shape in shapes.items() if len(shape) == 3]
     return {*large, *(name.removeprefix("next_") for name in large), *images}
 

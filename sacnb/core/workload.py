@@ -29,7 +29,7 @@ Shapes = dict[str, Shape]  # of one row of each column
 Columns = dict[str, Array]  # one array per field of a batch, one row per step
 
 LARGEST = 1e30  # fits in float32
-MOST_ROLLOUT_BYTES = 2**29  # while timing
+MAX_ROLLOUT_BYTES = 2**29  # while timing
 UNBOUNDED = 10**15  # a rollout overshoots buffer_size by whole trajectories, and storage grows only as it fills
 SMALLEST_IMAGE_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}
 LARGEST_IMAGE_SIDE = 4096
@@ -177,7 +177,7 @@ class Description(ABC):
 
         A shorter recording is repeated.
         """
-        return max(workload.rows, min(workload.buffer_size, MOST_ROLLOUT_BYTES // workload.row_bytes))
+        return max(workload.rows, min(workload.buffer_size, MAX_ROLLOUT_BYTES // workload.row_bytes))
 
     def capacity(self, workload: "Workload", steps: int) -> int:
         """Return the buffer capacity, in rows, for a run of `steps` steps."""

@@ -1,6 +1,6 @@
 """Curiosity's reward and update as native kernels, on the weights of existing torch layers.
 
-`by_x` and `grad_x` are the weighted loss's gradient with respect to x. A row of `encodings` is the observation's
+`grad_x` is the weighted loss's gradient with respect to x. A row of `encodings` is the observation's
 encoding followed by the next observation's. `losses` is (forward loss, inverse loss).
 """
 
@@ -43,7 +43,7 @@ def surprise(predictions: Matrix, encodings: Matrix, surprises: Vector) -> None:
 
 @Kernel
 def losses_and_errors(
-    errors: Matrix, surprises: Vector, head: Matrix, actions: Matrix, probabilities: Matrix, marks: Matrix,
+    errors: Matrix, surprises: Vector, head: Matrix, actions: Matrix, probabilities: Matrix, one_hot_actions: Matrix,
     bounds: Indices, masked: Vector, forward_weight: float, inverse_weight: float, grad_head: Matrix, losses: Totals,
 ) -> None:  # fmt: skip
     """Write both losses and `grad_head`, and turn `errors` into the gradient with respect to the predictions.
@@ -66,28 +66,28 @@ def losses_and_errors(
             choices = range(bounds[branch], bounds[branch + 1])
             taken_probability = 0.0
             for choice in choices:
-                taken_probability += probabilities[row, choice] * marks[row, choice]
+                taken_probability += probabilities[row, choice] * one_hot_actions[row, choice]
             inverse_loss -= masked[row] * math.log(taken_probability + EPSILON)
             for choice in choices:
-                error = probabilities[row, choice] - marks[row, choice]
+                error = probabilities[row, choice] - one_hot_actions[row, choice]
                 grad_head[row, size + choice] = weight * error * taken_probability / (taken_probability + EPSILON)
     losses[0] = forward_loss
     losses[1] = inverse_loss
 
 
 @Kernel
-def add_forward_errors(by_forward_inputs: Matrix, by_predictions: Matrix, by_encodings: Matrix) -> None:
-    """Add the forward model's gradients to `by_encodings`.
+def add_forward_errors(grad_forward_inputs: Matrix, grad_predictions: Matrix, grad_encodings: Matrix) -> None:
+    """Add the forward model's gradients to `grad_encodings`.
 
     Both encodings get a gradient: the first as the model's input, and the second as its target.
     """
-    width = by_predictions.shape[1]
-    for row, by_encoding in enumerate(by_encodings):
-        by_next_encoding = by_encoding[width:]
+    width = grad_predictions.shape[1]
+    for row, grad_encoding in enumerate(grad_encodings):
+        grad_next_encoding = grad_encoding[width:]
         for unit in range(width):
-            by_encoding[unit] += by_forward_inputs[row, unit]
+            grad_encoding[unit] += grad_forward_inputs[row, unit]
         for unit in range(width):
-            by_next_encoding[unit] -= by_predictions[row, unit]
+            grad_next_encoding[unit] -= grad_predictions[row, unit]
 
 
 class Model(NamedTuple):
@@ -113,10 +113,10 @@ def _record_passes(model: Model, lane: Lane, learns: bool = True) -> Array:
     encoded = encoder.forward(both.reshape(2 * lane.size, -1))
     encodings = encoded.reshape(lane.size, -1)
     actions = lane.column("continuous_actions")
-    marks = lane.marks()
+    one_hot_actions = lane.one_hot_actions()
     *hidden, last = model.forward
     forward = Chain([*swish_layers(lane, "forward", hidden), Linear(lane, "predictions", side_by_side([last]))])
-    inputs = lane.joined("inputs", [encodings[:, : last.out_features], actions, marks])
+    inputs = lane.joined("inputs", [encodings[:, : last.out_features], actions, one_hot_actions])
     errors = forward.forward(inputs)
     surprises = lane.buffer()
     lane.record(surprise, errors, encodings, surprises)
@@ -125,16 +125,16 @@ def _record_passes(model: Model, lane: Lane, learns: bool = True) -> Array:
 
     inverse = Chain([*swish_layers(lane, "inverse", model.inverse), Linear(lane, "head", side_by_side(model.heads))])
     head = inverse.forward(encodings)
-    probabilities = lane.probabilities(head, lane.workload.continuous, np.ones_like(marks))
+    probabilities = lane.probabilities(head, lane.workload.continuous, np.ones_like(one_hot_actions))
     masked, _ = lane.row_weights()
     grad_head = lane.buffer(head.shape[1])
     losses = np.zeros(2)
     lane.record(
-        losses_and_errors, errors, surprises, head, actions, probabilities, marks, lane.bounds, masked,
+        losses_and_errors, errors, surprises, head, actions, probabilities, one_hot_actions, lane.bounds, masked,
         model.forward_weight, model.inverse_weight, grad_head, losses,
     )  # fmt: skip
-    inverse.backward(grad_head, by_inputs=encodings)
-    forward.backward(errors, by_inputs=inputs)
+    inverse.backward(grad_head, grad_inputs=encodings)
+    forward.backward(errors, grad_inputs=inputs)
     lane.record(add_forward_errors, inputs, errors, encodings)
     encoder.backward(encoded)
     return losses
@@ -174,4 +174,4 @@ class NativeCuriosity:
         for name, staged in self._update.staged.items():
             staged[:] = columns[name]
         with product_threads(self.plan):
-            return self._update(self._update.on_staged)
+            return self._update(self._update.staged_jobs)

@@ -94,12 +94,12 @@ def scale(values: Vector, factors: Vector) -> None:
 
 
 @Kernel
-def one_hot(taken: Choices, bounds: Indices, marks: Matrix) -> None:
+def one_hot(taken: Choices, bounds: Indices, one_hot_actions: Matrix) -> None:
     """Write the one-hot encoding of each branch's `taken` choice into `marks`."""
     for row in range(len(taken)):
         for branch in range(taken.shape[1]):
             for choice in range(bounds[branch], bounds[branch + 1]):
-                marks[row, choice] = choice - bounds[branch] == taken[row, branch]
+                one_hot_actions[row, choice] = choice - bounds[branch] == taken[row, branch]
 
 
 @Kernel
@@ -194,34 +194,34 @@ def lstm_step(
 
 
 @Kernel
-def lstm_step_errors(
-    step: int, errors: Matrix, gates: Matrix, cells_before: Matrix, squashed_cells: Matrix, by_cells: Matrix
+def lstm_step_gradients(
+    step: int, errors: Matrix, gates: Matrix, cells_before: Matrix, squashed_cells: Matrix, grad_cells: Matrix
 ) -> None:
     """Backpropagate one LSTM step for all sequences: replace the step's `gates` with their gradients.
 
-    `by_cells` is the gradient with respect to each sequence's cell state. It is moved back by one step.
+    `grad_cells` is the gradient with respect to each sequence's cell state. It is moved back by one step.
     """
     width = errors.shape[1]
-    length = len(errors) // len(by_cells)
-    for sequence in range(len(by_cells)):
+    length = len(errors) // len(grad_cells)
+    for sequence in range(len(grad_cells)):
         row = sequence * length + step
-        by_cell = by_cells[sequence]
+        grad_cell = grad_cells[sequence]
         input_gate = gates[row]
         forget = gates[row, width:]
         candidate = gates[row, 2 * width :]
         output_gate = gates[row, 3 * width :]
-        by_hidden = errors[row]
+        grad_hidden = errors[row]
         squashed = squashed_cells[row]
         cell_before = cells_before[row]
         for unit in range(width):
-            by_cell[unit] += by_hidden[unit] * output_gate[unit] * (ONE - squashed[unit] * squashed[unit])
+            grad_cell[unit] += grad_hidden[unit] * output_gate[unit] * (ONE - squashed[unit] * squashed[unit])
         for unit in range(width):
-            output_gate[unit] = by_hidden[unit] * squashed[unit] * output_gate[unit] * (ONE - output_gate[unit])
+            output_gate[unit] = grad_hidden[unit] * squashed[unit] * output_gate[unit] * (ONE - output_gate[unit])
         for unit in range(width):
             input_value = input_gate[unit]
             candidate_value = candidate[unit]
-            input_gate[unit] = by_cell[unit] * candidate_value * input_value * (ONE - input_value)
-            candidate[unit] = by_cell[unit] * input_value * (ONE - candidate_value * candidate_value)
+            input_gate[unit] = grad_cell[unit] * candidate_value * input_value * (ONE - input_value)
+            candidate[unit] = grad_cell[unit] * input_value * (ONE - candidate_value * candidate_value)
         for unit in range(width):
-            by_cell[unit] *= forget[unit]
-            forget[unit] = by_cell[unit] * cell_before[unit] * (ONE - forget[unit])
+            grad_cell[unit] *= forget[unit]
+            forget[unit] = grad_cell[unit] * cell_before[unit] * (ONE - forget[unit])

@@ -132,12 +132,12 @@ class Lane:
             self.record(kernels.masked_softmax, head, first_logit, allowed, self.bounds, probabilities)
         return probabilities
 
-    def marks(self) -> Array:
+    def one_hot_actions(self) -> Array:
         """Record the one-hot encoding of the stored discrete actions, and return its buffer."""
-        marks = self.buffer(sum(self.workload.branches))
-        if marks.size:
-            self.record(kernels.one_hot, self.column("discrete_actions"), self.bounds, marks)
-        return marks
+        one_hot_actions = self.buffer(sum(self.workload.branches))
+        if one_hot_actions.size:
+            self.record(kernels.one_hot, self.column("discrete_actions"), self.bounds, one_hot_actions)
+        return one_hot_actions
 
     def reading(self, columns: Columns, order: Array | None = None) -> Tape:
         """Return a tape that gathers the lane's rows from `columns`, and then runs the lane's tape.

@@ -1,6 +1,6 @@
 """Layers with a forward and a backward pass. A call computes nothing: it records kernels on the lane's tape.
 
-`errors` are the loss's gradient with respect to a layer's outputs, and `by_inputs` with respect to its inputs.
+`errors` are the loss's gradient with respect to a layer's outputs, and `grad_inputs` with respect to its inputs.
 """
 
 from collections.abc import Sequence
@@ -20,10 +20,10 @@ class Layer(Protocol):
 
     def forward(self, inputs: Array) -> Array: ...
 
-    def backward(self, errors: Array, learns: bool, by_inputs: Array | None) -> None:
-        """Record the weights' gradients if `learns`, then the gradient of the last input columns into `by_inputs`.
+    def backward(self, errors: Array, learns: bool, grad_inputs: Array | None) -> None:
+        """Record the weights' gradients if `learns`, then the gradient of the last input columns into `grad_inputs`.
 
-        The pass may overwrite `errors`, and `by_inputs` may be the input buffer itself.
+        The pass may overwrite `errors`, and `grad_inputs` may be the input buffer itself.
         """
 
 
@@ -48,13 +48,13 @@ class Linear:
         self.lane.multiply(inputs, self.weight.T, outputs, self.bias)
         return outputs
 
-    def backward(self, errors: Array, learns: bool, by_inputs: Array | None) -> None:
+    def backward(self, errors: Array, learns: bool, grad_inputs: Array | None) -> None:
         lane = self.lane
         if learns:
             lane.multiply(errors.T, self.inputs, lane.gradients(*self._weights).reshape(self.size, -1))
             lane.sum_rows(errors, lane.gradients(*self._biases).reshape(-1, self.size))
-        if by_inputs is not None:
-            lane.multiply(errors, self.weight[:, -by_inputs.shape[1] :], by_inputs)
+        if grad_inputs is not None:
+            lane.multiply(errors, self.weight[:, -grad_inputs.shape[1] :], grad_inputs)
 
 
 class SwishLayer(Linear):
@@ -66,9 +66,9 @@ class SwishLayer(Linear):
         self.lane.record(kernels.swish, outputs.reshape(-1), self.slopes)
         return outputs
 
-    def backward(self, errors: Array, learns: bool, by_inputs: Array | None) -> None:
+    def backward(self, errors: Array, learns: bool, grad_inputs: Array | None) -> None:
         self.lane.record(kernels.scale, errors.reshape(-1), self.slopes)
-        super().backward(errors, learns, by_inputs)
+        super().backward(errors, learns, grad_inputs)
 
 
 class Lstm(Linear):
@@ -103,19 +103,19 @@ class Lstm(Linear):
             lane.record(kernels.lstm_step, step, self.gates, self.next_memories, *self.kept, outputs)
         return outputs
 
-    def backward(self, errors: Array, learns: bool, by_inputs: Array | None) -> None:
+    def backward(self, errors: Array, learns: bool, grad_inputs: Array | None) -> None:
         lane = self.lane
         hidden_before, *cells = self.kept
-        by_cells = aligned_zeros(len(self.memories), self.width)
-        copy(lane.tape, aligned_zeros(*by_cells.shape), by_cells)
+        grad_cells = aligned_zeros(len(self.memories), self.width)
+        copy(lane.tape, aligned_zeros(*grad_cells.shape), grad_cells)
         for step in reversed(range(self.length)):
-            lane.record(kernels.lstm_step_errors, step, errors, self.gates, *cells, by_cells)
+            lane.record(kernels.lstm_step_gradients, step, errors, self.gates, *cells, grad_cells)
             if step:
                 earlier = errors[step - 1 :: self.length]
                 lane.tiles.multiply(self.gates[step :: self.length], self.hidden_weight, earlier, start=earlier)
         if learns:
             lane.multiply(self.gates.T, hidden_before, lane.gradients(self.lstm.weight_hh_l0).reshape(self.size, -1))
-        super().backward(self.gates, learns, by_inputs)
+        super().backward(self.gates, learns, grad_inputs)
 
 
 class Chain:
@@ -131,13 +131,13 @@ class Chain:
             self._hidden.append(inputs)
         return self._hidden.pop()
 
-    def backward(self, errors: Array, learns: bool = True, by_inputs: Array | None = None) -> None:
+    def backward(self, errors: Array, learns: bool = True, grad_inputs: Array | None = None) -> None:
         """Record the backward passes in reverse order. Each hidden output is overwritten with its gradient."""
         first, *others = self.layers
         for layer, below in zip(reversed(others), reversed(self._hidden), strict=True):
             layer.backward(errors, learns, below)
             errors = below
-        first.backward(errors, learns, by_inputs)
+        first.backward(errors, learns, grad_inputs)
 
 
 def swish_layers(lane: Lane, name: str, layers: Sequence[nn.Linear]) -> list[Layer]:

@@ -1,6 +1,6 @@
 """PPO's native loss head: its kernels and the order of its passes. sacnb/core/ppo/losses.py is the reference.
 
-The actor's output is the means, then the logits, then any shared critic's values. `by_x` and `grad_x` are the loss's
+The actor's output is the means, then the logits, then any shared critic's values. `grad_x` is the loss's
 gradient with respect to x. `rates` is (learning rate, epsilon, beta), and `losses` is (policy, value).
 """
 
@@ -41,7 +41,13 @@ def draw(head: Matrix, log_sigma: Vector, noise: Matrix, actions: Matrix, sigmas
 
 @Kernel
 def value_loss(
-    head: Matrix, returns: Matrix, old_values: Matrix, masked: Vector, rates: Totals, grad_head: Matrix, losses: Totals
+    head: Matrix,
+    returns: Matrix,
+    old_values: Matrix,
+    row_weights: Vector,
+    rates: Totals,
+    grad_head: Matrix,
+    losses: Totals,
 ) -> None:
     """Write the value loss and its gradient. The values are the last columns of `head`.
 
@@ -64,16 +70,16 @@ def value_loss(
                 if clipped_error * clipped_error > squared:
                     squared = clipped_error * clipped_error
                     slope = 0.0
-            grad_head[row, first + signal] = VALUE_WEIGHT * masked[row] * slope / signals
-            total += masked[row] * squared / signals
+            grad_head[row, first + signal] = VALUE_WEIGHT * row_weights[row] * slope / signals
+            total += row_weights[row] * squared / signals
     losses[0] = 0.0
     losses[1] = total
 
 
 @Kernel
 def gaussian_loss(
-    head: Matrix, log_sigma: Vector, actions: Matrix, old_log_probs: Matrix, advantages: Vector, masked: Vector,
-    rates: Totals, grad_head: Matrix, by_log_sigma: Vector, losses: Totals,
+    head: Matrix, log_sigma: Vector, actions: Matrix, old_log_probs: Matrix, advantages: Vector, row_weights: Vector,
+    rates: Totals, grad_head: Matrix, grad_log_sigma: Vector, losses: Totals,
 ) -> None:  # fmt: skip
     """Add the continuous actions' policy loss to `losses`, and write the gradients of the means and log-sigmas.
 
@@ -92,20 +98,22 @@ def gaussian_loss(
         total = 0.0
         for row in range(len(head)):
             offset = actions[row, axis] - head[row, axis]
-            weight = masked[row] / columns
+            weight = row_weights[row] / columns
             log_ratio = -offset * offset * precision - log_scale - old_log_probs[row, axis]
             gain, slope = clipped_gain(log_ratio, advantages[row], rates[1])
             grad_head[row, axis] = -weight * slope * 2 * offset * precision
-            total -= weight * slope * (offset * offset * spread - scale_slope) + masked[row] * rates[2] * entropy_slope
+            total -= (
+                weight * slope * (offset * offset * spread - scale_slope) + row_weights[row] * rates[2] * entropy_slope
+            )
             loss -= weight * gain
-        by_log_sigma[axis] = total
+        grad_log_sigma[axis] = total
     losses[0] += loss
 
 
 @Kernel
 def categorical_loss(
     probabilities: Matrix, allowed: Matrix, bounds: Indices, taken: Choices, old_log_probs: Matrix, advantages: Vector,
-    masked: Vector, rates: Totals, grad_head: Matrix, losses: Totals,
+    row_weights: Vector, rates: Totals, grad_head: Matrix, losses: Totals,
 ) -> None:  # fmt: skip
     """Add the discrete actions' policy loss to `losses`, and write the gradient of the logits.
 
@@ -116,20 +124,20 @@ def categorical_loss(
     loss = 0.0
     for row, softmax in enumerate(probabilities):
         errors = grad_head[row, first_logit:]
-        weight = masked[row] / columns
+        weight = row_weights[row] / columns
         for branch, chosen in enumerate(taken[row]):
             choices = range(bounds[branch], bounds[branch + 1])
             expected = 0.0
             for choice in choices:
                 with_epsilon = softmax[choice] + EPSILON
                 log_prob = math.log(with_epsilon)
-                by_probability = masked[row] * rates[2] * (log_prob + softmax[choice] / with_epsilon)
+                grad_probability = row_weights[row] * rates[2] * (log_prob + softmax[choice] / with_epsilon)
                 if choice == bounds[branch] + chosen:
                     log_ratio = log_prob - old_log_probs[row, first_logit + branch]
                     gain, slope = clipped_gain(log_ratio, advantages[row], rates[1])
-                    by_probability -= weight * slope / with_epsilon
+                    grad_probability -= weight * slope / with_epsilon
                     loss -= weight * gain
-                errors[choice] = by_probability
+                errors[choice] = grad_probability
                 expected += softmax[choice] * errors[choice]
             for choice in choices:  # back through the softmax and the mask
                 errors[choice] = softmax[choice] * (errors[choice] - expected) * allowed[row, choice]
@@ -165,28 +173,28 @@ class PpoHead:
         losses = np.zeros(2)
         features = lane.features("obs")
         returns = lane.by_signal("returns")
-        masked, _ = lane.row_weights()
+        row_weights, _ = lane.row_weights()
         clips_values = lane.workload.setting("value_clip")
         old_values = lane.by_signal("old_values") if clips_values else lane.buffer(0)
-        value_targets = returns, old_values, masked, lane.flat.rates
+        value_targets = returns, old_values, row_weights, lane.flat.rates
         if not lane.workload.shared_critic:
             critic = Network(lane, self.networks.value, "V", "hidden", lane.memories("critic_memories"))
             values = critic.forward(features)
-            by_value = lane.buffer(returns.shape[1])
-            lane.record(value_loss, values, *value_targets, by_value, losses)
-            critic.backward(by_value)
+            grad_value = lane.buffer(returns.shape[1])
+            lane.record(value_loss, values, *value_targets, grad_value, losses)
+            critic.backward(grad_value)
 
         actor = self._actor(lane)
         head = actor.forward(features)
         grad_head = lane.buffer(head.shape[1])
         if lane.workload.shared_critic:
             lane.record(value_loss, head, *value_targets, grad_head, losses)
-        policy_arguments = lane.column("log_probs"), lane.column("advantages"), masked, lane.flat.rates, grad_head
+        policy_arguments = lane.column("log_probs"), lane.column("advantages"), row_weights, lane.flat.rates, grad_head
         for gaussian in self.gaussians:
             log_sigma = lane.weights(gaussian.log_sigma)
-            by_log_sigma = lane.gradients(gaussian.log_sigma)
+            grad_log_sigma = lane.gradients(gaussian.log_sigma)
             actions = lane.column("continuous_actions")
-            lane.record(gaussian_loss, head, log_sigma, actions, *policy_arguments, by_log_sigma, losses)
+            lane.record(gaussian_loss, head, log_sigma, actions, *policy_arguments, grad_log_sigma, losses)
         if lane.workload.branches:
             allowed = lane.column("action_masks")
             taken = lane.column("discrete_actions")

@@ -17,10 +17,10 @@ from threadpoolctl import ThreadpoolController
 from . import tile_code
 from .compiler import LINE_FLOATS, WORD, Array, Tape, aligned_zeros, entry_to, f32
 
-MOST_DEPTH = 512  # of one pass, so that a panel of the right matrix stays in the cache
-NEAR_BYTES = 2**15  # a matrix that spans at most this is read in place, without packing
-ROWS_WORTH_A_COPY = 24
-_BLAS_IS_SET = threading.Lock()
+MAX_INNER_SIZE = 512  # of one pass, so that a panel of the right matrix stays in the cache
+MAX_UNPACKED_BYTES = 2**15  # a matrix that spans at most this is read in place, without packing
+MIN_ROWS_TO_PACK = 24
+_BLAS_THREADS_LOCK = threading.Lock()
 
 
 @cache
@@ -34,7 +34,7 @@ def blas_threads(count: int) -> Iterator[None]:
 
     threadpoolctl's context manager would add a tenth to the time of a small update.
     """
-    if not _BLAS_IS_SET.acquire(blocking=False):  # the count is process-wide, and the lock's holder restores it
+    if not _BLAS_THREADS_LOCK.acquire(blocking=False):  # the count is process-wide, and the lock's holder restores it
         yield
         return
     changed = []
@@ -47,7 +47,7 @@ def blas_threads(count: int) -> Iterator[None]:
     finally:
         for library, before in changed:
             library.set_num_threads(before)
-        _BLAS_IS_SET.release()
+        _BLAS_THREADS_LOCK.release()
 
 
 @cache
@@ -157,12 +157,12 @@ class Tiles:
                 _add(self.tape, tile_code.product(height, width), numbers, *matrices)
 
     def _one_pass(self, left: Array, right: Array, result: Array, start: Array) -> None:
-        """Record a product of at most `MOST_DEPTH` depth, packing the operands that would be slow to read in place."""
+        """Record a product within `MAX_INNER_SIZE`, packing the operands that would be slow to read in place."""
         width = tile_code.tile_columns()
-        if left.shape[1] * left.strides[1] > NEAR_BYTES and result.shape[1] > width:
+        if left.shape[1] * left.strides[1] > MAX_UNPACKED_BYTES and result.shape[1] > width:
             left = self.packed("left", left)
-        is_near = len(right) * right.strides[0] <= NEAR_BYTES or right.strides[0] <= 4 * width
-        if _lies_in_rows(right) and (is_near or len(left) < ROWS_WORTH_A_COPY):
+        is_near = len(right) * right.strides[0] <= MAX_UNPACKED_BYTES or right.strides[0] <= 4 * width
+        if _lies_in_rows(right) and (is_near or len(left) < MIN_ROWS_TO_PACK):
             self._add_tiles(left, right, result, start)
             return
         for panel in spans(result.shape[1], width):
@@ -175,6 +175,6 @@ class Tiles:
         start = np.broadcast_to(aligned_zeros(result.shape[1]) if start is None else start, result.shape)
         assert _lies_in_rows(result)
         assert _lies_in_rows(start)
-        for depth in spans(len(right), MOST_DEPTH):
+        for depth in spans(len(right), MAX_INNER_SIZE):
             self._one_pass(left[:, depth], right[depth], result, start)
             start = result

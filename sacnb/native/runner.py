@@ -21,12 +21,12 @@ from .lane import Lane, LossHead
 from .products import blas_threads
 
 Jobs = list[Callable[[], None]]  # one for each lane
-_AS_THEY_ARE = nullcontext()
+_NO_CHANGE = nullcontext()
 
 
 def product_threads(plan: Plan) -> AbstractContextManager[None]:
     """Return the context in which to play tapes. It sets the BLAS thread count, unless the plan uses tiles."""
-    return _AS_THEY_ARE if plan.tiles else blas_threads(plan.threads)
+    return _NO_CHANGE if plan.tiles else blas_threads(plan.threads)
 
 
 def _play(clock: PhaseClock, phase: str, tape: Tape) -> None:
@@ -50,16 +50,16 @@ class Update:
         shares = equal_slices(len(noise) // length, plan.lanes)
         gradients = aligned_zeros(len(shares), len(flat.weights))
         self.lanes = []
-        self.steps: Jobs = []
+        self.optimizer_jobs: Jobs = []
         for number, sequences in enumerate(shares):
             rows = slice(length * sequences.start, length * sequences.stop)
             self.lanes.append(Lane(flat, plan.tiles, noise, rows, gradients[number], length))
-            self.steps.append(partial(_play, clock, "fused steps", flat.steps_of(number, gradients)))
+            self.optimizer_jobs.append(partial(_play, clock, "fused steps", flat.steps_of(number, gradients)))
         self.losses = [differentiate(lane) for lane in self.lanes]
         self.staged = self.lanes[0].staging()
-        self.on_staged = self.reading(self.staged)
+        self.staged_jobs = self.pass_jobs(self.staged)
 
-    def reading(self, columns: Columns, order: Array | None = None) -> Jobs:
+    def pass_jobs(self, columns: Columns, order: Array | None = None) -> Jobs:
         """Return the jobs that gather each lane's rows, as `Lane.reading` does, and run the lane's passes."""
         return [partial(_play, self.clock, "fused passes", lane.reading(columns, order)) for lane in self.lanes]
 
@@ -67,7 +67,7 @@ class Update:
         """Play the lanes' passes and then the optimizer steps; return the losses of the whole batch."""
         run_on_threads(passes)
         self.flat.steps += 1
-        run_on_threads(self.steps)
+        run_on_threads(self.optimizer_jobs)
         return sum(self.losses[1:], self.losses[0]).tolist()
 
 
@@ -109,8 +109,8 @@ class NativeRunner(Runner):
         self._updates: dict[int, Update] = {}  # by rows
         self._actings: dict[int, _Acting] = {}  # by agents
         self._stored_rows = np.zeros(state.workload.rows, np.int64)
-        self._stored: object = None  # the arrays that the next tapes read
-        self._on_stored: Jobs = []
+        self._replay_fields: object = None  # the arrays that `_replay_jobs` read; a growing buffer replaces them
+        self._replay_jobs: Jobs = []
 
     def _update_for(self, rows: int, learning_rate: float) -> Update:
         """Return the update for this batch size, recording it if needed, with the current rates set."""
@@ -125,7 +125,7 @@ class NativeRunner(Runner):
         rates[0] = learning_rate
         return self._updates[rows]
 
-    def _one(self, update: Update, passes: Jobs, noise: Array) -> list[float]:
+    def _run_update(self, update: Update, passes: Jobs, noise: Array) -> list[float]:
         """Run one update, and return its statistics."""
         update.noise[:] = noise
         losses = update(passes)
@@ -141,7 +141,7 @@ class NativeRunner(Runner):
                 with self.clock("conversion"):
                     for name, staged in update.staged.items():
                         staged[:] = columns[name].numpy()[rows]
-                results.append(self._one(update, update.on_staged, noise.numpy()[rows]))
+                results.append(self._run_update(update, update.staged_jobs, noise.numpy()[rows]))
         return results
 
     def learn_from(self, replay: Replay, starts: Array, noise: Array, learning_rate: float, updates: int) -> Statistics:
@@ -151,13 +151,13 @@ class NativeRunner(Runner):
         rows = replay.rows_of(starts)
         results = []
         update = self._update_for(size, learning_rate)
-        if self._stored is not replay.fields:
-            self._stored = replay.fields
-            self._on_stored = update.reading(replay.fields, self._stored_rows)
+        if self._replay_fields is not replay.fields:
+            self._replay_fields = replay.fields
+            self._replay_jobs = update.pass_jobs(replay.fields, self._stored_rows)
         with product_threads(self.plan):
             for first in range(0, len(rows), size):
                 self._stored_rows[:] = rows[first : first + size]
-                results.append(self._one(update, self._on_stored, noise[first : first + size]))
+                results.append(self._run_update(update, self._replay_jobs, noise[first : first + size]))
         return results
 
     def act(self, obs: Sequence[Array], action_masks: Array, memories: Array, noise: Array) -> Sequence[Array]:

@@ -1,7 +1,7 @@
 """SAC's native loss head: its kernels and the order of its passes. sacnb/core/sac/losses.py is the reference.
 
 The actor's output is the means, then the log-sigmas, then the logits. A Q output is each reward signal's choices in
-turn; without discrete actions there is one choice. `by_x` and `grad_x` are a loss's gradient with respect to x.
+turn; without discrete actions there is one choice. `grad_x` is a loss's gradient with respect to x.
 """
 
 import math
@@ -18,8 +18,8 @@ from .compiler import Array, Indices, Kernel, Matrix, Totals, Vector, f32
 from .lane import Decision, Lane
 from .layers import Network
 
-LOWEST, HIGHEST = LOG_SIGMA_RANGE
-DENSITY_OFFSET = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)
+MIN_LOG_SIGMA, MAX_LOG_SIGMA = LOG_SIGMA_RANGE
+DENSITY_OFFSET = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)  # the Gaussian's constant, and log 4 from tanh's slope
 
 
 @Kernel
@@ -29,7 +29,7 @@ def sample(head: Matrix, noise: Matrix, actions: Matrix, sigmas: Matrix, log_pro
     for row in range(len(head)):
         log_prob = 0.0
         for axis in range(size):
-            sigma = math.exp(min(max(head[row, size + axis], LOWEST), HIGHEST))
+            sigma = math.exp(min(max(head[row, size + axis], MIN_LOG_SIGMA), MAX_LOG_SIGMA))
             offset = noise[row, axis] * sigma
             drawn = head[row, axis] + offset
             decay = math.exp(-2 * abs(drawn))  # gives both tanh and the log of its slope
@@ -42,15 +42,15 @@ def sample(head: Matrix, noise: Matrix, actions: Matrix, sigmas: Matrix, log_pro
 
 @Kernel
 def q_loss(
-    q: Matrix, targets: Matrix, rewards: Matrix, dones: Vector, marks: Matrix, signals: Matrix, branches: int,
-    unmasked: Totals, by_q: Matrix, loss: Totals,
+    q: Matrix, targets: Matrix, rewards: Matrix, dones: Vector, one_hot_actions: Matrix, signals: Matrix, branches: int,
+    uniform_weight: Totals, grad_q: Matrix, loss: Totals,
 ) -> None:  # fmt: skip
-    """Write one Q network's loss and its gradient `by_q`.
+    """Write one Q network's loss and its gradient `grad_q`.
 
-    `marks` are the one-hot discrete actions. A row of `signals` is (gamma, ends_with_episode).
+    A row of `signals` is (gamma, ends_with_episode).
     """
     choices = q.shape[1] // len(signals)
-    weight = unmasked[0] / len(signals)
+    weight = uniform_weight[0] / len(signals)
     total = 0.0
     for row in range(len(q)):
         for signal, (gamma, ends_with_episode) in enumerate(signals):
@@ -58,70 +58,70 @@ def q_loss(
             not_done = 1 - ends_with_episode * dones[row]
             backup = rewards[row, signal] + not_done * gamma * targets[row, signal]
             error = -backup if branches else q[row, first] - backup
-            for choice, is_taken in enumerate(marks[row]):
+            for choice, is_taken in enumerate(one_hot_actions[row]):
                 if is_taken:
                     error += q[row, first + choice] / branches
-            by_q[row, first] = weight * error
-            for choice, is_taken in enumerate(marks[row]):
-                by_q[row, first + choice] = weight * error / branches if is_taken else 0.0
+            grad_q[row, first] = weight * error
+            for choice, is_taken in enumerate(one_hot_actions[row]):
+                grad_q[row, first + choice] = weight * error / branches if is_taken else 0.0
             total += 0.5 * weight * error * error
     loss[0] = total
 
 
 @Kernel
-def policy_by_q(probabilities: Matrix, masked: Vector, signals: int, by_q1: Matrix) -> None:
+def policy_grad_q(probabilities: Matrix, row_weights: Vector, signals: int, grad_q1: Matrix) -> None:
     """Write the policy loss's gradient with respect to Q1 on the sampled actions. A hybrid policy counts Q1 twice."""
     choices = probabilities.shape[1]
-    for row in range(len(by_q1)):
-        for column in range(by_q1.shape[1]):
+    for row in range(len(grad_q1)):
+        for column in range(grad_q1.shape[1]):
             share = 2 * (probabilities[row, column % choices] + EPSILON) if choices else 1.0
-            by_q1[row, column] = -masked[row] * share / signals
+            grad_q1[row, column] = -row_weights[row] * share / signals
 
 
 @Kernel
-def gaussian_errors(
-    head: Matrix, noise: Matrix, actions: Matrix, sigmas: Matrix, by_action: Matrix, masked: Vector, log_coef: Vector,
-    grad_head: Matrix,
+def gaussian_gradients(
+    head: Matrix, noise: Matrix, actions: Matrix, sigmas: Matrix, grad_action: Matrix, row_weights: Vector,
+    log_coef: Vector, grad_head: Matrix,
 ) -> None:  # fmt: skip
     """Write the policy loss's gradient with respect to the means and log-sigmas into `grad_head`."""
     size = noise.shape[1]
     coef = math.exp(log_coef[0])
     for row in range(len(head)):
-        weight = masked[row] * coef
+        weight = row_weights[row] * coef
         for axis in range(size):
             action = actions[row, axis]
             sigma = sigmas[row, axis]
             draw = noise[row, axis]
-            by_drawn = by_action[row, axis] * (1 - action * action) + weight * 2 * action
+            grad_drawn = grad_action[row, axis] * (1 - action * action) + weight * 2 * action
             variance = 2 * sigma * sigma + EPSILON
-            by_sigma = -weight * (2 * draw * draw * sigma * EPSILON / (variance * variance) + 1 / (sigma + EPSILON))
+            grad_sigma = -weight * (2 * draw * draw * sigma * EPSILON / (variance * variance) + 1 / (sigma + EPSILON))
             log_sigma = head[row, size + axis]
-            is_clamped = log_sigma < LOWEST or log_sigma > HIGHEST
-            grad_head[row, axis] = by_drawn
-            grad_head[row, size + axis] = 0.0 if is_clamped else (by_drawn * draw + by_sigma) * sigma
+            is_clamped = log_sigma < MIN_LOG_SIGMA or log_sigma > MAX_LOG_SIGMA
+            grad_head[row, axis] = grad_drawn
+            grad_head[row, size + axis] = 0.0 if is_clamped else (grad_drawn * draw + grad_sigma) * sigma
 
 
 @Kernel
-def categorical_errors(
-    q1: Matrix, probabilities: Matrix, allowed: Matrix, bounds: Indices, log_coefs: Vector, masked: Vector,
-    bonuses: Vector, grad_head: Matrix, by_log_coef: Vector,
+def categorical_gradients(
+    q1: Matrix, probabilities: Matrix, allowed: Matrix, bounds: Indices, log_coefs: Vector, row_weights: Vector,
+    discrete_log_terms: Vector, grad_head: Matrix, grad_log_coef: Vector,
 ) -> None:  # fmt: skip
-    """Write each row's discrete entropy term into `bonuses`, and the gradients of the discrete actions.
+    """Write the discrete actions' alpha * log p into `discrete_log_terms`, and their gradients.
 
-    `grad_head` gets the policy loss's gradient with respect to the logits, and `by_log_coef` the entropy loss's with
+    `grad_head` gets the policy loss's gradient with respect to the logits, and `grad_log_coef` the entropy loss's with
     respect to the log-coefficients.
     """
     choices = probabilities.shape[1]
     signals = q1.shape[1] // choices
     first_logit = grad_head.shape[1] - choices
-    q_count = 2 if first_logit else 1
+    q_count = 2 if first_logit else 1  # a hybrid policy counts Q1 twice
     for branch, log_coef in enumerate(log_coefs):
         branch_choices = range(bounds[branch], bounds[branch + 1])
         coef = math.exp(log_coef)
         entropy_target = DISCRETE_ENTROPY_SHARE * math.log(len(branch_choices))
         shortfall = 0.0
         for row, softmax in enumerate(probabilities):
-            errors = grad_head[row, first_logit:]
+            grad_logits = grad_head[row, first_logit:]
             negative_entropy = 0.0
             expected = 0.0
             for choice in branch_choices:
@@ -132,13 +132,13 @@ def categorical_errors(
                 for signal in range(signals):
                     mean_q += q1[row, signal * choices + choice] / signals
                 negative_entropy += with_epsilon * log_prob
-                errors[choice] = masked[row] * (coef * (log_prob + 1) - q_count * mean_q)
-                expected += softmax[choice] * errors[choice]
+                grad_logits[choice] = row_weights[row] * (coef * (log_prob + 1) - q_count * mean_q)
+                expected += softmax[choice] * grad_logits[choice]
             for choice in branch_choices:  # back through the softmax and the mask
-                errors[choice] = softmax[choice] * (errors[choice] - expected) * allowed[row, choice]
-            bonuses[row] = (bonuses[row] if branch else 0.0) + coef * negative_entropy
-            shortfall += masked[row] * (negative_entropy + entropy_target)
-        by_log_coef[branch] = -shortfall / len(log_coefs)
+                grad_logits[choice] = softmax[choice] * (grad_logits[choice] - expected) * allowed[row, choice]
+            discrete_log_terms[row] = (discrete_log_terms[row] if branch else 0.0) + coef * negative_entropy
+            shortfall += row_weights[row] * (negative_entropy + entropy_target)
+        grad_log_coef[branch] = -shortfall / len(log_coefs)
 
 
 @Kernel
@@ -155,8 +155,9 @@ def expectation(q: Matrix, probabilities: Matrix, expected: Matrix) -> None:
 
 @Kernel
 def policy_and_value_losses(
-    q1: Matrix, q2: Matrix, values: Matrix, log_probs: Vector, bonuses: Vector, log_coef: Vector, size: int,
-    branches: int, masked: Vector, unmasked: Totals, by_value: Matrix, by_log_coef: Vector, losses: Totals,
+    q1: Matrix, q2: Matrix, values: Matrix, log_probs: Vector, discrete_log_terms: Vector, log_coef: Vector, size: int,
+    branches: int, row_weights: Vector, uniform_weight: Totals, grad_value: Matrix, grad_log_coef: Vector,
+    losses: Totals,
 ) -> None:  # fmt: skip
     """Write the policy and value losses, and the gradients with respect to V and the continuous log-coefficient.
 
@@ -164,21 +165,24 @@ def policy_and_value_losses(
     """
     signals = values.shape[1]
     coef = math.exp(log_coef[0])
-    weight = unmasked[0] / signals
+    weight = uniform_weight[0] / signals
     q_count = 2 if size and branches else 1
     policy_loss = value_loss = shortfall = 0.0
     for row in range(len(values)):
-        bonus = coef * log_probs[row]
-        shortfall += masked[row] * (log_probs[row] - size)
-        policy_loss += masked[row] * (bonuses[row] + bonus)
+        continuous_log_term = coef * log_probs[row]
+        shortfall += row_weights[row] * (log_probs[row] - size)
+        policy_loss += row_weights[row] * (discrete_log_terms[row] + continuous_log_term)
         for signal in range(signals):
-            policy_loss -= masked[row] * q_count * q1[row, signal] / signals
+            policy_loss -= row_weights[row] * q_count * q1[row, signal] / signals
             least = min(q1[row, signal], q2[row, signal])
-            backup = (least - bonuses[row]) / branches + bonus if branches else least - bonus
+            if branches:  # with hybrid actions ML-Agents adds the continuous term
+                backup = (least - discrete_log_terms[row]) / branches + continuous_log_term
+            else:
+                backup = least - continuous_log_term
             error = values[row, signal] - backup
-            by_value[row, signal] = weight * error
+            grad_value[row, signal] = weight * error
             value_loss += 0.5 * weight * error * error
-    by_log_coef[0] = -shortfall
+    grad_log_coef[0] = -shortfall
     losses[0] = policy_loss
     losses[1] = value_loss
 
@@ -223,47 +227,57 @@ class _Passes:
     def _q_inputs(self, actions: Array) -> Array:
         return self.lane.joined("Q inputs", [self.features, actions]) if self.size else self.features
 
-    def _train_q(self, unmasked: Array, losses: Array) -> list[Array]:
+    def _train_q(self, uniform_weight: Array, losses: Array) -> list[Array]:
         """Record the losses and gradients of Q1 and Q2 on the stored actions; return both outputs."""
         lane = self.lane
         values = []
         targets = self._target_values()
         signals = np.array([(signal.gamma, signal.ends_with_episode) for signal in lane.workload.reward_signals], f32)
-        stored = lane.by_signal("rewards"), lane.column("dones"), lane.marks()
+        stored = lane.by_signal("rewards"), lane.column("dones"), lane.one_hot_actions()
         inputs = self._q_inputs(lane.column("continuous_actions"))
         for index, module in enumerate((self.networks.q1, self.networks.q2)):
             critic = self._critic(module, f"Q{index + 1} replayed")
             q = critic.forward(inputs)
-            by_q = lane.scratch("by Q", *q.shape)
-            lane.record(q_loss, q, targets, *stored, signals, self.branches, unmasked, by_q, losses[index:])
-            critic.backward(by_q)
+            grad_q = lane.scratch("by Q", *q.shape)
+            lane.record(q_loss, q, targets, *stored, signals, self.branches, uniform_weight, grad_q, losses[index:])
+            critic.backward(grad_q)
             values.append(q)
         return values
 
-    def _judge_sampled_actions(self, masked: Array, grad_head: Array) -> list[Array]:
+    def _differentiate_continuous_policy(self, row_weights: Array, grad_head: Array) -> list[Array]:
         """Record Q1 and Q2 on the sampled actions, and the policy's gradient through Q1; return both outputs."""
         lane = self.lane
         inputs = self._q_inputs(self.actions)
         q2 = self._critic(self.networks.q2, "Q2 sampled").forward(inputs)
         critic = self._critic(self.networks.q1, "Q1 sampled")
         q1 = critic.forward(inputs)
-        by_q = lane.scratch("by Q", *q1.shape)
-        by_action = lane.buffer(self.size)
-        lane.record(policy_by_q, self.probabilities, masked, self.signals, by_q)
-        critic.backward(by_q, learns=False, by_inputs=by_action)
+        grad_q = lane.scratch("by Q", *q1.shape)
+        grad_action = lane.buffer(self.size)
+        lane.record(policy_grad_q, self.probabilities, row_weights, self.signals, grad_q)
+        critic.backward(grad_q, learns=False, grad_inputs=grad_action)
         log_coef = lane.weights(self.networks.log_continuous_coef)
         lane.record(
-            gaussian_errors, self.head, lane.noise, self.actions, self.sigmas, by_action, masked, log_coef, grad_head
+            gaussian_gradients,
+            self.head,
+            lane.noise,
+            self.actions,
+            self.sigmas,
+            grad_action,
+            row_weights,
+            log_coef,
+            grad_head,
         )
         return [q1, q2]
 
-    def _judge_choices(self, qs: list[Array], masked: Array, bonuses: Array, grad_head: Array) -> list[Array]:
+    def _differentiate_discrete_policy(
+        self, qs: list[Array], row_weights: Array, discrete_log_terms: Array, grad_head: Array
+    ) -> list[Array]:
         """Record the policy loss's gradient with respect to the logits; return the expected Q1 and Q2."""
         lane = self.lane
         log_coefs = self.networks.log_discrete_coefs
         lane.record(
-            categorical_errors, qs[0], self.probabilities, self.allowed, lane.bounds, lane.weights(log_coefs), masked,
-            bonuses, grad_head, lane.gradients(log_coefs),
+            categorical_gradients, qs[0], self.probabilities, self.allowed, lane.bounds, lane.weights(log_coefs),
+            row_weights, discrete_log_terms, grad_head, lane.gradients(log_coefs),
         )  # fmt: skip
         expected = [lane.buffer(self.signals) for _ in qs]
         for q, result in zip(qs, expected, strict=True):
@@ -274,23 +288,23 @@ class _Passes:
         """Record the remaining passes and all gradients; return the buffer of the policy, value, Q1 and Q2 losses."""
         lane = self.lane
         log_coef = self.networks.log_continuous_coef
-        masked, unmasked = lane.row_weights()
+        row_weights, uniform_weight = lane.row_weights()
         losses = np.zeros(4)  # policy, value, Q1, Q2
         grad_head = lane.buffer(self.head.shape[1])
-        bonuses = lane.buffer()
-        qs = self._train_q(unmasked, losses[2:])
+        discrete_log_terms = lane.buffer()
+        qs = self._train_q(uniform_weight, losses[2:])
         if self.size:
-            qs = self._judge_sampled_actions(masked, grad_head)
+            qs = self._differentiate_continuous_policy(row_weights, grad_head)
         if self.branches:
-            qs = self._judge_choices(qs, masked, bonuses, grad_head)
+            qs = self._differentiate_discrete_policy(qs, row_weights, discrete_log_terms, grad_head)
         value = self._critic(self.networks.value, "V", "critic_memories")
         values = value.forward(self.features)
-        by_value = lane.buffer(self.signals)
+        grad_value = lane.buffer(self.signals)
         lane.record(
-            policy_and_value_losses, *qs, values, self.log_probs, bonuses, lane.weights(log_coef), self.size,
-            self.branches, masked, unmasked, by_value, lane.gradients(log_coef), losses,
+            policy_and_value_losses, *qs, values, self.log_probs, discrete_log_terms, lane.weights(log_coef), self.size,
+            self.branches, row_weights, uniform_weight, grad_value, lane.gradients(log_coef), losses,
         )  # fmt: skip
-        value.backward(by_value)
+        value.backward(grad_value)
         self.actor.backward(grad_head)
         return losses
 

@@ -21,7 +21,7 @@ Actions = dict[int, ActionTuple]  # by player
 Act = Callable[[list[Array], Array, Array], Action]  # observations, allowed choices, memories
 GROWTH = 1.25  # the pool's capacity after it grows, as a multiple of the rows that it needs
 NOBODY = np.iinfo(np.int64).max  # a sentinel id, so that `searchsorted` always returns a valid index
-MOST_SPARE = 4  # the pool shrinks above this multiple of the rows that the active agents can need
+MAX_SPARE = 4  # the pool shrinks above this multiple of the rows that the active agents can need
 IDS_PER_PLAYER = 2**32
 
 
@@ -139,7 +139,7 @@ class Collector:
         agents["last_row"][places] = self._pool.add(columns | bookkeeping)
         agents["rows"][places] += 1
         agents["memory"][places] = memories_after
-        if self._pool.capacity > MOST_SPARE * len(agents) * self._longest:
+        if self._pool.capacity > MAX_SPARE * len(agents) * self._longest:
             moved_to = self._pool.shrink()
             for rows in (agents["last_row"], self._pool.columns["previous"]):
                 rows[:] = moved_to[rows]

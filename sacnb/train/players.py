@@ -12,7 +12,7 @@ from .decoder import Steps
 from .player import CHECK_SECONDS, Player
 from .record import TRAINER, Activity
 
-MOST_ENVIRONMENTS = 256  # the limit in sacnb's commands; `mlagents-learn` is not limited
+MAX_ENVIRONMENTS = 256  # the limit in sacnb's commands; `mlagents-learn` is not limited
 Messages = dict[int, dict[str, Steps]]  # by player and behaviour
 Answers = Mapping[int, Mapping[str, ActionTuple]]
 

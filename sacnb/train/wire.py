@@ -12,7 +12,7 @@ from mlagents_envs.base_env import ActionSpec, ActionTuple
 ByteRange = tuple[int, int]
 OK_HEADER = b"\x0a\x03\x08\xc8\x01"  # status 200
 LONGEST_SIZE = 4  # bytes; it allows 256 MB
-MOST_CHOICES = 128  # in a branch, so that a choice takes one byte and every record has the same size
+MAX_CHOICES = 128  # in a branch, so that a choice takes one byte and every record has the same size
 # Field numbers in `AgentActionProto`. The first has both kinds of action as floats, for older Unity versions.
 OLD_ACTIONS = 1
 CONTINUOUS_ACTIONS = 6
@@ -113,7 +113,7 @@ class ActionWriter:
 
     def __init__(self, name: str, spec: ActionSpec) -> None:
         self._name = field(1, name.encode())
-        self.is_able = max(spec.discrete_branches, default=0) <= MOST_CHOICES
+        self.is_able = max(spec.discrete_branches, default=0) <= MAX_CHOICES
         continuous = spec.continuous_size
         discrete = spec.discrete_size
         old_size = 4 * (continuous + discrete)

@@ -107,8 +107,8 @@ def multiply(request, monkeypatch):
         monkeypatch.setattr(tile_code, "vector_floats", tile_code.vector_floats.__wrapped__)
         assert [tile_code.vector_floats(), tile_code.tile_columns()] == sizes
         monkeypatch.setattr(tile_code, "product", cache(tile_code.product.__wrapped__))
-        monkeypatch.setattr(products, "MOST_DEPTH", 50)
-        monkeypatch.setattr(products, "NEAR_BYTES", 4000)
+        monkeypatch.setattr(products, "MAX_INNER_SIZE", 50)
+        monkeypatch.setattr(products, "MAX_UNPACKED_BYTES", 4000)
     return (
         products.multiply if request.param == "blas" else lambda tape, *arrays: products.Tiles(tape).multiply(*arrays)
     )

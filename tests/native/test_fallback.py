@@ -79,3 +79,11 @@ def test_a_comparison_times_fast_on_torch_once_native_has_failed_the_check(tiny,
     assert "native" not in fast.parts
     assert "it failed the check" in str(result)
     assert "statistics differ" in native.problem
+
+
+@pytest.mark.slow
+def test_a_profile_is_of_torch_once_native_has_failed_the_check(tiny, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(WRONG_WHEN_WIDE, encoding="utf-8")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    profile = sacnb.profile(tiny.resized(hidden_units=9), "fast", rounds=3, seconds=0.01)
+    assert "aten::addmm" in [row.name for row in profile.operators]

@@ -38,6 +38,7 @@ class Option:
 
     @classmethod
     def one_of(cls, *choices: str, default: str | None = None) -> "Option":
+        """Return an option for one of these words. `index` raises the ValueError for any other."""
         return cls("|".join(choices), lambda text: choices[choices.index(text)], choices, default)
 
     @classmethod
@@ -132,7 +133,7 @@ def optimizations_in(parts: Iterable[str]) -> list[Optimization]:
     return [entry for entry in entries if isinstance(entry, Optimization)]
 
 
-def mechanisms(parts: Iterable[str]) -> set[str]:
+def strategies_touched(parts: Iterable[str]) -> set[str]:
     """Return everything that a variant's parts replace or use. Parts that are not in the catalogue are ignored."""
     return {used for entry in optimizations_in(parts) for used in entry.replaces + entry.uses}
 
@@ -192,7 +193,7 @@ def optimization(summary: Any = "", *, name: str | None = None, **details: Any) 
     return register
 
 
-def adopt(entries: Iterable[Optimization]) -> None:
+def register_entries(entries: Iterable[Optimization]) -> None:
     """Add another process's optimizations to this catalogue, in their order."""
     for entry in entries:
         CATALOGUE.pop(entry.name, None)
@@ -223,7 +224,7 @@ def run_imports(paths: Iterable[PathLike]) -> None:
             file = user_path(path).resolve()
             if file.suffix.lower() != ".py":
                 raise InputError("only a .py file can be imported: copy the code of your optimization into one")
-            read_limited(path, MAX_MEGABYTES)
+            read_limited(path, MAX_MEGABYTES)  # only for its checks of the file
             name = _PREFIX + hashlib.sha256(bytes(file)).hexdigest()[:12]
             if name not in sys.modules:
                 _run_as_module(file, name)

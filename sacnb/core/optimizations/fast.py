@@ -16,10 +16,10 @@ ALWAYS_TRIED = """
 native cuda_graphs tensor_replay compact_images shared_normalizer no_wasted_passes no_wasted_gradients
 fused_activations fused_adam foreach_adam batched_soft_update lean_acting
 """.split()  # noqa: SIM905
-MOST_LANES = 8
+MAX_LANES = 8
 TILES_BEAT_BLAS = ("AVX2", "AVX512")  # measured on these; `tune` tries both on any processor
-FEWEST_ROWS_PER_LANE = 32
-LEAST_WORK_PER_LANE = 1.5e6  # multiply-adds in one forward pass; below it, waking a thread takes longer than it saves
+MIN_ROWS_PER_LANE = 32
+MIN_WORK_PER_LANE = 1.5e6  # multiply-adds in one forward pass; below it, waking a thread takes longer than it saves
 WORK_PER_ENTITY = 80_000
 WORK_PER_PIXEL = 64
 
@@ -35,8 +35,8 @@ def _useful_cores(workload: Workload) -> int:
             per_row += shape[0] * WORK_PER_ENTITY
         else:
             per_row += math.prod(shape) * WORK_PER_PIXEL
-    cores = min(available_cores(), psutil.cpu_count(logical=False) or MOST_LANES, MOST_LANES)
-    return min(cores, int(per_row * workload.rows / LEAST_WORK_PER_LANE))
+    cores = min(available_cores(), psutil.cpu_count(logical=False) or MAX_LANES, MAX_LANES)
+    return min(cores, int(per_row * workload.rows / MIN_WORK_PER_LANE))
 
 
 def _candidates(workload: Workload, chosen: Chosen) -> Chosen:
@@ -45,7 +45,7 @@ def _candidates(workload: Workload, chosen: Chosen) -> Chosen:
     if torch.backends.cpu.get_cpu_capability() in TILES_BEAT_BLAS:
         candidates["products"] = "tiles"
     cores = 1 if "threads" in chosen or on_gpu(chosen) else _useful_cores(workload)
-    lanes = min(cores, workload.rows // max(FEWEST_ROWS_PER_LANE, workload.steps_per_sequence))
+    lanes = min(cores, workload.rows // max(MIN_ROWS_PER_LANE, workload.steps_per_sequence))
     if lanes > 1:
         candidates["lanes"] = lanes
     if cores > 1:

@@ -44,7 +44,7 @@ def parse(variant: Variant) -> Chosen:
     return chosen
 
 
-def _spelled(chosen: Chosen) -> list[str]:
+def _tokens(chosen: Chosen) -> list[str]:
     """Return each choice as "name=value", or as "name" if it has no option or the default value."""
     return [
         name if not (option := CATALOGUE[name].option) or str(value) == option.default else f"{name}={value}"
@@ -54,14 +54,16 @@ def _spelled(chosen: Chosen) -> list[str]:
 
 def variant_name(variant: Variant) -> str:
     """Return the variant as one string, without repeats or default values. The empty variant is "baseline"."""
-    return "+".join(_spelled(parse(variant))) or "baseline"
+    return "+".join(_tokens(parse(variant))) or "baseline"
 
 
 def _with_included(chosen: Chosen, workload: Workload | None = None) -> Chosen:
     """Return `chosen` plus all that it includes, recursively. Given a workload, skip included parts that are idle."""
     included = parse([other for name in chosen for other in CATALOGUE[name].includes])
     needed = {name: value for name, value in included.items() if not (workload and CATALOGUE[name].idle(workload))}
-    return _with_included(needed, workload) | chosen if needed else chosen
+    if not needed:
+        return chosen
+    return _with_included(needed, workload) | chosen
 
 
 def _refusal(workload: Workload, chosen: Chosen, failures: Failures) -> str | None:
@@ -78,7 +80,7 @@ def _refusal(workload: Workload, chosen: Chosen, failures: Failures) -> str | No
     return conflict(complete, unused_strategies(workload))
 
 
-def _written_out(workload: Workload, variant: Variant, failures: Failures) -> tuple[Chosen, dict[str, str]]:
+def _expand_recipes(workload: Workload, variant: Variant, failures: Failures) -> tuple[Chosen, dict[str, str]]:
     """Return the variant's parts in the catalogue's order, and why a recipe left out each of its other candidates."""
     chosen = parse(variant)
     if reason := _refusal(workload, chosen, failures):
@@ -95,10 +97,12 @@ def _written_out(workload: Workload, variant: Variant, failures: Failures) -> tu
     return parts, {name: reason for name, reason in left_out.items() if name not in parts}
 
 
-def _notes_on_losses(workload: Workload, variant: Variant, left_out: dict[str, str], failures: Failures) -> list[str]:
+def _notes_on_dropped_parts(
+    workload: Workload, variant: Variant, left_out: dict[str, str], failures: Failures
+) -> list[str]:
     """Return notes on the parts that a recipe normally takes, but left out because of the variant's other choices."""
     recipes = [name for name in _with_included(parse(variant)) if isinstance(CATALOGUE[name], Recipe)]
-    usual, _ = _written_out(workload, recipes, failures)
+    usual, _ = _expand_recipes(workload, recipes, failures)
     lost = defaultdict(list)  # by reason
     for name, reason in left_out.items():
         if name in usual:
@@ -113,10 +117,10 @@ def _notes_on_losses(workload: Workload, variant: Variant, left_out: dict[str, s
 def parts_of(workload: Workload, variant: Variant) -> tuple[str, ...]:
     """Return the parts of the variant's plan; raise `RefusedError` if the variant is refused.
 
-    No other error from a user's optimization propagates.
+    An error in a user's availability check becomes a refusal too.
     """
-    parts, _ = _written_out(workload, variant, {})
-    return tuple(_spelled(parts))
+    parts, _ = _expand_recipes(workload, variant, {})
+    return tuple(_tokens(parts))
 
 
 def own_optimizations(variant: Variant) -> list[Optimization]:
@@ -136,18 +140,20 @@ def resolve(workload: Workload, variant: Variant, failures: Failures | None = No
     A recipe skips the optimizations in `failures`. A variant that names one of them is refused.
     """
     failures = failures or {}
-    chosen, left_out = _written_out(workload, variant, failures)
-    plan = Plan(parts=tuple(_spelled(chosen)), notes=tuple(_notes_on_losses(workload, variant, left_out, failures)))
+    chosen, left_out = _expand_recipes(workload, variant, failures)
+    plan = Plan(
+        parts=tuple(_tokens(chosen)), notes=tuple(_notes_on_dropped_parts(workload, variant, left_out, failures))
+    )
     for name, reason in failures.items():
         plan = plan.replace(Caution(f"{name} cannot run here: {reason}. Falling back to PyTorch."))
     for entry in optimizations_in(chosen):
         plan = entry.applied(plan, chosen[entry.name])
     if (lack := no_target(workload)) and plan.soft_update is not Plan.soft_update:
         plan = plan.replace(Caution(f"{lack}, so its soft_update is never called."))
-    return plan.replace(too_many_threads(plan))
+    return plan.replace(note=too_many_threads(plan))
 
 
-def started(
+def start_with_fallback(
     workload: Workload, variant: Variant, start: Callable[[Plan], Learner], failures: Failures | None = None
 ) -> Learner:
     """Return `start(plan)` for the variant's plan, after the engine's self-test.
@@ -205,10 +211,12 @@ def _load_starting_weights(learner: Learner, path: str) -> None:
     except InputError as error:
         if not (run := learner.workload.source.get("run")) or not user_path(path).is_relative_to(user_path(run)):
             raise
-        learner.plan = learner.plan.replace(f"It starts from new weights, since the run's do not fit: {error}.")
+        learner.plan = learner.plan.replace(
+            f"The learner starts from new weights, because the run's checkpoint does not fit: {error}."
+        )
 
 
-def finish(learner: Learner) -> None:
+def finish_building(learner: Learner) -> None:
     """Emit a new learner's cautions as warnings, and load the workload's checkpoint if it has one."""
     for note in learner.notes:
         if isinstance(note, Caution):
@@ -252,12 +260,12 @@ def build(
         return Learner(workload, plan, seed, workload.replay_capacity if capacity is None else capacity)
 
     if not isinstance(optimizations, Plan):
-        learner = started(workload, [variant_name(optimizations), *keywords], start)
+        learner = start_with_fallback(workload, [variant_name(optimizations), *keywords], start)
     elif settings:
         raise RefusedError(f"a plan holds its own settings: use plan.replace({', '.join(keywords)})")
     else:
         learner = start(optimizations)
-    finish(learner)
+    finish_building(learner)
     if capacity is None:
         learner.fill_replay(seed)
     return learner

@@ -8,8 +8,8 @@ from typing import Any
 from ..rows import made_up_outcomes, outcome_shapes
 from ..workload import Columns, Description, NamedValues, RandomGenerator, Setting, Shapes, Work, Workload
 
-MOST_SYNTHETIC_ROWS = 10_000
-MOST_SYNTHETIC_BYTES = 2**27
+MAX_SYNTHETIC_ROWS = 10_000
+MAX_SYNTHETIC_BYTES = 2**27
 HORIZON = 64
 
 
@@ -62,7 +62,7 @@ class SacDescription(Description):
         return made_up_outcomes(workload, rows, random)
 
     def rows_while_timing(self, workload: Workload) -> int:
-        most = min(MOST_SYNTHETIC_ROWS, workload.buffer_size, MOST_SYNTHETIC_BYTES // workload.row_bytes)
+        most = min(MAX_SYNTHETIC_ROWS, workload.buffer_size, MAX_SYNTHETIC_BYTES // workload.row_bytes)
         return workload.recorded_rows or max(workload.rows, most)
 
     def capacity(self, workload: Workload, steps: int) -> int:

@@ -1,4 +1,4 @@
-"""The dashboard for building variants and comparing them, alone or for a user's training run."""
+"""The playground for building variants and comparing them, alone or for a user's training run."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -32,7 +32,7 @@ FIRST_COMPARISON = ("fast", "jit_script+fork", "forward_threads")
 
 
 class Playground(ResultPanel):
-    """The dashboard: tick optimizations to build variants, then compare, tune and export them.
+    """The playground: tick optimizations to build variants, then compare, tune and export them.
 
     Args:
         workload: A preset's name, a `Workload`, or `WorkloadControls` to share with other panels.
@@ -73,7 +73,7 @@ class Playground(ResultPanel):
 
     @property
     def result(self) -> Result | None:
-        """The result that the dashboard shows."""
+        """The result that the playground shows."""
         return self.outcome
 
     @property
@@ -162,7 +162,7 @@ class Playground(ResultPanel):
 
 
 class ProjectPanel(Playground):
-    """The dashboard for a training run. It shows the diagnosis at once, and the projection after a benchmark.
+    """The playground for a training run. It shows the diagnosis at once, and the projection after a benchmark.
 
     Args:
         variants: The variants that the comparison starts with. The default is that of `project`.

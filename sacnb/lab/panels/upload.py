@@ -22,8 +22,8 @@ from ..readers.run_folder import READ_FILES
 
 KINDS = {".zip": "run", ".yaml": "config", ".yml": "config", ".demo": "demo", ".json": "run", ".pt": "checkpoint"}
 FOLDER = Path("uploads")
-MOST_ENTRIES = 10_000
-MOST_UNPACKED_MEGABYTES = 2048
+MAX_ENTRIES = 10_000
+MAX_UNPACKED_MEGABYTES = 2048
 File = NamedValues  # "name", and either "size" or "content"
 Files = Sequence[File]
 MAX_UPLOAD_MEGABYTES = 1024  # in total, per upload
@@ -121,11 +121,11 @@ def _unpacked(archive: File, folder: str) -> Files:
     """Return the zip's files that the run readers use, under `folder`; raise if the zip is invalid or too large."""
     try:
         with zipfile.ZipFile(io.BytesIO(archive["content"])) as packed:
-            if len(entries := packed.infolist()) > MOST_ENTRIES:
-                raise InputError(f"it has more than {MOST_ENTRIES:,} entries")
+            if len(entries := packed.infolist()) > MAX_ENTRIES:
+                raise InputError(f"it has more than {MAX_ENTRIES:,} entries")
             wanted = [entry for entry in entries if re.search(READ_FILES, _inside(entry.filename).as_posix())]
-            if sum(entry.file_size for entry in wanted) > MOST_UNPACKED_MEGABYTES * MEGABYTE:
-                raise InputError(f"it unpacks to more than {MOST_UNPACKED_MEGABYTES:,} MB")
+            if sum(entry.file_size for entry in wanted) > MAX_UNPACKED_MEGABYTES * MEGABYTE:
+                raise InputError(f"it unpacks to more than {MAX_UNPACKED_MEGABYTES:,} MB")
             if not wanted:
                 raise InputError("it holds no file of a run")
             return [{"name": f"{folder}/{entry.filename}", "content": packed.read(entry)} for entry in wanted]

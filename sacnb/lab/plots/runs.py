@@ -17,7 +17,7 @@ from . import WIDTH, Plot, dress, label_rows, legend_beside, literal, series_sty
 Series = Mapping[str, Mapping[str, float]]  # time by series label, then by part
 Run = RunTimes | Diagnosis | Result
 CURVE_HEIGHT = 2.6
-MOST_CURVES = 8
+MAX_CURVES = 8
 
 
 def series_of(run: Run) -> Series:
@@ -100,7 +100,7 @@ def plot_comparison(comparison: RunComparison) -> Plot:
     Example:
         sacnb.plot_comparison(sacnb.compare_runs("results/before", "results/after"))
     """
-    learning = comparison.learning[:MOST_CURVES]
+    learning = comparison.learning[:MAX_CURVES]
     parts = {part: times for part, times in comparison.ms_per_step.items() if part != WHOLE}
     series = {
         name: {part: times[index] for part, times in parts.items()} for index, name in enumerate(comparison.names)

@@ -31,8 +31,8 @@ from .events import PATTERN, logged_settings, message_type
 CONFIG = "configuration.yaml"
 SKIPPED = (".", "__MACOSX")
 # Limits of the search for runs: its depth, and the folders on one level.
-MOST_LEVELS = 8
-MOST_FOLDERS = 5000
+MAX_LEVELS = 8
+MAX_FOLDERS = 5000
 LATEST_RUNS = 10  # how many runs a listing names
 # READ_FILES matches every file of a run that sacnb reads, by its path with forward slashes. Browser code uses it too.
 _NAMES = r"configuration\.yaml|(timers|training_status|sacnb)\.json|checkpoint\.pt|events\.out\.tfevents\.[^/]*"
@@ -70,7 +70,7 @@ _Model = message_type(
     },
 )
 _NUMBER_TYPES = {1: "<f4", 6: "<i4", 7: "<i8"}
-MOST_CONSTANT_BYTES = 2**12
+MAX_CONSTANT_BYTES = 2**12
 MAX_MEGABYTES = 1024
 # Whichever of observations, continuous, branches and goals are known. `guesses` maps uncertain ones to a warning.
 ModelShapes = NamedValues
@@ -112,11 +112,11 @@ def runs_in(path: PathLike) -> list[Path]:
         if folder.name == "run_logs" or _holds_a_behavior(folder):
             return [folder.resolve().parent]
         level = _subfolders(folder / "results" if (folder / "results").is_dir() else folder)
-        for _ in range(MOST_LEVELS):
+        for _ in range(MAX_LEVELS):
             if runs := list(filter(is_run, level)):
                 return sorted(runs, key=_changed_at, reverse=True)
             level = [inner for parent in level for inner in _subfolders(parent)]
-            if len(level) > MOST_FOLDERS:
+            if len(level) > MAX_FOLDERS:
                 break
     return []
 
@@ -176,7 +176,7 @@ def _shapes(values: Any) -> dict[str, Shape]:
 
 def _numbers(tensor: Any) -> list[int]:
     """Return a tensor's values as integers, or [] if its raw data is too large or its type is unsupported."""
-    if len(tensor.raw) > MOST_CONSTANT_BYTES or tensor.kind not in _NUMBER_TYPES:
+    if len(tensor.raw) > MAX_CONSTANT_BYTES or tensor.kind not in _NUMBER_TYPES:
         return []
     raw = np.frombuffer(tensor.raw, _NUMBER_TYPES[tensor.kind]).tolist()
     return [int(number) for number in (*raw, *tensor.floats, *tensor.integers)]

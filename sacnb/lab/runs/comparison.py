@@ -24,7 +24,7 @@ MEASURES = {
     "Environment/Group Cumulative Reward": "group reward",
     "Self-play/ELO": "ELO",
 }
-FEWEST_POINTS = 3
+MIN_POINTS = 3
 END_SHARE = 0.2  # the means over this final share of the common steps are compared
 # A difference is small if it is within NOISES times the scatter, or within SMALL_SHARE of the values' range.
 NOISES = 2
@@ -100,8 +100,8 @@ def _judged(measure: str, curves: list[Curve], names: Texts) -> tuple[str, str]:
         [value for step, value in zip(curve.steps, curve.values, strict=True) if first <= step <= last]
         for curve in curves
     ]
-    if min(map(len, shared)) < FEWEST_POINTS:
-        return "too short", f"The runs share fewer than {FEWEST_POINTS} summaries of {measure}, too few to compare."
+    if min(map(len, shared)) < MIN_POINTS:
+        return "too short", f"The runs share fewer than {MIN_POINTS} summaries of {measure}, too few to compare."
     final_steps = np.linspace(last - END_SHARE * (last - first), last, 50)
     ends = [np.interp(final_steps, curve.steps, curve.values).mean() for curve in curves]
     scatter = max(np.median(abs(np.diff(curve.values))) for curve in curves)  # the median ignores a steep rise

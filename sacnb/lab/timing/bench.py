@@ -92,7 +92,7 @@ class Comparison:
 
     def _preview(self, subject: RemoteSubject) -> None:
         """Time the variant alone for the live plot, and add it to the heat."""
-        subject.note(subject.timed(Subject.preview, self.method.seconds))
+        subject.update(subject.timed(Subject.preview, self.method.seconds))
         self.active.append(subject)
 
     def _list(self, variant: Measurement, message: str) -> None:
@@ -106,7 +106,7 @@ class Comparison:
         """Set up and preview the baseline, and keep its pickled reference outputs."""
         self._report("Starting the baseline's worker")
         with self._failing_alone(Measurement("baseline", "baseline")):
-            subject = self.workers.prepared(self.workload, "baseline", self.method)
+            subject = self.workers.start_subject(self.workload, "baseline", self.method)
             subject.variant.equivalent = True
             self._preview(subject)
             self._list(subject.variant, "Recording what the baseline computes")
@@ -119,7 +119,7 @@ class Comparison:
             self._report(f"Setting up {variant.label}")
             subject.prepare(self.workload)
             self._report(f"Checking {variant.label} against the baseline")
-            subject.note(subject.call(Subject.admit, self.reference))
+            subject.update(subject.call(Subject.admit, self.reference))
             if variant.equivalent or self.method.time_failed:
                 self._preview(subject)
         if subject not in self.active:
@@ -155,7 +155,7 @@ class Comparison:
             if not subject.variant.failed:
                 self._report(f"Checking {subject.variant.label} again")
                 with self._failing_alone(subject.variant):
-                    subject.note(subject.call(Subject.check, self.reference, "after its last round, "))
+                    subject.update(subject.call(Subject.check, self.reference, "after its last round, "))
             self.active.remove(subject)
             self.workers.release(subject)
         self._report("The heat is done", changed=any(subject.variant.failed for subject in heat))

@@ -22,7 +22,7 @@ from torch.autograd import profiler_legacy
 from sacnb.core import NamedValues, RefusedError, Workload, register_algorithm
 from sacnb.core.check import check, record_reference
 from sacnb.core.clock import Span
-from sacnb.core.optimizations.catalogue import FORKS, Optimization, adopt, mechanisms
+from sacnb.core.optimizations.catalogue import FORKS, Optimization, register_entries, strategies_touched
 from sacnb.core.optimizations.variants import build, own_optimizations, resolve
 from sacnb.core.plan import Plan
 from sacnb.core.rows import observations_in, synthetic_rows
@@ -32,8 +32,8 @@ from .statistics import phase_seconds
 from .timings import Method
 
 WARM_UP_CALLS = 6  # TorchScript profiles and rewrites its graphs over the first few
-FEWEST_SAMPLES = 2
-MOST_SAMPLES = 2000
+MIN_SAMPLES = 2
+MAX_SAMPLES = 2000
 Facts = NamedValues  # fields of `Measurement`
 
 _subjects: dict[str, "Subject"] = {}  # by variant
@@ -99,14 +99,14 @@ class Subject:
         """Return the times of calls made for about `seconds`, within the limits on the number of samples."""
         samples: list[float] = []
         end = time.perf_counter() + seconds
-        while len(samples) < FEWEST_SAMPLES or (time.perf_counter() < end and len(samples) < MOST_SAMPLES):
+        while len(samples) < MIN_SAMPLES or (time.perf_counter() < end and len(samples) < MAX_SAMPLES):
             samples.append(self.time_once())
         return samples
 
     def timeline(self) -> list[Span]:
         """Trace one call, and return its spans with times that start at 0."""
         with self.learner.clock.recording() as spans:
-            if FORKS in mechanisms(self.learner.parts):
+            if FORKS in strategies_touched(self.learner.parts):
                 spans += self._forked_spans()
             else:
                 self.call()
@@ -205,7 +205,7 @@ def preload() -> None:
 def prepare(subject: Subject, own: list[Optimization]) -> Facts:
     """Register the user's algorithm and optimizations in this process, then build and warm up the variant."""
     register_algorithm(subject.workload.algorithm)  # it may be user-defined
-    adopt(own)
+    register_entries(own)
     _subjects[subject.variant] = subject
     return subject.set_up()
 

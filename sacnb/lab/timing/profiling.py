@@ -117,7 +117,7 @@ def profile(workload: Workload, variant: Variant, *, monitor: Monitor | None = N
         comparison = Comparison(workload, {name} - {"baseline"}, method, workers)
         if (result := comparison.run()).stopped:
             return None
-        subject = workers.prepared(workload, name, method)
+        subject = workers.start_subject(workload, name, method)
         subject.call(Subject.admit, comparison.reference)  # so that it falls back as the timed learner did
         workers.monitor.report(1, f"Profiling {name}")
         reply = subject.timed(Subject.profile, 5 * method.seconds)
@@ -150,5 +150,5 @@ def graphs_of(workload: Workload, variant: str, monitor: Monitor) -> Graphs:
     """Return a variant's graphs. A worker builds them, so a stop takes effect at once."""
     parts_of(workload, variant)  # raises a refusal before a worker starts
     with Workers(monitor) as workers:
-        texts = workers.prepared(workload, variant, Method()).call(Subject.graphs)
+        texts = workers.start_subject(workload, variant, Method()).call(Subject.graphs)
     return Graphs(f"The update's graphs under {variant}. {workload}.", texts)

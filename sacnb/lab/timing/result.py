@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sacnb.core import Description, NamedValues, PathLike, counted, read_stored, significant
-from sacnb.core.optimizations.catalogue import CATALOGUE, FORKS, Recipe, mechanisms
+from sacnb.core.optimizations.catalogue import CATALOGUE, FORKS, Recipe, strategies_touched
 
 from ..report import Block, Files, Report, bullets, code, facts, paragraph, table
 from ..stored import Stored, csv_text
 from .advice import config_advice, plugin_lines
 from .machine import NOTICEABLE_CORES
-from .statistics import FEWEST_ROUNDS, Speedup, overlap
+from .statistics import MIN_ROUNDS, Speedup, overlap
 from .timings import Measurement, Method, Timings
 
 NO_PROJECTION = "No projection"
@@ -92,7 +92,7 @@ def _before_any_interval(result: Timings) -> str:
     ratio, best = max(early, key=lambda pair: pair[0])
     return (
         f"After {counted(len(best.rounds), 'round')}, {best.label} runs at {significant(ratio)}x "
-        f"the speed of {reference_name(result)}. An interval needs {FEWEST_ROUNDS} rounds."
+        f"the speed of {reference_name(result)}. An interval needs {MIN_ROUNDS} rounds."
     )
 
 
@@ -155,7 +155,7 @@ def problems(result: Timings) -> list[str]:
 def _overlap_remark(variant: Measurement, algorithm: Description | None) -> str | None:
     """Describe how much the variant's threads overlapped in the call that its timeline shows, if relevant."""
     forks = [span for span in variant.timeline if span[1].startswith("fork")]
-    used = mechanisms(variant.parts)
+    used = strategies_touched(variant.parts)
     if FORKS in used and "schedule" not in used:
         threads = len({span[1] for span in forks})
         passes = (algorithm or Description).forked_passes

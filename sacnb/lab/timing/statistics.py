@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-FEWEST_ROUNDS = 3
+MIN_ROUNDS = 3
 # Two processes that run the same code differ by a little, however long they are timed (memory layout, mostly).
 # Rounds cannot see that, so this standard deviation of the log ratio is added to what they show.
 BETWEEN_PROCESSES = 0.015
@@ -46,7 +46,7 @@ def log_ratios(reference: Rounds, variant: Rounds) -> list[float]:
 def paired_speedup(reference: Rounds, variant: Rounds) -> Speedup | None:
     """Return the geometric mean of the shared rounds' median ratios, or None with too few rounds."""
     ratios = log_ratios(reference, variant)
-    if len(ratios) < FEWEST_ROUNDS:
+    if len(ratios) < MIN_ROUNDS:
         return None
     within = stdtrit(len(ratios) - 1, 0.975) * np.std(ratios, ddof=1) / math.sqrt(len(ratios))
     mean = float(np.mean(ratios))

@@ -76,7 +76,7 @@ class Worker:
         self._replies.put(None)
 
     def _crash(self) -> Exception:
-        """Clean up a dead worker, and return the exception to raise: a stop if it was interrupted."""
+        """Clean up a dead worker, and return the exception to raise: `StoppedError` after Ctrl-C."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
         code = self._process.returncode
@@ -143,7 +143,7 @@ class Worker:
         reply: Any = self.ask(request, timeout)
         while isinstance(reply, Interim):
             yield reply.value
-            reply = self.ask(tuple, timeout)  # any message lets the worker go on
+            reply = self.ask(lambda: None, timeout)  # the worker does not call this; any message lets it go on
 
     def kill(self) -> None:
         if self.alive:
@@ -166,12 +166,12 @@ class RemoteSubject:
     def _ask(self, function: Callable[..., Any], *arguments: Any, timeout: float = 0) -> Any:
         return self.worker.ask(partial(function, *arguments), timeout or self.method.timeout)
 
-    def note(self, facts: Facts) -> None:
+    def update(self, facts: Facts) -> None:
         vars(self.variant).update(facts)
 
     def prepare(self, workload: Workload, timeout: float = 0) -> None:
         name = self.variant.name
-        self.note(
+        self.update(
             self._ask(host.prepare, Subject(workload, name, self.method), own_optimizations(name), timeout=timeout)
         )
 
@@ -180,7 +180,7 @@ class RemoteSubject:
         return self._ask(host.call_subject, self.variant.name, request, *arguments, timeout=timeout)
 
     def timed(self, request: Callable[[Subject, float], Reply], seconds: float) -> Reply:
-        """Call a method that times the subject. The call is repeated if a panel drew meanwhile."""
+        """Call a method that times the subject. The call is repeated if a plot was drawn meanwhile."""
         return undisturbed(partial(self.call, request, seconds))
 
     def drop(self) -> None:
@@ -232,7 +232,7 @@ class Workers(ExitStack):
         self._idle: list[Worker] = []
 
     def wait_for_turn(self) -> None:
-        self.enter_context(turn("a comparison", self.monitor))
+        self.enter_context(turn("a measurement", self.monitor))
 
     def take(self, count: int) -> list[Worker]:
         """Return `count` workers once all have finished starting. New workers start in parallel."""
@@ -245,7 +245,7 @@ class Workers(ExitStack):
             worker.wait_until_ready()
         return taken
 
-    def prepared(self, workload: Workload, variant: str, method: Method) -> RemoteSubject:
+    def start_subject(self, workload: Workload, variant: str, method: Method) -> RemoteSubject:
         """Take a worker, and set up a variant in it."""
         subject = RemoteSubject(self.take(1)[0], Measurement(variant, variant), method)
         self.monitor.report(0, f"Setting up {variant}")
@@ -255,7 +255,7 @@ class Workers(ExitStack):
     def release(self, subject: RemoteSubject) -> None:
         """Keep the subject's worker for reuse if possible, or else kill it."""
         worker = subject.worker
-        if self.reuse and worker.alive and "interop_threads" not in subject.variant.name:  # torch cannot reset it
+        if self.reuse and worker.alive and "interop_threads" not in subject.variant.name:  # torch sets them only once
             with suppress(WorkerError):
                 subject.drop()
                 self._idle.append(worker)

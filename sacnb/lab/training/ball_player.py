@@ -40,8 +40,8 @@ REWARD_TAG = b"\x3d"
 ID_TAG = b"\x50"
 DONE = b"\x40\x01"
 INTERRUPTED = b"\x48\x01"
-MOST_AGENTS = 10_000
-MOST_MS = 1000
+MAX_AGENTS = 10_000
+MAX_MS = 1000
 
 
 def vector_start(shape: tuple[int, ...]) -> bytes:
@@ -152,10 +152,10 @@ def play(port: int, make_scene: Callable[[int], BallScene]) -> BallScene:
 
 def check_scene(unity_ms: float, agents: int) -> None:
     """Raise `InputError` if the step time or the number of agents is out of range."""
-    if not 0 <= unity_ms <= MOST_MS:
-        raise InputError(f"Unity's time for a step must be from 0 to {MOST_MS:,} ms, not {unity_ms:g}")
-    if not (isinstance(agents, int) and 1 <= agents <= MOST_AGENTS):
-        raise InputError(f"agents must be a whole number from 1 to {MOST_AGENTS:,}, not {agents!r}")
+    if not 0 <= unity_ms <= MAX_MS:
+        raise InputError(f"Unity's time for a step must be from 0 to {MAX_MS:,} ms, not {unity_ms:g}")
+    if not (isinstance(agents, int) and 1 <= agents <= MAX_AGENTS):
+        raise InputError(f"agents must be a whole number from 1 to {MAX_AGENTS:,}, not {agents!r}")
 
 
 class BallPlayer(Player):

@@ -16,7 +16,7 @@ from sacnb.core.optimizations.catalogue import run_imports
 from sacnb.core.optimizations.variants import check_variant, on_device, variant_name
 from sacnb.core.plan import Caution
 from sacnb.train.keys import OWN_LOOPS
-from sacnb.train.players import MOST_ENVIRONMENTS, close_all, launch_all
+from sacnb.train.players import MAX_ENVIRONMENTS, close_all, launch_all
 from sacnb.train.record import BehaviorRecord, RunRecord
 from sacnb.train.sockets import LOOPBACK, waiting_for_play
 
@@ -71,8 +71,8 @@ class TrainCommand:
             self.num_envs = 1 if self.is_editor else self.configured.get("num_envs", 1)
         if not 0 <= self.seed < 2**31 or (self.steps is not None and self.steps < 1):
             raise InputError("--steps must be at least 1, and --seed from 0 to 2,147,483,647")
-        if not 1 <= self.num_envs <= MOST_ENVIRONMENTS:
-            raise InputError(f"--num-envs must be from 1 to {MOST_ENVIRONMENTS}, not {self.num_envs}")
+        if not 1 <= self.num_envs <= MAX_ENVIRONMENTS:
+            raise InputError(f"--num-envs must be from 1 to {MAX_ENVIRONMENTS}, not {self.num_envs}")
         if self.is_editor and self.num_envs > 1:
             raise InputError("the Editor is one environment: --num-envs needs a build")
 

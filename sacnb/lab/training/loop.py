@@ -35,7 +35,7 @@ from sacnb.core.checkpoint import GLOBAL_STEP, write_checkpoint
 from sacnb.core.guard import Checkpoint, Guard
 from sacnb.core.interrupts import interrupts_kept, on_interrupt
 from sacnb.core.learner import Action, Learner
-from sacnb.core.optimizations.variants import Variant, build, finish, resolve, variant_name
+from sacnb.core.optimizations.variants import Variant, build, finish_building, resolve, variant_name
 from sacnb.core.recorder import Trajectory
 from sacnb.core.rows import synthetic_rows
 from sacnb.train.collector import Team
@@ -307,7 +307,7 @@ def checked_learner(workload: Workload, variant: str, seed: int, goal: int, chec
         learner = Verifier(workload, seed).learner(variant, capacity)
     except RefusedError as error:
         raise RefusedError(f"{variant} failed the check, so it does not train: {error}") from None
-    finish(learner)
+    finish_building(learner)
     return learner
 
 

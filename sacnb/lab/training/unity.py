@@ -14,7 +14,7 @@ from mlagents_envs.side_channel.environment_parameters_channel import Environmen
 from sacnb.core import InputError, NamedValues, PathLike, Setting, user_path
 from sacnb.train.decoder import Steps
 from sacnb.train.player import Player
-from sacnb.train.players import MOST_ENVIRONMENTS
+from sacnb.train.players import MAX_ENVIRONMENTS
 from sacnb.train.sockets import check_host, waiting_for_play
 
 from ..jobs import Monitor, StoppedError, current_monitor
@@ -34,7 +34,7 @@ LIMITS = dict.fromkeys([*ENGINE_DEFAULTS, "seed"], INT32) | {
     "no_graphics": Setting(bool),
     "num_areas": Setting(int, 1, 2**31 - 1),
     "timeout_wait": Setting(int, 1),
-    "num_envs": Setting(int, 1, MOST_ENVIRONMENTS),
+    "num_envs": Setting(int, 1, MAX_ENVIRONMENTS),
     "base_port": Setting(int, 1, 2**16 - 1),
 }
 ENGINE_KEYS = [*ENGINE_DEFAULTS, "no_graphics"]

@@ -24,8 +24,8 @@ from ..training.loop import Training, TrainingLoop, messages_of, ready_learner
 from .games import BuildGame, Game
 from .meter import Ledger, TimedLoop, measure
 
-MOST_BUFFERED_STEPS = 16_384
-FEWEST_BATCHES = 8
+MAX_BUFFERED_STEPS = 16_384
+MIN_BATCHES = 8
 ENDLESS = 10**12
 
 
@@ -33,9 +33,7 @@ def quick_buffer(settings: NamedValues, is_on_policy: bool) -> dict[str, int]:
     """Return buffer settings that bring the first update sooner without changing the work per step."""
     if not is_on_policy:
         return {"buffer_init_steps": 0}
-    return {
-        "buffer_size": min(settings["buffer_size"], max(MOST_BUFFERED_STEPS, FEWEST_BATCHES * settings["batch_size"]))
-    }
+    return {"buffer_size": min(settings["buffer_size"], max(MAX_BUFFERED_STEPS, MIN_BATCHES * settings["batch_size"]))}
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from sacnb.core import Array, SacnbError
 from sacnb.train.record import TRAINER, Activity
 
 from ..timing.machine import seconds_by_process
-from ..timing.statistics import BETWEEN_PROCESSES, FEWEST_ROUNDS
+from ..timing.statistics import BETWEEN_PROCESSES, MIN_ROUNDS
 from ..training.loop import Observer
 from .outcome import BLOCKS, Reading
 
@@ -32,7 +32,7 @@ ROUNDS_FOR_A_CUT = 50  # enough for every agent to make a decision
 # The extent of a timeline excerpt.
 STEPS_SHOWN = 12
 STEPS_BEFORE_UPDATE = 9
-MOST_LANES = 16
+MAX_LANES = 16
 
 
 class Account(list[tuple[float, int]]):
@@ -168,7 +168,7 @@ def excerpt(spans: Sequence[Activity]) -> list[Activity]:
     begin = starts[first]
     end = starts[min(first + STEPS_SHOWN, len(starts) - 1)]
     end = min(end, begin + (STEPS_SHOWN + 2) * np.median(np.diff(starts)))  # a long update would dwarf the steps
-    shown = [span for span in spans if span[3] > begin and span[2] < end and span[1] < MOST_LANES]
+    shown = [span for span in spans if span[3] > begin and span[2] < end and span[1] < MAX_LANES]
     return [
         (name, lane, float(max(start, begin) - begin), float(min(stop, end) - begin))
         for name, lane, start, stop in shown
@@ -268,7 +268,7 @@ class Meter:
         trainer_cores, player_cores = (self.processor / self.elapsed).tolist()
         return Reading(
             1 / seconds,
-            (1 / seconds / factor, factor / seconds) if len(self.serving) >= FEWEST_ROUNDS else None,
+            (1 / seconds / factor, factor / seconds) if len(self.serving) >= MIN_ROUNDS else None,
             [float(1 / (serving / steps + recording + updating)) for serving, steps in self.serving],
             updating,
             updating * float(1 - self.hidden / self.updating) if self.updating else updating,

@@ -1,6 +1,7 @@
 """Plan a trial and run its points one after another.
 
-The points run in a worker process, so that a stop ends a point and its players at once.
+A point is one timed run of one loop with one number of environments. The points run in a worker process,
+so that a stop ends a point and its players at once.
 """
 
 import tempfile
@@ -14,10 +15,10 @@ from pathlib import Path
 from google.protobuf.internal import api_implementation
 
 from sacnb.core import InputError, NamedValues, PathLike, RefusedError, SacnbError, version_of
-from sacnb.core.optimizations.catalogue import CATALOGUE, Optimization, adopt
+from sacnb.core.optimizations.catalogue import CATALOGUE, Optimization, register_entries
 from sacnb.core.optimizations.variants import Variant, check_variant, own_optimizations, variant_name
 from sacnb.train.keys import KNOWN_MLAGENTS, LOOPS, OWN_LOOPS, behavior_name
-from sacnb.train.players import MOST_ENVIRONMENTS
+from sacnb.train.players import MAX_ENVIRONMENTS
 
 from ..jobs import Monitor, StoppedError
 from ..timing.advice import config_lines
@@ -71,9 +72,11 @@ def _notes(game: Game, loops: Sequence[str]) -> list[str]:
     if unused:
         notes.append(f"The trial does not use the config's {', '.join(unused)}.")
     if any(section.get("threaded") for section in sections) and "stock" in loops:
-        notes.append("Stock ran without `threaded`, since the share of a trainer's thread cannot be told.")
+        notes.append(
+            "Stock ran without `threaded`, because the time on a trainer's thread cannot be measured separately."
+        )
     if api_implementation.Type() == "python":
-        notes.append("protobuf is pure Python here. That slows camera images and stock, which parse with it.")
+        notes.append("protobuf is pure Python here. That slows the parsing of images, and ML-Agents' loop.")
     return notes
 
 
@@ -145,7 +148,7 @@ class _Runner:
         if needs_fresh_worker:
             self._drop_worker()
         worker = self._worker = self._worker or self.workers.take(1)[0]
-        worker.ask(partial(adopt, _own_optimizations(self.game)), PATIENCE_SECONDS)
+        worker.ask(partial(register_entries, _own_optimizations(self.game)), PATIENCE_SECONDS)
         replies = worker.converse(work, PATIENCE_SECONDS + self.seconds)
         load = LoadMeter()
         reply = None
@@ -182,8 +185,8 @@ def counts_in(num_envs: int | str | Iterable[int]) -> list[int]:
     if isinstance(num_envs, str):
         num_envs = [int(word) if word.isdecimal() else 0 for word in num_envs[:1000].replace(",", " ").split()]
     counts = [num_envs] if isinstance(num_envs, int) else list(num_envs)
-    if not counts or not all(isinstance(count, int) and 1 <= count <= MOST_ENVIRONMENTS for count in counts):
-        raise InputError(f"the numbers of environments must be from 1 to {MOST_ENVIRONMENTS}, such as 1,2,4")
+    if not counts or not all(isinstance(count, int) and 1 <= count <= MAX_ENVIRONMENTS for count in counts):
+        raise InputError(f"the numbers of environments must be from 1 to {MAX_ENVIRONMENTS}, such as 1,2,4")
     return sorted(set(counts))
 
 
@@ -264,15 +267,15 @@ def trial(
         raise InputError(f"seconds must be from {SHORTEST_SECONDS} to {LONGEST_SECONDS:,}, not {seconds:g}")
     counts = counts_in(num_envs)
     rows = _loops(loops, isinstance(game, BuildGame))
-    game.variant = variant = None if optimizations is None else variant_name(optimizations)
-    names = {name: variant for name, (_, variant) in game.trained.items()}
-    for name in names.values():
-        check_variant(name)
-    variants = ", ".join(_by_behavior(names, "{1} for {0}"))
+    game.variant = None if optimizations is None else variant_name(optimizations)
+    variant_by_behavior = {behavior: variant for behavior, (_, variant) in game.trained.items()}
+    for variant in variant_by_behavior.values():
+        check_variant(variant)
+    variants = ", ".join(_by_behavior(variant_by_behavior, "{1} for {0}"))
     notes = _notes(game, rows)
     if given := [name for name, value in unused.items() if value]:
         notes.append(f"{' and '.join(given)} had no effect: that is for {'the ball task' if config else 'a build'}.")
-    arguments |= {"num_envs": counts, "seconds": seconds, "loops": rows[1:], "optimizations": variant}
+    arguments |= {"num_envs": counts, "seconds": seconds, "loops": rows[1:], "optimizations": game.variant}
     outcome = Trial(
         f"{game}; optimizations: {variants}; {seconds:g} s for each point.",
         arguments,

@@ -37,7 +37,7 @@ from .run import ActiveRun, logger
 from .saver import SacnbSaver
 from .stock import Stock, give_back_memory, verified_learner
 
-MOST_WAITING = 32  # trajectories per batch; limited because recording copies their observations
+MAX_WAITING = 32  # trajectories per batch; limited because recording copies their observations
 
 
 class Collected:
@@ -101,7 +101,7 @@ class RecordingTrainer(RLTrainer):
         RLTrainer._process_trajectory(self, given)  # summaries, checkpoints and the step count
         self._warn_if_group_reward({BufferKey.GROUP_REWARD: trajectory.columns["group_reward"]})
         self._waiting.append(trajectory)
-        if len(self._waiting) >= MOST_WAITING or all(queue.empty() for queue in self.trajectory_queues):
+        if len(self._waiting) >= MAX_WAITING or all(queue.empty() for queue in self.trajectory_queues):
             self._record_waiting()
 
     def _write_summary(self, step: int) -> None:

@@ -226,8 +226,8 @@ def test_an_uploaded_run_is_diagnosed_before_anything_is_timed(tmp_path, prefix)
     ],
 )
 def test_a_zip_stays_in_its_folder_and_within_limits(tmp_path, monkeypatch, entries, reason):
-    monkeypatch.setattr(stored, "MOST_UNPACKED_MEGABYTES", 1)
-    monkeypatch.setattr(stored, "MOST_ENTRIES", 3)
+    monkeypatch.setattr(stored, "MAX_UNPACKED_MEGABYTES", 1)
+    monkeypatch.setattr(stored, "MAX_ENTRIES", 3)
     with pytest.raises(sacnb.InputError, match=reason):
         stored.store(zipped(entries))
     assert not list(tmp_path.iterdir())
