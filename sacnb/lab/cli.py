@@ -40,6 +40,7 @@ from .readers.load import load_workload
 from .report import Reported
 from .runs.comparison import compare_runs
 from .runs.run import read_run
+from .runs.timers import timers_file
 from .timing.run_figures import Diagnosis
 from .usage import flag_of, parse
 
@@ -130,8 +131,7 @@ def _measure(
 
     options = _taken(flags, sacnb.Method.__dataclass_fields__)
     workload = _workload(flags)
-    path = flags.get("run", timers)
-    run = path and read_run(path, timers)
+    run = read_run(flags["run"], timers) if "run" in flags else timers and read_run(timers_file(timers))
     _warn_of_unused(flags | options, workload)
     with _progress() as monitor:
         if budget is None:

@@ -9,7 +9,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
@@ -167,7 +167,15 @@ def stoppable(work: Callable[[], Value]) -> Value:
     held = _held.get()
     if held is None or threading.current_thread() is threading.main_thread():  # Ctrl+C works there
         return work()
-    future = ThreadPoolExecutor(1).submit(work)
+    future: Future[Value] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()  # an executor's thread would hold up the process's exit
     while not wait([future], POLL_SECONDS).done:
         if held.monitor.stopped:
             held.leftover = future
@@ -203,6 +211,6 @@ def undisturbed(time_block: Callable[[], Value]) -> Value:
             return timing
 
 
-def warn(text: str) -> None:
-    """Tell the user of a problem that does not stop the job."""
-    warnings.warn(text, SacnbWarning, stacklevel=3)
+def warn(text: str, stacklevel: int = 3) -> None:
+    """Tell the user of a problem that does not stop the job. The default level is that of the caller's caller."""
+    warnings.warn(text, SacnbWarning, stacklevel)

@@ -15,12 +15,12 @@ QUIET_PORTS = range(10_000, 32_768)
 
 def free_port(count: int = 1) -> int:
     """Return the first of `count` consecutive free ports."""
-    while True:
-        first = secrets.choice(QUIET_PORTS[:-count])
+    for first in secrets.SystemRandom().sample(QUIET_PORTS[:-count], 100):
         with suppress(OSError):
             for port in range(first, first + count):
                 listening_addresses(LOOPBACK, port)
             return first
+    raise InputError("no free port was found on this computer's loopback address")
 
 
 def _try_binding(address: str, port: int) -> None:

@@ -151,3 +151,11 @@ def test_bench_times_the_configs_optimizations(monkeypatch, result):
     monkeypatch.setattr(sacnb, "bench", bench := mock.Mock(return_value=result))
     assert main(["bench", "3DBall", "--config", "own.yaml"]) == 0
     assert bench.call_args.args[1] == ["fast", "jit_trace"]
+
+
+def test_the_timers_may_be_a_folder_that_holds_only_them(monkeypatch, result, capsys):
+    Path("logs").mkdir()
+    Path("timers.json").rename("logs/timers.json")
+    monkeypatch.setattr(sacnb, "bench", lambda *arguments, **options: result)
+    assert main(["bench", "--timers", "logs"]) == 0
+    assert "timers.json took" in capsys.readouterr().out

@@ -1,6 +1,6 @@
 """The description of ML-Agents 1.1.0's SAC: its settings, columns, phases and statistics.
 
-Importing this package loads no torch. The update, in `update.py`, is the same code under any choice of strategies.
+Importing this package loads no torch. The update, in `algorithm.py`, is the same code under any choice of strategies.
 """
 
 from typing import Any

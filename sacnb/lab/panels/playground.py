@@ -66,6 +66,7 @@ class Playground(ResultPanel):
             tooltip="Search for the fastest verified variant, and add it to the comparison",
         )
         super().__init__(workload, options, self.optimizations, self.variants, folder=folder)
+        self.remembered[2:4] = self.timing_row, self.variants  # saved choices are found by their place
         self.remembered.append(self.budget)
         self.actions.children += (row(self.variants, self.first_button, width="100%"),)
         ticks = row(self.ticked, self.add_button, min_height="34px")  # the checkboxes must not move when Add appears

@@ -171,7 +171,7 @@ def _shapes_of_run(
 def _with_origin(workload: Workload, files: NamedValues, settings: NamedValues, notes: list[str]) -> Workload:
     """Issue the notes as warnings. Return the workload with its notes and the arguments that would reload it."""
     for note in notes:
-        warn(note)
+        warn(note, 4)
     if intrinsic := [signal.name for signal in workload.reward_signals if signal.name != "extrinsic"]:
         notes.append(
             f"The value heads of {' and '.join(intrinsic)} are timed. "

@@ -219,7 +219,7 @@ def _latest_summaries(folder: Path) -> list[Sample]:
 
 def read_run(path: PathLike, timers: PathLike | None = None) -> Run:
     """Read a run folder, or a timers.json alone. `timers` is used only if the folder has no readable timers."""
-    if (given := user_path(path)).is_file():
+    if (given := user_path(path)).is_file() or given.suffix == ".json":
         return Run(given.name, given, read_timers(path))
     folder = run_folder(path)
     config = read_config(file) if (file := config_of(folder)) else NO_CONFIG

@@ -2,6 +2,7 @@
 
 import marshal
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from .bench import Comparison, method_from
 from .host import Subject
 from .result import Result
 from .timings import Method
-from .workers import Workers
+from .workers import WorkerError, Workers
 
 MAX_MEGABYTES = 256
 
@@ -118,7 +119,8 @@ def profile(workload: Workload, variant: Variant, *, monitor: Monitor | None = N
         if (result := comparison.run()).stopped:
             return None
         subject = workers.start_subject(workload, name, method)
-        subject.call(Subject.admit, comparison.reference)  # so that it falls back as the timed learner did
+        with suppress(WorkerError):  # the result lists that failure
+            subject.call(Subject.admit, comparison.reference)  # so that it falls back as the timed learner did
         workers.monitor.report(1, f"Profiling {name}")
         reply = subject.timed(Subject.profile, 5 * method.seconds)
     operators = _slowest_first(map(ProfileRow._make, reply["operators"]))

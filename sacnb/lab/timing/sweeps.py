@@ -167,7 +167,7 @@ def _in_any_release(identity: NamedValues) -> NamedValues:
     return identity | {"versions": versions | {"sacnb": "0.1.0"}} if isinstance(versions, dict) else identity
 
 
-def _saved(state: Sweep, path: PathLike) -> tuple[Path, list[tuple[GridPoint, Result]]]:
+def _saved(state: Sweep, path: PathLike, source: NamedValues) -> tuple[Path, list[tuple[GridPoint, Result]]]:
     """Return the sweep's file and its saved points; raise if the file contains a different sweep.
 
     If `path` is a folder, the file is named after a hash of the sweep's identity.
@@ -179,6 +179,8 @@ def _saved(state: Sweep, path: PathLike) -> tuple[Path, list[tuple[GridPoint, Re
     if file.exists():
         saved = load_sweep(file)
         other = _in_any_release(saved.identity)
+        if other.get("source") == json.loads(json.dumps(source)):  # 0.1.0 identified files by path
+            other["source"] = identity["source"]
         if differing := [name for name, value in identity.items() if other.get(name) != value]:
             raise InputError(f"{file}: it holds a sweep with another {differing[0]}; choose a new file")
         return file, saved.points
@@ -228,7 +230,7 @@ def sweep(
     identity |= {"source": _source_by_content(workload), "variant list": names, "optimization of your own": code_digest}
     sorted_axes = {name: sorted(set(map(int, values))) for name, values in axes.items()}
     state = Sweep(json.loads(json.dumps(identity)), sorted_axes, list(names))
-    file, saved = _saved(state, path) if path else (None, [])
+    file, saved = _saved(state, path, workload.source) if path else (None, [])
     grid = state.grid()
     for point, result in saved:
         if resume and point in grid and not (result.disturbed or result.failures):

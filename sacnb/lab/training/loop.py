@@ -297,20 +297,6 @@ def _warm_up(learner: Learner, agents: int) -> None:
     learner.load_state_dict(state)
 
 
-def checked_learner(workload: Workload, variant: str, seed: int, goal: int, check: bool = True) -> Learner:
-    """Return a learner with room for `goal` steps; raise if its variant is refused, or fails the `check`."""
-    capacity = workload.algorithm.capacity(workload, goal)
-    if variant == "baseline" or not check:
-        return build(workload, variant, seed, capacity=capacity)
-    resolve(workload, variant)  # a refusal need not wait for the reference
-    try:
-        learner = Verifier(workload, seed).learner(variant, capacity)
-    except RefusedError as error:
-        raise RefusedError(f"{variant} failed the check, so it does not train: {error}") from None
-    finish_building(learner)
-    return learner
-
-
 def ready_learner(
     workload: Workload,
     variant: str,
@@ -320,8 +306,17 @@ def ready_learner(
     resumed: Path | None = None,
     check: bool = True,
 ) -> Learner:
-    """Return a checked and warmed-up learner, loaded from `resumed` if that is given."""
-    learner = checked_learner(workload, variant, seed, goal, check)
+    """Return a warmed-up learner, checked against the baseline if `check`, and loaded from `resumed` if given."""
+    capacity = workload.algorithm.capacity(workload, goal)
+    if check and variant != "baseline":
+        resolve(workload, variant)  # a refusal need not wait for the reference
+        try:
+            learner = Verifier(workload, seed).learner(variant, capacity)
+        except RefusedError as error:
+            raise RefusedError(f"{variant} failed the check, so it does not train: {error}") from None
+        finish_building(learner)
+    else:
+        learner = build(workload, variant, seed, capacity=capacity)
     learner.global_step = 0  # initial weights do not carry over their step count
     _warm_up(learner, agents)
     if resumed:

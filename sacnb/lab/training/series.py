@@ -4,19 +4,22 @@ import json
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from mlagents_envs.base_env import BaseEnv
 
-from sacnb.core import Workload, significant
+from sacnb.core import RefusedError, Workload, significant
+from sacnb.core.optimizations.variants import parts_of
 from sacnb.train.observations import shapes_of
 
-from ..jobs import Monitor, StoppedError, stoppable
+from ..jobs import Monitor, StoppedError
 from ..report import Files, Report, Reported, bullets, paragraph, table
 from ..stored import csv_text
 from ..timing.advice import config_advice, config_lines
-from .loop import Training, checked_learner, choose_behavior, train
+from ..timing.host import Subject
+from ..timing.timings import Method
+from ..timing.workers import Workers
+from .loop import Training, choose_behavior, train
 
 HEADINGS = ["variant", "recent return, by seed", "steps", "training seconds", "set-up seconds"]
 
@@ -93,11 +96,24 @@ class Series:
     variant: str
     folder: Path
     runs: dict[tuple[int, str], Training] = field(default_factory=dict)  # by seed and variant
+    _falls_back = False  # from an engine that failed the check; each run must then find that out too
 
     def remaining(self, steps: int, seeds: int) -> list[tuple[int, str]]:
         """Return the (seed, variant) pairs that have not reached `steps`."""
         planned = [(seed, name) for seed in range(seeds) for name in dict.fromkeys(["baseline", self.variant])]
         return [key for key in planned if key not in self.runs or self.runs[key].steps < steps]
+
+    def _check(self, workload: Workload, monitor: Monitor) -> None:
+        """Raise unless the variant passes the check. A worker makes it, so that a crash spares the kernel."""
+        parts_of(workload, self.variant)  # raises a refusal before a worker starts
+        with Workers(monitor, reuse=True) as workers:
+            baseline = workers.start_subject(workload, "baseline", Method())
+            reference = baseline.call(Subject.reference)
+            workers.release(baseline)
+            facts = workers.start_subject(workload, self.variant, Method()).call(Subject.admit, reference)
+        if facts["problem"]:
+            raise RefusedError(f"{self.variant} failed the check against the baseline: {facts['problem']}")
+        self._falls_back = "parts" in facts
 
     def _curves(self) -> Curves:
         curves = Curves(self.runs.values())
@@ -119,12 +135,21 @@ class Series:
         with closing(self.make_environment(seed)) as env:
             env.reset()
             behavior, spec = choose_behavior(env)
-            if not self.runs:  # only the environment knows the shapes
-                monitor.report(0, f"Checking {self.variant} first")
-                stoppable(partial(checked_learner, self.workload.resized(**shapes_of(spec)), self.variant, seed, steps))
+            if not self.runs and self.variant != "baseline":  # only the environment knows the shapes
+                self._check(
+                    self.workload.resized(**shapes_of(spec)), monitor.part(0, 0, f"Checking {self.variant} first. ")
+                )
             path = self.folder / f"{name}-{seed}" / Path(behavior).name / "checkpoint.pt"
             run = train(
-                env, self.workload, name, steps=steps, seed=seed, checkpoint=path, resume=path.exists(), monitor=stage
+                env,
+                self.workload,
+                name,
+                steps=steps,
+                seed=seed,
+                checkpoint=path,
+                resume=path.exists(),
+                monitor=stage,
+                check=self._falls_back,
             )
             keep(run)
         stage.report(1, run.status, run)

@@ -53,15 +53,19 @@ SECONDS_TO_QUIT_WHEN_STOPPED = 0.5
 
 
 def checked(options: Mapping[str, Any]) -> NamedValues:
-    """Return the players' options as their types; raise if one is past its limits."""
-    return {
-        name: LIMITS[name].checked(name, typed_value(value, LIMITS[name].kind, name)) for name, value in options.items()
-    }
+    """Return the players' options; raise if one is past its limits."""
+    return {name: LIMITS[name].checked(name, value) for name, value in options.items()}
 
 
 def read_options(config: Config, section: str, *names: str) -> NamedValues:
     """Return the checked values of those options that the config's section sets."""
-    return checked({name: value for name in names if (value := config.option(section, name)) is not None})
+    return checked(
+        {
+            name: typed_value(value, LIMITS[name].kind, name)
+            for name in names
+            if (value := config.option(section, name)) is not None
+        }
+    )
 
 
 def player_settings(config: Config) -> NamedValues:

@@ -1,7 +1,7 @@
 """ML-Agents' SAC trainer with sacnb's replay buffer, update and acting."""
 
 import math
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.core import Columns, InputError, NamedValues, Shapes, Workload, describe, read_checkpoint
 from sacnb.core.batch import Batch
+from sacnb.core.interrupts import interrupts_deferred
 from sacnb.core.learner import Learner
 from sacnb.core.plan import Plan
 from sacnb.core.recorder import Recorded
@@ -112,6 +113,11 @@ class SacnbTrainer(LearnerTrainer, _SacWithCoefficients):
         shapes: Shapes = {"reward": (), "group_reward": ()}
         self._rewards = TensorReplay(learner.workload, learner.replay.capacity, Plan(), shapes)
         return super()._new_recorder(learner)
+
+    def _record_waiting(self) -> None:
+        # Ctrl-C between the writes to the two buffers would save each reward beside another step.
+        with interrupts_deferred() if self.checkpoint_replay_buffer else nullcontext():
+            super()._record_waiting()
 
     def _report_trajectory(self, recorded: Recorded) -> None:
         super()._report_trajectory(recorded)

@@ -217,3 +217,8 @@ def test_a_variant_that_differs_trains_only_without_the_check(catalogue):
     with pytest.raises(sacnb.RefusedError, match="frozen failed the check"):
         sacnb.train(*arguments, steps=100)
     assert sacnb.train(*arguments, steps=100, check=False).steps >= 100
+
+
+def test_a_fraction_of_a_pixel_is_refused():
+    with pytest.raises(sacnb.InputError, match="width must be a whole number"):
+        sacnb.UnityLink(width=84.7)

@@ -148,7 +148,7 @@ def test_a_saved_replay_buffer_has_the_rewards_that_no_signal_uses(tmp_path, sig
 
 
 def test_the_end_of_a_run_makes_no_claim_about_the_stock_trainer(env, tmp_path, caplog):
-    caplog.set_level("INFO", "sacnb.train.plugin.trainer")
+    caplog.set_level("INFO", "sacnb.train.plugin")
     trainer = trainer_for(env.behavior_specs[NAME], tmp_path / NAME, hyperparameters={"batch_size": 16}, **SMALL)
     play(trainer, env, 20)
     assert "matches the stock update" in caplog.text

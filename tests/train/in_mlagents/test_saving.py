@@ -101,3 +101,12 @@ def test_an_interrupt_that_a_library_swallows_still_ends_the_start_up(tmp_path, 
     monkeypatch.setattr("sacnb.native.engine.NativeEngine.self_test", swallowing)
     with pytest.raises(KeyboardInterrupt):
         trainer_for(sacnb.BallBalance().behavior_specs[NAME], tmp_path, **BEHAVIOR)
+
+
+def test_an_interrupt_leaves_each_saved_reward_beside_its_step(tmp_path, monkeypatch):
+    trainer, env, _ = saved_once(tmp_path, SAVING)
+    report = trainer._report_trajectory
+    monkeypatch.setattr(trainer, "_report_trajectory", lambda row: signal.raise_signal(signal.SIGINT) or report(row))
+    with pytest.raises(KeyboardInterrupt):
+        play(trainer, env, 200)
+    assert len(trainer._rewards) == len(trainer.learner.replay)

@@ -52,7 +52,7 @@ def test_init_entcoef_zero_trains_and_resumes(tmp_path):
 
 @pytest.mark.parametrize(("branches", "reference"), [((1, 1), "the stock update"), ((1,), "sacnb's baseline")])
 def test_sac_with_branches_of_one_choice(tmp_path, caplog, branches, reference):
-    caplog.set_level("INFO", "sacnb.train.plugin.trainer")
+    caplog.set_level("INFO", "sacnb.train.plugin")
     env = sacnb.BallBalance()
     env._spec = env._spec._replace(action_spec=ActionSpec(2, branches))
     trainer = small(env, tmp_path, "sacnb")
