@@ -13,8 +13,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
-import yaml
 
 from .errors import InputError
 from .files import shipped
@@ -385,6 +383,8 @@ class Workload:
         vars(self).update(checked)  # the dataclass is frozen
         self._check_settings()
         self._check_observations()
+        import psutil  # not at the top, so that `import sacnb` stays quick
+
         if self.estimated_bytes > (installed := psutil.virtual_memory().total):
             raise InputError(
                 f"these sizes need about {self.estimated_bytes / 2**30:,.0f} GB, "
@@ -597,6 +597,8 @@ def preset_names() -> list[str]:
 
 def read_preset(name: str, trainer_type: str) -> NamedValues:
     """Return a preset's name, shapes and settings for `trainer_type`. The name is case-insensitive."""
+    import yaml  # not at the top, so that `import sacnb` stays quick
+
     names = preset_names()
     for known in names:
         if known.lower() == str(name).lower():
