@@ -240,7 +240,7 @@ def define(name, **strategies):
     ("other", "strategies", "reason"),
     [
         ("jit_script", {"wrap": lambda module, role, example: module}, "both decide what runs in place of a network"),
-        ("earlier", {"soft_update": lambda *_: None}, "both decide how the target follows V"),
+        ("earlier", {"soft_update": lambda *_: None}, "both decide the target network's update"),
         ("fused_activations", {"edits": (print,)}, "both decide changes to the new networks"),
         ("threads=1", {"threads": 2}, "both decide threads inside an operator"),
         ("lean_acting", {"wrap": lambda module, role, example: module}, "does not call the wrapped policy"),
@@ -272,7 +272,7 @@ def test_fast_says_what_it_leaves_out_and_keeps_what_it_can(tiny, catalogue):
     sac = resolve(tiny, "fast+mine")
     assert {"native", "batched_soft_update"}.isdisjoint(sac.parts)
     assert "fast leaves out native" in sac.notes[0]
-    assert "how the target follows V" in sac.notes[0]
+    assert "the target network's update" in sac.notes[0]
     assert not any("leaves out" in note for note in resolve(tiny, "fast").notes)
     with pytest.warns(sacnb.SacnbWarning, match="never called"):
         assert "native" in sacnb.build(tiny.resized(trainer_type="ppo"), "fast+mine").parts
