@@ -31,6 +31,7 @@ def test_failures_stay_alone_and_workers_are_bounded(tiny, catalogue, workers_al
 
     def watched(worker, request, timeout):
         variant, method, *_ = *request.args, None
+        variant = getattr(variant, "variant", variant)  # a set-up sends the whole subject
         requests.append((getattr(method, "__name__", None), variant, len(workers_alive())))
         return ask(worker, request, 6 if variant == "hang" else timeout)
 
