@@ -4,6 +4,7 @@
 
 ML-Agents' pinned numpy needs Python 3.10 or 3.11, and `users` needs micromamba.
 SACNB_PEERS names another folder for the environments.
+SACNB_MLAGENTS names a checkout of ML-Agents, which those environments then import in place of 1.1.0.
 """
 
 import os
@@ -14,6 +15,10 @@ from pathlib import Path
 FOLDER = Path(os.environ.get("SACNB_PEERS") or Path(__file__).parent / ".envs")
 TORCH = "torch==2.13.0"
 PLUGIN_NEEDS = "lazy_loader msgspec numba<0.69 psutil scipy threadpoolctl"  # as in docs/install.md
+CHECKOUT_FIRST = (  # a line for a .pth file
+    "import os, sys; sys.path[:0] = [root + folder for root in filter(None, [os.environ.get('SACNB_MLAGENTS')]) "
+    "for folder in ('/ml-agents', '/ml-agents-envs')]\n"
+)
 INSTALLS = {
     "mlagents": [
         f"{TORCH} numpy==1.23.5 protobuf==3.20.3 grpcio==1.62.3 h5py<3.12 pillow pyyaml cattrs<1.7 attrs six "
@@ -44,6 +49,9 @@ def python_of(name: str) -> Path:
         for arguments in INSTALLS[name]:
             subprocess.run([python, "-m", "pip", "install", "-q", *arguments.split()], check=True, stdout=sys.stderr)
         stamp.write_text(recipe, encoding="utf-8")
+    for package in (*home.glob("lib/python3.*/site-packages/mlagents"), *home.glob("Lib/site-packages/mlagents")):
+        if not (hook := package.with_name("sacnb_checkout.pth")).exists():
+            hook.write_text(CHECKOUT_FIRST, encoding="utf-8")
     return python
 
 

@@ -46,7 +46,7 @@ def check(folder: Path, name: str, repeats: int) -> str:
     run = read_run(stock)
     projected = statistics.median(projections)
     measured = statistics.median(runs)
-    rough = " to ".join(f"{each:.0f}" for each in rough_range(run, run.times))
+    rough = " to ".join(f"{each:.0f}" for each in rough_range(run))
     return (
         f"| {name} | {case.scene.unity_ms} | {run.times.total_seconds:.1f} | {rough} | {projected:.1f} "
         f"| {measured:.1f} ({min(runs):.1f} to {max(runs):.1f}) | {projected / measured - 1:+.0%} |"

@@ -75,3 +75,17 @@ def test_a_trial_opens_whole():
     loaded = sacnb.load_trial(FORMATS / "trial-1.json")
     assert loaded.best.label == "fast, 1 environment"
     assert json.loads(loaded.to_json())["points"] == read("trial-1.json")["points"]
+
+
+@pytest.mark.parametrize("trainer_type", ["sac", "ppo"])
+def test_a_checkpoint_of_a_later_mlagents_keeps_its_adam_state(tiny, trainer_type):
+    """There the actor has two constants fewer, which come first among Adam's parameters."""
+    workload = tiny.resized(trainer_type=trainer_type)
+    (trained := sacnb.build(workload)).step()
+    later = trained.state_dict()
+    del later["Policy"]["is_continuous_int_deprecated"], later["Policy"]["act_size_vector_deprecated"]
+    adam = later["Optimizer:policy_optimizer" if trainer_type == "sac" else "Optimizer:value_optimizer"]
+    adam["state"] = {number - 2: slot for number, slot in adam["state"].items()}
+    del adam["param_groups"][0]["params"][-2:]
+    (loaded := sacnb.build(workload, seed=1)).load_state_dict(later)
+    torch.testing.assert_close(loaded.state_dict(), trained.state_dict(), rtol=0, atol=0)

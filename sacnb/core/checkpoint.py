@@ -111,6 +111,18 @@ def adam_slots(state: LearnerState, group: Group, sections: Sections) -> dict[in
     return dict(enumerate((ordered or slots).values(), first))
 
 
+def renumbered(adam: Any, count: int) -> Any:
+    """Return an Adam's saved state as for an optimizer of `count` parameters.
+
+    The numbers start with the actor's untrained constants, and ML-Agents after 1.1.0 has two fewer of those.
+    """
+    match adam:
+        case {"state": dict(slots), "param_groups": [{"params": list(numbers)} as group]}:
+            moved = {number + count - len(numbers): slot for number, slot in slots.items() if isinstance(number, int)}
+            return {"state": moved, "param_groups": [group | {"params": list(range(count))}]}
+    return adam
+
+
 def _copies(tensors: NamedTensors) -> NamedTensors:
     return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
 
@@ -169,6 +181,7 @@ def _network_pairs(section: str, live: NamedTensors, saved: Any) -> Pairs:
 
 def _adam_pairs(section: str, slots: dict[int, NamedTensors], saved: Any) -> Pairs:
     """Return the (live, saved) pairs of an optimizer section, with zeros for the entries that `saved` lacks."""
+    saved = renumbered(saved, max(slots) + 1)
     if not isinstance(saved, Mapping) or not isinstance(saved.get("state"), Mapping):
         raise InputError(f"{section} is not the state of an Adam optimizer")
     pairs = []

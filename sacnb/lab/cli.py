@@ -33,6 +33,7 @@ from sacnb.core import (
     write_atomically,
 )
 
+from .doctor import doctor
 from .jobs import Monitor, Progress, StoppedError, warn
 from .jupyter import open_lab
 from .readers.config import read_config
@@ -170,11 +171,19 @@ def _inspect(file: str, **flags: Any) -> str:
         for warning in facts.pop("warnings", ()):
             warn(f"{file}: {warning}")
         return json.dumps(facts, indent=2)
+    for progress in facts.get("progress", {}).values():
+        print(f"{progress.pop('sentence')}\n")
     if diagnosis := facts.pop("diagnosis", None):
         print(f"{msgspec.convert(diagnosis, Diagnosis)}\n")
         del facts["seconds"]  # they are in the diagnosis
     style = None if any(isinstance(value, dict | list) for value in facts.values()) else False  # block style at the top
     return yaml.safe_dump(facts, sort_keys=False, allow_unicode=True, width=120, default_flow_style=style).rstrip()
+
+
+def _compare(runs: list[str], against: Sequence[str] = ()) -> Reported:
+    if not against and len(runs) != 2:
+        raise InputError("give two runs, or several seeds a side: A1 A2 A3 --against B1 B2 B3")
+    return compare_runs(runs, against) if against else compare_runs(*runs)
 
 
 def _train(**flags: Any) -> object:
@@ -192,11 +201,12 @@ def _trial(**flags: Any) -> Reported:
 
 
 COMMANDS: dict[str, Callable[..., Any]] = {
+    "doctor": doctor,
     "list": _list,
     "bench": _measure,
     "tune": partial(_measure, budget=60),
     "inspect": _inspect,
-    "compare": compare_runs,
+    "compare": _compare,
     "trial": _trial,
     "train": _train,
 }
@@ -240,7 +250,7 @@ def _run(command: str, imports: Sequence[str] = (), **flags: Any) -> int:
         all_saved = getattr(result, "is_empty", False) or _save(result, outputs)
     if getattr(result, "stopped", False):
         return INTERRUPTED
-    return 0 if all_saved and not getattr(result, "has_failed", False) else BAD_INPUT
+    return getattr(result, "exit_code", 0) if all_saved else BAD_INPUT
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:

@@ -3,12 +3,16 @@
 import csv
 import io
 import json
+import platform
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
+import sacnb
 from sacnb.core import FORMAT_VERSION, NamedValues, PathLike, write_atomically
 
 from .report import Reported
@@ -46,3 +50,12 @@ def csv_text(rows: Sequence[Mapping[str, object]]) -> str:
     writer.writerow(map(_inert, columns))
     writer.writerows([_inert(row.get(name)) for name in columns] for row in rows)
     return f"\ufeff{text.getvalue()}"  # Excel needs the byte order mark
+
+
+def installed_versions(*packages: str) -> dict[str, str]:
+    """Return the versions of sacnb, Python, and those of the packages that are installed."""
+    versions = {"sacnb": sacnb.__version__, "python": platform.python_version()}
+    for package in packages:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions

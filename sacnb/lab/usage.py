@@ -61,10 +61,14 @@ BENCH = IMPORT | {
 }
 TUNE = IMPORT | {"--budget SECONDS": "how long to take (60)"}
 INSPECT = IMAGE_LAYOUT | {"FILE": "a run's folder, a config, a recording or a timers.json", "--json": "print JSON"}
-COMPARE = {"FIRST": "a run's folder", "SECOND": "the run to compare with it", "--json": "print JSON"}
+COMPARE = {
+    "RUNS+": "two runs' folders; or with --against, one side's seeds",
+    "--against RUN+": "the other side's seeds",
+    "--json": "print JSON",
+}
 TRIAL = IMPORT | {
-    "BUILD": "a Unity build, or ball for the ball task",
-    "--config F": "the build's trainer YAML",
+    "BUILD": "a Unity build, editor to wait for Play, or ball for the ball task",
+    "--config F": "its trainer YAML",
     "--num-envs 1,2,4": "the numbers of environments to try (1)",
     "--seconds SECONDS": "to time each loop with each number (20)",
     "--loops A,B": "of stock, in_order and fast (all that can run here)",
@@ -72,7 +76,11 @@ TRIAL = IMPORT | {
     "--behavior NAME": "the one to train, where ML-Agents is not installed",
 }
 PLAYER = {"--no-graphics": "do not render", "--time-scale X": "of the game (20)"}
-TRIAL_BUILD = PLAYER | {"--num-areas N": "training areas (1)", "--env-args ...": "all that follows goes to the build"}
+TRIAL_BUILD = PLAYER | {
+    "--num-areas N": "training areas (1)",
+    "--base-port N": "the first player's port (a free one)",
+    "--env-args ...": "all that follows goes to the build",
+}
 TRIAL_BALL = {
     "--unity-ms X": "how long each of its steps takes (4)",
     "--agents N": "in each environment (12)",
@@ -106,13 +114,14 @@ TRAIN_UNITY = (
 # Each command's summary, its main arguments, and further arguments by their heading.
 COMMANDS: dict[str, tuple[str, dict[str, str], dict[str, dict[str, str]]]] = {
     "lab": ("open the playground; any flags go to JupyterLab", {}, {}),
+    "doctor": ("check that the plugin would train here as asked", {"[CONFIG]": "a trainer YAML"}, {}),
     "list": ("every optimization, and whether it is available here", IMPORT, {}),
     "bench": ("check variants against the baseline, and time them", BENCH, MEASURING),
     "tune": ("search for the fastest verified variant", TUNE, MEASURING),
-    "inspect": ("diagnose a run folder, or say what a config or .demo holds", INSPECT, {}),
+    "inspect": ("diagnose a run folder, even while it trains, or say what a config or .demo holds", INSPECT, {}),
     "compare": ("of two runs, which was faster, and did they learn the same?", COMPARE, {"output": OUTPUT}),
     "trial": (
-        "time short real runs of a build, by loop and number of environments",
+        "time short real runs of a build or the Editor, by loop and number of environments",
         TRIAL,
         {"the build, as in mlagents-learn": TRIAL_BUILD, "the ball task": TRIAL_BALL, "output": OUTPUT},
     ),
@@ -129,17 +138,19 @@ def flag_of(keyword: str) -> str:
 
 
 def _add_arguments(group: Any, table: dict[str, str]) -> None:
-    """Add a table's arguments. `[A]` is optional, `a|b` is a choice, and `--flag A...` may be repeated."""
+    """Add a table's arguments. `[A]` is optional, `A+` is several, `a|b` is a choice, and `--flag A...` repeats."""
     for usage, text in table.items():
         name, _, value = usage.partition(" ")
         add = partial(group.add_argument, name, help=text, dest=KEYWORDS.get(name))
         if not name.startswith("--"):
-            word = name.strip("[]")
-            group.add_argument(word.lower(), metavar=word, nargs=None if word == name else "?", help=text)
+            word = name.strip("[]+")
+            group.add_argument(word.lower(), metavar=word, nargs={"]": "?", "+": "+"}.get(name[-1]), help=text)
         elif not value:
             add(action="store_true")
         elif value == "...":
             add(nargs=argparse.REMAINDER)
+        elif value.endswith("+"):
+            add(nargs="+", metavar=value.rstrip("+"))
         elif value.endswith("..."):
             add(action="append", metavar=value.rstrip("."))
         elif "|" in value:

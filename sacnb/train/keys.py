@@ -7,7 +7,6 @@ from sacnb.core import LARGEST, Description, InputError, NamedValues, PathLike, 
 
 Section = NamedValues  # a part of a config
 OLDEST_MLAGENTS = (1, 1)  # the oldest version that the plugin supports
-KNOWN_MLAGENTS = (1, 1)  # the only version whose loop sacnb replaces
 UPGRADE_ADVICE = "To train with sacnb, upgrade mlagents to 1.1.0, and com.unity.ml-agents in Unity to 3.0 or later."
 PLUGIN_KEYS = ("optimizations", "imports", "loop", "host")  # among the hyperparameters
 OWN_LOOPS = ("fast", "in_order")

@@ -6,6 +6,7 @@ import os
 import re
 
 import pytest
+from stand_in import playing_in_editor
 
 pytest.importorskip("nbformat", reason="Jupyter's libraries do not load here", exc_type=ImportError)
 pytest.importorskip("playwright")
@@ -138,7 +139,7 @@ def test_stop_after_run_all_and_the_saved_notebook_without_its_kernel(lab, worke
     assert not any(line.is_visible() for line in dead.all())
 
 
-def test_notebook_09_changes_from_the_ball_to_a_build(lab, tmp_path):
+def test_notebook_09_changes_from_the_ball_to_a_build_and_the_editor(lab, tmp_path):
     _, page = lab
     (tmp_path / "ppo.yaml").write_text("behaviors:\n  Ball:\n    trainer_type: ppo\n", encoding="utf-8")
     open_notebook(page, "09_who_waits_for_whom.ipynb")
@@ -161,6 +162,13 @@ def test_notebook_09_changes_from_the_ball_to_a_build(lab, tmp_path):
     button(page, "Export").click()
     points = json.loads(download(page, "trial.json"))["points"]
     assert [(point["loop"], point["num_envs"]) for point in points] == [("floor", 1), ("fast", 1)]
+
+    page.get_by_label("Play", exact=True).select_option("the Editor")
+    button(page, "Run").click()
+    expect(panels(page).get_by_text("Press Play in the Unity Editor")).to_be_visible()
+    with playing_in_editor():
+        expect(page.get_by_text("Done", exact=True)).to_be_visible()
+    expect(panels(page).get_by_text(re.compile("^The Editor with .*ppo.yaml"))).to_be_visible()
 
 
 def test_large_recordings_are_uploaded_together(lab, tmp_path):

@@ -13,10 +13,11 @@ import logging
 import os
 import shlex
 import signal
+import subprocess
 import sys
 import time
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -59,6 +60,17 @@ def as_build(folder, *flags, in_background=False):
     path.write_text(f"#!/bin/sh\n{player} &\n" if in_background else f"#!/bin/sh\nexec {player}\n", encoding="utf-8")
     path.chmod(0o755)
     return path
+
+
+@contextmanager
+def playing_in_editor(*flags):
+    """One press of Play: a player that nobody launched, and that dials the Editor's port until a trainer answers."""
+    with subprocess.Popen([sys.executable, __file__, "--mlagents-port", "5004", *map(str, flags)]) as editor:
+        try:
+            yield editor
+            editor.wait(20)
+        finally:
+            editor.kill()
 
 
 def add_agents(infos, spec, steps, id_of=int):
@@ -191,7 +203,11 @@ def play(options, transcript):
     """The transcript gets every reply."""
     channel = grpc.insecure_channel(
         f"127.0.0.1:{options.mlagents_port}",
-        options=[("grpc.enable_http_proxy", 0), ("grpc.initial_reconnect_backoff_ms", 100)],
+        options=[
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.initial_reconnect_backoff_ms", 100),
+            ("grpc.max_reconnect_backoff_ms", 200),
+        ],
     )
     grpc.channel_ready_future(channel).result(timeout=60)
     exchange = UnityToExternalProtoStub(channel).Exchange

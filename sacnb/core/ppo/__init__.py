@@ -26,7 +26,7 @@ class PpoDescription(Description):
         "beta_schedule": SCHEDULE,
         "epsilon_schedule": SCHEDULE,
         "time_horizon": Setting(int, 1, section="behavior"),
-        "value_clip": Setting(bool, section=None),  # effective on ML-Agents' develop branch, not in 1.1.0
+        "value_clip": Setting(bool, section=None),  # for an ML-Agents that keeps the old values, which 1.1.0 does not
     }
     defaults = {"batch_size": 1024, "buffer_size": 10_240, "learning_rate_schedule": "linear", "value_clip": False}
     lowest_values = {"batch_size": 1, "num_epoch": 0, "time_horizon": 1}

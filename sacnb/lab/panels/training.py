@@ -19,8 +19,9 @@ from ..report import as_html, paragraph
 from ..runs.comparison import compare_runs
 from ..training.ball import BallBalance, ball_workload
 from ..training.series import MakeEnvironment, Series
+from ..trials.games import EDITOR
 from ..trials.outcome import ROWS, Trial
-from ..trials.runner import counts_in, trial, why_no_stock
+from ..trials.runner import BALL, counts_in, trial, why_no_stock
 from . import (
     algorithm_field,
     button,
@@ -32,7 +33,6 @@ from . import (
     reveal,
     row,
     text_field,
-    values_of,
     variant_field,
     write,
 )
@@ -41,6 +41,8 @@ from .panel import Job, Panel
 from .state import PanelState, Settings
 
 QUESTION = "A new run starts from step 0, and drops the curves. Resume goes on with them, under their own settings."
+PATH_INPUTS = ("build", "config", "behavior")
+GAMES = {"the ball task": BALL, "your build": "build", "the Editor": EDITOR}
 
 
 class TrainingPanel(Panel):
@@ -163,10 +165,10 @@ class TrainingPanel(Panel):
 
 
 class LoopPanel(Panel):
-    """A panel for `trial`: it times the step loops on the ball task or on a Unity build.
+    """A panel for `trial`: it times the step loops on the ball task, a Unity build or the Editor.
 
     Args:
-        build: The path of a Unity build. Without one, the panel uses the ball task.
+        build: The path of a Unity build, or "editor". Without one, the panel uses the ball task.
         config: The build's trainer YAML.
         num_envs: The number of environments, or several numbers to try.
         seconds: How long to time each loop, for each number of environments.
@@ -192,7 +194,7 @@ class LoopPanel(Panel):
         folder: PathLike = "exports",
     ) -> None:
         self.game = field(
-            Dropdown, "Play", 160, options={"the ball task": False, "your build": True}, value=bool(build)
+            Dropdown, "Play", 160, options=GAMES, value=EDITOR if build == EDITOR else "build" if build else BALL
         )
         # The inputs of each game, by the keyword of `trial` that they fill.
         self.ball = {
@@ -222,25 +224,36 @@ class LoopPanel(Panel):
         super().__init__(*controls, folder=folder)
         self.use_columns(*controls)
 
+    @property
+    def _inputs(self) -> NamedValues:
+        """The inputs that the chosen game has."""
+        if self.game.value == EDITOR:
+            return {name: self.build[name] for name in ("config", "behavior")}
+        return self.ball if self.game.value == BALL else self.build
+
     def _follow_game(self) -> None:
         """Show the chosen game's inputs and loops, and check the optimizations against that game."""
-        for name, widget in (self.ball | self.build).items():
-            reveal(widget, (name in self.build) == self.game.value)
+        for widget in (*self.ball.values(), *self.build.values()):
+            reveal(widget, widget in self._inputs.values())
+        reveal(self.players, self.game.value != EDITOR)
         ball = load_workload("3DBall", trainer_type=self.ball["trainer_type"].value)
-        self.optimizations.use(None if self.game.value else ball)  # a build's shapes are unknown until it starts
-        refusal = why_no_stock(self.game.value)
+        self.optimizations.use(
+            ball if self.game.value == BALL else None
+        )  # a build's shapes are unknown until it starts
+        refusal = why_no_stock(self.game.value != BALL)
         reveal(self.loops["stock"], not refusal)
         write(self.stock_note, paragraph(refusal and f"No stock loop: {refusal}.", "quiet"))
 
     def _game(self) -> NamedValues:
         """Return the arguments of `trial` that describe the chosen game."""
-        if not self.game.value:
-            return values_of(self.ball)
-        game = values_of(self.build) | {name: path_in(self.build[name]) for name in ("build", "config", "behavior")}
-        if not (game["build"] and game["config"]):
-            raise InputError("Give the paths of your build and of its trainer config.")
+        game = {"build": self.game.value, "num_envs": 1 if self.game.value == EDITOR else counts_in(self.players.value)}
+        game |= {
+            name: path_in(widget) if name in PATH_INPUTS else widget.value for name, widget in self._inputs.items()
+        }
+        if not (game["build"] and game.get("config", True)):
+            raise InputError("Give the path of the trainer config, and that of your build if you play one.")
         try:
-            words = shlex.split(game["env_args"], posix=False)  # keeps backslashes
+            words = shlex.split(game.get("env_args", ""), posix=False)  # keeps backslashes
         except ValueError as error:
             raise InputError(f"The build's arguments cannot be read: {error}.") from None
         return game | {"env_args": [word.strip("\"'") for word in words]}
@@ -248,20 +261,19 @@ class LoopPanel(Panel):
     @property
     def _loops(self) -> list[str]:
         ticked = [name for name, box in self.loops.items() if box.value]
-        return [name for name in ticked if name != "stock" or not why_no_stock(self.game.value)]
+        return [name for name in ticked if name != "stock" or not why_no_stock(self.game.value != BALL)]
 
     def settings(self) -> Settings:
         return {
             "the game": self._game(),
             "the loops": self._loops,
-            "the players": counts_in(self.players.value),
             "the seconds": self.seconds.value,
             **variant_settings(self.optimizations.variant),
         }
 
     def job(self) -> Job:
-        extent = {"num_envs": counts_in(self.players.value), "seconds": self.seconds.value, "loops": self._loops}
-        return partial(trial, **self._game() | extent, optimizations=self.optimizations.variant)
+        options = {"seconds": self.seconds.value, "loops": self._loops, "optimizations": self.optimizations.variant}
+        return partial(trial, **self._game() | options)
 
     def figures(self, outcome: Trial) -> Plots:
         return trial_plots(outcome, COMPACT_WIDTH)

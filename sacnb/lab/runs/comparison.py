@@ -1,16 +1,18 @@
-"""Comparison of two runs: their speed, their learning curves, and the settings that differed.
+"""Comparison of two runs, or of two groups of seeds: their speed, their learning, and the settings that differed.
 
 Speeds come from timers.json, and learning curves from the TensorBoard files.
 """
 
 import json
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from statistics import fmean, mean, variance
 from typing import Any
 
 import numpy as np
 
-from sacnb.core import InputError, PathLike, duration, significant
+from sacnb.core import InputError, PathLike, counted, duration, significant
 from sacnb.train.keys import PLUGIN_KEYS
 from sacnb.train.record import STOCK
 
@@ -29,14 +31,20 @@ END_SHARE = 0.2  # the means over this final share of the common steps are compa
 # A difference is small if it is within NOISES times the scatter, or within SMALL_SHARE of the values' range.
 NOISES = 2
 SMALL_SHARE = 0.1
+SEED = "env_settings.seed"
 WHOLE = "whole run"  # the key of the loop's time
-ONE_SEED = "One run of each proves little: two runs of one config often differ too. Repeat both with other seeds."
+LEADS = {"alike": "They learned alike", "unclear": "More seeds must tell whether they learned alike"}
+ONE_SEED = (
+    "One run of each proves little: two runs of one config often differ too. "
+    "Repeat both with other seeds, and compare A1 A2 A3 --against B1 B2 B3."
+)
 # Options that affect where a run's files go or how it starts, but not how it trains.
 UNIMPORTANT = {"run_id", "results_dir", "force", "base_port", "debug", "train_model", "load_model", "default_settings"}
 VERSIONS = {"mlagents_version": "ML-Agents", "pytorch_version": "torch", "python_version": "Python"}
 NOTICEABLY_LONGER = 1.1
 # A fact about what ran, and the setting that only repeats it.
 REPEATED = {"environments": "env_settings.num_envs", "loop": "hyperparameters.loop", "device": "torch_settings.device"}
+Interval = tuple[float, float] | None  # 95%, over the seeds; None unless each side has several
 Texts = tuple[str, str]  # for the first run and for the second
 Logs = dict[str, list[Log]]  # by behaviour
 
@@ -56,9 +64,11 @@ class Learning:
 
     behavior: str
     measure: str
-    curves: list[Curve]
-    verdict: str  # alike, different or too short
+    curves: list[Curve]  # each side's mean
+    verdict: str  # alike, different, unclear or too short
     sentence: str
+    threshold: float | None = None  # the largest difference that counts as alike
+    interval: Interval = None  # of the second side's final value minus the first's
 
 
 def _training_logs(run: Run, notes: list[str]) -> Logs:
@@ -92,8 +102,31 @@ def _reward_text(value: float) -> str:
     return significant(value, 4 if abs(value) >= 1000 else 3)
 
 
-def _judged(measure: str, curves: list[Curve], names: Texts) -> tuple[str, str]:
-    """Compare two curves at the end of their common steps. Return (verdict, sentence)."""
+def _interval(ones: Sequence[float], others: Sequence[float]) -> Interval:
+    """Return Welch's interval for the mean of `others` minus the mean of `ones`."""
+    if min(len(ones), len(others)) < 2:
+        return None
+    from scipy.special import stdtrit
+
+    errors = [variance(side) / len(side) + 1e-30 for side in (ones, others)]
+    freedom = sum(errors) ** 2 / (errors[0] ** 2 / (len(ones) - 1) + errors[1] ** 2 / (len(others) - 1))
+    margin = float(stdtrit(freedom, 0.975)) * math.sqrt(sum(errors))
+    difference = fmean(others) - fmean(ones)
+    return difference - margin, difference + margin
+
+
+def _mean_curve(seeds: list[Curve]) -> Curve:
+    """Return the seeds' mean, at the summaries of the one that ended first."""
+    steps = min(seeds, key=lambda curve: curve.steps[-1]).steps
+    seconds, values = np.mean(
+        [[np.interp(steps, curve.steps, series) for series in (curve.seconds, curve.values)] for curve in seeds], axis=0
+    )
+    return Curve(steps, seconds.tolist(), values.tolist())
+
+
+def _judged(behavior: str, measure: str, sides: list[list[Curve]], names: Texts) -> Learning:
+    """Compare two sides' curves at the end of their common steps."""
+    curves = list(map(_mean_curve, sides))
     first = max(curve.steps[0] for curve in curves)
     last = min(curve.steps[-1] for curve in curves)
     shared = [
@@ -101,34 +134,46 @@ def _judged(measure: str, curves: list[Curve], names: Texts) -> tuple[str, str]:
         for curve in curves
     ]
     if min(map(len, shared)) < MIN_POINTS:
-        return "too short", f"The runs share fewer than {MIN_POINTS} summaries of {measure}, too few to compare."
+        sentence = f"The runs share fewer than {MIN_POINTS} summaries of {measure}, too few to compare."
+        return Learning(behavior, measure, curves, "too short", sentence)
     final_steps = np.linspace(last - END_SHARE * (last - first), last, 50)
-    ends = [np.interp(final_steps, curve.steps, curve.values).mean() for curve in curves]
+    by_seed = [[fmean(np.interp(final_steps, curve.steps, curve.values)) for curve in side] for side in sides]
+    ends = list(map(fmean, by_seed))
     scatter = max(np.median(abs(np.diff(curve.values))) for curve in curves)  # the median ignores a steep rise
-    tolerance = max(NOISES * scatter, SMALL_SHARE * np.ptp(shared[0] + shared[1]))
-    is_alike = abs(ends[0] - ends[1]) <= tolerance
-    lead = "They learned alike" if is_alike else f"{names[np.argmax(ends)]} learned more"
-    reached = f"{_reward_text(ends[0])} in {names[0]} and {_reward_text(ends[1])} in {names[1]}"
-    sentence = f"{lead}: up to step {last:,}, {measure} came to {reached}."
-    level = min(*ends, *(max(curve.values) for curve in curves)) - tolerance / 2
+    threshold = float(max(NOISES * scatter, SMALL_SHARE * np.ptp(shared[0] + shared[1])))
+    difference = ends[1] - ends[0]
+    interval = _interval(*by_seed)
+    low, high = interval or (difference, difference)
+    if max(-low, high) <= threshold:
+        verdict = "alike"
+    else:
+        verdict = "different" if abs(difference) > threshold and low * high > 0 else "unclear"
+    lead = LEADS.get(verdict, f"{names[difference > 0]} learned more")
+    spread = f" (95% interval: {_reward_text(low)} to {_reward_text(high)})" if interval else ""
+    sentence = (
+        f"{lead}: up to step {last:,}, {measure} came to {_reward_text(ends[0])} in {names[0]} and "
+        f"{_reward_text(ends[1])} in {names[1]}. The difference is {_reward_text(difference)}{spread}, "
+        f"and up to ±{_reward_text(threshold)} counts as alike."
+    )
+    level = min(*ends, *(max(curve.values) for curve in curves)) - threshold / 2
     if level > max(values[0] for values in shared):
         times = [duration(curve.seconds[np.argmax(np.array(curve.values) >= level)]) for curve in curves]
         sentence += f" To reach {_reward_text(level)}, {names[0]} took {times[0]} and {names[1]} {times[1]}."
-    return "alike" if is_alike else "different", sentence
+    return Learning(behavior, measure, curves, verdict, sentence, threshold, interval)
 
 
-def _learning(logs: list[Logs], names: Texts) -> Iterator[Learning]:
-    """Compare the curves of each behaviour and measure that both runs logged."""
-    for behavior in logs[0]:
+def _learning(logs: list[list[Logs]], names: Texts) -> Iterator[Learning]:
+    """Compare the curves of each behaviour and measure that both sides logged."""
+    for behavior in dict.fromkeys(name for of_run in logs[0] for name in of_run):
         for tag, measure in MEASURES.items():
-            curves = [curve for of_run in logs if (curve := _curve(of_run.get(behavior, []), tag))]
-            if len(curves) == 2:
-                yield Learning(behavior, measure, curves, *_judged(measure, curves, names))
+            sides = [[curve for of_run in side if (curve := _curve(of_run.get(behavior, []), tag))] for side in logs]
+            if all(sides):
+                yield _judged(behavior, measure, sides, names)
 
 
 @dataclass(frozen=True)
 class RunComparison(Reported):
-    """The result of `compare_runs`. Each pair is (first run, second run)."""
+    """The result of `compare_runs`. Each pair is (first side, second side), and a side's figure is its seeds' mean."""
 
     names: Texts
     steps: tuple[int, int]
@@ -138,6 +183,8 @@ class RunComparison(Reported):
     differences: dict[str, Texts]
     notes: list[str]
     total_steps: tuple[int, int]  # with those before a resume, which have no timers
+    seeds: tuple[int, int] = (1, 1)
+    speed_interval: Interval = None  # of the second side's speed over the first's
 
     @property
     def headline(self) -> str:
@@ -146,11 +193,14 @@ class RunComparison(Reported):
             return "Their speeds per step cannot be compared."
         first, second = self.ms_per_step[WHOLE]
         counts = [
-            f"the last {timed:,} of its {total:,} steps, since a resume" if total > timed else f"{timed:,} steps"
+            f"the last {timed:,.0f} of its {total:,.0f} steps, since a resume"
+            if total > timed
+            else f"{timed:,.0f} steps"
             for timed, total in zip(self.steps, self.total_steps, strict=True)
         ]
+        spread = f" (95% interval: {' to '.join(map(significant, self.speed_interval))})" if self.speed_interval else ""
         return (
-            f"Per step, {self.names[1]} ({counts[1]}) trained at {significant(first / second)}x the speed "
+            f"Per step, {self.names[1]} ({counts[1]}) trained at {significant(first / second)}x{spread} the speed "
             f"of {self.names[0]} ({counts[0]})."
         )
 
@@ -162,7 +212,7 @@ class RunComparison(Reported):
             return [self.headline, unknown]
         has_several = len({item.behavior for item in self.learning}) > 1
         learned = [f"{item.behavior}: {item.sentence}" if has_several else item.sentence for item in self.learning]
-        return [self.headline, *learned, ONE_SEED]
+        return [self.headline, *learned, *([ONE_SEED] if min(self.seeds) < 2 else [])]
 
     def report(self) -> Report:
         speeds = []
@@ -255,14 +305,27 @@ def _differences(runs: list[Run], logs: list[Logs]) -> dict[str, Texts]:
     return found
 
 
-def compare_runs(first: PathLike, second: PathLike) -> RunComparison:
+def _means(sides: Iterable[list], figure: Callable[..., float]) -> Any:
+    """Return the mean of a figure for each side. A mean of whole numbers that is whole stays an int."""
+    return tuple(mean(map(figure, side)) for side in sides)
+
+
+def _side(paths: Any) -> list[Run]:
+    """Read one run or several seeds; raise if there is none, or if one is given twice."""
+    runs = list(map(read_run, paths if isinstance(paths, list | tuple) else [paths]))
+    if not runs or len({run.path.resolve() for run in runs}) < len(runs):
+        raise InputError("each side needs at least one run, and none may be given twice")
+    return runs
+
+
+def compare_runs(first: PathLike | Sequence[PathLike], second: PathLike | Sequence[PathLike]) -> RunComparison:
     """Compare two runs' speed, learning curves and settings.
 
     Speeds are per environment step and exclude start-up, so the runs may differ in length.
 
     Args:
-        first: The reference run: a `results/<run-id>` folder, or its timers.json alone.
-        second: The run to compare with it.
+        first: The reference run: a `results/<run-id>` folder, or its timers.json alone. A list is several seeds.
+        second: The run or the seeds to compare with it.
 
     Returns:
         A `RunComparison`. Print it, or pass it to `plot_comparison` or `report`.
@@ -270,27 +333,36 @@ def compare_runs(first: PathLike, second: PathLike) -> RunComparison:
     Example:
         print(sacnb.compare_runs("results/slow", "results/fast"))
     """
-    runs = [read_run(first), read_run(second)]
-    one, other = runs
-    if one.name == other.name:
-        one.name = f"the first {one.name}"
-        other.name = f"the second {other.name}"
-    names = one.name, other.name
+    sides = _side(first), _side(second)
+    one, other = (
+        f"{side[0].name} and {counted(len(side) - 1, 'other seed')}" if side[1:] else side[0].name for side in sides
+    )
+    names = (f"the first {one}", f"the second {other}") if one == other else (one, other)
     notes: list[str] = []
-    ones, others = (_ms_per_step(run, notes) for run in runs)
-    parts = sorted(ones | others, key=lambda part: (part == WHOLE, -ones.get(part, 0)))
-    speeds = {part: (ones.get(part, 0.0), others.get(part, 0.0)) for part in parts if ones and others}
-    logs = [_training_logs(run, notes) for run in runs]
+    timed = [[parts for run in side if (parts := _ms_per_step(run, notes))] for side in sides]
+    labels = dict.fromkeys(part for side in timed for parts in side for part in parts if all(timed))
+    speeds = {part: _means(timed, lambda parts, part=part: parts.get(part, 0)) for part in labels}
+    logs = [[_training_logs(run, notes) for run in side] for side in sides]
     learning = list(_learning(logs, names))
     if not (speeds or learning):
         raise InputError(" ".join(notes))
+    for side, side_logs in zip(sides, logs, strict=True):
+        for run, run_logs in zip(side, side_logs, strict=True):
+            notes += [f"In {run.name}, {sentence}" for sentence in run.fallbacks.values()]
+            if unlike := _differences([side[0], run], [side_logs[0], run_logs]).keys() - {SEED}:
+                notes.append(
+                    f"{run.name} differs from {side[0].name} in more than its seed: {', '.join(sorted(unlike))}."
+                )
+    log_interval = _interval(*([-math.log(parts[WHOLE]) for parts in side] for side in timed))
     return RunComparison(
         names,
-        (one.steps, other.steps),
-        speeds,
-        (sum(one.times.outside.values()), sum(other.times.outside.values())),
+        _means(sides, lambda run: run.steps),
+        dict(sorted(speeds.items(), key=lambda item: (item[0] == WHOLE, -item[1][0]))),
+        _means(sides, lambda run: sum(run.times.outside.values())),
         learning,
-        _differences(runs, logs),
-        notes + [f"In {run.name}, {sentence}" for run in runs for sentence in run.fallbacks.values()],
-        (one.total_steps, other.total_steps),
+        _differences([side[0] for side in sides], [side[0] for side in logs]),
+        notes,
+        _means(sides, lambda run: run.total_steps),
+        (len(sides[0]), len(sides[1])),
+        log_interval and (math.exp(log_interval[0]), math.exp(log_interval[1])),
     )

@@ -51,7 +51,8 @@ def _gain_from_environments(times: RunTimes) -> float:
 def _ways_to_speed_unity(run: Run) -> list[str]:
     """Return the Unity speed-ups that the run has not used, or [] if it hardly waited for Unity."""
     times = run.times
-    if times.waiting_seconds < LARGE_SHARE * times.loop_seconds:
+    more_would_help = _gain_from_environments(times) >= WORTHWHILE_GAIN
+    if not more_would_help and times.waiting_seconds < LARGE_SHARE * times.loop_seconds:
         return []
     in_editor = "env_settings" in run.config.document and not run.config.option("env_settings", "env_path")
     renders_in_vain = run.config.option("engine_settings", "no_graphics") is False and run.sees_only(1, 2)
@@ -59,7 +60,7 @@ def _ways_to_speed_unity(run: Run) -> list[str]:
     more = "several" if times.players == 1 else f"more than {times.players}"
     ways = {
         "train on a build (--env) instead of the Editor": in_editor,
-        f"run {more} builds at once (--num-envs)": _gain_from_environments(times) >= WORTHWHILE_GAIN,
+        f"run {more} builds at once (--num-envs)": more_would_help,
         "skip rendering (--no-graphics), since no agent has a camera": renders_in_vain,
         f"put more agents in the scene (about {agents:.0f} acted at a time)": 0 < agents < FEW_AGENTS,
     }
@@ -205,7 +206,7 @@ def answer_for(run: Run, projection: RunProjection | None = None) -> list[str]:
     if projection:
         gain = projection.outlook
         after = projection.after_seconds
-    elif bounds := rough_range(run, times):
+    elif bounds := rough_range(run):
         factors = dict.fromkeys(f"{significant(times.total_seconds / bound, 2)}x" for bound in reversed(bounds))
         lead = "It used sacnb's update already. With sacnb's fast loop too," if times.used_plugin else "With sacnb"
         span = f"{duration_range(*bounds)} ({' to '.join(factors)})"

@@ -6,8 +6,7 @@ speed-up of the update replaces the usual one.
 
 from typing import NamedTuple
 
-from sacnb.core import DEFAULTS, plugin_trainers, trained_by, version_of
-from sacnb.train.keys import KNOWN_MLAGENTS
+from sacnb.core import DEFAULTS, plugin_trainers, trained_by
 
 from .run import Run
 from .timers import MESSAGES, Parts, RunTimes
@@ -50,11 +49,6 @@ def has_trainer_for(run: Run) -> bool:
     return any(map(trained_by, run.trainer_types)) or not run.trainer_types
 
 
-def gets_own_loop(times: RunTimes) -> bool:
-    """Return whether the run would get sacnb's loop. An older ML-Agents has to be upgraded anyway."""
-    return version_of(times.version) <= KNOWN_MLAGENTS
-
-
 def usual_update_gains(run: Run) -> Gains:
     """Return the update's usual (best, worst) speed-up for the run's network sizes and device."""
     settings = [DEFAULTS | behavior.settings for behavior in run.behaviors.values()]
@@ -94,8 +88,7 @@ def parts_after(run: Run, remaining: Remaining, gains: dict[str, float]) -> Part
     times = run.times
     if times.used_plugin:  # only the loop is left to gain
         remaining = remaining._replace(acting=1, trajectories=1, start_up=0)
-    overlaps = gets_own_loop(times) and times.messages
-    if times.loop != "stock" or not overlaps:
+    if times.loop != "stock" or not times.messages:
         remaining = remaining._replace(messages=1, unity=1)
     parts = parts_before(times)
     unsupported = [name for name, behavior in run.behaviors.items() if not trained_by(behavior.trainer_type)]
@@ -111,7 +104,7 @@ def parts_after(run: Run, remaining: Remaining, gains: dict[str, float]) -> Part
             seconds = (seconds - modules) / gains[name] + modules * remaining.modules
         bursts.append(Burst(min(updates.rounds, run.trajectories or updates.rounds), seconds))
     parts[UPDATE] = sum(burst.seconds for burst in bursts)
-    if overlaps:
+    if times.messages:
         if times.threaded:  # this part then includes waiting for the trainer
             parts[MESSAGES] = min(parts[MESSAGES], times.others["acting"] * remaining.messages)
         bursts.append(Burst(run.trajectories or times.messages, parts["trajectories"]))
@@ -136,9 +129,8 @@ def best_and_worst(run: Run, measured: dict[str, Gains]) -> list[Parts]:
     ]
 
 
-def rough_range(run: Run, times: RunTimes) -> list[float] | None:
+def rough_range(run: Run) -> list[float] | None:
     """Return the whole run's seconds at best and at worst, or None if sacnb cannot speed it up further."""
-    is_at_its_best = times.loop == "fast" or (times.used_plugin and not gets_own_loop(times))
-    if is_at_its_best or not has_trainer_for(run):
+    if run.times.loop == "fast" or not has_trainer_for(run):
         return None
     return sorted(sum(parts.values()) for parts in best_and_worst(run, {}))

@@ -1,21 +1,25 @@
 """Summaries of a config, a recording, a timers file or a run folder, for `sacnb inspect`."""
 
 import json
+import time
 from dataclasses import asdict
 from pathlib import Path
 
-from sacnb.core import DEFAULTS, InputError, NamedValues, PathLike, prefix_errors, user_path
+from sacnb.core import DEFAULTS, InputError, NamedValues, PathLike, duration, prefix_errors, significant, user_path
 from sacnb.train.record import CHECKPOINT
 
 from ..readers.config import Behavior, Config, read_config
 from ..readers.demo import Recording, read_demo
+from ..readers.events import IS_TRAINING
 from ..readers.run_folder import LATEST_RUNS, run_names, runs_in
 from .diagnosis import diagnosis_of
-from .run import NO_TIMERS, Run, read_run
-from .timers import read_timers, timers_file
+from .run import NO_TIMERS, Run, latest_log, read_run
+from .timers import read_timers, timers_file, whole_number
 
 Summary = NamedValues
 MAIN_SETTINGS = ("batch_size", "learning_rate", "hidden_units", "num_layers", "max_steps")
+RECENT_SUMMARIES = 10  # that give the pace
+QUIET_SECONDS = 180  # TensorBoard may hold its summaries back for two minutes
 RECORD_KEYS = ("sacnb", "loop", "loop_reason", "behaviors")
 _SHAPE_KEYS = {"observations": "observation_shapes", "continuous": "continuous_size", "branches": "discrete_branches"}
 
@@ -60,6 +64,33 @@ def _timers_summary(run: Run) -> Summary:
     return {**run.times.summary(), "steps": run.total_steps, **resumed, "diagnosis": asdict(diagnosis_of(run))}
 
 
+def _progress(run: Run, behavior: str) -> Summary:
+    """Return a behaviour's pace and the time left, if it has trained since the timers were written. Else {}."""
+    log = latest_log(run.path, behavior)
+    samples = log.statistics.get(IS_TRAINING, [])
+    timed_until = whole_number(run.times.metadata.get("end_time_seconds"), 2**63 if run.times else 0)
+    if not samples or not samples[-1].value or log.began <= timed_until + 1:  # the value is 0 under --inference
+        return {}
+    first = samples[-RECENT_SUMMARIES:][0]
+    last = samples[-1]
+    if last.step <= first.step or last.seconds <= first.seconds:
+        return {"step": last.step, "sentence": f"{behavior} is at step {last.step:,}. Its pace needs a second summary."}
+    pace = (last.step - first.step) / (last.seconds - first.seconds)
+    goal = (DEFAULTS | run.behaviors.get(behavior, run.config.sections[-1]).settings)["max_steps"]
+    left = max(0, goal - last.step) / pace
+    silence = max(0, time.time() - log.began - last.seconds)
+    sentence = (
+        f"{behavior} reached step {last.step:,} of {goal:,}, lately at {significant(pace)} steps per second. "
+        f"That was {duration(silence)} ago. "
+    )
+    if is_going := silence < QUIET_SECONDS + 2 * (last.step - samples[-2].step) / pace:
+        sentence += f"It has about {duration(max(0, left - silence))} left."
+    else:
+        sentence += f"It seems to be paused or killed. With --resume, the rest would take about {duration(left)}."
+    figures = {"step": last.step, "steps_per_second": round(pace, 1), "seconds_left": round(left), "is_going": is_going}
+    return figures | {"sentence": sentence}
+
+
 def _run_summary(folder: Path, image_layout: str | None) -> Summary:
     """Return a run's settings, shapes, times and checkpoints; raise if its timers are damaged."""
     run = read_run(folder)
@@ -71,6 +102,8 @@ def _run_summary(folder: Path, image_layout: str | None) -> Summary:
         summary["behaviors"][name] |= _shapes_summary(shapes)
         summary["warnings"] += [f"{name}: {note}" for note in shapes.get("guesses", {}).values()]
     summary["warnings"] += run.notes if run.times else [*run.notes, NO_TIMERS]
+    if progress := {name: found for name in summary["behaviors"] if (found := _progress(run, name))}:
+        summary["progress"] = progress
     if run.record:
         summary["trained_with"] = {name: value for name, value in asdict(run.record).items() if name in RECORD_KEYS}
     checkpoints = sorted(file.parent.name for file in folder.glob(f"*/{CHECKPOINT}"))

@@ -13,7 +13,7 @@ from ..timing.result import NO_PROJECTION, Result
 from ..timing.run_figures import Advice, Part, RunProjection, label_of
 from ..timing.timings import Measurement
 from .diagnosis import answer_for, diagnosis_of
-from .estimate import best_and_worst, gets_own_loop, parts_before
+from .estimate import best_and_worst, parts_before
 from .run import Run, read_run
 
 UNNAMED = ("Custom", "default_settings")
@@ -79,8 +79,7 @@ def _projection(result: Result, run: Run, workload: Workload) -> RunProjection:
     assumptions = {
         f"The update was measured at {significant(gain)}x the baseline's speed, and ML-Agents is slower still.": True,
         "The other parts shrink by what sacnb usually gains, and Unity's steps take as long as they did.": True,
-        "In sacnb's loop the trainer works while Unity does, which shortens the waiting too.": gets_own_loop(times),
-        f"With ML-Agents {times.version}, the run keeps ML-Agents' own loop.": not gets_own_loop(times),
+        "In sacnb's loop the trainer works while Unity does, which shortens the waiting too.": True,
         f"The run was resumed, so these times are for {run.timed_steps_text}.": run.was_resumed,
         f"{run.device_sentence}, and this variant computes on {_device(variant)}.": run.device != _device(variant),
         "The run was threaded, so its parts overlapped, and they add up to more than it took.": times.threaded,

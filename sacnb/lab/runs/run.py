@@ -12,7 +12,7 @@ from sacnb.train.record import RunRecord, read_record
 
 from ..jobs import warn
 from ..readers.config import NO_CONFIG, Behavior, Config, algorithm_for, read_config
-from ..readers.events import IS_TRAINING, PATTERN, Sample, read_log
+from ..readers.events import IS_TRAINING, PATTERN, Log, read_log
 from ..readers.run_folder import ModelShapes, config_of, run_folder, shapes_in_run, trained_in
 from .timers import MAX_MEGABYTES, NO_TIMES, RunTimes, read_timers, timers_file, whole_number
 
@@ -209,12 +209,12 @@ class Run:
         return max(1, teams * self.steps / (times.acting_calls if times.loop == "stock" else times.messages or 1))
 
 
-def _latest_summaries(folder: Path) -> list[Sample]:
-    """Return one behaviour's TensorBoard summaries since the latest start."""
-    with suppress(InputError, ValueError, KeyError):
-        latest = max(folder.glob(f"*/{PATTERN}"), key=lambda file: file.name)
-        return read_log(latest, [IS_TRAINING]).statistics[IS_TRAINING]
-    return []
+def latest_log(folder: Path, behavior: str = "*") -> Log:
+    """Return a behaviour's TensorBoard summaries since the latest start; by default any behaviour's."""
+    files = [file for file in folder.glob(f"*/{PATTERN}") if behavior in ("*", file.parent.name)]
+    with suppress(InputError, ValueError):
+        return read_log(max(files, key=lambda file: file.name), [IS_TRAINING])
+    return Log(0, "", {})
 
 
 def read_run(path: PathLike, timers: PathLike | None = None) -> Run:
@@ -227,7 +227,7 @@ def read_run(path: PathLike, timers: PathLike | None = None) -> Run:
     players = whole_number(config.option("env_settings", "num_envs"), 0)
     if timers_file(folder).exists():  # a run that is still going, or was killed, has none
         try:
-            run.times = read_timers(folder, players, _latest_summaries(folder))
+            run.times = read_timers(folder, players, latest_log(folder).statistics.get(IS_TRAINING, ()))
         except InputError as error:
             run.why_no_times = str(error)
     if timers:

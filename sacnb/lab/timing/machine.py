@@ -9,16 +9,16 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
 
-import sacnb
 from sacnb.core import NamedValues
 from sacnb.core.threads import available_cores
+
+from ..stored import installed_versions
 
 SHORTEST_SECONDS = 0.5  # the system counts processor time in ticks of up to 16 ms
 NOTICEABLE_CORES = 0.4
@@ -40,10 +40,7 @@ def provenance() -> NamedValues:
         "memory_gb": round(psutil.virtual_memory().total / 2**30),
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
     }
-    versions = {"sacnb": sacnb.__version__, "python": platform.python_version()}
-    for package in ("torch", "numpy", "numba", "mlagents-envs"):
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
+    versions = installed_versions("torch", "numpy", "numba", "mlagents-envs")
     return {
         "machine": machine,
         "versions": versions,

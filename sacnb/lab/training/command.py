@@ -62,8 +62,6 @@ class TrainCommand:
             if user_path(self.config).is_file():  # never run imports from a run folder
                 run_imports(behavior.imports(self.config))
             check_variant(self.optimizations or behavior.optimizations)
-            if (host := behavior.hyperparameters.get("host", LOOPBACK)) != LOOPBACK:
-                self.link_options["host"] = host
         check_variant(self.optimizations or "fast")
         if self.seed is None:
             self.seed = max(0, self.configured.get("seed", 0))
@@ -117,7 +115,7 @@ class TrainCommand:
         variant = self.optimizations or variant_name(behavior.optimizations)
         used = {"seed", "num_envs", "init_path"}
         if not self.is_ball:
-            used |= {*PLAYER_KEYS, "base_port", "host"}
+            used |= {*PLAYER_KEYS, "base_port"}
         if self.is_editor:
             used -= set(NOT_FOR_THE_EDITOR)
         if (loop := behavior.hyperparameters.get("loop")) in OWN_LOOPS:

@@ -15,7 +15,7 @@ from sacnb.core import InputError, NamedValues, PathLike, Setting, user_path
 from sacnb.train.decoder import Steps
 from sacnb.train.player import Player
 from sacnb.train.players import MAX_ENVIRONMENTS
-from sacnb.train.sockets import check_host, waiting_for_play
+from sacnb.train.sockets import LOOPBACK, check_host, waiting_for_play
 
 from ..jobs import Monitor, StoppedError, current_monitor
 from ..readers.config import Behavior, Config, algorithm_for, typed_value
@@ -38,7 +38,7 @@ LIMITS = dict.fromkeys([*ENGINE_DEFAULTS, "seed"], INT32) | {
     "base_port": Setting(int, 1, 2**16 - 1),
 }
 ENGINE_KEYS = [*ENGINE_DEFAULTS, "no_graphics"]
-PLAYER_KEYS = [*ENGINE_KEYS, "num_areas", "timeout_wait", "env_args", "environment_parameters"]
+PLAYER_KEYS = [*ENGINE_KEYS, "num_areas", "timeout_wait", "env_args", "environment_parameters", "host"]
 WORKLOAD_KEYS = ("trainer_type", "hyperparameters", "network_settings", "reward_signals", "max_steps")
 # By sampler_type: the channel's method, and its parameters with ML-Agents' defaults.
 SAMPLERS: dict[str, tuple[str, NamedValues]] = {
@@ -81,6 +81,9 @@ def player_settings(config: Config) -> NamedValues:
     if parameters := config.document.get("environment_parameters"):
         parameters_channel(parameters, 0)  # validate before Unity is launched
         settings["parameters"] = parameters
+    for behavior in config.sections:
+        if (host := behavior.hyperparameters.get("host", LOOPBACK)) != LOOPBACK:
+            settings["host"] = host
     return settings
 
 

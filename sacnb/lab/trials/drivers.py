@@ -1,28 +1,29 @@
-"""Run one point of a trial in a worker: the floor, sacnb's training loop, or `mlagents-learn`.
+"""Time rows of a trial in a worker, with sacnb's training loop or with `mlagents-learn`.
 
-The floor steps the players with constant actions and no trainer.
+The row `floor` steps the players with constant actions and no trainer.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import yaml
+from mlagents_envs.exception import UnityCommunicatorStoppedException
 
 from sacnb.core import NamedValues, RewardSignal, counted, trained_by
 from sacnb.core.recorder import Trajectory
 from sacnb.train.keys import PLUGIN_KEYS
 from sacnb.train.player import Player
 from sacnb.train.players import Players, close_all, launch_all
-from sacnb.train.sockets import LOOPBACK, free_port
 
 from ..jobs import Monitor
 from ..readers.config import Behavior
 from ..timing.worker_main import tell
 from ..training.loop import Training, TrainingLoop, messages_of, ready_learner
-from .games import BuildGame, Game
+from .games import PLAY_SECONDS, SECOND_PLAY_SECONDS, BuildGame, Game
 from .meter import Ledger, TimedLoop, measure
+from .outcome import FLOOR
 
 MAX_BUFFERED_STEPS = 16_384
 MIN_BATCHES = 8
@@ -36,79 +37,70 @@ def quick_buffer(settings: NamedValues, is_on_policy: bool) -> dict[str, int]:
     return {"buffer_size": min(settings["buffer_size"], max(MAX_BUFFERED_STEPS, MIN_BATCHES * settings["batch_size"]))}
 
 
-@contextmanager
-def _playing(game: Game, count: int) -> Iterator[Sequence[Player]]:
-    """Launch and reset `count` players, and close them afterwards."""
-    tell(f"starting {counted(count, 'player')}")
-    players = launch_all(partial(game.player, free_port(count)), count, lambda: None)
-    try:
-        for player in players:
-            player.reset()
-        yield players
-    finally:
-        close_all(players)
-
-
-class _Floor(TimedLoop):
-    """A loop that steps the players with constant actions and learns nothing."""
-
-    def __init__(self, players: Sequence[Player]) -> None:
-        super().__init__()
-        self.players = Players(players)
-        self.messages = messages_of(players)
-        self.watch(self.players)
-
-    def advance(self) -> int:
-        self.players.answer({number: {} for number in self.messages})
-        self.messages = self.players.listen(self.players.wait())
-        return sum(len(decisions) for message in self.messages.values() for decisions, _ in message.values())
-
-
-def run_floor(game: Game, count: int, seconds: float) -> None:
-    """Time `count` players with no trainer."""
-    with _playing(game, count) as players:
-        measure(_Floor(players), seconds, tell)
+def _training_loop(game: Game, players: Sequence[Player]) -> TrainingLoop:
+    """Return a loop that trains the game's behaviour, with only the extrinsic reward and an early first update."""
+    workload, variant = game.workload(players[0])
+    extrinsic = [signal for signal in workload.reward_signals if signal.name == "extrinsic"]
+    quick = quick_buffer(workload.settings(), workload.algorithm.is_on_policy)
+    workload = workload.resized(reward_signals=extrinsic or [RewardSignal("extrinsic")], **quick)
+    tell(f"checking {variant}")
+    learner = ready_learner(workload, variant, 0, workload.max_steps)
+    return TrainingLoop(players, workload.name, learner, Training(variant, 0), "fast")
 
 
 class _Kit(TimedLoop):
-    """An adapter that lets the meter time sacnb's `TrainingLoop`."""
+    """An adapter that lets the meter time the floor and sacnb's `TrainingLoop`."""
 
-    def __init__(self, loop: TrainingLoop) -> None:
-        super().__init__()
-        self.loop = loop
+    def __init__(self, game: Game, players: Sequence[Player], rows: Sequence[str]) -> None:
+        super().__init__(rows, game.is_editor)
         self.monitor = Monitor()
-        self.ledger = loop.observer = Ledger(self._learn_from)
-        self.ledgers.append(self.ledger)
-        self.watch(loop.players)
+        self.messages = messages_of(players)
+        self.players: Any = Players(players)
+        if rows != [FLOOR]:
+            self.loop = _training_loop(game, players)
+            self.players = self.loop.players
+            self.loop.observer = Ledger(self._learn_from)
+            self.ledgers.append(self.loop.observer)
+        self.watch(self.players)
 
     def _learn_from(self, trajectory: Trajectory) -> None:
         self.loop.record([trajectory])
         self.loop.learn(self.monitor)
 
     def advance(self) -> int:
-        self.loop.advance(self.monitor)
+        if self.row == FLOOR:
+            self.players.answer({number: {} for number in self.messages})
+            self.messages = self.players.listen(self.players.wait())
+        else:
+            self.loop.answers_first = self.row == "fast"
+            self.loop.messages = self.messages
+            self.loop.advance(self.monitor)
+            self.messages = self.loop.messages
         steps = 0
-        for message in self.loop.messages.values():
+        for message in self.messages.values():
             for name, (decisions, _) in message.items():
                 steps += len(decisions)
-                if name in self.loop.teams:
-                    self.ledger.steps += len(decisions)
+                if self.row != FLOOR and name in self.loop.teams:
+                    self.ledgers[0].steps += len(decisions)
         return steps
 
     def horizons(self) -> list[tuple[object, str]]:
-        return [(team.collector, "horizon") for team in self.loop.teams.values()]
+        return [(team.collector, "horizon") for team in self.loop.teams.values()] if self.ledgers else []
 
 
-def run_kit(game: Game, count: int, seconds: float, loop: str) -> None:
-    """Time sacnb's training loop on `count` players, with only the extrinsic reward and an early first update."""
-    with _playing(game, count) as players:
-        workload, variant = game.workload(players[0])
-        extrinsic = [signal for signal in workload.reward_signals if signal.name == "extrinsic"]
-        quick = quick_buffer(workload.settings(), workload.algorithm.is_on_policy)
-        workload = workload.resized(reward_signals=extrinsic or [RewardSignal("extrinsic")], **quick)
-        tell(f"checking {variant}")
-        learner = ready_learner(workload, variant, 0, workload.max_steps)
-        measure(_Kit(TrainingLoop(players, workload.name, learner, Training(variant, 0), loop)), seconds, tell)
+def run_kit(game: Game, count: int, seconds: float, rows: Sequence[str]) -> None:
+    """Launch or await `count` players, and time the rows on them."""
+    tell(game.awaited(rows) or f"starting {counted(count, 'player')}")
+    players = launch_all(partial(game.player, game.first_port(count)), count, lambda: None)
+    try:
+        for player in players:
+            player.reset()
+        measure(_Kit(game, players, rows), seconds, tell)
+    except UnityCommunicatorStoppedException:
+        if not game.is_editor:  # there it means Stop
+            raise
+    finally:
+        close_all(players)
 
 
 def _section(game: BuildGame, behavior: Behavior, loop: str) -> NamedValues:
@@ -128,7 +120,6 @@ def _section(game: BuildGame, behavior: Behavior, loop: str) -> NamedValues:
     if algorithm and loop != "stock":
         imports = [str(file) for file in behavior.imports(game.config_path)]
         hyperparameters |= {"loop": loop, "optimizations": game.variant_of(behavior), "imports": imports}
-        hyperparameters["host"] = behavior.hyperparameters.get("host", LOOPBACK)
     return section | {"hyperparameters": hyperparameters}
 
 
@@ -143,12 +134,17 @@ def trial_config(game: BuildGame, loop: str) -> NamedValues:
     return document
 
 
-def run_mlagents(game: BuildGame, count: int, seconds: float, loop: str, folder: Path) -> None:
-    """Time `mlagents-learn` on `count` players. Its config and results go to `folder`."""
+def run_mlagents(game: BuildGame, count: int, seconds: float, rows: Sequence[str], folder: Path) -> None:
+    """Time the rows in one `mlagents-learn` on `count` players. Its config and results go to `folder`."""
     tell("starting mlagents-learn")
     from .mlagents_run import learn_timed
 
     config = folder / "trial.yaml"
-    config.write_text(yaml.safe_dump(trial_config(game, loop), sort_keys=False), encoding="ascii")
-    flags = "--results-dir", str(folder), "--run-id", f"{loop}-{count}", "--base-port", str(free_port(count))
-    learn_timed(game.learn_words(config, count, *flags), loop, seconds)
+    config.write_text(yaml.safe_dump(trial_config(game, rows[-1]), sort_keys=False), encoding="ascii")
+    flags = ["--results-dir", folder, "--run-id", f"{rows[-1]}-{count}", "--max-lifetime-restarts", 0]
+    if prompt := game.awaited(rows):
+        tell(prompt)
+        flags += ["--timeout-wait", SECOND_PLAY_SECONDS if "stock" in rows else PLAY_SECONDS]
+    else:
+        flags += ["--base-port", game.first_port(count)]
+    learn_timed(game.learn_words(config, count, *map(str, flags)), rows, seconds, game)

@@ -1,4 +1,4 @@
-"""The games that a trial can run: the user's build with its config, or the ball task."""
+"""The games that a trial can run: the user's build or the Editor with a config, or the ball task."""
 
 import os
 import re
@@ -23,6 +23,7 @@ from sacnb.core import (
 from sacnb.core.optimizations.catalogue import run_imports
 from sacnb.core.optimizations.variants import variant_name
 from sacnb.train.player import Player
+from sacnb.train.sockets import LOOPBACK, free_port, waiting_for_play
 
 from ..readers.config import Behavior, read_config
 from ..readers.load import load_workload
@@ -32,6 +33,9 @@ from ..training.loop import choose_behavior
 from ..training.unity import UnityLink, checked, player_settings
 from ..usage import flag_of
 
+EDITOR = "editor"
+PLAY_SECONDS = 600
+SECOND_PLAY_SECONDS = 60  # the trial is complete without the row that needs it
 Trained = dict[str, tuple[Description, str]]  # the algorithm and the variant, by behaviour
 
 
@@ -48,8 +52,29 @@ def quoted(word: str, is_windows: bool = os.name == "nt") -> str:
     return "'" + word.replace("'", "''") + "'" if re.search(r'[$`%!"]|\\$', word) else f'"{word}"'
 
 
+class _Launched:
+    """What all games share: where their players connect."""
+
+    is_editor = False
+    host = LOOPBACK
+    base_port: int | None = None
+
+    def first_port(self, count: int) -> int:
+        return UnityLink.DEFAULT_EDITOR_PORT if self.is_editor else self.base_port or free_port(count)
+
+    def awaited(self, rows: Sequence[str]) -> str:
+        """Return the prompt to press Play for these rows, or "" if the trial launches its players."""
+        if not self.is_editor:
+            return ""
+        if "stock" in rows:
+            return (
+                f"Press Play again within {SECOND_PLAY_SECONDS} s, for ML-Agents' own row. The others stand without it."
+            )
+        return waiting_for_play(self.host, "`host: 0.0.0.0` to the hyperparameters")
+
+
 @dataclass
-class BallGame:
+class BallGame(_Launched):
     """The ball task with 3DBall's settings, which needs no Unity."""
 
     unity_ms: float
@@ -78,8 +103,8 @@ class BallGame:
 
 
 @dataclass
-class BuildGame:
-    """A Unity build with its trainer config. Creating one validates both and runs the config's imports."""
+class BuildGame(_Launched):
+    """A Unity build or the Editor, with a trainer config. Creating one validates both and runs the config's imports."""
 
     build: str
     config_path: str
@@ -89,9 +114,10 @@ class BuildGame:
     variant: str | None = None  # overrides every behaviour's optimizations
 
     def __post_init__(self) -> None:
+        self.is_editor = self.build == EDITOR
         self.build = str(user_path(self.build))
         self.config_path = str(user_path(self.config_path))  # mlagents-learn would not expand a ~
-        if not validate_environment_path(self.build):
+        if not (self.is_editor or validate_environment_path(self.build)):
             raise InputError(f"{self.build}: there is no Unity build here{starting_point(self.build)}")
         self.config = read_config(self.config_path)
         for behavior in self.config.sections:
@@ -101,11 +127,14 @@ class BuildGame:
                 self.config.choose(self.behavior or next(iter(self.config.behaviors), None))  # raises with the reason
             self.settings = player_settings(self.config)  # keywords of `UnityLink`
         self.settings |= checked(self.flags)
+        self.host = self.settings.get("host", LOOPBACK)
+        if self.is_editor:
+            self.settings["timeout"] = PLAY_SECONDS
         if self.env_args:
             self.settings["env_args"] = list(self.env_args)
 
     def __str__(self) -> str:
-        return f"{self.build} with {self.config_path}"
+        return f"{'The Editor' if self.is_editor else self.build} with {self.config_path}"
 
     def variant_of(self, behavior: Behavior) -> str:
         return self.variant or variant_name(behavior.optimizations)
@@ -121,7 +150,9 @@ class BuildGame:
         }
 
     def player(self, first_port: int, number: int) -> Player:
-        return UnityLink(self.build, port=first_port, worker_id=number, seed=number, **self.settings)
+        return UnityLink(
+            None if self.is_editor else self.build, port=first_port, worker_id=number, seed=number, **self.settings
+        )
 
     def workload(self, player: Player) -> tuple[Workload, str]:
         """Return the chosen behaviour's workload, with the player's shapes, and its variant."""
@@ -131,7 +162,8 @@ class BuildGame:
 
     def learn_words(self, config: PathLike, num_envs: int, *more: str) -> list[str]:
         """Return the command-line arguments for `mlagents-learn`."""
-        words = [str(config), "--env", self.build, "--num-envs", str(num_envs), *more]
+        players = [] if self.is_editor else ["--env", self.build, "--num-envs", str(num_envs)]
+        words = [str(config), *players, *more]
         for name, value in self.flags.items():
             words += [flag_of(name)] if value is True else [flag_of(name), f"{value:g}"]
         return [*words, "--env-args", *self.env_args] if self.env_args else words

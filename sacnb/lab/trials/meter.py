@@ -8,9 +8,11 @@ import math
 import os
 import time
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import cycle
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,10 @@ from .outcome import BLOCKS, Reading
 
 KEPT_TRAJECTORIES = 64
 REHEARSAL_SECONDS = 0.5
+LOST_EDITOR_SECONDS = 30
+# The Editor counts as paused if one round lasts this long, and this many times as long as most rounds.
+PAUSE_SECONDS = 1
+PAUSE_FACTOR = 20
 SETTLING_ROUNDS = 2  # after a pause, every player has a step ready
 ROUNDS_FOR_A_CUT = 50  # enough for every agent to make a decision
 # The extent of a timeline excerpt.
@@ -63,7 +69,7 @@ class Ledger(Observer):
         self._learn_from = learn_from
         self.recording = Account()
         self.updating = Account()
-        self.steps = 0  # that its agents made in the timed blocks
+        self.steps = 0  # that its agents have made
         self.spans: list[Activity] = []  # since they were last taken
         self.trajectories: list[Any] = []
         self._steps_since_update = 0
@@ -104,15 +110,18 @@ class Ledger(Observer):
 
 
 class TimedLoop(ABC):
-    """The interface through which `Meter` drives and observes a loop."""
+    """The interface through which `Meter` drives and observes a loop. It takes turns to run as each of `rows`."""
 
-    def __init__(self) -> None:
+    def __init__(self, rows: Sequence[str], is_editor: bool = False) -> None:
+        self.rows = rows
+        self.row = rows[-1]
+        self.is_editor = is_editor
         self.ledgers: list[Ledger] = []
         self.spans: list[Activity] = []  # since they were last taken
 
     @abstractmethod
     def advance(self) -> int:
-        """Run one iteration and return its number of agent steps. Add the steps learnt from to the ledgers."""
+        """Run one iteration as `row`, and return its number of agent steps. Add those learnt from to the ledgers."""
 
     def horizons(self) -> list[tuple[object, str]]:
         """Return the (object, attribute name) pairs that limit the length of trajectories."""
@@ -121,6 +130,8 @@ class TimedLoop(ABC):
     def watch(self, players: Any) -> None:
         """Record when each of these `Players` works, and when the trainer waits for them."""
         players.observer = self.spans.append
+        if self.is_editor:  # its timeout was for pressing Play
+            players.all[0].port.timeout_wait = LOST_EDITOR_SECONDS
 
 
 def _processor_seconds() -> Array:
@@ -176,7 +187,7 @@ def excerpt(spans: Sequence[Activity]) -> list[Activity]:
 
 
 class Meter:
-    """The running totals of a loop's timed blocks, from which a `Reading` is computed."""
+    """The running totals of one row's timed blocks, from which a `Reading` is computed."""
 
     def __init__(self, loop: TimedLoop, seconds: float) -> None:
         self.loop = loop
@@ -188,14 +199,16 @@ class Meter:
         self.updating = 0.0
         self.hidden = 0.0
         self.timeline: list[Activity] = []
+        self.learnt: Counter[Ledger] = Counter()  # steps
 
-    def _run_block(self) -> tuple[float, int]:
-        """Advance the loop for one block and at least one step. Return (seconds, steps)."""
-        start = time.perf_counter()
+    def _run_block(self) -> tuple[list[float], int]:
+        """Advance the loop for one block and at least one step. Return the seconds of each round, and the steps."""
+        ends = [time.perf_counter()]
         steps = 0
-        while not steps or time.perf_counter() < start + self.block_seconds:
+        while not steps or ends[-1] < ends[0] + self.block_seconds:
             steps += self.loop.advance()
-        return time.perf_counter() - start, steps
+            ends.append(time.perf_counter())
+        return np.diff(ends).tolist(), steps
 
     def _cut_trajectories(self) -> None:
         """Set the horizons to 1 until every trainer has a trajectory, since episodes may outlast the warm-up."""
@@ -218,8 +231,6 @@ class Meter:
             raise SacnbError("no agent made a second decision during the warm-up, so no update could be timed")
         for ledger in learning:
             ledger.rehearse()
-        for ledger in self.loop.ledgers:
-            ledger.steps = 0
 
     def _take_spans(self) -> list[Activity]:
         """Return and clear the spans that the loop and its ledgers have recorded."""
@@ -229,28 +240,33 @@ class Meter:
             recorded.clear()
         return spans
 
-    def time_block(self) -> None:
-        """Let the loop settle after its pause, then time one block and add it to the totals."""
+    def time_block(self) -> bool:
+        """Let the loop settle, then time one block and add it to the totals. Return False if a pause spoiled it."""
         before = _processor_seconds()
         start = time.perf_counter()
-        counted = [ledger.steps for ledger in self.loop.ledgers]
         for _ in range(SETTLING_ROUNDS):
             self.loop.advance()
-        for ledger, steps in zip(self.loop.ledgers, counted, strict=False):
-            ledger.steps = steps
+        settling = (time.perf_counter() - start) / SETTLING_ROUNDS
         self._take_spans()
-        seconds, steps = self._run_block()
-        self.elapsed += time.perf_counter() - start
-        self.processor += (_processor_seconds() - before).clip(min=0)
-
+        counted = {ledger: ledger.steps for ledger in self.loop.ledgers}
+        rounds, steps = self._run_block()
         spans = self._take_spans()
         recording, updating, unity = (np.diff(_times(spans, name)) for name in ("recording", "updating", "Unity"))
-        self.serving.append((seconds - recording.sum() - updating.sum(), steps))
+        learning = recording.sum() + updating.sum()
+        usual = median_low([settling, *rounds])
+        if self.loop.is_editor and max(rounds) - learning > max(PAUSE_SECONDS, PAUSE_FACTOR * usual):
+            return False
+
+        self.elapsed += time.perf_counter() - start
+        self.processor += (_processor_seconds() - before).clip(min=0)
+        self.learnt.update({ledger: ledger.steps - counted.get(ledger, 0) for ledger in self.loop.ledgers})
+        self.serving.append((sum(rounds) - learning, steps))
         self.unity.append((unity.sum(), len(unity)))
         self.updating += updating.sum()
         self.hidden += hidden_seconds(spans)
         if len(updating) or not len(_times(self.timeline, "updating")):
             self.timeline = excerpt(spans)
+        return True
 
     def reading(self) -> Reading:
         """Return the figures for the blocks so far, with learning counted at its mean time per step."""
@@ -258,8 +274,8 @@ class Meter:
         recording = 0.0
         updating = 0.0
         margins = [self.serving.margin]
-        for ledger in self.loop.ledgers:
-            share = ledger.steps / all_steps
+        for ledger, steps in self.learnt.items():
+            share = steps / all_steps
             recording += share * ledger.recording.seconds_per_step
             updating += share * ledger.updating.seconds_per_step
             margins += [share * ledger.recording.margin, share * ledger.updating.margin]
@@ -276,14 +292,18 @@ class Meter:
             trainer_cores,
             player_cores,
             self.timeline,
+            all_steps / messages if (messages := sum(count for _, count in self.unity)) else None,
         )
 
 
 def measure(loop: TimedLoop, seconds: float, tell: Callable[[Any], object]) -> None:
-    """Warm up a loop and time its blocks. `tell` gets a `Reading` after each; the loop pauses until it returns."""
-    meter = Meter(loop, seconds)
+    """Warm up a loop and time its rows' blocks in turn. `tell` gets (row, reading) after each, while the loop waits."""
+    meters = {row: Meter(loop, seconds) for row in loop.rows}
     tell("warming up")
-    meter.warm_up()
+    meters[loop.row].warm_up()
     for _ in range(BLOCKS):
-        meter.time_block()
-        tell(meter.reading())
+        for row, meter in meters.items():
+            loop.row = row
+            while not meter.time_block():
+                tell("the Editor was paused, so that block is timed again")
+            tell((row, meter.reading()))

@@ -15,7 +15,9 @@ from sacnb.train.plugin.manager import ArrayRoute, SacnbEnvManager
 from sacnb.train.plugin.trainer import LearnerTrainer
 
 from ..timing.worker_main import tell
+from .games import BuildGame
 from .meter import Ledger, TimedLoop, measure
+from .outcome import FLOOR
 
 
 class _OverError(Exception):
@@ -31,9 +33,8 @@ def _learn_from(trainer: Any, trajectory: Any) -> None:
 class _TimedRun(TimedLoop):
     """An observer for `hooks.observe` that lets the meter drive ML-Agents' training loop."""
 
-    def __init__(self, loop: str, seconds: float) -> None:
-        super().__init__()
-        self.loop = loop
+    def __init__(self, rows: Sequence[str], seconds: float, is_editor: bool) -> None:
+        super().__init__(rows, is_editor)
         self.seconds = seconds
         self._ledgers: dict[str, Ledger] = {}  # by behaviour and team
         self._by_trainer: dict[Any, Ledger] = {}
@@ -47,7 +48,7 @@ class _TimedRun(TimedLoop):
         controller.train_model = False  # this only turns off saving the models
         if isinstance(manager, SacnbEnvManager):
             self.watch(manager.fleet.players)
-        elif self.loop != "stock":
+        elif self.row != "stock":
             raise SacnbError("the plugin left this run to ML-Agents' own loop; the log of a real run says why")
         self._meet_behaviors()
         measure(self, self.seconds, tell)
@@ -86,14 +87,19 @@ class _TimedRun(TimedLoop):
         return BehaviorIdentifiers.from_name_behavior_id(name).team_id == trainer.controller.get_learning_team
 
     def advance(self) -> int:
-        for _ in range(self._advance()):
-            self.controller.reset_env_if_ready(self.manager)
-        self._meet_behaviors()
+        if self.row == FLOOR:
+            self._steps = self.manager._step()
+            self.manager.fleet.players.answer({step.worker_id: {} for step in self._steps})
+        else:
+            self.manager.answers_first = self.row == "fast"
+            for _ in range(self._advance()):
+                self.controller.reset_env_if_ready(self.manager)
+            self._meet_behaviors()
         steps = 0
         for step in self._steps:
             for name, (decisions, _) in step.current_all_step_result.items():
                 steps += len(decisions)
-                if self._is_learnt_from(name):
+                if self.row != FLOOR and self._is_learnt_from(name):
                     self._ledgers[name].steps += len(decisions)
         return steps
 
@@ -103,11 +109,11 @@ class _TimedRun(TimedLoop):
         return [*ours, *((manager, "_max_trajectory_length") for manager in self.manager.agent_managers.values())]
 
 
-def learn_timed(words: Sequence[str], loop: str, seconds: float) -> None:
+def learn_timed(words: Sequence[str], rows: Sequence[str], seconds: float, game: BuildGame) -> None:
     """Run and time `mlagents-learn` with these arguments. The hooks are never removed, so use a fresh process."""
     try:
         options = learn.parse_command_line(list(words))
-        hooks.observe(_TimedRun(loop, seconds))
+        hooks.observe(_TimedRun(rows, seconds, game.is_editor), game.host)
         with suppress(_OverError):
             learn.run_cli(options)
     except SystemExit as error:

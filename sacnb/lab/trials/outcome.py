@@ -13,6 +13,7 @@ from ..timing.advice import config_advice
 from ..timing.result import keywords, script
 
 BLOCKS = 8  # in a whole reading
+SPARE_TRAINER_CORES = 0.7
 FLOOR = "floor"
 ROWS = (FLOOR, "stock", "in_order", "fast")
 HEADINGS = [
@@ -26,7 +27,6 @@ HEADINGS = [
     "players' cores",
 ]
 REMEDIES = {
-    "Unity": "Make the scene's step quicker, or try more environments.",
     "the loop": "Python is busy with messages, acting and trajectories, so more environments add little.",
     "the update": "A faster variant, a smaller network or fewer updates for each step would help.",
 }
@@ -45,6 +45,7 @@ class Reading:
     trainer_cores: Number
     player_cores: Number
     timeline: list[tuple[str, int, Number, Number]] = field(default_factory=list)
+    agents: Number | None = None  # that decide in a step of one player
 
 
 @dataclass(kw_only=True)
@@ -121,8 +122,8 @@ class Trial(Stored):
         return not self.points
 
     @property
-    def has_failed(self) -> bool:
-        return bool(self.failures) and not self.best
+    def exit_code(self) -> int:
+        return 2 if self.failures and not self.best else 0
 
     @property
     def best(self) -> Point | None:
@@ -130,7 +131,11 @@ class Trial(Stored):
 
         Among the points not clearly slower than the fastest, the fewest environments win, then the last loop in `ROWS`.
         """
-        timed = [(point, point.interval) for point in self.points if point.loop != FLOOR and point.interval]
+        timed = [
+            (point, point.interval)
+            for point in self.points
+            if point.loop != FLOOR and point.interval and point.label not in self.failures
+        ]
         if self.disturbed or not timed:
             return None
         _, (lowest, _) = max(timed, key=lambda pair: pair[0].steps_per_second)
@@ -159,6 +164,22 @@ class Trial(Stored):
         gain = significant(best.steps_per_second / stock.steps_per_second, 2)
         return f"{line} That is {gain} times as fast as ML-Agents at its best ({stock.label})."
 
+    def _unity_advice(self, best: Point, share: float) -> str:
+        """Say what would help on Unity's side, given its share of the best point's time."""
+        floor = self.point(FLOOR, best.num_envs)
+        lines = []
+        if floor and floor.unity_ms and floor.agents:
+            lines.append(f"A step of {floor.agents:.0f} agents takes Unity {significant(floor.unity_ms, 2)} ms.")
+        lines.append(f"Halving Unity's step would give {significant(1 / (1 - share / 2), 2)}x the steps.")
+        if 0 < best.trainer_cores < SPARE_TRAINER_CORES:
+            more = "a build with --num-envs" if self.arguments.get("build") == "editor" else "more environments"
+            lines.append(
+                f"The trainer used {best.trainer_cores:.2f} cores, so one core could serve up to "
+                f"{significant(1 / best.trainer_cores, 2)}x the steps: "
+                f"put more training areas in the scene, or use {more}."
+            )
+        return " ".join(lines)
+
     @property
     def answer(self) -> list[str]:
         """The report's opening lines: the best point, its bottleneck and a remedy."""
@@ -171,7 +192,8 @@ class Trial(Stored):
             limit = max(shares, key=lambda name: shares[name])
             parts = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
             lines.append(f"This run is held back by {limit}. Its time goes to {parts}.")
-            lines.append(f"A trainer that cost nothing would gain {1 / shares['Unity'] - 1:.0%}. {REMEDIES[limit]}")
+            remedy = REMEDIES.get(limit) or self._unity_advice(best, shares[limit])
+            lines.append(f"A trainer that cost nothing would gain {1 / shares['Unity'] - 1:.0%}. {remedy}")
         return lines
 
     @property

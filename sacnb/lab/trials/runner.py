@@ -4,31 +4,32 @@ A point is one timed run of one loop with one number of environments. The points
 so that a stop ends a point and its players at once.
 """
 
+import itertools
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from importlib import metadata
 from pathlib import Path
 
 from google.protobuf.internal import api_implementation
 
-from sacnb.core import InputError, NamedValues, PathLike, RefusedError, SacnbError, version_of
+from sacnb.core import InputError, NamedValues, PathLike, RefusedError, SacnbError, counted, version_of
 from sacnb.core.optimizations.catalogue import CATALOGUE, Optimization, register_entries
 from sacnb.core.optimizations.variants import Variant, check_variant, own_optimizations, variant_name
-from sacnb.train.keys import KNOWN_MLAGENTS, LOOPS, OWN_LOOPS, behavior_name
+from sacnb.train.keys import LOOPS, OLDEST_MLAGENTS, OWN_LOOPS, behavior_name
 from sacnb.train.players import MAX_ENVIRONMENTS
 
 from ..jobs import Monitor, StoppedError
+from ..stored import installed_versions
 from ..timing.advice import config_lines
 from ..timing.machine import NOTICEABLE_CORES, LoadMeter, is_crowded, provenance
 from ..timing.own_code import own_code
 from ..timing.workers import Worker, WorkerError, Workers
-from ..training.unity import PLAYER_KEYS, unused_keys
+from ..training.unity import PLAYER_KEYS, checked, unused_keys
 from . import drivers
 from .games import BallGame, BuildGame, Game, quoted
-from .outcome import BLOCKS, FLOOR, ROWS, Point, Reading, Trial, label_of
+from .outcome import BLOCKS, FLOOR, ROWS, Point, Trial, label_of
 
 BALL = "ball"
 SHORTEST_SECONDS = 0.1
@@ -45,11 +46,13 @@ def why_no_stock(has_build: bool) -> str | None:
     """Return why a trial must use sacnb's training loop, or None if it can run `mlagents-learn`."""
     if not has_build:
         return "stock ML-Agents needs a build"
-    try:
-        version = metadata.version("mlagents")
-    except metadata.PackageNotFoundError:
+    if not (version := installed_versions("mlagents").get("mlagents")):
         return "ML-Agents is not installed here"
-    return None if version_of(version) == KNOWN_MLAGENTS else f"a trial needs ML-Agents 1.1, and this is {version}"
+    return (
+        None
+        if version_of(version) >= OLDEST_MLAGENTS
+        else f"a trial needs ML-Agents 1.1 or later, and this is {version}"
+    )
 
 
 def _notes(game: Game, loops: Sequence[str]) -> list[str]:
@@ -103,16 +106,6 @@ class _Runner:
     folder: Path
     _worker: Worker | None = None
 
-    def _work(self, loop: str, count: int) -> tuple[Callable[..., None], bool]:
-        """Return (job, needs_fresh_worker) for one point."""
-        game = self.game
-        seconds = self.seconds
-        if loop == FLOOR:
-            return partial(drivers.run_floor, game, count, seconds), False
-        if isinstance(game, BuildGame) and not why_no_stock(has_build=True):
-            return partial(drivers.run_mlagents, game, count, seconds, loop, self.folder), True
-        return partial(drivers.run_kit, game, count, seconds, loop), False
-
     def _drop_worker(self) -> None:
         if self._worker:
             self._worker.kill()
@@ -121,7 +114,8 @@ class _Runner:
     def _keep(self, point: Point, competing_cores: float) -> None:
         """Store a point's latest reading, and update the CPU load and the advice."""
         trial = self.trial
-        trial.points = [kept for kept in trial.points if kept.label != point.label] + [point]
+        points = {kept.label: kept for kept in [*trial.points, point]}
+        trial.points = sorted(points.values(), key=lambda kept: (kept.num_envs, ROWS.index(kept.loop)))
         if point.is_whole and competing_cores >= NOTICEABLE_CORES:
             trial.competing_cores = max(trial.competing_cores or 0, competing_cores)
             trial.disturbed |= is_crowded(competing_cores, point.trainer_cores + point.player_cores)
@@ -141,43 +135,60 @@ class _Runner:
             words = game.learn_words(game.config_path, best.num_envs, "--run-id", "my-run")
             trial.command = " ".join(["mlagents-learn", *map(quoted, words)])
 
-    def _time(self, loop: str, count: int, stage: Monitor) -> None:
-        """Time one point in a worker, and store and report each reading as it arrives."""
-        work, needs_fresh_worker = self._work(loop, count)
+    def _time(self, rows: list[str], count: int, stage: Monitor) -> None:
+        """Time rows on one set of players in a worker, and store and report each reading as it arrives."""
+        game = self.game
+        work = partial(drivers.run_kit, game, count, self.seconds, rows)
         stage.report(0, "starting")
-        if needs_fresh_worker:
-            self._drop_worker()
+        if isinstance(game, BuildGame) and rows != [FLOOR] and not why_no_stock(has_build=True):
+            work = partial(drivers.run_mlagents, game, count, self.seconds, rows, self.folder)
+            self._drop_worker()  # mlagents-learn runs only once in a process
         worker = self._worker = self._worker or self.workers.take(1)[0]
-        worker.ask(partial(register_entries, _own_optimizations(self.game)), PATIENCE_SECONDS)
+        worker.ask(partial(register_entries, _own_optimizations(game)), PATIENCE_SECONDS)
         replies = worker.converse(work, PATIENCE_SECONDS + self.seconds)
         load = LoadMeter()
-        reply = None
+        blocks = 0
         while True:
-            with load.watching([worker.process_id]) if isinstance(reply, Reading) else nullcontext():
+            with load.watching([worker.process_id]) if blocks else nullcontext():  # not while the players start
                 reply = next(replies, None)
-            if reply is None:
-                break
-            if isinstance(reply, Reading):
-                self._keep(Point(**vars(reply), loop=loop, num_envs=count), load.competing_cores or 0)
-                stage.report(len(reply.blocks) / BLOCKS, f"block {len(reply.blocks)} of {BLOCKS}", self.trial)
-            else:
-                stage.report(0, reply)
-        if needs_fresh_worker:
-            self._drop_worker()
+            match reply:
+                case None:
+                    break
+                case (row, reading):
+                    blocks += 1
+                    others = 0 if game.is_editor else load.competing_cores or 0  # the Editor is no child of ours
+                    self._keep(Point(**vars(reading), loop=row, num_envs=count), others)
+                    stage.report(
+                        blocks / len(rows) / BLOCKS, f"{row}, block {len(reading.blocks)} of {BLOCKS}", self.trial
+                    )
+                case _:
+                    stage.report(blocks / len(rows) / BLOCKS, reply)
+        if blocks < len(rows) * BLOCKS:  # Stop was pressed in the Editor
+            raise StoppedError
 
-    def run(self, plan: Sequence[tuple[str, int]]) -> None:
-        """Time each (loop, environment count) pair. A failure is recorded, or raised if there is no point yet."""
-        for index, (loop, count) in enumerate(plan):
-            label = label_of(loop, count)
-            try:
-                self._time(loop, count, self.workers.monitor.step(index, len(plan), f"{label}: "))
-            except WorkerError as error:
-                self._drop_worker()
-                if not self.trial.points:
-                    raise SacnbError(f"the players did not run: {error}") from None
-                self.trial.points = [point for point in self.trial.points if point.label != label]
-                self.trial.failures[label] = str(error)
-                self._advise()
+    def _try(self, rows: list[str], count: int, stage: Monitor) -> None:
+        """Time rows, and record their failure. Raise if nothing could be timed at all."""
+        trial = self.trial
+        try:
+            self._time(rows, count, stage)
+        except WorkerError as error:
+            self._drop_worker()
+            if self.game.is_editor and rows == ["stock"] and not trial.point("stock", count):
+                trial.notes.append(f"There is no stock row, because the second Play did not come: {error}")
+                return
+            if not trial.points and (self.game.is_editor or rows == [FLOOR]):
+                raise SacnbError(f"the players did not run: {error}") from None
+            trial.failures |= {label_of(row, count): str(error) for row in rows[1:] or rows}
+            self._advise()
+            if rows[1:] and not trial.point(FLOOR, count):  # the trainer may be what failed
+                self._try([FLOOR], count, stage)
+
+    def run(self, rows: list[str], counts: list[int]) -> None:
+        """Time the rows for each number of environments. All but `stock`, which comes last, share their players."""
+        groups = [[row for row in rows if row != "stock"], *([["stock"]] if "stock" in rows else [])]
+        plan = list(itertools.product(counts, groups))
+        for index, (count, group) in enumerate(plan):
+            self._try(group, count, self.workers.monitor.step(index, len(plan), f"{counted(count, 'environment')}: "))
 
 
 def counts_in(num_envs: int | str | Iterable[int]) -> list[int]:
@@ -216,6 +227,7 @@ def trial(
     time_scale: float | None = None,
     num_areas: int | None = None,
     env_args: Sequence[str] = (),
+    base_port: int | None = None,
     unity_ms: float = 4,
     agents: int = 12,
     trainer_type: str = "ppo",
@@ -226,18 +238,20 @@ def trial(
     A trial also times the floor: the players alone, with constant actions. No trained model is kept.
 
     Args:
-        build: A Unity build, or "ball" for the ball task, which needs no Unity and no config.
+        build: A Unity build; "editor", to wait for Play; or "ball" for the ball task, which needs
+            no Unity and no config.
         config: The build's trainer config.
         num_envs: The numbers of environments to try, such as 2, [1, 2, 4] or "1,2,4".
         seconds: The time to measure each point for, from 0.1 to 3,600.
-        loops: Any of "stock", "in_order" and "fast". The default is all that can run; "stock" needs a build and
-            ML-Agents 1.1.
+        loops: Any of "stock", "in_order" and "fast". The default is all that can run; "stock" needs a build or
+            the Editor, and ML-Agents.
         optimizations: The variant for every behaviour. The default is the config's, or else `fast`.
         behavior: The behaviour to train if `mlagents-learn` is unavailable. `mlagents-learn` trains all of them.
         no_graphics: Run the build without rendering.
         time_scale: Overrides the config's time scale.
         num_areas: Overrides the config's number of training areas.
         env_args: Command-line arguments for the build, in place of the config's.
+        base_port: The first player's port. The default is a free one; the Editor always has 5004.
         unity_ms: The time of one step of the ball task, in milliseconds.
         agents: The number of agents per player in the ball task.
         trainer_type: The algorithm for the ball task.
@@ -258,7 +272,9 @@ def trial(
         arguments |= {"unity_ms": unity_ms, "agents": agents, "trainer_type": trainer_type}
         unused = flags | {"behavior": behavior, "env_args": env_args}
     elif str(build) == BALL or not config:
-        raise InputError("give a build together with its trainer config (--config), or the ball task without one")
+        raise InputError(
+            "give a build or editor together with its trainer config (--config), or the ball task without one"
+        )
     else:
         unused = {"unity_ms": unity_ms != 4, "agents": agents != 12, "trainer_type": trainer_type != "ppo"}
         game = BuildGame(str(build), str(config), behavior and behavior_name(behavior), flags, list(env_args))
@@ -266,6 +282,10 @@ def trial(
     if not SHORTEST_SECONDS <= seconds <= LONGEST_SECONDS:
         raise InputError(f"seconds must be from {SHORTEST_SECONDS} to {LONGEST_SECONDS:,}, not {seconds:g}")
     counts = counts_in(num_envs)
+    if game.is_editor and (counts != [1] or base_port or no_graphics or env_args):
+        raise InputError("for the Editor, leave out --num-envs, --base-port, --no-graphics and --env-args")
+    if base_port is not None:
+        game.base_port = arguments["base_port"] = checked({"base_port": base_port})["base_port"]
     rows = _loops(loops, isinstance(game, BuildGame))
     game.variant = None if optimizations is None else variant_name(optimizations)
     variant_by_behavior = {behavior: variant for behavior, (_, variant) in game.trained.items()}
@@ -286,7 +306,7 @@ def trial(
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, Workers(monitor) as workers:
         try:
             runner = _Runner(game, outcome, seconds, workers, Path(folder))
-            runner.run([(loop, count) for count in counts for loop in rows])
+            runner.run(rows, counts)
         except (StoppedError, KeyboardInterrupt):
             outcome.stopped = True
     return outcome

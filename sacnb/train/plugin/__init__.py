@@ -5,7 +5,7 @@ The entry points import `mlagents` lazily, so this module also loads without it.
 
 from typing import Any
 
-from sacnb.core import NamedValues, plugin_trainers, version_of
+from sacnb.core import NamedValues, version_of
 
 from ..keys import OLDEST_MLAGENTS, UPGRADE_ADVICE
 
@@ -36,14 +36,11 @@ def before_run(options: Any) -> list[Any]:
     This is registered as `mlagents.stats_writer`, the only entry point that receives a run's options.
     """
     from mlagents.trainers import __version__
-    from mlagents.trainers.settings import TrainerSettings
 
-    # A behaviour that the config does not name gets a copy of the override.
-    configured = [*options.behaviors.values(), options.default_settings, TrainerSettings.default_override]
-    behaviors = [config for config in configured if config and config.trainer_type in plugin_trainers().values()]
     if version_of(__version__) >= OLDEST_MLAGENTS:
         from .hooks import activate
-        from .run import ActiveRun
+        from .run import ActiveRun, plugin_behaviors
 
-        activate(ActiveRun(options, behaviors) if behaviors else None)
+        behaviors = plugin_behaviors(options)
+        activate(ActiveRun(options, behaviors) if behaviors or ActiveRun.trial_host else None)
     return []

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import cache, partial, wraps
+from pkgutil import resolve_name
 from types import FunctionType
 from typing import Any
 
@@ -29,7 +30,82 @@ from ..record import LOST_PLAYER, STOCK
 from ..sockets import is_connected, listening_addresses, pause_notice
 from .run import ActiveRun, fitted_hyperparameters, logger, route_plugin_keys, why_stock_loop
 
+# The functions that sacnb patches, overrides or calls in its loop, by module, with their parameters in 1.1.0.
+SIGNATURES = {
+    "mlagents.trainers.subprocess_env_manager": {
+        "SubprocessEnvManager.__init__": "self env_factory run_options n_env",
+        "SubprocessEnvManager.create_worker": "worker_id step_queue env_factory run_options",
+        "worker": "parent_conn step_queue pickled_env_factory worker_id run_options log_level",
+    },
+    "mlagents.trainers.trainer_controller": {
+        "TrainerController.start_learning": "self env_manager",
+        "TrainerController._create_trainers_and_managers": "self env_manager behavior_ids",
+        "TrainerController.advance": "self env_manager",
+        "TrainerController._save_models": "self",
+    },
+    "mlagents.trainers.training_status": {
+        "GlobalTrainingStatus.save_state": "path",
+    },
+    "mlagents.trainers.env_manager": {
+        "EnvironmentStep": "current_all_step_result worker_id brain_name_to_action_info environment_stats",
+        "EnvManager._step": "self",
+        "EnvManager._reset_env": "self config",
+        "EnvManager._process_step_infos": "self step_infos",
+        "EnvManager.set_env_parameters": "self config",
+        "EnvManager.on_training_started": "self behavior_name trainer_settings",
+    },
+    "mlagents.trainers.agent_processor": {
+        "AgentManager.__init__": "self policy behavior_id stats_reporter max_trajectory_length threaded",
+        "AgentManager.add_experiences": "self decision_steps terminal_steps worker_id previous_action",
+        "AgentManager.record_environment_stats": "self env_stats worker_id",
+    },
+    "mlagents.trainers.policy.torch_policy": {
+        "TorchPolicy.get_action": "self decision_requests worker_id",
+    },
+    "mlagents.trainers.trainer.rl_trainer": {
+        "RLTrainer._process_trajectory": "self trajectory",
+    },
+    "mlagents_envs.rpc_communicator": {
+        "RpcCommunicator.create_server": "self",
+        "RpcCommunicator.poll_for_timeout": "self poll_callback",
+        "RpcCommunicator.initialize": "self inputs poll_callback",
+    },
+    "mlagents_envs.environment": {
+        "UnityEnvironment._get_communicator": "worker_id base_port timeout_wait",
+        "UnityEnvironment._generate_step_input": "self vector_action",
+        "UnityEnvironment._generate_reset_input": "self",
+        "UnityEnvironment._update_behavior_specs": "self output",
+        "UnityEnvironment._close": "self timeout",
+    },
+}
 _until_saved = ExitStack()  # keeps the Ctrl-C handler installed until the run's last file is written
+
+
+def _parameters(function: Any) -> str:
+    """Return the parameter names of ML-Agents' own function, under any patch and under its `timed` decorator."""
+    function = inspect.unwrap(function)
+    if inspect.isfunction(function):
+        function = inspect.getclosurevars(function).nonlocals.get("func", function)
+    return " ".join(inspect.signature(function).parameters)
+
+
+def changed_functions() -> list[str]:
+    """Return the names in `SIGNATURES` that the installed ML-Agents lacks, or has with other parameters."""
+    changed = []
+    for module, functions in SIGNATURES.items():
+        for name, parameters in functions.items():
+            with suppress(ImportError, AttributeError):
+                if _parameters(resolve_name(f"{module}:{name}")) == parameters:
+                    continue
+            changed.append(name)
+    return changed
+
+
+def why_no_own_loop(factory: Any) -> str | None:
+    """Return why sacnb's loop cannot replace ML-Agents', or None if it can."""
+    if changed := changed_functions():
+        return f"this ML-Agents has changed {', '.join(changed)}"
+    return why_stock_loop(factory)
 
 
 def _wrap(owner: Any, name: str, wrapper: Callable) -> None:
@@ -68,11 +144,11 @@ def _new_manager(
     run = ActiveRun.current
     if not run or run.record.loop == STOCK:
         return object.__new__(cls)
-    reason = why_stock_loop(env_factory) if cls is SubprocessEnvManager else "the environment manager was replaced"
+    reason = why_no_own_loop(env_factory) if cls is SubprocessEnvManager else "the environment manager was replaced"
     if reason:
         run.keep_stock_loop(reason)
         return object.__new__(cls)
-    from .manager import SacnbEnvManager  # safe to import only after `why_stock_loop` has passed
+    from .manager import SacnbEnvManager  # safe to import only after `why_no_own_loop` has passed
 
     return SacnbEnvManager(_arguments_for(env_factory), run_options, n_env, run)
 
@@ -88,6 +164,7 @@ def _make_environment_in_worker(run: ActiveRun, factory: Callable, *arguments: A
 
 
 def _create_worker(run: ActiveRun, original: Any, number: int, queue: Any, factory: Any, options: Any) -> Any:
+    """Bring the run's patches, such as listening on its host alone, into ML-Agents' workers."""
     return original(number, queue, partial(_make_environment_in_worker, run, factory), options)
 
 
@@ -143,12 +220,14 @@ def _start_in_order(run: ActiveRun, original: Any, controller: Any, manager: Any
 
 
 def _advance(run: ActiveRun, original: Any, controller: Any, manager: Any) -> int:
-    if controller.shield.was_interrupted:  # a library swallowed the interrupt, and the shield blocks any further one
+    """Raise a Ctrl-C that a library swallowed. The shield would block any further one."""
+    if controller.shield.was_interrupted:
         raise KeyboardInterrupt
     return original(controller, manager)
 
 
 def _save_models(run: ActiveRun, original: Any, controller: Any) -> None:
+    """Keep Ctrl-C from interrupting the final save."""
     controller.shield.is_saving = True
     original(controller)
 
@@ -176,8 +255,13 @@ RUN_PATCHES = [
 def _patch_run() -> None:
     # This is permanent: deleting an assigned `__new__` breaks its class.
     SubprocessEnvManager.__new__ = staticmethod(_new_manager)
+    TrainerController.shield = SaveShield(print)  # never installed; it stands in if `start_learning` is not patched
+    changed = changed_functions()
     for owner, name, wrapper in RUN_PATCHES:
-        _wrap(owner, name, partial(_during_a_run, wrapper))  # type: ignore[arg-type]
+        if (function := f"{owner.__name__}.{name}") in changed:
+            logger.warning(f"This ML-Agents has changed {function}, so this patch is left out: {wrapper.__doc__}")
+        else:
+            _wrap(owner, name, partial(_during_a_run, wrapper))  # type: ignore[arg-type]
 
 
 def activate(run: ActiveRun | None) -> None:
@@ -204,8 +288,9 @@ def patch_configs(*trainers: Any) -> None:
     settings.RunOptions.from_dict = staticmethod(lambda options: read_options(route_plugin_keys(options)))
 
 
-def observe(observer: Any) -> None:
-    """Route every step, trajectory and update through a trial's observer, for stock trainers too."""
+def observe(observer: Any, host: str) -> None:
+    """Route every step, trajectory and update through a trial's observer, for stock trainers too. Listen on `host`."""
+    ActiveRun.trial_host = host
     _wrap(TrainerController, "advance", observer.on_advance)
     _wrap(EnvManager, "process_steps", observer.on_steps)
     for trainer in all_trainer_types.values():

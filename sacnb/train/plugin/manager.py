@@ -237,7 +237,7 @@ class SacnbEnvManager(EnvManager):
 
     def _step(self) -> list[EnvironmentStep]:
         """Wait for the next steps from any player. If a player is lost, restart it and reset all players."""
-        if not self.answers_first:
+        if self._waiting_players:  # under `in_order`
             self._answer()
             self._begin()
         players = self.fleet.players
@@ -264,6 +264,7 @@ class SacnbEnvManager(EnvManager):
         """Decide for the waiting agents, and send the actions to their players."""
         decided = {name: route.decide() for name, route in self._waiting_routes.items()}
         self.fleet.players.answer(by_player(self._waiting_players, decided))
+        self._waiting_players = []
 
     def _begin(self) -> None:
         """Record the decisions that `_answer` made."""

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import attr
-from mlagents import trainers
 from mlagents.trainers import subprocess_env_manager
 from mlagents.trainers.cli_utils import StoreConfigFile
 from mlagents.trainers.settings import RunOptions, TrainerSettings, check_hyperparam_schedules
@@ -17,13 +16,12 @@ from mlagents_envs.logging_util import get_logger
 from mlagents_envs.timers import get_timer_tree
 
 from sacnb import __version__
-from sacnb.core import Description, InputError, SacnbError, Setting, describe, version_of
+from sacnb.core import Description, InputError, SacnbError, Setting, describe, plugin_trainers
 from sacnb.core.optimizations.catalogue import run_imports
 from sacnb.core.optimizations.conflicts import names_in
 from sacnb.core.optimizations.variants import check_variant
 
 from ..keys import (
-    KNOWN_MLAGENTS,
     LOOPS,
     PLUGIN_KEYS,
     Section,
@@ -100,14 +98,20 @@ def route_plugin_keys(options: Section) -> Section:
     return options
 
 
-def _chosen_loop(behaviors: list[TrainerSettings]) -> str:
-    wanted = sorted({behavior.hyperparameters.loop for behavior in behaviors}, key=LOOPS.index)
+def plugin_behaviors(options: RunOptions) -> list[TrainerSettings]:
+    """Return the settings that name one of sacnb's trainers. A behaviour that the config lacks gets the override."""
+    configured = [*options.behaviors.values(), options.default_settings, TrainerSettings.default_override]
+    return [config for config in configured if config and config.trainer_type in plugin_trainers().values()]
+
+
+def chosen_loop(behaviors: list[TrainerSettings]) -> str:
+    wanted = sorted({behavior.hyperparameters.loop for behavior in behaviors} or [STOCK], key=LOOPS.index)
     if len(wanted) > 1:
         logger.info(f"The behaviours ask for the loops {' and '.join(wanted)}. A run has one, so it gets {wanted[-1]}.")
     return wanted[-1]
 
 
-def _chosen_host(behaviors: list[TrainerSettings]) -> str:
+def chosen_host(behaviors: list[TrainerSettings]) -> str:
     named = sorted({behavior.hyperparameters.host for behavior in behaviors} - {LOOPBACK})
     if len(named) > 1:
         raise SystemExit(f"sacnb cannot use this config: a run has one host, and it names {' and '.join(named)}")
@@ -118,16 +122,17 @@ class ActiveRun:
     """The run-wide settings and the run's record. `behaviors` are those that use one of sacnb's trainers."""
 
     current: ClassVar["ActiveRun | None"] = None
+    trial_host: ClassVar[str] = ""  # set in a trial, whose stock run must not listen on every interface either
 
     def __init__(self, options: RunOptions, behaviors: list[TrainerSettings]) -> None:
         logger.info(f"This run uses sacnb {__version__}.")
         self.behaviors = behaviors
-        self.host = _chosen_host(behaviors)
+        self.host = self.trial_host or chosen_host(behaviors)
         self.is_editor = not options.env_settings.env_path
         self.names_device = options.torch_settings.device is not None
         self.folder = Path(options.checkpoint_settings.write_path).absolute()
         started = get_timer_tree()["metadata"]["start_time_seconds"]
-        self.record = RunRecord(__version__, started, _chosen_loop(behaviors))
+        self.record = RunRecord(__version__, started, chosen_loop(behaviors))
         if options.checkpoint_settings.write_path.startswith("~"):
             logger.warning(f"ML-Agents takes ~ as the name of a folder, so this run is in {self.folder}.")
         if self.is_editor:
@@ -169,9 +174,7 @@ def _additions_to_worker() -> list[str]:
 
 
 def why_stock_loop(factory: Any) -> str | None:
-    """Return why this run needs ML-Agents' loop, or None if sacnb's loop can replace it."""
-    if version_of(trainers.__version__) != KNOWN_MLAGENTS:
-        return f"it does not know the loop of ML-Agents {trainers.__version__}"
+    """Return why the project's changes to ML-Agents, or a link that fails, rule out sacnb's loop; or None."""
     if not _is_stock_factory(factory):
         return "the environment factory was replaced"
     if added := _additions_to_worker():

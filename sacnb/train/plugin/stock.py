@@ -29,7 +29,7 @@ from sacnb.core import SETTINGS, Description, NamedValues, RefusedError, RewardS
 from sacnb.core.algorithm import LearnerState
 from sacnb.core.batch import Batch
 from sacnb.core.check import Reference, Verifier, baseline_reference, record_reference
-from sacnb.core.checkpoint import export_state, import_state
+from sacnb.core.checkpoint import export_state, import_state, renumbered
 from sacnb.core.guard import Checkpoint
 from sacnb.core.learner import Learner
 from sacnb.core.optimizations.variants import Variant, on_device, parse, resolve, variant_name
@@ -46,6 +46,15 @@ TIMED_CALLS = 5
 Choice = tuple[Learner | None, str]  # None if ML-Agents' update is the fastest, and the reason for a choice by timing
 
 
+def workload_settings(settings: Any, algorithm: Description) -> Section:
+    """Return a trainer's settings that a workload also has, with the values that ML-Agents trains with."""
+    network = attr.asdict(settings.network_settings)
+    given = attr.asdict(settings.hyperparameters) | network | (network["memory"] or {})
+    given["max_steps"] = settings.max_steps
+    plain = {name: getattr(value, "value", value) for name, value in given.items() if name in SETTINGS}
+    return as_trained(plain, algorithm)
+
+
 class Stock(Engine):
     """An ML-Agents optimizer with its policy, as an engine. A subclass adds an algorithm's settings or state."""
 
@@ -57,13 +66,8 @@ class Stock(Engine):
         self.algorithm = algorithm
 
     def settings(self) -> Section:
-        """Return the trainer's settings that a workload also has, with the values that ML-Agents trains with."""
-        settings = self.optimizer.trainer_settings
-        network = attr.asdict(settings.network_settings)
-        given = attr.asdict(settings.hyperparameters) | network | (network["memory"] or {})
-        given["max_steps"] = settings.max_steps
-        plain = {name: getattr(value, "value", value) for name, value in given.items() if name in SETTINGS}
-        return as_trained(plain, self.algorithm)
+        """Return the fields of the workload that come from the trainer's settings."""
+        return workload_settings(self.optimizer.trainer_settings, self.algorithm)
 
     def workload(self, name: str) -> Workload:
         settings = self.settings()
@@ -94,7 +98,10 @@ class Stock(Engine):
 
     def write_state(self, state: Checkpoint) -> None:
         for name, module in self.modules().items():
-            module.load_state_dict(state[name])
+            if isinstance(module, torch.optim.Optimizer):
+                module.load_state_dict(renumbered(state[name], len(module.param_groups[0]["params"])))
+            else:  # this ML-Agents may lack some of the actor's constants
+                module.load_state_dict({key: state[name][key] for key in module.state_dict()})
 
     def start(self, state: LearnerState, plan: Plan) -> Runner:
         return _StockRunner(self, state, plan)

@@ -2,8 +2,10 @@
 
 import json
 
+import numpy as np
 import pytest
 from runs import STARTED, make_run, timers, write_events
+from scipy import stats
 
 import sacnb
 from sacnb.lab.cli import main
@@ -114,3 +116,51 @@ def test_the_plugins_defaults_are_not_listed_as_differences():
     example = sacnb.example_folder()
     differences = sacnb.compare_runs(example / "run", example / "later" / "with_sacnb").differences
     assert differences.keys() == {"trainer_type", "loop", "hyperparameters.optimizations"}
+
+
+def seeds(folder, name, tops, acting=300):
+    runs = []
+    for seed, top in enumerate(tops):
+        run = make_run(folder / f"{name}{seed}", times=timers(acting=acting + 10 * seed), env_settings={"seed": seed})
+        write_events(run, learning(top))
+        runs.append(run)
+    return runs
+
+
+@pytest.mark.parametrize(
+    ("tops", "verdict", "said"),
+    [
+        ([10.1, 10.0, 10.2], "alike", "They learned alike"),
+        ([5.0, 5.2, 5.4], "different", "a0 and 2 other seeds learned more"),
+        ([6.0, 10.0, 14.0], "unclear", "More seeds must tell"),
+    ],
+)
+def test_several_seeds_give_intervals_and_show_the_threshold(tmp_path, capsys, tops, verdict, said):
+    first = seeds(tmp_path, "a", [9.9, 10.0, 10.1])
+    second = seeds(tmp_path, "b", tops, acting=0)
+    assert main(["compare", *map(str, first), "--against", *map(str, second), "--json"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    (learned,) = printed["learning"]
+    expected = stats.ttest_ind(np.float32(tops), np.float32([9.9, 10.0, 10.1]), equal_var=False).confidence_interval()
+    assert learned["interval"] == pytest.approx(expected, abs=1e-4)
+    assert learned["verdict"] == verdict
+    assert said in printed["answer"][1]
+    assert f"up to ±{learned['threshold']:.2f}"[:10] in printed["answer"][1]
+    low, high = printed["speed_interval"]
+    assert 1.4 < low < 970 / 670 < high < 1.5
+    assert f"(95% interval: {low:.2f} to {high:.2f})" in printed["answer"][0]
+    assert "proves little" not in str(printed["answer"])
+    assert not printed["notes"]
+
+
+def test_a_seed_with_other_settings_is_named_and_a_repeated_one_is_refused(tmp_path, capsys):
+    first = seeds(tmp_path, "a", [10, 10])
+    odd = make_run(tmp_path / "odd", {"My Agent": {"time_horizon": 5}})
+    comparison = sacnb.compare_runs([*first, odd], first[0])
+    assert "odd differs from a0 in more than its seed" in comparison.notes[0]
+    assert "proves little" in comparison.answer[-1]
+    assert sacnb.plot_comparison(comparison).encoded()
+    with pytest.raises(sacnb.InputError, match="given twice"):
+        sacnb.compare_runs([first[0], first[0]], first[1])
+    assert main(["compare", *map(str, [*first, odd])]) == 2
+    assert "--against" in capsys.readouterr().err

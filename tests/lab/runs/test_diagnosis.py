@@ -1,9 +1,10 @@
 """The answer and the advice follow from a run's own figures."""
 
 import json
+import time
 
 import pytest
-from runs import STARTED, make_run, renamed, timer, timers
+from runs import STARTED, make_run, renamed, timer, timers, write_events
 
 import sacnb
 from sacnb.lab.cli import main
@@ -173,3 +174,40 @@ def test_a_best_case_below_the_wait_for_unity_is_explained(tmp_path, play, is_ex
     text = str(sacnb.diagnose(make_run(tmp_path / "run", times=timers(play=play))))
     assert ("holds a pipe" in text) == is_explained
     assert "--num-envs" in text
+
+
+def summaries(count):
+    """A thousand steps every ten seconds."""
+    return [(1000 * number, 10 * number, {"Is Training": 1}) for number in range(1, count + 1)]
+
+
+@pytest.mark.parametrize(("silence", "said"), [(20, "It has about 80 minutes left"), (3600, "paused or killed")])
+def test_a_run_without_timers_gives_its_pace_and_the_time_left(tmp_path, capsys, silence, said):
+    run = make_run(tmp_path / "run")
+    (run / "run_logs" / "timers.json").unlink()
+    write_events(run, summaries(20), began=int(time.time()) - 200 - silence)
+    progress = sacnb.inspect_file(run)["progress"]["My Agent"]
+    assert (progress["step"], progress["steps_per_second"], progress["seconds_left"]) == (20_000, 100, 4800)
+    assert progress["is_going"] == (silence == 20)
+    assert main(["inspect", str(run)]) == 0
+    first_line = capsys.readouterr().out.splitlines()[0]
+    assert "step 20,000 of 500,000, lately at 100 steps per second" in first_line
+    assert said in first_line
+
+
+def test_only_training_since_the_timers_counts_as_progress(tmp_path):
+    run = make_run(tmp_path / "run", times=timers(end_time_seconds=str(STARTED + 1000)))
+    write_events(run, summaries(20))
+    assert "progress" not in sacnb.inspect_file(run)
+    write_events(run, summaries(1), began=STARTED + 5000)
+    assert "needs a second summary" in sacnb.inspect_file(run)["progress"]["My Agent"]["sentence"]
+
+
+@pytest.mark.parametrize("unity", [20, 140, 180, 400])
+@pytest.mark.parametrize("trainer", ["ppo", "poca"])
+def test_the_next_step_never_contradicts_the_advice(tmp_path, unity, trainer):
+    times = renamed(timers(unity=unity), "PPO", trainer.upper())
+    text = str(sacnb.diagnose(make_run(tmp_path / "run", {"My Agent": {"trainer_type": trainer}}, times)))
+    text = " ".join(text.split())
+    assert not ("nothing is left" in text and "More environments would help" in text)
+    assert not ("--num-envs" in text and "would hardly help" in text)

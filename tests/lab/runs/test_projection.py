@@ -67,15 +67,14 @@ def test_the_update_shrinks_by_its_measured_gain_and_the_parts_add_up(tmp_path):
 @pytest.mark.parametrize("players", [1, 4])
 def test_inspects_range_holds_the_projection(tmp_path, players):
     run = read_run(make_run(tmp_path / "run", times=timers(players=players)))
-    best, worst = rough_range(run, run.times)
+    best, worst = rough_range(run)
     shortest = 1000 - sacnb.diagnose(run.path).most_saved_seconds
     assert 290 + 40 <= shortest < best < projected(run.path).after_seconds < worst < 1000
 
 
-def test_an_mlagents_that_keeps_its_loop_gains_no_overlap(tmp_path):
-    projection = projected(make_run(tmp_path / "run", times=timers(mlagents_version="1.2.0.dev0")))
-    assert parts_of(projection)["waiting for Unity"].after_seconds >= 320
-    assert "keeps ML-Agents' own loop" in str(projection)
+def test_a_later_mlagents_gains_as_much(tmp_path):
+    later = projected(make_run(tmp_path / "later", times=timers(mlagents_version="1.2.0.dev0")))
+    assert later.after_seconds == projected(make_run(tmp_path / "run")).after_seconds
 
 
 def test_reward_modules_shrink_by_their_usual_share_and_not_by_the_updates_gain(tmp_path):

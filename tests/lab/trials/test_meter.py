@@ -1,5 +1,6 @@
 """A trial's arithmetic, on a made-up loop with a clock of its own."""
 
+import itertools
 import time
 
 import pytest
@@ -26,7 +27,7 @@ class MadeUp(meter.TimedLoop):
     """A trajectory is its number of steps."""
 
     def __init__(self, clock, buffer, horizon):
-        super().__init__()
+        super().__init__(["fast"])
         self.clock = clock
         self.buffer = buffer
         self.horizon = horizon
@@ -75,11 +76,11 @@ def test_learning_has_its_true_share_however_seldom_it_comes(clock, buffer, hori
     told = []
     meter.measure(loop, 2, told.append)
     true = 1 / (ROUND_SECONDS / AGENTS + RECORDING_SECONDS + UPDATE_SECONDS)
-    assert [reading.steps_per_second for reading in told[1:]] == pytest.approx([true] * meter.BLOCKS)
-    low, high = told[-1].interval
+    assert [reading.steps_per_second for _, reading in told[1:]] == pytest.approx([true] * meter.BLOCKS)
+    low, high = told[-1][1].interval
     assert low < true < high
-    assert told[1].interval is None
-    assert told[-1].update_seconds == pytest.approx(UPDATE_SECONDS)
+    assert told[1][1].interval is None
+    assert told[-1][1].update_seconds == pytest.approx(UPDATE_SECONDS)
     assert loop.horizon == horizon
 
 
@@ -122,3 +123,31 @@ def test_an_update_at_a_blocks_start_leaves_the_timeline_its_steps():
     steps = [("Unity", 0, start, start + 0.5) for start in (0, *range(500, 520))]
     shown = meter.excerpt([*steps, ("updating", meter.TRAINER, 0.5, 499.5)])
     assert [span[0] for span in shown] == ["Unity"] * (meter.STEPS_BEFORE_UPDATE + 1)
+
+
+def test_rows_take_turns_and_only_those_that_learn_pay_for_it(clock):
+    loop = MadeUp(clock, 700, 20)
+    loop.rows = ["floor", "fast"]
+    learning = loop.advance
+    loop.advance = lambda: learning() if loop.row == "fast" else loop.spend(ROUND_SECONDS) or AGENTS
+    told = []
+    meter.measure(loop, 2, told.append)
+    assert [row for row, _ in told[1:]] == ["floor", "fast"] * meter.BLOCKS
+    floor, fast = (reading.steps_per_second for _, reading in told[-2:])
+    assert floor == pytest.approx(AGENTS / ROUND_SECONDS)
+    assert fast == pytest.approx(1 / (ROUND_SECONDS / AGENTS + RECORDING_SECONDS + UPDATE_SECONDS))
+
+
+@pytest.mark.parametrize("paused_round", [200, 203, 215])
+def test_a_pause_of_the_editor_is_not_timed(clock, paused_round):
+    loop = MadeUp(clock, 700, 20)
+    loop.is_editor = True
+    advance = loop.advance
+    rounds = itertools.count()
+    loop.advance = lambda: loop.spend(4 if next(rounds) == paused_round else 0) or advance()
+    told = []
+    meter.measure(loop, 8, told.append)
+    assert "the Editor was paused, so that block is timed again" in told
+    assert told[-1][1].steps_per_second == pytest.approx(
+        1 / (ROUND_SECONDS / AGENTS + RECORDING_SECONDS + UPDATE_SECONDS)
+    )

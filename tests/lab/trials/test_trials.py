@@ -23,6 +23,7 @@ from sacnb.lab.cli import main
 from sacnb.lab.trials import drivers, runner
 from sacnb.lab.trials.games import BuildGame, quoted
 from sacnb.lab.trials.outcome import Point
+from sacnb.train.sockets import free_port
 
 PPO = {"trainer_type": "ppo", "hyperparameters": {"batch_size": 64, "buffer_size": 512}, "time_horizon": 1000}
 MARK = "PYTEST_CURRENT_TEST"
@@ -132,6 +133,9 @@ def test_the_players_settings_are_read_as_the_trainers_are(tmp_path):
         ("BUILD --config CONFIG --behavior Bal", "did you mean 'Ball'"),
         ("BUILD --config CONFIG --agents 3", "--agents is for the ball task"),
         ("BUILD --config CONFIG --with fsat", "did you mean 'fast'"),
+        ("editor", "together with its trainer config"),
+        ("editor --config CONFIG --num-envs 2", "for the Editor, leave out --num-envs"),
+        ("BUILD --config CONFIG --base-port 70000", "base_port must be a whole number from 1 to 65535"),
         ("ball --loops stock", "stock ML-Agents needs a build"),
         ("ball --loops quick", "a loop is one of"),
         ("ball --unity-ms -1", "from 0 to 1,000 ms"),
@@ -172,7 +176,7 @@ def test_the_ball_player_plays_the_ball_task_without_protobuf(monkeypatch):
 @pytest.mark.windows
 def test_a_stop_keeps_what_was_timed_and_leaves_no_player(workers_alive):
     def stop_in_the_second_point(progress):
-        if progress.message == "floor, 2 environments: block 2 of 8":
+        if progress.message == "2 environments: floor, block 2 of 8":
             assert len(players_alive()) >= 2
             monitor.stop()
 
@@ -199,6 +203,8 @@ def test_a_build_is_tried_with_each_loop_and_number(tmp_path, monkeypatch, capsy
         "--out",
         "t.json",
         "--no-graphics",
+        "--base-port",
+        str(port := free_port(2)),
         "--env-args",
         "--level",
         "a b",
@@ -208,7 +214,7 @@ def test_a_build_is_tried_with_each_loop_and_number(tmp_path, monkeypatch, capsy
     printed = capsys.readouterr()
     assert saved["format_version"] == 1
     assert not saved["failures"]
-    assert "fast, 2 environments: warming up" in printed.err
+    assert "2 environments: warming up" in printed.err
     rows = [(each["loop"], each["num_envs"]) for each in saved["points"]]
     assert rows == [(loop, count) for count in (1, 2) for loop in ("floor", "in_order", "fast")]
     for each in saved["points"]:
@@ -222,8 +228,8 @@ def test_a_build_is_tried_with_each_loop_and_number(tmp_path, monkeypatch, capsy
     assert "trainer_type: sacnb_ppo" in printed.out
     assert "ML-Agents is not installed" in printed.out
     assert ("pure Python" in printed.out) == (api_implementation.Type() == "python")
+    assert {path.stem for path in Path("heard").iterdir()} == {str(port), str(port + 1)}
     heard = [json.loads(path.read_bytes())["arguments"] for path in Path("heard").iterdir()]
-    assert len(heard) == 9
     assert all({"-nographics", "a b"} <= set(own) for own in heard)
     assert not Path("results").exists()
     assert not players_alive()
@@ -235,7 +241,7 @@ def test_an_interrupt_ends_the_players_and_keeps_the_points(tmp_path):
     words = ["trial", as_build(tmp_path), "--config", write_config(tmp_path), "--seconds", "0.5", "--out", "t.json"]
     options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "encoding": "utf-8", "start_new_session": True}
     with subprocess.Popen([sys.executable, "-m", "sacnb", *words], **options) as process:
-        next(line for line in process.stderr if "checking fast" in line)
+        next(line for line in process.stderr if "block 2 of" in line)
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(30) == 130
     assert sacnb.load_trial(tmp_path / "t.json").stopped
@@ -282,7 +288,7 @@ def test_each_behaviour_keeps_its_own_optimizations(tmp_path, monkeypatch):
     (config := tmp_path / "c.yaml").write_text(yaml.safe_dump({"behaviors": {"A": sac, "B": PPO}}), encoding="utf-8")
     trained = {}
 
-    def run(trial_runner, plan):
+    def run(trial_runner, rows, counts):
         trained.update(drivers.trial_config(trial_runner.game, "fast")["behaviors"])
         trial_runner._keep(point("fast", 1, 500), 0)
 
@@ -293,3 +299,22 @@ def test_each_behaviour_keeps_its_own_optimizations(tmp_path, monkeypatch):
     for_a, for_b = (yaml.safe_load(lines)["hyperparameters"] for lines in outcome.config_lines.split("\n\n"))
     assert (for_a["optimizations"], for_b["optimizations"]) == (["backward_threads"], ["fast"])
     assert "does not use the config's init_path" in " ".join(outcome.notes)
+
+
+def test_the_advice_for_unity_has_the_trials_own_figures():
+    outcome = made_up(point("floor", 1, 1000), point("fast", 1, 800))
+    outcome.points[0].agents = 2
+    advice = outcome.answer[2]
+    assert "A step of 2 agents takes Unity 2.0 ms. Halving Unity's step would give 1.7x the steps." in advice
+    assert "used 0.50 cores, so one core could serve up to 2.0x the steps" in advice
+    assert advice.endswith("or use more environments.")
+    outcome.arguments["build"] = "editor"
+    assert outcome.answer[2].endswith("or use a build with --num-envs.")
+
+
+@pytest.mark.slow
+def test_the_floor_is_timed_though_the_variant_fails_its_check(catalogue):
+    sacnb.optimization("Never moves the target.", name="frozen")(lambda plan: plan.replace(soft_update=lambda *_: None))
+    outcome = sacnb.trial(optimizations="frozen", trainer_type="sac", loops="fast", seconds=0.2, unity_ms=1)
+    assert [point.loop for point in outcome.points] == ["floor"]
+    assert "frozen failed the check" in outcome.failures["fast, 1 environment"]

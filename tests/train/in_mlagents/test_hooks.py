@@ -7,33 +7,34 @@ import pytest
 pytest.importorskip("mlagents.trainers", reason="needs ML-Agents; test_plugin.py runs it in such an environment")
 
 from mlagents.trainers import learn, settings
-from mlagents.trainers.subprocess_env_manager import SubprocessEnvManager
+from mlagents.trainers.env_manager import EnvManager
+from mlagents.trainers.trainer_controller import TrainerController
 
 from sacnb.train.plugin import hooks, run as loops
 
-SIGNATURES = {
-    "create_worker": "worker_id step_queue env_factory run_options",
-    "create_server": "self",
-    "poll_for_timeout": "self poll_callback",
-    "start_learning": "self env_manager",
-    "_create_trainers_and_managers": "self env_manager behavior_ids",
-    "advance": "self env_manager",
-    "_save_models": "self",
-    "save_state": "path",
-}
+
+def test_the_functions_that_sacnb_relies_on_have_their_known_signatures():
+    assert not hooks.changed_functions()
+    pinned = {name for functions in hooks.SIGNATURES.values() for name in functions}
+    assert {f"{owner.__name__}.{name}" for owner, name, _ in hooks.RUN_PATCHES} <= pinned
+    assert len(inspect.signature(settings.strict_to_cls).parameters) == 2
 
 
-def parameters(function):
-    """Of ML-Agents' own function, under any patch and under its `timed` decorator."""
-    function = inspect.unwrap(function)
-    function = inspect.getclosurevars(function).nonlocals.get("func", function)
-    return " ".join(inspect.signature(function).parameters)
+def test_a_changed_or_missing_function_is_named(monkeypatch):
+    monkeypatch.setattr(EnvManager, "_step", lambda self, timeout: [])
+    monkeypatch.delattr(EnvManager, "on_training_started")
+    expected = "this ML-Agents has changed EnvManager._step, EnvManager.on_training_started"
+    assert hooks.why_no_own_loop(None) == expected
 
 
-def test_the_patched_functions_have_their_known_signatures():
-    assert {name: parameters(getattr(owner, name)) for owner, name, _ in hooks.RUN_PATCHES} == SIGNATURES
-    assert parameters(SubprocessEnvManager.__init__) == "self env_factory run_options n_env"
-    assert len(parameters(settings.strict_to_cls).split()) == 2
+def test_a_function_that_has_changed_is_not_patched(monkeypatch, caplog):
+    for owner, name, _ in hooks.RUN_PATCHES:
+        monkeypatch.setattr(owner, name, inspect.getattr_static(owner, name))  # so that it is put back
+    changed = lambda self, quietly: None  # noqa: E731
+    monkeypatch.setattr(TrainerController, "_save_models", changed)
+    hooks._patch_run.__wrapped__()
+    assert TrainerController._save_models is changed
+    assert "has changed TrainerController._save_models, so this patch is left out" in caplog.text
 
 
 def test_the_stock_factory_and_worker_are_recognized():

@@ -44,6 +44,7 @@ SELF_PLAY = {"save_steps": 100, "team_change": 300, "swap_steps": 50, "window": 
 
 WORKERS = "mlagents.trainers.subprocess_env_manager"
 OWN_MANAGER = {"mlagents.trainers.learn.SubprocessEnvManager": type("Own", (learn.SubprocessEnvManager,), {})}
+CHANGED_UPSTREAM = {"mlagents.trainers.env_manager.EnvManager._step": lambda self, timeout: []}
 
 
 def worker_with_a_channel(*arguments, worker=subprocess_env_manager.worker):
@@ -308,7 +309,7 @@ def test_a_bad_message_is_named_and_the_model_is_saved(tmp_path, player, problem
     ("config", "replaced", "said"),
     [
         (ball(trainer="ppo", steps=50), {}, None),
-        (ball(steps=50), {"mlagents.trainers.__version__": "1.7.0"}, "does not know the loop of ML-Agents 1.7.0"),
+        (ball(steps=50), CHANGED_UPSTREAM, "this ML-Agents has changed EnvManager._step"),
         (
             ball(steps=50),
             {"mlagents.trainers.learn.UnityEnvironment": type("Own", (learn.UnityEnvironment,), {})},
@@ -359,7 +360,7 @@ def test_a_wrong_loop_ends_the_run_before_unity_starts(tmp_path):
     [
         (ball(steps=150), {}, False),
         (ball(steps=150, loop="stock"), {}, False),
-        (ball(steps=150), {"mlagents.trainers.__version__": "1.7.0"}, False),
+        (ball(steps=150), CHANGED_UPSTREAM, False),
         (ball(steps=150), OWN_MANAGER, False),
         (ball(steps=150, hyperparameters={"host": "0.0.0.0"}), {}, True),
         (ball(steps=150, hyperparameters={"host": "0.0.0.0"}, loop="stock"), {}, True),
@@ -451,3 +452,8 @@ def test_no_further_interrupt_cuts_the_final_save_short(tmp_path, monkeypatch, c
     assert {"checkpoint.pt", "Ball.onnx", "last_replay_buffer.hdf5", "training_status.json"} <= found
     assert "sacnb is saving the run" in caplog.text
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_later_version_number_keeps_the_fast_loop(tmp_path, monkeypatch):
+    monkeypatch.setattr("mlagents.trainers.__version__", "1.7.0")
+    assert sacnb.read_timers(Run(tmp_path).learn(ball(steps=50)).results).loop == "fast"

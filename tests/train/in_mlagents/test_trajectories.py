@@ -44,7 +44,7 @@ def twins(env, folder, network=(), hyperparameters=(), **behavior):
         ({}, {"reward_signals": {"extrinsic": {}, "rnd": {"network_settings": {"normalize": True}}}}),
         ({}, {"hyperparameters": {"shared_critic": True, "optimizations": "baseline"}}),
         ({"agents": 1, "discrete": True}, {"network": MEMORY}),  # ML-Agents keeps one critic's memory for all agents
-        ({}, {"reward_signals": STREAMS, "on_develop": True}),
+        ({}, {"reward_signals": STREAMS, "keeps_old_values": True}),
     ],
     ids=["plain", "streams", "normalized RND", "shared critic", "recurrent", "value clip"],
 )
@@ -52,11 +52,11 @@ def test_ppo_fills_its_buffer_as_mlagents_does(tmp_path, monkeypatch, task, sett
     monkeypatch.setattr(ball, "EPISODE_STEPS", 23)
     env = sacnb.BallBalance(**task)
     endings = set()
-    if on_develop := (settings := dict(settings)).pop("on_develop", False):
+    if keeps_old_values := (settings := dict(settings)).pop("keeps_old_values", False):
         own_key = staticmethod(lambda name: (RewardSignalKeyPrefix.VALUE_ESTIMATES, name))
         monkeypatch.setattr(RewardSignalUtil, "value_estimates_key", own_key)
     theirs, ours = twins(env, tmp_path, **settings)
-    assert ("old_values/extrinsic" in ours.learner.replay.shapes) == on_develop
+    assert ("old_values/extrinsic" in ours.learner.replay.shapes) == keeps_old_values
     assert ("native" in ours.learner.parts) == ("hyperparameters" not in settings)
     process = theirs._process_trajectory
 

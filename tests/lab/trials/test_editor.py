@@ -1,0 +1,83 @@
+"""Trials of the Editor, with a stand-in that connects as the Editor does. They all need port 5004."""
+
+import json
+import subprocess
+
+import mlagents_learn
+import psutil
+import pytest
+import yaml
+from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
+from stand_in import playing_in_editor
+
+import sacnb
+from sacnb.train.sockets import listening_addresses
+
+pytestmark = [pytest.mark.slow, pytest.mark.alone]
+PPO = {"trainer_type": "ppo", "hyperparameters": {"batch_size": 64, "buffer_size": 512}}
+
+
+@pytest.fixture
+def config(tmp_path):
+    document = {"behaviors": {"Ball": PPO}, "environment_parameters": {"wind": 3}}
+    (path := tmp_path / "ppo.yaml").write_text(yaml.safe_dump(document), encoding="utf-8")
+    return path
+
+
+def side_channels_heard(folder):
+    replies = json.loads((folder / "5004.json").read_bytes())["replies"]
+    return b"".join(
+        UnityMessageProto.FromString(bytes.fromhex(reply)).unity_input.rl_input.side_channel for reply in replies
+    )
+
+
+def test_one_play_times_every_row_in_turn_and_a_pause_is_left_out(config, tmp_path):
+    said = []
+    monitor = sacnb.Monitor(lambda progress: said.append(progress.message.partition(": ")[2]))
+    with playing_in_editor("--transcripts", tmp_path, "--pause-after", 600, "--pause-seconds", 3):
+        outcome = sacnb.trial("editor", config, seconds=1, monitor=monitor)
+    assert sum("Press Play" in message for message in said) == 1
+    blocks = [message.partition(",")[0] for message in said if ", block" in message]
+    assert blocks == ["floor", "in_order", "fast"] * 8
+    assert all(min(point.blocks) > max(point.blocks) / 10 for point in outcome.points)
+    assert not outcome.stopped
+    assert "trainer_type: sacnb_ppo" in outcome.config_lines
+    assert "--env" not in outcome.command
+    assert b"wind" in side_channels_heard(tmp_path)
+
+
+def test_stop_in_the_editor_keeps_what_was_measured(config):
+    with playing_in_editor("--stop-after", 1500):
+        outcome = sacnb.trial("editor", config, seconds=4)
+    assert outcome.stopped
+    assert outcome.points
+    assert not outcome.failures
+
+
+def test_the_wait_for_play_can_be_stopped(config):
+    monitor = sacnb.Monitor(lambda progress: "Press Play" in progress.message and monitor.stop())
+    outcome = sacnb.trial("editor", config, monitor=monitor)
+    assert outcome.stopped
+    assert not outcome.points
+    assert listening_addresses("localhost", 5004)
+
+
+@mlagents_learn.MARKS[1]
+def test_beside_ml_agents_stock_takes_a_second_play_on_loopback(config, tmp_path):
+    words = [mlagents_learn.mlagents_python(), "-m", "sacnb", "trial", "editor", "--config", config, "--seconds", "0.5"]
+    options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    with subprocess.Popen([*words, "--out", "t.json"], **options) as trial:
+        with playing_in_editor("--transcripts", tmp_path):
+            next(line for line in trial.stderr if "Press Play again" in line)
+        assert b"wind" in side_channels_heard(tmp_path)
+        with playing_in_editor():
+            next(line for line in trial.stderr if "warming up" in line)
+            hosts = {link.laddr.ip for link in psutil.net_connections() if link.laddr.port == 5004}
+            trial.communicate(timeout=120)
+    assert trial.returncode == 0
+    assert hosts
+    assert hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    outcome = sacnb.load_trial(tmp_path / "t.json")
+    assert [(point.loop, point.is_whole) for point in outcome.points] == [
+        (loop, True) for loop in ("floor", "stock", "in_order", "fast")
+    ]
