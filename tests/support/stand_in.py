@@ -215,11 +215,13 @@ def play(options, transcript):
     transcript.append(greeting)
     scene = Scene(options, greeting.unity_input.rl_initialization_input.seed)
     reply = exchange(UnityMessageProto(header={"status": 200}))
+    cued_steps = itertools.count()
     for step in range(10**5):
         transcript.append(UnityMessageProto.FromString(reply.SerializeToString()))
         if reply.header.status != 200:
             return
-        _misbehave(options, step, exchange)
+        if not options.cue or Path(options.cue).exists():
+            _misbehave(options, next(cued_steps), exchange)
         scene.obey(reply.unity_input.rl_input)
         reply = exchange(scene.message(step))
 
@@ -237,6 +239,7 @@ def main():
     for flag in ("--die-after", "--hang-after", "--stop-after", "--pause-after", "--wrong-shape-at"):
         parser.add_argument(flag, type=int, default=-1)
     parser.add_argument("--pause-seconds", type=float, default=5)
+    parser.add_argument("--cue", help="a file from whose appearance the steps of a misbehaviour count")
     parser.add_argument("--once", help="a file that marks that one player has died, hung or stopped")
     logging.disable(logging.WARNING)  # about the side channels that it does not know
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Unity prints no traceback

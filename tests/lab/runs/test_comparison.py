@@ -155,7 +155,7 @@ def test_several_seeds_give_intervals_and_show_the_threshold(tmp_path, capsys, t
 
 def test_a_seed_with_other_settings_is_named_and_a_repeated_one_is_refused(tmp_path, capsys):
     first = seeds(tmp_path, "a", [10, 10])
-    odd = make_run(tmp_path / "odd", {"My Agent": {"time_horizon": 5}})
+    odd = make_run(tmp_path / "odd", {"My Agent": {"hyperparameters": {"batch_size": 8}}})
     comparison = sacnb.compare_runs([*first, odd], first[0])
     assert "odd differs from a0 in more than its seed" in comparison.notes[0]
     assert "proves little" in comparison.answer[-1]

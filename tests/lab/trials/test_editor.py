@@ -24,6 +24,17 @@ def config(tmp_path):
     return path
 
 
+def cueing(cue, said):
+    """A monitor that keeps the messages, and makes the file once each row has two blocks."""
+
+    def listen(progress):
+        said.append(progress.message.partition(": ")[2])
+        if said[-1] == "fast, block 2 of 8":
+            cue.touch()
+
+    return sacnb.Monitor(listen)
+
+
 def side_channels_heard(folder):
     replies = json.loads((folder / "5004.json").read_bytes())["replies"]
     return b"".join(
@@ -33,12 +44,15 @@ def side_channels_heard(folder):
 
 def test_one_play_times_every_row_in_turn_and_a_pause_is_left_out(config, tmp_path):
     said = []
-    monitor = sacnb.Monitor(lambda progress: said.append(progress.message.partition(": ")[2]))
-    with playing_in_editor("--transcripts", tmp_path, "--pause-after", 600, "--pause-seconds", 3):
+    monitor = cueing(tmp_path / "cue", said)
+    with playing_in_editor(
+        "--transcripts", tmp_path, "--cue", tmp_path / "cue", "--pause-after", 5, "--pause-seconds", 3
+    ):
         outcome = sacnb.trial("editor", config, seconds=1, monitor=monitor)
     assert sum("Press Play" in message for message in said) == 1
     blocks = [message.partition(",")[0] for message in said if ", block" in message]
     assert blocks == ["floor", "in_order", "fast"] * 8
+    assert "the Editor was paused, so that block is timed again" in said
     assert all(min(point.blocks) > max(point.blocks) / 10 for point in outcome.points)
     assert not outcome.stopped
     assert "trainer_type: sacnb_ppo" in outcome.config_lines
@@ -46,11 +60,11 @@ def test_one_play_times_every_row_in_turn_and_a_pause_is_left_out(config, tmp_pa
     assert b"wind" in side_channels_heard(tmp_path)
 
 
-def test_stop_in_the_editor_keeps_what_was_measured(config):
-    with playing_in_editor("--stop-after", 1500):
-        outcome = sacnb.trial("editor", config, seconds=4)
+def test_stop_in_the_editor_keeps_what_was_measured(config, tmp_path):
+    with playing_in_editor("--cue", tmp_path / "cue", "--stop-after", 5):
+        outcome = sacnb.trial("editor", config, seconds=1, monitor=cueing(tmp_path / "cue", []))
     assert outcome.stopped
-    assert outcome.points
+    assert [len(point.blocks) for point in outcome.points] == [2, 2, 2]
     assert not outcome.failures
 
 

@@ -238,10 +238,11 @@ def test_a_build_is_tried_with_each_loop_and_number(tmp_path, monkeypatch, capsy
 @pytest.mark.slow
 @needs_a_shell
 def test_an_interrupt_ends_the_players_and_keeps_the_points(tmp_path):
-    words = ["trial", as_build(tmp_path), "--config", write_config(tmp_path), "--seconds", "0.5", "--out", "t.json"]
+    words = ["trial", as_build(tmp_path), "--config", write_config(tmp_path), "--seconds", "0.3", "--out", "t.json"]
+    words += ["--num-envs", "1,2"]
     options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "encoding": "utf-8", "start_new_session": True}
     with subprocess.Popen([sys.executable, "-m", "sacnb", *words], **options) as process:
-        next(line for line in process.stderr if "block 2 of" in line)
+        next(line for line in process.stderr if "2 environments: starting" in line)
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(30) == 130
     assert sacnb.load_trial(tmp_path / "t.json").stopped
