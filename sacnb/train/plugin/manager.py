@@ -205,10 +205,10 @@ class SacnbEnvManager(EnvManager):
         super().__init__()
         loop = run.record.loop
         logger.info(f"sacnb runs the loop {loop}: {MEANINGS[loop]}.")
-        if any(behavior.threaded for behavior in run.behaviors):
-            logger.info("sacnb's trainers get no thread of their own in this loop. With `loop: stock` they keep it.")
-        for behavior in run.behaviors:
-            behavior.threaded = False  # a trainer's thread would change the weights while the policy acts
+        self._threaded = [behavior for behavior in run.behaviors if behavior.threaded]
+        for behavior in self._threaded:
+            behavior.threaded = False  # ML-Agents' thread would change the weights while the policy acts
+            behavior.hyperparameters.updates_on_a_thread = True
         self.fleet = Fleet(arguments_for, options, count, run.host)
         self.answers_first = loop == "fast"
         self._routes: dict[str, Route] = {}
@@ -301,6 +301,8 @@ class SacnbEnvManager(EnvManager):
 
     def close(self) -> None:
         """Add the players' step times to the timer tree, as ML-Agents' workers do, and close the players."""
+        for behavior in self._threaded:
+            behavior.threaded = True  # for configuration.yaml
         unity = TimerNode()
         for player in [*self.fleet.replaced, *self.fleet.players.all]:
             unity.total += player.working_seconds

@@ -40,6 +40,7 @@ class SacnbPolicy(TorchPolicy):
     """
 
     learner: Learner | None = None
+    stand_in: Learner | None = None  # acts while the learner updates on a thread
     _has_asked_for_learner = False
     _uncounted_steps = 0
     new_learner: Callable[[], Learner | None]
@@ -90,10 +91,11 @@ class SacnbPolicy(TorchPolicy):
             return action
 
     def _act(self, obs: Sequence[Array], allowed: Array, memories: Array | None) -> Action:
-        assert self.learner
+        learner = self.stand_in or self.learner
+        assert learner
         self.before_acting(obs)
         with threads_restored():
-            return self.learner.act(obs, allowed, memories, deterministic=self.network_settings.deterministic)
+            return learner.act(obs, allowed, memories, deterministic=self.network_settings.deterministic)
 
     def _twins(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """Return (ML-Agents' tensor, the learner's tensor) for each of the actor's tensors."""

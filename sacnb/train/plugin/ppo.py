@@ -22,7 +22,7 @@ from ..record import MODULES
 from .policy import SacnbPolicy
 from .run import PluginSettings
 from .stock import Stock
-from .trainer import LearnerTrainer
+from .threaded import ThreadedTrainer
 
 
 @attr.s(auto_attribs=True)
@@ -39,7 +39,7 @@ class StockPpo(Stock):
         return super().settings() | ({"value_clip": True} if keeps_old_values else {})
 
 
-class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):
+class SacnbPpoTrainer(ThreadedTrainer, PPOTrainer):
     """The trainer for `trainer_type: sacnb_ppo`."""
 
     algorithm = PpoDescription()

@@ -29,7 +29,7 @@ from .policy import SacnbPolicy
 from .run import PluginSettings, logger
 from .saver import REPLAY_FILE, hdf5_stream, load_replay, save_replay
 from .stock import Stock
-from .trainer import LearnerTrainer
+from .threaded import ThreadedTrainer
 
 
 @attr.s(auto_attribs=True)
@@ -92,13 +92,14 @@ class _SacWithCoefficients(SACTrainer):
                 coefficients.load_state_dict(saved[COEFFICIENTS])
 
 
-class SacnbTrainer(LearnerTrainer, _SacWithCoefficients):
+class SacnbTrainer(ThreadedTrainer, _SacWithCoefficients):
     """The trainer for `trainer_type: sacnb`."""
 
     algorithm = SacDescription()
     settings_type = SacnbSettings
     stock_type = StockSac
     value_statistic = "Policy/{} Value"
+    _saved_at_step = -1  # when the replay buffer was last saved
 
     def create_policy(self, parsed_behavior_id: Any, behavior_spec: Any) -> SacnbPolicy:
         return self._new_policy(behavior_spec, conditional_sigma=True, tanh_squash=True)
@@ -145,6 +146,8 @@ class SacnbTrainer(LearnerTrainer, _SacWithCoefficients):
         """Save the replay buffer in ML-Agents' format, so that `trainer_type: sac` can resume from it."""
         if self.failure:  # the buffer may have caused the failure, and a resume would load it again
             return
+        if self._saved_at_step == self._step:  # ML-Agents asks twice at the end of a run
+            return
         logger.info(f"Saving the replay buffer to {(path := self.model_saver.folder / REPLAY_FILE)}.")
         try:
             if self.learner:
@@ -152,6 +155,7 @@ class SacnbTrainer(LearnerTrainer, _SacWithCoefficients):
             else:
                 with hdf5_stream(path) as stream:
                     self.update_buffer.save_to_file(stream)
+            self._saved_at_step = self._step
         except InputError as error:
             logger.warning(f"The replay buffer was not saved: {error}")
 

@@ -193,10 +193,10 @@ class GuardedTrainer(RecordingTrainer):
         if not self.threaded and all(queue.empty() for queue in self.trajectory_queues):
             return  # no update can become due without a new trajectory
         try:
+            if self.guard.snapshot_is_due:  # first, since it would wait for an update that starts on a thread
+                self.guard.snapshot()
             with preserve_torch_state():
                 super().advance()
-            if self.guard.snapshot_is_due:
-                self.guard.snapshot()
         except NotFiniteError as error:
             self._fail(error)
 

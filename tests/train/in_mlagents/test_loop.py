@@ -226,18 +226,18 @@ def with_editor(run, config, *flags, player=(), **options):
 @pytest.mark.windows
 def test_the_editor_trains_resumes_and_infers(tmp_path, caplog):
     first = with_editor(Run(tmp_path), ball(threaded=True), exports=True)
-    assert "get no thread of their own" in caplog.text
     assert (first.results / "Ball.onnx").exists()
     times = sacnb.read_timers(first.results)
     steps = saved_step(first)
-    assert (times.loop, times.threaded, times.used_plugin) == ("fast", False, True)
+    assert (times.loop, times.threaded, times.used_plugin) == ("fast", True, True)
     assert times.updates > 20
-    assert sum(times.breakdown().values()) == pytest.approx(times.total_seconds)
     assert times.stepping_seconds > 0
     assert sacnb.diagnose(first.results)
     assert sacnb.compare_runs(first.results, first.results).steps[0] == pytest.approx(steps, abs=100)
 
     resumed = with_editor(Run(tmp_path), ball(steps=900), "--resume")
+    unthreaded = sacnb.read_timers(resumed.results)
+    assert sum(unthreaded.breakdown().values()) == pytest.approx(unthreaded.total_seconds)
     assert min(step for _, step, _ in resumed.summaries) > steps
     assert saved_step(resumed) > 900
     steps = saved_step(resumed)

@@ -110,3 +110,10 @@ def test_an_interrupt_leaves_each_saved_reward_beside_its_step(tmp_path, monkeyp
     with pytest.raises(KeyboardInterrupt):
         play(trainer, env, 200)
     assert len(trainer._rewards) == len(trainer.learner.replay)
+
+
+def test_the_end_of_a_run_writes_the_replay_buffer_once(tmp_path, caplog):
+    caplog.set_level("INFO", "sacnb.train.plugin")
+    trainer, _, _ = saved_once(tmp_path)
+    trainer.save_model()
+    assert caplog.text.count("Saving the replay buffer") == 2  # for the two calls of `save_model`
