@@ -24,7 +24,14 @@ def free_port(count: int = 1) -> int:
 
 
 def _try_binding(address: str, port: int) -> None:
-    socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET).close()
+    """Raise OSError if the port is taken.
+
+    The probe must not listen: a player that another thread starts holds a copy of it for a moment, and a listening
+    copy would take the port.
+    """
+    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, psutil.POSIX)  # on Windows it would share the port
+        probe.bind((address, port))
 
 
 def check_host(host: object) -> None:

@@ -42,7 +42,7 @@ assert project.outcome.source.keys() >= {"config", "run", "checkpoint"} and veri
 assert "learned alike" in comparison.reading.value and "sacnb" in comparison.outcome.differences["trainer_type"]
 """,
     "03_trace_script_compile": """
-assert "aten::tanh" in graphs.outcome["policy"]
+assert "aten::tanh" in graphs.outcome.texts["policy"]
 assert torch.allclose(scripted(wild), policy(wild)) and not torch.allclose(traced(wild), policy(wild))
 assert verified(updating) | updating.outcome.skipped.keys() == {"jit_trace", "jit_script", COMPILE}
 assert verified(acting) == {"jit_trace", "jit_script", "fast"}

@@ -30,7 +30,7 @@ from sacnb.train import decoder, wire
 from sacnb.train.decoder import RecordPattern, StepReader, difference
 from sacnb.train.player import wrapped
 from sacnb.train.server import METHOD, Server
-from sacnb.train.sockets import free_port
+from sacnb.train.sockets import free_port, listening_addresses
 from sacnb.train.wire import ActionWriter, step_reply
 
 DEMOS = sorted((SHARED / "samples").rglob("*.demo"))
@@ -291,3 +291,22 @@ def test_free_ports_lie_below_those_that_the_system_gives_to_outgoing_connection
     with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as client:
         assert client.getsockname()[1] >= 32_768
     assert max(free_port(3) + 2 for _ in range(50)) < 32_768
+
+
+@needs_linux
+def test_a_copy_of_the_probing_socket_does_not_take_the_port(monkeypatch):
+    """A player that another thread starts holds a copy of every open socket for a moment."""
+    port, copies = free_port(), []
+    bind = socket.socket.bind
+
+    def bind_and_copy(self, address):
+        bind(self, address)
+        copies.append(self.dup())
+
+    monkeypatch.setattr(socket.socket, "bind", bind_and_copy)
+    listening_addresses("localhost", port)
+    monkeypatch.undo()
+    with socket.create_server(("127.0.0.1", port)), pytest.raises(OSError, match="in use"):
+        listening_addresses("localhost", port)
+    for copy in copies:
+        copy.close()
