@@ -47,9 +47,12 @@ OWN_MANAGER = {"mlagents.trainers.learn.SubprocessEnvManager": type("Own", (lear
 CHANGED_UPSTREAM = {"mlagents.trainers.env_manager.EnvManager._step": lambda self, timeout: []}
 
 
-def worker_with_a_channel(*arguments, worker=subprocess_env_manager.worker):
+STOCK_WORKER = subprocess_env_manager.worker
+
+
+def worker_with_a_channel(parent_conn, step_queue, pickled_env_factory, worker_id, run_options, log_level):
     RawBytesChannel(uuid.uuid4())
-    worker(*arguments)
+    STOCK_WORKER(parent_conn, step_queue, pickled_env_factory, worker_id, run_options, log_level)
 
 
 def crowd(loop):

@@ -12,6 +12,7 @@ from probing import all_rows
 from trainers import copy_modules, play, stock_state, trainer_for
 
 import sacnb
+from sacnb.core.checkpoint import renumbered
 from sacnb.lab.training import ball
 from sacnb.train.plugin.buffers import to_buffer
 
@@ -120,6 +121,11 @@ def test_ppo_trains_exports_and_is_resumed_by_mlagents(tmp_path, shared_critic):
     theirs = trainer_for(env.behavior_specs[ball.NAME], folder, load=True, trainer_type="ppo", **behavior)
     resumed = stock_state(theirs)
     saved = ours.learner.state_dict()
+    adam = "Optimizer:value_optimizer"
+    resumed[adam] = renumbered(resumed[adam], len(saved[adam]["param_groups"][0]["params"]))
     for state in (resumed, saved):
-        state["Optimizer:value_optimizer"].pop("param_groups")
+        state[adam].pop("param_groups")
+        for section in state.values():  # ML-Agents has dropped these constants since 1.1.0
+            section.pop("act_size_vector_deprecated", None)
+            section.pop("is_continuous_int_deprecated", None)
     torch.testing.assert_close(resumed, saved, rtol=0, atol=0, check_dtype=False)
