@@ -82,16 +82,51 @@ def mlagents_stepper(threads: str, settings: Settings) -> Stepper:
     return (epoch, minibatches(settings), version) if is_ppo(settings) else (step, 1, version)
 
 
+def _has_camera(settings: Settings) -> bool:
+    return len(settings["observations"][0]) == 3
+
+
 def _spaces(settings: Settings) -> Any:
+    """SB3's SAC has only continuous actions, so it gets one for each branch."""
     import gymnasium
 
     spaces = gymnasium.Env()
     spaces.observation_space = gymnasium.spaces.Box(-10, 10, (sum(shape[0] for shape in settings["observations"]),))
-    if settings["continuous"]:
-        spaces.action_space = gymnasium.spaces.Box(-1, 1, (settings["continuous"],))
+    if _has_camera(settings):
+        spaces.observation_space = gymnasium.spaces.Box(0, 255, tuple(settings["observations"][0]), np.uint8)
+    if settings["continuous"] or not is_ppo(settings):
+        spaces.action_space = gymnasium.spaces.Box(-1, 1, (settings["continuous"] + len(settings["branches"]),))
     else:
         spaces.action_space = gymnasium.spaces.Discrete(*settings["branches"])
     return spaces
+
+
+def _policy(settings: Settings) -> dict[str, Any]:
+    """With a camera, the actor and the critic each get an encoder with the sizes of ML-Agents' `simple`."""
+    width = settings["hidden_units"]
+    layers = {"net_arch": [width] * settings["num_layers"]}
+    if not _has_camera(settings):
+        return {"policy": "MlpPolicy", "policy_kwargs": layers}
+    from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+    from torch import nn
+
+    class Simple(BaseFeaturesExtractor):
+        def __init__(self, space: Any) -> None:
+            super().__init__(space, width)
+            channels, *sides = space.shape
+            flat_size = 32 * np.prod([((side - 8) // 4 - 3) // 2 + 1 for side in sides])
+            convolutions = nn.Conv2d(channels, 16, 8, 4), nn.LeakyReLU(), nn.Conv2d(16, 32, 4, 2), nn.LeakyReLU()
+            self.layers = nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(flat_size, width), nn.LeakyReLU())
+
+        def forward(self, images: Any) -> Any:
+            return self.layers(images)
+
+    encoders = {"features_extractor_class": Simple, "share_features_extractor": False}
+    return {"policy": "CnnPolicy", "policy_kwargs": layers | encoders}
+
+
+def _observations(settings: Settings, random: Any, shape: tuple[int, ...]) -> Any:
+    return random.integers(256, size=shape, dtype=np.uint8) if _has_camera(settings) else random.standard_normal(shape)
 
 
 def _filled_ppo(algorithm: Any, settings: Settings) -> Any:
@@ -99,12 +134,12 @@ def _filled_ppo(algorithm: Any, settings: Settings) -> Any:
     from stable_baselines3.common.logger import Logger
 
     sizes = {"batch_size": settings["batch_size"], "n_steps": minibatches(settings) * settings["batch_size"]}
-    layers = {"net_arch": [settings["hidden_units"]] * settings["num_layers"]}
-    model = algorithm("MlpPolicy", _spaces(settings), n_epochs=1, policy_kwargs=layers, **sizes)
+    model = algorithm(env=_spaces(settings), n_epochs=1, **_policy(settings), **sizes)
     model.set_logger(Logger(None, []))
     buffer = model.rollout_buffer
     random = np.random.default_rng(0)
-    for name in ("observations", "returns", "advantages", "values", *["actions"] * bool(settings["continuous"])):
+    buffer.observations[:] = _observations(settings, random, buffer.observations.shape)
+    for name in ("returns", "advantages", "values", *["actions"] * bool(settings["continuous"])):
         getattr(buffer, name)[:] = random.standard_normal(getattr(buffer, name).shape)
     buffer.log_probs[:] = -1.4 * (settings["continuous"] or 1)
     buffer.full = True
@@ -115,18 +150,14 @@ def _filled_model(algorithm: Any, settings: Settings) -> Any:
     from stable_baselines3.common.logger import Logger
 
     spaces = _spaces(settings)
-    (size,) = spaces.observation_space.shape
-    actions = settings["continuous"]
-    layers = {"net_arch": [settings["hidden_units"]] * settings["num_layers"]}
     rows = settings["replay_size"]
-    model = algorithm("MlpPolicy", spaces, batch_size=settings["batch_size"], buffer_size=rows, policy_kwargs=layers)
+    model = algorithm(env=spaces, batch_size=settings["batch_size"], buffer_size=rows, **_policy(settings))
     model.set_logger(Logger(None, []))
     random = np.random.default_rng(0)
     for _ in range(rows):
-        obs, next_obs = random.standard_normal((2, 1, size))
-        model.replay_buffer.add(
-            obs, next_obs, random.uniform(-1, 1, (1, actions)), random.normal(size=1), np.zeros(1), [{}]
-        )
+        obs, next_obs = _observations(settings, random, (2, 1, *spaces.observation_space.shape))
+        actions = random.uniform(-1, 1, (1, *spaces.action_space.shape))
+        model.replay_buffer.add(obs, next_obs, actions, random.normal(size=1), np.zeros(1), [{}])
     return model
 
 

@@ -18,10 +18,12 @@ import time
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import torch
 from environments import python_of
+from threadpoolctl import threadpool_limits
 from torch.utils.flop_counter import FlopCounterMode
 
 import sacnb
@@ -43,12 +45,15 @@ def contenders(workload: sacnb.Workload) -> dict[str, list[tuple[Path, str, str]
         "baseline": [(own, "sacnb", "baseline")],
         "fast": [(own, "sacnb", "fast")],
     }
-    if not workload.has_images:
-        entries["fast, with the BLAS"] = [(own, "sacnb", "fast+products=blas")]
-    if workload.has_images or workload.memory_size or (workload.branches and not workload.is_on_policy):
-        return entries  # SB3 and SBX have other networks for these, or none
+    entries["fast, with the BLAS"] = [(own, "sacnb", "fast+products=blas")]
+    is_discrete_sac = workload.branches and not workload.is_on_policy
+    if workload.memory_size or (is_discrete_sac and not workload.has_images):
+        return entries  # SB3 and SBX have no such networks
     peers = python_of("baselines")
-    entries |= {"SB3, best threads": [(peers, "sb3", str(count)) for count in counts], "SBX": [(peers, "sbx", "1")]}
+    entries["SB3, best threads"] = [(peers, "sb3", str(count)) for count in counts]
+    if workload.has_images:
+        return entries
+    entries["SBX"] = [(peers, "sbx", "1")]
     if not workload.is_on_policy:
         entries |= {"fast, 20 per call": [(own, "sacnb", "fast/20")], "SBX, 20 per call": [(peers, "sbx", "20")]}
         if shutil.which("g++") and sys.platform == "linux":
@@ -78,14 +83,15 @@ def race(workload: sacnb.Workload, rounds: int) -> dict[str, list[float]]:
     return {label: min((seconds[way] for way in ways), key=statistics.median) for label, ways in entries.items()}
 
 
-def matrix_rate() -> float:
-    """Floating-point operations per second, with one single-threaded product on every core."""
+@threadpool_limits.wrap(1)
+def matrix_rate(library: ModuleType) -> float:
+    """Floating-point operations per second, with one single-threaded product of torch or numpy on every core."""
     torch.set_num_threads(1)
 
     def products() -> None:
-        left, right, result = torch.randn(3, 512, 512)
+        left, right, result = library.asarray(torch.randn(3, 512, 512).numpy())
         for _ in range(40):
-            torch.mm(left, right, out=result)
+            library.matmul(left, right, out=result)
 
     times = []
     for _ in range(7):
@@ -141,7 +147,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
-    rate = matrix_rate()
+    rate = max(matrix_rate(torch), matrix_rate(np))  # which BLAS is faster depends on the processor
     results = {}
     report = partial(print, flush=True)
     report(f"Matrix products: {rate / 1e9:.0f} GFLOP/s on {available_cores()} cores")

@@ -225,8 +225,12 @@ class Tape:
         """Record a call to the entry at this address. `keep` is kept alive, since `words` may point into it."""
         arguments = np.array(words, np.int64)
         self._calls += [entry, arguments.ctypes.data]
-        self._kept += [arguments, keep]
+        self.keep(arguments, keep)
         self._address = 0
+
+    def keep(self, *objects: Any) -> None:
+        """Keep objects alive as long as the tape."""
+        self._kept += objects
 
     def add(self, kernel: Kernel, *arguments: Any) -> None:
         """Record a call to a kernel; raise `TypeError` if an array does not match the kernel's signature."""

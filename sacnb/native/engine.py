@@ -28,6 +28,7 @@ FUSED_FAMILY = "Fused"
 # The self-test's sizes and tolerance.
 ROWS = 8
 OBSERVED = 4
+IMAGE = (1, 20, 24)
 SELF_TEST_TOLERANCE = 0.02  # the equivalence check's tolerance for gradients
 
 
@@ -36,7 +37,7 @@ def obstacle(workload: Workload, is_float32: bool, is_on_cpu: bool) -> str | Non
     if workload.trainer_type not in HEADS:
         return f"it has no kernels for {workload.algorithm.title}"
     obstacles = {
-        "images": workload.has_images,
+        "resnet": workload.has_images and workload.vis_encode_type == "resnet",
         "variable-length observations": workload.has_entities,
         "a hypernetwork": workload.has_hypernetwork,
         "a shared critic with memory": workload.memory_size and workload.algorithm.work(workload).shares_body,
@@ -44,7 +45,7 @@ def obstacle(workload: Workload, is_float32: bool, is_on_cpu: bool) -> str | Non
         "a GPU": not is_on_cpu,
     }
     found = [name for name, present in obstacles.items() if present]
-    return f"it covers networks on vectors in float32 on the CPU, not {found[0]}" if found else None
+    return f"it covers vectors and plain convolutions in float32 on the CPU, not {found[0]}" if found else None
 
 
 class NativeEngine(Engine):
@@ -75,7 +76,7 @@ def _miniature(workload: Workload) -> Workload:
     """Return a tiny workload that uses the same kernels as `workload`."""
     return Workload(
         "self-test",
-        observations=((OBSERVED,),),
+        observations=((OBSERVED,), *[IMAGE] * workload.has_images),
         continuous=2 if workload.continuous else 0,
         branches=(3,) if workload.branches else (),
         batch_size=ROWS,
@@ -92,7 +93,7 @@ def _outcome(workload: Workload, plan: Plan) -> dict[str, np.ndarray]:
     """Act and update once under `plan`; return the actions, losses, gradients and weight changes."""
     learner = Learner(workload, plan, 0, ROWS)
     learner.fill_replay(0)
-    action = learner.act([np.linspace(-1, 1, ROWS * OBSERVED).reshape(ROWS, OBSERVED)])
+    action = learner.act([values.numpy() for values in learner.sample().obs])
     before = parameters_to_vector(learner.networks.parameters())
     losses = np.array(list(learner.step().values()))
     steps = parameters_to_vector(learner.networks.parameters()) - before

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
+from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -34,10 +35,12 @@ class Lane:
         rows: slice = ALL_ROWS,
         gradients: Array = NO_GRADIENTS,
         length: int = 1,
+        images: Columns | None = None,
     ) -> None:
         """Start an empty tape. The defaults give a lane for forward passes over a whole batch.
 
-        `noise` covers the whole batch, and `gradients` is this lane's buffer. A sequence has `length` rows.
+        `noise` covers the whole batch, and `gradients` is this lane's buffer. A sequence has `length` rows. The lanes
+        of a batch share `images`, which gets the whole batch's array for each image column that they read.
         """
         self.flat = flat
         self.workload = flat.workload
@@ -48,6 +51,9 @@ class Lane:
         self.size = len(self.noise)
         self._gradients = gradients
         self.bounds = np.cumsum([0, *self.workload.branches], dtype=np.int64)  # the edges of the branches
+        self._images = {} if images is None else images
+        self.feature_columns = list(starmap(slice, pairwise([0, *accumulate(self.workload.encoded_sizes)])))
+        self.features = cache(self._features)
         self.tape = Tape()
         self.record = self.tape.add
         self.tiles = Tiles(self.tape)
@@ -96,17 +102,23 @@ class Lane:
             self._fill(buffer, f"{group}/{signal.name}", self.rows, index)
         return buffer
 
-    def features(self, moment: str) -> Array:
-        """Return a buffer with the normalized observations, side by side. `moment` is "obs" or "next_obs"."""
-        sizes = [size for (size,) in self.workload.observations]
-        features = self.buffer(sum(sizes))
-        for index, statistics in enumerate(self.flat.normalizers):
-            first = sum(sizes[:index])
-            if sizes[index]:
+    def _features(self, moment: str) -> Array:
+        """Return a buffer with the normalized vector observations, and room for the images' encodings between them."""
+        features = self.buffer(sum(self.workload.encoded_sizes))
+        for index, (size, *image_sides) in enumerate(self.workload.observations):
+            first = self.feature_columns[index].start
+            if size and not image_sides:
                 self._fill(features, f"{moment}/{index}", self.rows, first)
-            if statistics:
-                self.record(kernels.normalize, features, first, *statistics, aligned_zeros(sizes[index]))
+            if statistics := self.flat.normalizers[index]:
+                self.record(kernels.normalize, features, first, *statistics, aligned_zeros(size))
         return features
+
+    def images(self, name: str) -> Array:
+        """Return the lane's rows of an image column. They are too large to gather, so passes read them in place."""
+        channels, *sides = self.flat.shapes[name]
+        whole = self._images.setdefault(name, aligned_zeros(self.batch_size, *sides, channels).transpose(0, 3, 1, 2))
+        self.tape.keep(whole)
+        return whole[self.rows]
 
     def joined(self, name: str, parts: Sequence[Array]) -> Array:
         """Record the concatenation of `parts` along the columns, and return its scratch buffer."""
@@ -157,7 +169,7 @@ class Lane:
 
     def staging(self) -> Columns:
         """Return fixed arrays to copy a whole batch into, one for each column that the lanes of the batch read."""
-        return {
+        return self._images | {
             name: np.zeros((self.batch_size, *self.flat.shapes[name]), buffer.dtype)
             for name, _, buffer, _ in self.needs
         }

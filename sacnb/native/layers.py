@@ -4,8 +4,11 @@
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Protocol
 
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import nn
 
 from . import kernels
@@ -36,7 +39,7 @@ class Linear:
     def __init__(self, lane: Lane, name: str, tensors: Segment) -> None:
         self.lane = lane
         self.name = name
-        self._weights = [tensor for tensor in tensors if tensor.ndim == 2]
+        self._weights = [tensor for tensor in tensors if tensor.ndim > 1]
         self._biases = tensors[len(self._weights) :]
         self.size = sum(map(len, self._weights))
         self.weight = lane.weights(*self._weights).reshape(self.size, -1)
@@ -69,6 +72,52 @@ class SwishLayer(Linear):
     def backward(self, errors: Array, learns: bool, grad_inputs: Array | None) -> None:
         self.lane.record(kernels.scale, errors.reshape(-1), self.slopes)
         super().backward(errors, learns, grad_inputs)
+
+
+def _offsets(view: Array, axes: list[int]) -> Array:
+    """Return the offsets, in floats, of all places along these axes of a view."""
+    grid = np.ix_(*(np.arange(view.shape[axis], dtype=np.int64) * view.strides[axis] for axis in axes))
+    return np.ravel(sum(grid)) // view.itemsize
+
+
+class Convolution(Linear):
+    """A convolution followed by a leaky ReLU. A linear layer on flattened images is one whose window is a whole image.
+
+    Images are shaped (rows, channels, height, width), and are channels-last in memory. A window is read where it lies:
+    `corners` has the offset of each window, and `taps` the offsets within a window, in the order of torch's weights.
+    """
+
+    def __init__(self, lane: Lane, name: str, layer: Any) -> None:
+        super().__init__(lane, name, side_by_side([layer]))
+        self.layer = layer
+
+    def forward(self, inputs: Array) -> Array:
+        lane = self.lane
+        stride, _ = getattr(self.layer, "stride", (1, 1))
+        window = getattr(self.layer, "kernel_size", inputs.shape[2:])
+        windows = sliding_window_view(inputs, window, (2, 3))[:, :, ::stride, ::stride]
+        self.corners = _offsets(windows, [0, 2, 3])
+        self.taps = _offsets(windows, [1, 4, 5])
+        self.places = inputs.ctypes.data + 4 * self.corners, 4 * self.taps  # in bytes
+        self.outputs = lane.scratch(self.name, len(self.corners), self.size)
+        self.slopes = lane.scratch(f"{self.name} slopes", self.outputs.size)
+        lane.tiles.multiply_indirect(self.places, lane.tiles.packed("filters", self.weight.T), self.outputs, self.bias)
+        lane.record(kernels.leaky_relu, self.outputs.ravel(), self.slopes)
+        return self.outputs.reshape(lane.size, *windows.shape[2:4], -1).transpose(0, 3, 1, 2)
+
+    def backward(self, errors: Array, learns: bool, grad_inputs: Array | None) -> None:
+        """Record the gradients. `errors` must have replaced the outputs."""
+        lane = self.lane
+        errors = self.outputs
+        lane.record(kernels.scale, errors.ravel(), self.slopes)
+        grad_filters = lane.scratch("grad filters", *self.weight.T.shape)
+        lane.tiles.multiply_indirect(self.places[::-1], errors, grad_filters, aligned_zeros(self.size))
+        copy(lane.tape, grad_filters.T, lane.gradients(*self._weights).reshape(self.size, -1))
+        lane.sum_rows(errors, lane.gradients(*self._biases)[None])
+        if grad_inputs is not None:
+            grad_windows = lane.scratch("grad windows", len(errors), len(self.taps))
+            lane.multiply(errors, self.weight, grad_windows)
+            lane.record(kernels.add_windows, grad_windows, self.corners, self.taps, grad_inputs.ravel("K"))
 
 
 class Lstm(Linear):
@@ -159,3 +208,35 @@ class Network(Chain):
             layers.append(lstm := Lstm(lane, f"{scratch} LSTM", memory.lstm, memories))
             self.next_memories = lstm.next_memories
         super().__init__([*layers, Linear(lane, name, heads_of(module))])
+        self.lane = lane
+        self.name = name
+        self._sensors = module.body.encoder.sensors
+        self._scratch = scratch
+        self._encoders: list[tuple[Chain, Array, slice]] = []  # of images, each with its outputs and feature columns
+
+    def encode(self, moment: str = "obs") -> Array:
+        """Record the features of the observations, which `forward` takes. `moment` is "obs" or "next_obs"."""
+        lane = self.lane
+        features = lane.features(moment)
+        if lane.workload.has_images:
+            features = lane.joined(f"{self.name} features", [features])
+        for index, columns in enumerate(lane.feature_columns):
+            layers = [layer for layer in self._sensors[index].modules() if hasattr(layer, "weight")]
+            if layers:
+                names = (f"{self._scratch} sensor {index} {depth}" for depth in range(len(layers)))
+                encoder = Chain(list(map(partial(Convolution, lane), names, layers)))
+                outputs = encoder.forward(lane.images(f"{moment}/{index}"))[:, :, 0, 0]
+                copy(lane.tape, outputs, features[:, columns])
+                self._encoders.append((encoder, outputs, columns))
+        return features
+
+    def forward(self, inputs: Array) -> Array:
+        self._inputs = inputs
+        return super().forward(inputs)
+
+    def backward(self, errors: Array, learns: bool = True, grad_inputs: Array | None = None) -> None:
+        """Record the backward passes, and those of any images that `encode` has encoded."""
+        super().backward(errors, learns, self._inputs if self._encoders else grad_inputs)
+        for encoder, outputs, columns in self._encoders:
+            copy(self.lane.tape, self._inputs[:, columns], outputs)
+            encoder.backward(outputs)

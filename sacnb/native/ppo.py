@@ -157,7 +157,7 @@ class PpoHead:
     def decide(self, lane: Lane) -> Decision:
         size = lane.workload.continuous
         actor = self._actor(lane)
-        head = actor.forward(lane.features("obs"))
+        head = actor.forward(actor.encode())
         actions = lane.buffer(size)
         sigmas = lane.buffer(size)
         for gaussian in self.gaussians:
@@ -171,7 +171,6 @@ class PpoHead:
         The critic finishes before the actor starts, so the two share scratch buffers.
         """
         losses = np.zeros(2)
-        features = lane.features("obs")
         returns = lane.by_signal("returns")
         row_weights, _ = lane.row_weights()
         clips_values = lane.workload.setting("value_clip")
@@ -179,13 +178,13 @@ class PpoHead:
         value_targets = returns, old_values, row_weights, lane.flat.rates
         if not lane.workload.shared_critic:
             critic = Network(lane, self.networks.value, "V", "hidden", lane.memories("critic_memories"))
-            values = critic.forward(features)
+            values = critic.forward(critic.encode())
             grad_value = lane.buffer(returns.shape[1])
             lane.record(value_loss, values, *value_targets, grad_value, losses)
             critic.backward(grad_value)
 
         actor = self._actor(lane)
-        head = actor.forward(features)
+        head = actor.forward(actor.encode())
         grad_head = lane.buffer(head.shape[1])
         if lane.workload.shared_critic:
             lane.record(value_loss, head, *value_targets, grad_head, losses)

@@ -147,14 +147,17 @@ class Tiles:
         copy(self.tape, matrix, packed)
         return packed
 
-    def _add_tiles(self, left: Array, right: Array, result: Array, start: Array) -> None:
-        """Record the product as up to four calls: the full tiles, and the smaller tiles at the edges."""
+    def _add_tiles(self, left: Array, right: Array, result: Array, start: Array, offsets: int = 0) -> None:
+        """Record the product as up to four calls: the full tiles, and the smaller tiles at the edges.
+
+        `offsets` is the address of a table, for a `left` that is a table too: see `multiply_indirect`.
+        """
         for across, width in _pieces(result.shape[1], tile_code.tile_columns()):
             for down, height in _pieces(len(result), tile_code.TILE_ROWS):
                 rows, columns = result[down, across].shape
-                numbers = rows // height, columns // width, len(right), left.strides[1]
+                numbers = rows // height, columns // width, len(right), offsets or left.strides[1]
                 matrices = left[down], right[:, across], start[down, across], result[down, across]
-                _add(self.tape, tile_code.product(height, width), numbers, *matrices)
+                _add(self.tape, tile_code.product(height, width, offsets > 0), numbers, *matrices)
 
     def _one_pass(self, left: Array, right: Array, result: Array, start: Array) -> None:
         """Record a product within `MAX_INNER_SIZE`, packing the operands that would be slow to read in place."""
@@ -177,4 +180,16 @@ class Tiles:
         assert _lies_in_rows(start)
         for depth in spans(len(right), MAX_INNER_SIZE):
             self._one_pass(left[:, depth], right[depth], result, start)
+            start = result
+
+    def multiply_indirect(self, left: Sequence[Array], right: Array, result: Array, bias: Array) -> None:
+        """Record `result = bias + left @ right`, which is a convolution that copies no windows.
+
+        `left` is two tables: its element (i, j) is the float at the address `rows[i] + columns[j]`.
+        """
+        rows, columns = left
+        self.tape.keep(columns)
+        start = np.broadcast_to(bias, result.shape)
+        for depth in spans(len(right), MAX_INNER_SIZE):
+            self._add_tiles(rows, right[depth], result, start, columns[depth].ctypes.data)
             start = result

@@ -11,6 +11,7 @@ from sacnb.core import Columns
 from sacnb.core.algorithm import LearnerState
 from sacnb.core.batch import Batch, equal_slices
 from sacnb.core.clock import PhaseClock
+from sacnb.core.optimizations.lean import CompactReplay
 from sacnb.core.plan import Plan, Runner, Statistics
 from sacnb.core.storage import Replay, TensorReplay
 from sacnb.core.threads import run_on_threads
@@ -49,11 +50,12 @@ class Update:
         length = flat.workload.steps_per_sequence
         shares = equal_slices(len(noise) // length, plan.lanes)
         gradients = aligned_zeros(len(shares), len(flat.weights))
+        self.images: Columns = {}
         self.lanes = []
         self.optimizer_jobs: Jobs = []
         for number, sequences in enumerate(shares):
             rows = slice(length * sequences.start, length * sequences.stop)
-            self.lanes.append(Lane(flat, plan.tiles, noise, rows, gradients[number], length))
+            self.lanes.append(Lane(flat, plan.tiles, noise, rows, gradients[number], length, self.images))
             self.optimizer_jobs.append(partial(_play, clock, "fused steps", flat.steps_of(number, gradients)))
         self.losses = [differentiate(lane) for lane in self.lanes]
         self.staged = self.lanes[0].staging()
@@ -145,12 +147,14 @@ class NativeRunner(Runner):
         return results
 
     def learn_from(self, replay: Replay, starts: Array, noise: Array, learning_rate: float, updates: int) -> Statistics:
+        size = len(self._stored_rows)
+        update = self._update_for(size, learning_rate)
+        if isinstance(replay, CompactReplay):  # it expands its images where the lanes read them, which saves a copy
+            replay.floats.update(update.images)
         if type(replay) is not TensorReplay or replay.framed:  # a subclass may read its rows differently
             return super().learn_from(replay, starts, noise, learning_rate, updates)
-        size = len(self._stored_rows)
         rows = replay.rows_of(starts)
         results = []
-        update = self._update_for(size, learning_rate)
         if self._replay_fields is not replay.fields:
             self._replay_fields = replay.fields
             self._replay_jobs = update.pass_jobs(replay.fields, self._stored_rows)

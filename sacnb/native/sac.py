@@ -199,10 +199,9 @@ class _Passes:
         self.size = lane.workload.continuous
         self.branches = len(lane.workload.branches)
         self.signals = len(lane.workload.reward_signals)
-        self.features = lane.features("obs")
         self.allowed = lane.column("action_masks")
         self.actor = Network(lane, networks.actor, "policy head", "actor", lane.memories("memories"))
-        self.head = self.actor.forward(self.features)
+        self.head = self.actor.forward(self.actor.encode())
         self.actions = lane.buffer(self.size)
         self.sigmas = lane.buffer(self.size)
         self.log_probs = lane.buffer()
@@ -220,12 +219,15 @@ class _Passes:
         memories = lane.memories("critic_memories")
         if memories.size:  # the next step's memory is not stored, so V takes one step to get it
             value = Network(lane, self.networks.value, "V", "critic", memories)
-            value.forward(self.features[:: lane.length])
+            value.forward(value.encode()[:: lane.length])
             memories = value.next_memories
-        return Network(lane, self.networks.target, "target V", "critic", memories).forward(lane.features("next_obs"))
+        target = Network(lane, self.networks.target, "target V", "critic", memories)
+        return target.forward(target.encode("next_obs"))
 
-    def _q_inputs(self, actions: Array) -> Array:
-        return self.lane.joined("Q inputs", [self.features, actions]) if self.size else self.features
+    def _q_inputs(self, index: int, actions: Array) -> Array:
+        """Record the inputs of Q1 or Q2. Its features are computed once, for the stored and the sampled actions."""
+        features = self._q_features[index]
+        return self.lane.joined("Q inputs", [features, actions]) if self.size else features
 
     def _train_q(self, uniform_weight: Array, losses: Array) -> list[Array]:
         """Record the losses and gradients of Q1 and Q2 on the stored actions; return both outputs."""
@@ -234,10 +236,12 @@ class _Passes:
         targets = self._target_values()
         signals = np.array([(signal.gamma, signal.ends_with_episode) for signal in lane.workload.reward_signals], f32)
         stored = lane.by_signal("rewards"), lane.column("dones"), lane.one_hot_actions()
-        inputs = self._q_inputs(lane.column("continuous_actions"))
+        actions = lane.column("continuous_actions")
+        self._q_features = []
         for index, module in enumerate((self.networks.q1, self.networks.q2)):
             critic = self._critic(module, f"Q{index + 1} replayed")
-            q = critic.forward(inputs)
+            self._q_features.append(critic.encode())
+            q = critic.forward(self._q_inputs(index, actions))
             grad_q = lane.scratch("by Q", *q.shape)
             lane.record(q_loss, q, targets, *stored, signals, self.branches, uniform_weight, grad_q, losses[index:])
             critic.backward(grad_q)
@@ -247,10 +251,9 @@ class _Passes:
     def _differentiate_continuous_policy(self, row_weights: Array, grad_head: Array) -> list[Array]:
         """Record Q1 and Q2 on the sampled actions, and the policy's gradient through Q1; return both outputs."""
         lane = self.lane
-        inputs = self._q_inputs(self.actions)
-        q2 = self._critic(self.networks.q2, "Q2 sampled").forward(inputs)
+        q2 = self._critic(self.networks.q2, "Q2 sampled").forward(self._q_inputs(1, self.actions))
         critic = self._critic(self.networks.q1, "Q1 sampled")
-        q1 = critic.forward(inputs)
+        q1 = critic.forward(self._q_inputs(0, self.actions))
         grad_q = lane.scratch("by Q", *q1.shape)
         grad_action = lane.buffer(self.size)
         lane.record(policy_grad_q, self.probabilities, row_weights, self.signals, grad_q)
@@ -298,7 +301,7 @@ class _Passes:
         if self.branches:
             qs = self._differentiate_discrete_policy(qs, row_weights, discrete_log_terms, grad_head)
         value = self._critic(self.networks.value, "V", "critic_memories")
-        values = value.forward(self.features)
+        values = value.forward(value.encode())
         grad_value = lane.buffer(self.signals)
         lane.record(
             policy_and_value_losses, *qs, values, self.log_probs, discrete_log_terms, lane.weights(log_coef), self.size,

@@ -16,6 +16,7 @@ INT = IntType(32)
 FLOAT_BYTES = 4
 TILE_ROWS = 6  # rows of four vectors use 24 of 32 registers; rows of two use 12 of 16
 ROWS_AHEAD = 12  # a copy's prefetch distance; the hardware does not prefetch across so wide a stride
+FLOATS_AHEAD = 2048  # the same for a convolution, whose windows move through a batch of images in order
 FUSED = ["contract"]
 
 
@@ -40,6 +41,10 @@ def _at(builder: IRBuilder, address: Any, index: Any, step: Any = FLOAT_BYTES) -
 
 def _load(builder: IRBuilder, address: Any, floats: int) -> Any:
     return builder.load(builder.inttoptr(address, VectorType(FLOAT, floats).as_pointer()), align=4)
+
+
+def _word(builder: IRBuilder, address: Any) -> Any:
+    return builder.load(builder.inttoptr(address, WORD.as_pointer()))
 
 
 def _store(builder: IRBuilder, values: Any, address: Any) -> None:
@@ -85,28 +90,34 @@ def _store_vectors(builder: IRBuilder, vectors: list[Any], address: Any, floats:
 
 
 @cache
-def product(rows: int, columns: int) -> int:
+def product(rows: int, columns: int, indirect: bool) -> int:
     """Compile an entry for `result = start + left @ right`, and return its address.
 
     The entry computes `down` by `across` tiles of `rows` by `columns` values, and sums each tile in registers.
+    If `indirect`, `left` is a table of the rows' addresses, and `left_step` a table of the columns' offsets.
     """
     builder, arguments = new_entry([WORD] * 12)
     down, across, depth, left_step, left, left_row, right, right_row, start, start_row, result, result_row = arguments
     with loop(builder, across) as panel, loop(builder, down) as block:
         top = builder.mul(block, WORD(rows))
-        corners = [_at(builder, left, top, left_row), _at(builder, right, panel, FLOAT_BYTES * columns)]
+        starts = [_at(builder, _at(builder, left, top, left_row), row, left_row) for row in range(rows)]
+        starts = [_word(builder, place) for place in starts] if indirect else starts
         zeros = [VectorType(FLOAT, length)(None) for *_, length in _split(columns)]
-        with loop(builder, depth, carried := [*corners, *zeros * rows]):
-            factors, line, *sums = carried
+        carried = [_at(builder, right, panel, FLOAT_BYTES * columns), *zeros * rows]
+        with loop(builder, depth, carried) as step:
+            line, *sums = carried
+            offset = _word(builder, _at(builder, left_step, step, 8)) if indirect else builder.mul(step, left_step)
+            if indirect:
+                _prefetch(builder, _at(builder, builder.add(starts[0], offset), FLOATS_AHEAD))
             vectors = _load_vectors(builder, line, columns)
             earlier = iter(sums)
             sums = []
-            for row in range(rows):
-                factor = _load(builder, _at(builder, factors, row, left_row), 1)
+            for row_start in starts:
+                factor = _load(builder, builder.add(row_start, offset), 1)
                 for values in vectors:
                     broadcast = _picked(builder, factor, factor, [0] * values.type.count)
                     sums.append(builder.fadd(next(earlier), builder.fmul(broadcast, values, flags=FUSED), flags=FUSED))
-            carried[:] = builder.add(factors, left_step), builder.add(line, right_row), *sums
+            carried[:] = builder.add(line, right_row), *sums
         source = _at(builder, _at(builder, start, top, start_row), panel, FLOAT_BYTES * columns)
         target = _at(builder, _at(builder, result, top, result_row), panel, FLOAT_BYTES * columns)
         remaining = iter(sums)

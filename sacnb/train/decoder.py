@@ -7,6 +7,7 @@ Compressed or channel-last images and unusual records go through protobuf.
 import math
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate, chain, pairwise
@@ -19,6 +20,7 @@ from mlagents_envs.exception import UnityObservationException
 from mlagents_envs.rpc_utils import steps_from_proto
 
 from sacnb.core import Array, InputError
+from sacnb.core.threads import available_cores
 
 from .observations import ObservationReader
 from .wire import UnusualError, field_start, fields
@@ -37,6 +39,8 @@ GROUP_REWARD = rb"(?:\x7d(.{4}))?"
 MASK_FIELD = 11
 OBSERVATION_FIELD = 13
 ABSENT = bytes(4)  # protobuf omits zero fields; these bytes decode to zero both as a varint and as a float
+MIN_BYTES_FOR_THREADS = 4000  # of an agent's PNGs; smaller ones take more time in Python than in zlib
+_DECODERS = ThreadPoolExecutor(min(available_cores(), 4), "png")
 
 
 @lru_cache(2**16)
@@ -145,16 +149,23 @@ class StepReader:
     def _error(self, agent: Any, problem: str) -> UnityObservationException:
         return UnityObservationException(f"behaviour {self.name}, agent {agent.id}: {problem}")
 
+    def _read_sensors(self, agent: Any) -> list[Array]:
+        values = []
+        for index, message in enumerate(agent.observations):
+            try:
+                values.append(self._sensors[index].read(message))
+            except InputError as error:
+                sensor = self.spec.observation_specs[index].name or f"number {index}"
+                raise self._error(agent, f"in the sensor {sensor}, {error}") from None
+        return values
+
     def _observations(self, agents: Sequence[Any]) -> list[Array]:
-        obs = [np.empty((len(agents), *sensor.shape), np.float32) for sensor in self._sensors]
-        for row, agent in enumerate(agents):
-            for index, message in enumerate(agent.observations):
-                try:
-                    obs[index][row] = self._sensors[index].read(message)
-                except InputError as error:
-                    sensor = self.spec.observation_specs[index].name or f"number {index}"
-                    raise self._error(agent, f"in the sensor {sensor}, {error}") from None
-        return obs
+        """Return one array per sensor. A PNG's pixels stay channels-last in memory, which is how native reads them."""
+        if not agents:
+            return self._nobody[0].obs
+        png_bytes = sum(len(message.compressed_data) for message in agents[0].observations)
+        by_agent = (_DECODERS.map if png_bytes > MIN_BYTES_FOR_THREADS else map)(self._read_sensors, agents)
+        return [np.stack(values) for values in zip(*by_agent, strict=True)]
 
     def read_parsed(self, agents: Sequence[Any]) -> Steps:
         """Convert agent records that protobuf has parsed; raise an error that names the agent if one is invalid.

@@ -76,6 +76,41 @@ def test_the_native_lstm_matches_the_baseline_on_any_shape(
     assert problem(workload, f"tensor_replay+lanes={lanes}+products={products}") is None
 
 
+SMALLEST_SIDES = {"simple": 20, "nature_cnn": 36, "match3": 5, "fully_connected": 1}
+
+
+@settings(max_examples=16)
+@given(
+    encoder=st.sampled_from(list(SMALLEST_SIDES)),
+    images=st.lists(st.tuples(st.integers(1, 4), st.integers(0, 9), st.integers(0, 9)), min_size=1, max_size=2),
+    vector_at=st.sampled_from([None, 0, 1]),
+    actions=st.sampled_from([(2, []), (0, [3]), (1, [2, 2])]),
+    network=st.sampled_from([{}, {"memory_size": 4, "sequence_length": 2}]),
+    algorithm=st.sampled_from(["sac", "ppo"]),
+    variant=st.sampled_from(["lanes=3", "products+compact_images", "lanes=2+products+compact_images"]),
+)
+def test_native_convolutions_match_the_baseline_on_any_shape(
+    encoder, images, vector_at, actions, network, algorithm, variant
+):
+    side = SMALLEST_SIDES[encoder]
+    shapes = [[channels, side + taller, side + wider] for channels, taller, wider in images]
+    if vector_at is not None:
+        shapes.insert(vector_at, [3])
+    sizes = {"batch_size": 10, "hidden_units": 9, "replay_size": 32, "vis_encode_type": encoder, **network}
+    workload = sacnb.Workload("any", shapes, *actions, normalize=True, trainer_type=algorithm, **sizes)
+    assert problem(workload, variant) is None
+
+
+def test_native_reads_each_new_batch_of_stored_images_with_a_shared_critic():
+    sizes = {"batch_size": 24, "hidden_units": 9, "replay_size": 96, "trainer_type": "ppo", "shared_critic": True}
+    workload = sacnb.Workload("camera", [[3, 40, 44]], 0, [3], **sizes)
+    baseline = sacnb.build(workload)
+    native = sacnb.build(workload, "lanes=2+compact_images")
+    for _ in range(3):
+        assert native.step(2) == pytest.approx(baseline.step(2), rel=1e-4)
+        assert torch.equal(native.sample().obs[0], baseline.sample().obs[0])
+
+
 def _head(**attributes):
     return {"edits": (lambda networks: vars(networks.actor.continuous[0]).update(attributes),)}
 

@@ -42,7 +42,7 @@ REFUSED = {
     "cuda_graphs": [] if torch.cuda.is_available() else TOGGLE_CASES,
     "fused_adam": TOGGLE_CASES if torch.__version__ < "2.4" else [],
     "no_wasted_passes": ["ppo_simple"],
-    **dict.fromkeys(["native", "lanes", "lanes=3", "products"], [*IMAGE_CASES, "ppo_shared_recurrent"]),
+    **dict.fromkeys(["native", "lanes", "lanes=3", "products"], ["ppo_shared_recurrent"]),
     **dict.fromkeys(["no_wasted_gradients", "batched_soft_update", "backward_threads", "jit_trace=q"], PPO_CASES),
 }
 pytestmark = pytest.mark.filterwarnings("ignore:fork runs serially", "ignore:.*torch.jit")

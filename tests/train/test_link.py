@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import grpc
 import numpy as np
 import pytest
+from demos import png, step
 from google.protobuf.internal.decoder import _DecodeVarint32
 from hypothesis import given, settings, strategies as st
 from made_up import until
@@ -17,7 +18,7 @@ from mlagents_envs.communicator_objects.agent_info_action_pair_pb2 import AgentI
 from mlagents_envs.communicator_objects.brain_parameters_pb2 import BrainParametersProto
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from mlagents_envs.environment import UnityEnvironment
-from mlagents_envs.exception import UnityTimeOutException
+from mlagents_envs.exception import UnityObservationException, UnityTimeOutException
 from mlagents_envs.rpc_utils import behavior_spec_from_proto, steps_from_proto
 from places import SHARED
 from schedules import SPEC, steps_of
@@ -310,3 +311,22 @@ def test_a_copy_of_the_probing_socket_does_not_take_the_port(monkeypatch):
         listening_addresses("localhost", port)
     for copy in copies:
         copy.close()
+
+
+@pytest.mark.parametrize(("side", "on_threads"), [(20, False), (64, True)])
+def test_large_pictures_are_decoded_on_threads_in_the_order_of_their_agents(side, on_threads, monkeypatch):
+    pixels = np.random.default_rng(0).integers(256, size=(7, 3, side, side), dtype=np.uint8)
+    agents = [step([png(image, image.shape)], id=number).agent_info for number, image in enumerate(pixels)]
+    spec = behavior_spec_from_proto(BrainParametersProto(action_spec={"num_continuous_actions": 1}), agents[0])
+    reader = StepReader("Camera", spec, agents[0], "chw")
+    threads = set()
+    read = reader._read_sensors
+    monkeypatch.setattr(reader, "_read_sensors", lambda agent: threads.add(threading.current_thread()) or read(agent))
+    decisions, terminals = reader.read_parsed(agents)
+    assert (threading.current_thread() not in threads) == on_threads
+    assert decisions.obs[0].dtype == np.float32
+    np.testing.assert_array_equal(decisions.obs[0], pixels / np.float32(255))
+    assert terminals.obs[0].shape == (0, 3, side, side)
+    agents[5].observations[0].compressed_data = agents[5].observations[0].compressed_data[:200]
+    with pytest.raises(UnityObservationException, match="agent 5: .* PNG is damaged"):
+        reader.read_parsed(agents)

@@ -19,6 +19,7 @@ fused_activations fused_adam foreach_adam batched_soft_update lean_acting
 MAX_LANES = 8
 TILES_BEAT_BLAS = ("AVX2", "AVX512")  # measured on these; `tune` tries both on any processor
 MIN_ROWS_PER_LANE = 32
+MIN_IMAGES_PER_LANE = 8
 MIN_WORK_PER_LANE = 1.5e6  # multiply-adds in one forward pass; below it, waking a thread takes longer than it saves
 WORK_PER_ENTITY = 80_000
 WORK_PER_PIXEL = 64
@@ -45,7 +46,8 @@ def _candidates(workload: Workload, chosen: Chosen) -> Chosen:
     if torch.backends.cpu.get_cpu_capability() in TILES_BEAT_BLAS:
         candidates["products"] = "tiles"
     cores = 1 if "threads" in chosen or on_gpu(chosen) else _useful_cores(workload)
-    lanes = min(cores, workload.rows // max(MIN_ROWS_PER_LANE, workload.steps_per_sequence))
+    fewest_rows = MIN_IMAGES_PER_LANE if workload.has_images else MIN_ROWS_PER_LANE
+    lanes = min(cores, workload.rows // max(fewest_rows, workload.steps_per_sequence))
     if lanes > 1:
         candidates["lanes"] = lanes
     if cores > 1:

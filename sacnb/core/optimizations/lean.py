@@ -151,11 +151,12 @@ def lean_acting(plan: Plan) -> Plan:
     return plan.replace(lean_acting=True)
 
 
+@np.errstate(invalid="ignore")  # a value that no byte holds fails the comparison
 def _compacted(image: Array) -> Array:
     """Return the image channels-last, as uint8 if that is lossless."""
-    levels = np.rint(image * 255).clip(0, 255)
+    levels = np.rint(image * 255).astype(np.uint8)
     is_exact = np.array_equal(levels / np.float32(255), image)
-    return (levels.astype(np.uint8) if is_exact else image).transpose(1, 2, 0)
+    return np.dstack([*(levels if is_exact else image)])  # much faster than copying a transposed view
 
 
 class CompactReplay(TensorReplay):
@@ -165,7 +166,7 @@ class CompactReplay(TensorReplay):
     """
 
     @cached_property
-    def _floats(self) -> Columns:
+    def floats(self) -> Columns:
         """The arrays that the last batch's images were expanded into."""
         return {}
 
@@ -180,12 +181,12 @@ class CompactReplay(TensorReplay):
 
     def _expanded(self, name: str, stored: Array) -> torch.Tensor:
         """Return stored images as a float tensor on the device, shaped (rows, channels, height, width)."""
+        stored = stored.transpose(0, 3, 1, 2)
         if stored.dtype == np.uint8 and self.device == "cpu":
-            if name not in self._floats or self._floats[name].shape != stored.shape:
-                self._floats[name] = np.empty(stored.shape, np.float32)
-            stored = np.divide(stored, np.float32(255), out=self._floats[name])
+            is_reusable = name in self.floats and self.floats[name].shape == stored.shape
+            stored = self.floats[name] = np.divide(stored, np.float32(255), self.floats[name] if is_reusable else None)
         images = torch.from_numpy(stored).to(self.device)
-        return (images.float().div_(255) if images.dtype == torch.uint8 else images).permute(0, 3, 1, 2)
+        return images.float().div_(255) if images.dtype == torch.uint8 else images
 
     def to_batch(self, sample: Sample) -> Batch:
         jobs = {name: partial(self._expanded, name, stored) for name, stored in sample.items() if stored.ndim == 4}

@@ -134,16 +134,16 @@ class _Lean:
         return self.module.update(buffer)
 
 
-def _can_run_natively(curiosity: Any, plan: Plan) -> bool:
-    """Return whether the learner is native, and curiosity's encoder is on the CPU and has no hypernetwork."""
+def _can_run_natively(curiosity: Any, workload: Workload, plan: Plan) -> bool:
+    """Return whether the learner is native, and curiosity's encoder is on the CPU, with no images or hypernetwork."""
     encoder = curiosity._network._state_encoder._body_endoder
     is_plain = isinstance(encoder, LinearEncoder) and next(encoder.parameters()).is_cpu
-    return is_plain and isinstance(plan.engine, NativeEngine)
+    return is_plain and not workload.has_images and isinstance(plan.engine, NativeEngine)
 
 
 def _driver(module: Any, workload: Workload, plan: Plan) -> Curiosity | _Lean:
     """Return native curiosity where it applies and passes its check, and else the module on PyTorch."""
-    if isinstance(module, CuriosityRewardProvider) and _can_run_natively(module, plan):
+    if isinstance(module, CuriosityRewardProvider) and _can_run_natively(module, workload, plan):
         try:
             return verified_curiosity(module, workload, plan)
         except Exception as error:  # whatever went wrong, the user's run goes on
