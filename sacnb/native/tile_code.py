@@ -100,24 +100,26 @@ def product(rows: int, columns: int, indirect: bool) -> int:
     down, across, depth, left_step, left, left_row, right, right_row, start, start_row, result, result_row = arguments
     with loop(builder, across) as panel, loop(builder, down) as block:
         top = builder.mul(block, WORD(rows))
-        starts = [_at(builder, _at(builder, left, top, left_row), row, left_row) for row in range(rows)]
-        starts = [_word(builder, place) for place in starts] if indirect else starts
+        corner = _at(builder, left, top, left_row)
+        tabled = [_word(builder, _at(builder, corner, row, left_row)) for row in range(rows * indirect)]
+        corners = [left_step if indirect else corner, _at(builder, right, panel, FLOAT_BYTES * columns)]
         zeros = [VectorType(FLOAT, length)(None) for *_, length in _split(columns)]
-        carried = [_at(builder, right, panel, FLOAT_BYTES * columns), *zeros * rows]
-        with loop(builder, depth, carried) as step:
-            line, *sums = carried
-            offset = _word(builder, _at(builder, left_step, step, 8)) if indirect else builder.mul(step, left_step)
+        with loop(builder, depth, carried := [*corners, *zeros * rows]):
+            column, line, *sums = carried
             if indirect:
-                _prefetch(builder, _at(builder, builder.add(starts[0], offset), FLOATS_AHEAD))
+                places = [builder.add(address, _word(builder, column)) for address in tabled]
+                _prefetch(builder, _at(builder, places[0], FLOATS_AHEAD))
+            else:
+                places = [_at(builder, column, row, left_row) for row in range(rows)]
             vectors = _load_vectors(builder, line, columns)
             earlier = iter(sums)
             sums = []
-            for row_start in starts:
-                factor = _load(builder, builder.add(row_start, offset), 1)
+            for place in places:
+                factor = _load(builder, place, 1)
                 for values in vectors:
                     broadcast = _picked(builder, factor, factor, [0] * values.type.count)
                     sums.append(builder.fadd(next(earlier), builder.fmul(broadcast, values, flags=FUSED), flags=FUSED))
-            carried[:] = builder.add(line, right_row), *sums
+            carried[:] = builder.add(column, WORD(8) if indirect else left_step), builder.add(line, right_row), *sums
         source = _at(builder, _at(builder, start, top, start_row), panel, FLOAT_BYTES * columns)
         target = _at(builder, _at(builder, result, top, result_row), panel, FLOAT_BYTES * columns)
         remaining = iter(sums)
