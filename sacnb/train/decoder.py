@@ -20,7 +20,6 @@ from mlagents_envs.exception import UnityObservationException
 from mlagents_envs.rpc_utils import steps_from_proto
 
 from sacnb.core import Array, InputError
-from sacnb.core.threads import available_cores
 
 from .observations import ObservationReader
 from .wire import UnusualError, field_start, fields
@@ -40,7 +39,7 @@ MASK_FIELD = 11
 OBSERVATION_FIELD = 13
 ABSENT = bytes(4)  # protobuf omits zero fields; these bytes decode to zero both as a varint and as a float
 MIN_BYTES_FOR_THREADS = 4000  # of an agent's PNGs; smaller ones take more time in Python than in zlib
-_DECODERS = ThreadPoolExecutor(min(available_cores(), 4), "png")
+_DECODERS = ThreadPoolExecutor(4, "png")
 
 
 @lru_cache(2**16)

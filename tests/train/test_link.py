@@ -1,6 +1,7 @@
 """The link's reading and writing, held to protobuf and mlagents-envs."""
 
 import socket
+import subprocess
 import sys
 import threading
 from contextlib import closing, nullcontext, suppress
@@ -330,3 +331,8 @@ def test_large_pictures_are_decoded_on_threads_in_the_order_of_their_agents(side
     agents[5].observations[0].compressed_data = agents[5].observations[0].compressed_data[:200]
     with pytest.raises(UnityObservationException, match="agent 5: .* PNG is damaged"):
         reader.read_parsed(agents)
+
+
+def test_a_player_starts_without_torch():
+    code = "import sys, sacnb.lab.training.ball_player; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
