@@ -45,6 +45,7 @@ from .workload import (
     Shape,
     Shapes,
     Workload,
+    as_workload,
     check_setting_names,
     default_settings,
     description_of,

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from .batch import Batch
 from .checkpoint import live_sections, step_section
-from .errors import RefusedError
+from .errors import RefusedError, describe
 from .guard import Checkpoint
 from .learner import Learner
 from .networks import NamedTensors
@@ -247,7 +247,7 @@ def check(learner: Learner, reference: Reference) -> Check:
             try:
                 outcome = next(outcomes)[1]
             except ValueError as error:  # SacnbErrors, such as losses that are not finite
-                return Check(f"in the {case}, {error}", worst)
+                return Check(f"in the {case}, {describe(error)}", worst)
             for (kind, name), values in expected.items():
                 error_size = _error(kind, outcome.get((kind, name), np.empty(0)), values)
                 if not math.isfinite(error_size):
@@ -259,11 +259,11 @@ def check(learner: Learner, reference: Reference) -> Check:
     return Check(None, worst)
 
 
-def verify(workload: Workload, variant: Variant | Plan) -> Check:
+def verify(workload: Workload | str, variant: Variant | Plan) -> Check:
     """Check that a variant updates and acts as the baseline does. `bench` makes the same check in its workers.
 
     Args:
-        workload: The sizes and settings, from `load_workload`.
+        workload: The sizes and settings, from `load_workload`, or a preset's name.
         variant: Names such as "jit_script+fork", a list of names, or a `Plan`.
 
     Returns:

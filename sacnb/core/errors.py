@@ -1,5 +1,17 @@
 """sacnb's exceptions and warning. Each message is written for the user and needs no traceback."""
 
+import site
+import sysconfig
+import traceback
+from pathlib import Path
+
+_LIBRARY_FOLDERS = [
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    str(Path(__file__).parents[1]),
+]
+
 
 class SacnbError(ValueError):
     """The base class of every expected failure. It is a `ValueError`.
@@ -58,6 +70,18 @@ class SacnbWarning(UserWarning):
     """
 
 
+def is_users_file(file: str) -> bool:
+    """Return whether a file is Python code of the user's: not of sacnb, the standard library or a package."""
+    return file.endswith(".py") and not any(map(Path(file).is_relative_to, _LIBRARY_FOLDERS))
+
+
 def describe(error: BaseException) -> str:
-    """Return a readable message for `error`. An unexpected error is prefixed with its type."""
-    return str(error) if isinstance(error, SacnbError) else f"{type(error).__name__}: {error}"
+    """Return a readable message for `error`. An unexpected error gets its type, and its place in user code."""
+    if isinstance(error, SacnbError):
+        return str(error)
+    place = ""
+    for frame in traceback.extract_tb(error.__traceback__):
+        if is_users_file(frame.filename):
+            file = "a notebook cell" if "ipykernel_" in frame.filename else frame.filename
+            place = f" (in {frame.name}, line {frame.lineno} of {file})"
+    return f"{type(error).__name__}: {error}{place}"

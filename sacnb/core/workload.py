@@ -606,3 +606,10 @@ def read_preset(name: str, trainer_type: str) -> NamedValues:
             return {"name": known, **preset["shapes"], **preset.get(trainer_type, {})}
     hint = " (give a file as config or demo)" if Path(name).suffix else suggestion(name, names)
     raise InputError(f"there is no preset {str(name)!r}{hint}; the presets are {', '.join(names)}")
+
+
+def as_workload(given: Workload | str) -> Workload:
+    """Return a workload unchanged, or the SAC workload of the preset with this name."""
+    if isinstance(given, Workload):
+        return given
+    return Workload.of(**read_preset(given, Workload.trainer_type), source={"preset": given})

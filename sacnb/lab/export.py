@@ -10,18 +10,19 @@ from collections.abc import Mapping
 from html import escape
 from pathlib import Path
 
-from sacnb.core import PathLike, prefix_errors, user_path, write_atomically
+from sacnb.core import InputError, PathLike, prefix_errors, user_path, write_atomically
 
 from .jobs import drawing
-from .plots import FORMATS, Plot
-from .plots.runs import plot_comparison
+from .plots import COLUMN_WIDTH, FORMATS, WIDTH, Plots
+from .plots.runs import plot_comparison, plot_run
 from .plots.studies import plot_profile, sweep_plots
-from .plots.timing import plot_overview, plot_phases, plot_timeline, plot_warmup
+from .plots.timing import plot_phases, timing_plots
 from .plots.training import plot_training, trial_plots
 from .report import Block, Files, Reported, as_html, picture
 from .runs.comparison import RunComparison
 from .timing.profiling import Profile
 from .timing.result import Result
+from .timing.run_figures import Diagnosis
 from .timing.sweeps import Sweep
 from .trials.outcome import Trial
 
@@ -29,31 +30,40 @@ PAGE_STYLE = "font: 15px system-ui, sans-serif; max-width: 1050px; margin: 2em a
 DPI = 150
 
 
-def figures_of(result: object) -> dict[str, Plot]:
-    """Return a result's plots by file name, the main one first."""
+def figures_of(result: object, width: float = WIDTH) -> Plots:
+    """Return a result's plots by file name, the main one first; raise if it is no result.
+
+    At one column's width, the overview's charts are separate plots.
+    """
     match result:
         case Result():
-            return {"overview": plot_overview(result), "warmup": plot_warmup(result), "timeline": plot_timeline(result)}
+            parts = ["speedups", "samples", "phases", *["run"] * bool(result.diagnosis)]
+            main = parts if width == COLUMN_WIDTH else ["overview"]
+            return timing_plots(result, [*main, "warmup", "timeline"], width)
+        case Diagnosis():
+            return {"run": plot_run(result, width)}
         case Sweep():
-            return sweep_plots(result)
+            return sweep_plots(result, width)
         case Trial():
-            return trial_plots(result)
+            return trial_plots(result, width)
         case RunComparison():
-            return {"comparison": plot_comparison(result)}
-        case list():
-            return {"curves": plot_training(result)}
+            return {"comparison": plot_comparison(result, width)}
         case Profile():
             title = f"Top torch operators of {result.variant}, per call"
-            operators = plot_profile(result.operators, title, caption=result.result.caption)
-            return {"phases": plot_phases(result.result), "operators": operators}
-    return {}
+            operators = plot_profile(result.operators, title, caption=result.result.caption, width=width)
+            return {"phases": plot_phases(result.result, width), "operators": operators}
+        case list() if isinstance(result, Reported):
+            return {"curves": plot_training(result, width)}
+        case Reported():
+            return {}
+    raise InputError(f"give a result, such as from bench, sweep, trial or compare_runs, not {type(result).__name__}")
 
 
 def report_page(result: Reported) -> str:
     """Return one self-contained HTML page, with the result's plots between its findings and its details."""
-    answer, findings, details, appendix = result.report()
     with drawing():
         pictures = [picture(name, figure.encoded()) for name, figure in figures_of(result).items()]
+    answer, findings, details, appendix = result.report()
     body = as_html([Block("h1", result.title), *answer, *findings, *pictures, *details, *appendix])
     head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(result.title)}</title>'
     return f'{head}<body style="{PAGE_STYLE}">{body}</body></html>'
@@ -81,13 +91,18 @@ def save_plot(result: Reported, path: PathLike) -> Path:
     return write_atomically(path, main.encoded(Path(path).suffix[1:].lower(), DPI))
 
 
-def exported_files(result: Reported, figures: Mapping[str, Plot], on_screen: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Return each figure in every format, the data files and the report. The PNGs `on_screen` are not redrawn."""
+def exported_files(result: Reported, figures: Plots, on_screen: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Return each figure in every format, the plots for a paper, the data files and the report.
+
+    The PNGs `on_screen` are not redrawn.
+    """
     files: Files = {f"{name}.png": png for name, png in on_screen.items()}
-    for (name, figure), kind in itertools.product(figures.items(), FORMATS):
-        if (file := f"{name}.{kind}") not in files:
-            with drawing():
+    with drawing():
+        for (name, figure), kind in itertools.product(figures.items(), FORMATS):
+            if (file := f"{name}.{kind}") not in files:
                 files[file] = figure.encoded(kind, DPI)
+        for name, figure in figures_of(result, COLUMN_WIDTH).items():
+            files[f"{name}-column.pdf"] = figure.encoded("pdf")
     files |= result.files() | {"report.html": report_page(result)}
     return {name: content.encode() if isinstance(content, str) else content for name, content in files.items()}
 
@@ -111,6 +126,8 @@ def save_files(files: Files, parent: PathLike, name: str) -> Path:
 
 def export(result: Reported, folder: PathLike = "exports") -> Path:
     """Write a result's plots (PNG, SVG, PDF), data files and report into a new subfolder.
+
+    Each plot also comes alone at the width of a paper's column, as `<name>-column.pdf`.
 
     Args:
         result: From `bench`, `tune`, `project`, `sweep`, `profile`, `compare_runs` or `trial`.

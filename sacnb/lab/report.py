@@ -85,6 +85,10 @@ class Reported:
     def _repr_html_(self) -> str:
         return as_html(self.report().blocks)
 
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        """Give a saved notebook the report as its plain text, in place of the dataclass's long `repr`."""
+        return {"text/plain": str(self)}
+
 
 def paragraph(text: object, style: str = "") -> Block:
     """Return a paragraph. The styles are "headline", "quiet", "notice" and "problem"."""

@@ -72,7 +72,7 @@ def test_only_training_runs_a_configs_imports(folder):
         ("absent.py", None, "absent.py: "),
         ("cell.ipynb", "{}", "only a .py file"),
         ("broken.py", "x = (", "SyntaxError.*line 1"),
-        ("raising.py", "\nsacnb.optimization", "it failed in line 2: NameError"),
+        ("raising.py", "\nsacnb.optimization", "it failed: NameError.*line 2 of .*raising.py"),
     ],
 )
 def test_a_file_that_cannot_be_imported_is_named(folder, capsys, name, content, cause):

@@ -59,8 +59,9 @@ def test_a_laptop_shows_the_box_run_and_the_plot_and_an_export_is_the_screen(lab
     page.get_by_label("Workload").scroll_into_view_if_needed()
     for part in (page.get_by_label("fast", exact=True), button(page, "Run"), plot(page)):
         expect(part).to_be_in_viewport(ratio=0.99, timeout=5000)
+    expect(page.get_by_text("The fastest verified variant is fast").first).to_be_in_viewport(ratio=0.99, timeout=5000)
     button(page, "Export").click()
-    expect(page.get_by_role("link", name="overview.png")).to_be_visible()
+    expect(page.get_by_role("link", name="speedups-column.pdf")).to_be_visible()
 
     page.get_by_label("Time", exact=True).select_option("acting")
     expect(page.get_by_text("Out of date. The controls differ from what was measured: the mode").first).to_be_visible()

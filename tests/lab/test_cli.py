@@ -12,7 +12,7 @@ from runs import PLAIN
 
 import sacnb
 from sacnb.core.optimizations.catalogue import CATALOGUE
-from sacnb.lab import cli, jupyter as lab
+from sacnb.lab import cli
 from sacnb.lab.cli import main
 
 
@@ -113,13 +113,6 @@ def test_inspecting_needs_no_torch():
 def test_the_playground_imports_nothing_of_the_link():
     script = "import sys, sacnb; sacnb.Playground; print('sacnb.train.players' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], encoding="utf-8").strip() == "False"
-
-
-def test_notebooks_are_copied_once_and_edits_are_kept(tmp_path):
-    assert (playground := tmp_path / "notebooks" / lab.PLAYGROUND) in lab.copy_notebooks(tmp_path / "notebooks")
-    playground.write_text("edited", encoding="utf-8")
-    assert lab.copy_notebooks(tmp_path / "notebooks") == []
-    assert playground.read_text(encoding="utf-8") == "edited"
 
 
 def test_the_front_door_names_the_plugin_and_the_release(capsys):

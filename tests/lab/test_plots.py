@@ -6,8 +6,10 @@ from dataclasses import replace
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
+from places import FORMATS
 
 import sacnb
+from sacnb.lab.export import figures_of
 from sacnb.lab.plots import timing as plots
 from sacnb.lab.timing.sweeps import Sweep
 
@@ -50,10 +52,9 @@ def drawn_texts(plot):
     return [(text.get_text(), box) for text, box in painted.items()]
 
 
-def assert_tidy(plot):
+def assert_tidy(plot, caption="tiny with SAC"):
     texts = drawn_texts(plot)
-    assert "tiny" in plot.get_suptitle()
-    assert "Mode update" in plot.get_suptitle().replace("\n", " ")
+    assert caption in plot.get_suptitle().replace("\n", " ")
     assert not [(one[0], other[0]) for one, other in itertools.combinations(texts, 2) if one[1].overlaps(other[1])]
     page = plot.bbox.padded(1)
     assert not [text for text, box in texts if not (page.contains(*box.min) and page.contains(*box.max))]
@@ -82,4 +83,20 @@ def test_a_plot_follows_the_reference_and_shows_a_stopped_figure(crowded):
     assert "times as fast as fork" in texts
     assert "baseline" in texts
     assert "fork" not in texts
-    assert "40.8x,\nno interval after 2 rounds" in [text for text, _ in drawn_texts(sacnb.plot_speedups(crowded))]
+    texts = [text.replace("\n", " ") for text, _ in drawn_texts(sacnb.plot_speedups(crowded))]
+    assert "40.8x, no interval after 2 rounds" in texts
+
+
+@pytest.mark.parametrize("kind", ["timing", "sweep", "projection", "comparison"])
+def test_every_plot_fits_one_column_and_names_its_algorithm(kind, result):
+    example = sacnb.example_folder()
+    results = {
+        "timing": lambda: result,
+        "sweep": lambda: sacnb.load_sweep(FORMATS / "sweep-1.json"),
+        "projection": lambda: sacnb.load_result(FORMATS / "result-1-projected.json"),
+        "comparison": lambda: sacnb.compare_runs(example / "run", example / "later"),
+    }
+    for plot in figures_of(results[kind](), 3.4).values():
+        assert_tidy(plot, "SAC")
+        assert all(axes.bbox.width > 0.45 * plot.bbox.width for axes in plot.axes)
+        assert all(len(axes.get_xticks()) > 1 for axes in plot.axes)

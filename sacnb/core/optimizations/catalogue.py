@@ -4,7 +4,6 @@ import hashlib
 import importlib.util
 import inspect
 import sys
-import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -211,9 +210,7 @@ def _run_as_module(file: Path, name: str) -> None:
         spec.loader.exec_module(module)
     except Exception as error:
         del sys.modules[name]
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
-        place = f" in line {lines[-1]}" if lines else ""
-        raise InputError(f"it failed{place}: {describe(error)}") from None
+        raise InputError(f"it failed: {describe(error)}") from None
     cloudpickle.register_pickle_by_value(module)  # workers cannot import it by this name
 
 

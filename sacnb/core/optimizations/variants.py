@@ -10,7 +10,7 @@ from ..files import prefix_errors, read_checkpoint, user_path
 from ..learner import Learner
 from ..plan import Caution, Plan, unused_strategies
 from ..text import suggestion
-from ..workload import Workload
+from ..workload import Workload, as_workload
 from .catalogue import CATALOGUE, Chosen, Optimization, Recipe, optimizations_in
 from .conflicts import conflict
 from .lean import no_target
@@ -179,11 +179,11 @@ def check_variant(variant: Variant) -> None:
         raise RefusedError(reason)
 
 
-def why_not(workload: Workload, variant: Variant) -> str | None:
+def why_not(workload: Workload | str, variant: Variant) -> str | None:
     """Return the reason why a variant cannot run on a workload, without building a learner.
 
     Args:
-        workload: The workload to run.
+        workload: The workload to run, or a preset's name.
         variant: Names of optimizations, as a list or joined by `+`.
 
     Returns:
@@ -192,6 +192,7 @@ def why_not(workload: Workload, variant: Variant) -> str | None:
     Example:
         print(sacnb.why_not(sacnb.load_workload("3DBall"), "jit_script+jit_trace"))
     """
+    workload = as_workload(workload)
     try:
         return _refusal(workload, parse(variant), {})
     except RefusedError as error:
@@ -226,7 +227,7 @@ def finish_building(learner: Learner) -> None:
 
 
 def build(
-    workload: Workload,
+    workload: Workload | str,
     optimizations: Variant | Plan = (),
     seed: int = 0,
     *,
@@ -236,7 +237,7 @@ def build(
     """Build a learner for a workload, with the given optimizations.
 
     Args:
-        workload: The networks, hyperparameters and data, as from `load_workload`.
+        workload: The networks, hyperparameters and data, as from `load_workload`, or a preset's name.
         optimizations: Names, as a list or joined by `+`, or a `Plan` to use unchanged. The default is the baseline.
         seed: The seed for the initial weights, the synthetic rows and the sampling.
         capacity: If given, the buffer starts empty with room for this many rows.
@@ -254,6 +255,7 @@ def build(
         learner = sacnb.build(sacnb.load_workload("3DBall"), "fast")
         print(learner.step())
     """
+    workload = as_workload(workload)
     keywords = [f"{name}={value}" for name, value in settings.items()]
 
     def start(plan: Plan) -> Learner:

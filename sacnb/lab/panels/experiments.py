@@ -3,18 +3,20 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from ipywidgets import HTML, BoundedIntText, Dropdown, Label, Tab, Text, ToggleButtons, VBox, Widget
 
-from sacnb.core import NamedValues, PathLike, Shape, describe, parse_sizes, significant
+from sacnb.core import NamedValues, PathLike, Shape, describe, parse_sizes
 from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.core.optimizations.variants import variant_name
 
-from ..plots import Plots, timing as timing_plots
-from ..report import Report, paragraph, table
+from ..plots import Plots
+from ..plots.timing import timing_plots
+from ..report import Report, paragraph
 from ..timing.bench import Variants, bench, labelled, method_from
-from ..timing.profiling import ProfileRow, graphs_of, profile, read_prof
+from ..timing.profiling import ProfileRow, graphs_of, profile, profile_table, read_prof
 from ..timing.result import Result
 from ..timing.sweeps import ablate, sweep
 from ..timing.tuning import tune
@@ -97,7 +99,7 @@ class ResultPanel(TimingPanel):
 
     def draw(self, state: PanelState) -> None:
         super().draw(state)
-        choices = state.sheet.outcome.possible_references if state.sheet else ["baseline"]
+        choices = self.outcome.possible_references if self.outcome else ["baseline"]
         self._offering = True
         self.reference.options = choices
         self.reference.value = wanted if (wanted := self._wanted_reference.value) in choices else "baseline"
@@ -109,7 +111,7 @@ class ResultPanel(TimingPanel):
         return replace(measured, reference=wanted if wanted in measured.possible_references else "baseline")
 
     def figures(self, outcome: Result) -> Plots:
-        return {name: getattr(timing_plots, f"plot_{name}")(outcome) for name in self.shown}
+        return timing_plots(outcome, self.shown)
 
     def report(self, outcome: Result) -> Report:
         return outcome.report(self.recommends)
@@ -281,12 +283,8 @@ class ProfileTable(VBox):
         self.entries = entries
         key = self.order.value
         matching = [entry for entry in entries if self.search.value.lower() in entry.name.lower()]
-        top = sorted(matching, key=lambda entry: getattr(entry, key), reverse=key != "name")[: self.count.value]
-        rows = [
-            (name, f"{calls:,.6g}", significant(1e3 * own_seconds), significant(1e3 * total_seconds))
-            for name, calls, own_seconds, total_seconds in top
-        ]
-        write(self.body, table([("name", "calls", "own ms", "total ms"), *rows] if entries else []))
+        matching.sort(key=attrgetter(key), reverse=key != "name")
+        write(self.body, profile_table(matching[: self.count.value]))
 
 
 class ProfViewer(VBox):
@@ -342,6 +340,9 @@ class ProfilePanel(TimingPanel):
 
     def job(self) -> Job:
         return self.job_for(profile, self.variant.value)
+
+    def report(self, outcome: Any) -> Report:
+        return outcome.report()._replace(details=())  # the sortable tables show more
 
     def draw(self, state: PanelState) -> None:
         super().draw(state)

@@ -113,8 +113,9 @@ class Panel(VBox):
 
     @property
     def outcome(self) -> Any:
-        """The displayed outcome, or None."""
-        return sheet.outcome if (sheet := self.state.sheet) else None
+        """The job's outcome as it is displayed, or None."""
+        sheet = self.state.sheet
+        return sheet.outcome if sheet and sheet is self.state.shown else None
 
     @property
     def error(self) -> str | None:
@@ -126,15 +127,15 @@ class Panel(VBox):
 
     def draw(self, state: PanelState) -> None:
         """Update the widgets to show `state`."""
-        sheet = state.sheet
+        sheet = state.shown
         self.run_button.disabled = state.running
         self.stop_button.disabled = not state.running
-        self.export_button.disabled = state.running or not sheet
+        self.export_button.disabled = state.running or not sheet or sheet.outcome is None
         self.progress.value = state.progress
         write(self.status, paragraph(state.status, "quiet"))
         write(self.message, paragraph(state.error, "problem"), paragraph(state.mark, "notice"))
         write(self.downloads, *(sheet.downloads if sheet and not state.running else ()))
-        self.draw_answer(state)
+        write(self.answer, *state.report.answer)
         write(self.reading, *state.report.findings)
         write(self.footnotes, *state.report.details)
         images = sheet.pictures.values() if sheet else ()
@@ -143,12 +144,8 @@ class Panel(VBox):
             self.pictures.children = [Image(value=image, layout=layout) for image in images]
         for picture, image in zip(self.pictures.children, images, strict=True):
             picture.value = image
-        for part in (self.reading, self.pictures, self.footnotes):
+        for part in (self.answer, self.reading, self.pictures, self.footnotes):
             dim(part, state.mark)
-
-    def draw_answer(self, state: PanelState) -> None:
-        write(self.answer, *state.report.answer)
-        dim(self.answer, state.mark)
 
     def change(self, event: Callable[..., PanelState], *arguments: Any) -> None:
         """Replace the state with `event(state, *arguments)` and redraw. Any thread may call this."""
@@ -288,11 +285,12 @@ class Panel(VBox):
             self._snapshot.display(self.state)
 
     def launch(self) -> None:
-        """Display the panel and queue its job. Wait only in an unattended run, such as `jupyter execute`."""
-        display(self)
-        self.run()
-        if not kernel.is_attended():
-            self.wait()
+        """Display the panel and press Run. An unattended run, such as `jupyter execute`, waits for the job."""
+        if kernel.is_attended():
+            display(self)
+            self.press_run()
+        else:
+            self.display_and_run()
 
     def display_and_run(self) -> None:
         """Display the panel, run its job and wait, for code that needs the outcome next."""
@@ -302,13 +300,13 @@ class Panel(VBox):
     def export(self) -> None:
         """Save the displayed outcome, and show a download link per file. An outcome is not saved twice."""
         with self._exporting:
-            sheet = self.state.sheet
+            sheet = self.state.shown
             try:
-                if self.running or not sheet:
+                if self.running or not sheet or sheet.outcome is None:
                     raise SacnbError("There is nothing to export until a run has ended.")
                 if not (sheet.export_folder and sheet.export_folder.exists()):
                     with drawing():
-                        figures = self.figures(sheet.outcome)
+                        figures = (self.figures if sheet.pictures else figures_of)(sheet.outcome)
                     files = exported_files(sheet.outcome, figures, sheet.pictures)
                     folder = save_files(files, self.folder, sheet.outcome.title)
                     links = [paragraph(f"Saved in {folder}. Download:"), download_links(files)]

@@ -12,8 +12,7 @@ from sacnb.core.optimizations.variants import why_not
 
 from ..jobs import Monitor
 from ..plots import COMPACT_WIDTH, Plots
-from ..plots.runs import plot_run
-from ..plots.timing import plot_live, plot_phases, plot_speedups
+from ..plots.timing import plot_live, plot_phases, timing_plots
 from ..report import Report, paragraph
 from ..runs.diagnosis import diagnose
 from ..runs.project import default_variants, with_projection
@@ -21,11 +20,11 @@ from ..runs.run import read_run
 from ..timing.bench import bench
 from ..timing.result import Result
 from ..timing.tuning import tune
-from . import button, dim, number_field, reveal, row, write
+from . import button, number_field, reveal, row, write
 from .controls import OptimizationControls, VariantList, variant_settings
 from .experiments import ResultPanel
 from .panel import Job
-from .state import PanelState, Settings
+from .state import SUBJECT, PanelState, Settings, Sheet
 from .workload_controls import FILE_OPTIONS, WorkloadChoice, WorkloadControls, controls_for
 
 FIRST_COMPARISON = ("fast", "jit_script+fork", "forward_threads")
@@ -176,31 +175,35 @@ class ProjectPanel(Playground):
 
     def __init__(self, variants: Sequence[str] | None = None, **arguments: Any) -> None:
         files = {name: arguments.pop(name) for name in FILE_OPTIONS if name in arguments}
-        self.diagnosis = HTML()
-        self._diagnosed = object()
         controls = WorkloadControls(**{"config": ""} | files)
         super().__init__(controls, default_variants() if variants is None else variants, **arguments)
-        self.body.children += (self.diagnosis,)
+
+    @property
+    def _subject(self) -> Settings:
+        return {SUBJECT: (self.workload_controls.run_path, self.workload_controls.stamps())}
+
+    def settings(self) -> Settings:
+        return super().settings() | self._subject
 
     def refresh(self) -> None:
-        path = self.workload_controls.run_path
-        if self._diagnosed != (chosen := (path, self.workload_controls.stamps())):
-            self._diagnosed = chosen
+        """Diagnose the chosen run if its files are new. A timing of another run is then stopped, and hidden."""
+        if not self.state.of_files or self.state.of_files.settings != self._subject:
+            self._monitor.stop()
+            diagnosis = None
             try:
-                self._of_files = diagnose(path).report() if path else Report()
+                diagnosis = diagnose(path) if (path := self.workload_controls.run_path) else None
+                report = diagnosis.report() if diagnosis else Report()
             except InputError as error:
-                self._of_files = Report([paragraph(f"No diagnosis: {error}.", "quiet")])
+                report = Report([paragraph(f"No diagnosis: {error}.", "quiet")])
+            self.update(of_files=Sheet(diagnosis, self._subject, diagnosis, {}, report), status="", progress=0)
         super().refresh()
 
-    def draw_answer(self, state: PanelState) -> None:
-        """Show the projection if the chosen run has been benchmarked, else the diagnosis from its files."""
-        if state.sheet and state.sheet.outcome.diagnosis and "the workload" not in state.differences:
-            super().draw_answer(state)
-            write(self.diagnosis)
-        else:
-            write(self.answer, *self._of_files.answer, *(() if state.mark else state.report.answer))
-            write(self.diagnosis, *self._of_files.details)
-            dim(self.answer, "")
+    def viewed(self, measured: Result) -> Result:
+        """Use the files' diagnosis while the timing runs, and if the projected variant has been removed."""
+        view = super().viewed(measured)
+        if view.diagnosis and view.projection is measured.projection:
+            return view
+        return replace(view, diagnosis=getattr(self.state.of_files, "outcome", None))
 
     def measuring(self, job: Job) -> Job:
         if not (path := self.workload_controls.run_path):
@@ -210,8 +213,7 @@ class ProjectPanel(Playground):
         return lambda monitor: with_projection(job(monitor=monitor), run, workload)
 
     def figures(self, outcome: Result) -> Plots:
-        figures = {"run": plot_run(outcome, width=COMPACT_WIDTH)} if outcome.projection else {}
-        return figures | {"speedups": plot_speedups(outcome, COMPACT_WIDTH)}
+        return timing_plots(outcome, ["run", "speedups"] if outcome.projection else ["speedups"], COMPACT_WIDTH)
 
     def report(self, outcome: Result) -> Report:
         report = super().report(outcome)

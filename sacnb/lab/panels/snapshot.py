@@ -73,11 +73,11 @@ class Snapshot(AnyWidget):
 
     def _bundle(self, state: PanelState) -> NamedValues:
         """Return the state as a MIME bundle."""
-        unfinished = state.running and state.sheet and "The run had not ended when this notebook was saved."
+        unfinished = state.running and state.shown and "The run had not ended when this notebook was saved."
         notices = [text for text in (state.error, state.mark, unfinished) if text]
         parts = [paragraph(text, "problem") for text in notices]
         bundle: NamedValues = {"text/plain": " ".join(notices)}
-        if sheet := state.sheet:
+        if sheet := state.shown:
             pictures = [picture(name, png) for name, png in sheet.pictures.items()]
             parts += [*sheet.report.answer, *sheet.report.findings, *pictures, *sheet.report.details]
             if pictures:  # for viewers that do not render HTML
@@ -91,7 +91,7 @@ class Snapshot(AnyWidget):
 
     def update(self, state: PanelState) -> None:
         """Update the displayed copy if its content has changed."""
-        sheet = state.sheet
+        sheet = state.shown
         content = sheet and (sheet.pictures, sheet.report, state.running), state.mark, state.error
         if self._output and content != self._shows:
             self._shows = content

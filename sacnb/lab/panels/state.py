@@ -9,6 +9,7 @@ from ..report import Block, Report
 
 # The inputs that determine a measurement. The keys are phrases for the user, such as "the workload".
 Settings = dict[str, object]
+SUBJECT = "the run"  # a sheet is hidden, and not only dimmed, while this setting differs
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +39,18 @@ class PanelState:
     earlier: Sheet | None = None  # the sheet from before the running job
     error: str | None = None
     failed: bool = False  # whether the latest job failed
+    of_files: Sheet | None = None  # what the chosen run's files tell without a job
+
+    @property
+    def shown(self) -> Sheet | None:
+        """The sheet for the screen, the export and the saved notebook: the job's, unless that is of another run."""
+        if self.of_files and (not self.sheet or self.sheet.settings[SUBJECT] != self.of_files.settings[SUBJECT]):
+            return self.of_files
+        return self.sheet
 
     @property
     def report(self) -> Report:
-        return self.sheet.report if self.sheet else Report()
+        return self.shown.report if self.shown else Report()
 
     @property
     def differences(self) -> list[str]:
@@ -54,7 +63,7 @@ class PanelState:
     @property
     def mark(self) -> str:
         """A notice that the sheet is out of date or incomplete, or "" if it is current."""
-        if not self.sheet:
+        if not self.sheet or self.sheet is not self.shown:
             return ""
         if self.differences:
             return f"Out of date. The controls differ from what was measured: {', '.join(self.differences)}."
@@ -71,13 +80,19 @@ class PanelState:
 
     def started(self, settings: Settings) -> "PanelState":
         return PanelState(
-            settings, asked=settings, running=True, status="Starting", sheet=self.sheet, earlier=self.sheet
+            settings,
+            asked=settings,
+            running=True,
+            status="Starting",
+            sheet=self.sheet,
+            earlier=self.sheet,
+            of_files=self.of_files,
         )
 
     def redrawn(self, old: Sheet, new: Sheet) -> "PanelState":
         """Return the state with `old` replaced by `new`, another view of the same outcome."""
-        sheet, earlier = (new if current is old else current for current in (self.sheet, self.earlier))
-        return replace(self, sheet=sheet, earlier=earlier)
+        changes: Any = {name: new for name, value in vars(self).items() if value is old}
+        return replace(self, **changes)
 
     def ended(self, sheet: Sheet | None, stopped: bool) -> "PanelState":
         """Return the state after a job ends. `sheet` is None if the job was stopped with nothing new to show."""
@@ -87,4 +102,4 @@ class PanelState:
     def broken(self, error: str, measured: Sheet | None) -> "PanelState":
         """Return the state after a job fails. `measured` is its partial outcome, if that is worth keeping."""
         sheet = measured or (self.earlier if self.running else self.sheet)
-        return PanelState(self.settings, status="Failed", sheet=sheet, error=error, failed=True)
+        return PanelState(self.settings, status="Failed", sheet=sheet, error=error, failed=True, of_files=self.of_files)

@@ -1,14 +1,16 @@
 """Panels for whole training runs: train variants, time the step loops, or compare two finished runs."""
 
+import hashlib
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ipywidgets import HTML, Dropdown, FloatText, Text
 
-from sacnb.core import InputError, NamedValues, PathLike, Workload
+from sacnb.core import InputError, NamedValues, PathLike, SacnbError, Workload, as_workload, user_path
 from sacnb.core.optimizations.variants import variant_name
 
 from ..export import new_folder
@@ -18,7 +20,7 @@ from ..readers.load import load_workload
 from ..report import as_html, paragraph
 from ..runs.comparison import compare_runs
 from ..training.ball import BallBalance, ball_workload
-from ..training.series import MakeEnvironment, Series
+from ..training.series import CHECKPOINTS, MakeEnvironment, Series
 from ..trials.games import EDITOR
 from ..trials.outcome import ROWS, Trial
 from ..trials.runner import BALL, counts_in, trial, why_no_stock
@@ -33,14 +35,16 @@ from . import (
     reveal,
     row,
     text_field,
+    values_of,
     variant_field,
     write,
 )
 from .controls import OptimizationControls, variant_settings
 from .panel import Job, Panel
 from .state import PanelState, Settings
+from .upload import opened
 
-QUESTION = "A new run starts from step 0, and drops the curves. Resume goes on with them, under their own settings."
+QUESTION = "An unfinished run with these settings is saved. Resume goes on with it. Start over trains from step 0."
 PATH_INPUTS = ("build", "config", "behavior")
 GAMES = {"the ball task": BALL, "your build": "build", "the Editor": EDITOR}
 
@@ -52,7 +56,7 @@ class TrainingPanel(Panel):
         variant: The variant to compare with the baseline.
         steps: Environment steps per run.
         seeds: The number of seeds.
-        workload: The network and hyperparameters. The default suits the ball task.
+        workload: The network and hyperparameters, or a preset's name. The default suits the ball task.
         environments: More tasks for the menu. Each name maps to a function from a seed to an environment.
         results: The folder under which every run saves a checkpoint.
         trainer_type: The algorithm, such as "sac" or "ppo". It is ignored if `workload` is given.
@@ -66,20 +70,17 @@ class TrainingPanel(Panel):
         variant: str = "fast",
         steps: int = 16_000,
         seeds: int = 3,
-        workload: Workload | None = None,
+        workload: Workload | str | None = None,
         environments: Mapping[str, MakeEnvironment] | None = None,
         results: PathLike = "results",
         trainer_type: str = Workload.trainer_type,
     ) -> None:
-        self._given = workload
+        self._given = workload = as_workload(workload) if workload else None
         self.results = results
         self.environments = dict(environments or {}) | {
             "ball, continuous": lambda seed: BallBalance(seed=seed),
             "ball, discrete": lambda seed: BallBalance(discrete=True, seed=seed),
         }
-        self._series: Series | None = None
-        self._series_subject: Settings = {}
-        self._series_extent = 0, 0  # the steps and seeds last requested
         self.task = field(Dropdown, "task", 220, options=list(self.environments))
         self.algorithm = algorithm_field(workload.trainer_type if workload else trainer_type, disabled=bool(workload))
         self.algorithm.observe(self._scale_steps, "value")
@@ -100,64 +101,67 @@ class TrainingPanel(Panel):
         before, after = (ball_workload(name).max_steps for name in (change.old, change.new))
         self.steps.value = self.steps.value * after // before
 
+    def _name(self) -> str:
+        """Return the start of a series' folder name. It changes with all that must stay the same for a resume."""
+        subject = self.task.value, self._workload.settings(), variant_settings(self.variant.value)
+        return f"training-{hashlib.sha256(repr(subject).encode()).hexdigest()[:8]}"
+
     @property
     def saved(self) -> Path | None:
-        """The folder of the latest checkpoints."""
-        return self._series.folder if self._series else None
+        """The folder of the latest checkpoints for the chosen task, algorithm and variant."""
+        with suppress(SacnbError, ValueError):
+            return max(file.parents[2] for file in user_path(self.results).glob(f"{self._name()}-*/{CHECKPOINTS}"))
+        return None
 
     @property
-    def _extent(self) -> tuple[int, int]:
-        return self.steps.value, self.seeds.value
+    def _workload(self) -> Workload:
+        return self._given or ball_workload(self.algorithm.value)
 
-    def _subject(self) -> Settings:
-        """Return the settings that must stay the same for a series to resume."""
-        return {
-            "the task": self.task.value,
-            "the algorithm": self.algorithm.value,
-            **variant_settings(self.variant.value),
-        }
+    def _series(self, folder: Path) -> Series:
+        make = self.environments[self.task.value]
+        return Series(
+            make, self._workload, variant_name(self.variant.value), folder, self.steps.value, self.seeds.value
+        )
+
+    def _unfinished(self) -> Series | None:
+        """Return the series on disk, if it has not reached the chosen steps and seeds."""
+        series = self._series(folder) if (folder := self.saved) else None
+        return series if series and series.remaining() else None
 
     def settings(self) -> Settings:
-        return self._subject() | {"the steps": self.steps.value, "the seeds": self.seeds.value}
-
-    def _is_short_of(self, extent: tuple[int, int]) -> bool:
-        """Return whether a series has begun, and has not reached these steps and seeds."""
-        return bool(self._series and self._series.runs and self._series.remaining(*extent))
-
-    def _can_resume(self) -> bool:
-        return self._series_subject.items() <= self.state.settings.items() and self._is_short_of(self._extent)
+        chosen = {
+            "the task": self.task,
+            "the algorithm": self.algorithm,
+            "the steps": self.steps,
+            "the seeds": self.seeds,
+        }
+        return values_of(chosen) | variant_settings(self.variant.value)
 
     def draw(self, state: PanelState) -> None:
         super().draw(state)
-        self.resume_button.disabled = state.running or not self._can_resume()
+        self.resume_button.disabled = state.running or not self._unfinished()
         if state.running:
             self._asked_about = None
         reveal(self.question, self._asked_about == state.settings)
 
     def press_run(self) -> None:
-        """Run, but ask for confirmation first if that would discard work that could be resumed."""
-        if self.running or not (self._is_short_of(self._series_extent) or self._can_resume()):
-            self.run()
-        else:
+        """Run. If an unfinished series is on disk, show its curves instead, and offer to resume or to start over."""
+        if not self.running and (series := self._unfinished()):
             self._asked_about = self.state.settings
-            self.update()
+            self.update(sheet=self._sheet(series.curves(), self.state.settings))
+        else:
+            self.run()
 
     def job(self) -> Job:
-        if min(self._extent) < 1:
+        if min(self.steps.value, self.seeds.value) < 1:
             raise InputError("steps and seeds must be at least 1")
-        self._series_subject = self._subject()
-        make = self.environments[self.task.value]
-        workload = self._given or ball_workload(self.algorithm.value)
-        self._series = Series(make, workload, variant_name(self.variant.value), new_folder(self.results, "training"))
-        self._series_extent = self._extent
-        return partial(self._series.run, *self._extent)
+        return self._series(new_folder(self.results, self._name())).run
 
     def _continuation(self) -> Job:
         """Return the job that resumes the series; raise if there is nothing to resume."""
-        if not (self._series and self._can_resume()):
+        if not (series := self._unfinished()):
             raise InputError("there is nothing to resume with this task and variant: press Run, or raise the steps")
-        self._series_extent = self._extent
-        return partial(self._series.run, *self._extent)
+        return series.run
 
     def resume(self) -> Panel:
         """Continue from the checkpoints, as the Resume button does. The replay buffer starts empty again."""
@@ -206,7 +210,7 @@ class LoopPanel(Panel):
             "build": text_field("build", 330, "path of the Unity build", build),
             "config": text_field("config", 330, "its trainer YAML", config),
             "no_graphics": checkbox("no graphics"),
-            "behavior": text_field("behaviour", 330, "if there are several, and ML-Agents is absent"),
+            "behavior": text_field("behaviour", 330, "if there are several"),
             "env_args": text_field("its arguments", 330, "as after --env-args"),
         }
         self.players = field(
@@ -293,7 +297,9 @@ class ComparePanel(Panel):
 
     def __init__(self, first: PathLike = "", second: PathLike = "", folder: PathLike = "exports") -> None:
         given = {"first run": first, "second run": second}
-        self.paths = [text_field(label, 470, "results/<run-id> folder", path) for label, path in given.items()]
+        self.paths = [
+            text_field(label, 470, "results/<run-id> folder, or a zip of it", path) for label, path in given.items()
+        ]
         super().__init__(row(*self.paths), folder=folder)
 
     def settings(self) -> Settings:
@@ -303,4 +309,4 @@ class ComparePanel(Panel):
         first, second = map(path_in, self.paths)
         if not (first and second):
             raise InputError("Give the folders of two runs.")
-        return lambda monitor: compare_runs(first, second)
+        return lambda monitor: compare_runs(opened(first), opened(second))

@@ -16,7 +16,7 @@ from typing import Any
 from anywidget import AnyWidget
 from traitlets import Bool, Tuple, Unicode
 
-from sacnb.core import MEGABYTE, InputError, NamedValues, write_atomically
+from sacnb.core import MEGABYTE, InputError, NamedValues, prefix_errors, read_limited, write_atomically
 
 from ..readers.run_folder import READ_FILES
 
@@ -140,6 +140,14 @@ def store(files: Files) -> Path:
         return store_tree(_unpacked(files[0], first.stem))  # a run is named after its folder, which a zip may lack
     folder = _written({Path(_name(file)): bytes(file["content"]) for file in files})
     return folder if files[1:] else folder / first
+
+
+def opened(path: str) -> str:
+    """Unpack a zip as an upload is unpacked, and return its folder. Any other path is returned as it is."""
+    if not path.lower().endswith(".zip"):
+        return path
+    with prefix_errors(path):
+        return str(store([{"name": path, "content": read_limited(path, MAX_UPLOAD_MEGABYTES)}]))
 
 
 class Upload(AnyWidget):

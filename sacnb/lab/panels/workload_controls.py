@@ -28,6 +28,7 @@ from sacnb.core import (
 from ..readers.load import MissingShapesError, load_workload
 from ..readers.run_folder import run_names, runs_in
 from ..report import bullets, paragraph
+from ..runs.timers import read_timers
 from . import (
     Choices,
     Controls,
@@ -45,7 +46,7 @@ from . import (
     values_of,
     write,
 )
-from .upload import FOLDER, Upload, by_kind, store, store_tree
+from .upload import FOLDER, Upload, by_kind, opened, store, store_tree
 
 OWN_FILES = "your own files"
 GIVEN = "given in the cell"
@@ -237,14 +238,16 @@ class WorkloadControls(Controls):
             for name in examples:
                 self.paths[name].value = ""
                 files[name] = None
+        self.paths["run"].value = opened(files["run"] or "")
         self._offer_runs()
         run = self.run_path
         if run and user_path(run).is_file():
+            read_timers(run)  # raises for any other file
             run = None  # a timers.json alone says nothing about the workload
         files |= {"run": run, "behavior": path_in(self.behavior), "image_layout": self.image_layout.value}
         if not (run or files["config"]):
             if not files["demo"]:
-                raise InputError("Give a run's folder, or a trainer config or a recording; or upload them.")
+                raise InputError("To time the update, give or upload a run's folder, a trainer config or a recording.")
             files["trainer_type"] = self.algorithm.value
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SacnbWarning)  # they are shown as notes

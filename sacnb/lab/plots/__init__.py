@@ -7,16 +7,16 @@ import io
 import math
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import Locator, MaxNLocator
 
-from sacnb.core import NamedValues
+from sacnb.core import InputError, NamedValues
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 GREY = "#666666"
@@ -29,60 +29,27 @@ FORMATS = ("png", "svg", "pdf")
 # Sizes are in inches.
 WIDTH = 10.0
 COMPACT_WIDTH = 6.4
+COLUMN_WIDTH = 3.4  # of a paper with two columns
+NARROWEST = 3
+NARROW = 5.5  # below this width, nothing stands beside a chart
 # The size of label text.
 LINE_HEIGHT = 0.16
 CHARACTER_WIDTH = 0.075
-LABEL_CHARACTERS = 24
-
-
-class Plot(Figure):
-    """A figure that displays itself in a notebook. The caption says what was measured, and adds to the height."""
-
-    def __init__(self, height: float, width: float = WIDTH, caption: str = "") -> None:
-        text = literal(caption, int(width / CHARACTER_WIDTH))
-        super().__init__((width, height), dpi=100, layout="constrained", facecolor="white")
-        self.grow(LINE_HEIGHT * len(text.splitlines()))
-        if text:
-            self.suptitle(text, x=0.01, ha="left", fontsize=8.5, color="#444444")
-
-    def grow(self, inches: float) -> None:
-        self.set_figheight(self.get_figheight() + inches)
-
-    def encoded(self, kind: str = "png", dpi: int = 110) -> bytes:
-        """Return the figure as the bytes of an image file."""
-        content = io.BytesIO()
-        self.savefig(content, format=kind, dpi=dpi)
-        return content.getvalue()
-
-    def parts(self, heights: Sequence[float]) -> Any:
-        """Return subfigures of these relative heights, one below the other."""
-        return self.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
-
-    def _repr_png_(self) -> bytes:
-        return self.encoded(dpi=90)
-
-
-Plots = dict[str, Plot]  # by file name, without a suffix
+LABEL_CHARACTERS = 25
 Styles = Mapping[str, dict]  # the look of each activity's bars, in the legend's order
 Timeline = tuple[str, list[str], list]  # title, lane labels, and spans of (activity, lane number, start, end)
-
-
-def stacked(subject: Any, charts: Sequence[Callable[[Axes, Any], float]], width: float, caption: str) -> Plot:
-    """Return a figure with a row per chart. A chart draws the subject on its axes, and returns the height it needs."""
-    plot = Plot(0, width, caption)
-    grid = plot.add_gridspec(len(charts))
-    heights = [chart(plot.add_subfigure(grid[row]).subplots(), subject) for row, chart in enumerate(charts)]
-    grid.set_height_ratios(heights)
-    plot.grow(sum(heights))
-    return plot
 
 
 def literal(text: object, width: int = LABEL_CHARACTERS) -> str:
     """Wrap text for a label, truncating very long text, and escape `$` so that matplotlib sees no mathtext."""
     lines = textwrap.wrap(
-        str(text)[: 12 * width].replace("+", "+\t"), width, expand_tabs=False, replace_whitespace=False
+        str(text)[: 16 * width].replace("+", "+\t"), width, expand_tabs=False, replace_whitespace=False
     )
     return "\n".join(lines).replace("\t", "").replace("$", r"\$")
+
+
+def _height(text: str) -> float:
+    return LINE_HEIGHT * len(text.splitlines())
 
 
 def series_style(index: int) -> NamedValues:
@@ -90,35 +57,122 @@ def series_style(index: int) -> NamedValues:
     return {"color": PALETTE[(index - 1) % len(PALETTE)] if index else GREY, "marker": MARKERS[index % len(MARKERS)]}
 
 
-def dress(axes: Axes, title: str, x: str = "", y: str = "", grid: Any = "x") -> None:
-    """Set the title and axis labels, and apply the shared style."""
-    axes.set_title(title, loc="left", y=1, fontsize=10.5, fontweight="bold")
-    axes.set_xlabel(x, fontsize=9)
-    axes.set_ylabel(y, fontsize=9)
-    axes.tick_params(labelsize=9)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(axis=grid, color="#e6e6e6")
-    axes.set_axisbelow(True)
+class Plot(Figure):
+    """A figure that displays itself in a notebook, with a caption that says what was measured.
+
+    `rows` gives the number of charts in each row. A narrow figure stacks them all. The height follows from the charts.
+    """
+
+    def __init__(self, width: float, caption: str, rows: Sequence[int] = (1,)) -> None:
+        if not NARROWEST <= width <= 100:
+            raise InputError(f"a plot's width is in inches, from {NARROWEST} to 100, not {width}")
+        super().__init__((width, 1), dpi=100, layout="constrained", facecolor="white")
+        self.is_narrow = width < NARROW
+        self.font = 7.5 if self.is_narrow else 9
+        self.characters = int(9 * width / self.font / CHARACTER_WIDTH)  # in a whole line
+        self.suptitle(literal(caption, self.characters), x=0.01, ha="left", fontsize=self.font, color="#444444")
+        rows = [1] * sum(rows) if self.is_narrow else rows
+        self._grid: Any = self.add_gridspec(len(rows))
+        self._rows = [
+            [Chart(self, part, count) for part in np.ravel(self.add_subfigure(self._grid[row]).subfigures(1, count))]  # type: ignore[arg-type]
+            for row, count in enumerate(rows)
+        ]
+        self.charts = sum(self._rows, [])
+
+    def fitted(self) -> "Plot":
+        """Give the charts the heights that they need, and return the figure."""
+        heights = [max(chart.height + chart.margin for chart in row) for row in self._rows]
+        self._grid.set_height_ratios(heights)
+        self.set_figheight(sum(heights) + _height(self.get_suptitle()))
+        return self
+
+    def encoded(self, kind: str = "png", dpi: int = 110) -> bytes:
+        """Return the figure as the bytes of an image file."""
+        content = io.BytesIO()
+        with rc_context({"pdf.fonttype": 42}):  # many journals refuse the default, Type 3
+            self.savefig(content, format=kind, dpi=dpi)
+        return content.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        return self.encoded(dpi=90)
 
 
-def label_rows(axes: Axes, labels: Collection[str], width: int = LABEL_CHARACTERS) -> None:
-    """Label the y axis with one row per label, from top to bottom."""
-    axes.set_yticks(range(len(labels)), [literal(label, width) for label in labels], fontsize=9)
-    axes.set_ylim(max(len(labels), 1) - 0.4, -0.6)
+Plots = dict[str, Plot]  # by file name, without a suffix
 
 
-def _lines(label: str) -> int:
-    return literal(label).count("\n") + 1
+class Chart:
+    """One pair of axes in a `Plot`, with a title and a legend. It shares its row with `across - 1` others."""
 
+    def __init__(self, plot: Plot, part: Any, across: int) -> None:
+        self.plot = plot
+        self.axes = part.subplots()
+        self.characters = plot.characters // across
+        self.height = 0.0  # of the axes, in inches
+        self.margin = 0.4  # above and below them
 
-def rows_height(labels: Collection[str]) -> float:
-    """Return the height of titled axes with a row per label. Rows are evenly spaced to fit the tallest label."""
-    return 0.8 + max(len(labels), 1) * (0.12 + LINE_HEIGHT * max(map(_lines, labels), default=1))
+    def dress(self, title: str, x: str = "", y: str = "", height: float = 0) -> None:
+        """Set the title and the axis labels. A chart of curves gives its `height`, and gets horizontal grid lines."""
+        axes = self.axes
+        font = self.plot.font
+        title = literal(title, self.characters * 3 // 4)
+        x = literal(x, max(LABEL_CHARACTERS, self.characters // 2))
+        axes.figure.suptitle(title, x=0.01, ha="left", fontsize=font + 1.5, fontweight="bold")
+        axes.set_xlabel(x, fontsize=font)
+        axes.set_ylabel(literal(y), fontsize=font)
+        axes.tick_params(labelsize=font)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(axis="y" if height else "x", color="#e6e6e6")
+        axes.set_axisbelow(True)
+        self.height = max(self.height, height)
+        self.margin += _height(title) + _height(x)
 
+    def label_rows(self, labels: Collection[str], notes: Sequence[str] = (), spacing: float = 0.12) -> None:
+        """Label the y axis with one row per label, from top to bottom. A note goes beside or under its label."""
+        axes = self.axes
+        texts = [literal(label, max(LABEL_CHARACTERS, self.characters // 3)) for label in labels]
+        beside = []
+        for row, note in enumerate(notes):
+            if self.plot.is_narrow:
+                texts[row] += f"\n{literal(note)}"
+            else:
+                beside.append(literal(note, 30))
+                axes.text(1.02, row, beside[-1], transform=axes.get_yaxis_transform(), va="center", fontsize=8.5)
+        axes.set_yticks(range(len(texts)), texts)
+        axes.set_ylim(max(len(texts), 1) - 0.4, -0.6)
+        self.height = max(len(texts), 1) * (spacing + max(map(_height, texts + beside), default=0))
 
-def legend_height(labels: Collection[str]) -> float:
-    """Return the height that titled axes need for a legend of these labels beside them."""
-    return 0.6 + sum(0.04 + LINE_HEIGHT * _lines(label) for label in labels)
+    def legend(self, handles: Mapping[str, Any], below: bool = False) -> None:
+        """Add a legend of these artists, by label: beside the chart if there is room, else below it."""
+        # A leading space keeps a label that starts with an underscore from being hidden.
+        texts = [f" {literal(label)}" for label in handles]
+        style = {"frameon": False, "fontsize": self.plot.font - 0.5, "columnspacing": 0.5, "handlelength": 1.2}
+        height = sum(0.04 + _height(text) for text in texts)
+        if texts and (below or self.plot.is_narrow):
+            columns = self.characters // 27
+            self.axes.figure.legend(handles.values(), texts, loc="outside lower center", ncols=columns, **style)
+            self.margin += height / columns + LINE_HEIGHT
+        elif texts:
+            self.axes.legend(handles.values(), texts, loc="upper left", bbox_to_anchor=(1, 1), **style)
+            self.height = max(self.height, height)
+
+    def log_scale(self, side: str, suffix: str = "") -> None:
+        """Make the "x" or "y" axis logarithmic, labelled with 1, 2, 5, 10 rather than powers of ten."""
+        self.axes.set(**{f"{side}scale": "log"})
+        axis = getattr(self.axes, f"{side}axis")
+        axis.set_major_locator(_RoomyLogLocator())
+        axis.set_major_formatter("{x:g}" + suffix)
+        axis.set_ticks([], minor=True)
+
+    def stacks(self, rows: Mapping[str, dict], styles: Styles) -> None:
+        """Draw a labelled bar per row, split by activity."""
+        bars = {}
+        left = np.zeros(len(rows))
+        for activity, style in styles.items():
+            widths = [row.get(activity, 0) for row in rows.values()]
+            bars[activity] = self.axes.barh(range(len(rows)), widths, 0.7, left, **style)
+            left += widths
+        self.label_rows(rows)
+        self.legend(bars)
 
 
 class _RoomyLogLocator(Locator):
@@ -128,8 +182,8 @@ class _RoomyLogLocator(Locator):
         axis: Any = self.axis
         low, high = sorted(axis.get_view_interval())
         box = axis.axes.bbox
-        # Labels need 0.5 inches along the x axis, and 0.2 inches along the y axis.
-        capacity = (box.width / 0.5 if axis.axis_name == "x" else box.height / 0.2) / axis.axes.figure.dpi
+        # Labels need 0.42 inches along the x axis, and 0.2 inches along the y axis.
+        capacity = (box.width / 0.42 if axis.axis_name == "x" else box.height / 0.2) / axis.axes.figure.dpi
         gap = math.log(high / low) / max(capacity, 1)
         decades = sorted(range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1), key=abs)
         steps = (1, 2, 5) if high > 6 * low else (1, 2, 5, 3, 1.5, 7, 4, 8, 1.2)
@@ -143,55 +197,19 @@ class _RoomyLogLocator(Locator):
         return sorted(ticks)
 
 
-def legend_beside(axes: Axes, handles: Mapping[str, Any]) -> None:
-    """Add a legend of these artists, by label."""
-    if handles:
-        # A leading space keeps a label that starts with an underscore from being hidden.
-        texts = [f" {literal(label)}" for label in handles]
-        axes.legend(handles.values(), texts, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8.5)
-
-
-def note_beside(axes: Axes, row: int, text: str, colour: str = "black") -> None:
-    """Write text to the right of a row."""
-    axes.text(1.02, row, text, transform=axes.get_yaxis_transform(), va="center", fontsize=8.5, color=colour)
-
-
-def log_scale(axes: Axes, side: str, suffix: str = "") -> None:
-    """Make the "x" or "y" axis logarithmic, labelled with 1, 2, 5, 10 rather than powers of ten."""
-    axes.set(**{f"{side}scale": "log"})
-    axis = getattr(axes, f"{side}axis")
-    axis.set_major_locator(_RoomyLogLocator())
-    axis.set_major_formatter("{x:g}" + suffix)
-    axis.set_ticks([], minor=True)
-
-
-def draw_stacks(axes: Axes, rows: Mapping[str, dict], styles: Styles) -> None:
-    """Draw a labelled bar per row, split by activity."""
-    bars = {}
-    left = np.zeros(len(rows))
-    for activity, style in styles.items():
-        widths = [row.get(activity, 0) for row in rows.values()]
-        bars[activity] = axes.barh(range(len(rows)), widths, 0.7, left, **style)
-        left += widths
-    label_rows(axes, rows)
-    legend_beside(axes, bars)
-
-
-def plot_spans(timelines: Sequence[Timeline], styles: Styles, x: str, width: float, caption: str = "") -> Plot:
+def plot_spans(timelines: Sequence[Timeline], styles: Styles, x: str, width: float, caption: str) -> Plot:
     """Plot timelines, one below the other. The spans' times are in seconds, and the axis is in milliseconds."""
-    heights = [len(lanes) + 0.2 for _, lanes, _ in timelines] or [1]
-    plot = Plot(0.55 + 0.04 * len(styles) + 0.37 * len(heights) + 0.18 * sum(heights), width, caption)
-    rows = plot.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)
-    for (axes,), (title, lanes, spans) in zip(rows, timelines, strict=False):
+    plot = Plot(width, caption, [1] * max(len(timelines), 1))
+    first, last = plot.charts[0], plot.charts[-1]
+    for chart, (title, lanes, spans) in zip(plot.charts, timelines, strict=False):
         bars = defaultdict(list)
         for activity, lane, start, end in spans:
             bars[activity, lane].append((1e3 * start, 1e3 * (end - start)))
         for (activity, lane), intervals in bars.items():
-            axes.broken_barh(intervals, (lane - 0.4, 0.8), **styles[activity])
-        axes.margins(x=0)
-        label_rows(axes, lanes)
-        dress(axes, literal(title, 90))
-    plot.axes[-1].set_xlabel(x, fontsize=9)
-    patches = [Patch(**style) for style in styles.values()]
-    plot.legend(handles=patches, loc="outside lower center", ncols=5, frameon=False, fontsize=8.5, columnspacing=1)
-    return plot
+            chart.axes.broken_barh(intervals, (lane - 0.4, 0.8), **styles[activity])
+        chart.axes.sharex(first.axes)
+        chart.axes.margins(x=0)
+        chart.label_rows(lanes, spacing=0.03)
+        chart.dress(title, x if chart is last else "")
+    last.legend({style["label"]: Patch(**style) for style in styles.values()}, below=True)
+    return plot.fitted()

@@ -1,6 +1,5 @@
 """Plots of sweeps and profiles."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -11,20 +10,7 @@ from sacnb.core import InputError
 from ..timing.profiling import ProfileRow
 from ..timing.statistics import Speedup
 from ..timing.sweeps import GridPoint, Sweep, place_of
-from . import (
-    BLUE,
-    CHARACTER_WIDTH,
-    WIDTH,
-    Plot,
-    Plots,
-    dress,
-    label_rows,
-    legend_beside,
-    legend_height,
-    literal,
-    log_scale,
-    series_style,
-)
+from . import BLUE, WIDTH, Plot, Plots, series_style
 
 
 def _held(sweep: Sweep, varied: Sequence[str], at: Mapping[str, int] | None) -> GridPoint:
@@ -49,12 +35,13 @@ def _cell_text(cell: Speedup | None) -> str:
     return {"withheld": "busy", "unclear": f"({cell.estimate:.2f})"}.get(cell.verdict, f"{cell.estimate:.2f}x")
 
 
-def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None) -> Plot:
+def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None, width: float = WIDTH) -> Plot:
     """Plot the speed-up along each axis that has several values, with 95% intervals.
 
     Args:
         sweep: The result of `sweep` or `load_sweep`.
         at: The value at which to fix an axis while another varies. The default is the axis's first value.
+        width: The figure's width, in inches.
 
     Returns:
         A matplotlib figure.
@@ -64,9 +51,10 @@ def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None) -> Plot:
         sacnb.plot_sweep(swept)
     """
     varied = [name for name, values in sweep.axes.items() if len(values) > 1] or list(sweep.axes)[:1]
-    plot = Plot(max(3.5, legend_height(sweep.labels)), caption=sweep.caption + _busy(sweep, "A cross"))
-    panels = plot.subplots(1, len(varied), sharey=True, squeeze=False)[0]
-    for axes, name in zip(panels, varied, strict=True):
+    plot = Plot(width, sweep.caption + _busy(sweep, "A cross"), [len(varied)])
+    for chart, name in zip(plot.charts, varied, strict=True):
+        axes = chart.axes
+        axes.sharey(plot.axes[0])
         held = _held(sweep, [name], at)
         handles: dict[str, object] = {}
         values = sorted(sweep.axes[name])
@@ -92,19 +80,20 @@ def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None) -> Plot:
         axes.axhline(1, color="black", linewidth=0.8)
         axes.set_xlim(-0.3, len(values) - 0.7)
         ticks = [f"{value}{mark}" for value, mark in zip(values, marks, strict=True)]
-        needed = len(ticks) * (2 + max(map(len, ticks))) * CHARACTER_WIDTH
-        axes.set_xticks(places, ticks, rotation=90 if needed > 0.6 * WIDTH / len(varied) else 0)
-        dress(
-            axes, "", literal(name) + (f"\n({literal(place_of(held), 100 // len(varied))})" if held else ""), grid="y"
-        )
-    panels[0].set_ylabel("times as fast as the baseline")
-    log_scale(panels[0], "y", "x")
-    legend_beside(panels[-1], handles)
-    return plot
+        needed = len(ticks) * (2 + max(map(len, ticks)))  # characters
+        axes.set_xticks(places, ticks, rotation=90 if needed > 0.6 * chart.characters else 0)
+        chart.dress("", name + (f" ({place_of(held)})" if held else ""), "times as fast as the baseline", 2.2)
+    chart.log_scale("y", "x")
+    chart.legend(handles)
+    return plot.fitted()
 
 
 def plot_heatmap(
-    sweep: Sweep, x: str = "batch_size", y: str = "hidden_units", at: Mapping[str, int] | None = None
+    sweep: Sweep,
+    x: str = "batch_size",
+    y: str = "hidden_units",
+    at: Mapping[str, int] | None = None,
+    width: float = WIDTH,
 ) -> Plot:
     """Plot a heatmap of speed-ups per variant. Blue is faster, red is slower, and brackets mean an unclear verdict.
 
@@ -113,6 +102,7 @@ def plot_heatmap(
         x: The horizontal axis.
         y: The vertical axis.
         at: The values of the other axes. The default is each axis's first value.
+        width: The figure's width, in inches.
 
     Returns:
         A matplotlib figure.
@@ -124,21 +114,15 @@ def plot_heatmap(
     held = _held(sweep, [x, y], at)
     columns = sorted(sweep.axes[x])
     rows = sorted(sweep.axes[y])
-    count = max(len(sweep.labels), 1)
-    map_width = 1.1 + 0.65 * len(columns)  # a cell must fit its number
-    width = max(WIDTH, map_width)
-    across = min(count, int(width / map_width))
-    down = math.ceil(count / across)
     caption = f"{sweep.caption} Speed-up over the baseline, in brackets where it is unclear" + (
         f"; {place_of(held)}" if held else ""
     )
-    plot = Plot(
-        down * (1.3 + 0.4 * len(rows)),
-        width,
-        f"{caption}.{_busy(sweep, 'A blank cell')}",
-    )
-    for place, label in enumerate(sweep.labels, start=1):
-        axes = plot.add_subplot(down, across, place)
+    across = max(1, int(width / (1.1 + 0.65 * len(columns))))  # a cell must fit its number
+    maps = [len(sweep.labels[first:][:across]) for first in range(0, len(sweep.labels), across)] or [1]
+    plot = Plot(width, f"{caption}.{_busy(sweep, 'A blank cell')}", maps)
+    for chart, label in zip(plot.charts, sweep.labels, strict=False):
+        axes = chart.axes
+        font = min(plot.font, 1.2 * chart.characters / len(columns))
         estimates = np.full((len(rows), len(columns)), np.nan)
         for row, column in np.ndindex(estimates.shape):
             point = held | {x: columns[column], y: rows[row]}
@@ -146,17 +130,23 @@ def plot_heatmap(
             if cell and cell.verdict != "withheld":
                 estimates[row, column] = cell.estimate
             colour = "white" if abs(np.log(estimates[row, column])) > np.log(3) else "black"
-            axes.text(column, row, _cell_text(cell) + sweep.mark(point), ha="center", va="center", color=colour)
+            text = _cell_text(cell) + sweep.mark(point)
+            axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=font)
         axes.imshow(estimates, cmap="RdBu", norm=LogNorm(1 / 6, 6), origin="lower", aspect="auto")
         axes.set_xticks(range(len(columns)), map(str, columns))
         axes.set_yticks(range(len(rows)), map(str, rows))
-        axes.set(xlabel=literal(x), ylabel=literal(y))
-        axes.set_title(literal(label), fontsize=10, fontweight="bold")
-    return plot
+        chart.dress(label, x, y, 0.3 + 0.4 * len(rows))
+        axes.grid(False)
+        axes.tick_params("x", labelsize=font)
+    return plot.fitted()
 
 
 def plot_profile(
-    entries: Sequence[ProfileRow], title: str = "Own time per update", count: int = 12, caption: str = ""
+    entries: Sequence[ProfileRow],
+    title: str = "Own time per update",
+    count: int = 12,
+    caption: str = "",
+    width: float = WIDTH,
 ) -> Plot:
     """Plot the self time of the first rows of a profile, in milliseconds.
 
@@ -165,6 +155,7 @@ def plot_profile(
         title: The plot's title.
         count: How many rows to draw.
         caption: Text above the plot.
+        width: The figure's width, in inches.
 
     Returns:
         A matplotlib figure.
@@ -172,23 +163,24 @@ def plot_profile(
     Example:
         sacnb.plot_profile(sacnb.profile(sacnb.load_workload("3DBall"), "baseline").operators)
     """
-    plot = Plot(1.1 + 0.26 * count, caption=caption)
+    plot = Plot(width, caption)
     top = entries[:count]
-    axes = plot.subplots()
-    axes.barh(range(len(top)), [1e3 * entry.own_seconds for entry in top], color=BLUE)
-    label_rows(axes, [entry.name[:60] for entry in top], 80)
-    dress(axes, literal(title, 80), "ms, under the profiler")
-    return plot
+    (chart,) = plot.charts
+    chart.axes.barh(range(len(top)), [1e3 * entry.own_seconds for entry in top], color=BLUE)
+    chart.label_rows([entry.name[:44] for entry in top], spacing=0.06)
+    chart.dress(title, "ms, under the profiler")
+    return plot.fitted()
 
 
-def sweep_plots(sweep: Sweep) -> Plots:
+def sweep_plots(sweep: Sweep, width: float) -> Plots:
     """Return a sweep's plots by name: the curves, and with several axes a heatmap per value of the third."""
-    plots = {"curves": plot_sweep(sweep)}
+    plots = {"curves": plot_sweep(sweep, width=width)}
     match list(sweep.axes):
         case [across, up]:
-            plots["heatmap"] = plot_heatmap(sweep, across, up)
+            plots["heatmap"] = plot_heatmap(sweep, across, up, width=width)
         case [across, up, third, *_]:
             plots |= {
-                f"heatmap-{value}": plot_heatmap(sweep, across, up, {third: value}) for value in sweep.axes[third]
+                f"heatmap-{value}": plot_heatmap(sweep, across, up, {third: value}, width)
+                for value in sweep.axes[third]
             }
     return plots

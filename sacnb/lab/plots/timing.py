@@ -1,38 +1,20 @@
 """Plots of benchmark results: speed-ups, samples, phases, timelines and warm-up."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import cycle, groupby
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
+import sacnb
 from sacnb.core import DESCRIPTIONS, significant
 
 from ..timing.result import Result, reference_name, standing, times
 from ..timing.timings import Measurement
-from . import (
-    BLUE,
-    COMPACT_WIDTH,
-    GREY,
-    VERMILION,
-    WIDTH,
-    Plot,
-    Styles,
-    draw_stacks,
-    dress,
-    label_rows,
-    legend_beside,
-    legend_height,
-    literal,
-    log_scale,
-    note_beside,
-    plot_spans,
-    rows_height,
-    series_style,
-    stacked,
-)
-from .runs import draw_run, series_of
+from . import BLUE, COMPACT_WIDTH, GREY, VERMILION, WIDTH, Chart, Plot, Plots, Styles, plot_spans, series_style
+from .runs import draw_run
 
 # Paul Tol's colour-blind-safe colours: blues for forward passes, reds for backward passes.
 FORWARD_COLOURS = ("#88CCEE", "#332288", "#4477AA", "#44AA99")
@@ -95,7 +77,8 @@ def _draw_series(axes: Axes, variant: Measurement, rounds_per_heat: int, style: 
         axes.plot(np.add(keys, 1), medians, ms=4, linestyle=":" if variant.failed else "-", **style)
 
 
-def _draw_samples(axes: Axes, result: Result) -> float:
+def _draw_samples(chart: Chart, result: Result) -> None:
+    axes = chart.axes
     handles = {}
     rounds = result.method.rounds
     for index, variant in enumerate(result.variants):
@@ -106,12 +89,11 @@ def _draw_samples(axes: Axes, result: Result) -> float:
     for heat in range(1, heats):
         axes.axvline(heat * rounds + 0.5, color=GREY, linewidth=0.8, linestyle="--")
     hint = "0: timed alone" + ("; dashes part the heats" if heats > 1 else "")
-    dress(axes, "Every call, and each round's median", f"round ({hint})", f"ms per {result.method.unit}", "y")
+    chart.dress("Every call, and each round's median", f"round ({hint})", f"ms per {result.method.unit}", 1.1)
     axes.set_xlim(-0.6, heats * rounds + 0.6)
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    log_scale(axes, "y")
-    legend_beside(axes, handles)
-    return max(1.75, legend_height(list(map(_label, result.variants))))
+    chart.log_scale("y")
+    chart.legend(handles)
 
 
 def _speedup_text(result: Result, variant: Measurement) -> str:
@@ -123,8 +105,7 @@ def _speedup_text(result: Result, variant: Measurement) -> str:
     if not ratio:
         return "verified; not compared yet"
     figure = times(speedup) if speedup else f"{significant(ratio)}x"
-    verdict = standing(result, variant)
-    return f"{figure}, {verdict}" if " " not in verdict else f"{figure},\n{verdict}"
+    return f"{figure}, {standing(result, variant)}"
 
 
 def _by_label(results: Results) -> Mapping[str, Result]:
@@ -139,7 +120,8 @@ def _by_label(results: Results) -> Mapping[str, Result]:
     }
 
 
-def _draw_speedups(axes: Axes, results: Results) -> float:
+def _draw_speedups(chart: Chart, results: Results) -> None:
+    axes = chart.axes
     results = _by_label(results)
     rows = {
         f"{prefix}: {variant.label}" if prefix else variant.label: (result, variant)
@@ -154,40 +136,45 @@ def _draw_speedups(axes: Axes, results: Results) -> float:
             axes.plot([low, high], [row, row], color=colour, linewidth=2.5, solid_capstyle="butt")
             axes.plot(ratio, row, marker, color=colour, ms=7)
             edges += [low / 1.15, high * 1.15]
-        note_beside(axes, row, _speedup_text(result, variant), VERMILION if variant.failed else "black")
     axes.axvline(1, color="black", linewidth=0.8)
-    log_scale(axes, "x", "x")
+    chart.log_scale("x", "x")
     axes.set_xlim(min(edges), max(edges))
-    label_rows(axes, rows)
+    chart.label_rows(rows, [_speedup_text(*row) for row in rows.values()])
     references = {reference_name(result) for result in results.values()}
-    reference = literal(references.pop()[:50], 50) if len(references) == 1 else "its own reference"
+    reference = references.pop() if len(references) == 1 else "its own reference"
     is_busy = any(result.disturbed for result in results.values())
-    dress(
-        axes,
+    chart.dress(
         "Speed-up, on a busy machine" if is_busy else "Speed-up, with its 95% interval",
         f"times as fast as {reference}",
     )
-    return max(rows_height(rows), 0.8 + 0.36 * len(rows))  # a row's text may have two lines
 
 
-def _draw_phases(axes: Axes, result: Result) -> float:
+def _draw_phases(chart: Chart, result: Result) -> None:
     rows = {}
     for variant in result.variants:
         if total := sum(variant.phases.values()):
             # Timing the phases slows a call, so their shares are scaled to the median of uninstrumented calls.
             call = result.seconds(variant) or np.median(variant.preview or [total])
             rows[_label(variant)] = {phase: 1e3 * call * time / total for phase, time in variant.phases.items()}
-    styles = _phase_styles(set().union(*rows.values()))
-    draw_stacks(axes, rows, styles)
-    dress(axes, "Where the time goes", f"ms per {result.method.unit}")
-    return max(rows_height(list(map(_label, result.variants))), legend_height(styles))
+    chart.stacks(rows, _phase_styles(set().union(*rows.values())))
+    chart.dress("Where the time goes", f"ms per {result.method.unit}")
 
 
-def plot_samples(result: Result) -> Plot:
+def _stacked(results: Results, width: float, *drawings: Callable[[Chart, Any], None]) -> Plot:
+    """Return a figure with one chart below the other."""
+    captions = dict.fromkeys(result.caption for result in _by_label(results).values())
+    plot = Plot(width, " ".join(captions), [1] * len(drawings))
+    for draw, chart in zip(drawings, plot.charts, strict=True):
+        draw(chart, results)
+    return plot.fitted()
+
+
+def plot_samples(result: Result, width: float = WIDTH) -> Plot:
     """Plot each variant's call times and round medians. Long blocks are thinned to at most 30 points.
 
     Args:
         result: A `Result`, such as from `bench`.
+        width: The figure's width, in inches.
 
     Returns:
         A matplotlib figure.
@@ -195,9 +182,7 @@ def plot_samples(result: Result) -> Plot:
     Example:
         sacnb.plot_samples(sacnb.bench(sacnb.load_workload("3DBall"), ["fast"]))
     """
-    plot = stacked(result, [_draw_samples], WIDTH, result.caption)
-    plot.grow(1)
-    return plot
+    return _stacked(result, width, _draw_samples)
 
 
 def plot_speedups(results: Results, width: float = WIDTH) -> Plot:
@@ -214,8 +199,7 @@ def plot_speedups(results: Results, width: float = WIDTH) -> Plot:
     Example:
         sacnb.plot_speedups({"laptop": sacnb.load_result("laptop.json"), "server": sacnb.load_result("server.json")})
     """
-    captions = dict.fromkeys(result.caption for result in _by_label(results).values())
-    return stacked(results, [_draw_speedups], width, " ".join(captions))
+    return _stacked(results, width, _draw_speedups)
 
 
 def plot_phases(result: Result, width: float = WIDTH) -> Plot:
@@ -231,19 +215,20 @@ def plot_phases(result: Result, width: float = WIDTH) -> Plot:
     Example:
         sacnb.plot_phases(sacnb.bench(sacnb.load_workload("3DBall"), ["fast"]))
     """
-    return stacked(result, [_draw_phases], width, result.caption)
+    return _stacked(result, width, _draw_phases)
 
 
 def plot_live(result: Result) -> Plot:
     """Plot the speed-ups and samples, small enough for a laptop's screen."""
-    return stacked(result, [_draw_speedups, _draw_samples], COMPACT_WIDTH, result.caption)
+    return _stacked(result, COMPACT_WIDTH, _draw_speedups, _draw_samples)
 
 
-def plot_overview(result: Result) -> Plot:
+def plot_overview(result: Result, width: float = WIDTH) -> Plot:
     """Plot the speed-ups, samples and phases in one figure, with the run's time breakdown if the result has one.
 
     Args:
         result: A `Result`, such as from `bench` or `project`.
+        width: The figure's width, in inches.
 
     Returns:
         A matplotlib figure.
@@ -251,15 +236,16 @@ def plot_overview(result: Result) -> Plot:
     Example:
         sacnb.plot_overview(sacnb.bench(sacnb.load_workload("3DBall"), ["fast"]))
     """
-    run = [draw_run] if series_of(result) else []
-    return stacked(result, [_draw_speedups, _draw_samples, _draw_phases, *run], WIDTH, result.caption)
+    run = [draw_run] if result.diagnosis or result.projection else []
+    return _stacked(result, width, _draw_speedups, _draw_samples, _draw_phases, *run)
 
 
-def plot_timeline(result: Result) -> Plot:
+def plot_timeline(result: Result, width: float = WIDTH) -> Plot:
     """Plot one call of each variant, with a row per thread. Aligned bars ran, or waited, at the same time.
 
     Args:
         result: A `Result`, such as from `bench`.
+        width: The figure's width, in inches.
 
     Returns:
         A matplotlib figure.
@@ -274,7 +260,7 @@ def plot_timeline(result: Result) -> Plot:
         if spans := [(phase, threads.index(thread), *interval) for phase, thread, *interval in variant.timeline]:
             timelines.append((variant.label, lanes, spans))
     styles = _phase_styles({span[0] for variant in result.variants for span in variant.timeline})
-    return plot_spans(timelines, styles, "ms since the call began", WIDTH, result.caption)
+    return plot_spans(timelines, styles, "ms since the call began", width, result.caption)
 
 
 def _payback_text(result: Result, variant: Measurement) -> str:
@@ -285,11 +271,12 @@ def _payback_text(result: Result, variant: Measurement) -> str:
     return "never pays back" if result.verdict(variant) == "slower" else "not known to pay back"
 
 
-def plot_warmup(result: Result) -> Plot:
+def plot_warmup(result: Result, width: float = WIDTH) -> Plot:
     """Plot the times of each variant's first calls, its set-up time, and how many calls pay the set-up back.
 
     Args:
         result: A `Result`, such as from `bench`.
+        width: The figure's width, in inches.
 
     Returns:
         A matplotlib figure.
@@ -298,16 +285,20 @@ def plot_warmup(result: Result) -> Plot:
         sacnb.plot_warmup(sacnb.bench(sacnb.load_workload("3DBall"), ["jit_trace"]))
     """
     timed = {index: variant for index, variant in enumerate(result.variants) if variant.warmup and not variant.failed}
-    labels = [variant.label for variant in timed.values()]
-    plot = Plot(max(2.8, rows_height(labels)), caption=result.caption)
-    first, setup = plot.subplots(1, 2)
+    plot = Plot(width, result.caption, [2])
+    first, setup = plot.charts
     for row, (index, variant) in enumerate(timed.items()):
         style = series_style(index)
-        first.plot(range(1, len(variant.warmup) + 1), 1e3 * np.array(variant.warmup), **style)
-        setup.barh(row, variant.setup_seconds or 0, 0.6, color=style["color"])
-        note_beside(setup, row, _payback_text(result, variant))
-    log_scale(first, "y")
-    label_rows(setup, labels)
-    dress(first, "Warm-up, in the bars' colours", "call", f"ms per {result.method.unit}", "y")
-    dress(setup, "Set-up, and when it pays back", "seconds")
-    return plot
+        first.axes.plot(range(1, len(variant.warmup) + 1), 1e3 * np.array(variant.warmup), **style)
+        setup.axes.barh(row, variant.setup_seconds or 0, 0.6, color=style["color"])
+    first.log_scale("y")
+    variants = timed.values()
+    setup.label_rows(list(map(_label, variants)), [_payback_text(result, variant) for variant in variants])
+    first.dress("Warm-up, in the bars' colours", "call", f"ms per {result.method.unit}", 1.7)
+    setup.dress("Set-up, and when it pays back", "seconds")
+    return plot.fitted()
+
+
+def timing_plots(result: Result, names: Iterable[str], width: float = WIDTH) -> Plots:
+    """Return plots by name, such as "speedups" for `plot_speedups`."""
+    return {name: getattr(sacnb, f"plot_{name}")(result, width) for name in names}

@@ -9,24 +9,7 @@ from sacnb.core import significant
 from sacnb.train.record import TRAINER
 
 from ..trials.outcome import FLOOR, Point, Trial
-from . import (
-    BLUE,
-    GREEN,
-    GREY,
-    PALETTE,
-    VERMILION,
-    WIDTH,
-    Plot,
-    Plots,
-    Timeline,
-    draw_stacks,
-    dress,
-    label_rows,
-    legend_beside,
-    note_beside,
-    plot_spans,
-    series_style,
-)
+from . import BLUE, GREEN, GREY, PALETTE, VERMILION, WIDTH, Plot, Plots, Timeline, plot_spans, series_style
 
 if TYPE_CHECKING:  # `loop` imports the Unity link, which most panels do not need
     from ..training.loop import Training
@@ -42,11 +25,12 @@ ACTIVITY_STYLES = {
 }
 
 
-def plot_training(runs: Sequence["Training"]) -> Plot:
+def plot_training(runs: Sequence["Training"], width: float = WIDTH) -> Plot:
     """Plot return against steps and against time, with a line per run, and each variant's time by activity.
 
     Args:
         runs: Results of `train`. They are grouped by variant, and the first variant is drawn as the baseline.
+        width: The figure's width, in inches.
 
     Returns:
         A matplotlib figure.
@@ -58,9 +42,8 @@ def plot_training(runs: Sequence["Training"]) -> Plot:
     from ..training.series import Curves
 
     variants = Curves(runs).by_variant
-    plot = Plot(5.4, caption=Curves(runs).caption)
-    curves, split = plot.parts([3.4, 2])
-    by_step, by_time = curves.subplots(1, 2, sharey=True)
+    plot = Plot(width, Curves(runs).caption, [2, 1])
+    by_step, by_time, split = plot.charts
     lines = {}
     for index, (name, group) in enumerate(variants.items()):
         # The baseline's line is wide, so that it shows under a variant with an identical curve.
@@ -70,22 +53,20 @@ def plot_training(runs: Sequence["Training"]) -> Plot:
         for run in group:
             steps, seconds, returns = np.reshape(run.episodes, (-1, 3)).T
             smooth = [returns[: end + 1][-SMOOTHING_EPISODES:].mean() for end in range(len(returns))]
-            by_step.plot(steps, smooth, **style)
-            (lines[name],) = by_time.plot(seconds, smooth, **style)
-    dress(
-        by_step, "Does it learn the same?", "environment steps", f"return, mean of {SMOOTHING_EPISODES} episodes", "y"
-    )
-    dress(by_time, "Does it learn sooner?", "seconds, without set-up", grid="y")
-    legend_beside(by_time, lines)
-    axes = split.subplots()
+            by_step.axes.plot(steps, smooth, **style)
+            (lines[name],) = by_time.axes.plot(seconds, smooth, **style)
+    measure = f"return, mean of {SMOOTHING_EPISODES} episodes"
+    by_step.dress("Does it learn the same?", "environment steps", measure, 2.2)
+    by_time.dress("Does it learn sooner?", "seconds, without set-up", measure, 2.2)
+    by_time.legend(lines)
     means = {
         name: {activity: np.mean([run.seconds[activity] for run in group]) for activity in group[0].seconds}
         for name, group in variants.items()
     }
     colours = zip(runs[0].seconds if runs else (), PALETTE, strict=False)
-    draw_stacks(axes, means, {activity: {"color": colour} for activity, colour in colours})
-    dress(axes, "Where a run's time goes", "seconds, mean over seeds")
-    return plot
+    split.stacks(means, {activity: {"color": colour} for activity, colour in colours})
+    split.dress("Where a run's time goes", "seconds, mean over seeds")
+    return plot.fitted()
 
 
 def plot_trial(trial: Trial, width: float = WIDTH) -> Plot:
@@ -101,8 +82,9 @@ def plot_trial(trial: Trial, width: float = WIDTH) -> Plot:
     Example:
         sacnb.plot_trial(sacnb.trial(seconds=3))
     """
-    plot = Plot(0.85 + 0.27 * max(len(trial.points), 2), width, trial.description)
-    axes = plot.subplots()
+    plot = Plot(width, trial.description)
+    (chart,) = plot.charts
+    axes = chart.axes
     for row, point in enumerate(trial.points):
         axes.barh(row, point.steps_per_second, 0.7, color=LOOP_COLOURS[point.loop])
         axes.plot(point.blocks, [row] * len(point.blocks), ".", color="black", alpha=0.35, ms=3)
@@ -110,11 +92,11 @@ def plot_trial(trial: Trial, width: float = WIDTH) -> Plot:
             axes.plot(point.interval, [row, row], "|-", color="black", linewidth=1)
         if floor := trial.point(FLOOR, point.num_envs):
             axes.plot([floor.steps_per_second] * 2, [row - 0.5, row + 0.5], "--", color=GREY, linewidth=1)
-        note_beside(axes, row, significant(point.steps_per_second))
     axes.set_xlim(left=0)
-    label_rows(axes, [point.label for point in trial.points], 30)
-    dress(axes, "Steps a second, beside the floor", "agents' decisions a second, with the 95% interval")
-    return plot
+    speeds = [significant(point.steps_per_second) for point in trial.points]
+    chart.label_rows([point.label for point in trial.points], speeds)
+    chart.dress("Steps a second, beside the floor", "agents' decisions a second, with the 95% interval")
+    return plot.fitted()
 
 
 def _timeline(point: Point) -> Timeline:
@@ -150,10 +132,10 @@ def plot_lanes(trial: Trial, width: float = WIDTH) -> Plot:
     Example:
         sacnb.plot_lanes(sacnb.trial(num_envs=2, seconds=3))
     """
-    return plot_spans(_timelines(trial), ACTIVITY_STYLES, "ms; a long update is cut off", width)
+    return plot_spans(_timelines(trial), ACTIVITY_STYLES, "ms; a long update is cut off", width, trial.description)
 
 
-def trial_plots(trial: Trial, width: float = WIDTH) -> Plots:
+def trial_plots(trial: Trial, width: float) -> Plots:
     """Return a trial's plots by name: the speeds, and the timeline if one was recorded."""
     plots = {"speeds": plot_trial(trial, width)}
     if _timelines(trial):

@@ -42,6 +42,8 @@ ONE_SEED = (
 UNIMPORTANT = {"run_id", "results_dir", "force", "base_port", "debug", "train_model", "load_model", "default_settings"}
 VERSIONS = {"mlagents_version": "ML-Agents", "pytorch_version": "torch", "python_version": "Python"}
 NOTICEABLY_LONGER = 1.1
+RUN_TO_RUN = 1.05  # two runs of one config differ in speed by at least about this factor
+NAMED_DIFFERENCES = 6  # in the summary
 # A fact about what ran, and the setting that only repeats it.
 REPEATED = {"environments": "env_settings.num_envs", "loop": "hyperparameters.loop", "device": "torch_settings.device"}
 Interval = tuple[float, float] | None  # 95%, over the seeds; None unless each side has several
@@ -185,6 +187,7 @@ class RunComparison(Reported):
     total_steps: tuple[int, int]  # with those before a resume, which have no timers
     seeds: tuple[int, int] = (1, 1)
     speed_interval: Interval = None  # of the second side's speed over the first's
+    caption: str = ""  # for plots
 
     @property
     def headline(self) -> str:
@@ -199,20 +202,29 @@ class RunComparison(Reported):
             for timed, total in zip(self.steps, self.total_steps, strict=True)
         ]
         spread = f" (95% interval: {' to '.join(map(significant, self.speed_interval))})" if self.speed_interval else ""
+        low, high = self.speed_interval or (first / second / RUN_TO_RUN, first / second * RUN_TO_RUN)
+        lead = "Neither was clearly faster" if low <= 1 <= high else f"{self.names[low > 1]} was faster"
         return (
-            f"Per step, {self.names[1]} ({counts[1]}) trained at {significant(first / second)}x{spread} the speed "
+            f"{lead}. Per step, {self.names[1]} ({counts[1]}) trained at {significant(first / second)}x{spread} the speed "
             f"of {self.names[0]} ({counts[0]})."
         )
 
     @property
     def answer(self) -> list[str]:
-        """The summary lines: the speed, then the learning."""
+        """The summary lines: the speed, what else differed, and the learning."""
+        lines = [self.headline]
+        named = [
+            f"{name.rpartition('.')[2]} ({one} against {other})" for name, (one, other) in self.differences.items()
+        ]
+        if named:
+            more = " and more, listed below" * (len(named) > NAMED_DIFFERENCES)
+            lines.append(f"What else differed: {', '.join(named[:NAMED_DIFFERENCES])}{more}.")
         if not self.learning:
             unknown = "Whether they learned the same is unknown: no behaviour has TensorBoard rewards in both."
-            return [self.headline, unknown]
+            return [*lines, unknown]
         has_several = len({item.behavior for item in self.learning}) > 1
         learned = [f"{item.behavior}: {item.sentence}" if has_several else item.sentence for item in self.learning]
-        return [self.headline, *learned, *([ONE_SEED] if min(self.seeds) < 2 else [])]
+        return [*lines, *learned, *([ONE_SEED] if min(self.seeds) < 2 else [])]
 
     def report(self) -> Report:
         speeds = []
@@ -365,4 +377,5 @@ def compare_runs(first: PathLike | Sequence[PathLike], second: PathLike | Sequen
         _means(sides, lambda run: run.total_steps),
         (len(sides[0]), len(sides[1])),
         log_interval and (math.exp(log_interval[0]), math.exp(log_interval[1])),
+        " ".join(side[0].caption for side in sides),
     )

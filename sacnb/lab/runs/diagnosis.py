@@ -231,6 +231,7 @@ def diagnosis_of(run: Run, is_timed: bool = False) -> Diagnosis:
         times.threaded,
         sorted(_advice(run, is_timed), key=lambda advice: -advice.seconds) if has_trained else [],
         answer_for(run),
+        run.caption,
     )
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from sacnb.core import PathLike, Workload, format_shapes, significant
+from sacnb.core import PathLike, Workload, as_workload, format_shapes, significant
 from sacnb.core.optimizations.settings import no_gpu
 
 from ..readers.load import differences, load_workload
@@ -113,14 +113,14 @@ def with_projection(result: Result, run: Run, workload: Workload) -> Result:
 
 
 def project(
-    run: PathLike, variants: Variants | None = None, *, workload: Workload | None = None, **options: Any
+    run: PathLike, variants: Variants | None = None, *, workload: Workload | str = "", **options: Any
 ) -> Result:
     """Time variants on a run's network, and estimate what the whole run would take with the fastest.
 
     Args:
         run: A `results/<run-id>` folder. With a `workload`, its timers.json is enough.
         variants: As for `bench`. The default is `fast`, and with a GPU also the baseline and `fast` on the GPU.
-        workload: What to time in place of the run's workload.
+        workload: What to time in place of the run's workload: a `Workload`, or a preset's name.
         options: Passed to `bench`.
 
     Returns:
@@ -129,6 +129,6 @@ def project(
     Example:
         print(sacnb.project("results/my-run").projection)
     """
-    workload = workload or load_workload(run=run)
+    workload = as_workload(workload) if workload else load_workload(run=run)
     found = read_run(run)
     return with_projection(bench(workload, variants or default_variants(), **options), found, workload)

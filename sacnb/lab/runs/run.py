@@ -64,6 +64,12 @@ class Run:
         configured = dict.fromkeys(behavior.trainer_type for behavior in self.behaviors.values())
         return list(configured or self.times.by_algorithm)
 
+    @property
+    def caption(self) -> str:
+        """The run's name and algorithms, for a plot."""
+        titles = (getattr(trained_by(name), "title", name.upper()) for name in self.trainer_types)
+        return f"{self.name} with {' and '.join(titles) or 'no update'}."
+
     @cached_property
     def shapes(self) -> dict[str, ModelShapes]:
         """The known observation and action shapes, by behaviour. Unreadable files add to `notes`."""
@@ -219,7 +225,8 @@ def latest_log(folder: Path, behavior: str = "*") -> Log:
 
 def read_run(path: PathLike, timers: PathLike | None = None) -> Run:
     """Read a run folder, or a timers.json alone. `timers` is used only if the folder has no readable timers."""
-    if (given := user_path(path)).is_file() or given.suffix == ".json":
+    given = user_path(path)
+    if given.suffix == ".json" or (given.is_file() and given.suffix.lower() != ".zip"):
         return Run(given.name, given, read_timers(path))
     folder = run_folder(path)
     config = read_config(file) if (file := config_of(folder)) else NO_CONFIG

@@ -98,6 +98,11 @@ class RunTimes:
         return self.total_seconds > 0
 
     @property
+    def caption(self) -> str:
+        """The algorithms that made updates, for a plot."""
+        return f"Trained with {' and '.join(self.by_algorithm).upper() or 'no update'}."
+
+    @property
     def used_plugin(self) -> bool:
         return self.has_sacnb_updates or self.loop != "stock"
 

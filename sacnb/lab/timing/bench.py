@@ -10,7 +10,7 @@ from typing import Any
 
 import psutil
 
-from sacnb.core import InputError, RefusedError, SacnbError, Workload, suggestion
+from sacnb.core import InputError, RefusedError, SacnbError, Workload, as_workload, suggestion
 from sacnb.core.optimizations.variants import Variant, own_optimizations, variant_name, why_not
 
 from ..jobs import Monitor, StoppedError
@@ -191,7 +191,7 @@ class Comparison:
 
 
 def bench(
-    workload: Workload,
+    workload: Workload | str,
     variants: Variants = ("fast",),
     *,
     monitor: Monitor | None = None,
@@ -202,7 +202,7 @@ def bench(
     """Check each variant against the baseline, then time it.
 
     Args:
-        workload: The network and settings to time, as from `load_workload`.
+        workload: The network and settings to time, as from `load_workload`, or a preset's name.
         variants: Variants such as "fast" or "jit_script+fork", or a mapping from labels to variants.
         monitor: Receives progress, and can stop the run.
         skip_refused: List a variant that cannot run on this workload as skipped, instead of raising `RefusedError`.
@@ -216,5 +216,6 @@ def bench(
     Example:
         print(sacnb.bench(sacnb.load_workload("3DBall"), ["fast", "jit_script+fork"], rounds=6))
     """
+    workload = as_workload(workload)
     with Workers(monitor, reuse_workers) as workers:
         return Comparison(workload, variants, method_from(options), workers, skip_refused).run()

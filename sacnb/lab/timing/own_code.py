@@ -10,10 +10,8 @@ import inspect
 import io
 import itertools
 import pickle
-import site
 import symtable
 import sys
-import sysconfig
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -23,15 +21,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 import torch
 
+from sacnb.core.errors import is_users_file
 from sacnb.core.optimizations.catalogue import Optimization, imported_file
 from sacnb.core.optimizations.conflicts import names_in
-
-_LIBRARY_FOLDERS = [
-    sysconfig.get_path("stdlib"),
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-    str(Path(__file__).parents[2]),
-]
 
 
 class _Statement(NamedTuple):
@@ -108,8 +100,7 @@ def _is_the_users(module: ModuleType | None) -> bool:
     """Return whether a module is user code: not sacnb, the standard library or an installed package."""
     if module is None or module.__name__ == "__main__":
         return True
-    file = getattr(module, "__file__", None)
-    return isinstance(file, str) and not any(Path(file).is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
+    return is_users_file(str(getattr(module, "__file__", "")))
 
 
 def _public(namespace: Any) -> list[tuple[str, Any]]:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
-from sacnb.core import InputError, PathLike, Workload, prefix_errors, read_limited
+from sacnb.core import InputError, PathLike, Workload, as_workload, prefix_errors, read_limited, significant
 from sacnb.core.optimizations.variants import Variant, parts_of, variant_name
 
 from ..jobs import Monitor
-from ..report import Files, Report, Reported, bullets, folded, paragraph
+from ..report import Block, Files, Report, Reported, bullets, folded, paragraph, table
 from .bench import Comparison, method_from
 from .host import Subject
 from .result import Result
@@ -19,6 +19,7 @@ from .timings import Method
 from .workers import WorkerError, Workers
 
 MAX_MEGABYTES = 256
+ROWS_SHOWN = 15
 
 
 class ProfileRow(NamedTuple):
@@ -28,6 +29,14 @@ class ProfileRow(NamedTuple):
     calls: float
     own_seconds: float
     total_seconds: float
+
+
+def profile_table(entries: Iterable[ProfileRow]) -> Block:
+    rows = [
+        (name, f"{calls:,.6g}", significant(1e3 * own_seconds), significant(1e3 * total_seconds))
+        for name, calls, own_seconds, total_seconds in entries
+    ]
+    return table(rows and [("name", "calls", "own ms", "total ms"), *rows])
 
 
 @dataclass
@@ -51,7 +60,8 @@ class Profile(Reported):
             "headline",
         )
         caption = paragraph(f"Profiles of {self.variant}, per call. {self.result.caption}", "quiet")
-        return Report([], [headline, caption, bullets(self.result.failures)], [caption])
+        slowest = profile_table(self.functions[:ROWS_SHOWN])
+        return Report([], [headline, caption, bullets(self.result.failures)], [slowest])
 
     def files(self) -> Files:
         return {"update.prof": self.prof, "trace.json": self.trace}
@@ -95,11 +105,13 @@ def read_prof(path: PathLike) -> list[ProfileRow]:
         return _entries(read_limited(path, MAX_MEGABYTES))
 
 
-def profile(workload: Workload, variant: Variant, *, monitor: Monitor | None = None, **options: Any) -> Profile | None:
+def profile(
+    workload: Workload | str, variant: Variant, *, monitor: Monitor | None = None, **options: Any
+) -> Profile | None:
     """Check and time a variant, then profile its Python functions and torch operators.
 
     Args:
-        workload: The network and settings to profile.
+        workload: The network and settings to profile, or a preset's name.
         variant: One variant, such as "baseline" or "fast".
         monitor: Receives progress, and can stop the run.
         options: The fields of `Method`.
@@ -111,6 +123,7 @@ def profile(workload: Workload, variant: Variant, *, monitor: Monitor | None = N
         profile = sacnb.profile(sacnb.load_workload("3DBall"), "baseline")
         print(profile.operators[:5])
     """
+    workload = as_workload(workload)
     name = variant_name(variant)
     method = method_from(options)
     stage = monitor and monitor.part(0, 1, whole=lambda _: None)  # a partial comparison is no partial profile

@@ -285,10 +285,8 @@ class Result(Timings, Stored):
         run = self.diagnosis.report() if self.diagnosis else Report()
         answer = [*run.answer, *(paragraph(note, "notice") for note in self.notes if note.startswith(NO_PROJECTION))]
         findings = self.projection.report().blocks if self.projection else []
-        if self.disturbed:
-            answer.append(paragraph(conclusion(self), "notice"))
-        else:
-            findings.append(paragraph(conclusion(self), "headline"))
+        verdict = paragraph(conclusion(self), "notice" if self.disturbed else "headline")
+        (findings if self.diagnosis and not self.disturbed else answer).append(verdict)
         findings += [paragraph(self.caption, "quiet"), table(table_rows(self)), bullets(problems(self))]
         appendix = [
             *facts("Workload", self.workload),

@@ -34,6 +34,7 @@ class Diagnosis(Reported):
     threaded: bool
     advice: list[Advice]
     answer: list[str] = field(default_factory=list)  # what it took, what it would take, and what to do next
+    caption: str = ""  # for plots
 
     @property
     def _limit(self) -> str:

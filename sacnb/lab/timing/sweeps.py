@@ -17,6 +17,7 @@ from sacnb.core import (
     NamedValues,
     PathLike,
     Workload,
+    as_workload,
     prefix_errors,
     read_limited,
     read_stored,
@@ -26,7 +27,7 @@ from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.core.optimizations.variants import Variant, own_optimizations, parts_of, variant_name, why_not
 
 from ..jobs import Monitor, StoppedError, turn, warn
-from ..report import Files, Report, bullets, paragraph
+from ..report import Files, Report, bullets, paragraph, table
 from ..stored import Stored, csv_text
 from .bench import Comparison, Variants, bench, labelled, method_from, new_result
 from .own_code import fingerprint
@@ -40,6 +41,10 @@ GridPoint = dict[str, int]
 def place_of(point: GridPoint) -> str:
     """Name a grid point, as in "batch_size 64, hidden_units 128"."""
     return ", ".join(f"{name} {value}" for name, value in point.items())
+
+
+def _cell(speedup: Speedup | None) -> str:
+    return f"{times(speedup)}, {speedup.verdict}" if speedup else ""
 
 
 @dataclass
@@ -58,7 +63,7 @@ class Sweep(Stored):
         if not self.points:
             return "No point is measured yet."
         first = self.points[0][1]
-        varied = f"The first point is {first.description}. The sweep varies {', '.join(self.axes)}. {first.method}."
+        varied = f"The sweep varies {', '.join(self.axes)}. Its first point is {first.caption}"
         if len(self.releases) == 1:
             return f"{varied} Measured with sacnb {self.releases[0]}."
         marks = (f"{'*' * age or 'no mark'} for {release}" for age, release in enumerate(self.releases))
@@ -123,7 +128,12 @@ class Sweep(Stored):
         failures = dict.fromkeys(line for _, result in self.points for line in result.failures)
         headline = paragraph(f"{len(self.points)} of {len(self.grid())} points are measured.", "headline")
         lines = bullets([*map(self._standing, self.labels), *failures])
-        return Report([paragraph(notice, "notice")], [headline, paragraph(self.caption, "quiet"), lines])
+        rows = [
+            [place_of(point) + self.mark(point), *(_cell(self.speedup(label, point)) for label in self.labels)]
+            for point, _ in self.points
+        ]
+        speedups = table([["point", *self.labels], *rows])
+        return Report([paragraph(notice, "notice")], [headline, paragraph(self.caption, "quiet"), lines], [speedups])
 
 
 def load_sweep(path: PathLike) -> Sweep:
@@ -188,7 +198,7 @@ def _saved(state: Sweep, path: PathLike, source: NamedValues) -> tuple[Path, lis
 
 
 def sweep(
-    workload: Workload,
+    workload: Workload | str,
     variants: Variants,
     axes: Mapping[str, Sequence[int]],
     *,
@@ -200,7 +210,7 @@ def sweep(
     """Compare variants with the baseline at every point of a grid.
 
     Args:
-        workload: The workload to resize for each point.
+        workload: The workload to resize for each point, or a preset's name.
         variants: As for `bench`. A variant that is refused at a point is skipped there.
         axes: The values for each axis. An axis is a size of the workload, or `threads` for the variants.
         path: A .json file or a folder. Each finished point is saved there, and the same call later resumes.
@@ -216,6 +226,7 @@ def sweep(
         workload = sacnb.load_workload("3DBall")
         sacnb.plot_sweep(sacnb.sweep(workload, ["fast"], {"batch_size": [64, 256]}, path="sweep.json"))
     """
+    workload = as_workload(workload)
     monitor = monitor or Monitor()
     method = method_from(options)
     names = labelled(variants)
@@ -282,11 +293,11 @@ def neighbours(workload: Workload, variant: Variant, add: Sequence[str] | None =
     return {label: variant_name(names) for names, label in distinct.items()}
 
 
-def ablate(workload: Workload, variant: Variant, add: Sequence[str] | None = None, **options: Any) -> Result:
+def ablate(workload: Workload | str, variant: Variant, add: Sequence[str] | None = None, **options: Any) -> Result:
     """Time a variant, and the same variant with each part removed and with other optimizations added.
 
     Args:
-        workload: The network and settings to time.
+        workload: The network and settings to time, or a preset's name.
         variant: The variant to start from.
         add: The optimizations to try adding, one at a time. The default is every toggle with a quick set-up.
         options: `monitor`, and the fields of `Method`.
@@ -297,6 +308,7 @@ def ablate(workload: Workload, variant: Variant, add: Sequence[str] | None = Non
     Example:
         print(sacnb.ablate(sacnb.load_workload("3DBall"), "jit_script+fork", add=[]))
     """
+    workload = as_workload(workload)
     parts = parts_of(workload, variant)
     add = [add] if isinstance(add, str) else add
     result = bench(workload, neighbours(workload, variant, add), reuse_workers=True, **options)

@@ -147,8 +147,9 @@ class Timings:
 
     @property
     def caption(self) -> str:
-        """The caption for this result's tables and plots."""
-        return f"{self.description}. {self.method}."
+        """The caption for this result's tables and plots. Releases up to 0.3 named every algorithm but SAC."""
+        algorithm = "" if " with " in self.description else "SAC on "
+        return f"{algorithm}{self.description}. {self.method}."
 
     @property
     def release(self) -> str:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sacnb.core import InputError, Workload
+from sacnb.core import InputError, Workload, as_workload
 from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.core.optimizations.variants import parse, parts_of, variant_name, why_not
 from sacnb.core.threads import available_cores
@@ -147,7 +147,7 @@ def _winner(result: Result, found: str) -> str:
 
 
 def tune(
-    workload: Workload,
+    workload: Workload | str,
     budget: float = 60,
     *,
     beside: Sequence[str] = (),
@@ -157,7 +157,7 @@ def tune(
     """Search for the fastest verified variant, then confirm it in fresh workers.
 
     Args:
-        workload: The network and settings to tune for.
+        workload: The network and settings to tune for, or a preset's name.
         budget: The time to spend, in seconds. The baseline and `fast` are measured even if they alone exceed it.
         beside: More variants to time in the confirming rounds, on top of the budget. They cannot win.
         monitor: Receives progress, and can stop the search.
@@ -169,6 +169,7 @@ def tune(
     Example:
         print(sacnb.tune(sacnb.load_workload("3DBall"), budget=60).winner)
     """
+    workload = as_workload(workload)
     if not 0 < budget < math.inf:
         raise InputError(f"the budget must be a number of seconds above 0, not {budget!r}")
     method = method_from(options)

@@ -23,6 +23,7 @@ from sacnb.core import (
     RefusedError,
     SacnbError,
     Workload,
+    as_workload,
     check_writable,
     prefix_errors,
     read_checkpoint,
@@ -329,7 +330,7 @@ def ready_learner(
 
 def train(
     env: BaseEnv | Sequence[BaseEnv],
-    workload: Workload,
+    workload: Workload | str,
     optimizations: Variant = ("fast",),
     *,
     steps: int | None = None,
@@ -345,7 +346,7 @@ def train(
 
     Args:
         env: An environment, or a list of copies of it. The caller closes them.
-        workload: The algorithm and its settings. The observation and action shapes come from the environment.
+        workload: The algorithm and its settings, or a preset's name. The shapes come from the environment.
         optimizations: The variant to train with.
         steps: The step count to reach, including steps before a resume. The default is the workload's `max_steps`.
         seed: The learner's seed.
@@ -364,6 +365,7 @@ def train(
         training = sacnb.train(sacnb.BallBalance(), sacnb.load_workload("3DBall"), steps=5000)
         print(training.recent_return())
     """
+    workload = as_workload(workload)
     envs: list[BaseEnv] = list(env) if isinstance(env, list | tuple) else [env]
     if not envs:
         raise InputError("there is no environment to train in")

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
+import msgspec
 from mlagents_envs.base_env import BaseEnv
 
-from sacnb.core import RefusedError, Workload, significant
+from sacnb.core import RefusedError, Workload, significant, write_atomically
 from sacnb.core.optimizations.variants import parts_of
 from sacnb.train.observations import shapes_of
 
@@ -22,7 +24,8 @@ from ..timing.workers import Workers
 from .loop import Training, choose_behavior, train
 
 HEADINGS = ["variant", "recent return, by seed", "steps", "training seconds", "set-up seconds"]
-
+CHECKPOINTS = "*/*/checkpoint.pt"  # in a series' folder
+RUNS_FILE = "curves.json"
 
 MakeEnvironment = Callable[[int], BaseEnv]  # from a seed
 
@@ -55,8 +58,8 @@ class Curves(list[Training], Reported):
         rows = [HEADINGS]
         for name, runs in self.by_variant.items():
             rows.append([name, *map(" / ".join, zip(*map(_cells, runs), strict=True))])
-        saved = {run.checkpoint.parents[2] for run in self if run.checkpoint and run.checkpoint.exists()}
-        places = bullets((f"Checkpoints are under {folder}." for folder in saved), "quiet")
+        saved = [run.checkpoint for run in self if run.checkpoint and run.checkpoint.exists()]
+        places = bullets((f"Checkpoint: {file}" for file in saved), "quiet")
         return Report([], [paragraph(self.caption, "quiet"), table(rows)], [*config_advice(self.config_lines), places])
 
     def files(self) -> Files:
@@ -88,20 +91,33 @@ def _joined(before: Training | None, after: Training) -> Training:
 class Series:
     """Training runs of the baseline and a variant on several seeds.
 
-    It keeps its progress, so `run` can continue after a stop or a failure, or to more steps or seeds.
+    Its folder has its progress, so `run` can continue after a stop or a failure, or to more steps or seeds.
     """
 
     make_environment: MakeEnvironment
     workload: Workload
     variant: str
     folder: Path
-    runs: dict[tuple[int, str], Training] = field(default_factory=dict)  # by seed and variant
+    steps: int
+    seeds: int
     _falls_back = False  # from an engine that failed the check; each run must then find that out too
+    _is_checked = False
 
-    def remaining(self, steps: int, seeds: int) -> list[tuple[int, str]]:
-        """Return the (seed, variant) pairs that have not reached `steps`."""
-        planned = [(seed, name) for seed in range(seeds) for name in dict.fromkeys(["baseline", self.variant])]
-        return [key for key in planned if key not in self.runs or self.runs[key].steps < steps]
+    def __post_init__(self) -> None:
+        self._read_runs()
+
+    def _read_runs(self) -> None:
+        """Read the curves so far. Without them, the runs still go on from their checkpoints."""
+        saved: list[Training] = []
+        with suppress(OSError, msgspec.MsgspecError, TypeError):
+            content = (self.folder / RUNS_FILE).read_bytes()
+            saved = msgspec.json.decode(content, type=list[Training], dec_hook=lambda kind, path: Path(path))
+        self.runs = {(run.seed, run.variant): run for run in saved}
+
+    def remaining(self) -> list[tuple[int, str]]:
+        """Return the (seed, variant) pairs that have not reached the steps."""
+        planned = product(range(self.seeds), dict.fromkeys(["baseline", self.variant]))
+        return [key for key in planned if key not in self.runs or self.runs[key].steps < self.steps]
 
     def _check(self, workload: Workload, monitor: Monitor) -> None:
         """Raise unless the variant passes the check. A worker makes it, so that a crash spares the kernel."""
@@ -114,28 +130,29 @@ class Series:
         if facts["problem"]:
             raise RefusedError(f"{self.variant} failed the check against the baseline: {facts['problem']}")
         self._falls_back = "parts" in facts
+        self._is_checked = True
 
-    def _curves(self) -> Curves:
+    def curves(self) -> Curves:
         curves = Curves(self.runs.values())
         if self.workload.algorithm.plugin_trainer:
             curves.config_lines = config_lines(self.workload.algorithm, self.variant)
         return curves
 
-    def _train(self, seed: int, name: str, steps: int, monitor: Monitor) -> None:
+    def _train(self, seed: int, name: str, monitor: Monitor) -> None:
         """Start or resume the run of one seed and variant."""
         before = self.runs.get((seed, name))
 
         def keep(run: Training) -> Curves:
             if run.learner:  # it got past its set-up
                 self.runs[seed, name] = _joined(before, run)
-            return self._curves()
+            return self.curves()
 
         stage = monitor.part(0, 1, f"Seed {seed}, ", keep)
         stage.report(0, f"starting {name}")
         with closing(self.make_environment(seed)) as env:
             env.reset()
             behavior, spec = choose_behavior(env)
-            if not self.runs and self.variant != "baseline":  # only the environment knows the shapes
+            if not self._is_checked and self.variant != "baseline":  # only the environment knows the shapes
                 self._check(
                     self.workload.resized(**shapes_of(spec)), monitor.part(0, 0, f"Checking {self.variant} first. ")
                 )
@@ -144,7 +161,7 @@ class Series:
                 env,
                 self.workload,
                 name,
-                steps=steps,
+                steps=self.steps,
                 seed=seed,
                 checkpoint=path,
                 resume=path.exists(),
@@ -154,10 +171,16 @@ class Series:
             keep(run)
         stage.report(1, run.status, run)
 
-    def run(self, steps: int, seeds: int, monitor: Monitor) -> Curves:
+    def run(self, monitor: Monitor) -> Curves:
         """Train the remaining runs, and return all runs so far."""
-        remaining = self.remaining(steps, seeds)
+        self._read_runs()  # a stopped job may have written more while this one waited
+        remaining = self.remaining()
         with suppress(StoppedError):
             for index, key in enumerate(remaining):
-                self._train(*key, steps, monitor.step(index, len(remaining)))
-        return self._curves()
+                try:
+                    self._train(*key, monitor.step(index, len(remaining)))
+                finally:
+                    if self.runs:
+                        content = msgspec.json.encode(list(self.runs.values()), enc_hook=str)
+                        write_atomically(self.folder / RUNS_FILE, content)
+        return self.curves()

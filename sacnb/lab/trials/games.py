@@ -134,7 +134,8 @@ class BuildGame(_Launched):
             self.settings["env_args"] = list(self.env_args)
 
     def __str__(self) -> str:
-        return f"{'The Editor' if self.is_editor else self.build} with {self.config_path}"
+        titles = " and ".join(sorted({algorithm.title for algorithm, _ in self.trained.values()}))
+        return f"{'The Editor' if self.is_editor else self.build} with {self.config_path} ({titles})"
 
     def variant_of(self, behavior: Behavior) -> str:
         return self.variant or variant_name(behavior.optimizations)

@@ -4,6 +4,7 @@ This module imports nothing of the Unity connection, so that showing a result do
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from sacnb.core import InputError, NamedValues, PathLike, counted, read_stored, significant
 
@@ -14,6 +15,7 @@ from ..timing.result import keywords, script
 
 BLOCKS = 8  # in a whole reading
 SPARE_TRAINER_CORES = 0.7
+BEATS_THE_FLOOR = 1.05  # no loop is faster than the floor, so a figure beyond this shows a disturbance
 FLOOR = "floor"
 ROWS = (FLOOR, "stock", "in_order", "fast")
 HEADINGS = [
@@ -92,6 +94,7 @@ class Trial(Stored):
         config_lines: The trainer config lines for the best point.
         command: The `mlagents-learn` command for the best point.
         own_code: The source of the user-defined optimizations.
+        is_running: Whether points are still being timed.
 
     Example:
         trial = sacnb.trial("ball", seconds=5)
@@ -113,6 +116,7 @@ class Trial(Stored):
     config_lines: str = ""
     command: str = ""
     own_code: str = ""
+    is_running: bool = False
 
     def point(self, loop: str, num_envs: int) -> Point | None:
         return next((point for point in self.points if (point.loop, point.num_envs) == (loop, num_envs)), None)
@@ -125,44 +129,76 @@ class Trial(Stored):
     def exit_code(self) -> int:
         return 2 if self.failures and not self.best else 0
 
+    def share_of_floor(self, point: Point) -> float:
+        """Return a point's speed as a fraction of its floor's, or 0 without a floor."""
+        floor = self.point(FLOOR, point.num_envs)
+        return point.steps_per_second / floor.steps_per_second if floor else 0
+
+    def beats_floor(self, point: Point) -> bool:
+        return self.share_of_floor(point) > BEATS_THE_FLOOR
+
+    @property
+    def why_no_verdict(self) -> str:
+        """The reason why the figures support no choice, or "" if they do."""
+        reasons = {
+            "the trial is still running": self.is_running,
+            "the trial did not finish. Run it again, to its end": self.stopped,
+            "the machine was too busy. Close other programs, and measure again": self.disturbed,
+            "a loop beat the floor, which only a disturbance can cause. Close other programs, and measure again": any(
+                map(self.beats_floor, self.points)
+            ),
+            "no loop was timed": not self._loops,
+        }
+        return next((reason for reason, applies in reasons.items() if applies), "")
+
+    @property
+    def _loops(self) -> list[Point]:
+        """The points that may be recommended, the fastest first."""
+        timed = [point for point in self.points if point.loop != FLOOR and point.interval]
+        return sorted(
+            (point for point in timed if point.label not in self.failures), key=lambda point: -point.steps_per_second
+        )
+
     @property
     def best(self) -> Point | None:
-        """The point to recommend, or None if the machine was busy or no loop has an interval yet.
+        """The point to recommend, or None if there is no verdict.
 
         Among the points not clearly slower than the fastest, the fewest environments win, then the last loop in `ROWS`.
         """
-        timed = [
-            (point, point.interval)
-            for point in self.points
-            if point.loop != FLOOR and point.interval and point.label not in self.failures
-        ]
-        if self.disturbed or not timed:
+        if self.why_no_verdict:
             return None
-        _, (lowest, _) = max(timed, key=lambda pair: pair[0].steps_per_second)
-        close = [point for point, (_, high) in timed if high >= lowest]
+        loops: list[Any] = self._loops
+        close = [point for point in loops if point.interval[1] >= loops[0].interval[0]]
         return min(close, key=lambda point: (point.num_envs, -ROWS.index(point.loop)))
 
     def shares(self, point: Point) -> dict[str, float] | None:
         """Return the fractions of a point's time for Unity, the loop and the update.
 
-        Unity's time is the floor's. The update's is the time in which it keeps the players waiting.
-        Return None for the floor itself, or if the floor is missing.
+        Unity's time is what the floor's players took from a reply to their next message. The update's is the time in
+        which it keeps the players waiting. Return None for the floor itself, or if the floor is missing.
         """
         floor = self.point(FLOOR, point.num_envs)
         if not floor or floor is point:
             return None
-        unity = min(1.0, point.steps_per_second / floor.steps_per_second)
+        unity = min(1.0, self.share_of_floor(point))
+        if floor.unity_ms and floor.agents:  # the rest of the floor's time is Python's handling of messages
+            unity = min(unity, point.steps_per_second * floor.unity_ms / 1e3 / floor.agents / floor.num_envs)
         update = min(1 - unity, point.update_stall_seconds * point.steps_per_second)
         return {"Unity": unity, "the loop": 1 - unity - update, "the update": update}
 
     def _speed_line(self, best: Point) -> str:
         line = f"The best choice is {best.label}, at {significant(best.steps_per_second)} steps a second."
-        stock_points = [point for point in self.points if point.loop == "stock"]
-        if not stock_points or best.loop == "stock":
-            return line
-        stock = max(stock_points, key=lambda point: point.steps_per_second)
-        gain = significant(best.steps_per_second / stock.steps_per_second, 2)
-        return f"{line} That is {gain} times as fast as ML-Agents at its best ({stock.label})."
+        stock = next((point for point in self._loops if point.loop == "stock"), None)
+        if stock and best.loop != "stock":
+            gain = significant(best.steps_per_second / stock.steps_per_second, 2)
+            line += f" That is {gain} times as fast as ML-Agents at its best ({stock.label})."
+        if (fastest := self._loops[0]) is not best:
+            reason = "needs fewer environments" if best.num_envs < fastest.num_envs else "is usually the faster loop"
+            line += (
+                f" The row {fastest.label}, made {significant(fastest.steps_per_second)}. "
+                f"Their intervals overlap, so they cannot be told apart, and the choice {reason}."
+            )
+        return line
 
     def _unity_advice(self, best: Point, share: float) -> str:
         """Say what would help on Unity's side, given its share of the best point's time."""
@@ -183,10 +219,8 @@ class Trial(Stored):
     @property
     def answer(self) -> list[str]:
         """The report's opening lines: the best point, its bottleneck and a remedy."""
-        if self.disturbed:
-            return ["No verdict: the machine was too busy. Close other programs, and measure again."]
         if not (best := self.best):
-            return ["No loop has been timed for long enough yet."]
+            return [f"No verdict: {self.why_no_verdict}."]
         lines = [self._speed_line(best)]
         if shares := self.shares(best):
             limit = max(shares, key=lambda name: shares[name])
@@ -206,17 +240,16 @@ class Trial(Stored):
         return lines
 
     def _row(self, point: Point) -> list[str]:
-        floor = self.point(FLOOR, point.num_envs)
         shares = self.shares(point)
         return [
             str(point.num_envs),
             point.loop + ("" if point.is_whole else f" ({len(point.blocks)} of {BLOCKS} blocks)"),
             significant(point.steps_per_second),
             " to ".join(map(significant, point.interval or ())),
-            f"{point.steps_per_second / floor.steps_per_second:.0%}" if floor and shares else "",
+            f"{self.share_of_floor(point):.0%}" if shares else "",
             ", ".join(f"{share:.0%}" for share in (shares or {}).values()),
             f"{point.trainer_cores:.2f}",
-            f"{point.player_cores:.2f}",
+            f"{point.player_cores:.2f}" if point.player_cores else "",  # the Editor's are not measured
         ]
 
     @property
@@ -229,8 +262,10 @@ class Trial(Stored):
     def report(self) -> Report:
         answer = [summary(self.answer), *(paragraph(line, "notice") for line in self.warnings)]
         findings = [paragraph(self.description, "quiet"), table([HEADINGS, *map(self._row, self.points)])]
-        command = [paragraph(self.command and "The command for the real run:"), code(self.command)]
-        details = [bullets(self.remarks, "quiet"), *config_advice(self.config_lines), *command]
+        details = [bullets(self.remarks, "quiet")]
+        if self.best:
+            details += config_advice(self.config_lines)
+            details += paragraph(self.command and "The command for the real run:"), code(self.command)
         return Report(answer, findings, details, facts("Machine", self.machine | self.versions))
 
     def to_dict(self) -> NamedValues:

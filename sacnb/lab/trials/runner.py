@@ -39,6 +39,7 @@ SET_BY_A_TRIAL = (
     *("init_path", "checkpoint_interval", "threaded", "loop", "env_path", "base_port", "num_envs"),
     *("run_id", "initialize_from", "resume", "force", "inference", "results_dir"),
 )
+SPARE_CORES = 0.5  # with less idle time than this, a point was probably kept waiting
 PATIENCE_SECONDS = 900  # for a start, or for the first update
 
 
@@ -112,20 +113,20 @@ class _Runner:
         self._worker = None
 
     def _keep(self, point: Point, competing_cores: float) -> None:
-        """Store a point's latest reading, and update the CPU load and the advice."""
+        """Store a point's latest reading, and the CPU load."""
         trial = self.trial
         points = {kept.label: kept for kept in [*trial.points, point]}
         trial.points = sorted(points.values(), key=lambda kept: (kept.num_envs, ROWS.index(kept.loop)))
         if point.is_whole and competing_cores >= NOTICEABLE_CORES:
             trial.competing_cores = max(trial.competing_cores or 0, competing_cores)
-            trial.disturbed |= is_crowded(competing_cores, point.trainer_cores + point.player_cores)
-        self._advise()
+            # A starved point gets less than it needs, so its own use says little.
+            needed = max(1, point.trainer_cores + point.player_cores + SPARE_CORES)
+            trial.disturbed |= is_crowded(competing_cores, needed)
 
-    def _advise(self) -> None:
+    def advise(self) -> None:
         """Set the trial's config lines and command from its best point."""
         game = self.game
         trial = self.trial
-        trial.config_lines = trial.command = ""
         if not (best := trial.best):
             return
         if best.loop != "stock":
@@ -169,8 +170,14 @@ class _Runner:
     def _try(self, rows: list[str], count: int, stage: Monitor) -> None:
         """Time rows, and record their failure. Raise if nothing could be timed at all."""
         trial = self.trial
+        load_before = trial.competing_cores, trial.disturbed
         try:
             self._time(rows, count, stage)
+            beats_floor = any(trial.beats_floor(point) for point in trial.points if point.num_envs == count)
+            if (beats_floor or trial.disturbed > load_before[1]) and rows[0] == FLOOR and not self.game.is_editor:
+                trial.competing_cores, trial.disturbed = load_before
+                trial.notes.append(f"The rows with {counted(count, 'environment')} were disturbed, and timed again.")
+                self._time(rows, count, stage.part(0, 1, "again: "))
         except WorkerError as error:
             self._drop_worker()
             if self.game.is_editor and rows == ["stock"] and not trial.point("stock", count):
@@ -179,7 +186,6 @@ class _Runner:
             if not trial.points and (self.game.is_editor or rows == [FLOOR]):
                 raise SacnbError(f"the players did not run: {error}") from None
             trial.failures |= {label_of(row, count): str(error) for row in rows[1:] or rows}
-            self._advise()
             if rows[1:] and not trial.point(FLOOR, count):  # the trainer may be what failed
                 self._try([FLOOR], count, stage)
 
@@ -300,13 +306,16 @@ def trial(
         f"{game}; optimizations: {variants}; {seconds:g} s for each point.",
         arguments,
         notes=notes,
+        is_running=True,
         own_code=own_code(_own_optimizations(game)),
         **provenance(),
     )
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, Workers(monitor) as workers:
+        runner = _Runner(game, outcome, seconds, workers, Path(folder))
         try:
-            runner = _Runner(game, outcome, seconds, workers, Path(folder))
             runner.run(rows, counts)
         except (StoppedError, KeyboardInterrupt):
             outcome.stopped = True
+    outcome.is_running = False
+    runner.advise()
     return outcome

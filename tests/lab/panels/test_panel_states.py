@@ -210,6 +210,7 @@ def machine_for(runner, folder):
 
 def test_screen_and_export_always_belong_to_one_result(runner, tmp_path, monkeypatch):
     monkeypatch.setattr(export, "report_page", lambda result: "")
+    monkeypatch.setattr(export, "figures_of", lambda result, width: {})
     monkeypatch.setattr(panel, "REDRAW_SECONDS", 0)
     monkeypatch.setattr(panel, "TIMING_PER_DRAWING", 0)
     quick = settings(max_examples=30, stateful_step_count=40, phases=[Phase.generate])  # shrinking takes minutes

@@ -81,9 +81,9 @@ def test_ppo_has_a_control_and_its_lines_and_only_saved_checkpoints_are_named(tm
     assert run.steps >= panel.steps.value == 60
     assert "PPO" in run.description
     assert "trainer_type: sacnb_ppo" in panel.footnotes.value
-    assert "Checkpoints are under" in panel.footnotes.value
+    assert f"Checkpoint: {run.checkpoint}" in panel.footnotes.value
     run.checkpoint.unlink()
-    assert "Checkpoints" not in as_text(panel.outcome.report().details)
+    assert "Checkpoint" not in as_text(panel.outcome.report().details)
 
 
 def test_it_says_to_press_play_and_can_be_stopped_there(tmp_path):
@@ -94,3 +94,26 @@ def test_it_says_to_press_play_and_can_be_stopped_there(tmp_path):
     assert panel.wait() is None
     assert "Stopped" in panel.status.value
     assert panel.error is None
+
+
+def test_a_new_panel_offers_to_resume_what_is_on_disk(panel, tmp_path):
+    panel.steps.value = 600
+    (first,) = panel.run().wait()
+    workload = ball_workload().resized(hidden_units=8)
+    again = sacnb.TrainingPanel("baseline", 900, 1, workload, results=tmp_path)
+    again.press_run()
+    assert not again.running
+    assert again.question.layout.display is None
+    assert again.outcome == [first]
+    (resumed,) = again.resume().wait()
+    assert resumed.episodes[: len(first.episodes)] == first.episodes
+    assert resumed.checkpoint == first.checkpoint
+    assert sacnb.TrainingPanel("baseline", 900, 1, workload.resized(hidden_units=9), results=tmp_path).saved is None
+
+    (again.saved / "curves.json").write_text("[{", encoding="utf-8")
+    again.steps.value = resumed.steps + 24
+    assert again.resume().wait()[0].updates < resumed.updates - first.updates
+    continued = sacnb.train(
+        sacnb.BallBalance(), workload, "baseline", steps=1, checkpoint=first.checkpoint, resume=True
+    )
+    assert continued.steps > resumed.steps

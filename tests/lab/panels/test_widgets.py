@@ -126,9 +126,9 @@ def test_any_variant_can_be_the_reference_without_a_new_run(board, runner):
     board.run().wait()
     board.reference.value = "jit_script"
     assert "1.50x" in board.reading.value
-    assert "the speed of jit_script" in board.reading.value
+    assert "the speed of jit_script" in board.answer.value
     assert board.variants.names == ["jit_script", "jit_script+fork"]
-    assert "the speed of the baseline" not in board.reading.value
+    assert "the speed of the baseline" not in board.answer.value
     board.export()
     stored = json.loads((board.state.sheet.export_folder / "results.json").read_text(encoding="utf-8"))
     assert stored["reference"] == "jit_script"

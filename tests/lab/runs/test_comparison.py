@@ -31,7 +31,11 @@ def test_speeds_are_per_step_and_leave_out_the_wait_for_play(slow, tmp_path):
     assert comparison.ms_per_step["acting"] == (0.3, 0.05)
     assert "2.00x the speed of slow" in comparison.headline
     assert comparison.outside_seconds == (40, 9010)
-    assert "is unknown" in comparison.answer[1]
+    assert comparison.answer[0].startswith("later was faster.")
+    assert sacnb.compare_runs(later, slow).answer[0].startswith("later was faster.")
+    assert sacnb.compare_runs(slow, slow).answer[0].startswith("Neither was clearly faster.")
+    assert comparison.answer[1] == "What else differed: steps (1,000,000 against 2,000,000)."
+    assert "is unknown" in comparison.answer[2]
     assert comparison.differences == {"steps": ("1,000,000", "2,000,000")}
 
 

@@ -82,7 +82,7 @@ def test_a_disturbed_result_recommends_nothing(result, tmp_path):
     assert loaded.against("fast").verdict("fork") == "withheld"
     assert not plugin_lines(loaded)
     assert csv_rows(loaded)[1]["verdict"] == loaded.to_dict()["variants"][1]["verdict"] == "withheld"
-    assert "busy machine" in sacnb.plot_speedups(loaded).axes[0].get_title("left")
+    assert "busy machine" in sacnb.plot_speedups(loaded).axes[0].figure.get_suptitle()
 
 
 def test_a_sweep_draws_a_disturbed_point_apart(result):

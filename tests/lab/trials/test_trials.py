@@ -319,3 +319,49 @@ def test_the_floor_is_timed_though_the_variant_fails_its_check(catalogue):
     outcome = sacnb.trial(optimizations="frozen", trainer_type="sac", loops="fast", seconds=0.2, unity_ms=1)
     assert [point.loop for point in outcome.points] == ["floor"]
     assert "frozen failed the check" in outcome.failures["fast, 1 environment"]
+
+
+def test_pythons_share_of_the_floor_is_not_unitys():
+    outcome = made_up(point("floor", 2, 10_000), point("fast", 2, 5600))
+    vars(outcome.points[0]).update(unity_ms=1.2, agents=12)  # half of the floor's 2.4 ms
+    assert "held back by the loop. Its time goes to Unity 28%" in outcome.answer[1]
+
+
+@pytest.mark.parametrize(
+    ("speed", "state", "reason"),
+    [(1520, {}, "beat the floor"), (900, {"stopped": True}, "did not finish"), (900, {"is_running": True}, "still")],
+)
+def test_no_answer_is_built_on_an_unfinished_trial_or_a_row_above_the_floor(speed, state, reason):
+    outcome = made_up(point("floor", 1, 1000), point("stock", 1, 300), point("fast", 1, speed))
+    vars(outcome).update(state, config_lines="trainer_type: sacnb_ppo")
+    (answer,) = outcome.answer
+    assert answer.startswith("No verdict")
+    assert reason in answer
+    assert "trainer_type" not in str(outcome)
+
+
+def test_a_choice_beside_a_faster_row_is_explained():
+    answer = made_up(point("fast", 1, 4000), point("fast", 2, 4304)).answer[0]
+    assert "fast, 2 environments, made 4,304" in answer
+    assert "cannot be told apart, and the choice needs fewer environments" in answer
+
+
+@pytest.mark.parametrize(
+    ("attempts", "has_verdict"),
+    [([(900, 1.7), (900, 0)], True), ([(1520, 0), (900, 0)], True), ([(900, 1.7)] * 2, False)],
+)
+def test_disturbed_rows_are_timed_once_more(monkeypatch, attempts, has_verdict):
+    attempts = list(attempts)
+
+    def time_rows(trial_runner, rows, count, stage):
+        speed, others = attempts.pop(0)
+        for starved in (point("floor", 1, 1000), point("fast", 1, speed)):
+            starved.trainer_cores = starved.player_cores = 0.1
+            trial_runner._keep(starved, others)
+
+    monkeypatch.setattr("sacnb.lab.timing.machine.available_cores", lambda: 2)
+    monkeypatch.setattr(runner._Runner, "_time", time_rows)
+    outcome = sacnb.trial(loops="fast")
+    assert not attempts
+    assert bool(outcome.best) == bool(outcome.config_lines) == has_verdict
+    assert "timed again" in outcome.notes[-1]
