@@ -80,8 +80,8 @@ def describe(error: BaseException) -> str:
     if isinstance(error, SacnbError):
         return str(error)
     place = ""
-    for frame in traceback.extract_tb(error.__traceback__):
-        if is_users_file(frame.filename):
-            file = "a notebook cell" if "ipykernel_" in frame.filename else frame.filename
-            place = f" (in {frame.name}, line {frame.lineno} of {file})"
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        file = frame.f_globals.get("__file__")  # in a worker, the code object has lost its file's name
+        if is_users_file(file) if file else frame.f_globals.get("__name__") == "__main__":
+            place = f" (in {frame.f_code.co_name}, line {line} of {file or 'its cell'})"
     return f"{type(error).__name__}: {error}{place}"

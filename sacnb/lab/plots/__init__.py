@@ -36,6 +36,7 @@ NARROW = 5.5  # below this width, nothing stands beside a chart
 LINE_HEIGHT = 0.16
 CHARACTER_WIDTH = 0.075
 LABEL_CHARACTERS = 25
+AXIS_CHARACTERS = 31
 Styles = Mapping[str, dict]  # the look of each activity's bars, in the legend's order
 Timeline = tuple[str, list[str], list]  # title, lane labels, and spans of (activity, lane number, start, end)
 
@@ -108,17 +109,17 @@ class Chart:
         self.axes = part.subplots()
         self.characters = plot.characters // across
         self.height = 0.0  # of the axes, in inches
-        self.margin = 0.4  # above and below them
+        self.margin = 0.45  # above and below them
 
     def dress(self, title: str, x: str = "", y: str = "", height: float = 0) -> None:
         """Set the title and the axis labels. A chart of curves gives its `height`, and gets horizontal grid lines."""
         axes = self.axes
         font = self.plot.font
         title = literal(title, self.characters * 3 // 4)
-        x = literal(x, max(LABEL_CHARACTERS, self.characters // 2))
+        x = literal(x, max(AXIS_CHARACTERS, self.characters // 2))
         axes.figure.suptitle(title, x=0.01, ha="left", fontsize=font + 1.5, fontweight="bold")
         axes.set_xlabel(x, fontsize=font)
-        axes.set_ylabel(literal(y), fontsize=font)
+        axes.set_ylabel(literal(y, AXIS_CHARACTERS), fontsize=font)
         axes.tick_params(labelsize=font)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y" if height else "x", color="#e6e6e6")
@@ -145,12 +146,12 @@ class Chart:
         """Add a legend of these artists, by label: beside the chart if there is room, else below it."""
         # A leading space keeps a label that starts with an underscore from being hidden.
         texts = [f" {literal(label)}" for label in handles]
-        style = {"frameon": False, "fontsize": self.plot.font - 0.5, "columnspacing": 0.5, "handlelength": 1.2}
+        style = {"frameon": False, "fontsize": self.plot.font - 0.5, "columnspacing": 1, "handlelength": 1.2}
         height = sum(0.04 + _height(text) for text in texts)
         if texts and (below or self.plot.is_narrow):
             columns = self.characters // 27
             self.axes.figure.legend(handles.values(), texts, loc="outside lower center", ncols=columns, **style)
-            self.margin += height / columns + LINE_HEIGHT
+            self.margin += height / columns + 2 * LINE_HEIGHT
         elif texts:
             self.axes.legend(handles.values(), texts, loc="upper left", bbox_to_anchor=(1, 1), **style)
             self.height = max(self.height, height)

@@ -205,8 +205,8 @@ class RunComparison(Reported):
         low, high = self.speed_interval or (first / second / RUN_TO_RUN, first / second * RUN_TO_RUN)
         lead = "Neither was clearly faster" if low <= 1 <= high else f"{self.names[low > 1]} was faster"
         return (
-            f"{lead}. Per step, {self.names[1]} ({counts[1]}) trained at {significant(first / second)}x{spread} the speed "
-            f"of {self.names[0]} ({counts[0]})."
+            f"{lead}. Per step, {self.names[1]} ({counts[1]}) trained at {significant(first / second)}x{spread} "
+            f"the speed of {self.names[0]} ({counts[0]})."
         )
 
     @property

@@ -68,7 +68,7 @@ class Run:
     def caption(self) -> str:
         """The run's name and algorithms, for a plot."""
         titles = (getattr(trained_by(name), "title", name.upper()) for name in self.trainer_types)
-        return f"{self.name} with {' and '.join(titles) or 'no update'}."
+        return f"{self.name}: {' and '.join(titles) or 'no update'}."
 
     @cached_property
     def shapes(self) -> dict[str, ModelShapes]:
