@@ -53,7 +53,7 @@ def main() -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         jupyter_lab(Path(folder)) as (server, address),
-        browser_page(address, height=1500) as page,
+        browser_page(address, height=1800) as page,
     ):
         show_dashboard(page)
         page.get_by_text("Graphs", exact=True).click()

@@ -199,3 +199,21 @@ def test_a_picked_folder_is_diagnosed(lab, tmp_path):
     expect(answer).to_be_visible()
     assert 0 < answer.bounding_box()["y"] - run_button.bounding_box()["y"] < 200
     expect(page.get_by_text("Uploaded 3 files")).to_be_visible()
+
+
+def test_run_all_offers_to_resume_a_stopped_training_in_a_new_kernel(lab):
+    _, page = lab
+    open_notebook(page, "07_training.ipynb")
+    command(page, "notebook:run-all-cells")
+    expect(plot(page)).to_be_visible()
+    button(page, "Stop").click()
+    expect(button(page, "Resume")).to_be_enabled()
+    checkpoint = panels(page).get_by_text("Checkpoint: ").inner_text()
+    page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    command(page, "notebook:run-all-cells")
+    button(page, "Start over").wait_for()
+    expect(button(page, "Stop")).to_be_disabled()
+    expect(panels(page).get_by_text(checkpoint)).to_be_visible()
+    button(page, "Resume").click()
+    expect(panels(page).get_by_text(re.compile("Seed 0, baseline: step"))).to_be_visible()
+    expect(panels(page).get_by_text(checkpoint)).to_be_visible()
