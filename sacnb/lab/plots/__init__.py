@@ -119,7 +119,7 @@ class Chart:
         x = literal(x, max(AXIS_CHARACTERS, self.characters // 2))
         axes.figure.suptitle(title, x=0.01, ha="left", fontsize=font + 1.5, fontweight="bold")
         axes.set_xlabel(x, fontsize=font)
-        axes.set_ylabel(literal(y, AXIS_CHARACTERS), fontsize=font)
+        axes.set_ylabel(literal(y, 4 + int(height / CHARACTER_WIDTH)), fontsize=font)
         axes.tick_params(labelsize=font)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y" if height else "x", color="#e6e6e6")

@@ -89,7 +89,8 @@ def _draw_samples(chart: Chart, result: Result) -> None:
     for heat in range(1, heats):
         axes.axvline(heat * rounds + 0.5, color=GREY, linewidth=0.8, linestyle="--")
     hint = "0: timed alone" + ("; dashes: heats" if heats > 1 else "")
-    chart.dress("Every call, and each round's median", f"round ({hint})", f"ms per {result.method.unit}", 1.1)
+    height = 0.7 if chart.plot.get_figwidth() == COMPACT_WIDTH else 1.4  # the playground must fit a laptop's screen
+    chart.dress("Every call, and each round's median", f"round ({hint})", f"ms per {result.method.unit}", height)
     axes.set_xlim(-0.6, heats * rounds + 0.6)
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     chart.log_scale("y")

@@ -101,7 +101,7 @@ def _curve(logs: list[Log], tag: str) -> Curve | None:
 
 
 def _reward_text(value: float) -> str:
-    return significant(value, 4 if abs(value) >= 1000 else 3)
+    return significant(round(value, 5) or 0, 4 if abs(value) >= 1000 else 3)
 
 
 def _interval(ones: Sequence[float], others: Sequence[float]) -> Interval:
