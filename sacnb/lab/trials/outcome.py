@@ -15,7 +15,7 @@ from ..timing.result import keywords, script
 
 BLOCKS = 8  # in a whole reading
 SPARE_TRAINER_CORES = 0.7
-BEATS_THE_FLOOR = 1.05  # no loop is faster than the floor, so a figure beyond this shows a disturbance
+BEYOND_NOISE = 1.25  # a loop this far above the floor shows a disturbance, however wide the intervals
 FLOOR = "floor"
 ROWS = (FLOOR, "stock", "in_order", "fast")
 HEADINGS = [
@@ -135,7 +135,10 @@ class Trial(Stored):
         return point.steps_per_second / floor.steps_per_second if floor else 0
 
     def beats_floor(self, point: Point) -> bool:
-        return self.share_of_floor(point) > BEATS_THE_FLOOR
+        """Return whether a point is above its floor by more than noise. Where Unity dominates, the two are level."""
+        floor = self.point(FLOOR, point.num_envs)
+        is_apart = floor and floor.interval and point.interval and point.interval[0] > floor.interval[1]
+        return bool(is_apart) or self.share_of_floor(point) > BEYOND_NOISE
 
     @property
     def why_no_verdict(self) -> str:

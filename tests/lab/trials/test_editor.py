@@ -48,7 +48,7 @@ def test_one_play_times_every_row_in_turn_and_a_pause_is_left_out(config, tmp_pa
     with playing_in_editor(
         "--transcripts", tmp_path, "--cue", tmp_path / "cue", "--pause-after", 5, "--pause-seconds", 3
     ):
-        outcome = sacnb.trial("editor", config, seconds=1, monitor=monitor)
+        outcome = sacnb.trial("editor", config, seconds=2, monitor=monitor)
     assert sum("Press Play" in message for message in said) == 1
     blocks = [message.partition(",")[0] for message in said if ", block" in message]
     assert blocks == ["floor", "in_order", "fast"] * 8

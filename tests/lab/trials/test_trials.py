@@ -365,3 +365,12 @@ def test_disturbed_rows_are_timed_once_more(monkeypatch, attempts, has_verdict):
     assert not attempts
     assert bool(outcome.best) == bool(outcome.config_lines) == has_verdict
     assert "timed again" in outcome.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("speed", "floor_high", "beats"), [(1080, 1050, False), (1150, 1050, True), (1520, 2000, True)]
+)
+def test_a_row_beats_the_floor_only_beyond_the_noise(speed, floor_high, beats):
+    outcome = made_up(point("floor", 1, 1000), point("fast", 1, speed))
+    outcome.points[0].interval = 950, floor_high
+    assert (outcome.best is None) == beats
