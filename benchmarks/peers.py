@@ -46,7 +46,7 @@ def contenders(workload: sacnb.Workload) -> dict[str, list[tuple[Path, str, str]
         "fast": [(own, "sacnb", "fast")],
     }
     entries["fast, with the BLAS"] = [(own, "sacnb", "fast+products=blas")]
-    is_discrete_sac = workload.branches and not workload.is_on_policy
+    is_discrete_sac = workload.branches and not workload.algorithm.is_on_policy
     if workload.memory_size or (is_discrete_sac and not workload.has_images):
         return entries  # SB3 and SBX have no such networks
     peers = python_of("baselines")
@@ -54,7 +54,7 @@ def contenders(workload: sacnb.Workload) -> dict[str, list[tuple[Path, str, str]
     if workload.has_images:
         return entries
     entries["SBX"] = [(peers, "sbx", "1")]
-    if not workload.is_on_policy:
+    if not workload.algorithm.is_on_policy:
         entries |= {"fast, 20 per call": [(own, "sacnb", "fast/20")], "SBX, 20 per call": [(peers, "sbx", "20")]}
         if shutil.which("g++") and sys.platform == "linux":
             entries["RLtools"] = [(python_of("rltools"), "rltools", "1")]
@@ -103,7 +103,9 @@ def matrix_rate(library: ModuleType) -> float:
 
 def necessary_operations(workload: sacnb.Workload) -> int:
     """In the matrix products and convolutions of an update that wastes no pass and no gradient."""
-    learner = sacnb.build(workload, [] if workload.is_on_policy else ["no_wasted_passes", "no_wasted_gradients"])
+    learner = sacnb.build(
+        workload, [] if workload.algorithm.is_on_policy else ["no_wasted_passes", "no_wasted_gradients"]
+    )
     with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:  # it hides the LSTM
         learner.step()
     return counter.get_total_flops()

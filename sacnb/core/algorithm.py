@@ -15,7 +15,7 @@ from .networks import Networks
 from .recorder import Recorder
 from .storage import Sampler
 from .strategies import Group, Rate
-from .workload import Array, Columns, Workload
+from .workload import Array, Columns, NamedFloats, Workload
 
 LEARNING_RATE = "Policy/Learning Rate"
 FINAL_LEARNING_RATE = 1e-10
@@ -42,7 +42,7 @@ class Algorithm:
         """Convert sampled continuous actions to the values sent to the environment."""
         return sampled
 
-    def rates(self, workload: Workload, progress: float) -> dict[str, float]:
+    def rates(self, workload: Workload, progress: float) -> NamedFloats:
         """Return the scheduled values by statistic name, learning rate first. `progress` runs from 0 to 1."""
         rate = scheduled(workload.learning_rate_schedule, workload.learning_rate, FINAL_LEARNING_RATE, progress)
         return {LEARNING_RATE: rate}
@@ -80,10 +80,6 @@ class LearnerState:
         return self.algorithm.noise_size(self.workload)
 
     @property
-    def rates(self) -> dict[str, float]:
+    def rates(self) -> NamedFloats:
         progress = self.global_step / max(self.workload.max_steps, 1)
         return self.algorithm.rates(self.workload, min(progress, 1))
-
-    @property
-    def learning_rate(self) -> float:
-        return self.rates[LEARNING_RATE]

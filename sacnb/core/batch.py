@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from .errors import InputError
+from .layers import Tensors
+from .networks import NamedTensors
 from .rows import MEMORIES, column_shapes, observations_in
 from .workload import NamedValues, Shapes, Workload
 
@@ -75,20 +77,20 @@ class Batch:
         print(batch.obs[0].shape, learner.update(batch))
     """
 
-    obs: list[Tensor]
+    obs: Tensors
     continuous_actions: Tensor
     discrete_actions: Tensor
     action_masks: Tensor
     masks: Tensor
     memories: Tensor | None = None
     critic_memories: Tensor | None = None
-    next_obs: list[Tensor] = field(default_factory=list)
-    rewards: dict[str, Tensor] = field(default_factory=dict)
+    next_obs: Tensors = field(default_factory=list)
+    rewards: NamedTensors = field(default_factory=dict)
     dones: Tensor | None = None
     log_probs: Tensor | None = None
     advantages: Tensor | None = None
-    returns: dict[str, Tensor] = field(default_factory=dict)
-    others: dict[str, Tensor] = field(default_factory=dict)
+    returns: NamedTensors = field(default_factory=dict)
+    others: NamedTensors = field(default_factory=dict)
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, Any]) -> "Batch":
@@ -111,7 +113,7 @@ class Batch:
                 raise InputError(f"there is a column {name}, but no {group}/{len(values[group])}: number them from 0")
         return cls(**values)
 
-    def columns(self) -> dict[str, Tensor]:
+    def columns(self) -> NamedTensors:
         """Return the tensors by column name. This is the inverse of `from_columns`."""
         return {
             **{f"{group}/{index}": tensor for group in _BY_SENSOR for index, tensor in enumerate(getattr(self, group))},

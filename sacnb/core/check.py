@@ -23,10 +23,10 @@ from .guard import Checkpoint
 from .learner import Learner
 from .networks import NamedTensors
 from .optimizations.variants import Failures, Variant, build, start_with_fallback
-from .plan import Plan
+from .plan import Engine, Plan
 from .rows import observations_in, synthetic_rows
 from .torch_engine import full_float32
-from .workload import Array, Columns, Workload
+from .workload import Array, Columns, NamedFloats, Workload
 
 TOLERANCES = {
     "statistics": 2e-4,  # relative, with a floor of 0.1 on the scale
@@ -117,7 +117,7 @@ def _flat(tensors: Iterable[Tensor]) -> Array:
     return torch.cat([tensor.flatten().cpu() for tensor in tensors]).numpy()
 
 
-def _updated(learner: Learner, before: Checkpoint, statistics: list[dict[str, float]], moments: str) -> Outcome:
+def _updated(learner: Learner, before: Checkpoint, statistics: list[NamedFloats], moments: str) -> Outcome:
     """Return the outcome of updates: their statistics, the weight changes since `before`, and Adam's moments.
 
     `moments` is the key in `TOLERANCES` that applies to Adam's moments.
@@ -196,7 +196,7 @@ class Check(NamedTuple):
     """The result of an equivalence check. It is truthy if the variant is equivalent."""
 
     problem: str | None  # None: equivalent
-    errors: dict[str, float]  # the largest error of each kind in TOLERANCES
+    errors: NamedFloats  # the largest error of each kind in TOLERANCES
 
     def __bool__(self) -> bool:
         return self.problem is None
@@ -240,7 +240,7 @@ def check(learner: Learner, reference: Reference) -> Check:
 
     The learner's state is restored afterwards, so the same learner can then be timed.
     """
-    worst = dict[str, float]()
+    worst = NamedFloats()
     outcomes = _run_cases(learner, reference.start)
     with _on_trial(learner):
         for case, expected in reference.outcomes.items():
@@ -287,9 +287,9 @@ def _affordable(workload: Workload) -> Workload:
     return workload
 
 
-def baseline_reference(workload: Workload, seed: int) -> Reference:
-    """Build the baseline learner and record its reference."""
-    learner = Learner(workload, Plan(), seed, workload.replay_capacity)
+def baseline_reference(workload: Workload, seed: int, engine: Engine | None = None) -> Reference:
+    """Build the baseline learner, on torch or on another engine, and record its reference."""
+    learner = Learner(workload, Plan(engine=engine), seed, workload.replay_capacity)
     learner.fill_replay(seed)
     return record_reference(learner)
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .algorithm import LearnerState
+from .algorithm import LEARNING_RATE, LearnerState
 from .errors import InputError
 from .files import PathLike, write_atomically
 from .guard import Checkpoint
@@ -140,7 +140,7 @@ def export_state(state: LearnerState) -> Checkpoint:
         copies = _copies(sections[section])
         saved[section] = constants | copies | {second_name(name): copy for name, copy in copies.items()}
     saved["global_step"] = step_section(state.global_step)
-    settings = {"lr": state.learning_rate, "betas": (BETA1, BETA2), "eps": ADAM_EPSILON, "weight_decay": 0}
+    settings = {"lr": state.rates[LEARNING_RATE], "betas": (BETA1, BETA2), "eps": ADAM_EPSILON, "weight_decay": 0}
     for group in state.groups:
         slots = adam_slots(state, group, sections)
         saved[optimizer_section(group)] = {

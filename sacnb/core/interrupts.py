@@ -6,15 +6,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+Callback = Callable[[], object]
 
-def current_reaction() -> Callable[[], object]:
+
+def current_reaction() -> Callback:
     """Return a function that calls the current Ctrl-C handler, which usually raises KeyboardInterrupt."""
     handler = signal.getsignal(signal.SIGINT)
     return partial(handler if callable(handler) else signal.default_int_handler, signal.SIGINT, None)
 
 
 @contextmanager
-def on_interrupt(handle: Callable[[], object]) -> Iterator[None]:
+def on_interrupt(handle: Callback) -> Iterator[None]:
     """Call `handle` on Ctrl-C inside the block. This has no effect off the main thread, or if Ctrl-C is ignored."""
     before = signal.getsignal(signal.SIGINT)
     # `before` is None if C code set the handler, which Python then cannot restore.
@@ -65,7 +67,7 @@ def interrupts_kept() -> Iterator[None]:
 class SaveShield:
     """A Ctrl-C handler that lets the first interrupt through. Later ones, and any during a save, call `announce`."""
 
-    def __init__(self, announce: Callable[[], object]) -> None:
+    def __init__(self, announce: Callback) -> None:
         self._announce = announce
         self._react = current_reaction()
         self.was_interrupted = False

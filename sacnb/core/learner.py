@@ -25,7 +25,7 @@ from .rows import observations_in, replay_chunks
 from .strategies import Group
 from .threads import use_interop_threads, use_threads
 from .torch_engine import TorchEngine
-from .workload import Array, Workload
+from .workload import Array, Arrays, NamedFloats, Names, Workload
 
 BYTES_PER_DRAW = 2**19
 
@@ -149,12 +149,12 @@ class Learner:
         self._reported = [(index, name) for index, name in enumerate(names) if names[name]]
 
     @property
-    def parts(self) -> tuple[str, ...]:
+    def parts(self) -> Names:
         """The names of the applied optimizations, with `fast` expanded."""
         return self.plan.parts
 
     @property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> Names:
         return self.plan.notes
 
     @property
@@ -203,14 +203,14 @@ class Learner:
             raise NotFiniteError("the losses are not finite (NaN or infinity)")
         return results
 
-    def _statistics(self, results: Statistics) -> dict[str, float]:
+    def _statistics(self, results: Statistics) -> NamedFloats:
         """Return the reported statistics, averaged over the updates, and the scheduled rates."""
         means = (
             results[0] if len(results) == 1 else [sum(values) / len(results) for values in zip(*results, strict=True)]
         )
         return {name: means[index] for index, name in self._reported} | self.state.rates
 
-    def step(self, updates: int = 1) -> dict[str, float]:
+    def step(self, updates: int = 1) -> NamedFloats:
         """Run `updates` updates on batches from the buffer, and return the mean statistics.
 
         This equals that many single calls, but small batches are sampled together to reduce overhead.
@@ -222,7 +222,7 @@ class Learner:
             with self.clock("sampling"):
                 starts = self._sampler.draw(self.replay, count)
                 noise = self._noise(count * self._rows, self._noise_size)
-            results += self._finite(self.runner.learn_from(self.replay, starts, noise, self.state.learning_rate, count))
+            results += self._finite(self.runner.learn_from(self.replay, starts, noise, count))
         with self.clock("statistics"):
             return self._statistics(results)
 
@@ -230,7 +230,7 @@ class Learner:
         """Draw a batch from the buffer as `step` would. The batch is a copy, so later calls do not change it."""
         return self.replay.to_batch(self.replay.read(self._sampler.draw(self.replay, 1))).map(torch.clone)
 
-    def update(self, batch: Batch, noise: Tensor | None = None) -> dict[str, float]:
+    def update(self, batch: Batch, noise: Tensor | None = None) -> NamedFloats:
         """Run one update on `batch`, and return its statistics.
 
         `noise` is the standard normal draw for any continuous actions that the update samples. It is random by default.
@@ -240,11 +240,11 @@ class Learner:
         drawn = self._noise(rows, self._noise_size) if noise is None else noise.detach()
         check_columns({"noise": drawn}, {"noise": (self._noise_size,)}, rows)
         drawn = torch.as_tensor(drawn, dtype=self.plan.dtype, device=self.plan.device)
-        return self._statistics(self._finite(self.runner.learn(batch, drawn, self.state.learning_rate, 1)))
+        return self._statistics(self._finite(self.runner.learn(batch, drawn, 1)))
 
     def act(
         self,
-        obs: Sequence[Array],
+        obs: Arrays,
         action_masks: Array | None = None,
         memories: Array | None = None,
         *,

@@ -20,13 +20,13 @@ from .networks import Networks, Passes
 from .storage import Replay, RowReplay
 from .text import plain_table
 from .threads import mlagents_threads
-from .workload import Array, Workload
+from .workload import Array, Arrays, Names, Workload
 
 Statistics = list[list[float]]  # for each update, the values that `Description.statistics` names
 
 
 # act(obs, action_masks, memories, noise) -> (continuous actions, next memories, sigma, probabilities)
-Act = Callable[[Sequence[Array], Array, Array, Array], Sequence[Array]]
+Act = Callable[[Arrays, Array, Array, Array], Arrays]
 
 
 DECIDES = {
@@ -59,20 +59,20 @@ class Runner(ABC):
     wrapped: Mapping[str, object] = {}  # what runs in place of each network, by name
 
     @abstractmethod
-    def learn(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> Statistics:
+    def learn(self, batch: Batch, noise: Tensor, updates: int) -> Statistics:
         """Split `batch` and `noise` into `updates` equal parts, update on each, and return each update's statistics."""
 
-    def learn_from(self, replay: Replay, starts: Array, noise: Array, learning_rate: float, updates: int) -> Statistics:
+    def learn_from(self, replay: Replay, starts: Array, noise: Array, updates: int) -> Statistics:
         """Run `learn` on the stored sequences at rows `starts`. An override may skip building a batch."""
         with self.clock("sampling"):
             sample = replay.read(starts)
         with self.clock("conversion"):
             batch = replay.to_batch(sample)
             noise_tensor = torch.as_tensor(noise, dtype=replay.dtype, device=replay.device)
-        return self.learn(batch, noise_tensor, learning_rate, updates)
+        return self.learn(batch, noise_tensor, updates)
 
     @abstractmethod
-    def act(self, obs: Sequence[Array], action_masks: Array, memories: Array, noise: Array) -> Sequence[Array]:
+    def act(self, obs: Arrays, action_masks: Array, memories: Array, noise: Array) -> Arrays:
         """Return the continuous actions, the next memories, sigma and the discrete probabilities."""
 
 
@@ -159,8 +159,8 @@ class Plan:
     adam: Callable[[strategies.Group], strategies.AdamStep] = strategies.torch_adam
     soft_update: Callable[[Tensors, Tensors, float], None] = strategies.blend_one_by_one
     acting: Callable[[Any], Act] = default_acting
-    parts: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    parts: Names = ()
+    notes: Names = ()
     lean_acting: bool = False
     engine: Engine | None = None
     threads_are_chosen: bool = False
@@ -176,7 +176,7 @@ class Plan:
         """Return the names of the strategies in which the two plans differ."""
         return [name for name in DECIDES if getattr(self, name) != getattr(other, name)]
 
-    def differences(self) -> list[tuple[str, ...]]:
+    def differences(self) -> list[Names]:
         """Return (name, purpose, baseline value, this value) for each strategy that differs from the baseline."""
         baseline = Plan()
         return [
@@ -193,6 +193,6 @@ class Plan:
         return f'<pre style="white-space: pre">{html.escape(str(self))}</pre>'
 
 
-def unused_strategies(workload: Workload) -> tuple[str, ...]:
+def unused_strategies(workload: Workload) -> Names:
     """Return the strategies that this workload's update never calls."""
     return () if workload.algorithm.work(workload).has_target else ("soft_update",)

@@ -15,7 +15,7 @@ from .layers import RunningStatistics, Tensors
 from .networks import Networks
 from .rows import observations_in, padded
 from .storage import Replay
-from .workload import Array, Columns, Workload
+from .workload import Array, Arrays, Columns, Workload
 
 
 class Trajectory(NamedTuple):
@@ -28,7 +28,7 @@ class Trajectory(NamedTuple):
 
     agent: Hashable
     columns: Columns
-    final_obs: Sequence[Array]
+    final_obs: Arrays
     ended: bool
     interrupted: bool  # the episode was cut off at the step limit
 
@@ -72,7 +72,7 @@ class Recorder(ABC):
     def take_updates(self) -> int:
         """Return the number of updates that have become due since the last call."""
 
-    def ending(self, trajectory: Trajectory) -> tuple[Sequence[Array], bool]:
+    def ending(self, trajectory: Trajectory) -> tuple[Arrays, bool]:
         """Return the observations after the last step, and whether that step counts as done."""
         return trajectory.final_obs, trajectory.ended
 

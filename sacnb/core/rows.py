@@ -1,11 +1,11 @@
 """The columns of a batch, and the recorded or seeded synthetic rows that fill a buffer."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from .workload import Array, Columns, RandomGenerator, Shape, Shapes, Workload
+from .workload import Array, Arrays, Columns, RandomGenerator, Shape, Shapes, Workload
 
 MEMORIES = ("memories", "critic_memories")
 FILL_CHUNK_BYTES = 2**22
@@ -52,7 +52,7 @@ def masks_by_branch(workload: Workload, rows: Columns) -> list[Array]:
     return np.hsplit(rows["action_masks"], workload.first_choices)[1:]
 
 
-def named_observations(obs: Sequence[Array]) -> Columns:
+def named_observations(obs: Arrays) -> Columns:
     return {f"obs/{index}": values for index, values in enumerate(obs)}
 
 

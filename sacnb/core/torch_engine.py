@@ -19,7 +19,7 @@ from .plan import DECIDES, Engine, Plan, Runner, Statistics
 from .rows import synthetic_rows
 from .strategies import Objective, Rate, Task
 from .threads import use_threads
-from .workload import Array, NamedValues
+from .workload import Array, Arrays, NamedValues
 
 WARM_UP_UPDATES = 3  # before a CUDA graph is captured
 
@@ -122,10 +122,9 @@ class TorchRunner(Runner):
         """Run one update and return its statistics as floats."""
         return self.run(batch, noise, rates).tolist()
 
-    def learn(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> Statistics:
+    def learn(self, batch: Batch, noise: Tensor, updates: int) -> Statistics:
         use_threads(self.plan.threads)
-        _, *other_rates = self.state.rates.values()
-        rates = [learning_rate, *other_rates]
+        rates = list(self.state.rates.values())
         if updates == 1:
             return [self.one(batch, noise, rates)]
         return [self.one(batch.part(rows), noise[rows], rates) for rows in equal_slices(len(noise), updates)]
@@ -137,28 +136,34 @@ class TorchRunner(Runner):
         policy = Policy(*self.actor(*inputs))
         return [policy.actions, policy.memories, policy.sigma, policy.probabilities]
 
-    def _act_lean(self, obs: Tensors, action_masks: Tensor, memories: Tensor, noise: Tensor) -> Tensors:
-        """Act in inference mode, without computing log-probabilities."""
-        actor: Any = self.state.networks.actor
-        with torch.inference_mode():
-            hidden, memories = actor.body(actor.body.encode(obs), noise, memories)
-            actions = noise
-            sigma = noise
-            probabilities = action_masks
-            for gaussian in actor.continuous:
-                actions, sigma = gaussian.sample(hidden, noise)
-            for categorical in actor.discrete:
-                probabilities = categorical.probabilities(hidden, action_masks)
-        return [actions, memories, sigma, probabilities]
+    def act(self, obs: Arrays, action_masks: Array, memories: Array, noise: Array) -> Arrays:
+        act = partial(act_lean, self.state.networks.actor) if self.plan.lean_acting else self._act_whole
+        return act_on_arrays(act, self.state, self.plan, obs, action_masks, memories, noise)
 
-    def act(self, obs: Sequence[Array], action_masks: Array, memories: Array, noise: Array) -> Sequence[Array]:
-        use_threads(self.plan.threads)
-        tensor = partial(torch.as_tensor, dtype=self.plan.dtype, device=self.plan.device)
-        act = self._act_lean if self.plan.lean_acting else self._act_whole
-        with torch.no_grad():
-            normalized = self.state.networks.shared([tensor(values) for values in obs])
-            outputs = act(normalized, tensor(action_masks), tensor(memories), tensor(noise))
-            return [output.cpu().contiguous().numpy() for output in outputs]
+
+@torch.inference_mode()
+def act_lean(
+    actor: Any, obs: Tensors, action_masks: Tensor, memories: Tensor, noise: Tensor, as_mean: bool = False
+) -> Tensors:
+    """Act without computing log-probabilities. With `as_mean`, SAC's action is the Gaussian's mean, without tanh."""
+    hidden, memories = actor.body(actor.body.encode(obs), noise, memories)
+    actions = noise
+    sigma = noise
+    probabilities = action_masks
+    for gaussian in actor.continuous:
+        actions, sigma = gaussian.distribution(hidden) if as_mean else gaussian.sample(hidden, noise)
+    for categorical in actor.discrete:
+        probabilities = categorical.probabilities(hidden, action_masks)
+    return [actions, memories, sigma, probabilities]
+
+
+@torch.no_grad()
+def act_on_arrays(act: Callable, state: LearnerState, plan: Plan, obs: Arrays, *others: Array) -> list[Array]:
+    """Call `act` with the normalized observations and the other inputs as tensors, and return arrays."""
+    use_threads(plan.threads)
+    tensor = partial(torch.as_tensor, dtype=plan.dtype, device=plan.device)
+    outputs = act(state.networks.shared(list(map(tensor, obs))), *map(tensor, others))
+    return [output.cpu().contiguous().numpy() for output in outputs]
 
 
 @contextmanager

@@ -5,7 +5,7 @@ Each algorithm registers a `Description` here. This module does not import torch
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from numbers import Integral, Real
@@ -22,6 +22,8 @@ Array = np.ndarray
 RandomGenerator = np.random.Generator
 Names = tuple[str, ...]
 NamedValues = dict[str, Any]  # plain values by name: settings, keyword arguments, or a part of a JSON or YAML file
+NamedFloats = dict[str, float]
+Arrays = Sequence[Array]
 Shape = tuple[int, ...]
 Shapes = dict[str, Shape]  # of one row of each column
 Columns = dict[str, Array]  # one array per field of a batch, one row per step
@@ -333,7 +335,7 @@ class Workload:
     replay_size: int = 0  # rows in the replay buffer while timing; 0 picks a size
     episodes: tuple[Columns, ...] = field(default=(), repr=False, compare=False)
     source: NamedValues = field(default_factory=dict, repr=False, compare=False)  # load_workload's arguments
-    notes: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    notes: Names = field(default=(), repr=False, compare=False)
     trainer_type: str = "sac"
     beta: float = 5e-3
     epsilon: float = 0.2
@@ -418,11 +420,6 @@ class Workload:
                 )
         if any(index >= len(self.observations) or len(self.observations[index]) == 2 for index in self.goals):
             raise InputError(f"goals {self.goals} must be indices of vector or image observations")
-
-    @property
-    def is_on_policy(self) -> bool:
-        """Whether the algorithm learns from each buffer of rollouts for a few epochs, instead of a replay buffer."""
-        return self.algorithm.is_on_policy
 
     @property
     def steps_per_sequence(self) -> int:

@@ -1,4 +1,4 @@
-"""The compiled engine: hand-derived gradients as Numba kernels, for networks on vector observations.
+"""The compiled engine: hand-derived gradients as Numba kernels.
 
 Layers record their kernel calls on a tape once, and each update plays that tape without the interpreter. A batch can be
 split into lanes: slices of its rows that run on separate threads. `engine.py` registers the engine with `core`. Numba

@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from sacnb.core import Shapes, Workload
 from sacnb.core.algorithm import LearnerState
-from sacnb.core.layers import RunningStatistics
+from sacnb.core.layers import RunningStatistics, Tensors
 from sacnb.core.rows import column_shapes
 
 from . import kernels
 from .compiler import LINE_FLOATS, Array, Tape, aligned_zeros
 
-Segment = list[Tensor]  # tensors that follow one another in the buffer
+Segment = Tensors  # tensors that follow one another in the buffer
 Normalizer = tuple[Array, ...]  # live views of a mean, a spread and a count; empty if not normalized
 ADAM_BLOCK = 1024  # so that the lanes' sum is still in the cache when it is used
 

@@ -114,7 +114,7 @@ def scale(values: Vector, factors: Vector) -> None:
 
 @Kernel
 def one_hot(taken: Choices, bounds: Indices, one_hot_actions: Matrix) -> None:
-    """Write the one-hot encoding of each branch's `taken` choice into `marks`."""
+    """Write the one-hot encoding of each branch's `taken` choice into `one_hot_actions`."""
     for row in range(len(taken)):
         for branch in range(taken.shape[1]):
             for choice in range(bounds[branch], bounds[branch + 1]):

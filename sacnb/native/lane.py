@@ -1,6 +1,5 @@
 """Lanes, which record the work on a slice of a batch, and the `LossHead` protocol that each algorithm implements."""
 
-from collections.abc import Sequence
 from functools import cache, partial
 from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple, Protocol
@@ -8,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from torch import Tensor
 
-from sacnb.core import Columns
+from sacnb.core import Arrays, Columns
 
 from . import kernels
 from .compiler import Array, Tape, aligned_zeros, f32
@@ -120,7 +119,7 @@ class Lane:
         self.tape.keep(whole)
         return whole[self.rows]
 
-    def joined(self, name: str, parts: Sequence[Array]) -> Array:
+    def joined(self, name: str, parts: Arrays) -> Array:
         """Record the concatenation of `parts` along the columns, and return its scratch buffer."""
         result = self.scratch(name, self.size, sum(part.shape[1] for part in parts))
         first = 0

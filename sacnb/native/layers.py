@@ -5,7 +5,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -16,18 +16,6 @@ from .compiler import Array, aligned_zeros
 from .flat import Segment, heads_of, side_by_side
 from .lane import Lane
 from .products import copy
-
-
-class Layer(Protocol):
-    """A layer that records its passes on a tape."""
-
-    def forward(self, inputs: Array) -> Array: ...
-
-    def backward(self, errors: Array, learns: bool, grad_inputs: Array | None) -> None:
-        """Record the weights' gradients if `learns`, then the gradient of the last input columns into `grad_inputs`.
-
-        The pass may overwrite `errors`, and `grad_inputs` may be the input buffer itself.
-        """
 
 
 class Linear:
@@ -52,6 +40,10 @@ class Linear:
         return outputs
 
     def backward(self, errors: Array, learns: bool, grad_inputs: Array | None) -> None:
+        """Record the weights' gradients if `learns`, then the gradient of the last input columns into `grad_inputs`.
+
+        The pass may overwrite `errors`, and `grad_inputs` may be the input buffer itself.
+        """
         lane = self.lane
         if learns:
             lane.multiply(errors.T, self.inputs, lane.gradients(*self._weights).reshape(self.size, -1))
@@ -170,7 +162,7 @@ class Lstm(Linear):
 class Chain:
     """A sequence of layers."""
 
-    def __init__(self, layers: Sequence[Layer]) -> None:
+    def __init__(self, layers: Sequence[Linear]) -> None:
         self.layers = layers
 
     def forward(self, inputs: Array) -> Array:
@@ -189,7 +181,7 @@ class Chain:
         first.backward(errors, learns, grad_inputs)
 
 
-def swish_layers(lane: Lane, name: str, layers: Sequence[nn.Linear]) -> list[Layer]:
+def swish_layers(lane: Lane, name: str, layers: Sequence[nn.Linear]) -> list[Linear]:
     return [SwishLayer(lane, f"{name} {number}", side_by_side([layer])) for number, layer in enumerate(layers)]
 
 

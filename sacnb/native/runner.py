@@ -1,13 +1,13 @@
 """The native `Runner`: it records the tapes for updates and acting, feeds them their inputs, and plays them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import numpy as np
 from torch import Tensor
 
-from sacnb.core import Columns
+from sacnb.core import Arrays, Columns
 from sacnb.core.algorithm import LearnerState
 from sacnb.core.batch import Batch, equal_slices
 from sacnb.core.clock import PhaseClock
@@ -114,17 +114,14 @@ class NativeRunner(Runner):
         self._replay_fields: object = None  # the arrays that `_replay_jobs` read; a growing buffer replaces them
         self._replay_jobs: Jobs = []
 
-    def _update_for(self, rows: int, learning_rate: float) -> Update:
+    def _update_for(self, rows: int) -> Update:
         """Return the update for this batch size, recording it if needed, with the current rates set."""
         if rows not in self._updates:
             # Keep only the update for the workload's batch size, besides the new one.
             self._updates = {size: kept for size, kept in self._updates.items() if size == len(self._stored_rows)}
             noise = aligned_zeros(rows, self.state.noise_size)
             self._updates[rows] = Update(self.flat, self.head.differentiate, noise, self.plan, self.clock)
-        rates = self.flat.rates
-        if len(rates) > 1:
-            rates[:] = list(self.state.rates.values())
-        rates[0] = learning_rate
+        self.flat.rates[:] = list(self.state.rates.values())
         return self._updates[rows]
 
     def _run_update(self, update: Update, passes: Jobs, noise: Array) -> list[float]:
@@ -134,8 +131,8 @@ class NativeRunner(Runner):
         with self.clock("statistics"):
             return self.head.statistics(losses)
 
-    def learn(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> Statistics:
-        update = self._update_for(len(noise) // updates, learning_rate)
+    def learn(self, batch: Batch, noise: Tensor, updates: int) -> Statistics:
+        update = self._update_for(len(noise) // updates)
         columns = batch.columns()
         results = []
         with product_threads(self.plan):
@@ -146,13 +143,13 @@ class NativeRunner(Runner):
                 results.append(self._run_update(update, update.staged_jobs, noise.numpy()[rows]))
         return results
 
-    def learn_from(self, replay: Replay, starts: Array, noise: Array, learning_rate: float, updates: int) -> Statistics:
+    def learn_from(self, replay: Replay, starts: Array, noise: Array, updates: int) -> Statistics:
         size = len(self._stored_rows)
-        update = self._update_for(size, learning_rate)
+        update = self._update_for(size)
         if isinstance(replay, CompactReplay):  # it expands its images where the lanes read them, which saves a copy
             replay.floats.update(update.images)
         if type(replay) is not TensorReplay or replay.framed:  # a subclass may read its rows differently
-            return super().learn_from(replay, starts, noise, learning_rate, updates)
+            return super().learn_from(replay, starts, noise, updates)
         rows = replay.rows_of(starts)
         results = []
         if self._replay_fields is not replay.fields:
@@ -164,7 +161,7 @@ class NativeRunner(Runner):
                 results.append(self._run_update(update, self._replay_jobs, noise[first : first + size]))
         return results
 
-    def act(self, obs: Sequence[Array], action_masks: Array, memories: Array, noise: Array) -> Sequence[Array]:
+    def act(self, obs: Arrays, action_masks: Array, memories: Array, noise: Array) -> Arrays:
         if (agents := _rounded_up(len(noise))) not in self._actings:
             self._actings[agents] = _Acting(self.flat, self.head, agents, self.plan)
         with product_threads(self.plan):

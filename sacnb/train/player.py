@@ -7,7 +7,7 @@ calls the port with a message and blocks until it gets the reply.
 import atexit
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -24,6 +24,7 @@ from mlagents_envs.side_channel import IncomingMessage, SideChannel
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
 from sacnb.core import describe
+from sacnb.core.interrupts import Callback
 
 from .decoder import StepReader, Steps, difference
 from .server import Server, logger
@@ -81,7 +82,7 @@ class Port(RpcCommunicator):
         self.replied_at = time.perf_counter()
         self.server.reply(message)
 
-    def wait(self, poll_player: Callable[[], None]) -> bytes:
+    def wait(self, poll_player: Callback) -> bytes:
         """Block until the next message and return it. `poll_player` is called periodically, and may raise."""
         while self.request is None:
             try:
@@ -147,7 +148,7 @@ class Player(UnityEnvironment):
     working_seconds = 0.0
     steps = 0
 
-    def __init__(self, host: str, check: Callable[[], None], **options: Any) -> None:
+    def __init__(self, host: str, check: Callback, **options: Any) -> None:
         """Launch or await the player. `options` go to `UnityEnvironment`; `check` may raise to abort a wait."""
         self._host = host
         self._check = check

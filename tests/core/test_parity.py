@@ -77,7 +77,7 @@ def replay(case, variant, folder):
     for update, expected in enumerate(recorded["statistics"]):
         columns, noise = cases.batch(case, update)
         actual = sac.update(
-            sacnb.Batch.from_columns(columns), None if workload.is_on_policy else torch.from_numpy(noise)
+            sacnb.Batch.from_columns(columns), None if workload.algorithm.is_on_policy else torch.from_numpy(noise)
         )
         assert actual["Policy/Learning Rate"] == pytest.approx(expected["Policy/Learning Rate"])
         assert actual == pytest.approx({name: expected[name] for name in actual}, rel=2e-4, abs=2e-5)

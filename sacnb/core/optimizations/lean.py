@@ -63,11 +63,11 @@ def no_wasted_gradients(plan: Plan) -> Plan:
     return plan.replace(descend=partial(descend_in_order, only_trained=True))
 
 
-def _fuse_activations(networks: Networks) -> None:
-    """Replace each Swish with `nn.SiLU`, and make each leaky ReLU work in place."""
-    for module in list(networks.modules()):
+def fuse_activations(network: nn.Module, swish: type = Swish) -> None:
+    """Replace each `swish` with `nn.SiLU`, and make each leaky ReLU work in place."""
+    for module in list(network.modules()):
         for name, child in module.named_children():
-            if isinstance(child, Swish):
+            if isinstance(child, swish):
                 setattr(module, name, nn.SiLU())
             elif isinstance(child, nn.LeakyReLU):
                 child.inplace = True
@@ -75,7 +75,7 @@ def _fuse_activations(networks: Networks) -> None:
 
 @optimization("Swish as one operator; ReLUs in place.", family=FAMILY, uses="edits")
 def fused_activations(plan: Plan) -> Plan:
-    return plan.replace(edits=(*plan.edits, _fuse_activations))
+    return plan.replace(edits=(*plan.edits, fuse_activations))
 
 
 def _fused_adam(group: Group) -> AdamStep:

@@ -10,7 +10,7 @@ from ..files import prefix_errors, read_checkpoint, user_path
 from ..learner import Learner
 from ..plan import Caution, Plan, unused_strategies
 from ..text import suggestion
-from ..workload import Workload, as_workload
+from ..workload import Names, Workload, as_workload
 from .catalogue import CATALOGUE, Chosen, Optimization, Recipe, optimizations_in
 from .conflicts import conflict
 from .lean import no_target
@@ -114,7 +114,7 @@ def _notes_on_dropped_parts(
     ]
 
 
-def parts_of(workload: Workload, variant: Variant) -> tuple[str, ...]:
+def parts_of(workload: Workload, variant: Variant) -> Names:
     """Return the parts of the variant's plan; raise `RefusedError` if the variant is refused.
 
     An error in a user's availability check becomes a refusal too.

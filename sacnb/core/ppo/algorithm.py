@@ -20,7 +20,7 @@ from ..rows import masks_by_branch
 from ..storage import InEpochs
 from ..strategies import Rate
 from ..torch_engine import TorchExecutor
-from ..workload import Array, Columns, Workload
+from ..workload import Array, Columns, NamedFloats, Workload
 from .losses import VALUE_WEIGHT, log_probs_and_entropy, ppo_losses
 from .networks import PpoNetworks
 
@@ -179,7 +179,7 @@ class Ppo(Algorithm):
     def for_environment(self, sampled: Array) -> Array:
         return np.minimum(np.maximum(sampled, -ACTION_LIMIT), ACTION_LIMIT) / ACTION_LIMIT  # `clip` is slower
 
-    def rates(self, workload: Workload, progress: float) -> dict[str, float]:
+    def rates(self, workload: Workload, progress: float) -> NamedFloats:
         return super().rates(workload, progress) | {
             "Policy/Epsilon": scheduled(workload.epsilon_schedule, workload.epsilon, FINAL_EPSILON, progress),
             "Policy/Beta": scheduled(workload.beta_schedule, workload.beta, FINAL_BETA, progress),

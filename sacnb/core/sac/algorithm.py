@@ -16,7 +16,7 @@ from ..recorder import Recorded, Recorder, Trajectory
 from ..rows import observations_in
 from ..strategies import Rate
 from ..torch_engine import TorchExecutor
-from ..workload import Array, Columns, Workload
+from ..workload import Arrays, Columns, Workload
 from .losses import Constants, Values, sac_losses
 from .networks import COEFFICIENTS, SacNetworks
 
@@ -29,7 +29,7 @@ class SacRecorder(Recorder):
 
     _owed = 0.0  # updates due; only newly stored steps count, so a resume causes no burst
 
-    def ending(self, trajectory: Trajectory) -> tuple[Sequence[Array], bool]:
+    def ending(self, trajectory: Trajectory) -> tuple[Arrays, bool]:
         """Return (final observation, done).
 
         An interrupted episode is not done. As in ML-Agents, it bootstraps from its last step's observation.

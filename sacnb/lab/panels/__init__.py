@@ -1,6 +1,6 @@
 """Notebook panels. This module has the small widgets that all share, and helpers that read, set and observe inputs."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -8,6 +8,7 @@ from ipywidgets import HTML, Box, Button, Checkbox, Dropdown, HBox, IntText, Lab
 from traitlets import Int, TraitError
 
 from sacnb.core import DESCRIPTIONS, NamedValues
+from sacnb.core.interrupts import Callback
 
 from ..report import Block, as_html
 
@@ -50,7 +51,7 @@ def set_values(inputs: Mapping[str, Widget], choices: Choices) -> None:
                 widget.value = choices[label]
 
 
-def follow(on_change: Callable[[], object], *widgets: Widget) -> None:
+def follow(on_change: Callback, *widgets: Widget) -> None:
     """Call `on_change` whenever one of these widgets, or an input under one, changes."""
     for source in _inputs(widgets):
         source.observe(lambda _: on_change(), ["value", "changes"])
@@ -98,7 +99,7 @@ def algorithm_field(value: str, **options: Any) -> Dropdown:
     return field(Dropdown, "algorithm", 135, options=algorithms, value=value, **options)
 
 
-def button(label: str, action: Callable[[], object], **options: Any) -> Button:
+def button(label: str, action: Callback, **options: Any) -> Button:
     layout = {"width": "auto", "min_width": "70px", "max_width": "98%", "flex": "none"}
     widget = Button(description=label, layout=layout, **options)
     widget.on_click(lambda _: action())

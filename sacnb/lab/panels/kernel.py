@@ -6,7 +6,7 @@ Panels also work without a kernel.
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -16,6 +16,7 @@ from IPython.core.getipython import get_ipython
 from ipywidgets import Widget
 
 from sacnb.core import InputError, NamedValues, read_json, write_atomically
+from sacnb.core.interrupts import Callback
 
 from ..timing.workers import start_standby
 from . import Controls, follow
@@ -54,7 +55,7 @@ def running_cell() -> tuple[str, str] | None:
     return (cell, _request()["header"]["msg_id"]) if (cell := _metadata("cellId")) and is_attended() else None
 
 
-def when_replaced(action: Callable[[], None]) -> None:
+def when_replaced(action: Callback) -> None:
     """Call `action` once, when the current cell is run again, or when a cell runs after its deletion."""
     if not (cell := _metadata("cellId")):
         return
@@ -68,7 +69,7 @@ def when_replaced(action: Callable[[], None]) -> None:
     events.register("pre_run_cell", before_cell)
 
 
-def after_every_cell(method: Callable[[], None]) -> None:
+def after_every_cell(method: Callback) -> None:
     """Call a bound method after every cell, without keeping its object alive."""
     if _kernel():
         weak = WeakMethod(method)

@@ -5,6 +5,7 @@ import io
 import uuid
 from collections.abc import Iterable
 
+import numpy as np
 from anywidget import AnyWidget
 from IPython.display import DisplayHandle, display
 from PIL import Image
@@ -42,14 +43,9 @@ DEAD_PANEL_RULE = (
 
 
 def _stacked(pictures: Iterable[bytes]) -> str:
-    """Stack the pictures vertically at half size, and return the PNG in base64."""
-    images = [Image.open(io.BytesIO(picture)) for picture in pictures]
-    page = Image.new("RGB", (max(image.width for image in images), sum(image.height for image in images)), "white")
-    top = 0
-    for image in images:
-        page.paste(image, (0, top))
-        top += image.height
-    page.reduce(2).save(content := io.BytesIO(), "png")
+    """Stack pictures of one width at half size, and return the PNG in base64."""
+    pixels = np.vstack([np.array(Image.open(io.BytesIO(picture)).convert("RGB")) for picture in pictures])
+    Image.fromarray(pixels).reduce(2).save(content := io.BytesIO(), "png")
     return base64.b64encode(content.getvalue()).decode()
 
 

@@ -18,24 +18,20 @@ from google.protobuf.message import DecodeError
 
 from sacnb.core import NamedValues, prefix_errors, read_limited
 
-Field = descriptor_pb2.FieldDescriptorProto
-Schema = dict[str, dict[str, tuple[int, str]]]  # message -> field -> (number, type)
 
+def message_type(root: str, schema: str) -> Any:
+    """Build the protobuf class `root`.
 
-def message_type(root: str, schema: Schema) -> Any:
-    """Build the protobuf class `root`. A field's type names a scalar or a message; `[]` makes it repeated."""
+    Each line of the schema is `Message: type field = number, ...`. A type with `[]` is repeated.
+    """
     package = f"sacnb_{root}"
     file = descriptor_pb2.FileDescriptorProto(name=f"{package}.proto", package=package)
-    for name, fields in schema.items():
+    for name, fields in re.findall(r"(\w+):(.+)", schema):
         message = file.message_type.add(name=name)
-        for field, (number, declared) in fields.items():
-            kind = declared.removesuffix("[]")
-            label = Field.LABEL_OPTIONAL if kind == declared else Field.LABEL_REPEATED
-            added = message.field.add(name=field, number=number, label=label, type=Field.TYPE_MESSAGE)
-            if kind in schema:
-                added.type_name = f".{package}.{kind}"
-            else:
-                added.type = Field.Type.Value(f"TYPE_{kind.upper()}")
+        for kind, repeats, field, number in re.findall(r"(\w+)(\[\])? (\w+) = (\d+)", fields):
+            label = "LABEL_REPEATED" if repeats else "LABEL_OPTIONAL"
+            typed = {"type": f"TYPE_{kind.upper()}"} if kind.islower() else {"type_name": f".{package}.{kind}"}
+            message.field.add(name=field, number=int(number), label=label, **{"type": "TYPE_MESSAGE"} | typed)
     return message_factory.GetMessages([file])[f"{package}.{root}"]
 
 
@@ -47,12 +43,12 @@ LENGTH_BYTES = 8
 CHECKSUM_BYTES = 4
 Event = message_type(
     "Event",
-    {
-        "Event": {"time": (1, "double"), "step": (2, "int64"), "summary": (5, "Summary")},
-        "Summary": {"values": (1, "Value[]")},
-        "Value": {"tag": (1, "string"), "number": (2, "float"), "tensor": (8, "Tensor")},
-        "Tensor": {"texts": (8, "bytes[]")},
-    },
+    """
+    Event:    double time = 1, int64 step = 2, Summary summary = 5
+    Summary:  Value[] values = 1
+    Value:    string tag = 1, float number = 2, Tensor tensor = 8
+    Tensor:   bytes[] texts = 8
+    """,
 )
 
 

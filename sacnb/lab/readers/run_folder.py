@@ -40,34 +40,18 @@ READ_FILES = rf"(^|/)({_NAMES}|[^/.][^/]*\.onnx)$"
 
 _Model = message_type(
     "Model",
-    {
-        "Model": {"graph": (7, "Graph")},
-        "Graph": {
-            "nodes": (1, "Node[]"),
-            "initializers": (5, "Tensor[]"),
-            "inputs": (11, "Value[]"),
-            "outputs": (12, "Value[]"),
-        },
-        "Node": {
-            "inputs": (1, "string[]"),
-            "outputs": (2, "string[]"),
-            "operator": (4, "string"),
-            "attributes": (5, "Attribute[]"),
-        },
-        "Attribute": {"tensor": (5, "Tensor")},
-        "Tensor": {
-            "kind": (2, "int32"),
-            "floats": (4, "float[]"),
-            "integers": (7, "int64[]"),
-            "name": (8, "string"),
-            "raw": (9, "bytes"),
-        },
-        "Value": {"name": (1, "string"), "type": (2, "Type")},
-        "Type": {"tensor": (1, "TensorType")},
-        "TensorType": {"shape": (2, "Shape")},
-        "Shape": {"sizes": (1, "Size[]")},
-        "Size": {"value": (1, "int64")},
-    },
+    """
+    Model:       Graph graph = 7
+    Graph:       Node[] nodes = 1, Tensor[] initializers = 5, Value[] inputs = 11, Value[] outputs = 12
+    Node:        string[] inputs = 1, string[] outputs = 2, string operator = 4, Attribute[] attributes = 5
+    Attribute:   Tensor tensor = 5
+    Tensor:      int32 kind = 2, float[] floats = 4, int64[] integers = 7, string name = 8, bytes raw = 9
+    Value:       string name = 1, Type type = 2
+    Type:        TensorType tensor = 1
+    TensorType:  Shape shape = 2
+    Shape:       Size[] sizes = 1
+    Size:        int64 value = 1
+    """,
 )
 _NUMBER_TYPES = {1: "<f4", 6: "<i4", 7: "<i8"}
 MAX_CONSTANT_BYTES = 2**12

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sacnb.core import InputError, PathLike, counted, duration, significant
+from sacnb.core import InputError, NamedFloats, PathLike, counted, duration, significant
 from sacnb.train.keys import PLUGIN_KEYS
 from sacnb.train.record import STOCK
 
@@ -255,7 +255,7 @@ class RunComparison(Reported):
         return json.dumps(asdict(self) | {"answer": self.answer}, indent=2)
 
 
-def _ms_per_step(run: Run, problems: list[str]) -> dict[str, float]:
+def _ms_per_step(run: Run, problems: list[str]) -> NamedFloats:
     """Return the milliseconds per step for each part of the loop and the whole. If unknown, add to `problems`."""
     if run.why_no_training or run.steps <= 0 or not run.times.loop_seconds:
         reason = run.why_no_training or "its files do not tell how many steps it made"

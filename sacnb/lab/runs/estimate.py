@@ -6,7 +6,7 @@ speed-up of the update replaces the usual one.
 
 from typing import NamedTuple
 
-from sacnb.core import DEFAULTS, plugin_trainers, trained_by
+from sacnb.core import DEFAULTS, NamedFloats, plugin_trainers, trained_by
 
 from .run import Run
 from .timers import MESSAGES, Parts, RunTimes
@@ -83,7 +83,7 @@ def parts_before(times: RunTimes) -> Parts:
     }
 
 
-def parts_after(run: Run, remaining: Remaining, gains: dict[str, float]) -> Parts:
+def parts_after(run: Run, remaining: Remaining, gains: NamedFloats) -> Parts:
     """Return each part's seconds with sacnb. `gains` is the update's speed-up, by algorithm."""
     times = run.times
     if times.used_plugin:  # only the loop is left to gain

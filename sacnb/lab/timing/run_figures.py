@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sacnb.core import duration, duration_range, significant
+from sacnb.core import NamedFloats, duration, duration_range, significant
 
 from ..report import Report, Reported, bars, bullets, paragraph, summary, table
 
@@ -29,7 +29,7 @@ class Diagnosis(Reported):
 
     run: str
     total_seconds: float
-    seconds: dict[str, float]  # by part, the longest first
+    seconds: NamedFloats  # by part, the longest first
     most_saved_seconds: float  # the most that a faster trainer could save
     threaded: bool
     advice: list[Advice]

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from sacnb.core import NamedFloats
+
 MIN_ROUNDS = 3
 # Two processes that run the same code differ by a little, however long they are timed (memory layout, mostly).
 # Rounds cannot see that, so this standard deviation of the log ratio is added to what they show.
@@ -73,9 +75,9 @@ def _stretches(spans: Iterable[tuple[str, float, float]]) -> Iterator[tuple[floa
         yield following - moment, +running
 
 
-def phase_seconds(spans: Spans) -> dict[str, float]:
+def phase_seconds(spans: Spans) -> NamedFloats:
     """Return the wall time per phase. Concurrent spans share time equally, so the sum never exceeds the whole."""
-    seconds: dict[str, float] = defaultdict(float)
+    seconds: NamedFloats = defaultdict(float)
     for length, running in _stretches((phase, start, end) for phase, _, start, end in spans):
         for phase, count in running.items():
             seconds[phase] += length * count / running.total()

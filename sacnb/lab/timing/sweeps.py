@@ -15,6 +15,7 @@ from sacnb.core import (
     MAX_CHECKPOINT_MEGABYTES,
     InputError,
     NamedValues,
+    Names,
     PathLike,
     Workload,
     as_workload,
@@ -286,7 +287,7 @@ def neighbours(workload: Workload, variant: Variant, add: Sequence[str] | None =
     candidates = {variant_name(variant) if parts else "baseline (control)": parts}
     candidates |= {f"without {part}": tuple(other for other in parts if other != part) for part in parts}
     candidates |= {f"with {name}": (*parts, name) for name in add}
-    distinct: dict[tuple[str, ...], str] = {}
+    distinct: dict[Names, str] = {}
     for label, names in candidates.items():
         if not why_not(workload, names):
             distinct.setdefault(parts_of(workload, names), label)  # removing an implied part gives a duplicate

@@ -18,6 +18,7 @@ from mlagents_envs.exception import UnityException
 from sacnb.core import (
     Array,
     InputError,
+    NamedFloats,
     NotFiniteError,
     PathLike,
     RefusedError,
@@ -87,7 +88,7 @@ class Training:
     steps: int = 0  # including those before a resume
     updates: int = 0  # in this call
     episodes: list[tuple[int, float, float]] = field(default_factory=list)  # (step, second, return) per episode
-    seconds: dict[str, float] = field(
+    seconds: NamedFloats = field(
         default_factory=lambda: dict.fromkeys(["set-up", "environment", "acting", "storing", "updating"], 0.0)
     )
     stopped: bool = False

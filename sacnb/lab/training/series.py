@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 from mlagents_envs.base_env import BaseEnv
 
-from sacnb.core import RefusedError, Workload, significant, write_atomically
+from sacnb.core import Names, RefusedError, Workload, significant, write_atomically
 from sacnb.core.optimizations.variants import parts_of
 from sacnb.train.observations import shapes_of
 
@@ -30,7 +30,7 @@ RUNS_FILE = "curves.json"
 MakeEnvironment = Callable[[int], BaseEnv]  # from a seed
 
 
-def _cells(run: Training) -> tuple[str, ...]:
+def _cells(run: Training) -> Names:
     """Return one run's table cells, in the order of `HEADINGS[1:]`."""
     recent = f"{run.recent_return():.1f}" if run.episodes else "no episode yet"
     return recent, f"{run.steps:,}", significant(run.training_seconds, 2), significant(run.seconds["set-up"], 2)

@@ -6,7 +6,7 @@ This module imports nothing of the Unity connection, so that showing a result do
 from dataclasses import dataclass, field
 from typing import Any
 
-from sacnb.core import InputError, NamedValues, PathLike, counted, read_stored, significant
+from sacnb.core import InputError, NamedFloats, NamedValues, PathLike, counted, read_stored, significant
 
 from ..report import Files, Report, bullets, code, facts, paragraph, summary, table
 from ..stored import Number, Positive, Stored, csv_text
@@ -174,7 +174,7 @@ class Trial(Stored):
         close = [point for point in loops if point.interval[1] >= loops[0].interval[0]]
         return min(close, key=lambda point: (point.num_envs, -ROWS.index(point.loop)))
 
-    def shares(self, point: Point) -> dict[str, float] | None:
+    def shares(self, point: Point) -> NamedFloats | None:
         """Return the fractions of a point's time for Unity, the loop and the update.
 
         Unity's time is what the floor's players took from a reply to their next message. The update's is the time in

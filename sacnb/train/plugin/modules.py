@@ -15,8 +15,8 @@ from mlagents.trainers.torch_entities.layers import LinearEncoder, Swish
 from mlagents.trainers.trajectory import ObsUtil
 from torch import nn
 
-from sacnb.core import Array, Columns, RefusedError, Workload, describe
-from sacnb.core.optimizations.lean import no_fused_adam_on_cpu
+from sacnb.core import Array, Columns, NamedFloats, RefusedError, Workload, describe
+from sacnb.core.optimizations.lean import fuse_activations, no_fused_adam_on_cpu
 from sacnb.core.plan import Plan
 from sacnb.core.rows import synthetic_transitions
 from sacnb.native.engine import NativeEngine
@@ -24,7 +24,6 @@ from sacnb.native.engine import NativeEngine
 from .buffers import ArrayBuffer, Demonstrations, stock_fields, to_buffer
 from .run import logger
 
-Losses = dict[str, float]  # by the statistic's name
 TOLERANCE = 1e-3
 
 
@@ -63,7 +62,7 @@ class Curiosity:
     def evaluate(self, columns: Columns) -> Array:
         return np.minimum(self.native.surprises(columns), 1 / self.module.strength) * self.module._has_updated_once
 
-    def update(self, columns: Columns) -> Losses:
+    def update(self, columns: Columns) -> NamedFloats:
         self.module._has_updated_once = True
         forward, inverse = self.native.update(columns)
         return {"Losses/Curiosity Forward Loss": forward, "Losses/Curiosity Inverse Loss": inverse}
@@ -90,14 +89,7 @@ def _fuse_adam(module: Any) -> None:
         module.optimizer = torch.optim.Adam(group["params"], lr=group["lr"], fused=True)
 
 
-def _fuse_swishes(network: nn.Module) -> None:
-    for parent in list(network.modules()):
-        for name, child in parent.named_children():
-            if isinstance(child, Swish):
-                setattr(parent, name, nn.SiLU())
-
-
-def _update_curiosity(module: Any, buffer: ArrayBuffer) -> Losses:
+def _update_curiosity(module: Any, buffer: ArrayBuffer) -> NamedFloats:
     """Update curiosity. Its two losses share one encoder pass over the current and next observations."""
     network = module._network
     encoder = network._state_encoder
@@ -120,14 +112,14 @@ class _Lean:
         self.module = module
         _fuse_adam(module)
         for network in module.get_modules().values():
-            _fuse_swishes(network)
+            fuse_activations(network, Swish)
         if isinstance(module, GAILRewardProvider):
             module._demo_buffer = Demonstrations(module._demo_buffer)
 
     def evaluate(self, columns: Columns) -> Array:
         return self.module.evaluate(ArrayBuffer(stock_fields(columns)))
 
-    def update(self, columns: Columns) -> Losses:
+    def update(self, columns: Columns) -> NamedFloats:
         buffer = ArrayBuffer(stock_fields(columns))
         if isinstance(self.module, CuriosityRewardProvider):
             return _update_curiosity(self.module, buffer)
@@ -178,10 +170,10 @@ class Modules:
             for name, driver in self.intrinsic.items()
         }
 
-    def update(self, columns: Columns) -> Losses:
+    def update(self, columns: Columns) -> NamedFloats:
         return {name: value for driver in self.intrinsic.values() for name, value in driver.update(columns).items()}
 
-    def clone(self) -> Losses:
+    def clone(self) -> NamedFloats:
         """Run behavioural cloning on ML-Agents' actor, copy the weights to the learner, and return the statistics."""
         self.optimizer.policy.refresh_actor()
         statistics = self.optimizer.bc_module.update()

@@ -1,6 +1,6 @@
 """Act with a sacnb learner behind ML-Agents' policy interface."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -12,7 +12,7 @@ from mlagents.trainers.torch_entities.action_log_probs import LogProbsTuple
 from mlagents_envs.base_env import ActionTuple, DecisionSteps
 from mlagents_envs.timers import hierarchical_timer
 
-from sacnb.core import Array, NamedValues
+from sacnb.core import Array, Arrays, NamedValues
 from sacnb.core.checkpoint import live_sections
 from sacnb.core.learner import Action, Learner
 from sacnb.core.threads import threads_restored
@@ -44,7 +44,7 @@ class SacnbPolicy(TorchPolicy):
     _has_asked_for_learner = False
     _uncounted_steps = 0
     new_learner: Callable[[], Learner | None]
-    before_acting: Callable[[Sequence[Array]], None]  # the trainer's check of the observations; may raise
+    before_acting: Callable[[Arrays], None]  # the trainer's check of the observations; may raise
 
     def increment_step(self, n_steps: int) -> None:
         """Count steps in an int. ML-Agents' step tensor is too slow to update for every trajectory."""
@@ -83,14 +83,14 @@ class SacnbPolicy(TorchPolicy):
                 "memory_out": action.memories if self.use_recurrent else None,
             }
 
-    def decide(self, obs: Sequence[Array], allowed: Array, memories: Array) -> Action:
+    def decide(self, obs: Arrays, allowed: Array, memories: Array) -> Action:
         """Return actions for sacnb's loop; raise if a continuous action is NaN."""
         with hierarchical_timer(ACTING):
             action = self._act(obs, allowed, memories)
             self.check_nan_action(action)
             return action
 
-    def _act(self, obs: Sequence[Array], allowed: Array, memories: Array | None) -> Action:
+    def _act(self, obs: Arrays, allowed: Array, memories: Array | None) -> Action:
         learner = self.stand_in or self.learner
         assert learner
         self.before_acting(obs)

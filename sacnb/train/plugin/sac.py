@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import attr
-import numpy as np
 import torch
 from mlagents.trainers.sac.optimizer_torch import SACSettings
 from mlagents.trainers.sac.trainer import SACTrainer
@@ -22,7 +21,7 @@ from sacnb.core.rows import padded
 from sacnb.core.sac import SacDescription
 from sacnb.core.sac.networks import COEFFICIENTS, LOG_OF_ZERO
 from sacnb.core.storage import TensorReplay
-from sacnb.core.threads import use_threads
+from sacnb.core.torch_engine import act_lean, act_on_arrays
 
 from ..record import CHECKPOINT, MODULES
 from .policy import SacnbPolicy
@@ -60,21 +59,6 @@ class StockSac(Stock):
         return "where the only branch has one choice" if workload.branches == (1,) else None
 
 
-def _act_without_tanh(learner: Learner, obs: Any, action_masks: Any, memories: Any, noise: Any) -> list[np.ndarray]:
-    """Return the Gaussian's mean as the action, as ML-Agents' deterministic SAC does."""
-    actor: Any = learner.networks.actor
-    use_threads(learner.plan.threads)
-    tensor = partial(torch.as_tensor, dtype=learner.plan.dtype, device=learner.plan.device)
-    with torch.no_grad():
-        features = actor.body.encode(learner.networks.shared([tensor(values) for values in obs]))
-        hidden, memories = actor.body(features, tensor(noise), tensor(memories))
-        mean, sigma = actor.continuous[0].distribution(hidden)
-        probabilities = tensor(action_masks)
-        for categorical in actor.discrete:
-            probabilities = categorical.probabilities(hidden, probabilities)
-    return [output.cpu().numpy() for output in (mean, memories, sigma, probabilities)]
-
-
 def _sample(learner: Learner) -> Columns:
     return learner.replay.columns_at(learner.replay.draw(learner.random))
 
@@ -106,7 +90,8 @@ class SacnbTrainer(ThreadedTrainer, _SacWithCoefficients):
 
     def _adapted(self, learner: Learner) -> Learner:
         if self.trainer_settings.network_settings.deterministic and learner.workload.continuous:
-            learner.acting = partial(_act_without_tanh, learner)
+            act = partial(act_lean, learner.networks.actor, as_mean=True)  # as ML-Agents' deterministic SAC does
+            learner.acting = partial(act_on_arrays, act, learner.state, learner.plan)
         return learner
 
     def _new_recorder(self, learner: Learner) -> Any:

@@ -28,7 +28,7 @@ from torch import Tensor
 from sacnb.core import SETTINGS, Description, NamedValues, RefusedError, RewardSignal, Workload, describe, significant
 from sacnb.core.algorithm import LearnerState
 from sacnb.core.batch import Batch
-from sacnb.core.check import Reference, Verifier, baseline_reference, record_reference
+from sacnb.core.check import Reference, Verifier, baseline_reference
 from sacnb.core.checkpoint import export_state, import_state, renumbered
 from sacnb.core.guard import Checkpoint
 from sacnb.core.learner import Learner
@@ -111,9 +111,7 @@ class Stock(Engine):
         if self.why_it_cannot_update(workload):
             return baseline_reference(workload, seed)
         with self.restored():
-            learner = Learner(workload, Plan(engine=self), seed, workload.replay_capacity)
-            learner.fill_replay(seed)
-            return record_reference(learner)
+            return baseline_reference(workload, seed, self)
 
     @contextmanager
     def restored(self) -> Iterator[None]:
@@ -155,9 +153,9 @@ class _StockRunner(TorchRunner):
             reported = optimizer.update(to_buffer(batch.columns(), workload), 0)
         return [reported[name] for name in workload.algorithm.statistics(workload)]
 
-    def learn(self, batch: Batch, noise: Tensor, learning_rate: float, updates: int) -> Statistics:
+    def learn(self, batch: Batch, noise: Tensor, updates: int) -> Statistics:
         self.stock.write_state(export_state(self.state))
-        results = super().learn(batch, noise, learning_rate, updates)
+        results = super().learn(batch, noise, updates)
         import_state(self.state, self.stock.read_state())
         return results
 

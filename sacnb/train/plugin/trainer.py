@@ -19,7 +19,7 @@ from mlagents.trainers.torch_entities.networks import SimpleActor
 from mlagents.trainers.trainer.rl_trainer import RLTrainer
 from mlagents_envs.timers import hierarchical_timer
 
-from sacnb.core import Description, InputError, NamedValues, NotFiniteError, describe, remove_partial_files
+from sacnb.core import Description, InputError, NamedFloats, NamedValues, NotFiniteError, describe, remove_partial_files
 from sacnb.core.batch import Batch
 from sacnb.core.guard import Checkpoint, Guard
 from sacnb.core.interrupts import interrupts_kept
@@ -374,6 +374,6 @@ class LearnerTrainer(GuardedTrainer):
             with hierarchical_timer(MODULES):
                 self._report(self.modules.clone())
 
-    def _report(self, statistics: dict[str, float]) -> None:
+    def _report(self, statistics: NamedFloats) -> None:
         for name, value in statistics.items():
             self._stats_reporter.add_stat(name, value)

@@ -102,7 +102,7 @@ def assert_sacnb_reads_and_trains(folder, kind, changes):
 
 def without_horizon(trainer):
     """In the plugin, ML-Agents' own setting cuts the trajectories."""
-    return {"time_horizon": sacnb.Workload.time_horizon} if trainer.learner.workload.is_on_policy else {}
+    return {"time_horizon": sacnb.Workload.time_horizon} if trainer.learner.workload.algorithm.is_on_policy else {}
 
 
 @pytest.mark.parametrize(("kind", "own"), [("ppo", PPOSettings), ("sac", SACSettings)])
