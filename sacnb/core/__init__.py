@@ -1,7 +1,7 @@
 """The core library: workloads, networks, SAC and PPO, the optimizations, the learner and the equivalence check.
 
 Importing this package registers the algorithms' descriptions and does not import torch. The other parts import the
-names of errors, files, text and workloads from here. docs/core.md is a tour.
+names of errors, files, interrupts, rows, text and workloads from here. docs/core.md is a tour.
 """
 
 from .errors import InputError, NotFiniteError, RefusedError, SacnbError, SacnbWarning, describe
@@ -24,7 +24,17 @@ from .files import (
     user_path,
     write_atomically,
 )
+from .interrupts import Callback, SaveShield, current_reaction, interrupts_deferred, interrupts_kept, on_interrupt
 from .ppo import PpoDescription
+from .rows import (
+    column_shapes,
+    named_observations,
+    observations_in,
+    padded,
+    synthetic_rows,
+    synthetic_transitions,
+    transition_shapes,
+)
 from .sac import SacDescription
 from .text import counted, duration, duration_range, plain_table, significant, suggestion, version_of
 from .workload import (

@@ -24,8 +24,7 @@ from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from sacnb.core import NamedValues, SacnbWarning, describe
-from sacnb.core.interrupts import interrupts_deferred
+from sacnb.core import NamedValues, SacnbWarning, describe, interrupts_deferred
 
 Array = np.ndarray
 # A kernel's annotations are its signature. Arrays are contiguous, which lets loops over them vectorize.

@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sacnb.core import Shapes, Workload
+from sacnb.core import Shapes, Workload, column_shapes
 from sacnb.core.algorithm import LearnerState
 from sacnb.core.layers import RunningStatistics, Tensors
-from sacnb.core.rows import column_shapes
 
 from . import kernels
 from .compiler import LINE_FLOATS, Array, Tape, aligned_zeros

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from mlagents_envs.base_env import ActionTuple, DecisionSteps, TerminalSteps
 
-from sacnb.core import Array, Columns, Workload
+from sacnb.core import Array, Columns, Workload, named_observations
 from sacnb.core.learner import Action, Learner
 from sacnb.core.recorder import Trajectory
-from sacnb.core.rows import named_observations
 
 from .decoder import Steps
 

@@ -23,8 +23,7 @@ from mlagents_envs.rpc_utils import steps_from_proto
 from mlagents_envs.side_channel import IncomingMessage, SideChannel
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
-from sacnb.core import describe
-from sacnb.core.interrupts import Callback
+from sacnb.core import Callback, describe
 
 from .decoder import StepReader, Steps, difference
 from .server import Server, logger

@@ -7,8 +7,7 @@ from typing import Any
 from ipywidgets import HTML, Box, Button, Checkbox, Dropdown, HBox, IntText, Label, Text, ValueWidget, VBox, Widget
 from traitlets import Int, TraitError
 
-from sacnb.core import DESCRIPTIONS, NamedValues
-from sacnb.core.interrupts import Callback
+from sacnb.core import DESCRIPTIONS, Callback, NamedValues
 
 from ..report import Block, as_html
 

@@ -15,8 +15,7 @@ from weakref import WeakMethod, WeakSet
 from IPython.core.getipython import get_ipython
 from ipywidgets import Widget
 
-from sacnb.core import InputError, NamedValues, read_json, write_atomically
-from sacnb.core.interrupts import Callback
+from sacnb.core import Callback, InputError, NamedValues, read_json, write_atomically
 
 from ..timing.workers import start_standby
 from . import Controls, follow

@@ -19,13 +19,12 @@ import numpy as np
 import torch
 from torch.autograd import profiler_legacy
 
-from sacnb.core import NamedValues, RefusedError, Workload, register_algorithm
+from sacnb.core import NamedValues, RefusedError, Workload, observations_in, register_algorithm, synthetic_rows
 from sacnb.core.check import check, record_reference
 from sacnb.core.clock import Span
 from sacnb.core.optimizations.catalogue import FORKS, Optimization, register_entries, strategies_touched
 from sacnb.core.optimizations.variants import build, own_optimizations, resolve
 from sacnb.core.plan import Plan
-from sacnb.core.rows import observations_in, synthetic_rows
 
 from .machine import peak_memory_mb
 from .statistics import phase_seconds

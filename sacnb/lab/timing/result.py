@@ -32,9 +32,9 @@ HEADINGS = [
 _CSV_FIELDS = ("equivalent", "problem", "setup_seconds", "peak_memory_mb", "competing_cores", "disturbed")
 
 
-def _shown(value: float | None, scale: float = 1, digits: int = 3) -> str:
-    """Format `value * scale` to significant digits, or return "" for None."""
-    return "" if value is None else significant(value * scale, digits)
+def _shown(value: float | None, scale: float = 1) -> str:
+    """Format `value * scale` to three significant digits, or return "" for None."""
+    return "" if value is None else significant(value * scale)
 
 
 def times(speedup: Speedup) -> str:

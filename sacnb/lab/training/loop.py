@@ -26,20 +26,21 @@ from sacnb.core import (
     Workload,
     as_workload,
     check_writable,
+    interrupts_kept,
+    on_interrupt,
     prefix_errors,
     read_checkpoint,
     suggestion,
+    synthetic_rows,
     user_path,
 )
 from sacnb.core.batch import Batch
 from sacnb.core.check import Verifier
 from sacnb.core.checkpoint import GLOBAL_STEP, write_checkpoint
 from sacnb.core.guard import Checkpoint, Guard
-from sacnb.core.interrupts import interrupts_kept, on_interrupt
 from sacnb.core.learner import Action, Learner
 from sacnb.core.optimizations.variants import Variant, build, finish_building, resolve, variant_name
 from sacnb.core.recorder import Trajectory
-from sacnb.core.rows import synthetic_rows
 from sacnb.train.collector import Team
 from sacnb.train.keys import OWN_LOOPS, behavior_name
 from sacnb.train.observations import shapes_of

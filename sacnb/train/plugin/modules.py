@@ -15,10 +15,9 @@ from mlagents.trainers.torch_entities.layers import LinearEncoder, Swish
 from mlagents.trainers.trajectory import ObsUtil
 from torch import nn
 
-from sacnb.core import Array, Columns, NamedFloats, RefusedError, Workload, describe
+from sacnb.core import Array, Columns, NamedFloats, RefusedError, Workload, describe, synthetic_transitions
 from sacnb.core.optimizations.lean import fuse_activations, no_fused_adam_on_cpu
 from sacnb.core.plan import Plan
-from sacnb.core.rows import synthetic_transitions
 from sacnb.native.engine import NativeEngine
 
 from .buffers import ArrayBuffer, Demonstrations, stock_fields, to_buffer

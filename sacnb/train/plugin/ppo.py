@@ -10,12 +10,11 @@ from mlagents.trainers.ppo.trainer import PPOTrainer
 from mlagents.trainers.torch_entities.networks import SharedActorCritic
 from mlagents_envs.timers import hierarchical_timer
 
-from sacnb.core import NamedValues
+from sacnb.core import NamedValues, transition_shapes
 from sacnb.core.learner import Learner
 from sacnb.core.optimizations.lean import CompactReplay
 from sacnb.core.plan import Plan
 from sacnb.core.ppo import PpoDescription
-from sacnb.core.rows import transition_shapes
 from sacnb.core.storage import InEpochs, TensorReplay
 
 from ..record import MODULES

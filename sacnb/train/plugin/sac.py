@@ -11,13 +11,21 @@ from mlagents.trainers.sac.optimizer_torch import SACSettings
 from mlagents.trainers.sac.trainer import SACTrainer
 from mlagents_envs.timers import hierarchical_timer
 
-from sacnb.core import Columns, InputError, NamedValues, Shapes, Workload, describe, read_checkpoint
+from sacnb.core import (
+    Columns,
+    InputError,
+    NamedValues,
+    Shapes,
+    Workload,
+    describe,
+    interrupts_deferred,
+    padded,
+    read_checkpoint,
+)
 from sacnb.core.batch import Batch
-from sacnb.core.interrupts import interrupts_deferred
 from sacnb.core.learner import Learner
 from sacnb.core.plan import Plan
 from sacnb.core.recorder import Recorded
-from sacnb.core.rows import padded
 from sacnb.core.sac import SacDescription
 from sacnb.core.sac.networks import COEFFICIENTS, LOG_OF_ZERO
 from sacnb.core.storage import TensorReplay

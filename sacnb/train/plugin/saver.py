@@ -19,9 +19,8 @@ from mlagents.trainers.model_saver.torch_model_saver import TorchModelSaver
 from mlagents.trainers.settings import SerializationSettings
 from mlagents.trainers.torch_entities.model_serialization import exporting_to_onnx
 
-from sacnb.core import InputError, replacing, write_atomically
+from sacnb.core import InputError, current_reaction, on_interrupt, replacing, write_atomically
 from sacnb.core.checkpoint import write_checkpoint
-from sacnb.core.interrupts import current_reaction, on_interrupt
 from sacnb.core.storage import Replay
 
 from ..record import CHECKPOINT

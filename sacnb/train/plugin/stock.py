@@ -25,7 +25,18 @@ from mlagents.trainers.torch_entities.utils import ModelUtils
 from mlagents_envs.base_env import DecisionSteps
 from torch import Tensor
 
-from sacnb.core import SETTINGS, Description, NamedValues, RefusedError, RewardSignal, Workload, describe, significant
+from sacnb.core import (
+    SETTINGS,
+    Description,
+    NamedValues,
+    RefusedError,
+    RewardSignal,
+    Workload,
+    describe,
+    observations_in,
+    significant,
+    synthetic_rows,
+)
 from sacnb.core.algorithm import LearnerState
 from sacnb.core.batch import Batch
 from sacnb.core.check import Reference, Verifier, baseline_reference
@@ -34,7 +45,6 @@ from sacnb.core.guard import Checkpoint
 from sacnb.core.learner import Learner
 from sacnb.core.optimizations.variants import Variant, on_device, parse, resolve, variant_name
 from sacnb.core.plan import Engine, Plan, Runner, Statistics
-from sacnb.core.rows import observations_in, synthetic_rows
 from sacnb.core.torch_engine import TorchRunner
 
 from ..keys import Section, as_trained

@@ -10,8 +10,7 @@ from functools import cached_property
 import torch
 from mlagents_envs.timers import TimerNode, get_timer_root, hierarchical_timer, reset_timers
 
-from sacnb.core import NotFiniteError
-from sacnb.core.interrupts import interrupts_deferred
+from sacnb.core import NotFiniteError, interrupts_deferred
 from sacnb.core.learner import Learner
 
 from .policy import preserve_torch_state

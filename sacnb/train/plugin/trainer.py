@@ -19,10 +19,18 @@ from mlagents.trainers.torch_entities.networks import SimpleActor
 from mlagents.trainers.trainer.rl_trainer import RLTrainer
 from mlagents_envs.timers import hierarchical_timer
 
-from sacnb.core import Description, InputError, NamedFloats, NamedValues, NotFiniteError, describe, remove_partial_files
+from sacnb.core import (
+    Description,
+    InputError,
+    NamedFloats,
+    NamedValues,
+    NotFiniteError,
+    describe,
+    interrupts_kept,
+    remove_partial_files,
+)
 from sacnb.core.batch import Batch
 from sacnb.core.guard import Checkpoint, Guard
-from sacnb.core.interrupts import interrupts_kept
 from sacnb.core.learner import Learner
 from sacnb.core.optimizations.variants import variant_name
 from sacnb.core.plan import Caution

@@ -15,7 +15,7 @@ from sacnb.train.plugin import hooks, run as loops
 
 def test_the_functions_that_sacnb_relies_on_have_their_known_signatures():
     assert not hooks.changed_functions()
-    pinned = {name for functions in hooks.SIGNATURES.values() for name in functions}
+    pinned = {line.strip().partition("(")[0] for text in hooks.SIGNATURES.values() for line in text.splitlines()}
     assert {f"{owner.__name__}.{name}" for owner, name, _ in hooks.RUN_PATCHES} <= pinned
     assert len(inspect.signature(settings.strict_to_cls).parameters) == 2
 
