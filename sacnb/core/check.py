@@ -51,7 +51,7 @@ def _perturbed_state(learner: Learner) -> Checkpoint:
     workload = learner.workload
     state = learner.state_dict()
     targets = {target for target, _ in learner.networks.followers()}
-    start: Checkpoint = {}
+    start = {}
     for section, members in learner.networks.sections().items():
         is_target = not targets.isdisjoint(members.values())
         start[section] = tensors = {

@@ -171,7 +171,7 @@ class ResidualBlock(nn.Module):
 def image_encoder(shape: Shape, kind: str, outputs: int) -> nn.Module:
     """Return the visual encoder for one `vis_encode_type`: its convolutions, then a dense layer."""
     channels, *sides = shape
-    layers: list[nn.Module] = []
+    layers = []
     if kind == "resnet":
         for width in RESNET_CHANNELS:
             layers += [

@@ -366,7 +366,7 @@ class Workload:
 
     def __post_init__(self) -> None:
         listed = self.observations if isinstance(self.observations, list | tuple) else [self.observations]
-        checked: NamedValues = {
+        checked = {
             "observations": tuple(_sizes("an observation's size", shape, 0) for shape in listed),
             "branches": _sizes("a branch's size", self.branches, 1),
             "goals": _sizes("a goal's index", self.goals, 0),

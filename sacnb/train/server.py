@@ -146,7 +146,7 @@ class Server:
 
 def self_test() -> None:
     """Make one call over loopback; raise if the installed grpcio does not behave as expected."""
-    server: Server = Server(["127.0.0.1:0"], lambda message: server.reply(message[::-1]))
+    server = Server(["127.0.0.1:0"], lambda message: server.reply(message[::-1]))
     try:
         with grpc.insecure_channel(f"127.0.0.1:{server.port}", [("grpc.enable_http_proxy", 0)]) as channel:
             if channel.unary_unary(METHOD)(b"ping", timeout=SELF_TEST_SECONDS) != b"gnip":

@@ -42,7 +42,7 @@ def _useful_cores(workload: Workload) -> int:
 
 def _candidates(workload: Workload, chosen: Chosen) -> Chosen:
     """Return the optimizations that `fast` tries, with their values, in order of preference."""
-    candidates: Chosen = dict.fromkeys(ALWAYS_TRIED)
+    candidates = dict.fromkeys(ALWAYS_TRIED)
     if torch.backends.cpu.get_cpu_capability() in TILES_BEAT_BLAS:
         candidates["products"] = "tiles"
     cores = 1 if "threads" in chosen or on_gpu(chosen) else _useful_cores(workload)

@@ -72,7 +72,7 @@ class Snapshot(AnyWidget):
         unfinished = state.running and state.shown and "The run had not ended when this notebook was saved."
         notices = [text for text in (state.error, state.mark, unfinished) if text]
         parts = [paragraph(text, "problem") for text in notices]
-        bundle: NamedValues = {"text/plain": " ".join(notices)}
+        bundle = {"text/plain": " ".join(notices)}
         if sheet := state.shown:
             pictures = [picture(name, png) for name, png in sheet.pictures.items()]
             parts += [*sheet.report.answer, *sheet.report.findings, *pictures, *sheet.report.details]

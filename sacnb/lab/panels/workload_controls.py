@@ -206,7 +206,7 @@ class WorkloadControls(Controls):
 
     def _offer_runs(self) -> None:
         """Fill the run menu, latest first, if the run path is a `results` folder with several runs."""
-        runs: list[Path] = []
+        runs = []
         with suppress(InputError):  # `_load` reports a bad path
             runs = runs_in(path) if (path := self.path("run")) else []
         options = {name: str(run) for name, run in run_names(runs).items() if runs[1:]}
@@ -232,7 +232,7 @@ class WorkloadControls(Controls):
 
     def _read_files(self) -> Workload:
         """Load the workload from the chosen files, with placeholder shapes if the files have none."""
-        files: Choices = {name: self.path(name) for name in PATHS}
+        files = {name: self.path(name) for name in PATHS}
         examples = [name for name, path in files.items() if path and Path(path).is_relative_to(example_folder())]
         if len(examples) < sum(map(bool, files.values())):  # the example's files must not mix with the user's
             for name in examples:

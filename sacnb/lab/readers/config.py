@@ -270,7 +270,7 @@ class Behavior:
 
 def _read_behavior(section: Section, place: str) -> Behavior:
     """Parse a behaviour's merged section. `place` names the section in messages."""
-    notes: list[str] = []
+    notes = []
     trainer = typed_value(section.get("trainer_type", MLAGENTS_DEFAULT_TRAINER), str, f"{place}.trainer_type")
     if "trainer_type" not in section:
         notes.append(f"{place} has no trainer_type, so ML-Agents takes {trainer}")

@@ -202,7 +202,7 @@ def shapes_in_model(path: Path, image_layout: str | None) -> ModelShapes:
         has_branches = "discrete_actions" in outputs
         if not sent or not (continuous or has_branches):
             raise InputError("it is not a model that ML-Agents exported")
-    shapes: ModelShapes = {
+    shapes = {
         "observations": [_channel_first(shape, image_layout) for shape in sent],
         "continuous": sum(continuous),
         "has_goals": b"hypernet" in content,
@@ -227,7 +227,7 @@ def shapes_in_checkpoint(path: Path) -> ModelShapes:
             tensor.shape[-1] for name, tensor in tensors.items() if re.search(pattern, str(name)) and np.ndim(tensor)
         ]
 
-    shapes: ModelShapes = {"continuous": sum(sizes(r"\.mu\.bias$")), "branches": sizes(r"\.branches\.\d+\.bias$")}
+    shapes = {"continuous": sum(sizes(r"\.mu\.bias$")), "branches": sizes(r"\.branches\.\d+\.bias$")}
     if not any(shapes.values()):
         raise InputError(f"{path}: it holds no policy of ML-Agents")
     if not sizes(r"processors\.\d+\..*weight$|\.rsa\."):

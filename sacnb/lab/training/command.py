@@ -100,7 +100,7 @@ class TrainCommand:
 
     def _settings_for(self, name: str, spec: BehaviorSpec) -> tuple[Workload, str, str]:
         """Return the workload, the variant and the loop for the environment's behaviour."""
-        chosen: NamedValues = {"trainer_type": self.trainer_type} if self.trainer_type else {}
+        chosen = {"trainer_type": self.trainer_type} if self.trainer_type else {}
         if not self.config:
             workload = ball_workload(**chosen) if self.is_ball else load_workload(spec=spec, behavior=name, **chosen)
             return workload, self.optimizations or "fast", self.loop or "fast"

@@ -108,7 +108,7 @@ class Series:
 
     def _read_runs(self) -> None:
         """Read the curves so far. Without them, the runs still go on from their checkpoints."""
-        saved: list[Training] = []
+        saved = []
         with suppress(OSError, msgspec.MsgspecError, TypeError):
             content = (self.folder / RUNS_FILE).read_bytes()
             saved = msgspec.json.decode(content, type=list[Training], dec_hook=lambda kind, path: Path(path))
