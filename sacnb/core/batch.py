@@ -14,7 +14,13 @@ from .rows import MEMORIES, column_shapes, observations_in
 from .workload import NamedValues, Shapes, Workload
 
 _PLAIN_FIELDS = (
-    *("continuous_actions", "discrete_actions", "action_masks", "dones", "masks", "log_probs", "advantages"),
+    "continuous_actions",
+    "discrete_actions",
+    "action_masks",
+    "dones",
+    "masks",
+    "log_probs",
+    "advantages",
     *MEMORIES,
 )
 _BY_SENSOR = ("obs", "next_obs")

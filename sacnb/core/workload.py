@@ -70,15 +70,15 @@ class Setting:
 
 SCHEDULE = Setting(str, choices=("constant", "linear"))
 COMMON_SETTINGS = {
-    "continuous": Setting(int, 0, 10**5),
-    "batch_size": Setting(int, 1, 10**7),
-    "hidden_units": Setting(int, 1, 10**5, changes_network=True),
-    "num_layers": Setting(int, 1, 10**4, changes_network=True),
+    "continuous": Setting(int, 0, 100_000),
+    "batch_size": Setting(int, 1, 10_000_000),
+    "hidden_units": Setting(int, 1, 100_000, changes_network=True),
+    "num_layers": Setting(int, 1, 10_000, changes_network=True),
     "normalize": Setting(bool, changes_network=True),
     "vis_encode_type": Setting(str, choices=tuple(SMALLEST_IMAGE_SIDE), changes_network=True),
     "goal_conditioning_type": Setting(str, choices=("hyper", "none"), changes_network=True),
-    "memory_size": Setting(int, 0, 10**5, changes_network=True),
-    "sequence_length": Setting(int, 1, 10**5),
+    "memory_size": Setting(int, 0, 100_000, changes_network=True),
+    "sequence_length": Setting(int, 1, 100_000),
     "learning_rate": Setting(float, 0),
     "learning_rate_schedule": SCHEDULE,
     "buffer_size": Setting(int, 0),

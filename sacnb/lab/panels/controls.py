@@ -9,8 +9,16 @@ from html import escape
 from ipywidgets import HTML, Accordion, Checkbox, Dropdown, HBox, Label, Widget
 
 from sacnb.core import SacnbError, Workload
-from sacnb.core.optimizations.catalogue import CATALOGUE, Entry
-from sacnb.core.optimizations.variants import Variant, check_variant, own_optimizations, parts_of, variant_name, why_not
+from sacnb.core.optimizations import (
+    CATALOGUE,
+    Entry,
+    Variant,
+    check_variant,
+    own_optimizations,
+    parts_of,
+    variant_name,
+    why_not,
+)
 
 from ..readers.load import load_workload
 from ..report import paragraph

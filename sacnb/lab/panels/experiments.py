@@ -9,8 +9,7 @@ from typing import Any
 from ipywidgets import HTML, BoundedIntText, Dropdown, Label, Tab, Text, ToggleButtons, VBox, Widget
 
 from sacnb.core import NamedValues, PathLike, Shape, describe, parse_sizes
-from sacnb.core.optimizations.catalogue import CATALOGUE
-from sacnb.core.optimizations.variants import variant_name
+from sacnb.core.optimizations import CATALOGUE, variant_name
 
 from ..plots import Plots
 from ..plots.timing import timing_plots

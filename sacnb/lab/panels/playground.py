@@ -8,7 +8,7 @@ from typing import Any
 from ipywidgets import HTML
 
 from sacnb.core import InputError, PathLike, RefusedError, SacnbError
-from sacnb.core.optimizations.variants import why_not
+from sacnb.core.optimizations import why_not
 
 from ..jobs import Monitor
 from ..plots import COMPACT_WIDTH, Plots

@@ -11,7 +11,7 @@ from typing import Any
 from ipywidgets import HTML, Dropdown, FloatText, Text
 
 from sacnb.core import InputError, NamedValues, PathLike, SacnbError, Workload, as_workload, user_path
-from sacnb.core.optimizations.variants import variant_name
+from sacnb.core.optimizations import variant_name
 
 from ..export import new_folder
 from ..plots import COMPACT_WIDTH, Plots

@@ -3,7 +3,7 @@
 import json
 
 from sacnb.core import Description
-from sacnb.core.optimizations.catalogue import CATALOGUE, imported_file
+from sacnb.core.optimizations import CATALOGUE, imported_file
 
 from ..report import Block, code, paragraph
 from .timings import Measurement, Timings

@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 
 from sacnb.core import InputError, RefusedError, SacnbError, Workload, as_workload, suggestion
-from sacnb.core.optimizations.variants import Variant, own_optimizations, variant_name, why_not
+from sacnb.core.optimizations import Variant, own_optimizations, variant_name, why_not
 
 from ..jobs import Monitor, StoppedError
 from .host import Subject

@@ -22,8 +22,15 @@ from torch.autograd import profiler_legacy
 from sacnb.core import NamedValues, RefusedError, Workload, observations_in, register_algorithm, synthetic_rows
 from sacnb.core.check import check, record_reference
 from sacnb.core.clock import Span
-from sacnb.core.optimizations.catalogue import FORKS, Optimization, register_entries, strategies_touched
-from sacnb.core.optimizations.variants import build, own_optimizations, resolve
+from sacnb.core.optimizations import (
+    FORKS,
+    Optimization,
+    build,
+    own_optimizations,
+    register_entries,
+    resolve,
+    strategies_touched,
+)
 from sacnb.core.plan import Plan
 
 from .machine import peak_memory_mb

@@ -22,7 +22,7 @@ import cloudpickle
 import torch
 
 from sacnb.core.errors import is_users_file
-from sacnb.core.optimizations.catalogue import Optimization, imported_file
+from sacnb.core.optimizations import Optimization, imported_file
 from sacnb.core.optimizations.conflicts import names_in
 
 

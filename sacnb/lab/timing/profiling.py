@@ -8,7 +8,7 @@ from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 from sacnb.core import InputError, PathLike, Workload, as_workload, prefix_errors, read_limited, significant
-from sacnb.core.optimizations.variants import Variant, parts_of, variant_name
+from sacnb.core.optimizations import Variant, parts_of, variant_name
 
 from ..jobs import Monitor
 from ..report import Block, Files, Report, Reported, bullets, folded, paragraph, table

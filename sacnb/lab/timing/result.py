@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sacnb.core import Description, NamedValues, PathLike, counted, read_stored, significant
-from sacnb.core.optimizations.catalogue import CATALOGUE, FORKS, Recipe, strategies_touched
+from sacnb.core.optimizations import CATALOGUE, FORKS, Recipe, strategies_touched
 
 from ..report import Block, Files, Report, bullets, code, facts, paragraph, table
 from ..stored import Stored, csv_text

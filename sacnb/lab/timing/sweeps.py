@@ -24,8 +24,7 @@ from sacnb.core import (
     read_stored,
     user_path,
 )
-from sacnb.core.optimizations.catalogue import CATALOGUE
-from sacnb.core.optimizations.variants import Variant, own_optimizations, parts_of, variant_name, why_not
+from sacnb.core.optimizations import CATALOGUE, Variant, own_optimizations, parts_of, variant_name, why_not
 
 from ..jobs import Monitor, StoppedError, turn, warn
 from ..report import Files, Report, bullets, paragraph, table

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sacnb.core import InputError, Workload, as_workload
-from sacnb.core.optimizations.catalogue import CATALOGUE
-from sacnb.core.optimizations.variants import parse, parts_of, variant_name, why_not
+from sacnb.core.optimizations import CATALOGUE, parse, parts_of, variant_name, why_not
 from sacnb.core.threads import available_cores
 
 from ..jobs import Monitor, StoppedError

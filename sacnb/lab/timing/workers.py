@@ -20,7 +20,7 @@ import cloudpickle
 import psutil
 
 from sacnb.core import SacnbError, Workload
-from sacnb.core.optimizations.variants import own_optimizations
+from sacnb.core.optimizations import own_optimizations
 
 from ..jobs import Monitor, StoppedError, is_idle, turn, undisturbed
 from . import host

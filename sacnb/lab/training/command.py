@@ -12,8 +12,7 @@ from mlagents_envs.exception import UnityException
 
 from sacnb import __version__
 from sacnb.core import InputError, NamedValues, Workload, prefix_errors, user_path
-from sacnb.core.optimizations.catalogue import run_imports
-from sacnb.core.optimizations.variants import check_variant, on_device, variant_name
+from sacnb.core.optimizations import check_variant, on_device, run_imports, variant_name
 from sacnb.core.plan import Caution
 from sacnb.train.keys import OWN_LOOPS
 from sacnb.train.players import MAX_ENVIRONMENTS, close_all, launch_all

@@ -39,7 +39,7 @@ from sacnb.core.check import Verifier
 from sacnb.core.checkpoint import GLOBAL_STEP, write_checkpoint
 from sacnb.core.guard import Checkpoint, Guard
 from sacnb.core.learner import Action, Learner
-from sacnb.core.optimizations.variants import Variant, build, finish_building, resolve, variant_name
+from sacnb.core.optimizations import Variant, build, finish_building, resolve, variant_name
 from sacnb.core.recorder import Trajectory
 from sacnb.train.collector import Team
 from sacnb.train.keys import OWN_LOOPS, behavior_name

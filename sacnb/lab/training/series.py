@@ -11,7 +11,7 @@ import msgspec
 from mlagents_envs.base_env import BaseEnv
 
 from sacnb.core import Names, RefusedError, Workload, significant, write_atomically
-from sacnb.core.optimizations.variants import parts_of
+from sacnb.core.optimizations import parts_of
 from sacnb.train.observations import shapes_of
 
 from ..jobs import Monitor, StoppedError

@@ -20,6 +20,7 @@ from sacnb.train.sockets import LOOPBACK, check_host, waiting_for_play
 from ..jobs import Monitor, StoppedError, current_monitor
 from ..readers.config import Behavior, Config, algorithm_for, typed_value
 
+LAST_PORT = 65_535
 INT32 = Setting(int, -(2**31), 2**31 - 1)
 ENGINE_DEFAULTS = {
     "width": 84,
@@ -32,10 +33,10 @@ ENGINE_DEFAULTS = {
 LIMITS = dict.fromkeys([*ENGINE_DEFAULTS, "seed"], INT32) | {
     "time_scale": Setting(float, 0),
     "no_graphics": Setting(bool),
-    "num_areas": Setting(int, 1, 2**31 - 1),
+    "num_areas": Setting(int, 1, INT32.high),
     "timeout_wait": Setting(int, 1),
     "num_envs": Setting(int, 1, MAX_ENVIRONMENTS),
-    "base_port": Setting(int, 1, 2**16 - 1),
+    "base_port": Setting(int, 1, LAST_PORT),
 }
 ENGINE_KEYS = [*ENGINE_DEFAULTS, "no_graphics"]
 PLAYER_KEYS = [*ENGINE_KEYS, "num_areas", "timeout_wait", "env_args", "environment_parameters", "host"]
@@ -185,7 +186,7 @@ class UnityLink(Player):
         build = user_path(build) if build else None
         if build and not validate_environment_path(str(build)):
             raise InputError(f"{build}: there is no Unity build here")
-        if port is not None and not 0 < port + worker_id < 2**16:
+        if port is not None and not 0 < port + worker_id <= LAST_PORT:
             raise InputError(f"a port is a number from 1 to 65535, not {port + worker_id}")
         if unknown := engine_settings.keys() - ENGINE_DEFAULTS:
             raise InputError(f"UnityLink has no option {min(unknown)!r}")

@@ -20,8 +20,7 @@ from sacnb.core import (
     trained_by,
     user_path,
 )
-from sacnb.core.optimizations.catalogue import run_imports
-from sacnb.core.optimizations.variants import variant_name
+from sacnb.core.optimizations import run_imports, variant_name
 from sacnb.train.player import Player
 from sacnb.train.sockets import LOOPBACK, free_port, waiting_for_play
 

@@ -15,8 +15,15 @@ from pathlib import Path
 from google.protobuf.internal import api_implementation
 
 from sacnb.core import InputError, NamedValues, PathLike, RefusedError, SacnbError, counted, version_of
-from sacnb.core.optimizations.catalogue import CATALOGUE, Optimization, register_entries
-from sacnb.core.optimizations.variants import Variant, check_variant, own_optimizations, variant_name
+from sacnb.core.optimizations import (
+    CATALOGUE,
+    Optimization,
+    Variant,
+    check_variant,
+    own_optimizations,
+    register_entries,
+    variant_name,
+)
 from sacnb.train.keys import LOOPS, OLDEST_MLAGENTS, OWN_LOOPS, behavior_name
 from sacnb.train.players import MAX_ENVIRONMENTS
 
@@ -36,8 +43,19 @@ SHORTEST_SECONDS = 0.1
 LONGEST_SECONDS = 3600
 # The keys of a config that a trial takes out, or sets itself, before `mlagents-learn` gets it.
 SET_BY_A_TRIAL = (
-    *("init_path", "checkpoint_interval", "threaded", "loop", "env_path", "base_port", "num_envs"),
-    *("run_id", "initialize_from", "resume", "force", "inference", "results_dir"),
+    "init_path",
+    "checkpoint_interval",
+    "threaded",
+    "loop",
+    "env_path",
+    "base_port",
+    "num_envs",
+    "run_id",
+    "initialize_from",
+    "resume",
+    "force",
+    "inference",
+    "results_dir",
 )
 SPARE_CORES = 0.5  # with less idle time than this, a point was probably kept waiting
 PATIENCE_SECONDS = 900  # for a start, or for the first update

@@ -9,7 +9,7 @@ from mlagents.trainers import learn
 from mlagents_envs.environment import UnityEnvironment
 
 from sacnb.core import NamedValues, PathLike, SacnbError, Workload, trained_by, user_path
-from sacnb.core.optimizations.variants import resolve
+from sacnb.core.optimizations import resolve
 
 from ..record import STOCK
 from ..sockets import listening_addresses

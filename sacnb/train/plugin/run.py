@@ -17,9 +17,8 @@ from mlagents_envs.timers import get_timer_tree
 
 from sacnb import __version__
 from sacnb.core import Description, InputError, SacnbError, Setting, describe, plugin_trainers
-from sacnb.core.optimizations.catalogue import run_imports
+from sacnb.core.optimizations import check_variant, run_imports
 from sacnb.core.optimizations.conflicts import names_in
-from sacnb.core.optimizations.variants import check_variant
 
 from ..keys import (
     LOOPS,

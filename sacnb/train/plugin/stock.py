@@ -43,7 +43,7 @@ from sacnb.core.check import Reference, Verifier, baseline_reference
 from sacnb.core.checkpoint import export_state, import_state, renumbered
 from sacnb.core.guard import Checkpoint
 from sacnb.core.learner import Learner
-from sacnb.core.optimizations.variants import Variant, on_device, parse, resolve, variant_name
+from sacnb.core.optimizations import Variant, on_device, parse, resolve, variant_name
 from sacnb.core.plan import Engine, Plan, Runner, Statistics
 from sacnb.core.torch_engine import TorchRunner
 

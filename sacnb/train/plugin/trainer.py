@@ -32,7 +32,7 @@ from sacnb.core import (
 from sacnb.core.batch import Batch
 from sacnb.core.guard import Checkpoint, Guard
 from sacnb.core.learner import Learner
-from sacnb.core.optimizations.variants import variant_name
+from sacnb.core.optimizations import variant_name
 from sacnb.core.plan import Caution
 from sacnb.core.recorder import Recorded, Trajectory
 
