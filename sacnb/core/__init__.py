@@ -51,6 +51,7 @@ from .workload import (
     Columns,
     Description,
     NamedFloats,
+    NamedTexts,
     NamedValues,
     Names,
     RewardSignal,

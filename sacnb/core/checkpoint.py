@@ -15,7 +15,7 @@ from .files import PathLike, write_atomically
 from .guard import Checkpoint
 from .networks import POLICY, NamedTensors, Sections
 from .strategies import ADAM_EPSILON, BETA1, BETA2, Group
-from .workload import Workload
+from .workload import NamedTexts, Workload
 
 GAUSSIAN = "action_model._continuous_distribution"
 CATEGORICAL = "action_model._discrete_distribution"
@@ -26,7 +26,7 @@ GLOBAL_STEP = "_GlobalSteps__global_step"
 Pairs = list[tuple[Tensor, Tensor]]  # live tensors and their saved values
 
 
-def _renamings(workload: Workload) -> dict[str, str]:
+def _renamings(workload: Workload) -> NamedTexts:
     """Map patterns of sacnb's tensor names to ML-Agents' names. The first match wins."""
     resnet = workload.vis_encode_type == "resnet"
     layers = "network_body._body_endoder." + ("layers." if workload.has_hypernetwork else "seq_layers.")

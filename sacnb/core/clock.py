@@ -2,9 +2,11 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
+
+from .interrupts import Callback
 
 _OFF = nullcontext()
 
@@ -21,7 +23,7 @@ class Span(NamedTuple):
 class PhaseClock:
     """A timer for `with clock("phase"):` blocks. Its overhead is negligible while it is not recording."""
 
-    def __init__(self, synchronize: Callable[[], None]) -> None:
+    def __init__(self, synchronize: Callback) -> None:
         self._synchronize = synchronize
         self._spans: list[Span] | None = None
 
@@ -35,7 +37,7 @@ class PhaseClock:
         self._synchronize()
         spans.append(Span(phase, threading.current_thread().name, start, time.perf_counter()))
 
-    def timed(self, phase: str, job: Callable[[], Any]) -> Callable[[], Any]:
+    def timed(self, phase: str, job: Callback) -> Callback:
         """Return a function that runs `job` as the named phase, on whichever thread calls the function."""
 
         def run() -> Any:

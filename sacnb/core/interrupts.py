@@ -5,8 +5,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
-Callback = Callable[[], object]
+Callback = Callable[[], Any]
 
 
 def current_reaction() -> Callback:

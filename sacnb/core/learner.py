@@ -25,7 +25,7 @@ from .rows import observations_in, replay_chunks
 from .strategies import Group
 from .threads import use_interop_threads, use_threads
 from .torch_engine import TorchEngine
-from .workload import Array, Arrays, NamedFloats, Names, Workload
+from .workload import Array, Arrays, NamedFloats, NamedTexts, Names, Workload
 
 BYTES_PER_DRAW = 2**19
 
@@ -289,7 +289,7 @@ class Learner:
             start += size
         return chosen
 
-    def graphs(self) -> dict[str, str]:
+    def graphs(self) -> NamedTexts:
         """Return the TorchScript graph of each traced or scripted pass, as text."""
         return {
             name: re.sub(r"(, scope: | # ).*", "", str(module.inlined_graph))

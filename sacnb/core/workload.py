@@ -22,6 +22,7 @@ Array = np.ndarray
 RandomGenerator = np.random.Generator
 Names = tuple[str, ...]
 NamedValues = dict[str, Any]  # plain values by name: settings, keyword arguments, or a part of a JSON or YAML file
+NamedTexts = dict[str, str]
 NamedFloats = dict[str, float]
 Arrays = Sequence[Array]
 Shape = tuple[int, ...]
@@ -230,7 +231,7 @@ def trained_by(trainer_type: object) -> Description | None:
     return None
 
 
-def plugin_trainers() -> dict[str, str]:
+def plugin_trainers() -> NamedTexts:
     """Return the plugin's trainer_type for each algorithm that has one."""
     return {name: algorithm.plugin_trainer for name, algorithm in DESCRIPTIONS.items() if algorithm.plugin_trainer}
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import import_module, metadata
 
-from sacnb.core import PathLike, describe, version_of
+from sacnb.core import NamedTexts, PathLike, describe, version_of
 from sacnb.train.keys import OLDEST_MLAGENTS, UPGRADE_ADVICE
 
 from .readers.config import read_config
@@ -19,7 +19,7 @@ PIP = "Run: python -m pip install"
 class Checkup(Reported):
     """The versions, what would train, and the problems, each with the command or the change that mends it."""
 
-    versions: dict[str, str]
+    versions: NamedTexts
     problems: list[str]
     behaviors: list[list[str]]
 
@@ -34,7 +34,7 @@ class Checkup(Reported):
         return Report([summary([f"The plugin {verdict}."]), bullets(self.problems)], [trained, paragraph(versions)])
 
 
-def _installation_problems(versions: dict[str, str]) -> Iterator[str]:
+def _installation_problems(versions: NamedTexts) -> Iterator[str]:
     """Yield what keeps `mlagents-learn` from starting with the plugin."""
     if "mlagents" not in versions:
         yield f"ML-Agents is not installed here. Activate the environment that trains, or add it. {PIP} mlagents==1.1.0"

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any, NamedTuple
 
-from sacnb.core import NamedValues, plain_table
+from sacnb.core import NamedTexts, NamedValues, plain_table
 
 Files = NamedValues  # text or bytes, by file name
 STYLE = """<style>
@@ -85,7 +85,7 @@ class Reported:
     def _repr_html_(self) -> str:
         return as_html(self.report().blocks)
 
-    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+    def _repr_mimebundle_(self, **options: object) -> NamedTexts:
         """Give a saved notebook the report as its plain text, in place of the dataclass's long `repr`."""
         return {"text/plain": str(self)}
 

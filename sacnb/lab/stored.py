@@ -13,7 +13,7 @@ from typing import Annotated
 import msgspec
 
 import sacnb
-from sacnb.core import FORMAT_VERSION, NamedValues, PathLike, write_atomically
+from sacnb.core import FORMAT_VERSION, NamedTexts, NamedValues, PathLike, write_atomically
 
 from .report import Reported
 
@@ -52,7 +52,7 @@ def csv_text(rows: Sequence[Mapping[str, object]]) -> str:
     return f"\ufeff{text.getvalue()}"  # Excel needs the byte order mark
 
 
-def installed_versions(*packages: str) -> dict[str, str]:
+def installed_versions(*packages: str) -> NamedTexts:
     """Return the versions of sacnb, Python, and those of the packages that are installed."""
     versions = {"sacnb": sacnb.__version__, "python": platform.python_version()}
     for package in packages:

@@ -10,7 +10,7 @@ from ..files import prefix_errors, read_checkpoint, user_path
 from ..learner import Learner
 from ..plan import Caution, Plan, unused_strategies
 from ..text import suggestion
-from ..workload import Names, Workload, as_workload
+from ..workload import NamedTexts, Names, Workload, as_workload
 from .catalogue import CATALOGUE, Chosen, Optimization, Recipe, optimizations_in
 from .conflicts import conflict
 from .lean import no_target
@@ -80,7 +80,7 @@ def _refusal(workload: Workload, chosen: Chosen, failures: Failures) -> str | No
     return conflict(complete, unused_strategies(workload))
 
 
-def _expand_recipes(workload: Workload, variant: Variant, failures: Failures) -> tuple[Chosen, dict[str, str]]:
+def _expand_recipes(workload: Workload, variant: Variant, failures: Failures) -> tuple[Chosen, NamedTexts]:
     """Return the variant's parts in the catalogue's order, and why a recipe left out each of its other candidates."""
     chosen = parse(variant)
     if reason := _refusal(workload, chosen, failures):
@@ -98,7 +98,7 @@ def _expand_recipes(workload: Workload, variant: Variant, failures: Failures) ->
 
 
 def _notes_on_dropped_parts(
-    workload: Workload, variant: Variant, left_out: dict[str, str], failures: Failures
+    workload: Workload, variant: Variant, left_out: NamedTexts, failures: Failures
 ) -> list[str]:
     """Return notes on the parts that a recipe normally takes, but left out because of the variant's other choices."""
     recipes = [name for name in _with_included(parse(variant)) if isinstance(CATALOGUE[name], Recipe)]

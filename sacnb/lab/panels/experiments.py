@@ -8,7 +8,7 @@ from typing import Any
 
 from ipywidgets import HTML, BoundedIntText, Dropdown, Label, Tab, Text, ToggleButtons, VBox, Widget
 
-from sacnb.core import NamedValues, PathLike, Shape, describe, parse_sizes
+from sacnb.core import NamedTexts, NamedValues, PathLike, Shape, describe, parse_sizes
 from sacnb.core.optimizations import CATALOGUE, variant_name
 
 from ..plots import Plots
@@ -149,7 +149,7 @@ class Experiment(ResultPanel):
         super().__init__(workload, options, row(*self.boxes.values()), reference=reference)
 
     @property
-    def _ticked(self) -> dict[str, str]:
+    def _ticked(self) -> NamedTexts:
         return {label: name for label, name in self.names.items() if self.boxes[label].value}
 
     def settings(self) -> Settings:

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 import sacnb
-from sacnb.core import DESCRIPTIONS, significant
+from sacnb.core import DESCRIPTIONS, NamedTexts, significant
 
 from ..timing.result import Result, reference_name, standing, times
 from ..timing.timings import Measurement
@@ -24,10 +24,10 @@ POINTS_PER_BLOCK = 30
 Results = Result | Sequence[Result] | Mapping[str, Result]
 
 
-def phase_colours() -> dict[str, str]:
+def phase_colours() -> NamedTexts:
     """Return each phase's colour, in the order in which an update runs the phases."""
-    forward: dict[str, str] = {}
-    backward: dict[str, str] = {}
+    forward: NamedTexts = {}
+    backward: NamedTexts = {}
     for algorithm in DESCRIPTIONS.values():
         forward |= zip(algorithm.forward_phases, cycle(FORWARD_COLOURS))
         backward |= zip(algorithm.backward_phases, cycle(BACKWARD_COLOURS))

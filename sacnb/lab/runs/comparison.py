@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sacnb.core import InputError, NamedFloats, PathLike, counted, duration, significant
+from sacnb.core import InputError, NamedFloats, NamedTexts, PathLike, counted, duration, significant
 from sacnb.train.keys import PLUGIN_KEYS
 from sacnb.train.record import STOCK
 
@@ -276,7 +276,7 @@ def _options(section: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
             yield f"{prefix}{name}", str(value)[:200]
 
 
-def _facts(run: Run, logs: Logs) -> dict[str, str]:
+def _facts(run: Run, logs: Logs) -> NamedTexts:
     """Return a run's settings, machine and versions as text, by name."""
     sections = {name: behavior.section for name, behavior in run.behaviors.items()}
     facts = {"behaviours": ", ".join(sorted(run.behavior_names))}

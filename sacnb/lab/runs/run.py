@@ -7,7 +7,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from sacnb.core import DEFAULTS, InputError, PathLike, Workload, plugin_trainers, read_json, trained_by, user_path
+from sacnb.core import (
+    DEFAULTS,
+    InputError,
+    NamedTexts,
+    PathLike,
+    Workload,
+    plugin_trainers,
+    read_json,
+    trained_by,
+    user_path,
+)
 from sacnb.train.record import RunRecord, read_record
 
 from ..jobs import warn
@@ -91,7 +101,7 @@ class Run:
         )
 
     @property
-    def fallbacks(self) -> dict[str, str]:
+    def fallbacks(self) -> NamedTexts:
         """A sentence for each behaviour that requested sacnb's update but got ML-Agents', by name."""
         if self.record:
             return {

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sacnb.core import DESCRIPTIONS, InputError, NamedValues, PathLike, prefix_errors, read_json, user_path
+from sacnb.core import DESCRIPTIONS, InputError, NamedTexts, NamedValues, PathLike, prefix_errors, read_json, user_path
 from sacnb.train.record import LOOP, LOST_PLAYER, MODULES, PLAYERS, START_UP_CHECK, UNITY_STEP, WAITING
 
 from ..readers.events import Sample
@@ -82,7 +82,7 @@ class RunTimes:
     loop: str
     players: int
     gauges: dict[str, Gauge]
-    metadata: dict[str, str]
+    metadata: NamedTexts
     version: str  # of ML-Agents
     threaded: bool
     acting_calls: int

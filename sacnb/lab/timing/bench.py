@@ -10,7 +10,7 @@ from typing import Any
 
 import psutil
 
-from sacnb.core import InputError, RefusedError, SacnbError, Workload, as_workload, suggestion
+from sacnb.core import InputError, NamedTexts, RefusedError, SacnbError, Workload, as_workload, suggestion
 from sacnb.core.optimizations import Variant, own_optimizations, variant_name, why_not
 
 from ..jobs import Monitor, StoppedError
@@ -33,7 +33,7 @@ def method_from(options: Mapping[str, Any]) -> Method:
     return Method(**options)
 
 
-def labelled(variants: Variants) -> dict[str, str]:
+def labelled(variants: Variants) -> NamedTexts:
     """Return the variants' names by label. A variant named "baseline" in a list gets the label of the control."""
     if isinstance(variants, Mapping):
         return {label: variant_name(variant) for label, variant in variants.items()}

@@ -19,7 +19,15 @@ import numpy as np
 import torch
 from torch.autograd import profiler_legacy
 
-from sacnb.core import NamedValues, RefusedError, Workload, observations_in, register_algorithm, synthetic_rows
+from sacnb.core import (
+    NamedTexts,
+    NamedValues,
+    RefusedError,
+    Workload,
+    observations_in,
+    register_algorithm,
+    synthetic_rows,
+)
 from sacnb.core.check import check, record_reference
 from sacnb.core.clock import Span
 from sacnb.core.optimizations import (
@@ -158,7 +166,7 @@ class Subject:
                 return self.set_up(plan) | self.check(reference)
         return facts
 
-    def graphs(self) -> dict[str, str]:
+    def graphs(self) -> NamedTexts:
         return self.learner.graphs()
 
     def time_block(self, seconds: float) -> list[float]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
-from sacnb.core import InputError, PathLike, Workload, as_workload, prefix_errors, read_limited, significant
+from sacnb.core import InputError, NamedTexts, PathLike, Workload, as_workload, prefix_errors, read_limited, significant
 from sacnb.core.optimizations import Variant, parts_of, variant_name
 
 from ..jobs import Monitor
@@ -145,7 +145,7 @@ class Graphs(Reported):
     """The TorchScript of each pass of a variant that has any."""
 
     caption: str
-    texts: dict[str, str]
+    texts: NamedTexts
 
     def report(self) -> Report:
         kinds = {"operators": "= aten::", "forks": "= prim::fork", "Python branches": "prim::If"}

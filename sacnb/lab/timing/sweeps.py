@@ -14,6 +14,7 @@ from typing import Any
 from sacnb.core import (
     MAX_CHECKPOINT_MEGABYTES,
     InputError,
+    NamedTexts,
     NamedValues,
     Names,
     PathLike,
@@ -271,7 +272,7 @@ def sweep(
     return state
 
 
-def neighbours(workload: Workload, variant: Variant, add: Sequence[str] | None = None) -> dict[str, str]:
+def neighbours(workload: Workload, variant: Variant, add: Sequence[str] | None = None) -> NamedTexts:
     """Return an ablation's variants by label: the variant, then without each part, then with each addition.
 
     Refused and duplicate combinations are left out.

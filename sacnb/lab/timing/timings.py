@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 import msgspec
 import numpy as np
 
-from sacnb.core import DESCRIPTIONS, Description, InputError, NamedValues, Workload
+from sacnb.core import DESCRIPTIONS, Description, InputError, NamedTexts, NamedValues, Workload
 
 from ..stored import Number, Positive
 from .run_figures import Diagnosis, RunProjection
@@ -117,10 +117,10 @@ class Timings:
     description: str
     method: Method
     machine: NamedValues
-    versions: dict[str, str]
+    versions: NamedTexts
     created: str
     variants: list[Measurement] = field(default_factory=list)  # the baseline first
-    skipped: dict[str, str] = field(default_factory=dict)  # variants that were not measured, and why
+    skipped: NamedTexts = field(default_factory=dict)  # variants that were not measured, and why
     notes: list[str] = field(default_factory=list)
     stopped: bool = False
     winner: str | None = None  # of a tuning run

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sacnb.core import InputError, Workload, as_workload
+from sacnb.core import InputError, NamedTexts, Workload, as_workload
 from sacnb.core.optimizations import CATALOGUE, parse, parts_of, variant_name, why_not
 from sacnb.core.threads import available_cores
 
@@ -50,7 +50,7 @@ class Search:
     workers: Workers
     seconds: float
     best: str = "fast"
-    skipped: dict[str, str] = field(default_factory=dict)
+    skipped: NamedTexts = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     @property

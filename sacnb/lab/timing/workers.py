@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 import cloudpickle
 import psutil
 
-from sacnb.core import SacnbError, Workload
+from sacnb.core import Callback, SacnbError, Workload
 from sacnb.core.optimizations import own_optimizations
 
 from ..jobs import Monitor, StoppedError, is_idle, turn, undisturbed
@@ -116,7 +116,7 @@ class Worker:
             except WorkerError as error:
                 self._start_failure = error  # fails only the variant that gets this worker
 
-    def _send(self, request: Callable[[], Any]) -> None:
+    def _send(self, request: Callback) -> None:
         try:
             message = cloudpickle.dumps(request)  # it can carry functions from a notebook cell
         except Exception as error:  # a user's object may raise anything while it is pickled

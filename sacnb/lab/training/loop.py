@@ -17,6 +17,7 @@ from mlagents_envs.exception import UnityException
 
 from sacnb.core import (
     Array,
+    Callback,
     InputError,
     NamedFloats,
     NotFiniteError,
@@ -133,7 +134,7 @@ class Training:
 class Observer:
     """Hooks around a loop's recording and updating. This class only runs the work; a trial's `Ledger` times it."""
 
-    def record(self, work: Callable[[], Any], trajectories: Iterable[Any], steps: int) -> Any:
+    def record(self, work: Callback, trajectories: Iterable[Any], steps: int) -> Any:
         """Run `work`, which records these trajectories of `steps` steps in total."""
         return work()
 

@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 from scipy.special import stdtrit
 
-from sacnb.core import Array, SacnbError
+from sacnb.core import Array, Callback, SacnbError
 from sacnb.train.record import TRAINER, Activity
 
 from ..timing.machine import seconds_by_process
@@ -74,7 +74,7 @@ class Ledger(Observer):
         self.trajectories: list[Any] = []
         self._steps_since_update = 0
 
-    def record(self, work: Callable[[], Any], trajectories: Iterable[Any], steps: int) -> Any:
+    def record(self, work: Callback, trajectories: Iterable[Any], steps: int) -> Any:
         """Run and time `work`, and keep the first trajectories for `rehearse`."""
         start = time.perf_counter()
         outcome = work()

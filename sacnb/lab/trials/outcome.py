@@ -6,7 +6,7 @@ This module imports nothing of the Unity connection, so that showing a result do
 from dataclasses import dataclass, field
 from typing import Any
 
-from sacnb.core import InputError, NamedFloats, NamedValues, PathLike, counted, read_stored, significant
+from sacnb.core import InputError, NamedFloats, NamedTexts, NamedValues, PathLike, counted, read_stored, significant
 
 from ..report import Files, Report, bullets, code, facts, paragraph, summary, table
 from ..stored import Number, Positive, Stored, csv_text
@@ -105,10 +105,10 @@ class Trial(Stored):
     description: str
     arguments: NamedValues
     machine: NamedValues
-    versions: dict[str, str]
+    versions: NamedTexts
     created: str
     points: list[Point] = field(default_factory=list)
-    failures: dict[str, str] = field(default_factory=dict)
+    failures: NamedTexts = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     stopped: bool = False
     competing_cores: float | None = None

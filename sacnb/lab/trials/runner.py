@@ -14,7 +14,7 @@ from pathlib import Path
 
 from google.protobuf.internal import api_implementation
 
-from sacnb.core import InputError, NamedValues, PathLike, RefusedError, SacnbError, counted, version_of
+from sacnb.core import InputError, NamedTexts, NamedValues, PathLike, RefusedError, SacnbError, counted, version_of
 from sacnb.core.optimizations import (
     CATALOGUE,
     Optimization,
@@ -108,7 +108,7 @@ def _own_optimizations(game: Game) -> list[Optimization]:
     return [entry for entry in CATALOGUE.values() if entry.name in used and isinstance(entry, Optimization)]
 
 
-def _by_behavior(texts: dict[str, str], template: str) -> Collection[str]:
+def _by_behavior(texts: NamedTexts, template: str) -> Collection[str]:
     """Return the one text that all behaviours share, or else each behaviour's text with its name."""
     distinct = set(texts.values())
     return distinct if len(distinct) == 1 else [template.format(*pair) for pair in texts.items()]
