@@ -38,10 +38,10 @@ def twins(folder, shapes, algorithm="sac", variant="fast", network=(), **behavio
     return theirs, ours
 
 
-def demo_in(folder):
+def demo_in(folder, shapes=HYBRID["observations"]):
     random = np.random.default_rng(0)
     steps = [
-        step([raw(random.normal(size=size)) for size in (5, 3)], random.uniform(-1, 1, 2), [n % 3, n % 2], done=n == 30)
+        step([raw(random.normal(size=size)) for size in shapes], random.uniform(-1, 1, 2), [n % 3, n % 2], done=n == 30)
         for n in range(90)
     ]
     (path := folder / "made.demo").write_bytes(demo_bytes(steps, 2, [3, 2]))
@@ -117,12 +117,13 @@ def test_curiosity_that_differs_from_stock_stays_on_torch(tmp_path, monkeypatch,
         ("curiosity", HYBRID | {"observations": [[5], [1, 20, 20]]}, {"strength": 0.001}),
         ("curiosity", HYBRID | {"goals": [1]}, {"strength": 0.02}),  # only the module has a hypernetwork
         ("gail", HYBRID, {}),
+        ("gail", HYBRID | {"observations": [[5], [1, 20, 20]]}, {}),  # its gradient penalty crosses in-place ReLUs
         ("gail", HYBRID, {"use_actions": True, "use_vail": True, **NORMALIZED}),
         ("rnd", HYBRID, NORMALIZED),
     ],
 )
 def test_modules_on_torch(tmp_path, name, shapes, own):
-    own = own | ({"demo_path": demo_in(tmp_path)} if name == "gail" else {})
+    own = own | ({"demo_path": demo_in(tmp_path, shapes["observations"])} if name == "gail" else {})
     theirs, ours = twins(tmp_path, shapes, network={"goal_conditioning_type": "none"}, reward_signals={name: own})
     assert_like_stock(theirs, ours, name)
     kinds = {type(each).__name__ for network in reward_networks(ours).values() for each in network.modules()}

@@ -123,7 +123,9 @@ def test_the_memory_of_the_check_is_given_back(tmp_path):
     process = psutil.Process()
 
     def memory_after(batch_size):
-        trainer = trainer_for(spec, tmp_path, trainer_type="sacnb_ppo", hyperparameters={"batch_size": batch_size})
+        # Not `native`, which keeps an update's activations allocated. Torch frees them, so only the check's would show.
+        hyperparameters = {"batch_size": batch_size, "optimizations": "tensor_replay+compact_images"}
+        trainer = trainer_for(spec, tmp_path, trainer_type="sacnb_ppo", hyperparameters=hyperparameters)
         return process.memory_info().rss / 2**20, trainer.learner.workload
 
     (before, _) = memory_after(2)
