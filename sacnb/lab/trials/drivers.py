@@ -141,7 +141,8 @@ def run_mlagents(game: BuildGame, count: int, seconds: float, rows: Sequence[str
 
     config = folder / "trial.yaml"
     config.write_text(yaml.safe_dump(trial_config(game, rows[-1]), sort_keys=False), encoding="ascii")
-    flags = ["--results-dir", folder, "--run-id", f"{rows[-1]}-{count}", "--max-lifetime-restarts", 0]
+    # Rows that are timed again find their first attempt in the folder, and --force overwrites it.
+    flags = ["--results-dir", folder, "--run-id", f"{rows[-1]}-{count}", "--force", "--max-lifetime-restarts", 0]
     if prompt := game.awaited(rows):
         tell(prompt)
         flags += ["--timeout-wait", SECOND_PLAY_SECONDS if "stock" in rows else PLAY_SECONDS]

@@ -256,26 +256,33 @@ def test_a_player_that_dies_is_named(tmp_path):
         sacnb.trial(as_build(tmp_path, "--die-after", "5"), write_config(tmp_path), seconds=1)
 
 
+SAC = {"trainer_type": "sac", "hyperparameters": {"buffer_init_steps": 10**6, "steps_per_update": 100}}
+ALWAYS_DISTURBED = """
+import sys
+import sacnb
+from sacnb.lab.cli import main
+
+sacnb.Trial.beats_floor = lambda *_: True
+sys.exit(main(sys.argv[1:]))
+"""
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("behavior", "player"),
+    ("behavior", "player", "is_disturbed"),
     [
-        pytest.param(PPO | {"self_play": {}}, ["--teams", "2"], marks=mlagents_learn.MARKS, id="self-play"),
-        pytest.param(
-            {"trainer_type": "sac", "hyperparameters": {"buffer_init_steps": 10**6, "steps_per_update": 100}},
-            [],
-            marks=mlagents_learn.MARKS,
-            id="sac",
-        ),
+        pytest.param(PPO | {"self_play": {}}, ["--teams", "2"], False, marks=mlagents_learn.MARKS, id="self-play"),
+        pytest.param(SAC, [], True, marks=mlagents_learn.MARKS, id="sac-timed-again"),
     ],
 )
-def test_beside_ml_agents_stock_is_a_row(tmp_path, behavior, player):
+def test_beside_ml_agents_stock_is_a_row(tmp_path, behavior, player, is_disturbed):
     config = write_config(tmp_path, behavior, checkpoint_settings={"results_dir": "mine", "resume": True})
     words = [as_build(tmp_path, *player), "--config", config, "--loops", "stock,fast", "--seconds", 0.3]
-    mlagents_learn.run(
-        mlagents_learn.mlagents_python(), "-m", "sacnb", "trial", *words, "--out", "t.json", cwd=tmp_path
-    )
+    program = ["-c", ALWAYS_DISTURBED] if is_disturbed else ["-m", "sacnb"]
+    mlagents_learn.run(mlagents_learn.mlagents_python(), *program, "trial", *words, "--out", "t.json", cwd=tmp_path)
     outcome = sacnb.load_trial(tmp_path / "t.json")
+    if is_disturbed:
+        assert "The rows with 1 environment were disturbed, and timed again." in outcome.notes
     assert not outcome.failures
     assert [each.loop for each in outcome.points] == ["floor", "stock", "fast"]
     assert all(each.update_seconds > 0 and each.is_whole for each in outcome.points[1:])
