@@ -4,192 +4,138 @@
 """
 
 import math
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import psutil
-import torch
-from torch import Tensor
 
-from .batch import Batch
-from .checkpoint import live_sections, step_section
+from .cases import NEGLIGIBLE, Outcome, Quantity, nudged, run_cases, starting_state
 from .errors import RefusedError, describe
 from .guard import Checkpoint
 from .learner import Learner
-from .networks import NamedTensors
 from .optimizations.variants import Failures, Variant, build, start_with_fallback
 from .plan import Engine, Plan
-from .rows import observations_in, synthetic_rows
 from .torch_engine import full_float32
-from .workload import Array, Columns, NamedFloats, Workload
+from .workload import NamedFloats, Workload
 
 TOLERANCES = {
     "statistics": 2e-4,  # relative, with a floor of 0.1 on the scale
-    "weights": 0.02,  # as a share of how far a network moved
+    "weights": 0.02,  # as a share of how far a tensor moved
     "gradients": 0.02,  # read from Adam's moments, because Adam hides a gradient's scale from the weights
     "moments": 1e-5,  # Adam's moments in cases with zero gradients
     "actions": 2e-3,  # relative, with a floor of 0.1 on the scale
 }
-ADAM_STEP_COUNTS = {"early": 1, "late": 100_000}  # with a large bias correction, and with none
+NUDGES = [(seed, size) for seed in (0, 1) for size in (1e-5, -1e-5)]  # some dozens of roundings, in both directions
+DRAWS = 5  # the most sets of cases that one check tries
 BATCHES_IN_THE_CHECK = 8  # copies of a batch's rows that the check keeps in memory at once
 SHARE_OF_FREE_MEMORY = 0.5
 
-Outcome = dict[tuple[str, str], Array]  # by kind and name
+Errors = dict[tuple[str, str], float]  # by kind and place
 
 
-# The cases: their states, their rows and the outcomes recorded for each
-
-
-def _perturbed_state(learner: Learner) -> Checkpoint:
-    """Return the learner's state, perturbed so that no two networks or coefficients are equal and a mix-up shows."""
-    random = torch.Generator().manual_seed(0)
-    workload = learner.workload
-    state = learner.state_dict()
-    targets = {target for target, _ in learner.networks.followers()}
-    start = {}
-    for section, members in learner.networks.sections().items():
-        is_target = not targets.isdisjoint(members.values())
-        start[section] = tensors = {
-            key: value.clone() for key, value in state[section].items() if "body.processors" not in key
-        }
-        for name, tensor in tensors.items():
-            if "bias" in name or ("weight" in name and is_target):
-                scale = 0.05 if "bias" in name else 0.2 * float(tensor.square().mean().sqrt())
-                tensor += scale * torch.randn(tensor.shape, generator=random, device="cpu")
-            if name.endswith("normalization_steps"):  # reset to one batch, so that the next batch has an effect
-                tensors[name.replace("normalization_steps", "running_variance")] *= workload.rows / int(tensor)
-                tensor.fill_(workload.rows)
-    start["global_step"] = step_section(min(workload.max_steps // 2, 2**62))
-    return learner.state.algorithm.ordinary_state(start, workload)
-
-
-def _starting_state(baseline: Learner) -> Checkpoint:
-    """Return the state that every case is derived from. This changes the state of `baseline`.
-
-    One update warms up Adam's second moments, and its first moments are zero. A new Adam steps by the gradient's sign
-    alone, which turns a rounding error near zero into a whole step.
-    """
-    start = _perturbed_state(baseline)
-    baseline.load_state_dict(start)
-    baseline.reseed(1)
-    baseline.step()
-    optimizers = {name: saved for name, saved in baseline.state_dict().items() if name.endswith("_optimizer")}
-    for saved in optimizers.values():
-        for slot in saved["state"].values():
-            slot["exp_avg"].zero_()
-            slot["exp_avg_sq"] += slot["exp_avg_sq"].mean()
-    return start | optimizers
-
-
-def _with_tiny_moments(start: Checkpoint, steps: int) -> Checkpoint:
-    """Return `start` with Adam's moments as if the gradients had been about the size of Adam's epsilon."""
-    random = torch.Generator().manual_seed(steps)
-
-    def tiny(like: Tensor) -> NamedTensors:
-        sizes = 10 ** (-10 + 4 * torch.rand(like.shape, generator=random, device="cpu"))
-        return {"step": torch.tensor(float(steps), device="cpu"), "exp_avg": sizes, "exp_avg_sq": sizes**2}
-
-    return start | {
-        name: {"state": {index: tiny(slot["exp_avg"]) for index, slot in saved["state"].items()}}
-        for name, saved in start.items()
-        if name.endswith("_optimizer")
+def _relative_errors(actual: Quantity, expected: Quantity) -> NamedFloats:
+    """Return each array's largest relative error."""
+    return {
+        name: float((np.abs(actual.arrays[name] - values) / np.maximum(np.abs(values), 0.1)).max(initial=0))
+        for name, values in expected.arrays.items()
     }
 
 
-def _extreme_rows(start: Checkpoint, workload: Workload, seed: int) -> Columns:
-    """Return synthetic rows with masked actions, padding, and observations beyond the normalizer's clip."""
-    columns = synthetic_rows(workload, workload.rows, np.random.default_rng(seed))
-    for name, mean in start["Policy"].items():
-        if found := re.search(r"processors\.(\d+)\.normalizer\.running_mean", name):
-            deviation = (start["Policy"][name.replace("_mean", "_variance")] / workload.rows).sqrt()
-            for values in (columns[column] for column in columns if column.endswith(f"obs/{found[1]}")):
-                values[:] = mean.numpy() + 6 * deviation.numpy() * values
-    columns["masks"][2::3] = 0
-    return columns
+def _tensor_errors(actual: Quantity, expected: Quantity) -> NamedFloats:
+    """Return the error of each tensor and of the whole network, as a share of the expected norm."""
+    gaps = {name: float(np.linalg.norm(actual.arrays[name] - values)) for name, values in expected.arrays.items()}
+    norms = {name: float(np.linalg.norm(values)) for name, values in expected.arrays.items()}
+    size = max(1, sum(values.size for values in expected.arrays.values()))
+    # The floor is for a network that hardly moves.
+    floor = {"weights": 1e-6 * math.sqrt(size), "gradients": 1e-9, "moments": 1e-20}[expected.kind]
+    whole_norm = max(math.hypot(*norms.values()), floor)
+    errors = {}
+    for name, values in expected.arrays.items():
+        if values.size:
+            scale = max(norms[name], NEGLIGIBLE * whole_norm * math.sqrt(values.size / size))
+            errors[f"{expected.owner}, {name}"] = max(gaps[name] - expected.roundings.get(name, 0), 0) / scale
+    return errors | {expected.owner: math.hypot(*gaps.values()) / whole_norm}
 
 
-def _flat(tensors: Iterable[Tensor]) -> Array:
-    return torch.cat([tensor.flatten().cpu() for tensor in tensors]).numpy()
+def _errors(actual: Outcome, expected: Outcome) -> Errors:
+    """Return the errors that `TOLERANCES` limits. The error of a missing or misshapen array is infinite."""
+    given = {(quantity.kind, quantity.owner): quantity for quantity in actual}
+    errors: Errors = {}
+    for quantity in expected:
+        counterpart = given.get((quantity.kind, quantity.owner), quantity._replace(arrays={}))
+        shapes = {name: values.shape for name, values in counterpart.arrays.items()}
+        if unfit := [name for name, values in quantity.arrays.items() if shapes.get(name) != values.shape]:
+            found = dict.fromkeys(unfit, math.inf)
+        else:
+            found = (_tensor_errors if quantity.owner else _relative_errors)(counterpart, quantity)
+        errors |= {(quantity.kind, place): error for place, error in found.items()}
+    return errors
 
 
-def _updated(learner: Learner, before: Checkpoint, statistics: list[NamedFloats], moments: str) -> Outcome:
-    """Return the outcome of updates: their statistics, the weight changes since `before`, and Adam's moments.
-
-    `moments` is the key in `TOLERANCES` that applies to Adam's moments.
-    """
-    after = learner.state_dict()
-    outcome = {("statistics", name): np.array([float(update[name]) for update in statistics]) for name in statistics[0]}
-    sections = live_sections(learner.state) | learner.networks.own_sections()
-    for section in sections:
-        names = [name for name in before[section] if "normalizer" not in name]
-        outcome["weights", section] = _flat(after[section][name] - before[section][name].cpu() for name in names)
-    # The moments are compared by section: one Adam may train several networks, and a large gradient in one network
-    # would hide an error in another.
-    adam = {parameter: slot for group in learner.groups for parameter, slot in group.slots().items()}
-    for section, tensors in sections.items():
-        if slots := [adam[tensor] for tensor in tensors.values() if tensor in adam]:
-            outcome[moments, f"Adam's mean for {section}"] = _flat(slot["exp_avg"] for slot in slots)
-            outcome[moments, f"Adam's spread for {section}"] = np.sqrt(_flat(slot["exp_avg_sq"] for slot in slots))
-    return outcome
+def _worst_over_limit(errors: Errors) -> Errors:
+    """Return the largest error of each kind that exceeds its tolerance."""
+    ranked = sorted(errors, key=errors.__getitem__)
+    worst = {kind: (kind, place) for kind, place in ranked if errors[kind, place] > TOLERANCES[kind]}
+    return {worst[kind]: errors[worst[kind]] for kind in TOLERANCES if kind in worst}
 
 
-def _updated_once(learner: Learner, state: Checkpoint, rows: Columns, moments: str = "gradients") -> Outcome:
-    """Load `state`, update once on `rows`, and return the outcome."""
-    learner.load_state_dict(state)
-    return _updated(learner, state, [learner.update(Batch.from_columns(rows))], moments)
+@contextmanager
+def _on_trial(learner: Learner) -> Iterator[Learner]:
+    """Disable TF32 inside the block, so that a GPU matches the CPU, and restore the learner's state afterwards."""
+    saved = learner.state_dict()
+    try:
+        with full_float32():
+            yield learner
+    finally:
+        learner.load_state_dict(saved)
 
 
-def _acted(learner: Learner, columns: Columns) -> Outcome:
-    """Act on the observations in `columns`, and return the outcome."""
-    action = learner.act(observations_in(columns), columns["action_masks"], columns.get("memories"))
-    return {("actions", name): getattr(action, name) for name in ("sampled", "probabilities", "memories", "entropy")}
+@dataclass
+class Reference:
+    """One draw of the cases, with the outcomes that variants are compared with."""
 
-
-def _ordinary(learner: Learner, start: Checkpoint, rows: Columns) -> Outcome:
-    """Return the outcome of acting twice and of updating four times. The normalizer changes during both.
-
-    Acting comes first, so that it does not inherit the updates' rounding errors.
-    """
-    shifted = [2 * values + 1 for values in observations_in(rows)]
-    learner.load_state_dict(start)
-    learner.reseed(0)
-    _acted(learner, rows)  # exposes a variant that caches a stale normalizer
-    learner.update_normalizer(shifted)
-    actions = _acted(learner, rows)
-    learner.load_state_dict(start)
-    first = learner.step()
-    learner.update_normalizer(shifted)
-    return _updated(learner, start, [first, learner.step(), learner.step(2)], "gradients") | actions
-
-
-def _run_cases(learner: Learner, start: Checkpoint) -> Iterator[tuple[str, Outcome]]:
-    """Yield each case's name and outcome. The cases cover everything that training asks of a learner."""
-    workload = learner.workload
-    rows = synthetic_rows(workload, workload.rows, np.random.default_rng(1))
-    yield "ordinary state", _ordinary(learner, start, rows)
-    extremes = learner.state.algorithm.extreme_states(start, workload, partial(_extreme_rows, start, workload))
-    for turn, (state, extreme_rows) in enumerate(extremes, start=1):
-        learner.load_state_dict(state)
-        actions = _acted(learner, extreme_rows)
-        yield f"extreme state {turn}", _updated_once(learner, state, extreme_rows) | actions
-    padding = rows | {"masks": np.zeros_like(rows["masks"])}  # no gradients, so this tests only Adam's constants
-    for name, steps in ADAM_STEP_COUNTS.items():
-        yield f"{name} Adam state", _updated_once(learner, _with_tiny_moments(start, steps), padding, "moments")
-
-
-# The comparison
-
-
-class Reference(NamedTuple):
-    """The starting state and the expected outcomes that variants are compared with."""
-
+    baseline: Callable[[], Learner]  # it is called again only after a variant has differed
     start: Checkpoint
     outcomes: dict[str, Outcome]  # by case
+    seed: int = 0
+    _noise: dict[str, Errors] = field(default_factory=dict)
+
+    @classmethod
+    def recorded(cls, baseline: Callable[[], Learner], seed: int = 0) -> "Reference":
+        with _on_trial(baseline()) as learner:
+            start = starting_state(learner, seed)
+            return cls(baseline, start, dict(run_cases(learner, start, seed)), seed)
+
+    @cached_property
+    def next_draw(self) -> "Reference":
+        return self.recorded(self.baseline, self.seed + 1)
+
+    def noise(self, case: str) -> Errors:
+        """Return how far the baseline differs from itself in a case, if its weights change by about their rounding.
+
+        That is far if a value lies at a kink, such as a leaky ReLU's zero or PPO's clip, where a gradient jumps.
+        """
+        if case not in self._noise:
+            with _on_trial(self.baseline()) as learner:
+                errors_from = partial(self._errors_from, learner, case)
+                # A variant that patches the whole process changes the baseline too, which then excuses nothing.
+                is_intact = not _worst_over_limit(errors_from(self.start))
+                found = [errors_from(nudged(self.start, *nudge)) for nudge in NUDGES] if is_intact else [{}]
+            self._noise[case] = {place: max(errors[place] for errors in found) for place in found[0]}
+        return self._noise[case]
+
+    def _errors_from(self, learner: Learner, case: str, start: Checkpoint) -> Errors:
+        outcome = next(outcome for name, outcome in run_cases(learner, start, self.seed) if name == case)
+        return _errors(outcome, self.outcomes[case])
+
+
+def record_reference(baseline: Learner) -> Reference:
+    """Run `baseline` through the cases and return its outcomes."""
+    return Reference.recorded(lambda: baseline)
 
 
 class Check(NamedTuple):
@@ -206,57 +152,42 @@ class Check(NamedTuple):
         return f"It differs: {self.problem}." if self.problem else f"It is equivalent. The largest errors: {worst}."
 
 
-def _error(kind: str, actual: Array, expected: Array) -> float:
-    """Return the relative error that `TOLERANCES[kind]` limits, or infinity if the shapes differ."""
-    if actual.shape != expected.shape:
-        return math.inf
-    if kind in ("statistics", "actions"):
-        return float((np.abs(actual - expected) / np.maximum(np.abs(expected), 0.1)).max(initial=0))
-    # The floor is a few float32 roundings of a weight, for a network that hardly moves.
-    floor = {"weights": 1e-6 * math.sqrt(expected.size), "gradients": 1e-9, "moments": 1e-20}[kind]
-    return float(np.linalg.norm(actual - expected) / max(float(np.linalg.norm(expected)), floor))
-
-
-@contextmanager
-def _on_trial(learner: Learner) -> Iterator[None]:
-    """Disable TF32 inside the block, so that a GPU matches the CPU, and restore the learner's state afterwards."""
-    saved = learner.state_dict()
-    try:
-        with full_float32():
-            yield
-    finally:
-        learner.load_state_dict(saved)
-
-
-def record_reference(baseline: Learner) -> Reference:
-    """Run `baseline` through the cases and return its outcomes."""
-    with _on_trial(baseline):
-        start = _starting_state(baseline)
-        return Reference(start, dict(_run_cases(baseline, start)))
+def _compared(learner: Learner, reference: Reference) -> tuple[Check, bool]:
+    """Run the cases up to the first that differs. Return the result, and whether rounding explains the difference."""
+    largest: NamedFloats = {}
+    outcomes = run_cases(learner, reference.start, reference.seed)
+    for case, expected in reference.outcomes.items():
+        try:
+            errors = _errors(next(outcomes)[1], expected)
+        except ValueError as error:  # SacnbErrors, such as losses that are not finite
+            return Check(f"in the {case}, {describe(error)}", largest), False
+        for (kind, place), size in errors.items():
+            if not math.isfinite(size):
+                return Check(f"in the {case}, the {kind} ({place}) are missing or not finite", largest), False
+            largest[kind] = max(largest.get(kind, 0.0), size)
+        if excess := _worst_over_limit(errors):
+            differences = [
+                f"the {kind} differ by {size:.2g} ({place}; the limit is {TOLERANCES[kind]:g})"
+                for (kind, place), size in excess.items()
+            ]
+            noise = reference.noise(case)
+            is_rounding = all(noise.get(place, 0) > size / 4 for place, size in excess.items())
+            return Check(f"in the {case}, {', and '.join(differences)}", largest), is_rounding
+    return Check(None, largest), False
 
 
 def check(learner: Learner, reference: Reference) -> Check:
     """Run `learner` through the cases, and stop at the first outcome that differs from the reference.
 
-    The learner's state is restored afterwards, so the same learner can then be timed.
+    If the baseline differs from itself there too, the case shows nothing, and all cases are drawn anew. To pass, a
+    learner must match in every case of one draw. Its state is restored afterwards, so it can then be timed.
     """
-    worst = NamedFloats()
-    outcomes = _run_cases(learner, reference.start)
     with _on_trial(learner):
-        for case, expected in reference.outcomes.items():
-            try:
-                outcome = next(outcomes)[1]
-            except ValueError as error:  # SacnbErrors, such as losses that are not finite
-                return Check(f"in the {case}, {describe(error)}", worst)
-            for (kind, name), values in expected.items():
-                error_size = _error(kind, outcome.get((kind, name), np.empty(0)), values)
-                if not math.isfinite(error_size):
-                    return Check(f"in the {case}, the {kind} ({name}) are missing or not finite", worst)
-                worst[kind] = max(worst.get(kind, 0.0), error_size)
-                if error_size > TOLERANCES[kind]:
-                    limit = f"the limit is {TOLERANCES[kind]:g}"
-                    return Check(f"in the {case}, the {kind} differ by {error_size:.2g} ({name}); {limit}", worst)
-    return Check(None, worst)
+        result, is_rounding = _compared(learner, reference)
+        while is_rounding and reference.seed + 1 < DRAWS:
+            reference = reference.next_draw
+            result, is_rounding = _compared(learner, reference)
+    return result
 
 
 def verify(workload: Workload | str, variant: Variant | Plan) -> Check:
@@ -287,28 +218,23 @@ def _affordable(workload: Workload) -> Workload:
     return workload
 
 
-def baseline_reference(workload: Workload, seed: int, engine: Engine | None = None) -> Reference:
-    """Build the baseline learner, on torch or on another engine, and record its reference."""
+def _filled(workload: Workload, engine: Engine | None, seed: int) -> Learner:
     learner = Learner(workload, Plan(engine=engine), seed, workload.replay_capacity)
     learner.fill_replay(seed)
-    return record_reference(learner)
+    return learner
 
 
 class Verifier:
-    """A factory of learners that checks each one against a reference recorded once."""
+    """A factory of learners that checks each one against the baseline, which runs on `engine` if one is given."""
 
     def __init__(
-        self,
-        workload: Workload,
-        seed: int,
-        record: Callable[[Workload, int], Reference] = baseline_reference,
-        reference_name: str = "the baseline",
+        self, workload: Workload, seed: int, engine: Engine | None = None, reference_name: str = "the baseline"
     ) -> None:
         self.workload = replace(workload, replay_size=workload.rows, episodes=())
         self.checked = _affordable(self.workload)
         self.seed = seed
         self.reference_name = reference_name
-        self.reference = record(self.checked, seed)
+        self.reference = Reference.recorded(partial(_filled, self.checked, engine, seed))
 
     def learner(self, variant: Variant, capacity: int, failures: Failures | None = None) -> Learner:
         """Return a new learner with an empty buffer; raise if the variant cannot run or fails the check."""
