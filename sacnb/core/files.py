@@ -4,6 +4,7 @@ import io
 import json
 import os
 import shutil
+import sys
 import time
 import uuid
 from collections.abc import Iterator
@@ -133,6 +134,17 @@ def _replace(target: Path, written: Path) -> None:
     raise InputError(f"it is open in another program, or read-only. Its new content is in {kept}")
 
 
+def _inherit_access(target: Path, written: Path) -> None:
+    """Give `written` the mode, group and owner of `target`, as far as the system and the file system allow."""
+    if sys.platform == "win32" or not target.exists():  # on Windows the folder's rules apply
+        return
+    with suppress(OSError):
+        shutil.copymode(target, written)
+        old = target.stat()
+        os.chown(written, -1, old.st_gid)
+        os.chown(written, old.st_uid, -1)  # last, since only root may do this
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """Yield a temporary file that replaces `path` when the block succeeds.
@@ -145,6 +157,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         partial = _beside(target)
         try:
             with partial.open("w+b") as file:
+                _inherit_access(target, partial)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

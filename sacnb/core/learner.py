@@ -1,11 +1,12 @@
 """The learner, which combines an algorithm's state, a buffer and an engine according to a plan."""
 
+import copy
 import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -147,6 +148,19 @@ class Learner:
         self._batches_per_draw = max(1, BYTES_PER_DRAW // (workload.rows * workload.row_bytes))
         names = workload.algorithm.statistics(workload)
         self._reported = [(index, name) for index, name in enumerate(names) if names[name]]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Learner":
+        """Return an independent learner that continues as this one would.
+
+        It is built anew, because graphs, kernels and Adam steps stay bound to the tensors that they were made for.
+        """
+        twin = Learner(self.workload, self.plan, 0, self.replay.capacity)
+        twin.load_state_dict(self.state_dict())
+        twin.replay, twin.random, twin._sampler = copy.deepcopy((self.replay, self.random, self._sampler), memo)
+        return twin
+
+    def __reduce__(self) -> NoReturn:
+        raise RefusedError("a learner cannot be pickled or shallowly copied: use its state_dict(), or copy.deepcopy")
 
     @property
     def parts(self) -> Names:

@@ -1,6 +1,8 @@
 """Core counts, torch's thread settings, and running jobs in parallel."""
 
+import itertools
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -8,11 +10,15 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
+import psutil
 import torch
 
 from .errors import RefusedError
 
 Result = TypeVar("Result")
+
+_busy_helpers: set[int] = set()
+_helpers_lock = threading.Lock()
 
 
 def available_cores() -> int:
@@ -27,6 +33,21 @@ def available_cores() -> int:
         if quota > 0:
             return max(1, min(cores, quota // period))
     return cores
+
+
+def physical_cores() -> int:
+    """Return the number of usable cores, without the second hardware thread of each."""
+    return min(available_cores(), psutil.cpu_count(logical=False) or available_cores())
+
+
+def trainer_cores() -> int:
+    """Return how many physical cores an update may keep busy, so that Unity keeps some for its own threads.
+
+    A machine with two cores has none to spare.
+    """
+    cores = physical_cores()
+    for_unity = 0 if cores <= 2 else 1 if cores <= 5 else 2
+    return cores - for_unity
 
 
 def mlagents_threads() -> int:
@@ -68,10 +89,19 @@ def _helper(index: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, thread_name_prefix=f"sacnb-{index}")
 
 
+def _reserve_helpers(count: int) -> list[int]:
+    """Return the first idle helpers, now marked as busy. A nested call would wait for ever for its own thread."""
+    with _helpers_lock:
+        idle = (index for index in itertools.count(1) if index not in _busy_helpers)
+        reserved = list(itertools.islice(idle, count))
+        _busy_helpers.update(reserved)
+    return reserved
+
+
 def run_on_threads(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
     """Run jobs in parallel: the first on the calling thread, and each other job on a separate thread.
 
-    If a job raises, the error is re-raised after all jobs have ended.
+    If a job raises, the error is re-raised after all jobs have ended. A job may call this function too.
 
     Args:
         jobs: One or more functions that take no arguments.
@@ -90,9 +120,11 @@ def run_on_threads(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
         use_threads(threads)
         return job()
 
-    futures = [_helper(index).submit(run, job) for index, job in enumerate(jobs[1:], start=1)]
+    helpers = _reserve_helpers(len(jobs) - 1)
+    futures = [_helper(index).submit(run, job) for index, job in zip(helpers, jobs[1:], strict=True)]
     try:
         first = jobs[0]()
     finally:
         wait(futures)
+        _busy_helpers.difference_update(helpers)
     return [first, *(future.result() for future in futures)]

@@ -1,5 +1,7 @@
 """The learner's own interface: state, batches, replay and acting."""
 
+import copy
+import pickle
 from unittest import mock
 
 import numpy as np
@@ -196,3 +198,24 @@ def test_a_buffer_without_room_is_refused(tiny, capacity):
 def test_reward_signals_need_their_type_and_different_names(tiny, signals):
     with pytest.raises(sacnb.InputError, match="RewardSignals with different names"):
         tiny.resized(reward_signals=signals)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("variant", ["baseline", "fast", "jit_trace"])
+@pytest.mark.parametrize("changes", [{}, {"trainer_type": "ppo", "observations": [[5], [1, 20, 20]]}])
+def test_a_deep_copy_is_independent_and_continues_alike(tiny, variant, changes):
+    original = sacnb.build(tiny.resized(**changes), variant)
+    original.step(3)
+    twin = copy.deepcopy(original)
+    before = original.state_dict()["Policy"]
+    statistics = twin.step(3)
+    twin.replay.clear()
+    torch.testing.assert_close(original.state_dict()["Policy"], before, rtol=0, atol=0)
+    assert original.step(3) == pytest.approx(statistics, rel=1e-5)
+    torch.testing.assert_close(original.state_dict()["Policy"], twin.state_dict()["Policy"])
+
+
+@pytest.mark.parametrize("share", [copy.copy, pickle.dumps])
+def test_a_learner_that_would_share_its_tensors_is_refused(tiny, share):
+    with pytest.raises(sacnb.RefusedError, match="state_dict"):
+        share(sacnb.build(tiny))
