@@ -1,5 +1,6 @@
 """Each toggle engages the mechanism that it is named after."""
 
+import os
 import threading
 from collections import Counter
 from functools import partial
@@ -7,15 +8,16 @@ from unittest import mock
 
 import cloudpickle
 import numpy as np
+import psutil
 import pytest
 import torch
 from made_up import needs_fused_adam
 from probing import all_rows, operators, threads_by_phase
 
 import sacnb
-from sacnb.core.optimizations import fast, graphs, lean
-from sacnb.core.optimizations.catalogue import FORKS, THREADS
-from sacnb.core.optimizations.variants import resolve
+from sacnb.core.optimizations import graphs, lean
+from sacnb.core.optimizations.catalogue import CATALOGUE, FORKS, THREADS
+from sacnb.core.optimizations.variants import resolve, variant_name
 from sacnb.core.plan import Caution
 from sacnb.core.rows import synthetic_rows
 from sacnb.core.strategies import Task
@@ -141,10 +143,41 @@ def test_images_are_bytes_only_while_that_is_lossless(tiny):
     assert np.array_equal(all_rows(replay)["obs/0"], np.concatenate([pixels["obs/0"], floats["obs/0"]]))
 
 
+def pretend_cores(monkeypatch, physical, logical):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(logical)), raising=False)
+    monkeypatch.setattr(psutil, "cpu_count", lambda logical: physical)
+    monkeypatch.setattr("sacnb.core.threads.Path", mock.Mock(side_effect=OSError))  # no container's quota
+
+
+@pytest.mark.parametrize("trainer_type", ["sac", "ppo"])
+@pytest.mark.parametrize("encoder", ["simple", "resnet"])
+@pytest.mark.parametrize("hyperthreads", [1, 2])
+@pytest.mark.parametrize(("cores", "most"), [(4, 3), (6, 4), (8, 6), (16, 8), (32, 8)])
+def test_fast_leaves_unity_its_cores(monkeypatch, trainer_type, encoder, hyperthreads, cores, most):
+    pretend_cores(monkeypatch, cores, cores * hyperthreads)
+    workload = sacnb.load_workload("GridWorld", trainer_type=trainer_type, vis_encode_type=encoder, batch_size=256)
+    plan = resolve(workload, "fast")
+    assert most / 2 < plan.threads * plan.lanes <= most
+    assert not [note for note in plan.notes if isinstance(note, Caution)]
+
+
+def test_a_count_is_always_in_the_name(tiny, result):
+    count = CATALOGUE["lanes"].option.default
+    assert variant_name("lanes") == variant_name(f"lanes={count}") == f"lanes={count}"
+    assert f"lanes={count}" in resolve(tiny, "lanes").parts
+    result.variants[1].name = result.variants[1].label = f"lanes={count}"
+    assert result["lanes"] is result.variants[1]
+
+
+def test_nested_jobs_all_run_at_once():
+    everyone = threading.Barrier(4, timeout=10)
+    inner = partial(sacnb.run_on_threads, [everyone.wait, everyone.wait])
+    assert sorted(sum(sacnb.run_on_threads([inner, inner]), [])) == [0, 1, 2, 3]
+
+
 def test_fast_follows_shapes_and_cores(monkeypatch):
     def parts(preset, cores, variant="fast", **changes):
-        monkeypatch.setattr(fast, "available_cores", lambda: cores)
-        monkeypatch.setattr(fast.psutil, "cpu_count", lambda logical: cores)
+        pretend_cores(monkeypatch, cores, cores)
         return {part.partition("=")[0] for part in resolve(sacnb.load_workload(preset, **changes), variant).parts}
 
     assert {"native", "lanes"} & parts("3DBall", 8) == {"native"}
@@ -233,6 +266,29 @@ def test_a_users_optimization_can_include_a_recipe(tiny, catalogue):
     assert {"native", "mine"} <= set(resolve(tiny, "mine").parts)
 
 
+class Wrapper:
+    def __init__(self, plan):
+        self.plan = plan
+
+    def wrap(self, *arguments):
+        return self.plan.wrap(*arguments)
+
+
+def test_mentioning_the_earlier_strategy_is_not_calling_it(tiny, catalogue):
+    @sacnb.optimization
+    def mine(plan):
+        return plan.replace(wrap=lambda module, role, example: module if plan.wrap else None)
+
+    assert "both decide what runs in place of a network" in sacnb.why_not(tiny, "jit_script+mine")
+
+
+def test_a_strategy_that_cannot_reach_the_earlier_one_is_refused_without_running(tiny, catalogue):
+    crash = mock.Mock()
+    define("mine", soft_update=crash)
+    assert sacnb.why_not(tiny, "batched_soft_update+mine")
+    crash.assert_not_called()
+
+
 def define(name, **strategies):
     sacnb.optimization("Mine.", name=name)(lambda plan: plan.replace(**strategies))
 
@@ -260,6 +316,8 @@ def test_a_users_optimization_never_undoes_another_part(tiny, catalogue, other, 
         lambda plan: plan.replace(wrap=lambda *arguments: plan.wrap(*arguments)),
         lambda plan: plan.replace(wrap=lambda *arguments, inner=plan.wrap: inner(*arguments)),
         lambda plan: plan.replace(wrap=partial(lambda inner, *arguments: inner(*arguments), plan.wrap)),
+        lambda plan: plan.replace(wrap=Wrapper(plan).wrap),
+        lambda plan: plan.replace(wrap=lambda *arguments, kept={1: [plan]}: kept[1][0].wrap(*arguments)),
         lambda plan: plan.replace(edits=(*plan.edits, id)),
     ],
 )

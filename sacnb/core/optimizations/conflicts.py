@@ -1,20 +1,23 @@
 """Detection of optimizations that cannot be combined.
 
 Built-in optimizations declare the strategies that they touch. A user's optimization need not: it is applied to a plan,
-and the two plans are compared.
+and the two plans are compared. If it changes another one's strategy, a short run shows whether it still calls that.
 """
 
-from collections.abc import Collection
-from contextlib import suppress
-from functools import partial
+import weakref
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
 from itertools import permutations
-from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
-from ..plan import DECIDES, Plan
+from ..learner import Learner
+from ..plan import DECIDES, Plan, unused_strategies
+from ..threads import threads_restored
+from ..workload import Workload
 from .catalogue import CATALOGUE, Chosen, Optimization, optimizations_in
 
-SEARCH_DEPTH = 4  # through closures, partials and attributes
+PROBE_UPDATES = 3
 
 
 def _includes(entry: Optimization, other: Optimization) -> bool:
@@ -36,32 +39,48 @@ def _touched(entry: Optimization, chosen: Chosen) -> list[str]:
     return [*entry.replaces, *entry.uses, *found]
 
 
-def _builds_on(strategy: Any, plan: Plan, name: str, depth: int = SEARCH_DEPTH) -> bool:
-    """Return whether a new strategy refers to the one that `plan` has under this name, as a wrapper does."""
-    earlier = getattr(plan, name)
-    if isinstance(earlier, tuple):
-        return all(edit in strategy for edit in earlier)
-    if strategy is earlier or not depth:
-        return strategy is earlier
-    referents = list(getattr(strategy, "__dict__", {}).values())
-    if isinstance(strategy, partial):
-        referents += [strategy.func, *strategy.args, *strategy.keywords.values()]
-    elif isinstance(strategy, FunctionType):
-        referents += [*(strategy.__defaults__ or ()), *(strategy.__kwdefaults__ or {}).values()]
-        with suppress(ValueError):  # an empty cell
-            referents += [cell.cell_contents for cell in strategy.__closure__ or ()]
-        if any(value is plan for value in referents) and name in names_in(strategy.__code__):
+class _Called(BaseException):
+    """The signal that ends a probe. It is no `Exception`, so that a user's code does not catch it."""
+
+
+@lru_cache(maxsize=256)
+def _calls_earlier(apply: Callable, arguments: tuple, name: str, workload: Workload | None) -> bool:
+    """Return whether the strategy that `apply` sets under this name calls the one that it replaces.
+
+    The answer is also true if it cannot be known yet: without a workload, or if the user's code raises.
+    """
+
+    def earlier(*given: Any, **keywords: Any) -> NoReturn:
+        raise _Called
+
+    probe = weakref.ref(earlier)
+    try:
+        plan = apply(Plan().replace("", **{name: earlier}), *arguments)
+        del earlier
+        if probe() is None:  # nothing refers to it, so the user's code need not run
+            return False
+        if workload is None:
             return True
-    return any(_builds_on(value, plan, name, depth - 1) for value in referents if callable(value))
+        with threads_restored():
+            learner = Learner(replace(workload, replay_size=workload.rows, episodes=()), plan, 0, workload.rows)
+            learner.fill_replay(0)
+            learner.step(PROBE_UPDATES)
+            learner.act([values.cpu().numpy() for values in learner.sample().obs])
+    except (_Called, Exception):  # an error is raised again when the variant is built, where only that variant fails
+        return True
+    return False
 
 
-def names_in(code: CodeType) -> list[str]:
-    """Return the globals and attributes that a function and its inner functions use."""
-    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return [*code.co_names, *(name for function in inner for name in names_in(function))]
+def _builds_on(later: Optimization, chosen: Chosen, name: str, before: Plan, workload: Workload | None) -> bool:
+    """Return whether a user's optimization keeps the strategy of this name at work, as a wrapper does."""
+    earlier = getattr(before, name)
+    if isinstance(earlier, tuple):
+        return all(edit in getattr(_applied(later, before, chosen), name) for edit in earlier)
+    arguments = (chosen[later.name],) if later.option else ()
+    return callable(earlier) and _calls_earlier(later.apply, arguments, name, workload)
 
 
-def _overwritten(entry: Optimization, later: Optimization, chosen: Chosen) -> list[str]:
+def _overwritten(entry: Optimization, later: Optimization, chosen: Chosen, workload: Workload | None) -> list[str]:
     """Return the strategies of `entry` that a user's optimization would throw away."""
     order = list(CATALOGUE)
     if later.is_built_in or order.index(later.name) < order.index(entry.name):
@@ -69,14 +88,16 @@ def _overwritten(entry: Optimization, later: Optimization, chosen: Chosen) -> li
     before = _applied(entry, Plan(), chosen)
     after = _applied(later, before, chosen)
     at_stake = {*before.changes_from(Plan()), *entry.replaces} - set(later.uses)
-    changed = (name for name in after.changes_from(before) if name in at_stake)
-    return [name for name in changed if not _builds_on(getattr(after, name), before, name)]
+    unused = unused_strategies(workload) if workload else ()
+    changed = (name for name in after.changes_from(before) if name in at_stake and name not in unused)
+    return [name for name in changed if not _builds_on(later, chosen, name, before, workload)]
 
 
-def _objection(entry: Optimization, other: Optimization, chosen: Chosen, unused: Collection[str]) -> str | None:
+def _objection(entry: Optimization, other: Optimization, chosen: Chosen, workload: Workload | None) -> str | None:
     """Return why `entry` rules out `other`, or None. The test is not symmetric."""
     if _includes(entry, other):
         return None
+    unused = unused_strategies(workload) if workload else ("soft_update",)
     for name in _touched(other, chosen):
         is_harmless = name in unused and not other.is_built_in
         if entry.engine and name in DECIDES and name not in entry.engine.honours and not is_harmless:
@@ -85,17 +106,18 @@ def _objection(entry: Optimization, other: Optimization, chosen: Chosen, unused:
             return entry.forbids[name]
     if _includes(other, entry):
         return None
-    if shared := [name for name in entry.replaces if name in other.replaces] or _overwritten(entry, other, chosen):
+    declared = [name for name in entry.replaces if name in other.replaces]
+    if shared := declared or _overwritten(entry, other, chosen, workload):
         return f"both decide {DECIDES.get(shared[0], shared[0])}, and only one of them can"
     return None
 
 
-def conflict(chosen: Chosen, unused: Collection[str]) -> str | None:
+def conflict(chosen: Chosen, workload: Workload | None) -> str | None:
     """Return why two of the chosen optimizations exclude each other, or None.
 
-    `unused` names the strategies that the update never calls.
+    Without a workload, only a conflict that holds for every workload counts.
     """
     for entry, other in permutations(optimizations_in(reversed(chosen)), 2):
-        if why := _objection(entry, other, chosen, unused):
+        if why := _objection(entry, other, chosen, workload):
             return f"{entry.name} cannot be combined with {other.name}: {why}"
     return None

@@ -2,14 +2,13 @@
 
 import math
 
-import psutil
 import torch
 
-from ..threads import available_cores
+from ..threads import available_cores, physical_cores, trainer_cores
 from ..workload import Workload
 from .catalogue import CATALOGUE, Chosen, Recipe
 from .settings import on_gpu
-from .threads import TRAINED_NETWORKS
+from .threads import MAX_THREADS_PER_NETWORK
 
 # In order of preference. Each is taken unless it cannot run, or conflicts with an earlier one.
 ALWAYS_TRIED = """
@@ -26,7 +25,7 @@ WORK_PER_PIXEL = 64
 
 
 def _useful_cores(workload: Workload) -> int:
-    """Return how many cores the workload can keep busy, from an estimate of its multiply-adds. It may be 0."""
+    """Return how many cores the workload can keep busy, from an estimate of its multiply-adds. It is at least 1."""
     width = workload.hidden_units
     per_row = width * ((workload.num_layers - 1) * width + 2 * workload.memory_size)
     for shape in workload.observations:
@@ -36,8 +35,7 @@ def _useful_cores(workload: Workload) -> int:
             per_row += shape[0] * WORK_PER_ENTITY
         else:
             per_row += math.prod(shape) * WORK_PER_PIXEL
-    cores = min(available_cores(), psutil.cpu_count(logical=False) or MAX_LANES, MAX_LANES)
-    return min(cores, int(per_row * workload.rows / MIN_WORK_PER_LANE))
+    return max(1, min(trainer_cores(), MAX_LANES, int(per_row * workload.rows / MIN_WORK_PER_LANE)))
 
 
 def _candidates(workload: Workload, chosen: Chosen) -> Chosen:
@@ -50,12 +48,14 @@ def _candidates(workload: Workload, chosen: Chosen) -> Chosen:
     lanes = min(cores, workload.rows // max(fewest_rows, workload.steps_per_sequence))
     if lanes > 1:
         candidates["lanes"] = lanes
-    if cores > 1:
-        candidates["branch_threads"] = None
     networks = workload.algorithm.work(workload).networks
-    has_spare_cores = networks < TRAINED_NETWORKS and cores // networks > 1
-    if has_spare_cores and CATALOGUE["native"].unsuited(workload, {}):
-        candidates["threads"] = min(cores // networks, 4)
+    # Without a core to spare, the networks' threads share what there is. Otherwise they must not take Unity's.
+    if cores > 1 and networks > 1 and min(networks, physical_cores()) <= trainer_cores():
+        candidates["branch_threads"] = None
+        cores = max(1, cores // networks)
+    is_on_torch = CATALOGUE["native"].unsuited(workload, chosen) and not on_gpu(chosen)
+    if is_on_torch and (cores > 1 or available_cores() > 2):  # on two cores, one thread is the default
+        candidates["threads"] = min(cores, MAX_THREADS_PER_NETWORK)
     return candidates
 
 

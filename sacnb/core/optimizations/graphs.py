@@ -19,7 +19,7 @@ from ..errors import describe
 from ..layers import Tensors
 from ..networks import Networks, Pass, Passes
 from ..plan import Caution, Plan
-from ..torch_engine import GraphRunner, TorchEngine
+from ..torch_engine import GraphRunner, TorchEngine, full_float32
 from ..workload import Workload
 from .catalogue import FORKS, THREADS, Chosen, Option, optimization
 from .lean import fused_adam
@@ -105,7 +105,7 @@ def _script(module: nn.Module, example: tuple) -> Any:
 
 
 def _trace(module: nn.Module, example: tuple) -> Any:
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), full_float32():  # a trace fixes the precision of a GPU's convolutions
         # nn.LSTM compares sizes in Python to validate its input; nothing that is computed depends on that.
         warnings.filterwarnings("ignore", category=torch.jit.TracerWarning, module="torch.nn.modules.rnn")
         return torch.jit.trace(module, example, strict=False, check_trace=False)

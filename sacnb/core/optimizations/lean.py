@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..batch import Batch
 from ..layers import Swish
@@ -78,6 +78,14 @@ def fused_activations(plan: Plan) -> Plan:
     return plan.replace(edits=(*plan.edits, fuse_activations))
 
 
+def _laid_out_like(weight: Tensor, gradient: Tensor) -> Tensor:
+    """Return the gradient with the weight's strides, since the fused kernel walks raw memory.
+
+    `contiguous` would keep the stride of a dimension of size 1, which CUDA's kernel compares too in torch 2.2.
+    """
+    return gradient if gradient.stride() == weight.stride() else torch.empty_like(weight).copy_(gradient)
+
+
 def _fused_adam(group: Group) -> AdamStep:
     """Return an Adam step that calls torch's fused kernel directly.
 
@@ -88,8 +96,9 @@ def _fused_adam(group: Group) -> AdamStep:
     @torch.no_grad()
     def take_step(learning_rate: Any) -> None:
         state = zip(group.parameters, group.means, group.squares, group.steps, strict=True)
-        # The kernel walks raw memory, so a gradient must be laid out like its parameter.
-        used = [(weight, weight.grad.contiguous(), *rest) for weight, *rest in state if weight.grad is not None]
+        used = [
+            (weight, _laid_out_like(weight, weight.grad), *rest) for weight, *rest in state if weight.grad is not None
+        ]
         weights, gradients, means, squares, counts = map(list, zip(*used, strict=True))
         torch._foreach_add_(counts, 1)
         torch._fused_adam_(
@@ -179,7 +188,7 @@ class CompactReplay(TensorReplay):
             frames = [frame / np.float32(255) if frame.dtype == np.uint8 else frame for frame in frames]
         return super()._stacked(frames)
 
-    def _expanded(self, name: str, stored: Array) -> torch.Tensor:
+    def _expanded(self, name: str, stored: Array) -> Tensor:
         """Return stored images as a float tensor on the device, shaped (rows, channels, height, width)."""
         stored = stored.transpose(0, 3, 1, 2)
         if stored.dtype == np.uint8 and self.device == "cpu":

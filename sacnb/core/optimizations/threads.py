@@ -7,14 +7,23 @@ from ..clock import PhaseClock
 from ..plan import Caution, Plan
 from ..strategies import Objective
 from ..text import counted
-from ..threads import available_cores, run_on_threads
-from .catalogue import THREADS, optimization, unless
+from ..threads import available_cores, run_on_threads, trainer_cores
+from ..workload import Workload
+from .catalogue import FORKS, THREADS, optimization, strategies_touched, unless
 from .graphs import one_pass_only
 from .lean import no_wasted_gradients
 from .settings import unless_threads_are_chosen
 
 FAMILY = "Threads"
-TRAINED_NETWORKS = 4
+MAX_THREADS_PER_NETWORK = 4
+
+
+def busy_threads(plan: Plan, workload: Workload) -> int:
+    """Return how many threads the plan's declared parts can keep busy at once."""
+    lanes = plan.lanes
+    if strategies_touched(plan.parts) & {THREADS, FORKS}:
+        lanes = max(lanes, workload.algorithm.work(workload).networks, 2)
+    return plan.threads * lanes
 
 
 def too_many_threads(plan: Plan) -> str:
@@ -74,11 +83,15 @@ def backward_threads(plan: Plan) -> Plan:
     family=FAMILY,
     includes=no_wasted_gradients,
     replaces=("schedule", "descend"),
-    uses=("lanes", THREADS),
+    uses=THREADS,
     unsuited=one_pass_only,
 )
 def branch_threads(plan: Plan) -> Plan:
-    plan = plan.replace(
-        schedule=run_on_threads, descend=partial(_descend_on_threads, by_network=True), lanes=TRAINED_NETWORKS
-    )
-    return unless_threads_are_chosen(plan, max(1, min(available_cores() // TRAINED_NETWORKS, 4)))
+    return plan.replace(schedule=run_on_threads, descend=partial(_descend_on_threads, by_network=True))
+
+
+def fitted_to_networks(plan: Plan, workload: Workload) -> Plan:
+    """Return a plan of `branch_threads` with a lane per network, and the trainer's cores shared among the lanes."""
+    networks = workload.algorithm.work(workload).networks
+    threads = max(1, min(trainer_cores() // networks, MAX_THREADS_PER_NETWORK))
+    return unless_threads_are_chosen(plan.replace(lanes=networks), threads)

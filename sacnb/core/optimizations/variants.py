@@ -8,13 +8,13 @@ from typing import Any
 from ..errors import InputError, RefusedError, SacnbWarning, describe
 from ..files import prefix_errors, read_checkpoint, user_path
 from ..learner import Learner
-from ..plan import Caution, Plan, unused_strategies
+from ..plan import Caution, Plan
 from ..text import suggestion
 from ..workload import NamedTexts, Names, Workload, as_workload
 from .catalogue import CATALOGUE, Chosen, Optimization, Recipe, optimizations_in
 from .conflicts import conflict
 from .lean import no_target
-from .threads import too_many_threads
+from .threads import fitted_to_networks, too_many_threads
 
 Variant = str | Iterable[str]  # "jit_script+fork" or ["jit_script", "fork"]
 Failures = Mapping[str, str]  # the error of each optimization that was tried and failed on this machine
@@ -45,15 +45,20 @@ def parse(variant: Variant) -> Chosen:
 
 
 def _tokens(chosen: Chosen) -> list[str]:
-    """Return each choice as "name=value", or as "name" if it has no option or the default value."""
-    return [
-        name if not (option := CATALOGUE[name].option) or str(value) == option.default else f"{name}={value}"
-        for name, value in chosen.items()
-    ]
+    """Return each choice as "name=value", or as "name" if it has no option or the default word.
+
+    A count is always written, because its default may depend on the machine.
+    """
+    tokens = []
+    for name, value in chosen.items():
+        option = CATALOGUE[name].option
+        is_implied = not option or (isinstance(value, str) and value == option.default)
+        tokens.append(name if is_implied else f"{name}={value}")
+    return tokens
 
 
 def variant_name(variant: Variant) -> str:
-    """Return the variant as one string, without repeats or default values. The empty variant is "baseline"."""
+    """Return the variant as one string, without repeats or default words. The empty variant is "baseline"."""
     return "+".join(_tokens(parse(variant))) or "baseline"
 
 
@@ -77,7 +82,7 @@ def _refusal(workload: Workload, chosen: Chosen, failures: Failures) -> str | No
             reason = describe(error)
         if reason:
             return f"{entry.name} cannot run: {reason}"
-    return conflict(complete, unused_strategies(workload))
+    return conflict(complete, workload)
 
 
 def _expand_recipes(workload: Workload, variant: Variant, failures: Failures) -> tuple[Chosen, NamedTexts]:
@@ -148,6 +153,8 @@ def resolve(workload: Workload, variant: Variant, failures: Failures | None = No
         plan = plan.replace(Caution(f"{name} cannot run here: {reason}. Falling back to PyTorch."))
     for entry in optimizations_in(chosen):
         plan = entry.applied(plan, chosen[entry.name])
+    if "branch_threads" in chosen:
+        plan = fitted_to_networks(plan, workload)
     if (lack := no_target(workload)) and plan.soft_update is not Plan.soft_update:
         plan = plan.replace(Caution(f"{lack}, so its soft_update is never called."))
     return plan.replace(note=too_many_threads(plan))
@@ -175,7 +182,7 @@ def start_with_fallback(
 
 def check_variant(variant: Variant) -> None:
     """Raise `RefusedError` if the variant is invalid regardless of workload and machine."""
-    if reason := conflict(parse(variant), unused=["soft_update"]):
+    if reason := conflict(parse(variant), None):
         raise RefusedError(reason)
 
 

@@ -21,9 +21,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 import torch
 
+from sacnb.core.bytecode import names_in
 from sacnb.core.errors import is_users_file
 from sacnb.core.optimizations import Optimization, imported_file
-from sacnb.core.optimizations.conflicts import names_in
 
 
 class _Statement(NamedTuple):
