@@ -20,11 +20,12 @@ from typing import Annotated, Any, get_args, get_type_hints
 import numba
 import numpy as np
 from llvmlite import binding, ir
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, UserProvidedCacheLocator
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.misc.appdirs import AppDirs
 
-from sacnb.core import NamedValues, SacnbWarning, describe, interrupts_deferred
+from sacnb.core import InputError, NamedValues, SacnbWarning, check_writable, describe, interrupts_deferred
 
 Array = np.ndarray
 # A kernel's annotations are its signature. Arrays are contiguous, which lets loops over them vectorize.
@@ -74,6 +75,24 @@ def _warn_once(error: Exception) -> None:
         warnings.warn(message, SacnbWarning, stacklevel=1)
 
 
+@contextmanager
+def _in_users_cache(function: FunctionType) -> Iterator[None]:
+    """Make Numba cache in a folder of the user's own during the block; raise `InputError` if that is not writable.
+
+    Numba would probe the folder beside the source with `tempfile`, which on Windows retries a refusal almost for ever.
+    """
+    config: Any = numba.config
+    with global_compiler_lock:
+        named = config.CACHE_DIR
+        config.CACHE_DIR = named or AppDirs("sacnb", appauthor=False).user_cache_dir
+        try:
+            folder = UserProvidedCacheLocator(function, function.__code__.co_filename).get_cache_path()
+            check_writable(Path(folder, function.__name__))
+            yield
+        finally:
+            config.CACHE_DIR = named
+
+
 class Kernel:
     """A function of arrays and numbers that a tape can call."""
 
@@ -91,12 +110,13 @@ class Kernel:
         """The compiled `cfunc`. A damaged cache is rebuilt, and an unwritable cache is bypassed."""
         function = _named_by_source(self.function)
         try:
-            return self._compile(function, cached=True)
+            with _in_users_cache(function):
+                return self._compile(function, cached=True)
         except numba.NumbaError:
             raise  # an error in the kernel, not in the cache
         except Exception as error:  # unpickling a damaged cache file can raise anything
             _warn_once(error)
-        with suppress(OSError, RuntimeError):  # RuntimeError: Numba found no folder to write to
+        with suppress(OSError, InputError, RuntimeError), _in_users_cache(function):  # RuntimeError: it has no folder
             FunctionCache(function).flush()
             return self._compile(function, cached=True)
         return self._compile(function, cached=False)

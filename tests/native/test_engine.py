@@ -3,10 +3,12 @@
 import importlib.util
 import signal
 import sys
+import tempfile
 import threading
 import time
 import warnings
 from functools import cache
+from pathlib import Path
 from unittest import mock
 
 import numba
@@ -81,6 +83,22 @@ def test_an_unwritable_cache_is_skipped_with_one_warning(start, monkeypatch, ste
 
     monkeypatch.setattr(f"numba.core.caching.{step}", refuse)
     assert start() == (4, 0, [sacnb.SacnbWarning])
+
+
+@pytest.mark.windows
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_numba_never_probes_a_folder_that_may_refuse_it(start, tmp_path, monkeypatch, is_writable):
+    """On Windows its probe, with `tempfile`, retries a refusal almost for ever."""
+    probed = []
+    probe = tempfile.TemporaryFile
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda dir: probed.append(Path(dir)) or probe(dir=dir))
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    monkeypatch.setattr("numba.misc.appdirs.user_cache_dir", lambda *_, **__: str(tmp_path / "own"))
+    if not is_writable:
+        (tmp_path / "own").touch()
+    assert start() == (4, 0, [] if is_writable else [sacnb.SacnbWarning])
+    assert {folder.parent for folder in probed} == ({tmp_path / "own"} if is_writable else set())
+    assert numba.config.CACHE_DIR == ""
 
 
 def test_a_tape_refuses_an_array_that_its_kernel_would_misread():
