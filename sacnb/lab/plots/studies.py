@@ -51,7 +51,7 @@ def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None, width: float =
         sacnb.plot_sweep(swept)
     """
     varied = [name for name, values in sweep.axes.items() if len(values) > 1] or list(sweep.axes)[:1]
-    plot = Plot(width, sweep.caption + _busy(sweep, "A cross"), [len(varied)])
+    plot = Plot(width, sweep.caption + _busy(sweep, "A cross on the axis"), [len(varied)])
     for chart, name in zip(plot.charts, varied, strict=True):
         axes = chart.axes
         axes.sharey(plot.axes[0])
@@ -76,7 +76,7 @@ def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None, width: float =
                 handles.setdefault(label, line)
             for place, speedup in enumerate(speedups):
                 if speedup and speedup.verdict == "withheld":
-                    axes.plot(place, speedup.estimate, "x", color=style["color"], alpha=0.6)
+                    axes.plot(place, 0.04, "x", color=style["color"], transform=axes.get_xaxis_transform())
         axes.axhline(1, color="black", linewidth=0.8)
         axes.set_xlim(-0.3, len(values) - 0.7)
         ticks = [f"{value}{mark}" for value, mark in zip(values, marks, strict=True)]

@@ -19,8 +19,9 @@ from .runs import draw_run
 # Paul Tol's colour-blind-safe colours: blues for forward passes, reds for backward passes.
 FORWARD_COLOURS = ("#88CCEE", "#332288", "#4477AA", "#44AA99")
 BACKWARD_COLOURS = ("#CC6677", "#882255", "#AA4499", "#EE8866")
-VERDICT_STYLES = {"faster": (BLUE, ">"), "slower": (VERMILION, "<"), "unclear": (GREY, "o"), "withheld": (GREY, "x")}
+VERDICT_STYLES = {"faster": (BLUE, ">"), "slower": (VERMILION, "<"), "unclear": (GREY, "o")}
 POINTS_PER_BLOCK = 30
+WITHHELD = "withheld: the machine was busy"
 Results = Result | Sequence[Result] | Mapping[str, Result]
 
 
@@ -65,6 +66,14 @@ def _label(variant: Measurement) -> str:
     return variant.label + (" (failed)" if variant.failed else "")
 
 
+def _say_if_withheld(chart: Chart, result: Result) -> None:
+    """Explain a chart that a busy machine has left empty."""
+    if result.variants and not result.quotable:
+        chart.axes.set(xticks=[], yticks=[])
+        chart.axes.minorticks_off()
+        chart.axes.text(0.5, 0.5, WITHHELD, ha="center", va="center", color=GREY, transform=chart.axes.transAxes)
+
+
 def _draw_series(axes: Axes, variant: Measurement, rounds_per_heat: int, style: dict) -> None:
     """Draw a variant's calls and round medians. The line breaks between heats and after the block timed alone."""
     blocks = {key: block for key, block in ({-1: variant.preview} | variant.rounds).items() if block}
@@ -82,7 +91,7 @@ def _draw_samples(chart: Chart, result: Result) -> None:
     handles = {}
     rounds = result.method.rounds
     for index, variant in enumerate(result.variants):
-        if variant.preview or variant.rounds:
+        if variant in result.quotable and (variant.preview or variant.rounds):
             _draw_series(axes, variant, rounds, series_style(index))
             handles[_label(variant)] = axes.lines[-1]
     heats = max(1, math.ceil(result.rounds_made / rounds))
@@ -95,6 +104,7 @@ def _draw_samples(chart: Chart, result: Result) -> None:
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     chart.log_scale("y")
     chart.legend(handles)
+    _say_if_withheld(chart, result)
 
 
 def _speedup_text(result: Result, variant: Measurement) -> str:
@@ -104,7 +114,7 @@ def _speedup_text(result: Result, variant: Measurement) -> str:
     if variant.failed:
         return "failed" + (f"; ran at {ratio:.2f}x, not ranked" if ratio else ", not ranked")
     if not ratio:
-        return "verified; not compared yet"
+        return f"verified; {'withheld' if result.verdict(variant) == 'withheld' else 'not compared yet'}"
     figure = times(speedup) if speedup else f"{significant(ratio)}x"
     return f"{figure}, {standing(result, variant)}"
 
@@ -152,13 +162,14 @@ def _draw_speedups(chart: Chart, results: Results) -> None:
 
 def _draw_phases(chart: Chart, result: Result) -> None:
     rows = {}
-    for variant in result.variants:
+    for variant in result.quotable:
         if total := sum(variant.phases.values()):
             # Timing the phases slows a call, so their shares are scaled to the median of uninstrumented calls.
             call = result.seconds(variant) or np.median(variant.preview or [total])
             rows[_label(variant)] = {phase: 1e3 * call * time / total for phase, time in variant.phases.items()}
     chart.stacks(rows, _phase_styles(set().union(*rows.values())))
     chart.dress("Where the time goes", f"ms per {result.method.unit}")
+    _say_if_withheld(chart, result)
 
 
 def _stacked(results: Results, width: float, *drawings: Callable[[Chart, Any], None]) -> Plot:
@@ -255,13 +266,14 @@ def plot_timeline(result: Result, width: float = WIDTH) -> Plot:
         sacnb.plot_timeline(sacnb.bench(sacnb.load_workload("3DBall"), ["forward_threads"]))
     """
     timelines = []
-    for variant in result.variants:
+    for variant in result.quotable:
         threads = list(dict.fromkeys(["MainThread", *sorted(span[1] for span in variant.timeline)]))
         lanes = [name.replace("MainThread", "main").replace("sacnb-", "thread ").split("_")[0] for name in threads]
         if spans := [(phase, threads.index(thread), *interval) for phase, thread, *interval in variant.timeline]:
             timelines.append((variant.label, lanes, spans))
-    styles = _phase_styles({span[0] for variant in result.variants for span in variant.timeline})
-    return plot_spans(timelines, styles, "ms since the call began", width, result.caption)
+    styles = _phase_styles({span[0] for variant in result.quotable for span in variant.timeline})
+    caption = result.caption + " Timings on a busy machine are withheld." * result.disturbed
+    return plot_spans(timelines, styles, "ms since the call began", width, caption)
 
 
 def _payback_text(result: Result, variant: Measurement) -> str:
@@ -285,7 +297,9 @@ def plot_warmup(result: Result, width: float = WIDTH) -> Plot:
     Example:
         sacnb.plot_warmup(sacnb.bench(sacnb.load_workload("3DBall"), ["jit_trace"]))
     """
-    timed = {index: variant for index, variant in enumerate(result.variants) if variant.warmup and not variant.failed}
+    timed = {
+        result.variants.index(variant): variant for variant in result.quotable if variant.warmup and not variant.failed
+    }
     plot = Plot(width, result.caption, [2])
     first, setup = plot.charts
     for row, (index, variant) in enumerate(timed.items()):
@@ -297,6 +311,7 @@ def plot_warmup(result: Result, width: float = WIDTH) -> Plot:
     setup.label_rows(list(map(_label, variants)), [_payback_text(result, variant) for variant in variants])
     first.dress("Warm-up, in the bars' colours", "call", f"ms per {result.method.unit}", 1.7)
     setup.dress("Set-up, and when it pays back", "seconds")
+    _say_if_withheld(first, result)
     return plot.fitted()
 
 

@@ -86,14 +86,16 @@ def plot_trial(trial: Trial, width: float = WIDTH) -> Plot:
     (chart,) = plot.charts
     axes = chart.axes
     for row, point in enumerate(trial.points):
+        if point not in trial.quotable:
+            continue
         axes.barh(row, point.steps_per_second, 0.7, color=LOOP_COLOURS[point.loop])
         axes.plot(point.blocks, [row] * len(point.blocks), ".", color="black", alpha=0.35, ms=3)
         if point.interval:
             axes.plot(point.interval, [row, row], "|-", color="black", linewidth=1)
-        if floor := trial.point(FLOOR, point.num_envs):
+        if (floor := trial.point(FLOOR, point.num_envs)) and floor in trial.quotable:
             axes.plot([floor.steps_per_second] * 2, [row - 0.5, row + 0.5], "--", color=GREY, linewidth=1)
     axes.set_xlim(left=0)
-    speeds = [significant(point.steps_per_second) for point in trial.points]
+    speeds = [significant(point.steps_per_second) if point in trial.quotable else "withheld" for point in trial.points]
     chart.label_rows([point.label for point in trial.points], speeds)
     chart.dress("Steps a second, beside the floor", "agents' decisions a second, with the 95% interval")
     return plot.fitted()
@@ -113,7 +115,7 @@ def _timeline(point: Point) -> Timeline:
 
 def _timelines(trial: Trial) -> list[Timeline]:
     """Return the timelines of all loops but the floor, at the latest number of environments."""
-    points = [point for point in trial.points if point.timeline and point.loop != FLOOR]
+    points = [point for point in trial.quotable if point.timeline and point.loop != FLOOR]
     return [_timeline(point) for point in points if point.num_envs == points[-1].num_envs]
 
 

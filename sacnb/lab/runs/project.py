@@ -18,7 +18,6 @@ from .run import Run, read_run
 
 UNNAMED = ("Custom", "default_settings")
 STOCK_OVERHEAD = 2  # ML-Agents' update takes up to this many times as long as the baseline's
-BUSY_ERROR = 2  # a gain that was measured on a busy machine may be off by this factor
 
 
 def default_variants() -> list[str]:
@@ -68,16 +67,18 @@ def _projection(result: Result, run: Run, workload: Workload) -> RunProjection:
     variant = candidates(result)[0]
     is_on_gpu = run.device == "cuda" and "device=cuda" in result.possible_references
     stock = result.against("device=cuda" if is_on_gpu else "baseline")
-    gain = stock.ratio_so_far(variant) or 1
-    error = BUSY_ERROR if result.disturbed else 1
-    best, worst = best_and_worst(run, {workload.trainer_type: (gain * STOCK_OVERHEAD * error, gain / error)})
+    gain = None if result.disturbed else stock.ratio_so_far(variant)
+    best, worst = best_and_worst(run, {workload.trainer_type: (gain * STOCK_OVERHEAD, gain)} if gain else {})
+    basis = "The machine was busy, so the update shrinks by what sacnb usually gains, and not by what was measured."
+    if gain:
+        basis = f"The update was measured at {significant(gain)}x the baseline's speed, and ML-Agents is slower still."
     parts = [
         Part(label_of(name), seconds, max(0, best[name] + worst[name]) / 2)
         for name, seconds in parts_before(times).items()
     ]
     shortest, longest = sorted([sum(best.values()), sum(worst.values())])
     assumptions = {
-        f"The update was measured at {significant(gain)}x the baseline's speed, and ML-Agents is slower still.": True,
+        basis: True,
         "The other parts shrink by what sacnb usually gains, and Unity's steps take as long as they did.": True,
         "In sacnb's loop the trainer works while Unity does, which shortens the waiting too.": True,
         f"The run was resumed, so these times are for {run.timed_steps_text}.": run.was_resumed,

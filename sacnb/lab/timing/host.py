@@ -28,7 +28,7 @@ from sacnb.core import (
     register_algorithm,
     synthetic_rows,
 )
-from sacnb.core.check import check, record_reference
+from sacnb.core.check import Reference, check, record_reference
 from sacnb.core.clock import Span
 from sacnb.core.optimizations import (
     FORKS,
@@ -39,6 +39,7 @@ from sacnb.core.optimizations import (
     resolve,
     strategies_touched,
 )
+from sacnb.core.optimizations.threads import busy_threads
 from sacnb.core.plan import Plan
 
 from .machine import peak_memory_mb
@@ -95,7 +96,7 @@ class Subject:
         return {
             "parts": list(plan.parts),
             "notes": list(map(str, plan.notes)),
-            "threads": plan.threads * plan.lanes,
+            "threads": busy_threads(plan, self.workload),
             "warmup": warmup,
             "setup_seconds": built + self.divisor * (sum(warmup) - WARM_UP_CALLS * min(warmup)),
             "peak_memory_mb": peak_memory_mb(),  # before the check, whose copies must not count
@@ -149,11 +150,13 @@ class Subject:
 
     def reference(self) -> bytes:
         """Return the learner's outputs on the check's cases, pickled so that the parent need not unpack them."""
-        return pickle.dumps(record_reference(self.learner))
+        recorded = record_reference(self.learner)
+        return pickle.dumps((recorded.start, recorded.outcomes))
 
     def check(self, reference: bytes, when: str = "") -> Facts:
         """Compare the learner with the reference. `when` goes before the text of a problem."""
-        problem, errors = check(self.learner, pickle.loads(reference))
+        baseline = partial(build, self.workload, seed=self.method.seed)
+        problem, errors = check(self.learner, Reference(baseline, *pickle.loads(reference)))
         return {"problem": problem and when + problem, "check_errors": errors, "equivalent": not problem}
 
     def admit(self, reference: bytes) -> Facts:
@@ -183,7 +186,10 @@ class Subject:
         phases = {name: total / len(samples) / self.divisor for name, total in phase_seconds(spans).items()}
         phases["other"] = max(0.0, fmean(samples) - sum(phases.values()))
         typical = sorted((self.timeline() for _ in range(3)), key=lambda traced: max(span.end for span in traced))[1]
-        return {"preview": preview, "phases": phases, "timeline": list(map(tuple, typical))}
+        plan = self.learner.plan
+        seen = len({span.thread for span in spans})  # a user's optimization need not declare its threads
+        threads = max(busy_threads(plan, self.workload), plan.threads * seen)
+        return {"preview": preview, "phases": phases, "timeline": list(map(tuple, typical)), "threads": threads}
 
     def profile(self, seconds: float) -> NamedValues:
         """Run under cProfile and then torch's profiler, and return the raw data for a `Profile`."""

@@ -70,7 +70,7 @@ def _row(result: Timings, variant: Measurement) -> list[str]:
         _shown(result.seconds(variant), 1e3),
         _shown(result.seconds(variant, 95), 1e3),
         f"{significant(ratio)}x" if ratio and compared else "",
-        f"{significant(speedup.low)} to {significant(speedup.high)}" if speedup and compared else "",
+        f"{significant(speedup.low)} to {significant(speedup.high)}" if speedup and ratio and compared else "",
         standing(result, variant),
         "" if variant.setup_seconds is None else f"{variant.setup_seconds:.1f}",
         "" if payback is None else f"after {payback:,}" if payback else "at once",
@@ -112,10 +112,20 @@ def _competition(result: Timings) -> str:
     return f"Other programs kept {result.competing_cores:.1f} of {cores} cores busy during the rounds"
 
 
+def _why_no_winner(result: Timings) -> str:
+    """Return the headline for a busy machine. It names the variants without a verdict, if others have one."""
+    verified = [variant for variant in result.compared if not variant.failed]
+    withheld = [variant.label for variant in verified if result.verdict(variant) == "withheld"]
+    lead = "No verdict."
+    if len(withheld) < len(verified):
+        lead = f"No winner, because the timings of {', '.join(withheld)} are withheld."
+    return f"{lead} {_competition(result)}, which spoils those timings. Close them and measure again."
+
+
 def conclusion(result: Timings) -> str:
     """Return the report's headline: the fastest variant, or why there is none."""
     if result.disturbed:
-        return f"No verdict. {_competition(result)}, which spoils the timings. Close them and measure again."
+        return _why_no_winner(result)
     reference = reference_name(result)
     winner = result.winner or "baseline"
     if result.reference == "baseline" and winner != "baseline" and (speedup := result.speedup(winner)):
@@ -183,7 +193,7 @@ def remarks(result: Timings) -> list[str]:
     for variant in result.variants:
         if any(isinstance(CATALOGUE.get(name), Recipe) for name in variant.name.split("+")) and variant.parts:
             lines.append(f"{variant.label} is {'+'.join(variant.parts)}")
-        if variant.timeline and (remark := _overlap_remark(variant, result.algorithm)):
+        if variant in result.quotable and variant.timeline and (remark := _overlap_remark(variant, result.algorithm)):
             lines.append(f"{variant.label}: {remark}.")
     for note in dict.fromkeys(note for variant in result.variants for note in variant.notes):
         lines.append(f"{', '.join(noted.label for noted in result.variants if note in noted.notes)}: {note}")
@@ -195,13 +205,14 @@ def csv_rows(result: Timings) -> list[NamedValues]:
     for variant in result.variants:
         figures = result.figures(variant)
         low, high = figures.pop("interval") or (None, None)
+        phases = variant.phases if variant in result.quotable else {}
         rows.append(
             {"workload": result.workload.get("name"), "variant": variant.label, "mode": result.method.mode}
             | figures
             | {"speedup": result.ratio_so_far(variant), "speedup_low": low, "speedup_high": high}
             | {name: getattr(variant, name) for name in _CSV_FIELDS}
             | {"reference": result.reference, "rounds": len(variant.rounds), "measured": result.caption}
-            | {f"{phase} seconds": seconds for phase, seconds in variant.phases.items()}
+            | {f"{phase} seconds": seconds for phase, seconds in phases.items()}
         )
     return rows
 

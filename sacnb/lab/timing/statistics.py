@@ -33,11 +33,14 @@ class Speedup(NamedTuple):
 
 
 class Withheld(Speedup):
-    """A speed-up measured on a busy machine. It keeps its figures but gives no verdict."""
+    """A speed-up measured on a busy machine. It gives no verdict, and no report, plot or table shows its figures."""
 
     @property
     def verdict(self) -> str:
         return "withheld"
+
+    def __repr__(self) -> str:
+        return "Speedup(withheld: the machine was busy)"
 
 
 def log_ratios(reference: Rounds, variant: Rounds) -> list[float]:

@@ -45,7 +45,9 @@ def place_of(point: GridPoint) -> str:
 
 
 def _cell(speedup: Speedup | None) -> str:
-    return f"{times(speedup)}, {speedup.verdict}" if speedup else ""
+    if not speedup:
+        return ""
+    return "withheld" if speedup.verdict == "withheld" else f"{times(speedup)}, {speedup.verdict}"
 
 
 @dataclass

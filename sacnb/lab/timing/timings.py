@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Annotated, TypeVar
 
 import msgspec
 import numpy as np
 
-from sacnb.core import DESCRIPTIONS, Description, InputError, NamedTexts, NamedValues, Workload
+from sacnb.core import DESCRIPTIONS, Description, InputError, NamedTexts, NamedValues, RefusedError, Workload
+from sacnb.core.optimizations import variant_name
 
 from ..stored import Number, Positive
 from .run_figures import Diagnosis, RunProjection
@@ -143,6 +145,9 @@ class Timings:
         by_name = {variant.name: variant for variant in reversed(self.variants)}
         if found := by_label.get(name) or by_name.get(name):
             return found
+        with suppress(RefusedError):
+            if found := by_name.get(variant_name(name)):  # "lanes" is recorded with its count
+                return found
         raise KeyError(f"{name!r} is not among {list(by_label)}")
 
     @property
@@ -170,6 +175,14 @@ class Timings:
     def disturbed(self) -> bool:
         """Whether other programs left too few cores for any verified variant."""
         return any(variant.disturbed and not variant.failed for variant in self.variants)
+
+    @property
+    def quotable(self) -> list[Measurement]:
+        """The variants whose times may be shown. The baseline's are spoiled if those of every other variant are."""
+        timed = [variant for variant in self.variants[1:] if variant.rounds]
+        if timed and all(variant.disturbed for variant in timed):
+            return []
+        return [variant for variant in self.variants if not variant.disturbed]
 
     @property
     def possible_references(self) -> list[str]:
@@ -224,7 +237,9 @@ class Timings:
         return Withheld(*speedup) if speedup and (variant.disturbed or reference.disturbed) else speedup
 
     def ratio_so_far(self, variant: Measurement) -> float | None:
-        """Return the speed-up's point estimate, which needs only one round, or None."""
+        """Return the speed-up's point estimate, which needs only one round. It is None on a busy machine."""
+        if variant.disturbed or self.reference_variant.disturbed:
+            return None
         if speedup := self.speedup(variant):
             return speedup.estimate
         ratios = log_ratios(self.reference_variant.rounds, variant.rounds)
@@ -268,12 +283,12 @@ class Timings:
         return self.rounds_made > self.method.rounds
 
     def seconds(self, variant: Measurement, percentile: float = 50) -> float | None:
-        """Return a percentile of the variant's time per call, or None without samples.
+        """Return a percentile of the variant's time per call, or None without samples or on a busy machine.
 
         The machine's speed drifts between heats. So the time is scaled by the baseline's median over all rounds,
         divided by its median in the variant's rounds.
         """
-        unscaled = variant.percentile(percentile)
+        unscaled = variant.percentile(percentile) if variant in self.quotable else None
         baseline = self.variants[0]
         baseline_samples = [sample for key in variant.rounds for sample in baseline.rounds.get(key, ())]
         if unscaled is None or not (self.has_heats and baseline_samples and baseline.median):
@@ -282,7 +297,7 @@ class Timings:
 
     def figures(self, variant: Measurement) -> NamedValues:
         """Return the variant's derived statistics for JSON and CSV files."""
-        speedup = self.speedup(variant)
+        speedup = self.speedup(variant) if self.ratio_so_far(variant) else None
         return {
             "median_seconds": self.seconds(variant),
             "p95_seconds": self.seconds(variant, 95),

@@ -184,6 +184,7 @@ def tune(
             finalists = ["fast", search.best, *labelled(beside).values()]  # these two first, so that they share a heat
             result = Comparison(workload, finalists, method, workers, skip_refused=True).run()
     result.skipped = search.skipped | result.skipped
-    result.notes += search.notes
+    if not result.disturbed:  # the search's figures come from the same busy machine
+        result.notes += search.notes
     result.winner = None if result.stopped or result.disturbed else _winner(result, search.best)
     return result

@@ -16,6 +16,8 @@ from sacnb.core import describe
 
 INTERRUPTED = 130
 
+_telling = threading.Lock()
+
 
 class Interim(NamedTuple):
     """A reply sent in the middle of a request. The worker pauses until the parent's next message."""
@@ -73,7 +75,8 @@ def _exchange(succeeded: bool, value: object) -> bytes:
 
 def tell(value: object) -> None:
     """Send an interim reply in the middle of a request, and wait until the parent has handled it."""
-    _exchange(True, Interim(value))
+    with _telling:
+        _exchange(True, Interim(value))
 
 
 def serve(parent_id: int) -> None:

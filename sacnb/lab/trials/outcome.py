@@ -28,10 +28,15 @@ HEADINGS = [
     "trainer's cores",
     "players' cores",
 ]
+_NOT_FIGURES = ("loop", "num_envs", "interval", "blocks", "timeline")  # for a CSV row
 REMEDIES = {
     "the loop": "Python is busy with messages, acting and trajectories, so more environments add little.",
     "the update": "A faster variant, a smaller network or fewer updates for each step would help.",
 }
+
+
+class Note(str):
+    """A remark for the trial's report, which a worker sends among its readings."""
 
 
 @dataclass
@@ -56,6 +61,7 @@ class Point(Reading):
 
     loop: str
     num_envs: int
+    disturbed: bool = False  # other programs left too few cores for it
 
     def __post_init__(self) -> None:
         if self.loop not in ROWS:
@@ -120,6 +126,12 @@ class Trial(Stored):
 
     def point(self, loop: str, num_envs: int) -> Point | None:
         return next((point for point in self.points if (point.loop, point.num_envs) == (loop, num_envs)), None)
+
+    @property
+    def quotable(self) -> list[Point]:
+        """The points whose figures may be shown. If a disturbed trial marks no point, any of them may be spoiled."""
+        quiet = [point for point in self.points if not point.disturbed]
+        return [] if self.disturbed and quiet == self.points else quiet
 
     @property
     def is_empty(self) -> bool:
@@ -243,7 +255,9 @@ class Trial(Stored):
         return lines
 
     def _row(self, point: Point) -> list[str]:
-        shares = self.shares(point)
+        if point not in self.quotable:
+            return [str(point.num_envs), point.loop, "withheld", *[""] * len(HEADINGS[3:])]
+        shares = self.shares(point) if self.point(FLOOR, point.num_envs) in self.quotable else None
         return [
             str(point.num_envs),
             point.loop + ("" if point.is_whole else f" ({len(point.blocks)} of {BLOCKS} blocks)"),
@@ -258,7 +272,7 @@ class Trial(Stored):
     @property
     def remarks(self) -> list[str]:
         lines = ["A step is one agent's decision. The floor gets constant actions, and learns nothing."]
-        if self.points and (unity_ms := self.points[0].unity_ms):
+        if self.points and self.points[0] in self.quotable and (unity_ms := self.points[0].unity_ms):
             lines.append(f"At the floor, a player took {significant(unity_ms, 2)} ms from a reply to its next message.")
         return lines + self.notes
 
@@ -278,14 +292,12 @@ class Trial(Stored):
         rows = []
         for point in self.points:
             low, high = point.interval or (None, None)
-            figures = {
-                name: value for name, value in vars(point).items() if name not in ("interval", "blocks", "timeline")
-            }
-            rows.append(
-                {"loop": point.loop, "num_envs": point.num_envs}
-                | figures
-                | {"low": low, "high": high, "measured": self.description}
-            )
+            figures = {name: value for name, value in vars(point).items() if name not in _NOT_FIGURES}
+            figures |= {"low": low, "high": high}
+            if point not in self.quotable:
+                figures = dict.fromkeys(figures) | {"disturbed": True}
+            place = {"loop": point.loop, "num_envs": point.num_envs}
+            rows.append(place | figures | {"measured": self.description})
         repeat = script(self.own_code, f"print(sacnb.trial({', '.join(keywords(self.arguments))}))\n")
         return {"trial.csv": csv_text(rows), "trial.json": self.to_json(), "repeat.py": repeat}
 

@@ -36,7 +36,7 @@ from ..timing.workers import Worker, WorkerError, Workers
 from ..training.unity import PLAYER_KEYS, checked, unused_keys
 from . import drivers
 from .games import BallGame, BuildGame, Game, quoted
-from .outcome import BLOCKS, FLOOR, ROWS, Point, Trial, label_of
+from .outcome import BLOCKS, FLOOR, ROWS, Note, Point, Trial, label_of
 
 BALL = "ball"
 SHORTEST_SECONDS = 0.1
@@ -139,7 +139,8 @@ class _Runner:
             trial.competing_cores = max(trial.competing_cores or 0, competing_cores)
             # A starved point gets less than it needs, so its own use says little.
             needed = max(1, point.trainer_cores + point.player_cores + SPARE_CORES)
-            trial.disturbed |= is_crowded(competing_cores, needed)
+            point.disturbed = is_crowded(competing_cores, needed)
+            trial.disturbed |= point.disturbed
 
     def advise(self) -> None:
         """Set the trial's config lines and command from its best point."""
@@ -173,6 +174,9 @@ class _Runner:
             match reply:
                 case None:
                     break
+                case Note():
+                    if reply not in self.trial.notes:
+                        self.trial.notes.append(str(reply))
                 case (row, reading):
                     blocks += 1
                     others = 0 if game.is_editor else load.competing_cores or 0  # the Editor is no child of ours

@@ -156,6 +156,9 @@ def test_a_busy_machine_gets_a_rough_range(tmp_path):
     assert "only a rough range" in busy.diagnosis.answer[1]
     assert sacnb.load_result(busy.save(tmp_path / "r.json")).projection.is_rough
     assert not quiet.is_rough
+    assert "was measured at" in str(quiet)
+    assert "was measured at" not in str(busy)
+    assert [low, high] == pytest.approx(rough_range(read_run(run)))
 
 
 def test_a_run_with_sacnb_is_not_projected_again(tmp_path):

@@ -9,11 +9,14 @@ import time
 from contextlib import ExitStack
 
 import pytest
+from matplotlib.text import Text
 
 import sacnb
 from sacnb.core.threads import available_cores
+from sacnb.lab.export import figures_of, report_page
 from sacnb.lab.timing import machine
 from sacnb.lab.timing.advice import plugin_lines
+from sacnb.lab.timing.host import Subject
 from sacnb.lab.timing.result import conclusion, csv_rows, table_rows
 from sacnb.lab.timing.sweeps import Sweep
 
@@ -72,7 +75,7 @@ def test_a_disturbed_result_recommends_nothing(result, tmp_path):
     assert "kept 0.9 of 2 cores busy during the rounds." in str(result)
     result["fast"].disturbed = True
     loaded = sacnb.load_result(result.save(tmp_path / "r.json"))
-    assert conclusion(loaded).startswith("No verdict. Other programs kept 0.9 of 2 cores busy")
+    assert conclusion(loaded).startswith("No winner, because the timings of fast are withheld. Other programs kept 0.9")
     assert [row[6] for row in table_rows(loaded)[1:]] == [
         "baseline",
         "verified; verdict withheld",
@@ -93,4 +96,43 @@ def test_a_sweep_draws_a_disturbed_point_apart(result):
     line, cross, _ = sacnb.plot_sweep(sweep).axes[0].lines
     assert list(line.get_ydata()) == pytest.approx([4, math.nan], nan_ok=True)
     assert cross.get_marker() == "x"
+    assert cross.get_ydata() != pytest.approx([4])
+    assert str(sweep).count("4.00x (") == 2  # the quiet point, in the summary and in the table
     assert [text.get_text() for text in sacnb.plot_heatmap(sweep).axes[0].texts] == ["4.00x", "busy"]
+
+
+@pytest.mark.parametrize("spoiled", [["fast"], ["fast", "fork", "wrong"]])
+def test_a_spoiled_figure_is_neither_shown_nor_exported(result, spoiled):
+    def figures_shown():
+        saved = result.to_dict()["variants"][1]
+        plots = figures_of(result).values()
+        labels = [text.get_text() for plot in plots for text in plot.findobj(Text)]
+        return [
+            "4.00x" in str(result),
+            "4.00x" in report_page(result),
+            any("4.00x" in label for label in labels),
+            "4.0" in repr(result.speedup("fast")),
+            any(table_rows(result)[2][2:6]),
+            any(saved[name] for name in ("speedup", "interval", "median_seconds", "p95_seconds")),
+            any(value for name, value in csv_rows(result)[1].items() if "speedup" in name or name.endswith(" seconds")),
+            *(
+                "fast" in [text.get_text().strip() for text in plot(result).findobj(Text)]
+                for plot in (sacnb.plot_samples, sacnb.plot_phases, sacnb.plot_warmup)
+            ),
+        ]
+
+    assert figures_shown() == [True] * 10
+    for name in spoiled:
+        result[name].disturbed = True
+    assert not any(figures_shown())
+    is_all_spoiled = "fork" in spoiled
+    assert conclusion(result).startswith("No verdict") == is_all_spoiled
+    assert bool(result.seconds(result["baseline"])) != is_all_spoiled
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("variant", ["jit_script+fork", "forward_threads", "backward_threads", "undeclared"])
+def test_a_variant_with_threads_of_its_own_needs_their_cores(tiny, catalogue, variant):
+    sacnb.optimization("Mine.", name="undeclared")(lambda plan: plan.replace(schedule=sacnb.run_on_threads))
+    subject = Subject(tiny, f"{variant}+threads=1", sacnb.Method())
+    assert (subject.set_up() | subject.preview(0))["threads"] >= 4

@@ -15,6 +15,7 @@ import pytest
 import yaml
 from google.protobuf.internal import api_implementation
 from made_up import until
+from matplotlib.text import Text
 from mlagents_envs.base_env import ActionTuple
 from stand_in import as_build
 
@@ -69,6 +70,17 @@ def test_more_environments_are_advised_only_if_they_are_clearly_faster():
     outcome.disturbed = True
     assert outcome.best is None
     assert outcome.answer[0].startswith("No verdict")
+
+
+@pytest.mark.parametrize("is_marked", [True, False])
+def test_a_disturbed_point_shows_no_figure(is_marked):
+    outcome = made_up(point("floor", 1, 1000), point("fast", 1, 777))
+    outcome.disturbed = True
+    outcome.points[1].disturbed = is_marked
+    labels = " ".join(text.get_text() for text in sacnb.plot_trial(outcome).findobj(Text))
+    for shown in (str(outcome), outcome.files()["trial.csv"], labels):
+        assert "777" not in shown
+    assert ("1,000" in str(outcome)) == is_marked
 
 
 def test_a_trial_opens_again_and_its_text_stays_text(tmp_path):
