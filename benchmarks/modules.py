@@ -37,7 +37,7 @@ def calls(name: str, variant: str, observations: int, rows: int, width: int, dem
         behavior["reward_signals"] = {name: own}
     theirs, ours = (stock.optimizer_for({"observations": [[observations]], "continuous": 2}, behavior) for _ in "ab")
     workload = Stock(ours, description_of("sac")).workload(name)
-    modules = Modules(ours, workload, resolve(workload, variant))
+    modules = Modules(ours, workload, resolve(workload, variant), {})
     columns = synthetic_rows(workload, rows, np.random.default_rng(0))
     if name == "cloning":
         return [theirs.bc_module.update, ours.bc_module.update]

@@ -33,6 +33,7 @@ class Scene(NamedTuple):
     choices: int = 0  # in one branch; without any, there are two continuous actions
     decision_period: int = 1
     repeats_pictures: bool = True  # that is quick, but a replay buffer may store equal ones once
+    is_solved: bool = False  # no ball falls, so each episode has 200 steps
 
 
 def picture(shape: tuple[int, ...], seed: int) -> bytes:
@@ -65,6 +66,7 @@ class Player(BallScene):
     def __init__(self, scene: Scene, seed: int) -> None:
         super().__init__(scene.unity_ms, scene.agents, seed, scene.decision_period)
         self.choices = scene.choices
+        self.is_solved = scene.is_solved
         self.sensors = [Sensor(tuple(shape), scene.repeats_pictures) for shape in scene.sensors]
         if scene.choices:
             self.action_spec = {"num_discrete_actions": 1, "discrete_branch_sizes": [scene.choices]}
@@ -82,6 +84,8 @@ class Player(BallScene):
 
     def step(self, reply: bytes) -> bytes:
         began = time.perf_counter()
+        if self.is_solved:
+            self.ball._position[:] = self.ball._velocity[:] = 0
         message = super().step(reply)
         self.figures["steps"] += 1
         self.figures["unity_seconds"] += time.perf_counter() - began

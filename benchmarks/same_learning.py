@@ -27,11 +27,10 @@ RECALL = {
 TASKS = {"ball": ("Ball", BALL, []), "memory": ("Agent", RECALL, ["--task", "Recall"])}
 
 
-def rewards(task: str, trainer: str, threaded: bool, seed: int) -> list[float]:
+def rewards(task: str, trainer: str, seed: int) -> list[float]:
     name, behavior, player = TASKS[task]
     behavior = behavior | {
         "trainer_type": trainer,
-        "threaded": threaded,
         "summary_freq": behavior["max_steps"] // SUMMARIES,
     }
     with tempfile.TemporaryDirectory() as folder:
@@ -47,12 +46,12 @@ def main() -> None:
     seeds = range(parser.parse_args().seeds)
     mlagents_python()
     for task in TASKS:
-        for trainer, threaded in (("ppo", False), ("sacnb_ppo", False), ("sacnb_ppo", True)):
+        for trainer in ("ppo", "sacnb_ppo"):
             with ThreadPoolExecutor(2) as pool:
-                curves = np.array(list(pool.map(partial(rewards, task, trainer, threaded), seeds)))
+                curves = np.array(list(pool.map(partial(rewards, task, trainer), seeds)))
             errors = curves.std(axis=0, ddof=1) / np.sqrt(len(curves))
             cells = (f"{mean:.2f} ± {error:.2f}" for mean, error in zip(curves.mean(axis=0), errors, strict=True))
-            print(f"| {task} | {trainer}{', threaded' * threaded} | {' | '.join(cells)} |", flush=True)
+            print(f"| {task} | {trainer} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -68,6 +68,7 @@ GRID_WORLD = ppo(32, 256, 5, 0.005, num_layers=1)
 HALLWAY = ppo(128, 1024, 64, 0.03, memory={"sequence_length": 64, "memory_size": 128})
 CRAWLER = ppo(2048, 20_480, 1000, 0.005, normalize=True, hidden_units=512, num_layers=3)
 CRAWLERS = Scene(8, 10, ((126,), (32,)))
+SOLVED_CRAWLERS = CRAWLERS._replace(is_solved=True)
 CURIOSITY = {
     "reward_signals": {"extrinsic": {}, "curiosity": {"strength": 0.02, "network_settings": {"hidden_units": 256}}}
 }
@@ -80,6 +81,8 @@ CASES = {
     "push-block": Case(PUSH_BLOCK, Scene(8, 32, ((105,), (105,)), choices=7), 50_000, players=4),
     "crawler": Case(CRAWLER, CRAWLERS, 62_000, players=4),
     "crawler-threaded": Case(CRAWLER | {"threaded": True}, CRAWLERS, 62_000, players=4),
+    "crawler-solved": Case(CRAWLER, SOLVED_CRAWLERS, 62_000, players=4),
+    "crawler-solved-threaded": Case(CRAWLER | {"threaded": True}, SOLVED_CRAWLERS, 62_000, players=4),
     "staggered": Case(PPO, Scene(1, agents=20, decision_period=5), 12_300),
     "camera": Case(GRID_WORLD, Scene(10, 9, ((3, 64, 84), (2,)), choices=5), 2000),
     "lstm": Case(HALLWAY, Scene(4, 16, ((105,), (3,)), choices=5), 6000),

@@ -17,7 +17,7 @@ import lazy_loader
 
 from sacnb import core
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)  # the names are in __init__.pyi
 
 core.EXTENSIONS.append("sacnb.native.engine")

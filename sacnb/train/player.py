@@ -147,9 +147,10 @@ class Player(UnityEnvironment):
     working_seconds = 0.0
     steps = 0
 
-    def __init__(self, host: str, check: Callback, **options: Any) -> None:
+    def __init__(self, host: str, check: Callback, on_listening: Callback = lambda: None, **options: Any) -> None:
         """Launch or await the player. `options` go to `UnityEnvironment`; `check` may raise to abort a wait."""
         self._host = host
+        self._on_listening = on_listening
         self._check = check
         self._readers: dict[str, StepReader] = {}
         self._writers: dict[str, ActionWriter] = {}
@@ -165,6 +166,7 @@ class Player(UnityEnvironment):
 
     def _get_communicator(self, worker_id: int, base_port: int, timeout_wait: float) -> Port:
         self.port = Port(self._host, worker_id, base_port, timeout_wait)
+        self._on_listening()
         return self.port
 
     def _close(self, timeout: float | None = None) -> None:

@@ -2,13 +2,17 @@
 
 import secrets
 import socket
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import psutil
 
-from sacnb.core import InputError
+from sacnb.core import Callback, InputError
 
 LOOPBACK = "localhost"
+HOST_KEY = "`host: 0.0.0.0` to the hyperparameters"
+DIAL_SECONDS = 0.05
 # Systems give outgoing connections a port above these. There, one player could take the next player's port.
 QUIET_PORTS = range(10_000, 32_768)
 
@@ -65,6 +69,28 @@ def is_connected(port: int) -> bool:
         connections = (psutil if psutil.WINDOWS else psutil.Process()).net_connections("tcp")
         return any(link.status == psutil.CONN_ESTABLISHED and link.laddr.port == port for link in connections)
     return False
+
+
+@contextmanager
+def once_listening(host: str, port: int, announce: Callback) -> Iterator[None]:
+    """During the block, call `announce` on a thread as soon as a port accepts connections. Any process may open it."""
+    address = LOOPBACK if host.strip("[]") in ("0.0.0.0", "::") else host.strip("[]")
+    has_ended = threading.Event()
+
+    def dial() -> None:
+        while not has_ended.wait(DIAL_SECONDS):
+            with suppress(OSError):
+                socket.create_connection((address, port), DIAL_SECONDS).close()
+                announce()
+                return
+
+    dialler = threading.Thread(target=dial, daemon=True)
+    dialler.start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        dialler.join()
 
 
 def waiting_for_play(host: str, option: str) -> str:

@@ -1,40 +1,29 @@
-"""The CUDA paths: for real where there is a GPU, and with fake tensors or a stand-in graph everywhere."""
+"""Devices and precision. The CUDA paths run in a process of their own, on a real GPU or else on the pretend one."""
 
-from contextlib import nullcontext
+import subprocess
+import sys
 from unittest import mock
 
-import numpy as np
 import pytest
 import torch
-from made_up import needs_fused_adam
-from torch._subclasses.fake_tensor import FakeTensorMode
+from places import PRETEND_GPU, ROOT
 
 import sacnb
 from sacnb.core import check as equivalence
-from sacnb.core.learner import Learner
-from sacnb.core.optimizations.catalogue import CATALOGUE
-from sacnb.core.optimizations.variants import resolve
-from sacnb.core.rows import synthetic_rows
 from sacnb.lab.timing import host
 
 EVERYTHING = {"observations": [[5], [1, 20, 20], [3, 2]], "goals": [0], "memory_size": 4, "sequence_length": 4}
 
 
-@pytest.mark.skipif(torch.__version__ < "2.4", reason="this torch cannot make fake tensors on the meta device")
-@pytest.mark.parametrize("variant", ["fused_adam", "fast+threads=1"])
-def test_every_tensor_is_on_the_chosen_device(tiny, variant):
-    """Fake tensors refuse to mix devices, as CUDA does. Autograd needs a real backend, so `meta` is the other one."""
-    workload = tiny.resized(**EVERYTHING)
-    sac = Learner(workload, resolve(workload, variant).replace(device="meta"), 0, 32)
-    rows = synthetic_rows(workload, 32, np.random.default_rng(0))
-    sac.replay.add(rows)
-    batch = sac.replay.to_batch(sac.replay.read(sac.replay.draw(sac.random)))
-    noise = torch.zeros(16, 2, device="meta")
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        assert sac.runner.run(batch, noise, [1e-3]).device.type == "meta"
-        batch.dones = torch.zeros(16, device="cpu")
-        with pytest.raises(RuntimeError, match="[Dd]evice"):
-            sac.runner.run(batch, noise, [1e-3])
+@pytest.mark.parametrize(
+    "selection",
+    [pytest.param("windows", marks=pytest.mark.windows), pytest.param("not windows", marks=pytest.mark.slow)],
+)
+def test_on_a_gpu(selection):
+    words = [sys.executable, PRETEND_GPU, "pytest", "-q", "-p", "no:cacheprovider", "-m", selection, "tests/gpu"]
+    finished = subprocess.run(words, cwd=ROOT, capture_output=True, encoding="utf-8", errors="replace")
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    assert "skipped" not in finished.stdout
 
 
 def test_a_cpu_learner_ignores_the_default_device(tiny):
@@ -57,43 +46,6 @@ def test_the_clock_waits_for_the_device(tiny, monkeypatch):
     assert events == ["wait", "clock", "call", "wait", "clock"]
 
 
-@needs_fused_adam
-def test_capturing_leaves_no_mark_and_replays_new_batches(tiny, monkeypatch):
-    """The stand-in graph repeats the captured call on the captured tensors, which is what a real one promises."""
-    sac = Learner(
-        tiny, resolve(tiny, "fused_adam").replace(engine=CATALOGUE["cuda_graphs"].engine), 0, tiny.replay_rows
-    )
-    sac.fill_replay(0)
-
-    run = sac.runner.run
-    last_call = {}
-
-    def recorded_run(*inputs):
-        last_call.update(inputs=inputs, statistics=run(*inputs))
-        return last_call["statistics"]
-
-    def replay():
-        last_call["statistics"].copy_(run(*last_call["inputs"]))
-
-    sac.runner.run = recorded_run
-    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: mock.Mock(replay=replay))
-    for name in ("Stream", "current_stream"):
-        monkeypatch.setattr(torch.cuda, name, mock.Mock())
-    captures = []
-
-    def capture(graph, capture_error_mode):
-        captures.append((capture_error_mode, torch.backends.cudnn.allow_tf32))
-        return nullcontext()
-
-    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
-    monkeypatch.setattr(torch.cuda, "graph", capture)
-    sac.step()  # with torch's own TF32, before the check and after it
-    assert equivalence.check(sac, equivalence.record_reference(sacnb.build(tiny))).problem is None
-    sac.step()
-    assert captures == [("thread_local", False)]
-    assert torch.backends.cudnn.allow_tf32
-
-
 def test_the_check_runs_without_tf32_on_both_sides_and_restores_it(tiny, request):
     torch.backends.cuda.matmul.allow_tf32 = True
     request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", False))
@@ -110,10 +62,8 @@ def test_the_check_runs_without_tf32_on_both_sides_and_restores_it(tiny, request
     assert torch.backends.cudnn.allow_tf32
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("variant", ["device=cuda", "device=cuda+cuda_graphs", "fast+device=cuda"])
-@pytest.mark.parametrize("changes", [{}, EVERYTHING])
-def test_on_a_real_gpu(tiny, variant, changes):
-    workload = tiny.resized(**changes)
-    reference = equivalence.record_reference(sacnb.build(workload))
-    assert equivalence.check(sacnb.build(workload, variant), reference).problem is None
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_trace_does_not_fix_tf32_for_its_convolutions(tiny):
+    """On a real GPU, a trace with TF32 fails the check on GridWorld."""
+    graph = sacnb.build(tiny.resized(observations=[[1, 20, 20]]), "jit_trace").runner.wrapped["V"].inlined_graph
+    assert {list(node.inputs())[-1].toIValue() for node in graph.findAllNodes("aten::_convolution")} == {False}

@@ -6,7 +6,7 @@ import os
 import re
 
 import pytest
-from stand_in import playing_in_editor
+from stand_in import editor
 
 pytest.importorskip("nbformat", reason="Jupyter's libraries do not load here", exc_type=ImportError)
 pytest.importorskip("playwright")
@@ -167,7 +167,8 @@ def test_notebook_09_changes_from_the_ball_to_a_build_and_the_editor(lab, tmp_pa
     page.get_by_label("Play", exact=True).select_option("the Editor")
     button(page, "Run").click()
     expect(panels(page).get_by_text("Press Play in the Unity Editor")).to_be_visible()
-    with playing_in_editor():
+    with editor() as press_play:
+        press_play()
         expect(page.get_by_text("Done", exact=True)).to_be_visible()
     expect(panels(page).get_by_text(re.compile("^The Editor with .*ppo.yaml"))).to_be_visible()
 

@@ -2,7 +2,7 @@
 
 It behaves as Unity's `RpcCommunicator` does. It calls only when an agent has something to say, and lists every
 behaviour in each message. It describes a behaviour once, with its first agents. Each episode has a new id.
-It quits on any status but 200 and on a failed call, and says goodbye when it is stopped.
+It dials only once, quits on any status but 200 and on a failed call, and says goodbye when it is stopped.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import logging
 import os
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -63,14 +64,22 @@ def as_build(folder, *flags, in_background=False):
 
 
 @contextmanager
-def playing_in_editor(*flags):
-    """One press of Play: a player that nobody launched, and that dials the Editor's port until a trainer answers."""
-    with subprocess.Popen([sys.executable, __file__, "--mlagents-port", "5004", *map(str, flags)]) as editor:
-        try:
-            yield editor
-            editor.wait(20)
-        finally:
-            editor.kill()
+def editor(*flags, port=5004):
+    """Yields a function that presses Play, once. A player that nobody launched then dials the Editor's port."""
+    playing = []
+
+    def press_play():
+        if not playing:
+            socket.create_connection(("127.0.0.1", port)).close()  # Python takes longer to start than a user to click
+            playing.append(subprocess.Popen([sys.executable, __file__, *map(str, ["--mlagents-port", port, *flags])]))
+
+    try:
+        yield press_play
+        playing[0].wait(20)
+    finally:
+        for player in playing:
+            player.kill()
+            player.wait()
 
 
 def add_agents(infos, spec, steps, id_of=int):
@@ -201,15 +210,7 @@ def _misbehave(options, step, exchange):
 
 def play(options, transcript):
     """The transcript gets every reply."""
-    channel = grpc.insecure_channel(
-        f"127.0.0.1:{options.mlagents_port}",
-        options=[
-            ("grpc.enable_http_proxy", 0),
-            ("grpc.initial_reconnect_backoff_ms", 100),
-            ("grpc.max_reconnect_backoff_ms", 200),
-        ],
-    )
-    grpc.channel_ready_future(channel).result(timeout=60)
+    channel = grpc.insecure_channel(f"127.0.0.1:{options.mlagents_port}", options=[("grpc.enable_http_proxy", 0)])
     exchange = UnityToExternalProtoStub(channel).Exchange
     greeting = exchange(UnityMessageProto(header={"status": 200}, unity_output={"rl_initialization_output": HELLO}))
     transcript.append(greeting)

@@ -14,6 +14,7 @@ import torch
 from demos import demo_bytes, raw, step
 from made_up import until
 from mlagents_learn import MARKS, ROOT, command, mlagents_python, run
+from places import PRETEND_GPU
 
 import sacnb
 from sacnb.core.guard import require_finite
@@ -244,7 +245,8 @@ def test_a_huge_value_ends_the_run_with_a_good_checkpoint_and_model(learn, train
 def test_inside_mlagents(python, file):
     folders = shlex.join([str(ROOT / "tests" / "support"), str(ROOT / "benchmarks")])
     unconfigured = ["--noconftest", "-c", os.devnull, "--rootdir", ROOT]
-    run(python, "-m", "pytest", "-q", *unconfigured, "-o", f"pythonpath={folders}", file)
+    launcher = PRETEND_GPU if file.stem == "test_device_choice" else "-m"
+    run(python, launcher, "pytest", "-q", *unconfigured, "-o", f"pythonpath={folders}", file)
 
 
 @pytest.mark.parametrize("threaded", [False, True])

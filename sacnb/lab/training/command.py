@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,7 @@ class TrainCommand:
         place = {} if self.is_editor else {"build": self.env, "port": self.configured.get("base_port")}
         options: NamedValues = place | self.link_options | self.unity_flags
         if self.is_editor:
-            print(waiting_for_play(options["host"], "--host 0.0.0.0"), flush=True)
+            options["on_listening"] = partial(print, waiting_for_play(options["host"], "--host 0.0.0.0"), flush=True)
 
         def launch(number: int) -> UnityLink:
             return UnityLink(monitor=monitor, seed=seeds[number], worker_id=number, **options)

@@ -352,6 +352,7 @@ def train(
         workload: The algorithm and its settings, or a preset's name. The shapes come from the environment.
         optimizations: The variant to train with.
         steps: The step count to reach, including steps before a resume. The default is the workload's `max_steps`.
+            The schedules end at `max_steps` or at this count, whichever is later.
         seed: The learner's seed.
         behavior: The behaviour to train, if the environment has several.
         checkpoint: A file that is written every minute and at the end, also after a stop, an interrupt or a lost
@@ -376,6 +377,7 @@ def train(
         raise InputError(f"loop must be {' or '.join(OWN_LOOPS)}, not {loop!r}")
     monitor = monitor or Monitor()
     goal = workload.max_steps if steps is None else steps
+    workload = workload.resized(max_steps=max(goal, workload.max_steps))  # a linear schedule ends at max_steps
     if others := [signal.name for signal in workload.reward_signals if signal.name != "extrinsic"]:
         raise InputError(f"the kit trains on extrinsic rewards only; for {others[0]}, use the ML-Agents plugin")
     path = user_path(checkpoint) if checkpoint else None

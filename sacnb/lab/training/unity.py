@@ -4,6 +4,7 @@ The settings are the engine settings, the build's arguments and the environment 
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from mlagents_envs import exception as unity
@@ -11,7 +12,7 @@ from mlagents_envs.env_utils import validate_environment_path
 from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 
-from sacnb.core import InputError, NamedValues, PathLike, Setting, user_path
+from sacnb.core import Callback, InputError, NamedValues, PathLike, Setting, user_path
 from sacnb.train.decoder import Steps
 from sacnb.train.player import Player
 from sacnb.train.players import MAX_ENVIRONMENTS
@@ -159,6 +160,7 @@ class UnityLink(Player):
         env_args: Command-line arguments for the build.
         num_areas: The number of training areas, for scenes that replicate them.
         parameters: A config's `environment_parameters`.
+        on_listening: Called once the port is open. The default tells the monitor, for the Editor to press Play.
         engine_settings: `width`, `height`, `time_scale`, `quality_level`, `target_frame_rate` and `capture_frame_rate`.
 
     Example:
@@ -181,6 +183,7 @@ class UnityLink(Player):
         env_args: Sequence[str] = (),
         num_areas: int = 1,
         parameters: Mapping[str, Any] | None = None,
+        on_listening: Callback | None = None,
         **engine_settings: float,
     ) -> None:
         build = user_path(build) if build else None
@@ -195,11 +198,12 @@ class UnityLink(Player):
         self.image_layout = image_layout
         engine = EngineConfigurationChannel()
         engine.set_configuration_parameters(**ENGINE_DEFAULTS | checked(engine_settings))
-        self._monitor.report(0, f"Starting {build}" if build else f"{waiting_for_play(host, OPEN_HOST)} {EACH_RUN}")
+        prompt = f"Starting {build}" if build else f"{waiting_for_play(host, OPEN_HOST)} {EACH_RUN}"
         try:
             super().__init__(
                 host,
                 self._raise_if_stopped,
+                on_listening or partial(self._monitor.report, 0, prompt),
                 file_name=build and str(build),
                 worker_id=worker_id,
                 base_port=port,

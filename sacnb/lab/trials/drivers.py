@@ -4,6 +4,7 @@ The row `floor` steps the players with constant actions and no trainer.
 """
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from sacnb.core.recorder import Trajectory
 from sacnb.train.keys import PLUGIN_KEYS
 from sacnb.train.player import Player
 from sacnb.train.players import Players, close_all, launch_all
+from sacnb.train.sockets import once_listening
 
 from ..jobs import Monitor
 from ..readers.config import Behavior
@@ -88,10 +90,18 @@ class _Kit(TimedLoop):
         return [(team.collector, "horizon") for team in self.loop.teams.values()] if self.ledgers else []
 
 
+def _asking_for_play(game: Game, rows: Sequence[str]) -> AbstractContextManager[None]:
+    """Prompt the Editor's user during the block, but only once the port listens. Unity dials only once."""
+    if not game.is_editor:
+        return nullcontext()
+    return once_listening(game.host, game.first_port(1), partial(tell, game.awaited(rows)))
+
+
 def run_kit(game: Game, count: int, seconds: float, rows: Sequence[str]) -> None:
     """Launch or await `count` players, and time the rows on them."""
-    tell(game.awaited(rows) or f"starting {counted(count, 'player')}")
-    players = launch_all(partial(game.player, game.first_port(count)), count, lambda: None)
+    tell("opening the Editor's port" if game.is_editor else f"starting {counted(count, 'player')}")
+    with _asking_for_play(game, rows):
+        players = launch_all(partial(game.player, game.first_port(count)), count, lambda: None)
     try:
         for player in players:
             player.reset()
@@ -143,9 +153,9 @@ def run_mlagents(game: BuildGame, count: int, seconds: float, rows: Sequence[str
     config.write_text(yaml.safe_dump(trial_config(game, rows[-1]), sort_keys=False), encoding="ascii")
     # Rows that are timed again find their first attempt in the folder, and --force overwrites it.
     flags = ["--results-dir", folder, "--run-id", f"{rows[-1]}-{count}", "--force", "--max-lifetime-restarts", 0]
-    if prompt := game.awaited(rows):
-        tell(prompt)
+    if game.is_editor:
         flags += ["--timeout-wait", SECOND_PLAY_SECONDS if "stock" in rows else PLAY_SECONDS]
     else:
         flags += ["--base-port", game.first_port(count)]
-    learn_timed(game.learn_words(config, count, *map(str, flags)), rows, seconds, game)
+    with _asking_for_play(game, rows):
+        learn_timed(game.learn_words(config, count, *map(str, flags)), rows, seconds, game)

@@ -22,7 +22,7 @@ from sacnb.core import (
 )
 from sacnb.core.optimizations import run_imports, variant_name
 from sacnb.train.player import Player
-from sacnb.train.sockets import LOOPBACK, free_port, waiting_for_play
+from sacnb.train.sockets import HOST_KEY, LOOPBACK, free_port, waiting_for_play
 
 from ..readers.config import Behavior, read_config
 from ..readers.load import load_workload
@@ -62,14 +62,12 @@ class _Launched:
         return UnityLink.DEFAULT_EDITOR_PORT if self.is_editor else self.base_port or free_port(count)
 
     def awaited(self, rows: Sequence[str]) -> str:
-        """Return the prompt to press Play for these rows, or "" if the trial launches its players."""
-        if not self.is_editor:
-            return ""
+        """Return the prompt to press Play in the Editor for these rows."""
         if "stock" in rows:
             return (
                 f"Press Play again within {SECOND_PLAY_SECONDS} s, for ML-Agents' own row. The others stand without it."
             )
-        return waiting_for_play(self.host, "`host: 0.0.0.0` to the hyperparameters")
+        return waiting_for_play(self.host, HOST_KEY)
 
 
 @dataclass

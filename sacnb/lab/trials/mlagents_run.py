@@ -17,7 +17,7 @@ from sacnb.train.plugin.trainer import LearnerTrainer
 from ..timing.worker_main import tell
 from .games import BuildGame
 from .meter import Ledger, TimedLoop, measure
-from .outcome import FLOOR
+from .outcome import FLOOR, Note
 
 
 class _OverError(Exception):
@@ -76,7 +76,10 @@ class _TimedRun(TimedLoop):
             outer = self.controller.trainers[name.partition("?")[0]]
             trainer = outer.trainer if isinstance(outer, GhostTrainer) else outer
             if isinstance(trainer, LearnerTrainer) and trainer.learner is None:
-                raise SacnbError(f"the plugin fell back to the stock update for {name}; the log of a real run says why")
+                record = trainer.record
+                if record.fell_back:
+                    raise SacnbError(f"the plugin fell back to the stock update for {name}: {record.reason}")
+                tell(Note(f"{trainer.brain_name} kept ML-Agents' update in every row, because {record.reason}."))
             self._ledgers[name] = self._ledger_of(trainer)
 
     def _is_learnt_from(self, name: str) -> bool:

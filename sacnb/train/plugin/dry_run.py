@@ -15,7 +15,8 @@ from ..record import STOCK
 from ..sockets import listening_addresses
 from .hooks import why_no_own_loop
 from .run import chosen_host, chosen_loop, plugin_behaviors
-from .stock import variants_to_try, workload_settings
+from .start_up import variants_to_try
+from .stock import workload_settings
 
 # Only Unity knows the shapes, so the update is chosen for a vector and continuous actions.
 USUAL_SHAPES: NamedValues = {"name": "", "observations": [8], "continuous": 2}

@@ -181,6 +181,7 @@ def _create_server(run: ActiveRun, original: Any, port: Any) -> None:
         raise unity.UnityWorkerInUseException(port.worker_id) from None
     port.server.start()
     port.is_open = True
+    run.ask_for_play()
 
 
 def _poll_for_timeout(run: ActiveRun, original: Any, port: Any, poll_process: Any = None) -> None:
@@ -210,8 +211,8 @@ def _start_learning(run: ActiveRun, original: Any, controller: Any, manager: Any
     if run.record.loop != STOCK and not type(manager).__module__.startswith("sacnb."):
         run.keep_stock_loop("the environment manager was replaced")
     run.save_record()
-    controller.shield = SaveShield(partial(logger.warning, "sacnb is saving the run. It ends when that is done."))
-    _until_saved.enter_context(on_interrupt(controller.shield))
+    run.shield = SaveShield(partial(logger.warning, "sacnb is saving the run. It ends when that is done."))
+    _until_saved.enter_context(on_interrupt(run.shield))
     original(controller, manager)
 
 
@@ -222,14 +223,14 @@ def _start_in_order(run: ActiveRun, original: Any, controller: Any, manager: Any
 
 def _advance(run: ActiveRun, original: Any, controller: Any, manager: Any) -> int:
     """Raise a Ctrl-C that a library swallowed. The shield would block any further one."""
-    if controller.shield.was_interrupted:
+    if run.shield.was_interrupted:
         raise KeyboardInterrupt
     return original(controller, manager)
 
 
 def _save_models(run: ActiveRun, original: Any, controller: Any) -> None:
     """Keep Ctrl-C from interrupting the final save."""
-    controller.shield.is_saving = True
+    run.shield.is_saving = True
     original(controller)
 
 
@@ -256,7 +257,6 @@ RUN_PATCHES = [
 def _patch_run() -> None:
     # This is permanent: deleting an assigned `__new__` breaks its class.
     SubprocessEnvManager.__new__ = staticmethod(_new_manager)
-    TrainerController.shield = SaveShield(print)  # never installed; it stands in if `start_learning` is not patched
     changed = changed_functions()
     for owner, name, wrapper in RUN_PATCHES:
         if (function := f"{owner.__name__}.{name}") in changed:

@@ -54,7 +54,7 @@ class Fleet:
     arguments_for: ArgumentsFor
     options: RunOptions
     count: int
-    host: str
+    run: ActiveRun
     analytics: TrainingAnalyticsSideChannel | None = None
 
     def __post_init__(self) -> None:
@@ -79,7 +79,8 @@ class Fleet:
         analytics = TrainingAnalyticsSideChannel()
         if number == 0:
             channels.append(analytics)
-        player = Player(self.host, self._raise_if_given_up, **self.arguments_for(number, channels))
+        keywords = self.arguments_for(number, channels)
+        player = Player(self.run.host, self._raise_if_given_up, self.run.ask_for_play, **keywords)
         if number == 0 and player.academy_capabilities.trainingAnalytics:
             self.analytics = analytics
             analytics.environment_initialized(self.options)
@@ -209,7 +210,7 @@ class SacnbEnvManager(EnvManager):
         for behavior in self._threaded:
             behavior.threaded = False  # ML-Agents' thread would change the weights while the policy acts
             behavior.hyperparameters.updates_on_a_thread = True
-        self.fleet = Fleet(arguments_for, options, count, run.host)
+        self.fleet = Fleet(arguments_for, options, count, run)
         self.answers_first = loop == "fast"
         self._routes: dict[str, Route] = {}
         self._waiting_players: list[int] = []

@@ -1,29 +1,47 @@
 """Run ML-Agents' curiosity, GAIL, RND and behavioural cloning modules beside a learner, with less overhead.
 
 The modules get arrays instead of lists and a fused Adam, and the reward modules get one operator per swish. Curiosity
-runs on the native engine where possible.
+runs on the native engine where possible. A reward module computes on the device of the plan that it is given.
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from mlagents.torch_utils import default_device
 from mlagents.trainers.torch_entities.components.reward_providers import CuriosityRewardProvider, GAILRewardProvider
 from mlagents.trainers.torch_entities.layers import LinearEncoder, Swish
 from mlagents.trainers.trajectory import ObsUtil
 from torch import nn
 
-from sacnb.core import Array, Columns, NamedFloats, RefusedError, Workload, describe, synthetic_transitions
+from sacnb.core import Array, Columns, NamedFloats, NamedValues, RefusedError, Workload, describe, synthetic_transitions
 from sacnb.core.optimizations.lean import fuse_activations, no_fused_adam_on_cpu
 from sacnb.core.plan import Plan
 from sacnb.native.engine import NativeEngine
 
 from .buffers import ArrayBuffer, Demonstrations, stock_fields, to_buffer
+from .policy import tensors_on
 from .run import logger
 
 TOLERANCE = 1e-3
+
+
+def intrinsic_modules(optimizer: Any) -> NamedValues:
+    return {name: module for name, module in optimizer.reward_signals.items() if name != "extrinsic"}
+
+
+def copy_of(module: Any) -> Any:
+    """Return a copy of a reward module that may be trained. It shares GAIL's demonstrations, which may be large."""
+    demonstrations = getattr(module, "_demo_buffer", None)
+    return copy.deepcopy(module, {id(demonstrations): demonstrations})
+
+
+def _move(module: Any, device: Any) -> None:
+    """Move a reward module that has not been trained yet, so that its Adam has no state."""
+    for network in module.get_modules().values():
+        network.to(device)
 
 
 def _linear_layers(*networks: nn.Module | None) -> list[nn.Linear]:
@@ -69,8 +87,8 @@ class Curiosity:
 
 def verified_curiosity(module: Any, workload: Workload, plan: Plan) -> Curiosity:
     """Return native curiosity; raise if its losses or rewards differ from stock. The check trains only copies."""
-    theirs = copy.deepcopy(module)
-    ours = Curiosity(copy.deepcopy(module), workload, plan)
+    theirs = copy_of(module)
+    ours = Curiosity(copy_of(module), workload, plan)
     rows = synthetic_transitions(workload, workload.rows, np.random.default_rng(0))
     buffer = to_buffer(rows, workload)
     for _ in range(2):  # the second update's losses verify the first optimizer step
@@ -107,8 +125,9 @@ def _update_curiosity(module: Any, buffer: ArrayBuffer) -> NamedFloats:
 class _Lean:
     """A reward module that runs on PyTorch, optimized in place."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, device: str) -> None:
         self.module = module
+        self.device = torch.device(device)
         _fuse_adam(module)
         for network in module.get_modules().values():
             fuse_activations(network, Swish)
@@ -116,39 +135,50 @@ class _Lean:
             module._demo_buffer = Demonstrations(module._demo_buffer)
 
     def evaluate(self, columns: Columns) -> Array:
-        return self.module.evaluate(ArrayBuffer(stock_fields(columns)))
+        with tensors_on(self.device):
+            return self.module.evaluate(ArrayBuffer(stock_fields(columns)))
 
     def update(self, columns: Columns) -> NamedFloats:
         buffer = ArrayBuffer(stock_fields(columns))
-        if isinstance(self.module, CuriosityRewardProvider):
-            return _update_curiosity(self.module, buffer)
-        return self.module.update(buffer)
+        with tensors_on(self.device):
+            if isinstance(self.module, CuriosityRewardProvider):
+                return _update_curiosity(self.module, buffer)
+            return self.module.update(buffer)
 
 
 def _can_run_natively(curiosity: Any, workload: Workload, plan: Plan) -> bool:
-    """Return whether the learner is native, and curiosity's encoder is on the CPU, with no images or hypernetwork."""
-    encoder = curiosity._network._state_encoder._body_endoder
-    is_plain = isinstance(encoder, LinearEncoder) and next(encoder.parameters()).is_cpu
+    """Return whether the plan is native, and curiosity's encoder has no images or hypernetwork."""
+    is_plain = isinstance(curiosity._network._state_encoder._body_endoder, LinearEncoder)
     return is_plain and not workload.has_images and isinstance(plan.engine, NativeEngine)
 
 
-def _driver(module: Any, workload: Workload, plan: Plan) -> Curiosity | _Lean:
+def driver_for(module: Any, workload: Workload, plan: Plan) -> Curiosity | _Lean:
     """Return native curiosity where it applies and passes its check, and else the module on PyTorch."""
+    _move(module, plan.device)
     if isinstance(module, CuriosityRewardProvider) and _can_run_natively(module, workload, plan):
         try:
-            return verified_curiosity(module, workload, plan)
+            with tensors_on(torch.device(plan.device)):
+                return verified_curiosity(module, workload, plan)
         except Exception as error:  # whatever went wrong, the user's run goes on
             logger.warning(f"sacnb leaves {workload.name}'s curiosity to torch: {describe(error)}")
-    return _Lean(module)
+    return _Lean(module, plan.device)
 
 
 class Modules:
     """An optimizer's intrinsic reward and cloning modules. They are changed in place, so create one per optimizer."""
 
-    def __init__(self, optimizer: Any, workload: Workload, plan: Plan) -> None:
+    def __init__(self, optimizer: Any, workload: Workload, plan: Plan, own_plans: Mapping[str, Plan]) -> None:
+        """Run each reward module under its plan in `own_plans`, or else under `plan`."""
         self.optimizer = optimizer
-        signals = optimizer.reward_signals.items()
-        self.intrinsic = {name: _driver(module, workload, plan) for name, module in signals if name != "extrinsic"}
+        modules = intrinsic_modules(optimizer)
+        try:
+            self.intrinsic = {
+                name: driver_for(module, workload, own_plans.get(name, plan)) for name, module in modules.items()
+            }
+        except Exception:  # the stock trainer takes over, on its own device
+            for module in modules.values():
+                _move(module, default_device())
+            raise
         rnd = optimizer.reward_signals.get("rnd")
         self._evaluation_moves_normalizer = bool(rnd and rnd._training_network._encoder.normalize)
         if cloning := optimizer.bc_module:  # the actor keeps its swishes, which ONNX exports

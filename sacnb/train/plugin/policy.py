@@ -1,7 +1,7 @@
 """Act with a sacnb learner behind ML-Agents' policy interface."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from mlagents_envs.base_env import ActionTuple, DecisionSteps
 from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.core import Array, Arrays, NamedValues
-from sacnb.core.checkpoint import live_sections
+from sacnb.core.checkpoint import live_sections, second_name
 from sacnb.core.learner import Action, Learner
 from sacnb.core.threads import threads_restored
 
@@ -22,14 +22,18 @@ from ..collector import allowed_choices, stores_log_probs
 ACTING = "SacnbPolicy.evaluate"  # timer name
 
 
+def tensors_on(device: torch.device) -> AbstractContextManager:
+    """Create tensors on `device` within the block. That slows every operator, so it is skipped where it is needless."""
+    return nullcontext() if torch.empty(0).device.type == device.type else device
+
+
 @contextmanager
 def preserve_torch_state() -> Iterator[None]:
     """Create tensors on ML-Agents' device within the block, and restore torch's thread count afterwards.
 
     ML-Agents relies on torch's default device, which is wrong after `--torch-device cpu` and on trainer threads.
     """
-    device = default_device()
-    with threads_restored(), nullcontext() if torch.empty(0).device.type == device.type else device:
+    with threads_restored(), tensors_on(default_device()):
         yield
 
 
@@ -114,6 +118,10 @@ class SacnbPolicy(TorchPolicy):
             learner_tensor.copy_(stock_tensor)
 
     def get_weights(self) -> Any:
+        if self.stand_in:  # the learner is half updated, and cloning may be using ML-Agents' actor
+            acting = live_sections(self.stand_in.state)["Policy"]
+            whole = acting | {second_name(name): tensor for name, tensor in acting.items()}
+            return {name: whole.get(name, own).detach().clone() for name, own in self.actor.state_dict().items()}
         self.refresh_actor()
         return super().get_weights()
 

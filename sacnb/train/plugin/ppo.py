@@ -8,7 +8,6 @@ from mlagents.trainers.buffer import RewardSignalUtil
 from mlagents.trainers.ppo.optimizer_torch import PPOSettings
 from mlagents.trainers.ppo.trainer import PPOTrainer
 from mlagents.trainers.torch_entities.networks import SharedActorCritic
-from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.core import NamedValues, transition_shapes
 from sacnb.core.learner import Learner
@@ -17,7 +16,6 @@ from sacnb.core.plan import Plan
 from sacnb.core.ppo import PpoDescription
 from sacnb.core.storage import InEpochs, TensorReplay
 
-from ..record import MODULES
 from .policy import SacnbPolicy
 from .run import PluginSettings
 from .stock import Stock
@@ -64,18 +62,17 @@ class SacnbPpoTrainer(ThreadedTrainer, PPOTrainer):
     def _is_ready_update(self) -> bool:
         return self.recorder.is_full if self.learner else super()._is_ready_update()
 
-    def _update_modules(self, learner: Learner, updates: int) -> None:
+    def _train_modules(self, learner: Learner, updates: int) -> None:
         """Train the reward modules. They share no weights with the policy, so they run their epochs separately."""
         epochs = InEpochs(learner.random)
         rows = self._transitions
-        results = [self.modules.update(rows.columns_at(epochs.draw(rows, 1))) for _ in range(updates)]
+        results = [self._update_modules(rows.columns_at(epochs.draw(rows, 1))) for _ in range(updates)]
         self._report({name: float(np.mean([result[name] for result in results])) for name in results[0]})
 
     def _make_due_updates(self, learner: Learner) -> bool:
         if updates := self.recorder.take_updates():
             self._update(learner, updates)
         if updates and self.modules.intrinsic:
-            with hierarchical_timer(MODULES):
-                self._update_modules(learner, updates)
+            self._train_modules(learner, updates)
         self._clone()
         return True

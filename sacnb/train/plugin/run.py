@@ -16,9 +16,9 @@ from mlagents_envs.logging_util import get_logger
 from mlagents_envs.timers import get_timer_tree
 
 from sacnb import __version__
-from sacnb.core import Description, InputError, SacnbError, Setting, describe, plugin_trainers
+from sacnb.core import Description, InputError, SacnbError, SaveShield, Setting, describe, plugin_trainers
+from sacnb.core.bytecode import names_in
 from sacnb.core.optimizations import check_variant, run_imports
-from sacnb.core.optimizations.conflicts import names_in
 
 from ..keys import (
     LOOPS,
@@ -31,7 +31,7 @@ from ..keys import (
     sections_for_plugin,
 )
 from ..record import STOCK, RunRecord
-from ..sockets import LOOPBACK, check_host, waiting_for_play
+from ..sockets import HOST_KEY, LOOPBACK, check_host, waiting_for_play
 
 logger = get_logger(__name__)
 STOCK_FACTORY = "create_environment_factory.<locals>.create_unity_environment"
@@ -123,6 +123,7 @@ class ActiveRun:
 
     current: ClassVar["ActiveRun | None"] = None
     trial_host: ClassVar[str] = ""  # set in a trial, whose stock run must not listen on every interface either
+    shield = SaveShield(print)  # never installed; it stands in until training starts
 
     def __init__(self, options: RunOptions, behaviors: list[TrainerSettings]) -> None:
         logger.info(f"This run uses sacnb {__version__}.")
@@ -135,8 +136,11 @@ class ActiveRun:
         self.record = RunRecord(__version__, started, chosen_loop(behaviors))
         if options.checkpoint_settings.write_path.startswith("~"):
             logger.warning(f"ML-Agents takes ~ as the name of a folder, so this run is in {self.folder}.")
+
+    def ask_for_play(self) -> None:
+        """Prompt the Editor's user. Call this once the port listens, because Unity dials only once."""
         if self.is_editor:
-            logger.info(waiting_for_play(self.host, "`host: 0.0.0.0` to the hyperparameters"))
+            logger.info(waiting_for_play(self.host, HOST_KEY))
 
     def keep_stock_loop(self, reason: str) -> None:
         """Fall back to ML-Agents' loop, and log and record the reason."""

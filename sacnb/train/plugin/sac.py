@@ -180,7 +180,6 @@ class SacnbTrainer(ThreadedTrainer, _SacWithCoefficients):
         self.update_steps += due
         signals_due = self._due(self.reward_signal_update_steps, self.reward_signal_steps_per_update)
         for _ in range(signals_due if intrinsic else 0):  # the extrinsic signal has nothing to learn
-            with hierarchical_timer(MODULES):
-                self._report(self.modules.update(_sample(learner)))
+            self._report(self._update_modules(_sample(learner)))
         self.reward_signal_update_steps += signals_due
         return due > 0

@@ -20,6 +20,7 @@ from mlagents.trainers.trainer.rl_trainer import RLTrainer
 from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.core import (
+    Columns,
     Description,
     InputError,
     NamedFloats,
@@ -33,7 +34,7 @@ from sacnb.core.batch import Batch
 from sacnb.core.guard import Checkpoint, Guard
 from sacnb.core.learner import Learner
 from sacnb.core.optimizations import variant_name
-from sacnb.core.plan import Caution
+from sacnb.core.plan import Caution, Plan
 from sacnb.core.recorder import Recorded, Trajectory
 
 from ..collector import Episode, stores_log_probs
@@ -43,7 +44,8 @@ from .modules import Modules
 from .policy import SacnbPolicy, preserve_torch_state
 from .run import ActiveRun, logger
 from .saver import SacnbSaver
-from .stock import Stock, give_back_memory, verified_learner
+from .start_up import give_back_memory, verified_learner
+from .stock import Stock
 
 MAX_WAITING = 32  # trajectories per batch; limited because recording copies their observations
 
@@ -235,7 +237,9 @@ class LearnerTrainer(GuardedTrainer):
     """A trainer that uses a sacnb learner. List this class before the stock trainer among the base classes."""
 
     settings_type: type  # the class of its hyperparameters
+    record: BehaviorRecord  # what trains this behaviour, and why
     _acting_learners = 0
+    _module_plans: dict[str, Plan]
 
     @classmethod
     def get_trainer_name(cls) -> str | None:
@@ -315,13 +319,14 @@ class LearnerTrainer(GuardedTrainer):
                     f"sacnb checks {variant} against the stock update for {name}. The first start also compiles."
                 )
                 seed = self._seed_for("learning")
-                learner, reason = verified_learner(self._stock(), name, variant, seed, bool(run and run.names_device))
+                choice = verified_learner(self._stock(), name, variant, seed, bool(run and run.names_device))
+                learner, reason, self._module_plans = choice
                 if not learner:
                     logger.info(f"sacnb trains {name} with the stock update, because {reason}.")
                     self._record(STOCK, default_device(), reason)
                     return
                 self.recorder = self._new_recorder(self._adapted(learner))
-            self.modules = Modules(self.optimizer, learner.workload, learner.plan)
+            self.modules = Modules(self.optimizer, learner.workload, learner.plan, self._module_plans)
         except Exception as error:  # whatever went wrong, the user's run goes on
             logger.warning(f"sacnb trains {name} with the stock update, not {variant}: {describe(error)}")
             self._record(STOCK, default_device(), describe(error), fell_back=True)
@@ -334,9 +339,10 @@ class LearnerTrainer(GuardedTrainer):
 
     def _record(self, update: str, device: object, reason: str, fell_back: bool = False) -> None:
         """Save this behaviour's update and device in the run's record."""
+        asked = variant_name(self.hyperparameters.optimizations)
+        self.record = BehaviorRecord(asked, update, str(device), reason, fell_back)
         if run := ActiveRun.current:
-            asked = variant_name(self.hyperparameters.optimizations)
-            run.record.behaviors[self.brain_name] = BehaviorRecord(asked, update, str(device), reason, fell_back)
+            run.record.behaviors[self.brain_name] = self.record
             run.save_record()
 
     def _announce(self, learner: Learner, reason_for_device: str) -> None:
@@ -375,6 +381,11 @@ class LearnerTrainer(GuardedTrainer):
         with hierarchical_timer(self.algorithm.plugin_timer) as timer:
             self._report(learner.update(batch) if batch else learner.step(updates))
             timer.count += updates - 1
+
+    def _update_modules(self, columns: Columns) -> NamedFloats:
+        """Train the reward modules on one batch, and return their statistics."""
+        with hierarchical_timer(MODULES):
+            return self.modules.update(columns)
 
     def _clone(self) -> None:
         """Run a behavioural cloning update, if cloning is configured."""

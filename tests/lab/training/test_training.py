@@ -222,3 +222,14 @@ def test_a_variant_that_differs_trains_only_without_the_check(catalogue):
 def test_a_fraction_of_a_pixel_is_refused():
     with pytest.raises(sacnb.InputError, match="width must be a whole number"):
         sacnb.UnityLink(width=84.7)
+
+
+def test_a_linear_schedule_follows_the_steps_past_max_steps(tmp_path):
+    workload = ball.ball_workload(trainer_type="ppo").resized(max_steps=300, buffer_size=256, hidden_units=8)
+    options = {"checkpoint": tmp_path / "checkpoint.pt"}
+    before = sacnb.train(sacnb.BallBalance(), workload, **options).learner.state_dict()["Policy"]
+    after = sacnb.train(sacnb.BallBalance(), workload, steps=3000, resume=True, **options).learner.state_dict()[
+        "Policy"
+    ]
+    name = "action_model._continuous_distribution.mu.weight"
+    assert (after[name] - before[name]).abs().max() > 5 * workload.learning_rate

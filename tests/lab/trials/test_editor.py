@@ -2,13 +2,15 @@
 
 import json
 import subprocess
+import sys
+from contextlib import closing
 
 import mlagents_learn
 import psutil
 import pytest
 import yaml
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
-from stand_in import playing_in_editor
+from stand_in import editor
 
 import sacnb
 from sacnb.train.sockets import listening_addresses
@@ -24,11 +26,13 @@ def config(tmp_path):
     return path
 
 
-def cueing(cue, said):
-    """A monitor that keeps the messages, and makes the file once each row has two blocks."""
+def cueing(cue, said, press_play):
+    """A monitor that keeps the messages, presses Play when asked, and makes the file once each row has two blocks."""
 
     def listen(progress):
         said.append(progress.message.partition(": ")[2])
+        if "Press Play" in said[-1]:
+            press_play()
         if said[-1] == "fast, block 2 of 8":
             cue.touch()
 
@@ -44,11 +48,9 @@ def side_channels_heard(folder):
 
 def test_one_play_times_every_row_in_turn_and_a_pause_is_left_out(config, tmp_path):
     said = []
-    monitor = cueing(tmp_path / "cue", said)
-    with playing_in_editor(
-        "--transcripts", tmp_path, "--cue", tmp_path / "cue", "--pause-after", 5, "--pause-seconds", 3
-    ):
-        outcome = sacnb.trial("editor", config, seconds=2, monitor=monitor)
+    flags = "--transcripts", tmp_path, "--cue", tmp_path / "cue", "--pause-after", 5, "--pause-seconds", 3
+    with editor(*flags) as press_play:
+        outcome = sacnb.trial("editor", config, seconds=2, monitor=cueing(tmp_path / "cue", said, press_play))
     assert sum("Press Play" in message for message in said) == 1
     blocks = [message.partition(",")[0] for message in said if ", block" in message]
     assert blocks == ["floor", "in_order", "fast"] * 8
@@ -61,8 +63,8 @@ def test_one_play_times_every_row_in_turn_and_a_pause_is_left_out(config, tmp_pa
 
 
 def test_stop_in_the_editor_keeps_what_was_measured(config, tmp_path):
-    with playing_in_editor("--cue", tmp_path / "cue", "--stop-after", 5):
-        outcome = sacnb.trial("editor", config, seconds=1, monitor=cueing(tmp_path / "cue", []))
+    with editor("--cue", tmp_path / "cue", "--stop-after", 5) as press_play:
+        outcome = sacnb.trial("editor", config, seconds=1, monitor=cueing(tmp_path / "cue", [], press_play))
     assert outcome.stopped
     assert [len(point.blocks) for point in outcome.points] == [2, 2, 2]
     assert not outcome.failures
@@ -81,10 +83,13 @@ def test_beside_ml_agents_stock_takes_a_second_play_on_loopback(config, tmp_path
     words = [mlagents_learn.mlagents_python(), "-m", "sacnb", "trial", "editor", "--config", config, "--seconds", "0.5"]
     options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "encoding": "utf-8"}
     with subprocess.Popen([*words, "--out", "t.json"], **options) as trial:
-        with playing_in_editor("--transcripts", tmp_path):
+        with editor("--transcripts", tmp_path) as press_play:
+            next(line for line in trial.stderr if "Press Play in" in line)
+            press_play()
             next(line for line in trial.stderr if "Press Play again" in line)
         assert b"wind" in side_channels_heard(tmp_path)
-        with playing_in_editor():
+        with editor() as press_play:
+            press_play()
             next(line for line in trial.stderr if "warming up" in line)
             hosts = {link.laddr.ip for link in psutil.net_connections() if link.laddr.port == 5004}
             trial.communicate(timeout=120)
@@ -95,3 +100,18 @@ def test_beside_ml_agents_stock_takes_a_second_play_on_loopback(config, tmp_path
     assert [(point.loop, point.is_whole) for point in outcome.points] == [
         (loop, True) for loop in ("floor", "stock", "in_order", "fast")
     ]
+
+
+def test_the_kit_asks_for_play_once_it_listens(tiny):
+    with editor() as press_play:
+        monitor = sacnb.Monitor(lambda progress: "Press Play" in progress.message and press_play())
+        with closing(sacnb.UnityLink(monitor=monitor)) as link:
+            assert sacnb.train(link, tiny, steps=50).steps >= 50
+
+
+def test_the_train_command_asks_for_play_once_it_listens(tmp_path):
+    words = [sys.executable, "-m", "sacnb", "train", "editor", "--steps", "50"]
+    with editor() as press_play, subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as command:
+        assert "Press Play" in command.stdout.readline()
+        press_play()
+        assert "Saved" in command.communicate(timeout=120)[0]

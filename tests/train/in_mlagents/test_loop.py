@@ -6,10 +6,9 @@ import pytest
 
 pytest.importorskip("mlagents.trainers", reason="needs ML-Agents; test_plugin.py runs it in such an environment")
 
+import logging
 import os
 import signal
-import subprocess
-import sys
 import uuid
 from functools import partial
 from unittest import mock
@@ -218,12 +217,21 @@ def test_several_builds_get_what_mlagents_would_give_them(tmp_path, monkeypatch)
 
 
 def with_editor(run, config, *flags, player=(), **options):
-    words = [sys.executable, stand_in.__file__, "--mlagents-port", run.port, *player]
-    with subprocess.Popen(list(map(str, words))) as editor:
+    """Play is pressed as soon as the log asks for it."""
+    with stand_in.editor(*player, port=run.port) as press_play:
+        listener = logging.Handler()
+        listener.emit = lambda record: " Play " in record.getMessage() and press_play()
+        logging.root.addHandler(listener)
         try:
             return run.learn(config, *flags, player=None, **options)
         finally:
-            editor.wait(20)
+            logging.root.removeHandler(listener)
+
+
+@pytest.mark.parametrize("loop", ["fast", "stock"])
+def test_the_log_asks_for_play_once_the_port_listens(tmp_path, caplog, loop):
+    assert with_editor(Run(tmp_path), {"behaviors": {"Ball": behavior(loop=loop)}}).summaries
+    assert caplog.text.count("Press Play in the Unity Editor") == 1
 
 
 @pytest.mark.windows

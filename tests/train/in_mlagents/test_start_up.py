@@ -18,7 +18,7 @@ from trainers import play, stock_state, trainer_for
 
 import sacnb
 from sacnb.lab.training.ball import NAME
-from sacnb.train.plugin import stock as start_up, trainer as trainer_module
+from sacnb.train.plugin import start_up, trainer as trainer_module
 
 SIGNALS = {"extrinsic": {}, "curiosity": {"strength": 0.01}, "rnd": {"strength": 0.01}}
 OWN = {"sac": {"steps_per_update": 30}, "ppo": {"buffer_size": 64}}

@@ -1,6 +1,8 @@
 """`threaded: true` in sacnb's loops. The tests hold an update back on its thread, so none depends on speed."""
 
+import signal
 import threading
+import time
 
 import pytest
 
@@ -8,6 +10,7 @@ pytest.importorskip("mlagents.trainers", reason="needs ML-Agents; test_plugin.py
 
 import numpy as np
 import torch
+from made_up import until
 from mlagents.trainers.agent_processor import AgentManagerQueue
 from trainers import play, trainer_for
 from whole_runs import Run, behavior
@@ -15,6 +18,7 @@ from whole_runs import Run, behavior
 import sacnb
 from sacnb.core.errors import NotFiniteError
 from sacnb.lab.training.ball import NAME
+from sacnb.train.plugin.run import ActiveRun
 
 OBSERVED = [np.linspace(-1, 1, 8, dtype=np.float32)[None]]
 
@@ -26,14 +30,15 @@ def held(request, tmp_path):
     settings = behavior(request.param, steps=10**6, hyperparameters={"learning_rate": 0.1}, time_horizon=2)
     trainer = trainer_for(env.behavior_specs[NAME], tmp_path / NAME, **settings)
     trainer.hyperparameters.updates_on_a_thread = True
-    trainer.hyperparameters.buffer_size = 10**6  # so that the horizon sets the limit of the lag
+    trainer.hyperparameters.buffer_size = 10**6  # so that the number of trajectories limits the lag
     trainer.publish_policy_queue(AgentManagerQueue(NAME))
     trainer.release = threading.Event()
     step = trainer.learner.step
     has_stepped = threading.Event()
 
     def held_step(updates):
-        trainer.before = mean_action(trainer.learner)
+        if not has_stepped.is_set():
+            trainer.before = mean_action(trainer.learner)
         statistics = step(updates)
         has_stepped.set()
         assert trainer.release.wait(60)
@@ -63,19 +68,84 @@ def test_acting_goes_on_with_the_last_whole_weights(held):
     assert np.array_equal(acted(held), held.before)
     assert held.policy_queues[0].empty()
     held.release.set()
-    held._running.result()
-    held.advance()
+    while held._running:
+        held._running.result()
+        held.advance()
     assert not np.allclose(acted(held), held.before)
     assert np.array_equal(acted(held), mean_action(held.learner))
     assert held.policy_queues[0].get_nowait() is held.policy
 
 
-def test_the_loop_waits_once_twenty_horizons_of_steps_are_queued(held):
-    play(held, held.env, 2)  # 24 steps, of the 40 that may wait
+def test_the_loop_waits_once_twenty_trajectories_are_queued_however_short(held):
+    held.trainer_settings.time_horizon = 1000
+    play(held, held.env, 2, horizon=2)  # twelve trajectories
     running = held._running
+    assert not running.done()
     threading.Timer(0.5, held.release.set).start()
-    play(held, held.env, 2)
+    play(held, held.env, 2, horizon=2)
     assert running.done()
+
+
+def test_self_play_reads_whole_weights_during_an_update(held):
+    name = "action_model._continuous_distribution.mu.weight"
+    weights = held.policy.get_weights()
+    assert weights.keys() == held.policy.actor.state_dict().keys()
+    assert torch.equal(weights[name], held.policy.stand_in.state_dict()["Policy"][name])
+    assert not torch.equal(weights[name], held.learner.state_dict()["Policy"][name])
+
+
+@pytest.fixture
+def slow_updates(monkeypatch):
+    """Each update takes longer than several steps of the player. The list gets the step at which each was made."""
+    made = []
+    step = sacnb.Learner.step
+
+    def slow_step(learner, updates=1):
+        if learner.replay.capacity > learner.workload.rows and len(learner.replay) > learner.workload.rows:
+            made.extend([learner.global_step] * updates)
+            time.sleep(0.004 * updates)
+        return step(learner, updates)
+
+    monkeypatch.setattr(sacnb.Learner, "step", slow_step)
+    return made
+
+
+def test_slow_updates_lose_none_and_keep_summaries_and_checkpoints_in_step(tmp_path, slow_updates):
+    settings = {"time_horizon": 1000, "summary_freq": 500, "checkpoint_interval": 500, "keep_checkpoints": 99}
+    sac = behavior("sacnb", 2000, hyperparameters={"steps_per_update": 4}, threaded=True, **settings)
+    run = Run(tmp_path).learn({"behaviors": {"Ball": sac}})
+    steps = sorted(int(file.stem.partition("-")[2]) for file in run.results.glob("Ball/Ball-*.pt"))
+    longest_arrival = max(np.diff(sorted(set(slow_updates))))
+    assert 2000 < steps[-1] <= 2000 + 2 * longest_arrival
+    assert len(slow_updates) >= (2000 - 2 * longest_arrival) / 4
+    assert ["Losses/Policy Loss" in values for *_, values in run.summaries] == [True] * 4
+    for step in steps:
+        saved = torch.load(run.results / f"Ball/Ball-{step}.pt", weights_only=True)
+        updates = max(int(slot["step"]) for slot in saved["Optimizer:policy_optimizer"]["state"].values())
+        assert step / 4 - updates <= longest_arrival / 2
+
+
+def test_ctrl_c_ends_a_long_round_between_two_updates(tmp_path, monkeypatch):
+    made = []
+    step = sacnb.Learner.step
+
+    def interrupting_step(learner, updates=1):
+        if threading.current_thread() is not threading.main_thread():
+            if not made:
+                signal.raise_signal(signal.SIGINT)
+                until(lambda: ActiveRun.current.shield.was_interrupted)
+            made.append(updates)
+        return step(learner, updates)
+
+    monkeypatch.setattr(sacnb.Learner, "step", interrupting_step)
+    ppo = behavior(steps=10**6, hyperparameters={"num_epoch": 1000}, threaded=True)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        run = Run(tmp_path).learn({"behaviors": {"Ball": ppo}})
+    finally:
+        signal.signal(signal.SIGINT, before)
+    saved = torch.load(run.results / "Ball/checkpoint.pt", weights_only=True)["Optimizer:value_optimizer"]
+    assert {int(slot["step"]) for slot in saved["state"].values()} == {sum(made)} == {4}
 
 
 def test_a_save_waits_for_the_whole_update(held, tmp_path):

@@ -27,9 +27,10 @@ def trainer_for(spec, folder, load=False, name=NAME, seed=0, **behavior):
     return trainer
 
 
-def play(trainer, env, steps, listener=None):
+def play(trainer, env, steps, listener=None, horizon=None):
     """As ML-Agents' controller does. A `listener` gets the same trajectories."""
-    manager = AgentManager(trainer.policy, NAME, trainer.stats_reporter, trainer.parameters.time_horizon, False)
+    horizon = horizon or trainer.parameters.time_horizon
+    manager = AgentManager(trainer.policy, NAME, trainer.stats_reporter, horizon, False)
     trainer.subscribe_trajectory_queue(manager.trajectory_queue)
     if listener:
         manager.publish_trajectory_queue(queue := AgentManagerQueue(NAME, maxlen=0))

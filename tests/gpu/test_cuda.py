@@ -1,0 +1,43 @@
+"""The CUDA paths. Without a GPU, tests/core/test_devices.py runs this file on the pretend one."""
+
+from unittest import mock
+
+import pytest
+import torch
+
+import sacnb
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU, or tests/support/pretend_gpu.py")
+EVERYTHING = {"observations": [[5], [1, 20, 20], [3, 2]], "goals": [0], "memory_size": 4, "sequence_length": 4}
+
+
+@pytest.mark.parametrize("variant", ["device=cuda", "device=cuda+cuda_graphs", "fast+device=cuda"])
+@pytest.mark.parametrize("changes", [{}, EVERYTHING, {"trainer_type": "ppo"}])
+def test_it_matches_the_baseline(tiny, variant, changes):
+    assert sacnb.verify(tiny.resized(**changes), variant).problem is None
+
+
+@pytest.mark.windows
+def test_a_grey_camera_keeps_its_graph(tiny):
+    """Its weight has a dimension of size 1, whose stride torch 2.2's fused Adam compares with the gradient's."""
+    workload = tiny.resized(observations=[[1, 20, 20]], trainer_type="ppo")
+    assert sacnb.verify(workload, "device=cuda+cuda_graphs+compact_images").problem is None
+
+
+@pytest.mark.windows
+def test_one_capture_in_full_float32_serves_every_update(tiny, monkeypatch):
+    captures = []
+    capture = torch.cuda.graph
+
+    def watched(graph, capture_error_mode):
+        captures.append((capture_error_mode, torch.backends.cudnn.allow_tf32))
+        return capture(graph, capture_error_mode=capture_error_mode)
+
+    monkeypatch.setattr(torch.cuda, "graph", watched)
+    learner, baseline = sacnb.build(tiny, "fast+device=cuda"), sacnb.build(tiny)
+    assert all(weight.is_cuda for weight in learner.networks.parameters())
+    assert learner.step() == pytest.approx(baseline.step(), rel=1e-4)
+    learner.runner.run = mock.Mock(side_effect=AssertionError("it ran in Python"))
+    assert learner.step(3) == pytest.approx(baseline.step(3), rel=1e-4)
+    assert captures == [("thread_local", False)]
+    assert torch.backends.cudnn.allow_tf32
