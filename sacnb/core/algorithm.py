@@ -51,6 +51,10 @@ class Algorithm:
         """Return `start` with distinct values in the algorithm-specific tensors, so the check detects a mix-up."""
         return start
 
+    def sections_without_gradient(self, workload: Workload) -> list[str]:
+        """Return the checkpoint sections whose gradient is only rounding. The check tests just their Adam step."""
+        return []
+
     def extreme_states(self, start: Checkpoint, workload: Workload, make_rows: MakeRows) -> Iterator[Case]:
         """Yield cases for the check that reach every clamp and epsilon in the losses."""
         yield start, make_rows(0)

@@ -129,7 +129,11 @@ def _updated(learner: Learner, before: Checkpoint, statistics: list[NamedFloats]
     reported = {name: np.array([update[name] for update in statistics]) for name in statistics[0]}
     outcome = [Quantity("statistics", "", reported)]
     adam = {parameter: slot for group in learner.groups for parameter, slot in group.slots().items()}
-    for section, tensors in (live_sections(learner.state) | learner.networks.own_sections()).items():
+    sections = live_sections(learner.state) | learner.networks.own_sections()
+    if moments == "gradients":
+        for section in learner.state.algorithm.sections_without_gradient(learner.workload):
+            del sections[section]
+    for section, tensors in sections.items():
         weights = {name: _array(before[section][name]) for name in tensors if "normalizer" not in name}
         changes = {name: _array(tensors[name]) - values for name, values in weights.items()}
         roundings = {name: WEIGHT_ROUNDING * float(np.linalg.norm(values)) for name, values in weights.items()}

@@ -58,6 +58,8 @@ def _tensor_errors(actual: Quantity, expected: Quantity) -> NamedFloats:
         if values.size:
             scale = max(norms[name], NEGLIGIBLE * whole_norm * math.sqrt(values.size / size))
             errors[f"{expected.owner}, {name}"] = max(gaps[name] - expected.roundings.get(name, 0), 0) / scale
+    if max(errors.values(), default=0) > TOLERANCES[expected.kind]:  # a tensor's name tells more than the network's
+        return errors
     return errors | {expected.owner: math.hypot(*gaps.values()) / whole_norm}
 
 
@@ -124,8 +126,9 @@ class Reference:
                 errors_from = partial(self._errors_from, learner, case)
                 # A variant that patches the whole process changes the baseline too, which then excuses nothing.
                 is_intact = not _worst_over_limit(errors_from(self.start))
-                found = [errors_from(nudged(self.start, *nudge)) for nudge in NUDGES] if is_intact else [{}]
-            self._noise[case] = {place: max(errors[place] for errors in found) for place in found[0]}
+                found = [errors_from(nudged(self.start, *nudge)) for nudge in NUDGES] if is_intact else []
+            places = {place for errors in found for place in errors}
+            self._noise[case] = {place: max(errors.get(place, 0) for errors in found) for place in places}
         return self._noise[case]
 
     def _errors_from(self, learner: Learner, case: str, start: Checkpoint) -> Errors:

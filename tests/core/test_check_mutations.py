@@ -48,6 +48,13 @@ def test_the_baselines_own_rounding_does_not_decide(variant):
     assert sacnb.verify(sacnb.Workload("any", **shapes, **sizes), variant).problem is None
 
 
+def test_an_agent_without_a_choice_passes_in_float64_and_its_coefficient_is_still_watched(tiny):
+    """Its entropy is log(1 + 1e-7), which float32 rounds by a fifth."""
+    workload = tiny.resized(continuous=0, branches=[1])
+    assert sacnb.verify(workload, "dtype=float64").problem is None
+    assert not any("it passed" in line for line in check_errors.missed_freezes(workload))
+
+
 def test_a_case_at_a_kink_is_drawn_again(tiny):
     """One unit's input is made exactly zero, where a leaky ReLU's slope jumps. The variant rounds it upwards."""
     workload = tiny.resized(observations=[[1, 2, 2]], vis_encode_type="fully_connected", batch_size=1, replay_size=1)

@@ -131,6 +131,10 @@ class Sac(Algorithm):
         }
         return start | {COEFFICIENTS: coefficients}
 
+    def sections_without_gradient(self, workload: Workload) -> list[str]:
+        has_no_choice = not workload.continuous and max(workload.branches) == 1  # the entropy is then always zero
+        return [COEFFICIENTS] if has_no_choice else []
+
     def extreme_states(self, start: Checkpoint, workload: Workload, make_rows: MakeRows) -> Iterator[Case]:
         """Yield cases until each of `EXTREME_HEADS` has been set on a continuous action."""
         size = workload.continuous
