@@ -207,7 +207,7 @@ def test_a_variant_that_differs_is_refused_and_the_stock_state_is_kept(python):
 import sys, torch, sacnb
 sys.path.insert(0, "benchmarks")
 import stock as real
-from sacnb.train.plugin import sac, stock as start_up
+from sacnb.train.plugin import sac, start_up
 sacnb.optimization("Wrong.", name="wrong")(lambda plan: plan.replace(soft_update=lambda *arguments: None))
 shapes = {"observations": [[4], [1, 20, 20], [3, 2]], "continuous": 1, "branches": [2], "goals": [0]}
 optimizer = real.optimizer_for(shapes, {"hyperparameters": {"batch_size": 8}, "network_settings": {"hidden_units": 8}})
