@@ -19,7 +19,7 @@ STOPS = {  # the toggle to run, and the status at which Stop is pressed
     "while workers start": ("jit_script", r"Starting workers"),
     "while compiling": ("compile", r"Setting up compile"),
 }
-PICTURED = ("fast", "jit_trace", "jit_script", "jit_script+fork", "forward_threads")
+PICTURED = ("jit_script", "jit_script=update", "jit_trace=update", "compile=update", "fast")
 
 
 def has_workers(server_id: int) -> bool:
@@ -66,16 +66,20 @@ def main() -> None:
             page.wait_for_function(f"/{status}/.test(document.querySelector('.sacnb-panel').textContent)")
             print(f"stopped {phase} after {seconds_to_stop(page, server.pid):.1f} s")
             expect(button(page, "Run")).to_be_enabled()
-            page.get_by_role("button", name=re.compile(f"^{name}\\s+✕")).click()
+            page.get_by_role("button", name=re.compile(f"^{name}(=update)?\\s+✕")).click()
             expect(page.get_by_label(name, exact=True)).not_to_be_checked()
         if screenshot:
-            page.get_by_text("Graphs", exact=True).click()
             for variant in PICTURED:
-                for name in variant.split("+"):
-                    page.get_by_label(name, exact=True).check()
+                name, _, scope = variant.partition("=")
+                box = page.get_by_label(name, exact=True)
+                if name != "fast":
+                    menu = box.locator("xpath=ancestor::*[.//select][1]//select")
+                    menu.select_option("whole update" if scope else "each network")
+                box.check()
                 page.get_by_text(f"The ticks make {variant}.").wait_for()
                 button(page, "Add").click()
                 page.get_by_text("Tick optimizations to make").wait_for()
+            page.get_by_text("Graphs", exact=True).click()
             button(page, "Run").click()
             page.get_by_text("Done", exact=True).wait_for()
             page.wait_for_timeout(1000)

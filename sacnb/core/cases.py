@@ -17,6 +17,7 @@ from .networks import NamedTensors
 from .rows import observations_in, synthetic_rows
 from .workload import Array, Columns, NamedFloats, Workload
 
+ORDINARY = "ordinary state"
 ADAM_STEP_COUNTS = {"early": 1, "late": 100_000}  # with a large bias correction, and with none
 WEIGHT_ROUNDING = 4 * 2.0**-23  # of a weight's value: float32 rounds it in each of a case's four updates
 # A gradient this far below the others of its network may be nothing but rounding, as for the bias of attention's keys.
@@ -180,7 +181,7 @@ def run_cases(learner: Learner, start: Checkpoint, seed: int) -> Iterator[tuple[
     """Yield each case's name and outcome. The cases cover everything that training asks of a learner."""
     workload = learner.workload
     rows = synthetic_rows(workload, workload.rows, np.random.default_rng(seed + 1))
-    yield "ordinary state", _ordinary(learner, start, rows, seed)
+    yield ORDINARY, _ordinary(learner, start, rows, seed)
     extremes = learner.state.algorithm.extreme_states(start, workload, partial(_extreme_rows, start, workload, seed))
     for turn, (state, extreme_rows) in enumerate(extremes, start=1):
         learner.load_state_dict(state)

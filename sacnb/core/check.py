@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from .cases import NEGLIGIBLE, Outcome, Quantity, nudged, run_cases, starting_state
+from .cases import NEGLIGIBLE, ORDINARY, Outcome, Quantity, nudged, run_cases, starting_state
 from .errors import RefusedError, describe
 from .guard import Checkpoint
 from .learner import Learner
-from .optimizations.variants import Failures, Variant, build, start_with_fallback
-from .plan import Engine, Plan
+from .optimizations.variants import Failures, Variant, build, inexact_parts, resolve, start_with_fallback
+from .plan import Caution, Engine, Plan
+from .text import significant
 from .torch_engine import full_float32
 from .workload import NamedFloats, Workload
 
@@ -144,20 +145,42 @@ def record_reference(baseline: Learner) -> Reference:
 class Check(NamedTuple):
     """The result of an equivalence check. It is truthy if the variant is equivalent."""
 
-    problem: str | None  # None: equivalent
+    problem: str | None  # None: equivalent, or finite if it is not exact
     errors: NamedFloats  # the largest error of each kind in TOLERANCES
+    exact: bool = True  # False if the variant changes the numbers on purpose
 
     def __bool__(self) -> bool:
-        return self.problem is None
+        return self.problem is None and self.exact
 
     def __str__(self) -> str:
+        if self.problem:
+            return f"It differs: {self.problem}."
+        if not self.exact:
+            return f"It changes the maths on purpose: {deviation(self.errors)}."
         worst = ", ".join(f"{kind} {error:.1g} (limit {TOLERANCES[kind]:g})" for kind, error in self.errors.items())
-        return f"It differs: {self.problem}." if self.problem else f"It is equivalent. The largest errors: {worst}."
+        return f"It is equivalent. The largest errors: {worst}."
+
+
+def deviation(errors: NamedFloats) -> str:
+    """Say how far a variant that is not exact differs."""
+    shares = ", ".join(f"{kind} {significant(100 * error, 2)}%" for kind, error in errors.items())
+    return f"in four ordinary updates, the largest differences are {shares}"
+
+
+def _adam_hint(learner: Learner) -> str:
+    """Name the usual cause if the updates have left Adam's means at zero."""
+    if any(mean.any() for group in learner.groups for mean in group.means):
+        return ""
+    return (
+        ". Adam's state did not change, and it must live in the group: "
+        "give your optimizer that state, with `optimizer.state.update(group.slots())`"
+    )
 
 
 def _compared(learner: Learner, reference: Reference) -> tuple[Check, bool]:
     """Run the cases up to the first that differs. Return the result, and whether rounding explains the difference."""
     largest: NamedFloats = {}
+    is_exact = learner.plan.exact
     outcomes = run_cases(learner, reference.start, reference.seed)
     for case, expected in reference.outcomes.items():
         try:
@@ -167,15 +190,17 @@ def _compared(learner: Learner, reference: Reference) -> tuple[Check, bool]:
         for (kind, place), size in errors.items():
             if not math.isfinite(size):
                 return Check(f"in the {case}, the {kind} ({place}) are missing or not finite", largest), False
-            largest[kind] = max(largest.get(kind, 0.0), size)
-        if excess := _worst_over_limit(errors):
+            if is_exact or case == ORDINARY:  # an extreme state would exaggerate a change that is meant
+                largest[kind] = max(largest.get(kind, 0.0), size)
+        if is_exact and (excess := _worst_over_limit(errors)):
             differences = [
                 f"the {kind} differ by {size:.2g} ({place}; the limit is {TOLERANCES[kind]:g})"
                 for (kind, place), size in excess.items()
             ]
+            hint = _adam_hint(learner)
             noise = reference.noise(case)
             is_rounding = all(noise.get(place, 0) > size / 4 for place, size in excess.items())
-            return Check(f"in the {case}, {', and '.join(differences)}", largest), is_rounding
+            return Check(f"in the {case}, {', and '.join(differences)}{hint}", largest), is_rounding
     return Check(None, largest), False
 
 
@@ -184,13 +209,14 @@ def check(learner: Learner, reference: Reference) -> Check:
 
     If the baseline differs from itself there too, the case shows nothing, and all cases are drawn anew. To pass, a
     learner must match in every case of one draw. Its state is restored afterwards, so it can then be timed.
+    A learner whose plan is not exact only has to stay finite.
     """
     with _on_trial(learner):
         result, is_rounding = _compared(learner, reference)
         while is_rounding and reference.seed + 1 < DRAWS:
             reference = reference.next_draw
             result, is_rounding = _compared(learner, reference)
-    return result
+    return result._replace(exact=learner.plan.exact)
 
 
 def verify(workload: Workload | str, variant: Variant | Plan) -> Check:
@@ -239,19 +265,32 @@ class Verifier:
         self.reference_name = reference_name
         self.reference = Reference.recorded(partial(_filled, self.checked, engine, seed))
 
+    def _checked(self, plan: Plan, capacity: int) -> tuple[Learner, Check]:
+        """Return a learner with untouched weights and its check; raise if that found a problem."""
+        learner = Learner(self.checked, plan, self.seed, capacity)
+        untouched = learner.state_dict()
+        learner.fill_replay(self.seed)
+        result = check(learner, self.reference)
+        if result.problem:
+            raise RefusedError(f"it differs from {self.reference_name}: {result.problem}")
+        learner.load_state_dict(untouched)
+        return learner, result
+
     def learner(self, variant: Variant, capacity: int, failures: Failures | None = None) -> Learner:
         """Return a new learner with an empty buffer; raise if the variant cannot run or fails the check."""
 
         def start(plan: Plan) -> Learner:
-            learner = Learner(self.checked, plan, self.seed, capacity)
-            untouched = learner.state_dict()
-            learner.fill_replay(self.seed)
-            if problem := check(learner, self.reference).problem:
-                raise RefusedError(f"it differs from {self.reference_name}: {problem}")
+            learner, result = self._checked(plan, capacity)
+            if not plan.exact:
+                inexact = inexact_parts(plan.parts)
+                others = [part for part in plan.parts if part.partition("=")[0] not in inexact]
+                self._checked(resolve(self.checked, others), capacity)  # its other parts must still match
+                change = f"{' and '.join(inexact)} changes the maths. Beside {self.reference_name}, "
+                plan = plan.replace(Caution(f"{change}{deviation(result.errors)}."))
             if self.checked is not self.workload:
-                note = f"Memory is short, so the check had a batch of {self.checked.rows}."
-                return Learner(self.workload, plan.replace(note), self.seed, capacity)
-            learner.load_state_dict(untouched)
+                plan = plan.replace(f"Memory is short, so the check had a batch of {self.checked.rows}.")
+            if plan is not learner.plan:  # an optimizer that is not exact may also have kept state from the check
+                return Learner(self.workload, plan, self.seed, capacity)
             learner.replay = plan.replay(self.workload, capacity, plan)  # a cleared buffer would keep its memory
             return learner
 

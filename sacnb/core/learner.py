@@ -17,6 +17,7 @@ from .batch import Batch, check_columns
 from .checkpoint import export_state, import_state
 from .clock import PhaseClock
 from .errors import InputError, NotFiniteError, RefusedError, SacnbError
+from .graph.runner import GraphRunner
 from .guard import Checkpoint, Guard
 from .layers import RunningStatistics
 from .networks import EPSILON, LOG_ROOT_2_PI
@@ -25,7 +26,7 @@ from .recorder import Recorder
 from .rows import observations_in, replay_chunks
 from .strategies import Group
 from .threads import use_interop_threads, use_threads
-from .torch_engine import TorchEngine
+from .torch_engine import TorchEngine, TorchRunner
 from .workload import Array, Arrays, NamedFloats, NamedTexts, Names, Workload
 
 BYTES_PER_DRAW = 2**19
@@ -125,7 +126,7 @@ class Learner:
             raise InputError(f"a seed is a whole number from 0 to 2**63 - 1, not {seed}")
         if capacity < 1:
             raise InputError(f"capacity must be at least 1 row, not {capacity}")
-        engine = plan.engine or TorchEngine()
+        engine = plan.engine or TorchEngine(runner=GraphRunner if plan.capture else TorchRunner)
         harmless = [*engine.honours, *unused_strategies(workload)]
         if ignored := [name for name in plan.changes_from(Plan()) if name not in harmless]:
             raise RefusedError(f"{engine.name} ignores this plan's {' and '.join(ignored)}")
@@ -304,10 +305,10 @@ class Learner:
         return chosen
 
     def graphs(self) -> NamedTexts:
-        """Return the TorchScript graph of each traced or scripted pass, as text."""
+        """Return the TorchScript graph of each traced or scripted pass, or of the whole update, as text."""
         return {
             name: re.sub(r"(, scope: | # ).*", "", str(module.inlined_graph))
-            for name, module in self.runner.wrapped.items()
+            for name, module in self.runner.stand_ins().items()
             if hasattr(module, "inlined_graph")
         }
 

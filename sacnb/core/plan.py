@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from . import strategies
 from .algorithm import LearnerState
@@ -28,6 +28,7 @@ Statistics = list[list[float]]  # for each update, the values that `Description.
 # act(obs, action_masks, memories, noise) -> (continuous actions, next memories, sigma, probabilities)
 Act = Callable[[Arrays, Array, Array, Array], Arrays]
 
+Capture = Callable[[fx.GraphModule], Callable[[], Any]]
 
 DECIDES = {
     "threads": "threads inside an operator",
@@ -42,9 +43,11 @@ DECIDES = {
     "q_passes": "which Q passes run (for PPO, which of the actor and critic)",
     "wrap": "what runs in place of a network",
     "schedule": "how independent forward passes run",
+    "losses": "how the losses are computed",
     "descend": "how gradients are taken and applied",
     "adam": "the optimizer's step",
     "soft_update": "the target network's update",
+    "capture": "what runs in place of the whole update",
     "lean_acting": "whether acting skips the log-probabilities",
     "tiles": "whether native multiplies in its own tiles, not with a BLAS",
     "engine": "what computes the update and the actions",
@@ -56,7 +59,10 @@ class Runner(ABC):
     """An engine's update and acting code, bound to one learner's state."""
 
     clock: PhaseClock
-    wrapped: Mapping[str, object] = {}  # what runs in place of each network, by name
+
+    def stand_ins(self) -> Mapping[str, object]:
+        """Return what runs in place of each network, or of the whole update, by name."""
+        return {}
 
     @abstractmethod
     def learn(self, batch: Batch, noise: Tensor, updates: int) -> Statistics:
@@ -98,6 +104,10 @@ class Caution(str):
     """A note that is also issued as a warning when the learner is built."""
 
 
+class Fallback(Caution):
+    """A caution that a recipe's first choice has failed."""
+
+
 def _named(strategy: object) -> str:
     """Return a short display name for a strategy or a setting's value."""
     if isinstance(strategy, tuple):
@@ -137,6 +147,9 @@ class Plan:
         engine: The backend. None runs torch's operators one by one.
         threads_are_chosen: Whether the user set `threads`, so that no optimization changes it.
         tiles: Whether `native` multiplies matrices with its tiled kernels instead of a BLAS.
+        losses: Takes the algorithm's loss function and its inputs as keywords, and returns the losses.
+        capture: Takes the whole update as an FX graph, and returns the function to call in its place.
+        exact: False if the plan changes the numbers on purpose.
 
     Example:
         plan = sacnb.Plan().replace(threads=1, lean_acting=True)
@@ -165,6 +178,9 @@ class Plan:
     engine: Engine | None = None
     threads_are_chosen: bool = False
     tiles: bool = False
+    losses: Callable[..., Any] = strategies.stock_losses
+    capture: Capture | None = None
+    exact: bool = True
 
     def replace(self, note: str = "", **changes: Any) -> "Plan":
         """Return a copy with the given fields changed, and with `note`, if any, added to the notes."""

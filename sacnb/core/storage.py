@@ -102,6 +102,10 @@ class Replay(ABC):
         drawn = random.random(batches * self.sequences_per_batch) * (self._size // self.length)
         return drawn.astype(np.int64) * self.length
 
+    def rows_of(self, starts: Array) -> Array:
+        """Return the index of every row in the sequences that start at these rows."""
+        return starts if self.length == 1 else (starts[:, None] + self._offsets).ravel()
+
     def chunks(self) -> Iterator[Columns]:
         """Yield every row in small chunks, oldest first."""
         for first in range(0, self._size, self.rows_per_chunk):
@@ -149,6 +153,13 @@ class RowReplay(Replay):
             for name, rows in self.fields.items()
         }
 
+    def read_into(self, starts: Array, arrays: Columns) -> None:
+        """Write the sequences that start at these rows into an array for each named column."""
+        rows = self.rows_of(starts).tolist()
+        for name, array in arrays.items():
+            field = self.fields[name]
+            array[:] = [field[row] for row in rows]
+
     def to_batch(self, sample: Sample) -> Batch:
         return Batch.from_columns(
             {
@@ -185,16 +196,18 @@ class TensorReplay(Replay):
     def _stacked(self, frames: list[Array]) -> Array:
         return np.array(frames)
 
-    def rows_of(self, starts: Array) -> Array:
-        """Return the index of every row in the sequences that start at these rows."""
-        return starts if self.length == 1 else (starts[:, None] + self._offsets).ravel()
-
     def read(self, starts: Array) -> Columns:
         rows = self.rows_of(starts)
         return {
             name: self._stacked([field[row] for row in rows.tolist()]) if name in self.framed else field.take(rows, 0)
             for name, field in self.fields.items()
         }
+
+    def read_into(self, starts: Array, arrays: Columns) -> None:
+        """Write the sequences that start at these rows into an array for each named column. None may be framed."""
+        rows = self.rows_of(starts)
+        for name, array in arrays.items():
+            self.fields[name].take(rows, 0, array, "clip")  # with "raise", numpy would copy twice
 
     def to_batch(self, sample: Sample) -> Batch:
         if self.device != "cpu" or self.dtype != torch.float32:

@@ -1,6 +1,7 @@
 """The baseline's strategies: each does one part of the update the way ML-Agents does."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
@@ -36,6 +37,10 @@ def stock_passes(networks: Networks) -> Passes:
     return networks.stock_passes()
 
 
+def stock_losses(compute: Callable[..., Any], **inputs: Any) -> Any:
+    return compute(**inputs)
+
+
 def leave_unwrapped(module: nn.Module, role: str, example: tuple) -> nn.Module:
     return module
 
@@ -58,6 +63,13 @@ class Group:
         self.steps = [torch.zeros((), device="cpu") for _ in parameters]
         self.means = list(map(torch.zeros_like, parameters))
         self.squares = list(map(torch.zeros_like, parameters))
+
+    def part(self, chosen: Sequence[bool]) -> "Group":
+        """Return a group of the chosen parameters, which shares their state with this one."""
+        part = Group(self.name, [])
+        for name in ("parameters", "steps", "means", "squares"):
+            setattr(part, name, list(compress(getattr(self, name), chosen)))
+        return part
 
     def slots(self) -> dict[Tensor, NamedTensors]:
         """Return each parameter's live Adam state, in the layout of `torch.optim.Adam`."""

@@ -3,6 +3,7 @@
 import itertools
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ import psutil
 import torch
 
 from .errors import RefusedError
+
+SETTLE_SECONDS = 0.05
 
 Result = TypeVar("Result")
 
@@ -69,6 +72,14 @@ def threads_restored() -> Iterator[None]:
         yield
     finally:
         use_threads(before)
+
+
+def let_forks_settle() -> None:
+    """Give the threads of TorchScript's futures time to clean up. torch has no call that waits for that.
+
+    A future is done before its thread is. If torch's profiler or the interpreter ends in between, the process crashes.
+    """
+    time.sleep(SETTLE_SECONDS)
 
 
 def use_interop_threads(count: int | None) -> None:

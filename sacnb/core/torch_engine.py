@@ -1,4 +1,4 @@
-"""The engine that runs an algorithm's update as torch operators: one by one, or captured as one CUDA graph."""
+"""The engine that runs an algorithm's update as torch operators, one by one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,16 +12,13 @@ from torch import Tensor, nn
 
 from .algorithm import LearnerState
 from .batch import Batch, equal_slices
-from .checkpoint import export_state, import_state
 from .layers import Tensors
-from .networks import Passes, Policy
+from .networks import Pass, Passes, Policy
 from .plan import DECIDES, Engine, Plan, Runner, Statistics
 from .rows import synthetic_rows
-from .strategies import Objective, Rate, Task
+from .strategies import Objective, Rate, Task, stock_losses
 from .threads import use_threads
 from .workload import Array, Arrays, NamedValues
-
-WARM_UP_UPDATES = 3  # before a CUDA graph is captured
 
 Output = TypeVar("Output")
 
@@ -54,7 +51,12 @@ class TorchExecutor:
 
     def q_passes(self) -> Passes:
         """Return the passes that can be forked."""
-        return self.plan.q_passes(self.state.networks)
+        found = self.plan.q_passes(self.state.networks)
+        if self.plan.losses is not stock_losses:  # other losses may learn through a pass that ML-Agents' only read
+            for module in nn.ModuleList(found.passes).modules():
+                if isinstance(module, Pass):
+                    module.needs_grad = True
+        return found
 
     def later(self, phase: str, forward: Callable[[], Output], needs_grad: bool = True) -> Callable[[], Output]:
         """Queue a forward pass, and return a function that gets its output.
@@ -76,6 +78,10 @@ class TorchExecutor:
         self.queued = {}
         for done, output in zip(queued.values(), self.plan.schedule(list(queued)), strict=True):
             done.append(output)
+
+    def losses(self, compute: Callable[..., Output], **inputs: Any) -> Output:
+        """Return `compute(**inputs)`, or the losses that the plan computes in its place."""
+        return self.plan.losses(compute, **inputs)
 
     def descend(self, learning_rate: Rate, **losses: Tensors) -> None:
         """Step each named Adam optimizer on the sum of its losses. The losses' autograd graphs must be disjoint."""
@@ -102,8 +108,10 @@ class TorchRunner(Runner):
         self.clock = state.clock
         self.executor = TorchExecutor(state, plan)
         self.update = state.algorithm.update(state.workload, state.networks, self.executor)
-        self.wrapped = self.executor.wrapped
         self.actor: nn.Module | None = None  # separate from the update's graph, which is specialised for training
+
+    def stand_ins(self) -> NamedValues:
+        return self.executor.wrapped
 
     def run(self, batch: Batch, noise: Tensor, rates: Sequence[Rate]) -> Tensor:
         """Run one whole update and return its statistics as a tensor, without waiting for the device."""
@@ -178,52 +186,6 @@ def full_float32() -> Iterator[None]:
     finally:
         for backend in with_tf32:
             backend.allow_tf32 = True
-
-
-class GraphRunner(TorchRunner):
-    """A runner that captures one CUDA graph per batch size, on first use."""
-
-    def __init__(self, state: LearnerState, plan: Plan) -> None:
-        super().__init__(state, plan)
-        self.captured: dict[int, Callable] = {}  # by rows
-
-    def _capture(self, example: Batch, example_noise: Tensor) -> Callable:
-        """Capture an update on fixed tensors. Return a function like `one`, which fills them and replays the graph."""
-        fixed_batch = example.map(torch.clone)
-        fixed_noise = example_noise.clone()
-        fixed_rates = [torch.zeros((), device=fixed_noise.device) for _ in self.state.rates]
-        update = partial(self.run, fixed_batch, fixed_noise, fixed_rates)
-        saved = export_state(self.state)  # capture needs real warm-up updates, which are undone below
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            for _ in range(WARM_UP_UPDATES):
-                update()
-        torch.cuda.current_stream().wait_stream(side)
-        graph = torch.cuda.CUDAGraph()
-        # In the default mode, another thread that allocates on the GPU meanwhile would fail.
-        with self.clock.recording(False), torch.cuda.graph(graph, capture_error_mode="thread_local"):
-            statistics = update()
-        import_state(self.state, saved)
-
-        def replay(batch: Batch, noise: Tensor, rates: Sequence[float]) -> list[float]:
-            given = batch.columns()
-            for name, fixed in fixed_batch.columns().items():
-                fixed.copy_(given[name])
-            fixed_noise.copy_(noise)
-            for fixed, rate in zip(fixed_rates, rates, strict=True):
-                fixed.fill_(rate)
-            graph.replay()
-            return statistics.tolist()
-
-        return replay
-
-    def one(self, batch: Batch, noise: Tensor, rates: Sequence[float]) -> list[float]:
-        if (rows := len(noise)) not in self.captured:
-            with full_float32():  # capture fixes the precision, so the checked graph is also the one that trains
-                self.captured[rows] = self._capture(batch, noise)
-        with self.clock("fused update"):
-            return self.captured[rows](batch, noise, rates)
 
 
 @dataclass(eq=False)

@@ -38,6 +38,7 @@ class BehaviorRecord:
     device: str
     reason: str = ""  # why sacnb chose this update or device
     fell_back: bool = False  # to the stock update, because the variant failed
+    exact: bool = True  # False if the variant changes the maths on purpose
 
 
 @dataclass

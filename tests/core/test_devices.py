@@ -65,5 +65,5 @@ def test_the_check_runs_without_tf32_on_both_sides_and_restores_it(tiny, request
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_trace_does_not_fix_tf32_for_its_convolutions(tiny):
     """On a real GPU, a trace with TF32 fails the check on GridWorld."""
-    graph = sacnb.build(tiny.resized(observations=[[1, 20, 20]]), "jit_trace").runner.wrapped["V"].inlined_graph
+    graph = sacnb.build(tiny.resized(observations=[[1, 20, 20]]), "jit_trace").runner.stand_ins()["V"].inlined_graph
     assert {list(node.inputs())[-1].toIValue() for node in graph.findAllNodes("aten::_convolution")} == {False}

@@ -121,7 +121,7 @@ def test_a_plan_shows_what_differs_from_the_baseline(tiny):
     assert shown == {
         "q_passes": "forked(stock_passes)",
         "wrap": "script(q)",
-        "adam": "torch_adam(foreach=True)",
+        "adam": "torch_foreach_adam",
     }
     assert "leave_unwrapped" in plan._repr_html_()
     assert "no strategy differs" in str(sacnb.Plan())

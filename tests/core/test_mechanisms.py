@@ -17,6 +17,7 @@ from probing import all_rows, operators, threads_by_phase
 import sacnb
 from sacnb.core.optimizations import graphs, lean
 from sacnb.core.optimizations.catalogue import CATALOGUE, FORKS, THREADS
+from sacnb.core.optimizations.threads import busy_threads
 from sacnb.core.optimizations.variants import resolve, variant_name
 from sacnb.core.plan import Caution
 from sacnb.core.rows import synthetic_rows
@@ -157,7 +158,7 @@ def test_fast_leaves_unity_its_cores(monkeypatch, trainer_type, encoder, hyperth
     pretend_cores(monkeypatch, cores, cores * hyperthreads)
     workload = sacnb.load_workload("GridWorld", trainer_type=trainer_type, vis_encode_type=encoder, batch_size=256)
     plan = resolve(workload, "fast")
-    assert most / 2 < plan.threads * plan.lanes <= most
+    assert most / 2 < busy_threads(plan, workload) <= most
     assert not [note for note in plan.notes if isinstance(note, Caution)]
 
 
@@ -185,6 +186,7 @@ def test_fast_follows_shapes_and_cores(monkeypatch):
     assert "lanes" not in parts("Walker", 1)
     assert {"compact_images", "native", "lanes"} <= parts("GridWorld", 2, trainer_type="ppo")
     assert {"compact_images", "branch_threads"} <= parts("GridWorld", 2, vis_encode_type="resnet")
+    assert {"compact_images", "jit_trace", "fork"} <= parts("GridWorld", 2, vis_encode_type="resnet", batch_size=32)
     assert {"native", "fused_activations", "jit_script"} & parts("3DBall", 2, "fast+jit_script") == {
         "fused_activations",
         "jit_script",

@@ -24,9 +24,16 @@ EVERYWHERE = [
     "forward_threads+backward_threads",
     "fast+branch_threads",
 ]
-TOGGLES = [name for name, entry in CATALOGUE.items() if not entry.is_setting and name not in ("fast", "compile")]
+WHOLE_GRAPHS = ["jit_script=update+fork"]
+TOGGLES = [
+    name
+    for name, entry in CATALOGUE.items()
+    if entry.exact and not entry.is_setting and name not in ("fast", "compile")
+]
 TOGGLES += [
     "jit_script=policy",
+    "jit_trace=update",
+    "jit_script=update",
     "jit_trace=q",
     "dtype=float64",
     "threads=2",
@@ -118,11 +125,27 @@ def test_compile(case, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("variant", WHOLE_GRAPHS)
+@pytest.mark.parametrize("case", cases.CASES)
+def test_the_whole_graph_of_every_network_kind(case, variant, tmp_path):
+    replay(case, variant, tmp_path)
+
+
+@pytest.mark.slow
+def test_the_whole_update_compiles_around_its_lstm(tmp_path):
+    from torch._dynamo.utils import counters
+
+    before = counters["inductor"].total()
+    replay("ppo_recurrent", "compile=update", tmp_path)
+    assert counters["inductor"].total() > before
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(not SHARED_CHECK.exists(), reason="needs the reference recordings beside the checkout")
 @pytest.mark.parametrize("folder", ["reference", "reference/ppo"])
 def test_outside_recordings(folder):
     variants = [variant.removesuffix("+backward_threads") if "ppo" in folder else variant for variant in EVERYWHERE]
-    flags = [word for variant in variants for word in ("--with", variant)]
+    flags = [word for variant in variants + WHOLE_GRAPHS for word in ("--with", variant)]
     flags += sorted((SHARED_CHECK.parent / folder).glob("*.npz"))
     finished = subprocess.run([sys.executable, SHARED_CHECK, *flags], capture_output=True, encoding="utf-8")
     assert finished.returncode == 0, finished.stdout

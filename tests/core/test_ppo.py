@@ -56,8 +56,8 @@ def test_acting_gives_the_log_probabilities_that_the_update_computes(ppo, varian
     )
 
 
-def _unclipped(*arguments):
-    return losses.ppo_losses(*arguments[:-1], 100.0)
+def _unclipped(**inputs):
+    return losses.ppo_losses(**inputs | {"epsilon": 100.0})
 
 
 def _unpadded(log_probs, entropy, values, returns, batch, epsilon):
@@ -65,8 +65,8 @@ def _unpadded(log_probs, entropy, values, returns, batch, epsilon):
     return losses.ppo_losses(log_probs, entropy, values, returns, batch, epsilon)
 
 
-def _no_entropy(*arguments):
-    right = losses.ppo_losses(*arguments)
+def _no_entropy(**inputs):
+    right = losses.ppo_losses(**inputs)
     return right._replace(entropy=right.entropy.detach())
 
 

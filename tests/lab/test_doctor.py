@@ -75,3 +75,13 @@ def test_it_finds_what_would_spoil_a_run(tmp_path):
     assert "No behaviour uses the plugin" in check(tmp_path, {"A": {"trainer_type": "ppo"}}, 1)
     misspelt = {"trainer_type": "sacnb", "hyperparameters": {"optimizations": "fsat"}}
     assert "did you mean 'fast'" in check(tmp_path, {"A": misspelt}, 1)
+
+
+@pytest.mark.slow
+@mlagents_learn.MARKS[1]
+@pytest.mark.parametrize(("exact", "status", "said"), [(True, 1, "weights differ"), (False, 0, "(changes the maths)")])
+def test_it_runs_the_check(tmp_path, exact, status, said):
+    idea = f"sacnb.optimization(name='idea', exact={exact})(lambda plan: plan.replace(soft_update=lambda *_: None))"
+    (tmp_path / "idea.py").write_text(f"import sacnb\n{idea}\n", encoding="utf-8")
+    hyperparameters = {"optimizations": "idea", "imports": ["idea.py"]}
+    assert said in check(tmp_path, {"A": {"trainer_type": "sacnb", "hyperparameters": hyperparameters}}, status)

@@ -13,7 +13,7 @@ from sacnb.core.files import shipped
 SMALL_BUDGET = """
 TIMING = {"rounds": 3, "seconds": 0.01}
 AXES, BUDGET, STEPS, SEEDS = {"batch_size": [16, 32], "hidden_units": [8, 16], "threads": [1]}, 4, 1500, 2
-PLAYERS, SECONDS = [2], 0.3
+PLAYERS, SECONDS, WIDTHS = [2], 0.3, [8, 16]
 """
 EVERY_PANEL = """
 from sacnb.lab.panels.panel import Panel
@@ -27,6 +27,12 @@ def verified(panel):
     return {each.name for each, speedup in panel.outcome.ranking()}
 """
 NEED_A_VERDICT = ("02", "06", "09")  # which a busy machine withholds
+SHORTCUTS = """
+assert verified(shortcuts) == {"no_grad_outside", "dtype=float64"} and verified(acting) == {"critic_when_acting"}
+for each in shortcuts.outcome.variants + acting.outcome.variants:
+    assert each.rounds and (each.equivalent or " state" in each.problem), each.problem
+assert verified(playground) == {"my_soft_update"}
+"""
 CHECKS = {
     "01_playground": """
 assert playground.run_button and playground.result is None
@@ -42,23 +48,39 @@ assert project.outcome.source.keys() >= {"config", "run", "checkpoint"} and veri
 assert "learned alike" in comparison.reading.value and "sacnb" in comparison.outcome.differences["trainer_type"]
 """,
     "03_trace_script_compile": """
-assert "aten::tanh" in graphs.outcome.texts["policy"]
+assert "aten::tanh_backward" in graphs.outcome.texts["update"]
 assert torch.allclose(scripted(wild), policy(wild)) and not torch.allclose(traced(wild), policy(wild))
-assert verified(updating) | updating.outcome.skipped.keys() == {"jit_trace", "jit_script", COMPILE}
+assert verified(updating) == {"jit_trace", "jit_trace=update", "jit_script=update"}
+assert all(sizes.outcome.speedup("jit_trace=update", point) for point in sizes.outcome.grid())
+start, ends = [weight.clone() for weight in plain], []
+for miniature in updates.values():
+    torch._foreach_copy_(plain, start)
+    miniature()
+    ends.append([weight - before for weight, before in zip(plain, start)])
+for end in ends[1:]:
+    torch.testing.assert_close(end, ends[0], atol=1e-7, rtol=1e-3)
 assert verified(acting) == {"jit_trace", "jit_script", "fast"}
 """,
     "04_futures_and_threads": """
-rows = lambda panel, name: len({span[1] for span in panel.outcome[name].timeline})
-assert rows(forks, "fork") == 1 < rows(forks, "jit_script+fork") and rows(threads, "backward_threads") == 3
+lanes = lambda panel, name: len({span[1] for span in panel.outcome[name].timeline})
+assert lanes(forks, "jit_script=update") == 1 < lanes(forks, "jit_script=update+fork")
+assert lanes(forks, "jit_script+fork") > 1 and lanes(threads, "backward_threads") == 3
 assert [len(verified(panel)) for panel in (forks, threads, settings)] == [3, 3, 3]
-assert forks.outcome.reference == "jit_script"
+assert len(sizes.outcome.points) == 2 and "prim::fork" in str(forked_updates.graph)
+both = plain[0] + plain[1]
+start, ends = [weight.clone() for weight in both], []
+for miniature in updates.values():
+    torch._foreach_copy_(both, start)
+    miniature()
+    ends.append([weight - before for weight, before in zip(both, start)])
+for end in ends[1:]:
+    torch.testing.assert_close(end, ends[0], atol=3e-8, rtol=1e-3)
 assert [output.requires_grad for output in outputs.values()] == [False, True]
 """,
-    "05_shortcuts_and_your_own": """
-assert verified(shortcuts) == {"no_grad_outside", "dtype=float64"} and verified(acting) == {"critic_when_acting"}
-for each in shortcuts.outcome.variants + acting.outcome.variants:
-    assert each.rounds and (each.equivalent or " state" in each.problem), each.problem
-assert verified(playground) == {"my_soft_update"}
+    "05_shortcuts_and_your_own": SHORTCUTS
+    + """
+assert [each.exact for each in changed.outcome.variants] == [True, True, False, False] and not changed.outcome.failures
+assert [run.exact for run in learning.outcome] == [True, False] * 2 and "changes the maths" in learning.reading.value
 """,
     "06_profile_sweep_tune": """
 assert profiled.outcome.operators and "sac_losses" in str(profiled.outcome.functions)
@@ -115,6 +137,6 @@ def test_notebook_05_of_the_first_release(tmp_path):
     notebook = nbformat.read(FORMATS / "notebook-05-of-0.1.0.ipynb", 4)
     for cell in notebook.cells:
         cell.source += SMALL_BUDGET if "parameters" in cell.metadata.get("tags", ()) else ""
-    notebook.cells.append(nbformat.v4.new_code_cell(EVERY_PANEL + CHECKS["05_shortcuts_and_your_own"]))
+    notebook.cells.append(nbformat.v4.new_code_cell(EVERY_PANEL + SHORTCUTS))
     nbclient.NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     assert notebook.cells[-1].execution_count

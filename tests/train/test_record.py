@@ -21,7 +21,8 @@ def test_a_released_record_opens_whole(tmp_path):
     record = read_record(run_with(tmp_path, SAVED))
     assert record.behaviors["Goalie"].fell_back
     record.save(tmp_path / "again")
-    assert json.loads((tmp_path / "again" / RECORD_FILE).read_text(encoding="utf-8")) == SAVED
+    behaviors = {name: saved | {"exact": True} for name, saved in SAVED["behaviors"].items()}
+    assert json.loads((tmp_path / "again" / RECORD_FILE).read_bytes()) == SAVED | {"behaviors": behaviors}
 
 
 @pytest.mark.parametrize(

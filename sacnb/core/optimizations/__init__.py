@@ -11,6 +11,7 @@ from .catalogue import (
     FORKS,
     Entry,
     Optimization,
+    Option,
     Recipe,
     imported_file,
     register_entries,
@@ -21,7 +22,9 @@ from .variants import (
     Variant,
     build,
     check_variant,
+    fallible_part,
     finish_building,
+    inexact_parts,
     on_device,
     own_optimizations,
     parse,
@@ -31,5 +34,5 @@ from .variants import (
     why_not,
 )
 
-for _module in (".settings", ".lean", ".graphs", ".threads", *EXTENSIONS, ".fast"):
+for _module in (".settings", ".lean", ".graphs", ".threads", ".precision", *EXTENSIONS, ".fast"):
     importlib.import_module(_module, __name__)

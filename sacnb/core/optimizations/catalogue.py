@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,11 +34,12 @@ class Option:
     parse: Callable[[str], Any]  # raises ValueError
     choices: Names  # what a menu offers
     default: str | None = None
+    labels: Names = ()  # a menu's words for the choices; such a menu starts at its first choice
 
     @classmethod
-    def one_of(cls, *choices: str, default: str | None = None) -> "Option":
+    def one_of(cls, *choices: str, default: str | None = None, labels: Names = ()) -> "Option":
         """Return an option for one of these words. `index` raises the ValueError for any other."""
-        return cls("|".join(choices), lambda text: choices[choices.index(text)], choices, default)
+        return cls("|".join(choices), lambda text: choices[choices.index(text)], choices, default, labels)
 
     @classmethod
     def count(cls, default: str | None = None) -> "Option":
@@ -56,6 +57,7 @@ class Entry:
     summary: str
     family: str = "Your own"
     option: Option | None = None
+    exact: bool = True  # False if it changes the numbers on purpose
     typical_setup_seconds: float = 0  # lets a search that is short of time skip a slow setup
     includes: Names = ()  # entries enabled with this one, unless they are idle
     idle: Callable[[Workload], str | None] = lambda workload: None  # why it would change nothing in this update
@@ -81,27 +83,35 @@ class Optimization(Entry):
     uses: Names = ()  # strategies that it builds on, and THREADS or FORKS
     forbids: Mapping[str, str] = field(default_factory=dict)  # what no other entry may replace or use, and why
     engine: Engine | None = None  # if set, other entries may touch only `engine.honours`
+    by_value: Mapping[str, NamedValues] = field(
+        default_factory=dict
+    )  # the fields that differ for a value of the option
 
     @property
     def is_built_in(self) -> bool:
         return (getattr(self.apply, "__module__", None) or "").startswith("sacnb.")
+
+    def for_value(self, value: Any) -> "Optimization":
+        """Return this entry with the declarations that hold for a value of its option."""
+        return replace(self, **self.by_value[value]) if self.by_value and value in self.by_value else self
 
     def applied(self, plan: Plan, value: Any) -> Plan:
         """Return the plan with this optimization and its engine applied; raise if `apply` returns no plan."""
         changed = self.apply(plan, value) if self.option else self.apply(plan)
         if not isinstance(changed, Plan):
             raise RefusedError(f"{self.name} must return a plan, as `plan.replace(...)` does")
-        return changed.replace(engine=self.engine) if self.engine else changed
+        return changed.replace(engine=self.engine or changed.engine, exact=self.exact and changed.exact)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(Entry):
     """An entry that expands to other optimizations.
 
-    Each candidate is taken unless it cannot run, or conflicts with an earlier choice.
+    Each candidate is taken unless it cannot run, or conflicts with an earlier choice. `candidates` yields names and
+    values in order of preference. The choices that it is given grow with each candidate that is taken.
     """
 
-    candidates: Callable[[Workload, Chosen], Chosen]  # in order of preference
+    candidates: Callable[[Workload, Chosen], Iterable[tuple[str, Any]]]
 
 
 CATALOGUE: dict[str, Entry] = {}  # optimizations apply in this order
@@ -128,8 +138,8 @@ def unless(needed: Callable[[Work], bool], lack: str) -> Callable[[Workload], st
 
 def optimizations_in(parts: Iterable[str]) -> list[Optimization]:
     """Return the optimizations that the parts name. Recipes, and parts that are not in the catalogue, are skipped."""
-    entries = (CATALOGUE.get(part.partition("=")[0]) for part in parts)
-    return [entry for entry in entries if isinstance(entry, Optimization)]
+    entries = ((CATALOGUE.get(name), value) for name, _, value in (part.partition("=") for part in parts))
+    return [entry.for_value(value) for entry, value in entries if isinstance(entry, Optimization)]
 
 
 def strategies_touched(parts: Iterable[str]) -> set[str]:
@@ -155,7 +165,8 @@ def optimization(summary: Any = "", *, name: str | None = None, **details: Any) 
     Args:
         summary: What the optimization does. The default is the first line of the function's docstring.
         name: The name to use in variants. The default is the function's name.
-        details: Other fields of `Optimization`, such as `replaces`, `uses` and `includes`.
+        details: Other fields of `Optimization`, such as `replaces`, `uses` and `includes`. With `exact=False`, the
+            optimization changes the numbers on purpose: it is timed and can train, but is never called verified.
 
     Returns:
         A decorator that registers the function and returns it unchanged.
@@ -172,6 +183,8 @@ def optimization(summary: Any = "", *, name: str | None = None, **details: Any) 
     if callable(summary):  # the decorator was used without brackets
         return optimization(name=name, **details)(summary)
     _require_known(details, Optimization.__dataclass_fields__, "sacnb.optimization(...)")
+    if not isinstance(details.get("exact", True), bool):
+        raise RefusedError(f"exact must be True or False, not {details['exact']!r}")
     details["includes"] = tuple(map(name_of, _as_tuple(details.get("includes", ()))))
     _require_known([token.partition("=")[0] for token in details["includes"]], CATALOGUE, "includes=")
     for keyword in ("replaces", "uses"):

@@ -22,7 +22,7 @@ PROBE_UPDATES = 3
 
 def _includes(entry: Optimization, other: Optimization) -> bool:
     """Return whether `entry` includes `other`, directly or indirectly."""
-    return any(part is other or _includes(part, other) for part in optimizations_in(entry.includes))
+    return any(part.name == other.name or _includes(part, other) for part in optimizations_in(entry.includes))
 
 
 def _applied(entry: Optimization, plan: Plan, chosen: Chosen) -> Plan:
@@ -117,7 +117,8 @@ def conflict(chosen: Chosen, workload: Workload | None) -> str | None:
 
     Without a workload, only a conflict that holds for every workload counts.
     """
-    for entry, other in permutations(optimizations_in(reversed(chosen)), 2):
+    entries = [entry.for_value(chosen[entry.name]) for entry in optimizations_in(reversed(chosen))]
+    for entry, other in permutations(entries, 2):
         if why := _objection(entry, other, chosen, workload):
             return f"{entry.name} cannot be combined with {other.name}: {why}"
     return None

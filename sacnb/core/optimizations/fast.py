@@ -1,12 +1,15 @@
 """The `fast` recipe, which picks optimizations from a workload's shapes and the core count, never from its name."""
 
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 
 from ..threads import available_cores, physical_cores, trainer_cores
 from ..workload import Workload
 from .catalogue import CATALOGUE, Chosen, Recipe
+from .graphs import WHOLE
 from .settings import on_gpu
 from .threads import MAX_THREADS_PER_NETWORK
 
@@ -20,12 +23,15 @@ TILES_BEAT_BLAS = ("AVX2", "AVX512")  # measured on these; `tune` tries both on 
 MIN_ROWS_PER_LANE = 32
 MIN_IMAGES_PER_LANE = 8
 MIN_WORK_PER_LANE = 1.5e6  # multiply-adds in one forward pass; below it, waking a thread takes longer than it saves
+MAX_WORK_FOR_A_GRAPH = 5e7  # far above it, forks are no faster than threads, and take more memory
 WORK_PER_ENTITY = 80_000
 WORK_PER_PIXEL = 64
 
+Candidates = Iterator[tuple[str, Any]]
 
-def _useful_cores(workload: Workload) -> int:
-    """Return how many cores the workload can keep busy, from an estimate of its multiply-adds. It is at least 1."""
+
+def _work(workload: Workload) -> int:
+    """Return an estimate of the multiply-adds in one forward pass."""
     width = workload.hidden_units
     per_row = width * ((workload.num_layers - 1) * width + 2 * workload.memory_size)
     for shape in workload.observations:
@@ -35,28 +41,42 @@ def _useful_cores(workload: Workload) -> int:
             per_row += shape[0] * WORK_PER_ENTITY
         else:
             per_row += math.prod(shape) * WORK_PER_PIXEL
-    return max(1, min(trainer_cores(), MAX_LANES, int(per_row * workload.rows / MIN_WORK_PER_LANE)))
+    return per_row * workload.rows
 
 
-def _candidates(workload: Workload, chosen: Chosen) -> Chosen:
-    """Return the optimizations that `fast` tries, with their values, in order of preference."""
-    candidates = dict.fromkeys(ALWAYS_TRIED)
-    if torch.backends.cpu.get_cpu_capability() in TILES_BEAT_BLAS:
-        candidates["products"] = "tiles"
-    cores = 1 if "threads" in chosen or on_gpu(chosen) else _useful_cores(workload)
-    fewest_rows = MIN_IMAGES_PER_LANE if workload.has_images else MIN_ROWS_PER_LANE
-    lanes = min(cores, workload.rows // max(fewest_rows, workload.steps_per_sequence))
-    if lanes > 1:
-        candidates["lanes"] = lanes
+def _on_several_cores(workload: Workload, chosen: Chosen, cores: int) -> Candidates:
+    """Yield the ways to use several cores on torch: a future or a thread per network, and threads in an operator."""
     networks = workload.algorithm.work(workload).networks
     # Without a core to spare, the networks' threads share what there is. Otherwise they must not take Unity's.
     if cores > 1 and networks > 1 and min(networks, physical_cores()) <= trainer_cores():
-        candidates["branch_threads"] = None
+        can_fork = WHOLE in (chosen.get("jit_trace"), chosen.get("jit_script"))
+        yield "fork" if can_fork else "branch_threads", None
+    if chosen.keys() & {"fork", "branch_threads"}:
         cores = max(1, cores // networks)
-    is_on_torch = CATALOGUE["native"].unsuited(workload, chosen) and not on_gpu(chosen)
-    if is_on_torch and (cores > 1 or available_cores() > 2):  # on two cores, one thread is the default
-        candidates["threads"] = min(cores, MAX_THREADS_PER_NETWORK)
-    return candidates
+    if cores > 1 or available_cores() > 2:  # on two cores, one thread is the default
+        yield "threads", min(cores, MAX_THREADS_PER_NETWORK)
+
+
+def _candidates(workload: Workload, chosen: Chosen) -> Candidates:
+    """Yield the optimizations that `fast` tries, with their values, in order of preference."""
+    # A graph would run a user's strategies once, and replay only their operators. So the user has to ask for that.
+    is_all_built_in = all(CATALOGUE[name].is_built_in for name in chosen)
+    work = _work(workload)
+    cores = 1 if "threads" in chosen else max(1, min(trainer_cores(), MAX_LANES, int(work / MIN_WORK_PER_LANE)))
+    yield from ((name, None) for name in ALWAYS_TRIED)
+    if on_gpu(chosen):
+        if is_all_built_in and "cuda_graphs" not in chosen:
+            yield "jit_trace", WHOLE
+        return
+    if torch.backends.cpu.get_cpu_capability() in TILES_BEAT_BLAS:
+        yield "products", "tiles"
+    fewest_rows = MIN_IMAGES_PER_LANE if workload.has_images else MIN_ROWS_PER_LANE
+    if (lanes := min(cores, workload.rows // max(fewest_rows, workload.steps_per_sequence))) > 1:
+        yield "lanes", lanes
+    if "native" not in chosen:
+        if is_all_built_in and work <= MAX_WORK_FOR_A_GRAPH:
+            yield "jit_trace", WHOLE
+        yield from _on_several_cores(workload, chosen, cores)
 
 
 CATALOGUE["fast"] = Recipe(

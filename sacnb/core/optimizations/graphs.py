@@ -3,12 +3,13 @@
 No `torch.jit` name is touched at import, so this module also loads on a torch without TorchScript.
 """
 
+import atexit
 import os
 import shutil
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -16,17 +17,33 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import describe
+from ..graph.convert import ToCompiled, ToTorchScript
+from ..graph.runner import CudaGraphRunner
 from ..layers import Tensors
 from ..networks import Networks, Pass, Passes
 from ..plan import Caution, Plan
-from ..torch_engine import GraphRunner, TorchEngine, full_float32
+from ..threads import let_forks_settle
+from ..torch_engine import TorchEngine, full_float32
 from ..workload import Workload
 from .catalogue import FORKS, THREADS, Chosen, Option, optimization
 from .lean import fused_adam
 from .settings import no_gpu, on_gpu
 
 FAMILY = "Graphs"
-SCOPE = Option.one_of("all", "policy", "q", default="all")
+WHOLE = "update"
+SCOPE = Option.one_of(
+    WHOLE, "all", "policy", "q", default="all", labels=("whole update", "each network", "policy only", "Q only")
+)
+WHOLE_FORBIDS = {
+    "wrap": "the graph of the whole update already covers every network",
+    THREADS: "the whole update is recorded on one thread; under TorchScript, fork runs its parts side by side",
+}
+WHOLE_DECLARES = {"replaces": ("capture",), "forbids": WHOLE_FORBIDS}
+COMPILE_FORBIDS = {
+    THREADS: "torch.compile is not safe to trigger from several threads",
+    FORKS: "torch.compile does not run forks in parallel",
+}
+ONE_PHASE = "One graph fuses every phase after sampling."
 SERIAL_FORK = Caution(
     "fork runs serially here: it is parallel only where jit_script or jit_trace covers the forked passes."
 )
@@ -64,7 +81,7 @@ def _no_torchscript() -> str | None:
 def _empty_scope(name: str, workload: Workload, chosen: Chosen) -> str | None:
     """Return why the scope chosen for optimization `name` does not suit the algorithm, or None."""
     algorithm = workload.algorithm
-    if algorithm.work(workload).has_q or chosen[name] == "all":
+    if algorithm.work(workload).has_q or chosen[name] in ("all", WHOLE):
         return None
     if chosen[name] == "q":
         return f"{algorithm.title} has no Q networks"
@@ -112,26 +129,32 @@ def _trace(module: nn.Module, example: tuple) -> Any:
 
 
 @optimization(
-    "Record the networks from dummy inputs.",
+    "Record the operators of one call.",
     family=FAMILY,
     option=SCOPE,
     replaces="wrap",
     unavailable=_no_torchscript,
     unsuited=partial(_empty_scope, "jit_trace"),
+    by_value={WHOLE: WHOLE_DECLARES},
 )
 def jit_trace(plan: Plan, scope: str) -> Plan:
+    if scope == WHOLE:
+        return plan.replace(ONE_PHASE, capture=ToTorchScript(traces=True))
     return plan.replace(wrap=Wrapping(_trace, scope))
 
 
 @optimization(
-    "Compile the networks to TorchScript.",
+    "Compile the source to TorchScript.",
     family=FAMILY,
     option=SCOPE,
     replaces="wrap",
     unavailable=_no_torchscript,
     unsuited=partial(_empty_scope, "jit_script"),
+    by_value={WHOLE: WHOLE_DECLARES},
 )
 def jit_script(plan: Plan, scope: str) -> Plan:
+    if scope == WHOLE:
+        return plan.replace(ONE_PHASE, capture=ToTorchScript(traces=False))
     return plan.replace(wrap=Wrapping(_script, scope))
 
 
@@ -156,19 +179,27 @@ class ForkedPasses(Pass):
         return values
 
 
+@cache
+def _settle_at_exit() -> None:
+    atexit.register(let_forks_settle)
+
+
 def _forked(q_passes: Callable[[Networks], Passes], networks: Networks) -> Passes:
     passes, encoders = q_passes(networks)
     return Passes([ForkedPasses(passes)], encoders)
 
 
 @optimization(
-    "Run the Q passes, or PPO's actor and critic, as TorchScript futures.",
+    "Run a graph's independent parts as TorchScript futures.",
     family=FAMILY,
     uses=("q_passes", FORKS),
     unsuited=one_pass_only,
     unavailable=_no_torchscript,
 )
 def fork(plan: Plan) -> Plan:
+    _settle_at_exit()
+    if isinstance(plan.capture, ToTorchScript):
+        return plan.replace(capture=replace(plan.capture, forks=True))
     wrap = plan.wrap
     in_torchscript = isinstance(wrap, Wrapping) and wrap.convert in (_script, _trace) and wrap.scope != "policy"
     note = "" if in_torchscript else SERIAL_FORK  # only there do forks run in parallel
@@ -198,15 +229,15 @@ def _compile(module: nn.Module, example: tuple) -> Any:
     family=FAMILY,
     option=SCOPE,
     replaces="wrap",
-    forbids={
-        THREADS: "torch.compile is not safe to trigger from several threads",
-        FORKS: "torch.compile does not run forks in parallel",
-    },
+    forbids=COMPILE_FORBIDS,
+    by_value={WHOLE: WHOLE_DECLARES | {"forbids": WHOLE_FORBIDS | COMPILE_FORBIDS}},
     typical_setup_seconds=30,
     unavailable=_no_compiler,
     unsuited=partial(_empty_scope, "compile"),
 )
 def compile_networks(plan: Plan, scope: str) -> Plan:
+    if scope == WHOLE:
+        return plan.replace(ONE_PHASE, capture=ToCompiled())
     return plan.replace(wrap=Wrapping(_compile, scope), note="torch.compile leaves any LSTM to run eagerly.")
 
 
@@ -215,7 +246,7 @@ def compile_networks(plan: Plan, scope: str) -> Plan:
     family="Fused",
     includes=fused_adam,
     replaces="engine",
-    engine=TorchEngine("cuda_graphs", GraphRunner),
+    engine=TorchEngine("cuda_graphs", CudaGraphRunner),
     forbids={
         THREADS: "a capture follows one thread's stream",
         FORKS: "a capture follows one thread's stream",

@@ -1,19 +1,19 @@
 """Optimizations that compute the same update with less work, including compact storage of images."""
 
 from collections.abc import Iterable
-from functools import cache, cached_property, partial
-from typing import Any
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..adam import no_fused_adam_on_cpu, one_kernel_adam, torch_foreach_adam
 from ..batch import Batch
 from ..layers import Swish
 from ..networks import Networks, Passes
 from ..plan import Plan
 from ..storage import Sample, TensorReplay
-from ..strategies import ADAM_EPSILON, BETA1, BETA2, AdamStep, Group, descend_in_order, torch_adam
+from ..strategies import descend_in_order
 from ..threads import run_on_threads
 from ..workload import Array, Columns
 from .catalogue import optimization, unless
@@ -78,50 +78,6 @@ def fused_activations(plan: Plan) -> Plan:
     return plan.replace(edits=(*plan.edits, fuse_activations))
 
 
-def _laid_out_like(weight: Tensor, gradient: Tensor) -> Tensor:
-    """Return the gradient with the weight's strides, since the fused kernel walks raw memory.
-
-    `contiguous` would keep the stride of a dimension of size 1, which CUDA's kernel compares too in torch 2.2.
-    """
-    return gradient if gradient.stride() == weight.stride() else torch.empty_like(weight).copy_(gradient)
-
-
-def _fused_adam(group: Group) -> AdamStep:
-    """Return an Adam step that calls torch's fused kernel directly.
-
-    `torch.optim.Adam(fused=True)` calls the same kernel, but takes seconds to import.
-    """
-    group.steps[:] = [step.to(group.parameters[0].device) for step in group.steps]
-
-    @torch.no_grad()
-    def take_step(learning_rate: Any) -> None:
-        state = zip(group.parameters, group.means, group.squares, group.steps, strict=True)
-        used = [
-            (weight, _laid_out_like(weight, weight.grad), *rest) for weight, *rest in state if weight.grad is not None
-        ]
-        weights, gradients, means, squares, counts = map(list, zip(*used, strict=True))
-        torch._foreach_add_(counts, 1)
-        torch._fused_adam_(
-            weights, gradients, means, squares, [], counts,
-            lr=learning_rate, beta1=BETA1, beta2=BETA2, eps=ADAM_EPSILON,
-            weight_decay=0.0, amsgrad=False, maximize=False,
-        )  # fmt: skip
-
-    return take_step
-
-
-@cache
-def no_fused_adam_on_cpu() -> str | None:
-    """Return why this torch cannot run fused Adam on the CPU, or None if it can."""
-    weight = torch.zeros(1, device="cpu")
-    weight.grad = torch.ones_like(weight)
-    try:
-        _fused_adam(Group("probe", [weight]))(0.1)
-    except (RuntimeError, AttributeError, TypeError):
-        return f"torch {torch.__version__} has no fused Adam for the CPU (it came with 2.4); using foreach_adam"
-    return None
-
-
 @optimization(
     "One kernel per Adam step.",
     family=FAMILY,
@@ -130,14 +86,14 @@ def no_fused_adam_on_cpu() -> str | None:
     unsuited=lambda workload, chosen: None if on_gpu(chosen) else no_fused_adam_on_cpu(),
 )
 def fused_adam(plan: Plan) -> Plan:
-    return plan.replace(adam=_fused_adam)
+    return plan.replace(adam=one_kernel_adam)
 
 
 @optimization("Adam's operators on all parameters at once.", family=FAMILY, replaces="adam")
 def foreach_adam(plan: Plan) -> Plan:
     reason = no_fused_adam_on_cpu()  # tells the user why a recipe picked foreach_adam
     note = f"fused_adam cannot run here: {reason}." if reason else ""
-    return plan.replace(note, adam=partial(torch_adam, foreach=True))
+    return plan.replace(note, adam=torch_foreach_adam)
 
 
 @optimization(
@@ -173,6 +129,8 @@ class CompactReplay(TensorReplay):
 
     A batch's images may overwrite those of the previous batch, because large new arrays cause page faults.
     """
+
+    is_channels_last = True
 
     @cached_property
     def floats(self) -> Columns:

@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import InputError, RefusedError, SacnbWarning, describe
 from ..files import prefix_errors, read_checkpoint, user_path
 from ..learner import Learner
-from ..plan import Caution, Plan
+from ..plan import Caution, Fallback, Plan
 from ..text import suggestion
 from ..workload import NamedTexts, Names, Workload, as_workload
 from .catalogue import CATALOGUE, Chosen, Optimization, Recipe, optimizations_in
@@ -92,11 +92,13 @@ def _expand_recipes(workload: Workload, variant: Variant, failures: Failures) ->
         raise RefusedError(reason)
     left_out = {}
     for recipe in (entry for name in _with_included(chosen) if isinstance(entry := CATALOGUE[name], Recipe)):
-        for name, value in recipe.candidates(workload, chosen).items():
+        taken = dict(chosen)
+        for name, value in recipe.candidates(workload, taken):
             if reason := _refusal(workload, {name: value} | chosen, failures):
                 left_out[name] = reason
             else:
                 chosen = {name: value} | chosen
+                taken.setdefault(name, value)
     chosen = _with_included(chosen, workload)
     parts = {entry.name: chosen[entry.name] for entry in optimizations_in(CATALOGUE) if entry.name in chosen}
     return parts, {name: reason for name, reason in left_out.items() if name not in parts}
@@ -134,6 +136,11 @@ def own_optimizations(variant: Variant) -> list[Optimization]:
     return [entry for entry in optimizations_in(CATALOGUE) if entry.name in chosen and not entry.is_built_in]
 
 
+def inexact_parts(variant: Variant) -> list[str]:
+    """Return the names of the variant's optimizations that change the numbers on purpose."""
+    return [entry.name for entry in optimizations_in(_with_included(parse(variant))) if not entry.exact]
+
+
 def on_device(variant: Variant, device: str) -> str:
     """Return the variant's name with `device` added, unless the variant already names a device."""
     return variant_name(variant if "device" in parse(variant) else [variant_name(variant), f"device={device}"])
@@ -150,7 +157,7 @@ def resolve(workload: Workload, variant: Variant, failures: Failures | None = No
         parts=tuple(_tokens(chosen)), notes=tuple(_notes_on_dropped_parts(workload, variant, left_out, failures))
     )
     for name, reason in failures.items():
-        plan = plan.replace(Caution(f"{name} cannot run here: {reason}. Falling back to PyTorch."))
+        plan = plan.replace(Fallback(f"{name} cannot run here: {reason}. Falling back to PyTorch."))
     for entry in optimizations_in(chosen):
         plan = entry.applied(plan, chosen[entry.name])
     if "branch_threads" in chosen:
@@ -160,13 +167,20 @@ def resolve(workload: Workload, variant: Variant, failures: Failures | None = No
     return plan.replace(note=too_many_threads(plan))
 
 
+def fallible_part(plan: Plan) -> str | None:
+    """Return the optimization to blame if the plan fails: its engine, or else what captures its update."""
+    if plan.engine:
+        return plan.engine.name if plan.engine.name in CATALOGUE else None
+    return next((entry.name for entry in optimizations_in(plan.parts) if "capture" in entry.replaces), None)
+
+
 def start_with_fallback(
     workload: Workload, variant: Variant, start: Callable[[Plan], Learner], failures: Failures | None = None
 ) -> Learner:
     """Return `start(plan)` for the variant's plan, after the engine's self-test.
 
-    If a catalogue engine fails, resolve the variant again without that engine: a recipe then falls back to PyTorch, and
-    a variant that names the engine is refused.
+    If an engine or a graph fails, resolve the variant again without that part. A recipe then takes its next choice,
+    and a variant that names the part is refused.
     """
     plan = resolve(workload, variant, failures)
     try:
@@ -174,10 +188,11 @@ def start_with_fallback(
             plan.engine.self_test(workload, plan)
         return start(plan)
     except Exception as error:
-        if plan.engine is None or plan.engine.name not in CATALOGUE or isinstance(error, InputError):
+        part = fallible_part(plan)
+        if not part or part in (failures or {}) or isinstance(error, InputError):
             raise
-        failures = {**(failures or {}), plan.engine.name: describe(error)}
-    return start(resolve(workload, variant, failures))
+        failures = {**(failures or {}), part: describe(error)}
+    return start_with_fallback(workload, variant, start, failures)
 
 
 def check_variant(variant: Variant) -> None:

@@ -123,7 +123,15 @@ class PpoUpdate:
             sigma = self.log_sigma.exp()
             log_probs, entropy = log_probs_and_entropy(means, sigma, probabilities, batch, self.first_choices)
             returns = torch.stack([batch.returns[signal.name] for signal in self.workload.reward_signals])
-            losses = ppo_losses(log_probs, entropy, values[..., 0], returns, batch, epsilon)
+            losses = executor.losses(
+                ppo_losses,
+                log_probs=log_probs,
+                entropy=entropy,
+                values=values[..., 0],
+                returns=returns,
+                batch=batch,
+                epsilon=epsilon,
+            )
             actor_loss = losses.policy - beta * losses.entropy
             critic_loss = VALUE_WEIGHT * losses.value
 

@@ -103,7 +103,14 @@ class SacUpdate:
 
         values = Values(q1_sampled, q1_replayed, q2_sampled, q2_replayed, value(), target())
         with executor.phase("losses"):
-            losses = sac_losses(policy(), values, batch, self.log_coefs, self.constants)
+            losses = executor.losses(
+                sac_losses,
+                policy=policy(),
+                values=values,
+                batch=batch,
+                log_coefs=self.log_coefs,
+                constants=self.constants,
+            )
 
         critics = [losses.q1, losses.q2, losses.value]
         executor.descend(rates[0], policy=[losses.policy], value=critics, entropy=[losses.entropy])

@@ -12,6 +12,7 @@ from sacnb.core import SacnbError, Workload
 from sacnb.core.optimizations import (
     CATALOGUE,
     Entry,
+    Option,
     Variant,
     check_variant,
     own_optimizations,
@@ -49,6 +50,14 @@ def _refusal(workload: Workload | None, variant: Variant) -> str | None:
     return None
 
 
+def _menu(option: Option, layout: dict[str, str]) -> Dropdown:
+    if option.labels:
+        return Dropdown(
+            options=list(zip(option.labels, option.choices, strict=True)), layout=layout | {"width": "118px"}
+        )
+    return Dropdown(options=option.choices, value=option.default, layout=layout | {"width": "64px"})
+
+
 class _Toggle(HBox):
     """One optimization's checkbox, its value menu if it takes a value, and its summary or refusal."""
 
@@ -59,9 +68,7 @@ class _Toggle(HBox):
         self.box = Checkbox(
             description=entry.name, indent=False, layout=compact | {"width": "auto", "min_width": "95px"}
         )
-        self.choice = entry.option and Dropdown(
-            options=entry.option.choices, value=entry.option.default, layout=compact | {"width": "64px"}
-        )
+        self.choice = entry.option and _menu(entry.option, compact)
         name = row(*filter(None, [self.box, self.choice]), flex_flow="row", min_width="165px", margin="0 6px 0 0")
         super().__init__([name, self.note], layout={"align_items": "center", "flex": "none"})
 

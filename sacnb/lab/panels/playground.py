@@ -27,7 +27,7 @@ from .panel import Job
 from .state import SUBJECT, PanelState, Settings, Sheet
 from .workload_controls import FILE_OPTIONS, WorkloadChoice, WorkloadControls, controls_for
 
-FIRST_COMPARISON = ("fast", "jit_script+fork", "forward_threads")
+FIRST_COMPARISON = ("fast", "jit_script=update", "jit_script")
 
 
 class Playground(ResultPanel):

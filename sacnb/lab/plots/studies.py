@@ -73,7 +73,7 @@ def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None, width: float =
                 (line,) = axes.plot(places, estimates, **style, fillstyle="none" if mark else "full")
                 axes.fill_between(places, lows, highs, color=style["color"], alpha=0.18, linewidth=0)
                 axes.vlines(places, lows, highs, color=style["color"], alpha=0.4, linewidth=1)
-                handles.setdefault(label, line)
+                handles.setdefault(sweep.marked(label), line)
             for place, speedup in enumerate(speedups):
                 if speedup and speedup.verdict == "withheld":
                     axes.plot(place, 0.04, "x", color=style["color"], transform=axes.get_xaxis_transform())
@@ -135,7 +135,7 @@ def plot_heatmap(
         axes.imshow(estimates, cmap="RdBu", norm=LogNorm(1 / 6, 6), origin="lower", aspect="auto")
         axes.set_xticks(range(len(columns)), map(str, columns))
         axes.set_yticks(range(len(rows)), map(str, rows))
-        chart.dress(label, x, y, 0.3 + 0.4 * len(rows))
+        chart.dress(sweep.marked(label), x, y, 0.3 + 0.4 * len(rows))
         axes.grid(False)
         axes.tick_params("x", labelsize=font)
     return plot.fitted()

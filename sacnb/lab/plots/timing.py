@@ -12,7 +12,7 @@ import sacnb
 from sacnb.core import DESCRIPTIONS, NamedTexts, significant
 
 from ..timing.result import Result, reference_name, standing, times
-from ..timing.timings import Measurement
+from ..timing.timings import CHANGES_MATHS, Measurement
 from . import BLUE, COMPACT_WIDTH, GREY, VERMILION, WIDTH, Chart, Plot, Plots, Styles, plot_spans, series_style
 from .runs import draw_run
 
@@ -62,10 +62,6 @@ def _phase_styles(phases: set[str]) -> Styles:
     }
 
 
-def _label(variant: Measurement) -> str:
-    return variant.label + (" (failed)" if variant.failed else "")
-
-
 def _say_if_withheld(chart: Chart, result: Result) -> None:
     """Explain a chart that a busy machine has left empty."""
     if result.variants and not result.quotable:
@@ -93,7 +89,7 @@ def _draw_samples(chart: Chart, result: Result) -> None:
     for index, variant in enumerate(result.variants):
         if variant in result.quotable and (variant.preview or variant.rounds):
             _draw_series(axes, variant, rounds, series_style(index))
-            handles[_label(variant)] = axes.lines[-1]
+            handles[variant.marked_label] = axes.lines[-1]
     heats = max(1, math.ceil(result.rounds_made / rounds))
     for heat in range(1, heats):
         axes.axvline(heat * rounds + 0.5, color=GREY, linewidth=0.8, linestyle="--")
@@ -114,7 +110,8 @@ def _speedup_text(result: Result, variant: Measurement) -> str:
     if variant.failed:
         return "failed" + (f"; ran at {ratio:.2f}x, not ranked" if ratio else ", not ranked")
     if not ratio:
-        return f"verified; {'withheld' if result.verdict(variant) == 'withheld' else 'not compared yet'}"
+        waiting = "withheld" if result.verdict(variant) == "withheld" else "not compared yet"
+        return f"{'verified' if variant.exact else CHANGES_MATHS}; {waiting}"
     figure = times(speedup) if speedup else f"{significant(ratio)}x"
     return f"{figure}, {standing(result, variant)}"
 
@@ -145,7 +142,7 @@ def _draw_speedups(chart: Chart, results: Results) -> None:
             _, low, high = result.speedup(variant) or (ratio, ratio, ratio)
             colour, marker = VERDICT_STYLES[result.verdict(variant)]
             axes.plot([low, high], [row, row], color=colour, linewidth=2.5, solid_capstyle="butt")
-            axes.plot(ratio, row, marker, color=colour, ms=7)
+            axes.plot(ratio, row, marker, color=colour, ms=7, fillstyle="full" if variant.exact else "none")
             edges += [low / 1.15, high * 1.15]
     axes.axvline(1, color="black", linewidth=0.8)
     chart.log_scale("x", "x")
@@ -166,7 +163,7 @@ def _draw_phases(chart: Chart, result: Result) -> None:
         if total := sum(variant.phases.values()):
             # Timing the phases slows a call, so their shares are scaled to the median of uninstrumented calls.
             call = result.seconds(variant) or np.median(variant.preview or [total])
-            rows[_label(variant)] = {phase: 1e3 * call * time / total for phase, time in variant.phases.items()}
+            rows[variant.marked_label] = {phase: 1e3 * call * time / total for phase, time in variant.phases.items()}
     chart.stacks(rows, _phase_styles(set().union(*rows.values())))
     chart.dress("Where the time goes", f"ms per {result.method.unit}")
     _say_if_withheld(chart, result)
@@ -270,7 +267,7 @@ def plot_timeline(result: Result, width: float = WIDTH) -> Plot:
         threads = list(dict.fromkeys(["MainThread", *sorted(span[1] for span in variant.timeline)]))
         lanes = [name.replace("MainThread", "main").replace("sacnb-", "thread ").split("_")[0] for name in threads]
         if spans := [(phase, threads.index(thread), *interval) for phase, thread, *interval in variant.timeline]:
-            timelines.append((variant.label, lanes, spans))
+            timelines.append((variant.marked_label, lanes, spans))
     styles = _phase_styles({span[0] for variant in result.quotable for span in variant.timeline})
     caption = result.caption + " Timings on a busy machine are withheld." * result.disturbed
     return plot_spans(timelines, styles, "ms since the call began", width, caption)
@@ -308,7 +305,9 @@ def plot_warmup(result: Result, width: float = WIDTH) -> Plot:
         setup.axes.barh(row, variant.setup_seconds or 0, 0.6, color=style["color"])
     first.log_scale("y")
     variants = timed.values()
-    setup.label_rows(list(map(_label, variants)), [_payback_text(result, variant) for variant in variants])
+    setup.label_rows(
+        [variant.marked_label for variant in variants], [_payback_text(result, variant) for variant in variants]
+    )
     first.dress("Warm-up, in the bars' colours", "call", f"ms per {result.method.unit}", 1.7)
     setup.dress("Set-up, and when it pays back", "seconds")
     _say_if_withheld(first, result)

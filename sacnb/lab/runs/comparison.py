@@ -360,7 +360,7 @@ def compare_runs(first: PathLike | Sequence[PathLike], second: PathLike | Sequen
         raise InputError(" ".join(notes))
     for side, side_logs in zip(sides, logs, strict=True):
         for run, run_logs in zip(side, side_logs, strict=True):
-            notes += [f"In {run.name}, {sentence}" for sentence in run.fallbacks.values()]
+            notes += [f"In {run.name}, {sentence}" for sentence in (*run.fallbacks.values(), *run.changed_maths)]
             if unlike := _differences([side[0], run], [side_logs[0], run_logs]).keys() - {SEED}:
                 notes.append(
                     f"{run.name} differs from {side[0].name} in more than its seed: {', '.join(sorted(unlike))}."

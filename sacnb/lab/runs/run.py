@@ -118,6 +118,16 @@ class Run:
         }
 
     @property
+    def changed_maths(self) -> list[str]:
+        """A sentence for each behaviour that trained with an optimization that is not exact."""
+        records = self.record.behaviors if self.record else {}
+        return [
+            f"{name} trained with {record.asked}, which changes the maths."
+            for name, record in records.items()
+            if not record.exact
+        ]
+
+    @property
     def stated_device(self) -> str | None:
         """The device type in sacnb's record, the config or the command line, or None."""
         if self.record and len(devices := {record.device for record in self.record.behaviors.values()}) == 1:

@@ -18,7 +18,7 @@ from .host import Subject
 from .machine import LoadMeter, is_crowded, provenance
 from .own_code import own_code
 from .result import Result
-from .timings import Measurement, Method
+from .timings import CHANGES_MATHS, Measurement, Method
 from .workers import RemoteSubject, Worker, WorkerError, Workers
 
 Variants = Iterable[Variant] | Mapping[str, Variant]  # a mapping gives each one a label
@@ -120,11 +120,12 @@ class Comparison:
             subject.prepare(self.workload)
             self._report(f"Checking {variant.label} against the baseline")
             subject.update(subject.call(Subject.admit, self.reference))
-            if variant.equivalent or self.method.time_failed:
+            if not variant.failed or self.method.time_failed:
                 self._preview(subject)
         if subject not in self.active:
             self.workers.release(subject)
-        self._list(self.waiting.pop(0), f"{variant.label} {'failed' if variant.failed else 'is verified'}")
+        outcome = "failed" if variant.failed else "is verified" if variant.exact else CHANGES_MATHS
+        self._list(self.waiting.pop(0), f"{variant.label} {outcome}")
 
     def _race(self, share: float) -> None:
         """Time the active variants for one heat of shuffled rounds. `share` is the heat's units of progress."""

@@ -34,6 +34,7 @@ from sacnb.core.optimizations import (
     FORKS,
     Optimization,
     build,
+    fallible_part,
     own_optimizations,
     register_entries,
     resolve,
@@ -41,6 +42,7 @@ from sacnb.core.optimizations import (
 )
 from sacnb.core.optimizations.threads import busy_threads
 from sacnb.core.plan import Plan
+from sacnb.core.threads import let_forks_settle
 
 from .machine import peak_memory_mb
 from .statistics import phase_seconds
@@ -133,12 +135,14 @@ class Subject:
         with _operator_profiler() as profiler, torch.profiler.record_function("sacnb call"):
             start = time.perf_counter()
             self.call()
+            let_forks_settle()
         events = profiler.function_events
         call = next(event for event in events if event.name == "sacnb call")
         shift = start - call.time_range.start / 1e6
+        phase = "fused update" if self.learner.plan.capture else self.workload.algorithm.forked_phase
         return [
             Span(
-                self.workload.algorithm.forked_phase,
+                phase,
                 f"fork {event.thread}",
                 shift + event.time_range.start / 1e6,
                 shift + event.time_range.end / 1e6,
@@ -156,16 +160,17 @@ class Subject:
     def check(self, reference: bytes, when: str = "") -> Facts:
         """Compare the learner with the reference. `when` goes before the text of a problem."""
         baseline = partial(build, self.workload, seed=self.method.seed)
-        problem, errors = check(self.learner, Reference(baseline, *pickle.loads(reference)))
-        return {"problem": problem and when + problem, "check_errors": errors, "equivalent": not problem}
+        result = check(self.learner, Reference(baseline, *pickle.loads(reference)))
+        problem = result.problem and when + result.problem
+        return {"problem": problem, "check_errors": result.errors, "equivalent": bool(result), "exact": result.exact}
 
     def admit(self, reference: bytes) -> Facts:
-        """Check the learner. If an engine that a recipe chose fails, try again on torch's operators."""
+        """Check the learner. If an engine or a graph that a recipe chose fails, try again without that part."""
         facts = self.check(reference)
-        engine = self.learner.plan.engine
-        if facts["problem"] and engine and not own_optimizations(self.variant):  # user code is the likelier cause
+        part = fallible_part(self.learner.plan)
+        if facts["problem"] and part and not own_optimizations(self.variant):  # user code is the likelier cause
             with suppress(RefusedError):
-                plan = resolve(self.workload, self.variant, {engine.name: f"it failed the check {facts['problem']}"})
+                plan = resolve(self.workload, self.variant, {part: f"it failed the check {facts['problem']}"})
                 return self.set_up(plan) | self.check(reference)
         return facts
 
@@ -199,6 +204,7 @@ class Subject:
         with _operator_profiler() as profiler:
             for _ in range(3):
                 self.time_once()
+            let_forks_settle()
         with tempfile.TemporaryDirectory() as folder:
             profiler.export_chrome_trace(str(path := Path(folder, "trace.json")))
             trace = path.read_bytes()

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sacnb.core import Description, NamedValues, PathLike, counted, read_stored, significant
+from sacnb.core.check import deviation
 from sacnb.core.optimizations import CATALOGUE, FORKS, Recipe, strategies_touched
 
 from ..report import Block, Files, Report, bullets, code, facts, paragraph, table
@@ -14,7 +15,7 @@ from ..stored import Stored, csv_text
 from .advice import config_advice, plugin_lines
 from .machine import NOTICEABLE_CORES
 from .statistics import MIN_ROUNDS, Speedup, overlap
-from .timings import Measurement, Method, Timings
+from .timings import CHANGES_MATHS, Measurement, Method, Timings
 
 NO_PROJECTION = "No projection"
 HEADINGS = [
@@ -29,7 +30,7 @@ HEADINGS = [
     "pays back",
     "peak MB",
 ]
-_CSV_FIELDS = ("equivalent", "problem", "setup_seconds", "peak_memory_mb", "competing_cores", "disturbed")
+_CSV_FIELDS = ("equivalent", "exact", "problem", "setup_seconds", "peak_memory_mb", "competing_cores", "disturbed")
 
 
 def _shown(value: float | None, scale: float = 1) -> str:
@@ -47,11 +48,19 @@ def reference_name(result: Timings) -> str:
 
 
 def standing(result: Timings, variant: Measurement) -> str:
-    """Return the variant's verdict for the table, or a provisional status while rounds are missing."""
+    """Return the variant's verdict for the table, with a mark if it changes the maths."""
+    verdict = _verdict_so_far(result, variant)
+    if variant.failed or variant.exact:
+        return f"verified; {verdict}" if verdict == "verdict withheld" else verdict
+    return f"{CHANGES_MATHS}; {verdict}"
+
+
+def _verdict_so_far(result: Timings, variant: Measurement) -> str:
+    """Return the variant's verdict, or a provisional status while rounds are missing."""
     verdict = result.verdict(variant)
     rounds = len(variant.rounds)
     if verdict == "withheld":
-        return "verified; verdict withheld"
+        return "verdict withheld"
     if verdict != "unclear" or (rounds >= result.method.rounds and result.speedup(variant)):
         return verdict
     if not result.ratio_so_far(variant):
@@ -84,7 +93,9 @@ def table_rows(result: Timings) -> list[list[str]]:
 
 def _before_any_interval(result: Timings) -> str:
     """Return the conclusion for a result in which no variant has a confidence interval yet."""
-    verified = [variant for variant in result.compared if not variant.failed]
+    verified = [variant for variant in result.compared if variant.is_verified]
+    if not verified and (inexact := [variant.label for variant in result.compared if not variant.failed]):
+        return f"No variant is ranked, because {' and '.join(inexact)} {CHANGES_MATHS}."
     if not (early := [(ratio, variant) for variant in verified if (ratio := result.ratio_so_far(variant))]):
         if verified or not result.compared:
             return f"No round has compared a variant with {reference_name(result)} yet."
@@ -155,8 +166,11 @@ def _rounds_made(result: Timings) -> str:
 
 
 def problems(result: Timings) -> list[str]:
-    """Return one line per failed variant and per reason for skipping, and one if the run was stopped."""
+    """Return a line for each failure, change of the maths and reason for skipping, and one after a stop."""
     lines = result.failures
+    for variant in result.variants:
+        if not (variant.exact or variant.failed):
+            lines.append(f"{variant.label} {CHANGES_MATHS}, so it is not ranked: {deviation(variant.check_errors)}.")
     for reason in dict.fromkeys(result.skipped.values()):
         lines.append(f"Skipped {', '.join(name for name, why in result.skipped.items() if why == reason)}: {reason}")
     return [*lines, f"The run was stopped {_rounds_made(result)}."] if result.stopped else lines
@@ -168,7 +182,7 @@ def _overlap_remark(variant: Measurement, algorithm: Description | None) -> str 
     used = strategies_touched(variant.parts)
     if FORKS in used and "schedule" not in used:
         threads = len({span[1] for span in forks})
-        passes = (algorithm or Description).forked_passes
+        passes = "the graph's parts" if "capture" in used else (algorithm or Description).forked_passes
         if threads < 2:
             place = "one fork thread" if threads else "the calling thread"
             return f"{passes} did not overlap in the call traced: all ran on {place}"

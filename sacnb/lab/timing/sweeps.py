@@ -34,6 +34,7 @@ from .bench import Comparison, Variants, bench, labelled, method_from, new_resul
 from .own_code import fingerprint
 from .result import Result, csv_rows, times
 from .statistics import Speedup
+from .timings import CHANGES_MATHS
 from .workers import Workers
 
 GridPoint = dict[str, int]
@@ -97,8 +98,15 @@ class Sweep(Stored):
     def speedup(self, label: str, point: GridPoint) -> Speedup | None:
         """Return a variant's speed-up at a point, or None if it was not measured, was refused or failed."""
         result = self.result_at(point)
-        ranked = result.ranking() if result else []
-        return next((speedup for variant, speedup in ranked if variant.label == label), None)
+        for variant in result.compared if result else ():
+            if result and variant.label == label and not variant.failed:
+                return result.speedup(variant)
+        return None
+
+    def marked(self, label: str) -> str:
+        """Return a variant's label, with a mark if the variant changes the maths."""
+        measured = (variant for _, result in self.points for variant in result.variants if variant.label == label)
+        return label if all(variant.exact for variant in measured) else f"{label} ({CHANGES_MATHS})"
 
     def to_dict(self) -> NamedValues:
         return super().to_dict() | {"points": [(point, result.to_dict()) for point, result in self.points]}
@@ -119,7 +127,7 @@ class Sweep(Stored):
         verdicts = Counter(speedup.verdict for speedup, _ in judged)
         best, point = max(judged, key=itemgetter(0))
         return (
-            f"{label} is faster at {verdicts['faster']} points and slower at {verdicts['slower']}. "
+            f"{self.marked(label)} is faster at {verdicts['faster']} points and slower at {verdicts['slower']}. "
             f"Its best is {times(best)}, at {place_of(point)}{self.mark(point)}."
         )
 
@@ -135,7 +143,7 @@ class Sweep(Stored):
             [place_of(point) + self.mark(point), *(_cell(self.speedup(label, point)) for label in self.labels)]
             for point, _ in self.points
         ]
-        speedups = table([["point", *self.labels], *rows])
+        speedups = table([["point", *map(self.marked, self.labels)], *rows])
         return Report([paragraph(notice, "notice")], [headline, paragraph(self.caption, "quiet"), lines], [speedups])
 
 
@@ -284,7 +292,7 @@ def neighbours(workload: Workload, variant: Variant, add: Sequence[str] | None =
         add = [
             name
             for name, entry in CATALOGUE.items()
-            if not (entry.is_setting or entry.typical_setup_seconds or name == "fast")
+            if entry.exact and not (entry.is_setting or entry.typical_setup_seconds or name == "fast")
         ]
     candidates = {variant_name(variant) if parts else "baseline (control)": parts}
     candidates |= {f"without {part}": tuple(other for other in parts if other != part) for part in parts}

@@ -16,6 +16,8 @@ from ..stored import Number, Positive
 from .run_figures import Diagnosis, RunProjection
 from .statistics import Speedup, Withheld, chained_speedup, log_ratios, paired_speedup
 
+CHANGES_MATHS = "changes the maths"
+
 Same = TypeVar("Same", bound="Timings")
 
 
@@ -91,10 +93,20 @@ class Measurement:
     competing_cores: Number | None = None  # kept busy by other programs during its rounds
     disturbed: bool = False  # other programs left too few cores for it or for the baseline
     probes: dict[str, Number] = field(default_factory=dict)  # only in results of release 0.3 and earlier
+    exact: bool = True  # False if it changes the maths on purpose; it is then never equivalent
 
     @property
     def failed(self) -> bool:
-        return self.problem is not None or not self.equivalent
+        return self.problem is not None or (self.exact and not self.equivalent)
+
+    @property
+    def is_verified(self) -> bool:
+        return self.exact and not self.failed
+
+    @property
+    def marked_label(self) -> str:
+        """The label, with a mark unless the variant is verified."""
+        return self.label + (" (failed)" if self.failed else "" if self.exact else f" ({CHANGES_MATHS})")
 
     @property
     def is_control(self) -> bool:
@@ -268,7 +280,9 @@ class Timings:
     def ranking(self) -> list[tuple[Measurement, Speedup]]:
         """Return the verified variants other than the reference, with their speed-ups, fastest first."""
         timed = [
-            (variant, speedup) for variant in self.compared if not variant.failed and (speedup := self.speedup(variant))
+            (variant, speedup)
+            for variant in self.compared
+            if variant.is_verified and (speedup := self.speedup(variant))
         ]
         return sorted(timed, key=lambda pair: -pair[1].estimate)
 

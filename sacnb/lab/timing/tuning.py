@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sacnb.core import InputError, NamedTexts, Workload, as_workload
-from sacnb.core.optimizations import CATALOGUE, parse, parts_of, variant_name, why_not
+from sacnb.core.optimizations import CATALOGUE, inexact_parts, parse, parts_of, variant_name, why_not
 from sacnb.core.threads import available_cores
 
 from ..jobs import Monitor, StoppedError
@@ -29,9 +29,11 @@ def _moves() -> list[str]:
     cores = available_cores()
     counts = [count for count in (1, 2, 4) if count < cores] + [cores]
     moves = [f"{setting}={count}" for setting in ("lanes", "threads") for count in counts] + ["device=cuda"]
-    moves += ["products=blas", "forward_threads+backward_threads", "jit_script+fork", "jit_trace+fork"]
+    moves += ["products=blas", "jit_trace=update", "jit_trace=update+fork", "forward_threads+backward_threads"]
     entries = sorted(CATALOGUE.values(), key=lambda entry: entry.typical_setup_seconds)
-    return moves + [entry.name for entry in entries if not entry.is_setting and entry.name != "fork"]
+    toggles = [entry.name for entry in entries if not entry.is_setting and not inexact_parts(entry.name)]
+    whole_graphs = {"jit_script": "jit_script=update", "compile": "compile=update"}  # graphs per network gain little
+    return moves + [whole_graphs.get(name, name) for name in toggles if name not in ("fork", "jit_trace")]
 
 
 def _moved(variant: str, move: str) -> str:

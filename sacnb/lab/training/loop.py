@@ -50,6 +50,7 @@ from sacnb.train.players import Answers, Messages, Players, by_behavior, by_play
 from sacnb.train.seeds import stream_seed
 
 from ..jobs import Monitor, StoppedError, stoppable, turn, wait_for_quiet, warn
+from ..timing.timings import CHANGES_MATHS
 
 REPORT_SECONDS = 0.5
 UPDATES_BETWEEN_STOPS = 8
@@ -97,6 +98,11 @@ class Training:
     learner: Learner | None = field(default=None, repr=False)
     description: str = ""  # of the workload, with the environment's shapes
     checkpoint: Path | None = None
+    exact: bool = True  # False if the variant changes the maths on purpose
+
+    @property
+    def label(self) -> str:
+        return self.variant if self.exact else f"{self.variant} ({CHANGES_MATHS})"
 
     @property
     def total_seconds(self) -> float:
@@ -124,7 +130,7 @@ class Training:
         """One line with the steps, the recent return and the time by activity."""
         split = ", ".join(f"{activity} {seconds:.1f} s" for activity, seconds in self.seconds.items())
         recent = f"recent mean return {self.recent_return():.2f}" if self.episodes else "no episode has ended"
-        return f"{self.variant}: step {self.steps:,}, {self.updates:,} updates, {recent} ({split})"
+        return f"{self.label}: step {self.steps:,}, {self.updates:,} updates, {recent} ({split})"
 
     def __str__(self) -> str:
         saved = f"\n{'Stopped; saved' if self.stopped else 'Saved'} {self.checkpoint}" if self.checkpoint else ""
@@ -360,7 +366,8 @@ def train(
         resume: Continue from `checkpoint`.
         monitor: Receives progress, and can stop the run.
         loop: "fast" sends the actions before learning. With "in_order", the environments wait until learning is done.
-        check: Require the variant to pass the check against the baseline first.
+        check: Require the variant to pass the check against the baseline first. An optimization with
+            `exact=False` only has to stay finite.
 
     Returns:
         A `Training` with the episode returns, the time per activity and the `learner`.
@@ -399,6 +406,7 @@ def train(
             resumed = path if resume else None
             learner = stoppable(partial(ready_learner, workload, training.variant, seed, goal, agents, resumed, check))
         training.learner = learner
+        training.exact = learner.plan.exact
         training.steps = learner.global_step
         training.description = str(workload)
         with on_interrupt(monitor.stop):  # an interrupt during an update would checkpoint half an update

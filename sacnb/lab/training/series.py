@@ -52,7 +52,7 @@ class Curves(list[Training], Reported):
 
     @property
     def by_variant(self) -> dict[str, list[Training]]:
-        return {run.variant: [other for other in self if other.variant == run.variant] for run in self}
+        return {run.label: [other for other in self if other.variant == run.variant] for run in self}
 
     def report(self) -> Report:
         rows = [HEADINGS]

@@ -20,6 +20,7 @@ from sacnb.core.optimizations import (
     Optimization,
     Variant,
     check_variant,
+    inexact_parts,
     own_optimizations,
     register_entries,
     variant_name,
@@ -321,6 +322,10 @@ def trial(
         check_variant(variant)
     variants = ", ".join(_by_behavior(variant_by_behavior, "{1} for {0}"))
     notes = _notes(game, rows)
+    if inexact := sorted({name for variant in variant_by_behavior.values() for name in inexact_parts(variant)}):
+        notes.append(
+            f"{' and '.join(inexact)} changes the maths, so sacnb's rows are not verified, and may learn worse."
+        )
     if given := [name for name, value in unused.items() if value]:
         notes.append(f"{' and '.join(given)} had no effect: that is for {'the ball task' if config else 'a build'}.")
     arguments |= {"num_envs": counts, "seconds": seconds, "loops": rows[1:], "optimizations": game.variant}

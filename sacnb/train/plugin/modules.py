@@ -17,7 +17,8 @@ from mlagents.trainers.trajectory import ObsUtil
 from torch import nn
 
 from sacnb.core import Array, Columns, NamedFloats, NamedValues, RefusedError, Workload, describe, synthetic_transitions
-from sacnb.core.optimizations.lean import fuse_activations, no_fused_adam_on_cpu
+from sacnb.core.adam import no_fused_adam_on_cpu
+from sacnb.core.optimizations.lean import fuse_activations
 from sacnb.core.plan import Plan
 from sacnb.native.engine import NativeEngine
 

@@ -3,10 +3,7 @@
 If there is a GPU and the user has named no device, the candidates are timed, and the fastest is chosen.
 """
 
-import ctypes
-import gc
 import statistics
-import sys
 import threading
 import timeit
 from collections.abc import Callable
@@ -196,11 +193,3 @@ def verified_learner(stock: Stock, name: str, variant: Variant, seed: int, run_n
         choice.learner.load_state_dict(stock.read_state())
         choice.learner.reseed(seed)
     return choice
-
-
-def give_back_memory() -> None:
-    """Return freed memory to the system. The process would otherwise keep the check's memory for the whole run."""
-    gc.collect()
-    torch.cuda.empty_cache()
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)  # the allocators of Windows and macOS return large blocks automatically

@@ -33,6 +33,7 @@ from sacnb.core import (
 from sacnb.core.batch import Batch
 from sacnb.core.guard import Checkpoint, Guard
 from sacnb.core.learner import Learner
+from sacnb.core.memory import give_back_memory
 from sacnb.core.optimizations import variant_name
 from sacnb.core.plan import Caution, Plan
 from sacnb.core.recorder import Recorded, Trajectory
@@ -44,7 +45,7 @@ from .modules import Modules
 from .policy import SacnbPolicy, preserve_torch_state
 from .run import ActiveRun, logger
 from .saver import SacnbSaver
-from .start_up import give_back_memory, verified_learner
+from .start_up import verified_learner
 from .stock import Stock
 
 MAX_WAITING = 32  # trajectories per batch; limited because recording copies their observations
@@ -340,7 +341,8 @@ class LearnerTrainer(GuardedTrainer):
     def _record(self, update: str, device: object, reason: str, fell_back: bool = False) -> None:
         """Save this behaviour's update and device in the run's record."""
         asked = variant_name(self.hyperparameters.optimizations)
-        self.record = BehaviorRecord(asked, update, str(device), reason, fell_back)
+        is_exact = not self.learner or fell_back or self.learner.plan.exact
+        self.record = BehaviorRecord(asked, update, str(device), reason, fell_back, is_exact)
         if run := ActiveRun.current:
             run.record.behaviors[self.brain_name] = self.record
             run.save_record()
@@ -354,7 +356,8 @@ class LearnerTrainer(GuardedTrainer):
             reference = f"sacnb's baseline. The stock update fails {reason}"
         cautions: list[str] = [note for note in learner.notes if isinstance(note, Caution)]
         remarks = [note for note in learner.notes if note not in cautions]
-        trains = f"sacnb trains {self.brain_name} with {parts or 'its baseline'}, which matches {reference}."
+        relation = "matches" if learner.plan.exact else "differs on purpose from"
+        trains = f"sacnb trains {self.brain_name} with {parts or 'its baseline'}, which {relation} {reference}."
         logger.info(" ".join([trains, *remarks]))
         for caution in cautions:
             logger.warning(f"sacnb, for {self.brain_name}: {caution}")

@@ -33,12 +33,12 @@ def test_several_variants_are_added_before_one_run(board, runner):
     board.workload_controls.sizes["batch_size"].value = 32
     tick(board, "jit_script")
     tick(board, "fork")
-    assert "The ticks make jit_script+fork." in board.ticked.value
+    assert "The ticks make jit_script=update+fork." in board.ticked.value
     board.add_button.click()
     tick(board, "fast")
     board.run().wait()
     ((workload, names),) = runner.calls
-    assert names == ["jit_script+fork", "fast"]
+    assert names == ["jit_script=update+fork", "fast"]
     assert workload.batch_size == 32
     assert "fast, already in the comparison" in board.ticked.value
     assert not board.state.mark
@@ -188,3 +188,13 @@ def test_errors_appear_in_the_dashboard_as_text(board, runner):
     assert "<b>" not in board.message.value
     board.export()
     assert "nothing to export" in board.message.value
+
+
+def test_a_graphs_menu_offers_the_whole_update_first():
+    controls = sacnb.OptimizationControls("3DBall")
+    toggle = controls.toggles["jit_trace"]
+    toggle.box.value = True
+    assert [label for label, _ in toggle.choice.options][:2] == ["whole update", "each network"]
+    assert controls.variant == "jit_trace=update"
+    toggle.choice.label = "each network"
+    assert controls.variant == "jit_trace"

@@ -15,6 +15,7 @@ import torch
 from mlagents_envs.base_env import ActionSpec
 from stock import behavior_spec
 from trainers import play, stock_state, trainer_for
+from whole_runs import Run, behavior
 
 import sacnb
 from sacnb.lab.training.ball import NAME
@@ -103,6 +104,29 @@ def test_native_that_fails_the_check_gives_way_unless_it_was_named(tmp_path, mon
     assert "statistics differ" in caplog.text
     assert bool(trainer.learner) == (variant == "fast")
     assert trains_and_saves(trainer, env)
+
+
+@both_trainers
+def test_the_whole_graph_trains_saves_and_resumes(tmp_path, kind):
+    for load in (False, True):
+        trainer = small(
+            env := sacnb.BallBalance(), tmp_path, kind, {"optimizations": "jit_script=update+fork"}, load=load
+        )
+        assert list(trainer.learner.graphs()) == ["update"]
+        assert trains_and_saves(trainer, env)
+
+
+def test_a_variant_that_changes_the_maths_trains_and_says_so(tmp_path, caplog):
+    caplog.set_level("INFO")
+    ppo = behavior(hyperparameters={"optimizations": "fast+bfloat16"})
+    run = Run(tmp_path).learn({"behaviors": {"Ball": ppo}})
+    assert run.values("Losses/Policy Loss")
+    assert "which differs on purpose from the stock update" in caplog.text
+    assert "which matches" not in caplog.text
+    record = sacnb.inspect_file(run.results)["trained_with"]["behaviors"]["Ball"]
+    assert (record["exact"], record["fell_back"]) == (False, False)
+    assert "bfloat16 changes the maths" in record["reason"]
+    assert "which changes the maths" in " ".join(str(sacnb.compare_runs(run.results, run.results)).split())
 
 
 def test_a_large_ppo_batch_is_checked_within_the_free_memory(tmp_path, monkeypatch):
