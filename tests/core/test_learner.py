@@ -126,7 +126,7 @@ def test_a_plan_shows_what_differs_from_the_baseline(tiny):
     assert "leave_unwrapped" in plan._repr_html_()
     assert "no strategy differs" in str(sacnb.Plan())
     assert "&lt;lambda&gt;" in plan.replace(schedule=lambda tasks: [])._repr_html_()
-    assert {*DECIDES, "parts", "notes", "threads_are_chosen"} == set(vars(plan))
+    assert {*DECIDES, "parts", "notes", "exact", "threads_are_chosen"} == set(vars(plan))
 
 
 def test_a_plan_changed_by_hand_is_built_and_checked(tiny):
