@@ -126,7 +126,7 @@ def test_stop_after_run_all_and_the_saved_notebook_without_its_kernel(lab, worke
     button(panels(page).first, "Stop").click()
     for panel in panels(page).all():
         expect(button(panel, "Run")).to_be_enabled()
-    expect(page.get_by_text("Stopped", exact=True)).to_have_count(3)
+    expect(page.get_by_text("Stopped", exact=True)).to_have_count(4)
     assert not workers_alive(server.pid)
     assert not plot(panels(page).nth(1)).count()
 
@@ -136,7 +136,7 @@ def test_stop_after_run_all_and_the_saved_notebook_without_its_kernel(lab, worke
     page.reload()
     expect(page.locator("[class^=sacnb-saved] table")).to_be_visible()
     dead = page.get_by_text(re.compile("Loading widget|Error displaying widget"))
-    expect(dead).to_have_count(3)
+    expect(dead).to_have_count(4)
     assert not any(line.is_visible() for line in dead.all())
 
 
