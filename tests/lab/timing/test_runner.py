@@ -177,7 +177,7 @@ def test_tuning_lists_what_it_skipped_and_confirms_a_winner(tiny, catalogue):
     expected = None if result.disturbed else "fast" if result.verdict("fast") == "faster" else "baseline"
     assert result.winner == expected
     assert len(result["fast"].rounds) == 3
-    assert "does not fit" in result.skipped["fast+jit_script"]
+    assert "does not fit" in result.skipped["fast+jit_script=update"]
 
 
 def test_the_search_drops_losers_and_keeps_a_clear_winner(tiny, monkeypatch):
