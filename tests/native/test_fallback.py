@@ -86,4 +86,4 @@ def test_a_profile_is_of_torch_once_native_has_failed_the_check(tiny, tmp_path, 
     (tmp_path / "sitecustomize.py").write_text(WRONG_WHEN_WIDE, encoding="utf-8")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     profile = sacnb.profile(tiny.resized(hidden_units=9), "fast", rounds=3, seconds=0.01)
-    assert "aten::addmm" in [row.name for row in profile.operators]
+    assert "aten::mm" in [row.name for row in profile.operators]  # native calls no torch operator
