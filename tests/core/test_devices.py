@@ -6,13 +6,12 @@ from unittest import mock
 
 import pytest
 import torch
+from made_up import EVERYTHING
 from places import PRETEND_GPU, ROOT
 
 import sacnb
 from sacnb.core import check as equivalence
 from sacnb.lab.timing import host
-
-EVERYTHING = {"observations": [[5], [1, 20, 20], [3, 2]], "goals": [0], "memory_size": 4, "sequence_length": 4}
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 import torch
+from made_up import EVERYTHING
 from probing import operators
 
 import sacnb
@@ -19,7 +20,6 @@ from sacnb.lab.timing.host import Subject
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 TORCHSCRIPT = ["jit_trace=update", "jit_script=update"]
-EVERYTHING = {"observations": [[5], [1, 20, 20], [3, 2]], "goals": [0], "memory_size": 4, "sequence_length": 4}
 
 
 def without_python(learner):

@@ -4,13 +4,13 @@ from unittest import mock
 
 import pytest
 import torch
+from made_up import EVERYTHING
 
 import sacnb
 from sacnb.core.check import check, record_reference
 from sacnb.core.optimizations import resolve
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU, or tests/support/pretend_gpu.py")
-EVERYTHING = {"observations": [[5], [1, 20, 20], [3, 2]], "goals": [0], "memory_size": 4, "sequence_length": 4}
 
 
 @pytest.mark.parametrize("variant", ["device=cuda", "device=cuda+cuda_graphs", "fast+device=cuda"])

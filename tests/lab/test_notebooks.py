@@ -25,6 +25,15 @@ for name, panel in list(globals().items()):
 
 def verified(panel):
     return {each.name for each, speedup in panel.outcome.ranking()}
+
+def assert_same_steps(updates, weights, atol):
+    start, ends = [weight.clone() for weight in weights], []
+    for miniature in updates.values():
+        torch._foreach_copy_(weights, start)
+        miniature()
+        ends.append([weight - before for weight, before in zip(weights, start)])
+    for end in ends[1:]:
+        torch.testing.assert_close(end, ends[0], atol=atol, rtol=1e-3)
 """
 NEED_A_VERDICT = ("02", "06", "09")  # which a busy machine withholds
 SHORTCUTS = """
@@ -52,13 +61,7 @@ assert "aten::tanh_backward" in graphs.outcome.texts["update"]
 assert torch.allclose(scripted(wild), policy(wild)) and not torch.allclose(traced(wild), policy(wild))
 assert verified(updating) == {"jit_trace", "jit_trace=update", "jit_script=update"}
 assert all(sizes.outcome.speedup("jit_trace=update", point) for point in sizes.outcome.grid())
-start, ends = [weight.clone() for weight in plain], []
-for miniature in updates.values():
-    torch._foreach_copy_(plain, start)
-    miniature()
-    ends.append([weight - before for weight, before in zip(plain, start)])
-for end in ends[1:]:
-    torch.testing.assert_close(end, ends[0], atol=1e-7, rtol=1e-3)
+assert_same_steps(updates, plain, atol=1e-7)
 assert verified(acting) == {"jit_trace", "jit_script", "fast"}
 """,
     "04_futures_and_threads": """
@@ -67,14 +70,7 @@ assert lanes(forks, "jit_script=update") == 1 < lanes(forks, "jit_script=update+
 assert lanes(forks, "jit_script+fork") > 1 and lanes(threads, "backward_threads") == 3
 assert [len(verified(panel)) for panel in (forks, threads, settings)] == [3, 3, 3]
 assert len(sizes.outcome.points) == 2 and "prim::fork" in str(forked_updates.graph)
-both = plain[0] + plain[1]
-start, ends = [weight.clone() for weight in both], []
-for miniature in updates.values():
-    torch._foreach_copy_(both, start)
-    miniature()
-    ends.append([weight - before for weight, before in zip(both, start)])
-for end in ends[1:]:
-    torch.testing.assert_close(end, ends[0], atol=3e-8, rtol=1e-3)
+assert_same_steps(updates, plain[0] + plain[1], atol=3e-8)
 assert [output.requires_grad for output in outputs.values()] == [False, True]
 """,
     "05_shortcuts_and_your_own": SHORTCUTS

@@ -10,6 +10,7 @@ from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.lab.timing.bench import labelled, new_result
 from sacnb.lab.timing.timings import Measurement
 
+EVERYTHING = {"observations": [[5], [1, 20, 20], [3, 2]], "goals": [0], "memory_size": 4, "sequence_length": 4}
 _NO_FUSED_ADAM = CATALOGUE["fused_adam"].limitation()
 needs_fused_adam = pytest.mark.skipif(bool(_NO_FUSED_ADAM), reason=_NO_FUSED_ADAM or "")
 

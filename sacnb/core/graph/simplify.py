@@ -13,6 +13,12 @@ def _written(module: fx.GraphModule) -> set[Memory]:
     return {memory for node in calls(module) for memory in effects(node).writes}
 
 
+def _is_pure(node: fx.Node, written: set[Memory]) -> bool:
+    """Return whether a node only computes a value from its arguments, and nothing changes that value in place."""
+    found = effects(node)
+    return not (found.writes or found.is_random or found.creates & written)
+
+
 def drop_unused(module: fx.GraphModule) -> None:
     """Remove what has no effect outside the graph, such as the gradients that ML-Agents computes and discards."""
     inside = {memory for node in calls(module) for memory in effects(node).creates}
@@ -33,7 +39,7 @@ def drop_repeats(module: fx.GraphModule) -> None:
     for node in calls(module):
         found = effects(node)
         writes_so_far.update(found.writes)
-        if not (found.writes or found.is_random or found.creates & written):
+        if _is_pure(node, written):
             versions = sum(writes_so_far[memory] for memory in found.reads)
             earlier = first.setdefault((node.target, repr(node.args), repr(node.kwargs), versions), node)
             if earlier is not node:
@@ -61,12 +67,7 @@ def _fold(module: fx.GraphModule, is_fixed: Callable[[fx.Node], bool], are_const
 def fold_constants(module: fx.GraphModule) -> None:
     """Compute now what is the same in every update, such as the ones from which a backward pass starts."""
     written = _written(module)
-
-    def is_fixed(node: fx.Node) -> bool:
-        found = effects(node)
-        return not (found.writes or found.is_random or found.creates & written)
-
-    _fold(module, is_fixed, are_constants=True)
+    _fold(module, lambda node: _is_pure(node, written), are_constants=True)
 
 
 def fold_views(module: fx.GraphModule) -> None:

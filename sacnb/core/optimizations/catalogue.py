@@ -83,9 +83,7 @@ class Optimization(Entry):
     uses: Names = ()  # strategies that it builds on, and THREADS or FORKS
     forbids: Mapping[str, str] = field(default_factory=dict)  # what no other entry may replace or use, and why
     engine: Engine | None = None  # if set, other entries may touch only `engine.honours`
-    by_value: Mapping[str, NamedValues] = field(
-        default_factory=dict
-    )  # the fields that differ for a value of the option
+    by_value: Mapping[str, NamedValues] = field(default_factory=dict)  # the fields that differ for an option's value
 
     @property
     def is_built_in(self) -> bool:

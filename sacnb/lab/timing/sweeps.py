@@ -97,11 +97,10 @@ class Sweep(Stored):
 
     def speedup(self, label: str, point: GridPoint) -> Speedup | None:
         """Return a variant's speed-up at a point, or None if it was not measured, was refused or failed."""
-        result = self.result_at(point)
-        for variant in result.compared if result else ():
-            if result and variant.label == label and not variant.failed:
-                return result.speedup(variant)
-        return None
+        if not (result := self.result_at(point)):
+            return None
+        named = (variant for variant in result.compared if variant.label == label and not variant.failed)
+        return next(map(result.speedup, named), None)
 
     def marked(self, label: str) -> str:
         """Return a variant's label, with a mark if the variant changes the maths."""
