@@ -27,7 +27,7 @@ from sacnb.core import Callback, describe
 
 from .decoder import StepReader, Steps, difference
 from .server import Server, logger
-from .sockets import LOOPBACK, is_connected, listening_addresses, pause_notice
+from .sockets import EDITOR_IS_GONE, LOOPBACK, is_connected, listening_addresses, pause_notice
 from .wire import ActionWriter, UnusualError, outline, step_reply
 
 OK = 200
@@ -143,6 +143,7 @@ class Player(UnityEnvironment):
     is_trusted = True  # sacnb's codec has agreed with mlagents-envs so far
     is_working = False  # the player has an answer, and its next message is still unread
     is_paused = False  # the Editor is connected, but silent for longer than the timeout
+    _shows_connection = False  # the system listed the Editor's connection, so its absence means something
     loss: Exception | None = None  # the error that ended the connection
     working_seconds = 0.0
     steps = 0
@@ -160,6 +161,7 @@ class Player(UnityEnvironment):
         except BaseException:
             self._close(0)
             raise
+        self._shows_connection = not self._process and is_connected(self.port.port)
         statistics = StatsSideChannel().channel_id  # any game with a StatsRecorder sends on it
         manager = self._side_channel_manager
         manager._side_channels_dict = _Channels({statistics: _UnreadChannel(statistics)} | manager._side_channels_dict)
@@ -225,6 +227,8 @@ class Player(UnityEnvironment):
             raise unity.UnityCommunicationException(f"Unity's message is damaged: {error}") from None
         if message.header.status != OK:
             raise unity.UnityCommunicatorStoppedException("Communicator has exited.")
+        if message.unity_output.rl_initialization_output.communication_version:  # only a greeting has one
+            raise unity.UnityEnvironmentException("Unity was lost, and another Play has begun in its place.")
         self._update_behavior_specs(message.unity_output)
         output = message.unity_output.rl_output
         self._env_state = {name: self._stock_steps(name, output.agentInfos[name].value) for name in self._env_specs}
@@ -274,6 +278,8 @@ class Player(UnityEnvironment):
         is_suspicious = self.steps and silent_seconds > SUSPICIOUS_SILENCE_SECONDS
         if return_code or (is_detached and is_suspicious and not is_connected(port.port)):
             raise unity.UnityEnvironmentException(self._returncode_to_env_message(return_code) + port.server.problem)
+        if self._shows_connection and is_suspicious and not is_connected(port.port):
+            raise unity.UnityEnvironmentException(EDITOR_IS_GONE + port.server.problem)
         if silent_seconds < port.timeout_wait:
             return
         if self._process or port.server.problem or not self.steps or not is_connected(port.port):

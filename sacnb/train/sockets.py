@@ -11,7 +11,9 @@ import psutil
 from sacnb.core import Callback, InputError
 
 LOOPBACK = "localhost"
+EDITOR_PORT = 5004
 HOST_KEY = "`host: 0.0.0.0` to the hyperparameters"
+EDITOR_IS_GONE = "The Editor has quit or crashed: its connection is closed."
 DIAL_SECONDS = 0.05
 # Systems give outgoing connections a port above these. There, one player could take the next player's port.
 QUIET_PORTS = range(10_000, 32_768)
@@ -69,6 +71,17 @@ def is_connected(port: int) -> bool:
         connections = (psutil if psutil.WINDOWS else psutil.Process()).net_connections("tcp")
         return any(link.status == psutil.CONN_ESTABLISHED and link.laddr.port == port for link in connections)
     return False
+
+
+def caller_of(port: int) -> int | None:
+    """Return the id of the process that is connected to this port, or None if it cannot be seen from here."""
+    with suppress(psutil.Error, OSError):
+        connections = [link for link in psutil.net_connections("tcp") if link.status == psutil.CONN_ESTABLISHED]
+        callers = {link.raddr[1] for link in connections if link.raddr and link.laddr and link.laddr[1] == port}
+        for link in connections:
+            if link.pid and link.raddr and link.laddr and link.raddr[1] == port and link.laddr[1] in callers:
+                return link.pid
+    return None
 
 
 @contextmanager

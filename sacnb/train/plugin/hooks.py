@@ -20,15 +20,16 @@ from mlagents.plugins import all_trainer_types
 from mlagents.trainers import settings
 from mlagents.trainers.env_manager import EnvManager
 from mlagents.trainers.subprocess_env_manager import SubprocessEnvManager
+from mlagents.trainers.trainer.trainer_factory import TrainerFactory
 from mlagents.trainers.trainer_controller import TrainerController
 from mlagents.trainers.training_status import GlobalTrainingStatus
 from mlagents_envs import exception as unity, rpc_communicator
 from mlagents_envs.timers import hierarchical_timer
 
-from sacnb.core import SaveShield, on_interrupt
+from sacnb.core import SaveShield, on_interrupt, plugin_trainers
 
 from ..record import LOST_PLAYER, STOCK
-from ..sockets import is_connected, listening_addresses, pause_notice
+from ..sockets import EDITOR_IS_GONE, is_connected, listening_addresses, pause_notice
 from .run import ActiveRun, fitted_hyperparameters, logger, route_plugin_keys, why_stock_loop
 
 # The functions that sacnb patches, overrides or calls in its loop, by module, with their parameters in 1.1.0.
@@ -43,6 +44,9 @@ SIGNATURES = {
         TrainerController._create_trainers_and_managers(self, env_manager, behavior_ids)
         TrainerController.advance(self, env_manager)
         TrainerController._save_models(self)
+    """,
+    "mlagents.trainers.trainer.trainer_factory": """
+        TrainerFactory.generate(self, behavior_name)
     """,
     "mlagents.trainers.training_status": """
         GlobalTrainingStatus.save_state(path)
@@ -79,6 +83,7 @@ SIGNATURES = {
         UnityEnvironment._close(self, timeout)
     """,
 }
+POLL_SECONDS = 0.25
 _until_saved = ExitStack()  # keeps the Ctrl-C handler installed until the run's last file is written
 
 
@@ -184,23 +189,36 @@ def _create_server(run: ActiveRun, original: Any, port: Any) -> None:
     run.ask_for_play()
 
 
+def _step_arrives(port: Any, poll_process: Any) -> bool:
+    """Wait for Unity's next message until the timeout, and return whether it came. Raise at once if Unity has died."""
+    deadline = time.monotonic() + port.timeout_wait
+    while not port.unity_to_external.parent_conn.poll(POLL_SECONDS):
+        if poll_process:
+            poll_process()
+        if port.shows_editor and not is_connected(port.port):
+            raise unity.UnityEnvironmentException(EDITOR_IS_GONE)
+        if time.monotonic() > deadline:
+            return False
+    return True
+
+
 def _poll_for_timeout(run: ActiveRun, original: Any, port: Any, poll_process: Any = None) -> None:
-    """Wait past the timeout for a paused Editor. A restart would mistake its next step for a greeting, and fail."""
+    """Notice a dead Unity at once, and wait past the timeout for a paused Editor, whose restart would fail."""
     port.polls = getattr(port, "polls", 0) + 1
-    has_stepped = port.polls > 2  # after the greeting and the first reset
+    if port.polls <= 2:  # the greeting and the first reset
+        original(port, poll_process)
+        port.shows_editor = run.is_editor and is_connected(port.port)
+        return
     start = time.perf_counter()
-    try:
-        return original(port, poll_process)
-    except unity.UnityTimeOutException:
-        if not (run.is_editor and has_stepped and is_connected(port.port)):
-            raise
+    if _step_arrives(port, poll_process):
+        return
+    if not port.shows_editor:
+        raise unity.UnityTimeOutException(f"The Unity environment took too long to respond: {port.timeout_wait:g} s.")
     logger.warning(pause_notice(port.timeout_wait))
     with hierarchical_timer(LOST_PLAYER) as timer:
         timer.total += time.perf_counter() - start
-        while is_connected(port.port):
-            with suppress(unity.UnityTimeOutException):
-                return original(port, poll_process)
-        return original(port, poll_process)
+        while not _step_arrives(port, poll_process):
+            pass
 
 
 # The controller.
@@ -219,6 +237,20 @@ def _start_learning(run: ActiveRun, original: Any, controller: Any, manager: Any
 def _start_in_order(run: ActiveRun, original: Any, controller: Any, manager: Any, names: set[str]) -> None:
     """Create the trainers in name order. ML-Agents iterates over a set, which makes seeded runs irreproducible."""
     original(controller, manager, sorted(names))
+
+
+def _generate(run: ActiveRun, original: Any, factory: Any, behavior: str) -> Any:
+    """In sacnb's loop, run only a threaded trainer's updates on a thread. ML-Agents' would change acting weights."""
+    outer = original(factory, behavior)
+    trainer = getattr(outer, "trainer", outer)  # self-play wraps it
+    if (
+        outer.threaded
+        and run.record.loop != STOCK
+        and outer.trainer_settings.trainer_type in plugin_trainers().values()
+    ):
+        outer._threaded = trainer._threaded = False
+        trainer.updates_on_a_thread = True
+    return outer
 
 
 def _advance(run: ActiveRun, original: Any, controller: Any, manager: Any) -> int:
@@ -247,6 +279,7 @@ RUN_PATCHES = [
     (rpc_communicator.RpcCommunicator, "poll_for_timeout", _poll_for_timeout),
     (TrainerController, "start_learning", _start_learning),
     (TrainerController, "_create_trainers_and_managers", _start_in_order),
+    (TrainerFactory, "generate", _generate),
     (TrainerController, "advance", _advance),
     (TrainerController, "_save_models", _save_models),
     (GlobalTrainingStatus, "save_state", _save_status),

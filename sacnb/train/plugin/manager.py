@@ -206,10 +206,6 @@ class SacnbEnvManager(EnvManager):
         super().__init__()
         loop = run.record.loop
         logger.info(f"sacnb runs the loop {loop}: {MEANINGS[loop]}.")
-        self._threaded = [behavior for behavior in run.behaviors if behavior.threaded]
-        for behavior in self._threaded:
-            behavior.threaded = False  # ML-Agents' thread would change the weights while the policy acts
-            behavior.hyperparameters.updates_on_a_thread = True
         self.fleet = Fleet(arguments_for, options, count, run)
         self.answers_first = loop == "fast"
         self._routes: dict[str, Route] = {}
@@ -302,8 +298,6 @@ class SacnbEnvManager(EnvManager):
 
     def close(self) -> None:
         """Add the players' step times to the timer tree, as ML-Agents' workers do, and close the players."""
-        for behavior in self._threaded:
-            behavior.threaded = True  # for configuration.yaml
         unity = TimerNode()
         for player in [*self.fleet.replaced, *self.fleet.players.all]:
             unity.total += player.working_seconds

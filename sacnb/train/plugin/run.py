@@ -56,7 +56,6 @@ class PluginSettings:
     imports: Any = attr.Factory(list)  # files that define custom optimizations
     loop: str = "fast"
     host: str = LOOPBACK  # the address to listen on for Unity
-    updates_on_a_thread = False  # no key of a config: sacnb's loops set it for `threaded: true`
 
 
 def _check_plugin_keys(given: Section) -> None:

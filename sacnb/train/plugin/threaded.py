@@ -55,6 +55,7 @@ def _acting_tensors(learner: Learner) -> list[torch.Tensor]:
 class ThreadedTrainer(LearnerTrainer):
     """A trainer that updates on a thread, if its behaviour asked for that."""
 
+    updates_on_a_thread = False
     _running: Future | None = None
 
     def __init__(self, *arguments: Any) -> None:
@@ -68,7 +69,7 @@ class ThreadedTrainer(LearnerTrainer):
 
     @cached_property
     def _stand_in(self) -> Learner | None:
-        return self._learner_for_acting() if self.hyperparameters.updates_on_a_thread else None
+        return self._learner_for_acting() if self.updates_on_a_thread else None
 
     @cached_property
     def _thread(self) -> ThreadPoolExecutor:

@@ -137,7 +137,7 @@ def test_after_a_fallback_the_modules_are_back_on_the_gpu(tmp_path, monkeypatch)
 def test_a_behaviour_that_appears_during_an_update_captures_after_it(tmp_path):
     on_gpu = {"optimizations": "fast+device=cuda"}
     first = ball_trainer(tmp_path, hyperparameters=on_gpu)
-    first.hyperparameters.updates_on_a_thread = True
+    first.updates_on_a_thread = True
     step = first.learner.step
     release = threading.Event()
 

@@ -29,7 +29,7 @@ def held(request, tmp_path):
     env = sacnb.BallBalance()
     settings = behavior(request.param, steps=10**6, hyperparameters={"learning_rate": 0.1}, time_horizon=2)
     trainer = trainer_for(env.behavior_specs[NAME], tmp_path / NAME, **settings)
-    trainer.hyperparameters.updates_on_a_thread = True
+    trainer.updates_on_a_thread = True
     trainer.hyperparameters.buffer_size = 10**6  # so that the number of trajectories limits the lag
     trainer.publish_policy_queue(AgentManagerQueue(NAME))
     trainer.release = threading.Event()
