@@ -73,6 +73,7 @@ def editor(*flags, port=5004):
             socket.create_connection(("127.0.0.1", port)).close()  # Python takes longer to start than a user to click
             playing.append(subprocess.Popen([sys.executable, __file__, *map(str, ["--mlagents-port", port, *flags])]))
 
+    press_play.players = playing
     try:
         yield press_play
         playing[0].wait(20)
@@ -208,6 +209,11 @@ def _misbehave(options, step, exchange):
     os._exit(3)
 
 
+def _is_idle(reply):
+    actions = reply.unity_input.rl_input.agent_actions.values()
+    return not any(any(action.continuous_actions) for behavior in actions for action in behavior.value)
+
+
 def play(options, transcript):
     """The transcript gets every reply."""
     channel = grpc.insecure_channel(f"127.0.0.1:{options.mlagents_port}", options=[("grpc.enable_http_proxy", 0)])
@@ -223,8 +229,16 @@ def play(options, transcript):
             return
         if not options.cue or Path(options.cue).exists():
             _misbehave(options, next(cued_steps), exchange)
+        began = time.time()
         scene.obey(reply.unity_input.rl_input)
-        reply = exchange(scene.message(step))
+        message = scene.message(step)
+        step_ms = options.idle_ms if options.idle_ms and _is_idle(reply) else options.step_ms
+        time.sleep(max(0, began + step_ms / 1e3 - time.time()))
+        if options.journal:
+            decisions = sum(len(env.get_steps(name)[0]) for env, name in scene.behaviors.values())
+            with Path(options.journal).open("a", encoding="utf-8") as journal:
+                print(began, time.time(), decisions, file=journal)
+        reply = exchange(message)
 
 
 def main():
@@ -240,6 +254,9 @@ def main():
     for flag in ("--die-after", "--hang-after", "--stop-after", "--pause-after", "--wrong-shape-at"):
         parser.add_argument(flag, type=int, default=-1)
     parser.add_argument("--pause-seconds", type=float, default=5)
+    parser.add_argument("--step-ms", type=float, default=0)
+    parser.add_argument("--idle-ms", type=float, default=0, help="for a step whose actions are all zero")
+    parser.add_argument("--journal", help="a file that gets each step's start, end and number of decisions")
     parser.add_argument("--cue", help="a file from whose appearance the steps of a misbehaviour count")
     parser.add_argument("--once", help="a file that marks that one player has died, hung or stopped")
     logging.disable(logging.WARNING)  # about the side channels that it does not know

@@ -97,6 +97,8 @@ class PanelState:
     def ended(self, sheet: Sheet | None, stopped: bool) -> "PanelState":
         """Return the state after a job ends. `sheet` is None if the job was stopped with nothing new to show."""
         status, progress = ("Stopped", self.progress) if stopped else ("Done", 1)
+        if not stopped and sheet and getattr(sheet.measured, "exit_code", None):
+            status = "Failed"
         return replace(self, running=False, status=status, progress=progress, sheet=sheet or self.sheet, earlier=None)
 
     def broken(self, error: str, measured: Sheet | None) -> "PanelState":

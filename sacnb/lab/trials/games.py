@@ -22,7 +22,7 @@ from sacnb.core import (
 )
 from sacnb.core.optimizations import run_imports, variant_name
 from sacnb.train.player import Player
-from sacnb.train.sockets import HOST_KEY, LOOPBACK, free_port, waiting_for_play
+from sacnb.train.sockets import EDITOR_PORT, HOST_KEY, LOOPBACK, free_port, waiting_for_play
 
 from ..readers.config import Behavior, read_config
 from ..readers.load import load_workload
@@ -59,7 +59,7 @@ class _Launched:
     base_port: int | None = None
 
     def first_port(self, count: int) -> int:
-        return UnityLink.DEFAULT_EDITOR_PORT if self.is_editor else self.base_port or free_port(count)
+        return EDITOR_PORT if self.is_editor else self.base_port or free_port(count)
 
     def awaited(self, rows: Sequence[str]) -> str:
         """Return the prompt to press Play in the Editor for these rows."""
@@ -83,10 +83,9 @@ class BallGame(_Launched):
         check_scene(self.unity_ms, self.agents)
 
     def __str__(self) -> str:
-        return (
-            f"The ball task with 3DBall's {description_of(self.trainer_type).title} settings, "
-            f"{self.agents} agents a player, {self.unity_ms:g} ms a step"
-        )
+        padding = f"each step padded to {self.unity_ms:g} ms" if self.unity_ms else "steps without padding"
+        algorithm = description_of(self.trainer_type).title
+        return f"The ball task with 3DBall's {algorithm} settings, {self.agents} agents a player, {padding}"
 
     @property
     def trained(self) -> Trained:

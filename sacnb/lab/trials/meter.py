@@ -21,6 +21,7 @@ from scipy.special import stdtrit
 
 from sacnb.core import Array, Callback, SacnbError
 from sacnb.train.record import TRAINER, Activity
+from sacnb.train.sockets import EDITOR_PORT, caller_of
 
 from ..timing.machine import seconds_by_process
 from ..timing.statistics import BETWEEN_PROCESSES, MIN_ROUNDS
@@ -29,7 +30,6 @@ from .outcome import BLOCKS, Reading
 
 KEPT_TRAJECTORIES = 64
 REHEARSAL_SECONDS = 0.5
-LOST_EDITOR_SECONDS = 30
 # The Editor counts as paused if one round lasts this long, and this many times as long as most rounds.
 PAUSE_SECONDS = 1
 PAUSE_FACTOR = 20
@@ -130,14 +130,17 @@ class TimedLoop(ABC):
     def watch(self, players: Any) -> None:
         """Record when each of these `Players` works, and when the trainer waits for them."""
         players.observer = self.spans.append
-        if self.is_editor:  # its timeout was for pressing Play
-            players.all[0].port.timeout_wait = LOST_EDITOR_SECONDS
+
+    def unity_clock(self) -> tuple[float, int]:
+        """Return Unity's seconds and messages so far, for a loop whose players cannot be watched."""
+        return 0.0, 0
 
 
-def _processor_seconds() -> Array:
-    """Return the CPU seconds used so far, as [trainer's processes, players' processes]."""
-    everyone = seconds_by_process([os.getpid()])
-    players: set[int] = set()
+def _processor_seconds(editor: int | None) -> Array:
+    """Return the CPU seconds used so far, as [trainer's processes, players' processes]. `editor` is its process."""
+    of_editor = seconds_by_process([editor] if editor else [])
+    everyone = seconds_by_process([os.getpid()]) | of_editor
+    players = set(of_editor)
     for process_id in everyone:
         with suppress(psutil.Error):
             if "--mlagents-port" in psutil.Process(process_id).cmdline():
@@ -191,9 +194,11 @@ class Meter:
 
     def __init__(self, loop: TimedLoop, seconds: float) -> None:
         self.loop = loop
+        self.editor = caller_of(EDITOR_PORT) if loop.is_editor else None
         self.block_seconds = seconds / BLOCKS
         self.serving = Account()
         self.unity = Account()
+        self.waiting = Account()
         self.processor = np.zeros(2)
         self.elapsed = 0.0
         self.updating = 0.0
@@ -242,13 +247,14 @@ class Meter:
 
     def time_block(self) -> bool:
         """Let the loop settle, then time one block and add it to the totals. Return False if a pause spoiled it."""
-        before = _processor_seconds()
+        before = _processor_seconds(self.editor)
         start = time.perf_counter()
         for _ in range(SETTLING_ROUNDS):
             self.loop.advance()
         settling = (time.perf_counter() - start) / SETTLING_ROUNDS
         self._take_spans()
         counted = {ledger: ledger.steps for ledger in self.loop.ledgers}
+        clock_before = self.loop.unity_clock()
         rounds, steps = self._run_block()
         spans = self._take_spans()
         recording, updating, unity = (np.diff(_times(spans, name)) for name in ("recording", "updating", "Unity"))
@@ -258,10 +264,13 @@ class Meter:
             return False
 
         self.elapsed += time.perf_counter() - start
-        self.processor += (_processor_seconds() - before).clip(min=0)
+        self.processor += (_processor_seconds(self.editor) - before).clip(min=0)
         self.learnt.update({ledger: ledger.steps - counted.get(ledger, 0) for ledger in self.loop.ledgers})
         self.serving.append((sum(rounds) - learning, steps))
-        self.unity.append((unity.sum(), len(unity)))
+        unity_seconds, messages = np.subtract(self.loop.unity_clock(), clock_before)
+        self.unity.append((unity.sum() + unity_seconds, len(unity) + int(messages)))
+        if len(waits := np.diff(_times(spans, "waiting"))):
+            self.waiting.append((waits.sum(), steps))
         self.updating += updating.sum()
         self.hidden += hidden_seconds(spans)
         if len(updating) or not len(_times(self.timeline, "updating")):
@@ -293,6 +302,7 @@ class Meter:
             player_cores,
             self.timeline,
             all_steps / messages if (messages := sum(count for _, count in self.unity)) else None,
+            min(1.0, self.waiting.seconds_per_step / seconds) if self.waiting else None,
         )
 
 

@@ -8,12 +8,15 @@ from typing import Any
 from mlagents.trainers import learn
 from mlagents.trainers.behavior_id_utils import BehaviorIdentifiers
 from mlagents.trainers.ghost.trainer import GhostTrainer
+from mlagents_envs.timers import get_timer_root
 
 from sacnb.core import InputError, SacnbError
 from sacnb.train.plugin import hooks
 from sacnb.train.plugin.manager import ArrayRoute, SacnbEnvManager
 from sacnb.train.plugin.trainer import LearnerTrainer
+from sacnb.train.record import UNITY_STEP
 
+from ..readers.timers import ADVANCE, ENV_STEP, EXCHANGE, LEARNING, WORKER, WORKERS
 from ..timing.worker_main import tell
 from .games import BuildGame
 from .meter import Ledger, TimedLoop, measure
@@ -105,6 +108,12 @@ class _TimedRun(TimedLoop):
                 if self.row != FLOOR and self._is_learnt_from(name):
                     self._ledgers[name].steps += len(decisions)
         return steps
+
+    def unity_clock(self) -> tuple[float, int]:
+        timer = get_timer_root()
+        for name in (LEARNING, ADVANCE, ENV_STEP, WORKERS, WORKER, UNITY_STEP, EXCHANGE):
+            timer = timer.get_child(name)  # under sacnb's loop it stays empty
+        return timer.total, timer.count
 
     def horizons(self) -> list[tuple[object, str]]:
         routes = getattr(self.manager, "_routes", {}).values()

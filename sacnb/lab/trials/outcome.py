@@ -3,6 +3,7 @@
 This module imports nothing of the Unity connection, so that showing a result does not load it.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,9 @@ from ..timing.result import keywords, script
 
 BLOCKS = 8  # in a whole reading
 SPARE_TRAINER_CORES = 0.7
+FULL_SHARE = 0.85  # of the machine's cores; beyond it, a process that is ready often waits for one
+PLAYERS_SHARE = 0.25  # of the cores in use; below it, the trainer's own threads fill the machine
+CHEAPER_STEP = 0.9  # of the floor's
 BEYOND_NOISE = 1.25  # a loop this far above the floor shows a disturbance, however wide the intervals
 FLOOR = "floor"
 ROWS = (FLOOR, "stock", "in_order", "fast")
@@ -48,11 +52,14 @@ class Reading:
     blocks: list[Number]  # steps per second in each
     update_seconds: Number  # per step
     update_stall_seconds: Number  # the part of update_seconds in which the players wait
-    unity_ms: Number | None  # from a reply to the player's next message; only sacnb's link sees it
+    unity_ms: Number | None  # from a reply to the player's next message, with any wait for a core
     trainer_cores: Number
     player_cores: Number
     timeline: list[tuple[str, int, Number, Number]] = field(default_factory=list)
     agents: Number | None = None  # that decide in a step of one player
+    waiting: Number | None = (
+        None  # the share of its time in which the trainer waits for players; only sacnb's link sees it
+    )
 
 
 @dataclass(kw_only=True)
@@ -147,24 +154,40 @@ class Trial(Stored):
         return point.steps_per_second / floor.steps_per_second if floor else 0
 
     def beats_floor(self, point: Point) -> bool:
-        """Return whether a point is above its floor by more than noise. Where Unity dominates, the two are level."""
-        floor = self.point(FLOOR, point.num_envs)
-        is_apart = floor and floor.interval and point.interval and point.interval[0] > floor.interval[1]
-        return bool(is_apart) or self.share_of_floor(point) > BEYOND_NOISE
+        """Return whether a point is above its floor by more than noise, for no reason that the trial measured.
+
+        One such reason is a game whose steps cost more with the floor's actions, as when those end episodes early.
+        """
+        if not (floor := self.point(FLOOR, point.num_envs)):
+            return False
+        if floor.interval and point.interval and point.interval[0] > floor.interval[1]:
+            return not (point.unity_ms and floor.unity_ms and point.unity_ms < CHEAPER_STEP * floor.unity_ms)
+        return self.share_of_floor(point) > BEYOND_NOISE
+
+    def lacks_cores(self, point: Point) -> bool:
+        """Return whether the players and the trainer together filled the machine, and so waited for each other."""
+        used = point.trainer_cores + point.player_cores
+        cores = self.machine.get("cores")
+        return (
+            isinstance(cores, int | float) and used > FULL_SHARE * cores and point.player_cores > PLAYERS_SHARE * used
+        )
 
     @property
     def why_no_verdict(self) -> str:
         """The reason why the figures support no choice, or "" if they do."""
-        reasons = {
-            "the trial is still running": self.is_running,
-            "the trial did not finish. Run it again, to its end": self.stopped,
-            "the machine was too busy. Close other programs, and measure again": self.disturbed,
-            "a loop beat the floor, which only a disturbance can cause. Close other programs, and measure again": any(
-                map(self.beats_floor, self.points)
-            ),
-            "no loop was timed": not self._loops,
-        }
-        return next((reason for reason, applies in reasons.items() if applies), "")
+        if self.is_running:
+            return "the trial is still running"
+        if self.stopped:
+            return "the trial did not finish. Run it again, to its end"
+        if self.disturbed:
+            return "the machine was too busy. Close other programs, and measure again"
+        if not self._loops:
+            return "every loop failed before its timing was complete" if self.failures else "no loop was timed"
+        if any(map(self.beats_floor, self._loops)):
+            return (
+                "a loop beat the floor, and Unity's steps do not explain that. Close other programs, and measure again"
+            )
+        return ""
 
     @property
     def _loops(self) -> list[Point]:
@@ -189,15 +212,17 @@ class Trial(Stored):
     def shares(self, point: Point) -> NamedFloats | None:
         """Return the fractions of a point's time for Unity, the loop and the update.
 
-        Unity's time is what the floor's players took from a reply to their next message. The update's is the time in
-        which it keeps the players waiting. Return None for the floor itself, or if the floor is missing.
+        Unity's is the time in which the trainer waits for the players, and the update's that in which they wait for it.
+        Return None for the floor itself, without a floor, and where a wait may have been for a core.
         """
         floor = self.point(FLOOR, point.num_envs)
-        if not floor or floor is point:
+        if not floor or floor is point or self.lacks_cores(point):
             return None
-        unity = min(1.0, self.share_of_floor(point))
-        if floor.unity_ms and floor.agents:  # the rest of the floor's time is Python's handling of messages
-            unity = min(unity, point.steps_per_second * floor.unity_ms / 1e3 / floor.agents / floor.num_envs)
+        unity = point.waiting
+        if unity is None:  # it was not measured, so take the time that the floor's players need for as many steps
+            unity = min(1.0, self.share_of_floor(point))
+            if floor.unity_ms and floor.agents:  # the rest of the floor's time is Python's handling of messages
+                unity = min(unity, point.steps_per_second * floor.unity_ms / 1e3 / floor.agents / floor.num_envs)
         update = min(1 - unity, point.update_stall_seconds * point.steps_per_second)
         return {"Unity": unity, "the loop": 1 - unity - update, "the update": update}
 
@@ -215,35 +240,59 @@ class Trial(Stored):
             )
         return line
 
-    def _unity_advice(self, best: Point, share: float) -> str:
-        """Say what would help on Unity's side, given its share of the best point's time."""
-        floor = self.point(FLOOR, best.num_envs)
-        lines = []
-        if floor and floor.unity_ms and floor.agents:
-            lines.append(f"A step of {floor.agents:.0f} agents takes Unity {significant(floor.unity_ms, 2)} ms.")
-        lines.append(f"Halving Unity's step would give {significant(1 / (1 - share / 2), 2)}x the steps.")
-        if 0 < best.trainer_cores < SPARE_TRAINER_CORES:
-            more = "a build with --num-envs" if self.arguments.get("build") == "editor" else "more environments"
-            lines.append(
-                f"The trainer used {best.trainer_cores:.2f} cores, so one core could serve up to "
-                f"{significant(1 / best.trainer_cores, 2)}x the steps: "
-                f"put more training areas in the scene, or use {more}."
-            )
-        return " ".join(lines)
+    def _unity_step(self, best: Point) -> str:
+        """Give the time of Unity's step, from the fewest players that were timed, if each of them had a core."""
+        loop = FLOOR if best.waiting is None else best.loop  # the row `stock` measures a pipe too
+        point = next((point for point in self.points if point.loop == loop), None)
+        if not (point and point.unity_ms and point.agents) or self.lacks_cores(point):
+            return ""
+        if point.num_envs > 1 and point.num_envs >= self.machine.get("cores", math.inf):
+            return ""
+        return f"A step of {point.agents:.0f} agents takes Unity {significant(point.unity_ms, 2)} ms."
+
+    def _more_environments(self, best: Point) -> str:
+        """Say whether more environments would help, as far as the rows tell."""
+        if larger := [point.num_envs for point in self._loops if point.num_envs > best.num_envs]:
+            return f"{counted(max(larger), 'environment')} were not clearly faster, so do not add any."
+        spare_cores = self.machine.get("cores", math.inf) - best.trainer_cores - best.player_cores
+        if not 0 < best.trainer_cores < SPARE_TRAINER_CORES or spare_cores < best.player_cores / best.num_envs:
+            return ""
+        more = "a build with --num-envs" if self.arguments.get("build") == "editor" else "more environments"
+        return (
+            f"The trainer used {best.trainer_cores:.2f} cores, so one core could serve up to "
+            f"{significant(1 / best.trainer_cores, 2)}x the steps: put more training areas in the scene, or try {more}."
+        )
+
+    def _lack_of_cores(self, best: Point) -> list[str]:
+        """Return the bottleneck and the remedy for a point that filled the machine."""
+        return [
+            f"This run is held back by too few cores. Of {self.machine['cores']:g}, the players used "
+            f"{best.player_cores:.1f} and the trainer {best.trainer_cores:.1f}.",
+            "More environments would only share those cores. More cores, or a lighter scene, would help.",
+        ]
 
     @property
     def answer(self) -> list[str]:
         """The report's opening lines: the best point, its bottleneck and a remedy."""
         if not (best := self.best):
             return [f"No verdict: {self.why_no_verdict}."]
-        lines = [self._speed_line(best)]
-        if shares := self.shares(best):
-            limit = max(shares, key=lambda name: shares[name])
-            parts = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
-            lines.append(f"This run is held back by {limit}. Its time goes to {parts}.")
-            remedy = REMEDIES.get(limit) or self._unity_advice(best, shares[limit])
-            lines.append(f"A trainer that cost nothing would gain {1 / shares['Unity'] - 1:.0%}. {remedy}")
-        return lines
+        if self.lacks_cores(best):
+            return [self._speed_line(best), *self._lack_of_cores(best)]
+        if not (shares := self.shares(best)):
+            return [self._speed_line(best)]
+        python = max("the loop", "the update", key=shares.__getitem__)
+        limit = "Unity" if shares["Unity"] > 1 / 2 else python
+        parts = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+        advice = [self._unity_step(best)]
+        if (of_floor := self.share_of_floor(best)) < 1:
+            advice.append(f"A trainer that cost nothing would gain {1 / of_floor - 1:.0%}.")
+        if limit == "Unity":
+            advice.append(
+                f"Halving Unity's step would give about {significant(1 / (1 - shares[limit] / 2), 2)}x the steps."
+            )
+        advice.append(REMEDIES.get(limit) or self._more_environments(best))
+        bottleneck = f"This run is held back by {limit}. Its time goes to {parts}."
+        return [self._speed_line(best), bottleneck, " ".join(filter(None, advice))]
 
     @property
     def warnings(self) -> list[str]:
@@ -257,23 +306,26 @@ class Trial(Stored):
     def _row(self, point: Point) -> list[str]:
         if point not in self.quotable:
             return [str(point.num_envs), point.loop, "withheld", *[""] * len(HEADINGS[3:])]
-        shares = self.shares(point) if self.point(FLOOR, point.num_envs) in self.quotable else None
+        has_floor = point.loop != FLOOR and self.point(FLOOR, point.num_envs) in self.quotable
+        shares = ", ".join(f"{share:.0%}" for share in (self.shares(point) or {}).values()) or "too few cores"
         return [
             str(point.num_envs),
             point.loop + ("" if point.is_whole else f" ({len(point.blocks)} of {BLOCKS} blocks)"),
             significant(point.steps_per_second),
             " to ".join(map(significant, point.interval or ())),
-            f"{self.share_of_floor(point):.0%}" if shares else "",
-            ", ".join(f"{share:.0%}" for share in (shares or {}).values()),
+            f"{self.share_of_floor(point):.0%}" if has_floor else "",
+            shares if has_floor else "",
             f"{point.trainer_cores:.2f}",
-            f"{point.player_cores:.2f}" if point.player_cores else "",  # the Editor's are not measured
+            f"{point.player_cores:.2f}" if point.player_cores else "",  # an Editor may be out of sight
         ]
 
     @property
     def remarks(self) -> list[str]:
         lines = ["A step is one agent's decision. The floor gets constant actions, and learns nothing."]
-        if self.points and self.points[0] in self.quotable and (unity_ms := self.points[0].unity_ms):
-            lines.append(f"At the floor, a player took {significant(unity_ms, 2)} ms from a reply to its next message.")
+        if self.best and self.share_of_floor(self.best) > BEYOND_NOISE:
+            lines.append(
+                "Here the floor is no limit: Unity's steps took longer with its actions than with the policy's."
+            )
         return lines + self.notes
 
     def report(self) -> Report:

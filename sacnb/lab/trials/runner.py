@@ -27,6 +27,7 @@ from sacnb.core.optimizations import (
 )
 from sacnb.train.keys import LOOPS, OLDEST_MLAGENTS, OWN_LOOPS, behavior_name
 from sacnb.train.players import MAX_ENVIRONMENTS
+from sacnb.train.sockets import EDITOR_PORT, caller_of
 
 from ..jobs import Monitor, StoppedError
 from ..stored import installed_versions
@@ -59,6 +60,10 @@ SET_BY_A_TRIAL = (
     "results_dir",
 )
 SPARE_CORES = 0.5  # with less idle time than this, a point was probably kept waiting
+# Two Plays are of different games if Unity's steps differ by more than both of these.
+OTHER_GAME_MS = 20 if api_implementation.Type() == "python" else 4  # the row `stock` also measures parsing in a pipe
+OTHER_GAME_SHARE = 0.25
+UNSEEN_EDITOR = "The Editor's process cannot be seen from here, so other programs' load was not measured."
 PATIENCE_SECONDS = 900  # for a start, or for the first update
 
 
@@ -141,7 +146,20 @@ class _Runner:
             # A starved point gets less than it needs, so its own use says little.
             needed = max(1, point.trainer_cores + point.player_cores + SPARE_CORES)
             point.disturbed = is_crowded(competing_cores, needed)
-            trial.disturbed |= point.disturbed
+        trial.disturbed = any(kept.disturbed for kept in trial.points)
+
+    def _note(self, text: str) -> None:
+        if text not in self.trial.notes:
+            self.trial.notes.append(text)
+
+    def _own_processes(self, worker: Worker) -> list[int]:
+        """Return the processes whose load is the trial's own, or [] if the Editor's cannot be found."""
+        if not self.game.is_editor:
+            return [worker.process_id]
+        if editor := caller_of(EDITOR_PORT):
+            return [worker.process_id, editor]
+        self._note(UNSEEN_EDITOR)
+        return []
 
     def advise(self) -> None:
         """Set the trial's config lines and command from its best point."""
@@ -168,20 +186,21 @@ class _Runner:
         worker.ask(partial(register_entries, _own_optimizations(game)), PATIENCE_SECONDS)
         replies = worker.converse(work, PATIENCE_SECONDS + self.seconds)
         load = LoadMeter()
+        own: list[int] = []
         blocks = 0
         while True:
-            with load.watching([worker.process_id]) if blocks else nullcontext():  # not while the players start
+            with load.watching(own) if own else nullcontext():  # not while the players start
                 reply = next(replies, None)
             match reply:
                 case None:
                     break
                 case Note():
-                    if reply not in self.trial.notes:
-                        self.trial.notes.append(str(reply))
+                    self._note(str(reply))
                 case (row, reading):
+                    if not blocks:
+                        own = self._own_processes(worker)
                     blocks += 1
-                    others = 0 if game.is_editor else load.competing_cores or 0  # the Editor is no child of ours
-                    self._keep(Point(**vars(reading), loop=row, num_envs=count), others)
+                    self._keep(Point(**vars(reading), loop=row, num_envs=count), load.competing_cores or 0)
                     stage.report(
                         blocks / len(rows) / BLOCKS, f"{row}, block {len(reading.blocks)} of {BLOCKS}", self.trial
                     )
@@ -190,17 +209,45 @@ class _Runner:
         if blocks < len(rows) * BLOCKS:  # Stop was pressed in the Editor
             raise StoppedError
 
+    def _time_again(self, rows: list[str], count: int, stage: Monitor) -> None:
+        """Time disturbed rows once more. If that does not finish, their first attempt stays, marked as disturbed."""
+        trial = self.trial
+        for point in trial.points:
+            point.disturbed |= point.num_envs == count
+        first_attempt = list(trial.points)
+        if not any(point.disturbed for point in trial.points if point.num_envs != count):
+            trial.competing_cores = None
+        trial.notes.append(f"The rows with {counted(count, 'environment')} were disturbed, and timed again.")
+        try:
+            self._time(rows, count, stage.part(0, 1, "again: "))
+        except BaseException:
+            trial.points = first_attempt
+            trial.disturbed = True
+            raise
+
+    def _reject_other_game(self) -> None:
+        """Fail the Editor's row `stock` if its Play was not of the game that the other rows played."""
+        stock = self.trial.point("stock", 1)
+        first_play = [point.unity_ms for point in self.trial.points if point is not stock and point.unity_ms]
+        if not (stock and stock.unity_ms and first_play):
+            return
+        nearest = min(first_play, key=lambda ms: abs(ms - (stock.unity_ms or 0)))
+        if abs(stock.unity_ms - nearest) > max(OTHER_GAME_MS, OTHER_GAME_SHARE * nearest):
+            self.trial.points.remove(stock)
+            self.trial.failures[stock.label] = (
+                f"its Play seems to be another game: a step took {stock.unity_ms:.0f} ms, and {nearest:.0f} ms before"
+            )
+
     def _try(self, rows: list[str], count: int, stage: Monitor) -> None:
         """Time rows, and record their failure. Raise if nothing could be timed at all."""
         trial = self.trial
-        load_before = trial.competing_cores, trial.disturbed
         try:
             self._time(rows, count, stage)
-            beats_floor = any(trial.beats_floor(point) for point in trial.points if point.num_envs == count)
-            if (beats_floor or trial.disturbed > load_before[1]) and rows[0] == FLOOR and not self.game.is_editor:
-                trial.competing_cores, trial.disturbed = load_before
-                trial.notes.append(f"The rows with {counted(count, 'environment')} were disturbed, and timed again.")
-                self._time(rows, count, stage.part(0, 1, "again: "))
+            timed = [point for point in trial.points if point.num_envs == count]
+            if self.game.is_editor:
+                self._reject_other_game()
+            elif rows[0] == FLOOR and any(point.disturbed or trial.beats_floor(point) for point in timed):
+                self._time_again(rows, count, stage)
         except WorkerError as error:
             self._drop_worker()
             if self.game.is_editor and rows == ["stock"] and not trial.point("stock", count):
@@ -218,6 +265,8 @@ class _Runner:
         plan = list(itertools.product(counts, groups))
         for index, (count, group) in enumerate(plan):
             self._try(group, count, self.workers.monitor.step(index, len(plan), f"{counted(count, 'environment')}: "))
+            if self.game.is_editor and self.trial.failures:  # a second Play would have nothing to be compared with
+                return
 
 
 def counts_in(num_envs: int | str | Iterable[int]) -> list[int]:
@@ -343,6 +392,10 @@ def trial(
             runner.run(rows, counts)
         except (StoppedError, KeyboardInterrupt):
             outcome.stopped = True
-    outcome.is_running = False
+        except Exception:
+            outcome.stopped = True  # a monitor still holds the points so far
+            raise
+        finally:
+            outcome.is_running = False
     runner.advise()
     return outcome

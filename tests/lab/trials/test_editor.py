@@ -3,11 +3,14 @@
 import json
 import subprocess
 import sys
+import threading
+import time
 from contextlib import closing
 
 import mlagents_learn
 import psutil
 import pytest
+import stand_in
 import yaml
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from stand_in import editor
@@ -115,3 +118,56 @@ def test_the_train_command_asks_for_play_once_it_listens(tmp_path):
         assert "Press Play" in command.stdout.readline()
         press_play()
         assert "Saved" in command.communicate(timeout=120)[0]
+
+
+def test_a_busy_machine_is_noticed(config):
+    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(psutil.cpu_count() + 1)]
+    try:
+        with editor("--step-ms", 5) as press_play:
+            monitor = sacnb.Monitor(lambda progress: "Press Play" in progress.message and press_play())
+            outcome = sacnb.trial("editor", config, seconds=1, loops="fast", monitor=monitor)
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
+    assert "too busy" in outcome.answer[0]
+
+
+@pytest.mark.parametrize("plays_again", [False, True])
+def test_an_editor_that_dies_fails_the_trial_and_no_other_play_continues_it(config, plays_again):
+    """The timeout is ten minutes, so only the closed connection or the new greeting can end this test."""
+    with editor("--step-ms", 10) as press_play:
+        second = threading.Thread(
+            target=subprocess.run, args=[[sys.executable, stand_in.__file__, "--mlagents-port", "5004"]]
+        )
+
+        def listen(progress):
+            if "Press Play" in progress.message:
+                press_play()
+            if progress.message.endswith("fast, block 4 of 8"):
+                press_play.players[0].kill()
+                if plays_again:  # the trial waits for this callback, so the greeting is the next message
+                    second.start()
+                    time.sleep(3)
+
+        outcome = sacnb.trial("editor", config, seconds=1, loops="fast", monitor=sacnb.Monitor(listen))
+    assert ("another Play" if plays_again else "quit or crashed") in outcome.failures["fast, 1 environment"]
+    assert outcome.answer == ["No verdict: every loop failed before its timing was complete."]
+    assert outcome.exit_code == 2
+
+
+@mlagents_learn.MARKS[1]
+def test_a_second_play_of_another_game_is_no_stock_row(config, tmp_path):
+    words = [mlagents_learn.mlagents_python(), "-m", "sacnb", "trial", "editor", "--config", config, "--seconds", "0.5"]
+    options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    with subprocess.Popen([*words, "--loops", "stock,fast", "--out", "t.json"], **options) as trial:
+        with editor("--step-ms", 10) as press_play:
+            next(line for line in trial.stderr if "Press Play in" in line)
+            press_play()
+            next(line for line in trial.stderr if "Press Play again" in line)
+        with editor("--step-ms", 40) as press_play:
+            press_play()
+            trial.communicate(timeout=120)
+    outcome = sacnb.load_trial(tmp_path / "t.json")
+    assert "another game" in outcome.failures["stock, 1 environment"]
+    assert "times as fast" not in outcome.answer[0]

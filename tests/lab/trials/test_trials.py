@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -325,11 +326,12 @@ def test_the_advice_for_unity_has_the_trials_own_figures():
     outcome = made_up(point("floor", 1, 1000), point("fast", 1, 800))
     outcome.points[0].agents = 2
     advice = outcome.answer[2]
-    assert "A step of 2 agents takes Unity 2.0 ms. Halving Unity's step would give 1.7x the steps." in advice
+    assert advice.startswith("A step of 2 agents takes Unity 2.0 ms. A trainer that cost nothing would gain 25%.")
+    assert "Halving Unity's step would give about 1.7x the steps." in advice
     assert "used 0.50 cores, so one core could serve up to 2.0x the steps" in advice
-    assert advice.endswith("or use more environments.")
+    assert advice.endswith("or try more environments.")
     outcome.arguments["build"] = "editor"
-    assert outcome.answer[2].endswith("or use a build with --num-envs.")
+    assert outcome.answer[2].endswith("or try a build with --num-envs.")
 
 
 @pytest.mark.slow
@@ -393,3 +395,82 @@ def test_a_row_beats_the_floor_only_beyond_the_noise(speed, floor_high, beats):
     outcome = made_up(point("floor", 1, 1000), point("fast", 1, speed))
     outcome.points[0].interval = 950, floor_high
     assert (outcome.best is None) == beats
+
+
+def test_more_environments_are_not_advised_against_the_rows_or_without_free_cores():
+    outcome = made_up(point("floor", 1, 1000), point("fast", 1, 800), point("fast", 4, 810))
+    assert outcome.answer[2].endswith("4 environments were not clearly faster, so do not add any.")
+    outcome = made_up(point("floor", 1, 1000), point("fast", 1, 800))
+    outcome.machine["cores"] = 2
+    outcome.points[1].player_cores = 1.0
+    assert "held back by Unity" in outcome.answer[1]
+    assert "environments" not in outcome.answer[2]
+
+
+def test_a_full_machine_has_too_few_cores_and_no_figure_for_unity():
+    outcome = made_up(point("floor", 4, 1000), point("fast", 4, 800))
+    outcome.machine["cores"] = 2
+    vars(outcome.points[1]).update(trainer_cores=0.9, player_cores=1.0, agents=12, waiting=0.6)
+    assert "held back by too few cores. Of 2, the players used 1.0" in outcome.answer[1]
+    assert "takes Unity" not in str(outcome)
+
+
+@pytest.mark.slow
+@pytest.mark.alone
+@pytest.mark.parametrize(("unity_ms", "num_envs"), [(0, [1, 4]), (20, [1])])
+def test_the_bottleneck_of_real_players(unity_ms, num_envs):
+    outcome = sacnb.trial(unity_ms=unity_ms, num_envs=num_envs, loops="fast", seconds=2)
+    text = " ".join(str(outcome).split())
+    assert outcome.best, text
+    assert ("held back by Unity" in text) == ("try more environments" in text) == bool(unity_ms), text
+    steps = re.findall(r"takes Unity ([\d.]+) ms", text)
+    assert len(steps) <= 1
+    if unity_ms:
+        assert float(steps[0]) == pytest.approx(20, rel=0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.alone
+@needs_a_shell
+def test_a_game_that_is_slow_with_zero_actions_gets_its_answer(tmp_path):
+    build = as_build(tmp_path, "--step-ms", "8", "--idle-ms", "24")
+    outcome = sacnb.trial(build, write_config(tmp_path), loops="fast", seconds=2)
+    assert outcome.share_of_floor(outcome.best) > 1.5
+    assert "held back by Unity" in outcome.answer[1]
+    assert "the floor is no limit" in " ".join(outcome.remarks)
+
+
+@pytest.mark.parametrize("first_attempt", [(900, 1.7), (1520, 0)])
+def test_rows_stay_disturbed_if_timing_them_again_fails(monkeypatch, first_attempt):
+    def time_rows(trial_runner, rows, count, stage):
+        if trial_runner.trial.points:
+            trial_runner._keep(point("floor", 1, 5), 0)
+            raise runner.WorkerError("the player died")
+        speed, others = first_attempt
+        trial_runner._keep(point("floor", 1, 1000), others)
+        trial_runner._keep(point("fast", 1, speed), others)
+
+    monkeypatch.setattr("sacnb.lab.timing.machine.available_cores", lambda: 2)
+    monkeypatch.setattr(runner._Runner, "_time", time_rows)
+    outcome = sacnb.trial(loops="fast")
+    assert [(each.steps_per_second, each.disturbed) for each in outcome.points] == [
+        (1000, True),
+        (first_attempt[0], True),
+    ]
+    assert not outcome.quotable
+    assert not outcome.best
+
+
+def test_a_failed_trial_is_not_called_running(monkeypatch, tmp_path):
+    def time_rows(trial_runner, rows, count, stage):
+        trial_runner._keep(point("floor", 1, 1000), 0)
+        stage.report(0.5, "floor", trial_runner.trial)
+        raise OSError("the disk is full")
+
+    monkeypatch.setattr(runner._Runner, "_time", time_rows)
+    panel = sacnb.LoopPanel(folder=tmp_path)
+    panel.run().wait()
+    panel.export()
+    (page,) = (file.read_text(encoding="utf-8") for file in tmp_path.glob("*/report.html"))
+    assert "did not finish" in page
+    assert "still running" not in page
