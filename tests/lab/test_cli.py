@@ -34,7 +34,10 @@ def test_bench_writes_a_result_and_a_plot(tmp_path, capsys):
     assert [variant["name"] for variant in saved["variants"]] == ["baseline", "baseline", "jit_script+fork"]
     for variant in saved["variants"][1:]:
         assert variant["equivalent"] is True
-        assert variant["interval"][0] < variant["speedup"] < variant["interval"][1]
+        if variant["disturbed"]:  # CI runs other tests beside this one
+            assert (variant["verdict"], variant["speedup"]) == ("withheld", None)
+        else:
+            assert variant["interval"][0] < variant["speedup"] < variant["interval"][1]
     assert saved["variants"][0]["peak_memory_mb"] > 100
     assert any(thread.startswith("fork") for _, thread, *_ in saved["variants"][2]["timeline"])
     assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
