@@ -37,11 +37,12 @@ from .doctor import doctor
 from .jobs import Monitor, Progress, StoppedError, warn
 from .jupyter import open_lab
 from .readers.config import read_config
+from .readers.kinds import kind_of
 from .readers.load import load_workload
+from .readers.timers import timers_file
 from .report import Reported
 from .runs.comparison import compare_runs
 from .runs.run import read_run
-from .runs.timers import timers_file
 from .timing.run_figures import Diagnosis
 from .usage import flag_of, parse
 
@@ -75,7 +76,7 @@ def _take_folder_as_run(flags: Flags) -> None:
     if not word or word.lower() in map(str.lower, preset_names()):
         return
     path = user_path(word)
-    if path.is_dir() or path.suffix.lower() == ".zip" or (path.parts[1:] and not path.suffix):
+    if path.is_dir() or kind_of(path) or (path.parts[1:] and not path.suffix):
         if "run" in flags:
             raise InputError(f"give one run, not both {word} and {flags['run']}")
         flags["run"] = flags.pop("preset")
@@ -132,7 +133,7 @@ def _measure(
 
     options = _taken(flags, sacnb.Method.__dataclass_fields__)
     workload = _workload(flags)
-    run = read_run(flags["run"], timers) if "run" in flags else timers and read_run(timers_file(timers))
+    run = read_run(workload.source["run"], timers) if "run" in flags else timers and read_run(timers_file(timers))
     _warn_of_unused(flags | options, workload)
     with _progress() as monitor:
         if budget is None:
@@ -173,6 +174,8 @@ def _inspect(file: str, **flags: Any) -> str:
         return json.dumps(facts, indent=2)
     for progress in facts.get("progress", {}).values():
         print(f"{progress.pop('sentence')}\n")
+    if earlier := facts.pop("earlier", None):
+        print(f"{earlier}\n")
     if diagnosis := facts.pop("diagnosis", None):
         print(f"{msgspec.convert(diagnosis, Diagnosis)}\n")
         del facts["seconds"]  # they are in the diagnosis

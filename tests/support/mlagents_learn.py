@@ -47,10 +47,10 @@ def mlagents_python():
 
 def command(folder, config, *flags, player=()):
     """It is to be run in the folder, against the stand-in player."""
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
     python = mlagents_python()
-    trainers = [each["trainer_type"] for each in config["behaviors"].values()]
+    trainers = [each["trainer_type"] for each in config.get("behaviors", {}).values()] or ["ppo"]
     program = [python.with_name("mlagents-learn")] if trainers[0].startswith("sacnb") else [python, "-c", LEARN]
     words = ["config.yaml", "--env", as_build(folder, *player), "--base-port", free_port(2), "--seed", 1]
     return list(map(str, [*program, *words, *flags]))

@@ -1,13 +1,13 @@
-"""Run folders as ML-Agents leaves them, with made-up timers and statistics."""
+"""Run folders with made-up timers and statistics. tests/lab/runs/test_real_folders.py holds them to real ones."""
 
 import json
-import struct
 
 import torch
 import yaml
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 import sacnb
-from sacnb.lab.readers.events import Event
 
 STARTED = 1_800_000_000
 
@@ -31,8 +31,9 @@ def timers(steps=(50_000, 1_000_000, 20), acting=300, unity=320, update=50, arou
     trainer = timer(60 + update + around, process_trajectory=timer(60, 100_000), _update_policy=updating)
     loop = acting + unity + 80 + trainer["total"]
     stepping = timer(players * unity + 20, 100_000, communicator__exchange=timer(players * unity, 100_000))
-    workers = timer(0, worker_root=timer(players * (loop + play), UnityEnvironment__step=stepping))
-    env_step = timer(acting + unity + 80, 100_000, TorchPolicy__evaluate=timer(acting, 100_000), workers=workers)
+    workers = timer(0, 100_000, worker_root=timer(players * (loop + play), UnityEnvironment__step=stepping))
+    taking = timer(acting, 100_000, TorchPolicy__evaluate=timer(acting, 100_000))
+    env_step = timer(acting + unity + 80, 100_000, SubprocessEnvManager___take_step=taking, workers=workers)
     learning = timer(
         play + loop + 10,
         TrainerController___reset_env=timer(play),
@@ -62,17 +63,21 @@ def renamed(tree, old, new):
     return json.loads(json.dumps(tree).replace(old, new))
 
 
-def write_events(run, rows, began=STARTED, host="desk", behavior="My Agent"):
-    """Each row is a step, its second, and the values by tag. Nobody here reads the checksums."""
-    events = [Event(time=began)]
+def write_events(run, rows, began=STARTED + 1, host="desk", behavior="My Agent", has_updated=True, process=77):
+    """Each row is a step, its second, and the values by tag. A summary also gets the tags that any real one has."""
+    usual = {"Policy/Entropy": 1.4} | ({"Losses/Value Loss": 0.1} if has_updated else {})
+    events = [Event(wall_time=began, file_version="brain.Event:2")]
     for step, second, values in rows:
-        for tag, value in values.items():
-            content = {"tensor": {"texts": [value.encode()]}} if isinstance(value, str) else {"number": value}
-            events.append(Event(time=began + second, step=step, summary={"values": [{"tag": tag, **content}]}))
-    records = [event.SerializeToString() for event in events]
-    file = run / behavior / f"events.out.tfevents.{began}.{host}.77.0"
+        for tag, value in (usual | values if step else values).items():
+            content = (
+                {"tensor": {"string_val": [value.encode()]}} if isinstance(value, str) else {"simple_value": value}
+            )
+            events.append(Event(wall_time=began + second, step=step, summary={"value": [{"tag": tag, **content}]}))
+    file = run / behavior / f"events.out.tfevents.{began}.{host}.{process}.0"
     file.parent.mkdir(exist_ok=True)
-    file.write_bytes(b"".join(struct.pack("<Q", len(each)) + b"crc1" + each + b"crc2" for each in records))
+    with file.open("wb") as stream:
+        for event in events:
+            RecordWriter(stream).write(event.SerializeToString())
     return file
 
 

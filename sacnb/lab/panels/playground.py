@@ -14,11 +14,13 @@ from ..jobs import Monitor
 from ..plots import COMPACT_WIDTH, Plots
 from ..plots.timing import plot_live, plot_phases, timing_plots
 from ..report import Report, paragraph
-from ..runs.diagnosis import diagnose
+from ..runs.diagnosis import diagnosis_of
+from ..runs.progress import current_progress, earlier_training
 from ..runs.project import default_variants, with_projection
 from ..runs.run import read_run
 from ..timing.bench import bench
 from ..timing.result import Result
+from ..timing.run_figures import Diagnosis
 from ..timing.tuning import tune
 from . import button, number_field, reveal, row, write
 from .controls import OptimizationControls, VariantList, variant_settings
@@ -161,6 +163,23 @@ class Playground(ResultPanel):
         return self.measuring(search)
 
 
+def _diagnosed(path: str | None) -> tuple[Diagnosis | None, Report]:
+    """Return a run's diagnosis, if it has timers, and what to show: that diagnosis, and any progress since."""
+    if not path:
+        return None, Report()
+    try:
+        run = read_run(path)
+    except InputError as error:
+        return None, Report([paragraph(f"No diagnosis: {error}.", "quiet")])
+    progress = [paragraph(each.sentence, "headline") for each in current_progress(run.history).values()]
+    if not run.times:
+        earlier = paragraph(earlier_training(run.history))
+        return None, Report([*progress, earlier, paragraph(f"No diagnosis: {run.why_no_times}.", "quiet")])
+    diagnosis = diagnosis_of(run)
+    report = diagnosis.report()
+    return diagnosis, report._replace(answer=[*progress, *report.answer])
+
+
 class ProjectPanel(Playground):
     """The playground for a training run. It shows the diagnosis at once, and the projection after a benchmark.
 
@@ -189,12 +208,7 @@ class ProjectPanel(Playground):
         """Diagnose the chosen run if its files are new. A timing of another run is then stopped, and hidden."""
         if not self.state.of_files or self.state.of_files.settings != self._subject:
             self._monitor.stop()
-            diagnosis = None
-            try:
-                diagnosis = diagnose(path) if (path := self.workload_controls.run_path) else None
-                report = diagnosis.report() if diagnosis else Report()
-            except InputError as error:
-                report = Report([paragraph(f"No diagnosis: {error}.", "quiet")])
+            diagnosis, report = _diagnosed(self.workload_controls.run_path)
             self.update(of_files=Sheet(diagnosis, self._subject, diagnosis, {}, report), status="", progress=0)
         super().refresh()
 

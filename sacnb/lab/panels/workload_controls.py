@@ -241,7 +241,7 @@ class WorkloadControls(Controls):
         self.paths["run"].value = opened(files["run"] or "")
         self._offer_runs()
         run = self.run_path
-        if run and user_path(run).is_file():
+        if run and run.lower().endswith(".json"):
             read_timers(run)  # raises for any other file
             run = None  # a timers.json alone says nothing about the workload
         files |= {"run": run, "behavior": path_in(self.behavior), "image_layout": self.image_layout.value}

@@ -26,7 +26,6 @@ from sacnb.core import (
     read_limited,
     suggestion,
     trained_by,
-    user_path,
 )
 from sacnb.train.keys import (
     PLUGIN_KEYS,
@@ -38,7 +37,7 @@ from sacnb.train.keys import (
     listed_names,
 )
 
-from .events import logged_settings
+from .kinds import CONFIG, require_kind
 
 Section = NamedValues  # a mapping in the YAML, or its schema
 MAX_YAML_MEGABYTES = 1
@@ -47,14 +46,6 @@ MAX_VALUES = 200_000
 SIZE_SETTINGS = ("batch_size", "hidden_units", "num_layers", "memory_size", "sequence_length")
 MLAGENTS_DEFAULT_TRAINER = "ppo"
 _OLD_FORMAT_KEYS = {"trainer", "batch_size", "hidden_units"}
-_OTHER_FILES = {
-    ".pt": "a checkpoint (give it as --checkpoint, or give its run's folder)",
-    ".onnx": "an exported model (give its run's folder)",
-    ".nn": "an exported model (give its run's folder)",
-    ".demo": "a recording (give it as --demo)",
-    ".zip": "a zip archive (unpack it and give the folder, or upload it in notebook 02)",
-    ".hdf5": "a saved replay buffer",
-}
 
 
 def _check_expansion(content: bytes) -> None:
@@ -368,26 +359,30 @@ def _explain_missing_behaviors(document: Section) -> str:
     return f"not a trainer config: it has nothing under `behaviors:`{hint}"
 
 
-def read_config(path: PathLike) -> Config:
-    """Read a trainer config from a YAML file, or from a run folder that has no configuration.yaml yet."""
+def config_from(document: Any, may_be_empty: bool = False) -> Config:
+    """Read a trainer config from its parsed YAML."""
+    if not isinstance(document, dict):
+        raise InputError("not a trainer config: it has no `behaviors:` section")
+    sections = as_section(document.get("behaviors"), "behaviors")
+    defaults = as_section(document.get("default_settings"), "default_settings")
+    if not (sections or defaults or (may_be_empty and "behaviors" in document)):
+        raise InputError(_explain_missing_behaviors(document))
+    notes: list[str] = []
+    _read_section(document, _TOP, "the top level", notes)
+    if defaults:  # ML-Agents completes the defaults first, so their extrinsic signal survives a merge
+        defaults = {"reward_signals": {"extrinsic": {}}} | defaults
+    behaviors = {
+        behavior_name(str(name)): _read_behavior(_inheriting(defaults, as_section(section, str(name))), str(name))
+        for name, section in sections.items()
+    }
+    default = _read_behavior(defaults, "default_settings") if defaults else None
+    return Config(behaviors, default, [*notes, *ignored_plugin_keys(document)], document)
+
+
+def read_config(path: PathLike, may_be_empty: bool = False) -> Config:
+    """Read a trainer config. `may_be_empty` is for the file that ML-Agents writes after a launch without a config."""
     with prefix_errors(path):
-        if kind := _OTHER_FILES.get(Path(path).suffix.lower()):
-            raise InputError(f"this is {kind}, not a trainer config")
+        require_kind(path, CONFIG)
         notes: list[str] = []
-        logged = user_path(path).is_dir() and logged_settings(user_path(path))
-        document = {"behaviors": logged} if logged else read_yaml(path, notes)
-        if not isinstance(document, dict):
-            raise InputError("not a trainer config: it has no `behaviors:` section")
-        sections = as_section(document.get("behaviors"), "behaviors")
-        defaults = as_section(document.get("default_settings"), "default_settings")
-        if not sections and not defaults:
-            raise InputError(_explain_missing_behaviors(document))
-        _read_section(document, _TOP, "the top level", notes)
-        if defaults:  # ML-Agents completes the defaults first, so their extrinsic signal survives a merge
-            defaults = {"reward_signals": {"extrinsic": {}}} | defaults
-        behaviors = {
-            behavior_name(str(name)): _read_behavior(_inheriting(defaults, as_section(section, str(name))), str(name))
-            for name, section in sections.items()
-        }
-        default = _read_behavior(defaults, "default_settings") if defaults else None
-        return Config(behaviors, default, [*notes, *ignored_plugin_keys(document)], document)
+        config = config_from(read_yaml(path, notes), may_be_empty)
+        return replace(config, notes=notes + config.notes)

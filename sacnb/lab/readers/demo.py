@@ -16,6 +16,8 @@ from sacnb.core import Array, Columns, InputError, NamedValues, PathLike, Shape,
 from sacnb.train.keys import behavior_name
 from sacnb.train.observations import ObservationReader
 
+from .kinds import RECORDING, require_kind
+
 MAX_MEGABYTES = 2048
 MAX_ACTIONS = 100_000
 UNFINISHED = "has no count of its steps, as after a crash of the Editor"
@@ -180,6 +182,7 @@ def read_demo(path: PathLike, image_layout: str | None = None) -> Recording:
         raise InputError(f"{path}: the folder holds no .demo file")
     memory = psutil.virtual_memory().total / 2
     with prefix_errors(files[0]):
+        require_kind(files[0], RECORDING)
         joined = _read_file(files[0], image_layout, memory)
     for file in files[1:]:
         used = 4 * joined.records * sum(map(math.prod, joined.shapes["observations"]))

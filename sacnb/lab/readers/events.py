@@ -1,7 +1,7 @@
 """Reader for a run's TensorBoard event files.
 
-They contain the run's statistics, and its settings even before configuration.yaml is written. `message_type` declares
-only the protobuf fields that sacnb reads; the ONNX reader uses it too.
+ML-Agents starts a file for each behaviour once Unity has connected. It writes the behaviour's settings first, and then
+a summary every `summary_freq` steps.
 """
 
 import math
@@ -9,47 +9,31 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import yaml
-from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
+from tensorboard.compat.proto.event_pb2 import Event
 
-from sacnb.core import NamedValues, prefix_errors, read_limited
-
-
-def message_type(root: str, schema: str) -> Any:
-    """Build the protobuf class `root`.
-
-    Each line of the schema is `Message: type field = number, ...`. A type with `[]` is repeated.
-    """
-    package = f"sacnb_{root}"
-    file = descriptor_pb2.FileDescriptorProto(name=f"{package}.proto", package=package)
-    for name, fields in re.findall(r"(\w+):(.+)", schema):
-        message = file.message_type.add(name=name)
-        for kind, repeats, field, number in re.findall(r"(\w+)(\[\])? (\w+) = (\d+)", fields):
-            label = "LABEL_REPEATED" if repeats else "LABEL_OPTIONAL"
-            typed = {"type": f"TYPE_{kind.upper()}"} if kind.islower() else {"type_name": f".{package}.{kind}"}
-            message.field.add(name=field, number=int(number), label=label, **{"type": "TYPE_MESSAGE"} | typed)
-    return message_factory.GetMessages([file])[f"{package}.{root}"]
-
+from sacnb.core import InputError, NamedValues, prefix_errors, read_limited
 
 PATTERN = "events.out.tfevents.*"
-IS_TRAINING = "Is Training"  # every summary has this tag
+FILE_NAME = re.compile(r"events\.out\.tfevents\.\d*\.?(?P<host>.*?)(\.(?P<process>\d+)\.\d+|\.\d+)?")
+MEASURES = {
+    "Environment/Cumulative Reward": "reward",
+    "Environment/Group Cumulative Reward": "group reward",
+    "Self-play/ELO": "ELO",
+}
+SETTINGS = "Hyperparameters"
+ENTROPY = "Policy/Entropy"  # every summary has it, even if no episode ended
+LOSSES = "Losses/"  # only an update reports any
+WANTED_TAGS = tuple(tag.encode() for tag in (*MEASURES, SETTINGS, ENTROPY, LOSSES))
+HISTOGRAM = b"Reward_hist"  # large, and not needed
 MAX_MEGABYTES = 1024
-HEAD_BYTES = 2**16  # ML-Agents writes the settings first
 LENGTH_BYTES = 8
 CHECKSUM_BYTES = 4
-Event = message_type(
-    "Event",
-    """
-    Event:    double time = 1, int64 step = 2, Summary summary = 5
-    Summary:  Value[] values = 1
-    Value:    string tag = 1, float number = 2, Tensor tensor = 8
-    Tensor:   bytes[] texts = 8
-    """,
-)
 
 
 class Sample(NamedTuple):
@@ -60,20 +44,28 @@ class Sample(NamedTuple):
     value: float
 
 
-class Log(NamedTuple):
-    """The statistics in one event file, which covers one start of the trainer."""
+@dataclass(frozen=True)
+class Log:
+    """One event file, which covers one behaviour in one launch of `mlagents-learn`."""
 
+    behavior: str
     began: float
     host: str
-    statistics: dict[str, list[Sample]]
+    process_id: int | None
+    settings: NamedValues  # the behaviour's section of the config
+    statistics: dict[str, list[Sample]]  # by tag
+    summaries: list[tuple[int, float]]  # the step of each, and its seconds since `began`
+
+    @property
+    def has_updated(self) -> bool:
+        return any(tag.startswith(LOSSES) for tag in self.statistics)
 
 
-def _events(content: bytes, tags: list[str]) -> Iterator[Any]:
-    """Yield a TFRecord file's first event, and every event whose bytes contain one of the tags.
+def _events(content: bytes) -> Iterator[Event]:
+    """Yield a TFRecord file's first event, and those with a wanted tag. Stop at one that is damaged or cut short.
 
-    Stop at a damaged event, or at a truncated one, which a run in progress may leave.
+    TensorBoard's own reader parses every record and computes its checksum in Python, which is many times slower.
     """
-    wanted = [tag.encode() for tag in tags]
     position = 0
     with suppress(DecodeError, UnicodeDecodeError):
         while (start := position + LENGTH_BYTES + CHECKSUM_BYTES) <= len(content):
@@ -81,38 +73,40 @@ def _events(content: bytes, tags: list[str]) -> Iterator[Any]:
             if not start < end <= len(content):
                 return
             record = content[start:end]
-            if not position or any(tag in record for tag in wanted):
+            if not position or (any(tag in record for tag in WANTED_TAGS) and HISTOGRAM not in record):
                 yield Event.FromString(record)
             position = end + CHECKSUM_BYTES
 
 
-def read_log(file: Path, tags: list[str]) -> Log:
-    """Read the finite values of these tags from one event file."""
-    with prefix_errors(file):
-        events = list(_events(read_limited(file, MAX_MEGABYTES), tags))
-    statistics: dict[str, list[Sample]] = {}
-    began = events[0].time if events else 0.0
-    for event in events:
-        for value in event.summary.values:
-            if value.tag in tags and math.isfinite(value.number + event.time - began):
-                statistics.setdefault(value.tag, []).append(Sample(event.step, event.time - began, value.number))
-    host = re.sub(r"^events\.out\.tfevents\.\d*\.?|(\.\d+){1,2}$", "", file.name)
-    return Log(began, host, statistics)
-
-
-def _settings_in(file: Path) -> Any:
-    """Return the behaviour's settings that ML-Agents logged at the start of an event file, or None."""
-    with file.open("rb") as stream:
-        events = _events(stream.read(HEAD_BYTES), ["\ttrainer_type:\t"])
-    texts = (text for event in events for value in event.summary.values for text in value.tensor.texts)
-    text = next(texts, b"").decode("utf-8", "replace")
+def _parse_settings(logged: bytes) -> NamedValues:
+    """Parse the settings, which ML-Agents prints as YAML with tabs and Python's `None`. Return {} if that fails."""
+    text = re.sub(r"(?m)^\t", "", logged.decode("utf-8", "replace"))
+    text = re.sub(r"(?m):\tNone$", ":", text).replace(":\t", ": ")
     try:
-        return yaml.safe_load(re.sub(r"(?m)^\t", "", text).replace(":\tNone", ":").replace(":\t", ": "))
+        settings = yaml.safe_load(text)
     except (yaml.YAMLError, ValueError, RecursionError):
-        return None
+        return {}
+    return settings if isinstance(settings, dict) else {}
 
 
-def logged_settings(run: Path) -> NamedValues:
-    """Return each behaviour's config section, from its latest event file that has one."""
-    found = ((file.parent.name, _settings_in(file)) for file in sorted(run.glob(f"*/{PATTERN}")))
-    return {behavior: settings for behavior, settings in found if settings}
+def read_log(file: Path) -> Log:
+    """Read a behaviour's settings, rewards and losses from one event file. Values that are not finite are left out."""
+    with prefix_errors(file):
+        if not (events := list(_events(read_limited(file, MAX_MEGABYTES)))):
+            raise InputError("not a TensorBoard file, or cut short")
+    began = events[0].wall_time
+    settings: NamedValues = {}
+    statistics: dict[str, list[Sample]] = {}
+    summaries: dict[int, float] = {}
+    for event in events:
+        seconds = event.wall_time - began
+        for value in event.summary.value:
+            if value.tag.startswith(SETTINGS) and value.tensor.string_val:
+                settings = _parse_settings(value.tensor.string_val[0])
+            elif value.HasField("simple_value") and math.isfinite(value.simple_value + seconds):
+                statistics.setdefault(value.tag, []).append(Sample(event.step, seconds, value.simple_value))
+                summaries.setdefault(event.step, seconds)
+    name = FILE_NAME.fullmatch(file.name)
+    host = name["host"] if name else ""
+    process_id = int(name["process"]) if name and name["process"] else None
+    return Log(file.parent.name, began, host, process_id, settings, statistics, list(summaries.items()))

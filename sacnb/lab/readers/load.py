@@ -34,9 +34,12 @@ from sacnb.train.observations import shapes_of
 from sacnb.train.record import CHECKPOINT
 
 from ..jobs import warn
-from .config import read_config
+from .config import Config, read_config
 from .demo import Recording, read_demo
-from .run_folder import CONFIG, config_of, never_connected, run_folder, shapes_in_run, trained_in
+from .history import Activity, History, read_history
+from .kinds import CHECKPOINT as A_CHECKPOINT, require_kind
+from .run_folder import CONFIG, run_folder, trained_in
+from .shapes import shapes_in_run
 
 SHAPES = ("observations", "continuous", "branches", "goals")
 _SUBJECTS = {"observations": "observations are", "continuous": "continuous actions are", "branches": "branches are"}
@@ -90,10 +93,9 @@ def _missing(values: NamedValues) -> list[str]:
 
 
 def _read_behavior(
-    config: PathLike, wanted: str | None, recorded: str | None, folder: Path | None, notes: list[str]
+    config: PathLike, parsed: Config, wanted: str | None, recorded: str | None, folder: Path | None, notes: list[str]
 ) -> NamedValues:
     """Return the name and settings of the behaviour that was requested, recorded, or trained in the run."""
-    parsed = read_config(config)
     if not wanted and folder and recorded not in parsed.behaviors:
         trained = trained_in(folder, parsed.behaviors)
         usable = [name for name in trained if trained_by(trained[name].trainer_type)] or list(trained)
@@ -120,14 +122,18 @@ def _checkpoint_in(folder: Path, values: NamedValues, settings: NamedValues, not
     return saved
 
 
-def _config_for(folder: Path, given: PathLike | None, notes: list[str]) -> PathLike:
-    """Return the run's config, else the given one. Add a note if the given one contradicts the run's."""
-    if not (run_config := config_of(folder)):
-        if not given:
-            raise InputError(f"{folder}: it has no {CONFIG} yet: give the run's trainer config too (--config)")
-        return given
-    if given and user_path(given) != run_config:
-        in_run = read_config(run_config).behaviors
+def _config_for(folder: Path, history: History, given: PathLike | None, notes: list[str]) -> tuple[PathLike, Config]:
+    """Return the run's settings, else the given config, each with its path. Note a config that contradicts the run."""
+    of_run = history.config
+    if not of_run.sections:
+        if given:
+            return given, read_config(given)
+        lacking = f"it has no {CONFIG} yet"
+        if history.latest.activity is Activity.NEVER_CONNECTED:
+            lacking = "Unity never connected in this run, and its files name no behaviour"
+        raise InputError(f"{folder}: {lacking}: give the run's trainer config too (--config)")
+    if given and user_path(given) not in (folder, folder / CONFIG):
+        in_run = of_run.behaviors
         in_given = read_config(given).behaviors
         if not (shared := [name for name in in_given if name in in_run]):
             problem = f"it is for {', '.join(in_given) or 'no behaviour by name'}, and the run has {', '.join(in_run)}"
@@ -135,7 +141,7 @@ def _config_for(folder: Path, given: PathLike | None, notes: list[str]) -> PathL
             problem = differences(in_given[shared[0]].all_settings(), in_run[shared[0]].all_settings())
         if problem:
             notes.append(f"{given} contradicts the run, so it is left out: {problem}.")
-    return run_config
+    return folder / CONFIG if history.training.timers else folder, of_run
 
 
 def _recording_fits(recording: Recording, behavior: str, shapes: NamedValues, notes: list[str]) -> bool:
@@ -151,7 +157,13 @@ def _recording_fits(recording: Recording, behavior: str, shapes: NamedValues, no
 
 
 def _shapes_of_run(
-    folder: Path, name: str, preset: NamedValues, found: NamedValues, settings: NamedValues, notes: list[str]
+    folder: Path,
+    history: History,
+    name: str,
+    preset: NamedValues,
+    found: NamedValues,
+    settings: NamedValues,
+    notes: list[str],
 ) -> NamedValues:
     """Return the shapes `found` in the run, which replace the preset's. Raise if `settings` do not complete them."""
     if preset and "observations" in found:
@@ -162,7 +174,7 @@ def _shapes_of_run(
     shapes = preset | _shapes_among(found)
     if missing := _missing(shapes | settings):
         lacking = f"no model or checkpoint of {name} there tells {' or '.join(missing)}"
-        if never_connected(folder):
+        if history.latest.activity is Activity.NEVER_CONNECTED:
             lacking = f"Unity never connected in this run, so {lacking}"
         raise MissingShapesError(" ".join([f"{folder}: {lacking}. Give them, or add a recording (--demo).", *notes]))
     return shapes
@@ -229,17 +241,23 @@ def load_workload(
     notes, recorded = (recording.notes, recording.behavior) if recording else ([], None)
     folder = run_folder(run) if run else None
     if folder:
-        config = _config_for(folder, config, notes)
-    if config:
-        values = _read_behavior(config, behavior, recorded, folder, notes)
+        history = read_history(folder)
+        config, parsed = _config_for(folder, history, config, notes)
+        values = _read_behavior(config, parsed, behavior, recorded, folder, notes)
+    elif config:
+        values = _read_behavior(config, read_config(config), behavior, recorded, None, notes)
+    if checkpoint:
+        with prefix_errors(checkpoint):
+            require_kind(checkpoint, A_CHECKPOINT)
     check_setting_names(settings, (DEFAULTS | values | settings)["trainer_type"])
     if folder:
-        checkpoint = checkpoint or _checkpoint_in(folder, values, settings, notes)
-        found = shapes_in_run(folder, values["name"], notes, image_layout)
+        if not checkpoint and history.has_saved(values["name"]):
+            checkpoint = _checkpoint_in(folder, values, settings, notes)
+        found = shapes_in_run(folder, history, values["name"], notes, image_layout)
         if recording and not _recording_fits(recording, values["name"], found, notes):
             recording = demo = None
         if not recording and _missing(settings):
-            shapes = _shapes_of_run(folder, values["name"], shapes, found, settings, notes)
+            shapes = _shapes_of_run(folder, history, values["name"], shapes, found, settings, notes)
     if recording:
         if not recording.episodes:
             raise InputError(f"{demo}: the recording has no transition: no step with an action has a step after it")

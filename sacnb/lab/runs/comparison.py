@@ -7,7 +7,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from statistics import fmean, mean, variance
+from statistics import fmean, mean
 from typing import Any
 
 import numpy as np
@@ -16,16 +16,11 @@ from sacnb.core import InputError, NamedFloats, NamedTexts, PathLike, counted, d
 from sacnb.train.keys import PLUGIN_KEYS
 from sacnb.train.record import STOCK
 
-from ..readers.events import IS_TRAINING, PATTERN, Log, Sample, read_log
+from ..readers.events import MEASURES, Log, Sample
 from ..report import Files, Report, Reported, bullets, summary, table
 from ..timing.run_figures import label_of
 from .run import Run, read_run
 
-MEASURES = {
-    "Environment/Cumulative Reward": "reward",
-    "Environment/Group Cumulative Reward": "group reward",
-    "Self-play/ELO": "ELO",
-}
 MIN_POINTS = 3
 END_SHARE = 0.2  # the means over this final share of the common steps are compared
 # A difference is small if it is within NOISES times the scatter, or within SMALL_SHARE of the values' range.
@@ -44,6 +39,7 @@ VERSIONS = {"mlagents_version": "ML-Agents", "pytorch_version": "torch", "python
 NOTICEABLY_LONGER = 1.1
 RUN_TO_RUN = 1.05  # two runs of one config differ in speed by at least about this factor
 NAMED_DIFFERENCES = 6  # in the summary
+WHAT_RAN = ("trainer_type", "update", "loop")  # the summary names these differences first
 # A fact about what ran, and the setting that only repeats it.
 REPEATED = {"environments": "env_settings.num_envs", "loop": "hyperparameters.loop", "device": "torch_settings.device"}
 Interval = tuple[float, float] | None  # 95%, over the seeds; None unless each side has several
@@ -73,18 +69,13 @@ class Learning:
     interval: Interval = None  # of the second side's final value minus the first's
 
 
-def _training_logs(run: Run, notes: list[str]) -> Logs:
-    """Return the training logs by behaviour. Add a note for each unreadable file."""
+def _training_logs(run: Run) -> Logs:
+    """Return the logs of the launches that trained, by behaviour."""
     logs: Logs = {}
-    for file in sorted(run.path.glob(f"*/{PATTERN}")):
-        try:
-            log = read_log(file, [*MEASURES, IS_TRAINING])
-        except InputError as error:
-            notes.append(f"{error}.")
-            continue
-        flags = [point.value for point in log.statistics.get(IS_TRAINING, ())]
-        if log.statistics and (any(flags) or not flags):  # --inference writes files too
-            logs.setdefault(file.parent.name, []).append(log)
+    for launch in run.history.launches:
+        for behavior, log in launch.logs.items():
+            if launch.is_training and log.summaries:
+                logs.setdefault(behavior, []).append(log)
     return logs
 
 
@@ -92,11 +83,11 @@ def _curve(logs: list[Log], tag: str) -> Curve | None:
     """Join a statistic's samples from a run's successive starts into one curve, or return None if it has none."""
     points: list[Sample] = []
     elapsed = 0.0
-    for log in sorted(logs, key=lambda log: log.began):
+    for log in logs:
         if samples := log.statistics.get(tag):
             points = [point for point in points if point.step < samples[0].step]  # a resume may go back to a checkpoint
             points += [point._replace(seconds=elapsed + point.seconds) for point in samples]
-        elapsed += max(series[-1].seconds for series in log.statistics.values())
+        elapsed += log.summaries[-1][1]
     return Curve(*map(list, zip(*points, strict=True))) if points else None
 
 
@@ -108,13 +99,12 @@ def _interval(ones: Sequence[float], others: Sequence[float]) -> Interval:
     """Return Welch's interval for the mean of `others` minus the mean of `ones`."""
     if min(len(ones), len(others)) < 2:
         return None
-    from scipy.special import stdtrit
+    from scipy.stats import ttest_ind
 
-    errors = [variance(side) / len(side) + 1e-30 for side in (ones, others)]
-    freedom = sum(errors) ** 2 / (errors[0] ** 2 / (len(ones) - 1) + errors[1] ** 2 / (len(others) - 1))
-    margin = float(stdtrit(freedom, 0.975)) * math.sqrt(sum(errors))
-    difference = fmean(others) - fmean(ones)
-    return difference - margin, difference + margin
+    if len(set(ones)) == len(set(others)) == 1:  # without any scatter, the test is undefined
+        return others[0] - ones[0], others[0] - ones[0]
+    low, high = ttest_ind(others, ones, equal_var=False).confidence_interval()
+    return float(low), float(high)
 
 
 def _mean_curve(seeds: list[Curve]) -> Curve:
@@ -196,9 +186,7 @@ class RunComparison(Reported):
             return "Their speeds per step cannot be compared."
         first, second = self.ms_per_step[WHOLE]
         counts = [
-            f"the last {timed:,.0f} of its {total:,.0f} steps, since a resume"
-            if total > timed
-            else f"{timed:,.0f} steps"
+            f"{timed:,.0f} of its {total:,.0f} steps, as it was resumed" if total > timed else f"{timed:,.0f} steps"
             for timed, total in zip(self.steps, self.total_steps, strict=True)
         ]
         spread = f" (95% interval: {' to '.join(map(significant, self.speed_interval))})" if self.speed_interval else ""
@@ -213,9 +201,8 @@ class RunComparison(Reported):
     def answer(self) -> list[str]:
         """The summary lines: the speed, what else differed, and the learning."""
         lines = [self.headline]
-        named = [
-            f"{name.rpartition('.')[2]} ({one} against {other})" for name, (one, other) in self.differences.items()
-        ]
+        ranked = sorted(self.differences.items(), key=lambda item: item[0] not in WHAT_RAN)
+        named = [f"{name.rpartition('.')[2]} ({one} against {other})" for name, (one, other) in ranked]
         if named:
             more = " and more, listed below" * (len(named) > NAMED_DIFFERENCES)
             lines.append(f"What else differed: {', '.join(named[:NAMED_DIFFERENCES])}{more}.")
@@ -257,9 +244,9 @@ class RunComparison(Reported):
 
 def _ms_per_step(run: Run, problems: list[str]) -> NamedFloats:
     """Return the milliseconds per step for each part of the loop and the whole. If unknown, add to `problems`."""
-    if run.why_no_training or run.steps <= 0 or not run.times.loop_seconds:
-        reason = run.why_no_training or "its files do not tell how many steps it made"
-        problems.append(f"{run.name}: {reason}.")
+    if run.why_no_speed or run.steps <= 0 or not run.times.loop_seconds:
+        reason = run.why_no_speed or "its files do not tell closely enough how many steps it made"
+        problems.append(f"The speed of {run.name} is unknown: {reason}.")
         return {}
     parts = run.times.loop_parts | {WHOLE: run.times.loop_seconds}
     return {part: 1e3 * seconds / run.steps for part, seconds in parts.items()}
@@ -276,35 +263,40 @@ def _options(section: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
             yield f"{prefix}{name}", str(value)[:200]
 
 
-def _facts(run: Run, logs: Logs) -> NamedTexts:
+def _facts(run: Run) -> NamedTexts:
     """Return a run's settings, machine and versions as text, by name."""
     sections = {name: behavior.section for name, behavior in run.behaviors.items()}
     facts = {"behaviours": ", ".join(sorted(run.behavior_names))}
     facts |= _options(next(iter(sections.values())) if len(sections) == 1 else sections)
     facts |= _options(run.config.document | {"behaviors": {}})
-    facts["machine"] = ", ".join(sorted({log.host for group in logs.values() for log in group}))
-    if run.times:
-        facts |= {label: run.times.metadata.get(name, "").partition(" ")[0] for name, label in VERSIONS.items()}
-        facts |= {"loop": run.times.loop, "environments": str(run.times.players)}
+    facts["machine"] = ", ".join(sorted({log.host for logs in _training_logs(run).values() for log in logs}))
     if run.record:  # report what ran, not what the config requested
         facts = {name: value for name, value in facts.items() if name.rpartition(".")[2] not in PLUGIN_KEYS}
         facts["update"] = ", ".join(dict.fromkeys(record.update for record in run.record.behaviors.values())) or STOCK
-    elif run.times and not run.times.has_sacnb_updates:
-        facts["update"] = STOCK
+        facts["loop"] = run.record.loop
+    elif run.behaviors and not run.history.training.uses_plugin:
+        facts |= {"update": STOCK, "loop": STOCK}
+    if run.timed.is_training:
+        facts |= {label: run.times.metadata.get(name, "").partition(" ")[0] for name, label in VERSIONS.items()}
+        facts |= {"loop": run.times.loop, "environments": str(run.times.players)}
+        if not run.times.has_sacnb_updates and run.times.updates:
+            facts["update"] = STOCK
     facts["device"] = run.stated_device or ""
     return facts
 
 
-def _differences(runs: list[Run], logs: list[Logs]) -> dict[str, Texts]:
+def _differences(*runs: Run) -> dict[str, Texts]:
     """Return the facts that differ between the runs.
 
-    A setting in only one config counts as a difference. Any other fact must be known for both runs.
+    A setting in only one config counts, if both configs have its section. Any other fact must be known for both runs.
     """
-    ones, others = map(_facts, runs, logs)
+    ones, others = map(_facts, runs)
+    sections = [run.config.document.keys() for run in runs]
+    one_sided = sections[0] ^ sections[1]  # a launch that has not ended tells only its behaviours' settings
     absent = "not set" if all(run.behaviors for run in runs) else ""
     found = {}
     for name in ones | others:
-        default = absent if "." in name else ""
+        default = absent if "." in name and name.partition(".")[0] not in one_sided else ""
         both = ones.get(name, default), others.get(name, default)
         if all(both) and len({"not set" if value in ("None", "[]") else value for value in both}) > 1:
             found[name] = both
@@ -322,12 +314,19 @@ def _means(sides: Iterable[list], figure: Callable[..., float]) -> Any:
     return tuple(mean(map(figure, side)) for side in sides)
 
 
-def _side(paths: Any) -> list[Run]:
-    """Read one run or several seeds; raise if there is none, or if one is given twice."""
+def _side(paths: Any, notes: list[str]) -> list[Run]:
+    """Read one run or several seeds; raise if there is none, or if one is given twice.
+
+    An unfinished seed is left out beside finished ones, since it would cut all their curves short.
+    """
     runs = list(map(read_run, paths if isinstance(paths, list | tuple) else [paths]))
     if not runs or len({run.path.resolve() for run in runs}) < len(runs):
         raise InputError("each side needs at least one run, and none may be given twice")
-    return runs
+    finished = [run for run in runs if not run.is_unfinished]
+    if not finished:
+        return runs
+    notes += [f"{run.name} is left out, because it has not ended." for run in runs if run.is_unfinished]
+    return finished
 
 
 def compare_runs(first: PathLike | Sequence[PathLike], second: PathLike | Sequence[PathLike]) -> RunComparison:
@@ -345,36 +344,37 @@ def compare_runs(first: PathLike | Sequence[PathLike], second: PathLike | Sequen
     Example:
         print(sacnb.compare_runs("results/slow", "results/fast"))
     """
-    sides = _side(first), _side(second)
+    notes: list[str] = []
+    sides = _side(first, notes), _side(second, notes)
     one, other = (
         f"{side[0].name} and {counted(len(side) - 1, 'other seed')}" if side[1:] else side[0].name for side in sides
     )
     names = (f"the first {one}", f"the second {other}") if one == other else (one, other)
-    notes: list[str] = []
     timed = [[parts for run in side if (parts := _ms_per_step(run, notes))] for side in sides]
+    timed_runs = [[run for run in side if run.steps and not run.why_no_speed] or side for side in sides]
     labels = dict.fromkeys(part for side in timed for parts in side for part in parts if all(timed))
     speeds = {part: _means(timed, lambda parts, part=part: parts.get(part, 0)) for part in labels}
-    logs = [[_training_logs(run, notes) for run in side] for side in sides]
-    learning = list(_learning(logs, names))
+    notes += [f"{note}." for side in sides for run in side for note in run.history.notes]
+    learning = list(_learning([list(map(_training_logs, side)) for side in sides], names))
     if not (speeds or learning):
         raise InputError(" ".join(notes))
-    for side, side_logs in zip(sides, logs, strict=True):
-        for run, run_logs in zip(side, side_logs, strict=True):
+    for side in sides:
+        for run in side:
             notes += [f"In {run.name}, {sentence}" for sentence in (*run.fallbacks.values(), *run.changed_maths)]
-            if unlike := _differences([side[0], run], [side_logs[0], run_logs]).keys() - {SEED}:
+            if unlike := _differences(side[0], run).keys() - {SEED}:
                 notes.append(
                     f"{run.name} differs from {side[0].name} in more than its seed: {', '.join(sorted(unlike))}."
                 )
     log_interval = _interval(*([-math.log(parts[WHOLE]) for parts in side] for side in timed))
     return RunComparison(
         names,
-        _means(sides, lambda run: run.steps),
+        _means(timed_runs, lambda run: run.steps),
         dict(sorted(speeds.items(), key=lambda item: (item[0] == WHOLE, -item[1][0]))),
-        _means(sides, lambda run: sum(run.times.outside.values())),
+        _means(timed_runs, lambda run: sum(run.times.outside.values())),
         learning,
-        _differences([side[0] for side in sides], [side[0] for side in logs]),
+        _differences(sides[0][0], sides[1][0]),
         notes,
-        _means(sides, lambda run: run.total_steps),
+        _means(timed_runs, lambda run: run.total_steps),
         (len(sides[0]), len(sides[1])),
         log_interval and (math.exp(log_interval[0]), math.exp(log_interval[1])),
         " ".join(side[0].caption for side in sides),

@@ -10,8 +10,10 @@ from sacnb.core import InputError, PathLike, duration, duration_range, plugin_tr
 from sacnb.train.keys import OLDEST_MLAGENTS, UPGRADE_ADVICE
 from sacnb.train.record import STOCK
 
+from ..readers.history import Activity
 from ..timing.run_figures import Advice, Diagnosis, RunProjection
 from .estimate import has_trainer_for, rough_range
+from .progress import earlier_training
 from .run import Run, read_run
 from .timers import LOST, RunTimes
 
@@ -58,13 +60,16 @@ def _ways_to_speed_unity(run: Run) -> list[str]:
     renders_in_vain = run.config.option("engine_settings", "no_graphics") is False and run.sees_only(1, 2)
     agents = run.agents_per_call
     more = "several" if times.players == 1 else f"more than {times.players}"
-    ways = {
-        "train on a build (--env) instead of the Editor": in_editor,
-        f"run {more} builds at once (--num-envs)": more_would_help,
-        "skip rendering (--no-graphics), since no agent has a camera": renders_in_vain,
-        f"put more agents in the scene (about {agents:.0f} acted at a time)": 0 < agents < FEW_AGENTS,
-    }
-    return [way for way, applies in ways.items() if applies]
+    ways = []
+    if in_editor:
+        ways.append("train on a build (--env) instead of the Editor")
+    if more_would_help:
+        ways.append(f"run {more} builds at once (--num-envs)")
+    if renders_in_vain:
+        ways.append("skip rendering (--no-graphics), since no agent has a camera")
+    if 0 < agents < FEW_AGENTS:
+        ways.append(f"put more agents in the scene (about {agents:.0f} acted at a time)")
+    return ways
 
 
 def _unity_advice(run: Run) -> Advice:
@@ -132,7 +137,9 @@ def _where_it_went(run: Run) -> str:
     total = times.total_seconds
     parts = {
         "Unity's own work": times.unity_seconds,
-        "Python while Unity waited": times.loop_seconds - times.unity_seconds,
+        "Python and waiting for a lost player"
+        if run.has_unknown_wait
+        else "Python while Unity waited": times.loop_seconds - times.unity_seconds,
         LOST: times.outside[LOST],
     }
     parts["start-up, waiting for Play and export"] = total - sum(parts.values())
@@ -183,22 +190,52 @@ def _next_step(run: Run, saved: float) -> str:
     return "nothing is left that keeps the training the same. Fewer updates or a smaller network would be faster"
 
 
+def _answer_without_speed(run: Run) -> list[str]:
+    """Return the three summary lines for a run whose timers do not tell how fast it trains."""
+    seconds = duration(run.times.total_seconds)
+    earlier = earlier_training(run.history)
+    no_estimate = "The timers are only of that launch, so they cannot tell what sacnb saves."
+    outlook = f"{earlier} {no_estimate}" if earlier else "Nothing was trained, so there is nothing to speed up yet."
+    train_anew = "Next: give a run that last trained. A few minutes under a new --run-id are enough."
+    match run.timed.activity:
+        case Activity.NEVER_CONNECTED:
+            if run.timed.was_given("resume") and not earlier:
+                outlook = no_estimate
+            return [
+                f"{run.name} last ran for {seconds}, and Unity never connected, or never answered.",
+                outlook,
+                "Next: start mlagents-learn again and press Play while it waits, or give it a build with --env. "
+                "The agents' Behavior Type must be Default.",
+            ]
+        case Activity.GOT_NO_STEP:
+            return [
+                f"{run.name} last ran for {seconds}. Unity connected but made no step, so nothing was trained.",
+                outlook,
+                "Next: look for an error in Unity's console or log, and check that the agents request decisions.",
+            ]
+        case Activity.WAS_AT_MAX_STEPS:
+            return [
+                f"{run.name} was at max_steps already when it was last resumed, so that launch trained nothing.",
+                f"{earlier} {no_estimate}".strip(),
+                "Next: to train on, raise max_steps in the config, and resume again.",
+            ]
+        case Activity.WATCHED:
+            return [
+                f"{run.name} last ran with --inference, for {seconds}. That trains nothing.",
+                f"{earlier} {no_estimate}".strip(),
+                train_anew,
+            ]
+    step = "train until it has made a few updates"
+    if run.timed.activity is Activity.TRAINED:
+        step = "give a run that lost no player"
+    return [_where_it_went(run), f"What sacnb would save is unknown: {run.why_no_speed}.", f"Next: {step}."]
+
+
 def answer_for(run: Run, projection: RunProjection | None = None) -> list[str]:
     """Return the three summary lines: what the run took, what it would take with sacnb, and what to do next."""
     times = run.times
-    if not times.has_connected:
-        return [
-            f"{run.name} ended after {duration(times.total_seconds)}, and Unity never connected.",
-            "Nothing was trained, so there is nothing to speed up yet.",
-            "Next: start mlagents-learn again and press Play while it waits, or give it a build with --env. "
-            "The agents' Behavior Type must be Default.",
-        ]
-    if run.why_no_training:
-        return [
-            f"{run.name} last ran with --inference, for {duration(times.total_seconds)}.",
-            "That trains nothing, and overwrites the timers of any training. So they cannot tell what sacnb saves.",
-            "Next: give a run that last trained. A few minutes under a new --run-id are enough.",
-        ]
+    if run.why_no_speed:
+        return _answer_without_speed(run)
     if run.fallbacks:
         step = "Next: remove that cause, or put `optimizations: [fast]` in the config, and train again."
         return [_where_it_went(run), " ".join(run.fallbacks.values()), step]
@@ -222,7 +259,7 @@ def diagnosis_of(run: Run, is_timed: bool = False) -> Diagnosis:
     """Diagnose a run. With `is_timed`, a timing accompanies the diagnosis, so the advice does not suggest one."""
     if not (times := run.times):
         raise InputError(f"{run.name}: {run.why_no_times}")
-    has_trained = times.loop_seconds and not run.why_no_training
+    has_trained = times.loop_seconds and not run.why_no_speed
     return Diagnosis(
         run.name,
         times.total_seconds,

@@ -92,7 +92,9 @@ def parts_after(run: Run, remaining: Remaining, gains: NamedFloats) -> Parts:
         remaining = remaining._replace(messages=1, unity=1)
     parts = parts_before(times)
     unsupported = [name for name, behavior in run.behaviors.items() if not trained_by(behavior.trainer_type)]
-    unchanged = sum(map(run.steps_of, unsupported)) / (run.steps or 1)  # the share of their steps
+    unchanged = sum(map(run.steps_of, unsupported)) / (
+        sum(map(run.steps_of, run.behaviors)) or 1
+    )  # the share of their steps
     shrinking = {"acting": remaining.acting, "trajectories": remaining.trajectories, MESSAGES: remaining.messages}
     for part, left in shrinking.items():
         parts[part] *= unchanged + (1 - unchanged) * left

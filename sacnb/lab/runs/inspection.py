@@ -1,25 +1,22 @@
 """Summaries of a config, a recording, a timers file or a run folder, for `sacnb inspect`."""
 
 import json
-import time
 from dataclasses import asdict
 from pathlib import Path
 
-from sacnb.core import DEFAULTS, InputError, NamedValues, PathLike, duration, prefix_errors, significant, user_path
+from sacnb.core import DEFAULTS, InputError, NamedValues, PathLike, prefix_errors, user_path
 from sacnb.train.record import CHECKPOINT
 
 from ..readers.config import Behavior, Config, read_config
 from ..readers.demo import Recording, read_demo
-from ..readers.events import IS_TRAINING
+from ..readers.kinds import CHECKPOINT as A_CHECKPOINT, LOG, MODEL, kind_of
 from ..readers.run_folder import LATEST_RUNS, run_names, runs_in
 from .diagnosis import diagnosis_of
-from .run import NO_TIMERS, Run, latest_log, read_run
-from .timers import read_timers, timers_file, whole_number
+from .progress import current_progress, earlier_training
+from .run import Run, read_run
 
 Summary = NamedValues
 MAIN_SETTINGS = ("batch_size", "learning_rate", "hidden_units", "num_layers", "max_steps")
-RECENT_SUMMARIES = 10  # that give the pace
-QUIET_SECONDS = 180  # TensorBoard may hold its summaries back for two minutes
 RECORD_KEYS = ("sacnb", "loop", "loop_reason", "behaviors")
 _SHAPE_KEYS = {"observations": "observation_shapes", "continuous": "continuous_size", "branches": "discrete_branches"}
 
@@ -60,71 +57,51 @@ def _timers_summary(run: Run) -> Summary:
     """Return the run's times, step counts and diagnosis, or {} if it has no timers."""
     if not run.times:
         return {}
-    resumed = {"resumed": True, "timed_steps": run.steps} if run.was_resumed else {}
-    return {**run.times.summary(), "steps": run.total_steps, **resumed, "diagnosis": asdict(diagnosis_of(run))}
-
-
-def _progress(run: Run, behavior: str) -> Summary:
-    """Return a behaviour's pace and the time left, if it has trained since the timers were written. Else {}."""
-    log = latest_log(run.path, behavior)
-    samples = log.statistics.get(IS_TRAINING, [])
-    timed_until = whole_number(run.times.metadata.get("end_time_seconds"), 2**63 if run.times else 0)
-    if not samples or not samples[-1].value or log.began <= timed_until + 1:  # the value is 0 under --inference
-        return {}
-    first = samples[-RECENT_SUMMARIES:][0]
-    last = samples[-1]
-    if last.step <= first.step or last.seconds <= first.seconds:
-        return {"step": last.step, "sentence": f"{behavior} is at step {last.step:,}. Its pace needs a second summary."}
-    pace = (last.step - first.step) / (last.seconds - first.seconds)
-    goal = (DEFAULTS | run.behaviors.get(behavior, run.config.sections[-1]).settings)["max_steps"]
-    left = max(0, goal - last.step) / pace
-    silence = max(0, time.time() - log.began - last.seconds)
-    sentence = (
-        f"{behavior} reached step {last.step:,} of {goal:,}, lately at {significant(pace)} steps per second. "
-        f"That was {duration(silence)} ago. "
-    )
-    if is_going := silence < QUIET_SECONDS + 2 * (last.step - samples[-2].step) / pace:
-        sentence += f"It has about {duration(max(0, left - silence))} left."
-    else:
-        sentence += f"It seems to be paused or killed. With --resume, the rest would take about {duration(left)}."
-    figures = {"step": last.step, "steps_per_second": round(pace, 1), "seconds_left": round(left), "is_going": is_going}
-    return figures | {"sentence": sentence}
+    resumed = {"resumed": True, "timed_steps": run.steps or None} if run.was_resumed else {}
+    return {**run.times.summary(), "steps": run.total_steps or None, **resumed, "diagnosis": asdict(diagnosis_of(run))}
 
 
 def _run_summary(folder: Path, image_layout: str | None) -> Summary:
     """Return a run's settings, shapes, times and checkpoints; raise if its timers are damaged."""
     run = read_run(folder)
     run.image_layout = image_layout
-    if not run.times and run.why_no_times != NO_TIMERS:
-        raise InputError(run.why_no_times)
+    history = run.history
+    if history.timers_problem:
+        raise InputError(history.timers_problem)
     summary = _config_summary(folder, run.config, run.behaviors)
     for name, shapes in run.shapes.items():
         summary["behaviors"][name] |= _shapes_summary(shapes)
         summary["warnings"] += [f"{name}: {note}" for note in shapes.get("guesses", {}).values()]
-    summary["warnings"] += run.notes if run.times else [*run.notes, NO_TIMERS]
-    if progress := {name: found for name in summary["behaviors"] if (found := _progress(run, name))}:
-        summary["progress"] = progress
+    summary["warnings"] += history.notes if run.times else [*history.notes, run.why_no_times]
+    if not (run.times or history.latest.logs or any(folder.glob(f"*/{CHECKPOINT}")) or run.behaviors):
+        summary["warnings"].append("Unity has not connected: mlagents-learn still waits for it, or was killed")
+    if progress := current_progress(history):
+        summary["progress"] = {name: asdict(each) for name, each in progress.items()}
+    if not run.times and (earlier := earlier_training(history)):
+        summary["earlier"] = earlier
     if run.record:
         summary["trained_with"] = {name: value for name, value in asdict(run.record).items() if name in RECORD_KEYS}
-    checkpoints = sorted(file.parent.name for file in folder.glob(f"*/{CHECKPOINT}"))
+    checkpoints = sorted(
+        file.parent.name for file in folder.glob(f"*/{CHECKPOINT}") if history.has_saved(file.parent.name)
+    )
     return summary | _timers_summary(run) | {"checkpoints": checkpoints}
 
 
 def _listed(folder: Path) -> Summary:
-    """Return a run's entry in a listing. Damaged timers give a note, so that the run is still listed."""
-    if not timers_file(folder).exists():
-        return {"note": NO_TIMERS}
+    """Return a run's entry in a listing. A damaged file gives a note, so that the run is still listed."""
     try:
-        times = read_timers(folder)
+        run = read_run(folder)
     except InputError as error:
         return {"note": str(error)}
-    resumed = {"note": "it was resumed, and this is only its last part"} if times.has_flag("--resume") else {}
-    return {"total_seconds": round(times.total_seconds, 1)} | resumed
+    if not run.times:
+        return {"note": run.why_no_times}
+    note = "it was resumed, and this is only a part of it" if run.was_resumed else run.why_no_speed
+    return {"total_seconds": round(run.times.total_seconds, 1)} | ({"note": note} if note else {})
 
 
 def _summary(file: Path, image_layout: str | None) -> Summary:
     """Summarize a path with the reader that fits its suffix or contents."""
-    if file.is_dir():
+    if file.is_dir() or kind_of(file) in (MODEL, A_CHECKPOINT, LOG):
         if len(runs := runs_in(file)) > 1:
             latest = {name: _listed(run) for name, run in list(run_names(runs).items())[:LATEST_RUNS]}
             older = len(runs) - LATEST_RUNS

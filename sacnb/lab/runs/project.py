@@ -31,23 +31,28 @@ def _device(variant: Measurement) -> str:
 
 def _why_no_projection(result: Result, run: Run, workload: Workload) -> str | None:
     """Return why this timing cannot be projected onto the run, or None."""
-    if run.why_no_training:
-        return run.why_no_training
+    if run.why_no_speed:
+        return run.why_no_speed
     problems = ""
     if behavior := run.behaviors.get(workload.name):
         problems = differences(workload.settings(), behavior.all_settings() | run.shapes[workload.name])
-    elif run.behavior_names and workload.name not in UNNAMED and not run.times.gauge(workload.name, "Step"):
+    elif (
+        run.behavior_names and workload.name not in UNNAMED and workload.name.replace(" ", "") not in run.behavior_names
+    ):
         problems = f"it is {workload.name}, and the run trained {' and '.join(run.behavior_names)}"
-    reasons = {
-        f"what was timed is a what-if, and not this run: {problems}": problems,
-        "this run fell back to ML-Agents' own update; time its config with --config": run.fallbacks,
-        "this run used sacnb already; `sacnb compare` sets it beside another": run.times.used_plugin,
-        f"this run has no {workload.algorithm.title} updates": workload.trainer_type not in run.times.by_algorithm,
-        "it needs timings of the update": result.method.mode != "update",
-        "the timing was stopped": result.stopped,
-        "there is no verified variant to recommend": not candidates(result),
-    }
-    return next((reason for reason, applies in reasons.items() if applies), None)
+    if problems:
+        return f"what was timed is a what-if, and not this run: {problems}"
+    if run.fallbacks:
+        return "this run fell back to ML-Agents' own update; time its config with --config"
+    if run.times.used_plugin:
+        return "this run used sacnb already; `sacnb compare` sets it beside another"
+    if workload.trainer_type not in run.times.by_algorithm:
+        return f"this run has no {workload.algorithm.title} updates"
+    if result.method.mode != "update":
+        return "it needs timings of the update"
+    if result.stopped:
+        return "the timing was stopped"
+    return None if candidates(result) else "there is no verified variant to recommend"
 
 
 def _guess(run: Run, workload: Workload) -> str:
@@ -77,21 +82,24 @@ def _projection(result: Result, run: Run, workload: Workload) -> RunProjection:
         for name, seconds in parts_before(times).items()
     ]
     shortest, longest = sorted([sum(best.values()), sum(worst.values())])
-    assumptions = {
-        basis: True,
-        "The other parts shrink by what sacnb usually gains, and Unity's steps take as long as they did.": True,
-        "In sacnb's loop the trainer works while Unity does, which shortens the waiting too.": True,
-        f"The run was resumed, so these times are for {run.timed_steps_text}.": run.was_resumed,
-        f"{run.device_sentence}, and this variant computes on {_device(variant)}.": run.device != _device(variant),
-        "The run was threaded, so its parts overlapped, and they add up to more than it took.": times.threaded,
-    }
+    assumptions = [
+        basis,
+        "The other parts shrink by what sacnb usually gains, and Unity's steps take as long as they did.",
+        "In sacnb's loop the trainer works while Unity does, which shortens the waiting too.",
+    ]
+    if run.was_resumed:
+        assumptions.append(f"The run was resumed, so these times are for {run.timed_steps_text}.")
+    if run.device != _device(variant):
+        assumptions.append(f"{run.device_sentence}, and this variant computes on {_device(variant)}.")
+    if times.threaded:
+        assumptions.append("The run was threaded, so its parts overlapped, and they add up to more than it took.")
     return RunProjection(
         variant.label,
         times.total_seconds,
         (shortest + longest) / 2,
         (shortest, longest),
         parts,
-        [sentence for sentence, applies in assumptions.items() if applies],
+        assumptions,
         result.disturbed,
         _guess(run, workload),
     )

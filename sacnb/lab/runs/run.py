@@ -1,61 +1,93 @@
-"""A finished or unfinished ML-Agents run: its settings, its timers, and the facts derived from both."""
+"""An ML-Agents run: its history, its timers, and the facts derived from both."""
 
 import math
 import re
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from sacnb.core import (
-    DEFAULTS,
-    InputError,
-    NamedTexts,
-    PathLike,
-    Workload,
-    plugin_trainers,
-    read_json,
-    trained_by,
-    user_path,
-)
-from sacnb.train.record import RunRecord, read_record
+from sacnb.core import NamedTexts, PathLike, Workload, plugin_trainers, trained_by, user_path
+from sacnb.train.record import RunRecord
 
 from ..jobs import warn
-from ..readers.config import NO_CONFIG, Behavior, Config, algorithm_for, read_config
-from ..readers.events import IS_TRAINING, PATTERN, Log, read_log
-from ..readers.run_folder import ModelShapes, config_of, run_folder, shapes_in_run, trained_in
-from .timers import MAX_MEGABYTES, NO_TIMES, RunTimes, read_timers, timers_file, whole_number
+from ..readers.config import Behavior, Config
+from ..readers.history import Activity, Ending, History, Launch, history_of_timers, read_history
+from ..readers.run_folder import run_folder, trained_in
+from ..readers.shapes import ModelShapes, shapes_in_run
+from ..readers.timers import read_timer_file, whole_number
+from .timers import MESSAGES, NO_TIMES, TOLERANCE, RunTimes, times_in
 
 NO_TIMERS = "it has no timers.json, which ML-Agents writes when a run ends or is stopped with Ctrl+C"
+OTHER_TIMERS = "its timers.json is that of an earlier launch, and ML-Agents writes a new one only when a run ends"
+NOTHING_TO_MEASURE = {
+    Activity.NEVER_CONNECTED: "Unity never connected in its last launch",
+    Activity.WATCHED: "it last ran with --inference, which trains nothing and overwrites the timers of any training",
+    Activity.WAS_AT_MAX_STEPS: "it was at max_steps already when it was last resumed, so its timers show no training",
+    Activity.GOT_NO_STEP: "Unity connected in its last launch but made no step, so nothing was trained",
+    Activity.MADE_NO_UPDATE: "it ended before its first update, so the update's time is unknown",
+}
+LOST_PLAYER = "a player was lost, and ML-Agents does not time the wait for it apart from Python's work"
+TIMEOUT_SECONDS = 60  # ML-Agents' default
+TIMEOUTS_PER_LOSS = 3  # to notice it, to end the player, and to start another
 
 
 @dataclass
 class Run:
-    """One ML-Agents run. If its timers are missing or damaged, `times` is `NO_TIMES` and `why_no_times` says why."""
+    """One ML-Agents run. Without usable timers, `times` is `NO_TIMES` and `why_no_times` says why."""
 
     name: str
     path: Path  # its folder, or a timers.json that was given alone
-    times: RunTimes
-    config: Config = NO_CONFIG
-    notes: list[str] = field(default_factory=list)
-    why_no_times: str = NO_TIMERS
-    record: RunRecord | None = None
+    history: History
     image_layout: str | None = None
 
-    def _was_given(self, flag: str) -> bool:
-        """Return whether a flag such as "resume" was set on the command line or in `checkpoint_settings`."""
-        return self.times.has_flag(f"--{flag}") or self.config.option("checkpoint_settings", flag) is True
+    @cached_property
+    def config(self) -> Config:
+        return self.history.config
+
+    @cached_property
+    def timed(self) -> Launch:
+        """The launch that `times` describes. Without one, it is a launch with no files."""
+        return self.history.timed or Launch(0)
+
+    @cached_property
+    def times(self) -> RunTimes:
+        players = whole_number(self.timed.config.option("env_settings", "num_envs"), 0)
+        return times_in(self.timed.timers, players) if self.timed.timers else NO_TIMES
 
     @property
-    def why_no_training(self) -> str | None:
-        """The reason why the timers do not describe any training, or None."""
+    def record(self) -> RunRecord | None:
+        """What sacnb recorded of the launch that is timed, or else of the one that last trained."""
+        return (self.timed if self.timed.is_training else self.history.training).record
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether its last training is still going, or was killed."""
+        training = self.history.training
+        return training is self.history.latest and training.ending is not Ending.ENDED
+
+    @property
+    def why_no_times(self) -> str:
+        if self.history.timers_problem:
+            return self.history.timers_problem
+        has_other_timers = self.history.has_leftovers or any(launch.timers for launch in self.history.launches)
+        return OTHER_TIMERS if has_other_timers else NO_TIMERS
+
+    @property
+    def has_unknown_wait(self) -> bool:
+        """Whether waiting for lost players may be a noticeable part of what looks like Python's work."""
+        times = self.times
+        timeout = whole_number(self.timed.config.option("env_settings", "timeout_wait"), TIMEOUT_SECONDS)
+        longest = min(times.others[MESSAGES], times.lost_players * TIMEOUTS_PER_LOSS * timeout)
+        return longest > TOLERANCE * (times.loop_seconds - times.unity_seconds)
+
+    @property
+    def why_no_speed(self) -> str | None:
+        """The reason why the timers do not tell how fast it trains, or None. Advice and projections rest on that."""
         if not self.times:
             return self.why_no_times
-        if not self.times.has_connected:
-            return "Unity never connected"
-        if self._was_given("inference"):
-            return "it last ran with --inference, which trains nothing and overwrites the timers of any training"
-        return None
+        if self.timed.activity is not Activity.TRAINED:
+            return NOTHING_TO_MEASURE[self.timed.activity]
+        return LOST_PLAYER if self.has_unknown_wait else None
 
     @cached_property
     def behaviors(self) -> dict[str, Behavior]:
@@ -64,9 +96,8 @@ class Run:
 
     @property
     def behavior_names(self) -> list[str]:
-        """The names of `behaviors`, or else those in the timers' gauges, which omit spaces."""
-        gauged = [name.removesuffix(".Step.mean") for name in self.times.gauges if name.endswith(".Step.mean")]
-        return list(self.behaviors or gauged)
+        """The names of `behaviors`, or else those in the timers' gauges."""
+        return list(self.behaviors or self.timed.steps)
 
     @property
     def trainer_types(self) -> list[str]:
@@ -82,8 +113,11 @@ class Run:
 
     @cached_property
     def shapes(self) -> dict[str, ModelShapes]:
-        """The known observation and action shapes, by behaviour. Unreadable files add to `notes`."""
-        return {name: shapes_in_run(self.path, name, self.notes, self.image_layout) for name in self.behaviors}
+        """The known observation and action shapes, by behaviour. Unreadable files add to the history's notes."""
+        history = self.history
+        return {
+            name: shapes_in_run(self.path, history, name, history.notes, self.image_layout) for name in self.behaviors
+        }
 
     def sees_only(self, *ranks: int) -> bool:
         """Return whether all observations are known and each has one of these numbers of dimensions."""
@@ -147,70 +181,43 @@ class Run:
             return f"The run trained on {self.device}"
         return "The run may have trained on cuda (a guess: its files tell only that torch was built for it)"
 
-    def _checkpoints(self, behavior: str) -> list[tuple[float, int]]:
-        """Return (creation time, step) for the checkpoints in training_status.json, oldest first."""
-        with suppress(InputError, OSError, KeyError, TypeError, ValueError):
-            status = read_json(self.path / "run_logs/training_status.json", MAX_MEGABYTES)[behavior]
-            return sorted((float(saved["creation_time"]), int(saved["steps"])) for saved in status["checkpoints"])
-        return []
-
-    def _steps_by_updates(self, behavior: Behavior) -> int:
-        """Estimate a behaviour's steps from the number of updates, or return 0 if that is impossible."""
-        algorithm = algorithm_for(behavior.trainer_type)
-        name = algorithm.name if trained_by(behavior.trainer_type) else behavior.trainer_type
-        updates = self.times.by_algorithm.get(name)
-        if not updates or name not in (algorithm.name, "poca"):  # another plugin's update rate is unknown
-            return 0
-        return round(updates.calls * algorithm.steps_per_update(DEFAULTS | behavior.settings) / len(self.behaviors))
-
     def steps_of(self, behavior: str) -> int:
-        """Return a behaviour's steps within the timed period. A resume resets the timers but not the step count."""
-        if not self.times:
-            return 0
-        configured = self.behaviors.get(behavior)
-        gauge = self.times.gauge(behavior, "Step")
-        started_at = whole_number(self.times.metadata.get("start_time_seconds"), 0)
-        checkpoints = self._checkpoints(behavior)
-        earlier = [step for time, step in checkpoints if time < started_at]
-        since = [step for time, step in checkpoints if time >= started_at]
-        if not (last := max([*since, gauge.highest if gauge else 0])):
-            return self._steps_by_updates(configured) if configured else 0
-        first = 0.0
-        if earlier and earlier[-1] < last:
-            first = earlier[-1]
-        elif gauge:
-            interval: float = whole_number(configured and configured.section.get("summary_freq"), round(gauge.lowest))
-            if gauge.summaries > 1:
-                interval = (gauge.highest - gauge.lowest) / (gauge.summaries - 1)
-            if self._was_given("resume") or gauge.lowest > 1.5 * interval:
-                first = max(0, gauge.lowest - interval / 2)  # assume it resumed midway between summaries
-        return round(last - first)
+        """Return a behaviour's steps within the timed launch. A resume resets the timers but not the step count."""
+        steps = self.timed.steps.get(behavior)
+        return steps.made if steps and self.timed.is_training else 0
 
     @cached_property
     def steps(self) -> int:
-        """The steps of all behaviours within the timed period."""
-        return sum(map(self.steps_of, self.behavior_names))
+        """The steps of all behaviours within the timed launch, or 0 if the files leave too much doubt of them."""
+        count = sum(map(self.steps_of, self.timed.steps))
+        doubt = sum(steps.doubt for steps in self.timed.steps.values())
+        return count if doubt <= TOLERANCE * count else 0
 
     @cached_property
     def total_steps(self) -> int:
-        """The steps of all behaviours, including those before a resume."""
-        total = 0.0
-        for name in self.behavior_names:
-            gauge = self.times.gauge(name, "Step")
-            saved = [step for _, step in self._checkpoints(name)]
-            total += max(*saved[-1:], gauge.highest if gauge else 0, self.steps_of(name))
-        return round(total)
+        """The steps of all behaviours to which it was trained, or 0 if the files leave too much doubt of them."""
+        launch = self.history.training
+        counted = launch.is_training or launch.activity is Activity.WAS_AT_MAX_STEPS
+        reached = launch.steps.values() if counted else []
+        total = sum(steps.last for steps in reached)
+        return total if sum(steps.doubt_of_last for steps in reached) <= TOLERANCE * total else 0
 
     @property
     def was_resumed(self) -> bool:
-        return self._was_given("resume") or self.total_steps > self.steps
+        """Whether the timers cover only a part of the training."""
+        if not self.timed.is_training:
+            return False
+        has_started_later = any(steps.first for steps in self.timed.steps.values())
+        return has_started_later or self.timed.was_given("resume") or self.timed is not self.history.training
 
     @property
     def timed_steps_text(self) -> str:
         """The steps that the timers cover, such as "the last 8,084 of its 16,066 steps"."""
-        if self.total_steps > self.steps:
+        if self.timed is not self.history.training:
+            return f"{self.steps:,} steps before the last resume" if self.steps else "a launch before the last resume"
+        if self.steps and self.total_steps:
             return f"the last {self.steps:,} of its {self.total_steps:,} steps"
-        return "the steps since the resume" if self.was_resumed else f"{self.steps:,} steps"
+        return "the steps since the resume"
 
     @cached_property
     def trajectories(self) -> float:
@@ -219,7 +226,7 @@ class Run:
         for name in self.behavior_names:
             configured = self.behaviors.get(name)
             horizon = whole_number(configured and configured.section.get("time_horizon"), Workload.time_horizon)
-            lengths = self.times.gauge(name, "Environment/Episode Length")
+            lengths = self.timed.timers and self.timed.timers.gauge(name, "Environment/Episode Length")
             episode = math.sqrt((lengths.lowest + 1) * (lengths.highest + 1)) if lengths else horizon
             count += self.steps_of(name) / round(episode / math.ceil(episode / horizon))
         return count
@@ -235,38 +242,14 @@ class Run:
         return max(1, teams * self.steps / (times.acting_calls if times.loop == "stock" else times.messages or 1))
 
 
-def latest_log(folder: Path, behavior: str = "*") -> Log:
-    """Return a behaviour's TensorBoard summaries since the latest start; by default any behaviour's."""
-    files = [file for file in folder.glob(f"*/{PATTERN}") if behavior in ("*", file.parent.name)]
-    with suppress(InputError, ValueError):
-        return read_log(max(files, key=lambda file: file.name), [IS_TRAINING])
-    return Log(0, "", {})
-
-
 def read_run(path: PathLike, timers: PathLike | None = None) -> Run:
     """Read a run folder, or a timers.json alone. `timers` is used only if the folder has no readable timers."""
     given = user_path(path)
-    if given.suffix == ".json" or (given.is_file() and given.suffix.lower() != ".zip"):
-        return Run(given.name, given, read_timers(path))
+    if given.suffix.lower() == ".json":
+        return Run(given.name, given, history_of_timers(read_timer_file(path)))
     folder = run_folder(path)
-    config = read_config(file) if (file := config_of(folder)) else NO_CONFIG
-    run = Run(folder.resolve().name, folder, NO_TIMES, config)
-    players = whole_number(config.option("env_settings", "num_envs"), 0)
-    if timers_file(folder).exists():  # a run that is still going, or was killed, has none
-        try:
-            run.times = read_timers(folder, players, latest_log(folder).statistics.get(IS_TRAINING, ()))
-        except InputError as error:
-            run.why_no_times = str(error)
-    if timers:
-        other = read_timers(timers, players)
-        if not run.times:
-            run.times = other
-        elif other != read_timers(folder, players):
-            warn(f"{timers} is left out, because the run has other timers of its own.")
-    try:
-        run.record = read_record(folder)
-    except InputError as error:
-        run.notes.append(str(error))
-    if run.record and run.times and run.record.started != run.times.metadata.get("start_time_seconds"):
-        run.record = None  # the record and the timers come from different starts
-    return run
+    spare = read_timer_file(timers) if timers else None
+    history = read_history(folder, spare)
+    if spare and not any(launch.timers == spare for launch in history.launches):
+        warn(f"{timers} is left out, because the run has other timers of its own.")
+    return Run(folder.resolve().name, folder, history)

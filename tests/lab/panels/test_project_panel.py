@@ -28,11 +28,11 @@ def saved(panel):
     return panel._snapshot._bundle(panel.state)["text/html"]
 
 
-@pytest.mark.parametrize("name", ["run_logs/training_status.json", "configuration.yaml"])
+@pytest.mark.parametrize("name", ["run_logs/training_status.json", "../Ball.demo"])
 def test_a_wrong_file_gets_the_answer_of_a_fresh_panel(timed, name):
     timed.workload_controls.paths["run"].value = str(EXAMPLE / name)
     assert screen(timed) == screen(sacnb.ProjectPanel(run=EXAMPLE / name))
-    assert name in timed.workload_controls.summary.value
+    assert name.removeprefix("../") in timed.workload_controls.summary.value
     assert timed.export_button.disabled
 
 

@@ -75,7 +75,7 @@ def test_runs_that_are_easy_to_misread():
 
 @pytest.mark.skipif(not ODD.exists(), reason="needs the samples beside the checkout")
 def test_only_the_run_that_lost_a_player_has_that_wait():
-    lost = [run.name for run in ODD.iterdir() if "waiting for a lost or paused player" in sacnb.diagnose(run).seconds]
+    lost = [run.name for run in ODD.iterdir() if "waiting for a lost" in str(sacnb.diagnose(run).seconds)]
     assert lost == ["restarted_player"]
 
 

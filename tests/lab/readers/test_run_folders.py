@@ -231,3 +231,34 @@ def test_a_zip_stays_in_its_folder_and_within_limits(tmp_path, monkeypatch, entr
     with pytest.raises(sacnb.InputError, match=reason):
         stored.store(zipped(entries))
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["configuration.yaml", "Ball.onnx", "Ball/checkpoint.pt", "Ball/events*"])
+def test_a_file_of_a_run_stands_for_its_folder(name):
+    file = next(EXAMPLE.glob(name))
+    assert sacnb.diagnose(file) == sacnb.diagnose(EXAMPLE)
+    assert (
+        sacnb.load_workload(run=file) == sacnb.WorkloadControls(run=file).workload == sacnb.load_workload(run=EXAMPLE)
+    )
+    assert sacnb.compare_runs(file, EXAMPLE).learning[0].verdict == "alike"
+
+
+FILES = {
+    "a recording": EXAMPLE.parent / "Ball.demo",
+    "a trainer config": EXAMPLE.parent / "sac.yaml",
+    "an exported model": FORMATS / "weights-apart.onnx",
+    "a checkpoint": FORMATS / "checkpoint-1.pt",
+}
+FIELDS = {"demo": "a recording", "config": "a trainer config", "checkpoint": "a checkpoint", "run": "a run's folder"}
+
+
+@pytest.mark.parametrize(("field", "kind"), [(f, kind) for f in FIELDS for kind in FILES if kind != FIELDS[f]])
+def test_a_file_in_the_wrong_field_is_named_for_what_it_is(field, kind):
+    with pytest.raises(sacnb.InputError, match=f"this is {kind} .*, not {FIELDS[field]}"):
+        sacnb.load_workload("3DBall", **{field: FILES[kind]})
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_a_file_that_is_no_timers_is_named_for_what_it_is(kind):
+    with pytest.raises(sacnb.InputError, match=f"this is {kind} .*, not a timers.json"):
+        sacnb.read_timers(FILES[kind])

@@ -64,7 +64,7 @@ def test_a_resume_goes_on_without_its_pause_and_inference_does_not_count(slow, t
     other = make_run(tmp_path / "other")
     write_events(other, learning(steps=range(1, 13)))
     write_events(other, learning(steps=range(11, 21)), began=STARTED + 86_400)
-    write_events(other, learning(0, steps=range(21, 25), **{"Is Training": 0}), began=STARTED + 99_000)
+    write_events(other, learning(0, steps=range(21, 25)), began=STARTED + 99_000, has_updated=False)
     whole, resumed = sacnb.compare_runs(slow, other).learning[0].curves
     assert (resumed.steps, resumed.values, resumed.seconds[-1]) == (whole.steps, whole.values, 220)
 

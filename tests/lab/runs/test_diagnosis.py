@@ -1,6 +1,7 @@
 """The answer and the advice follow from a run's own figures."""
 
 import json
+import os
 import time
 
 import pytest
@@ -131,8 +132,18 @@ def test_one_update_is_once(tmp_path):
     assert "updates, once in this run" in " ".join(str(sacnb.diagnose(make_run(tmp_path / "run", times=times))).split())
 
 
-@pytest.mark.parametrize(("saved", "steps"), [([(-9, 1_040_000), (9, 1_163_000)], 123_000), ([], 125_000)])
-def test_steps_count_from_the_resume(tmp_path, saved, steps):
+def test_steps_that_no_checkpoint_confirms_are_withheld(tmp_path):
+    run = make_run(
+        tmp_path / "run", times=timers(steps=(1_050_000, 1_150_000, 3)), behaviors={"My Agent": {"max_steps": 10**7}}
+    )
+    found = sacnb.inspect_file(run)
+    assert (found["steps"], found["timed_steps"], found["resumed"]) == (1_150_000, None, True)
+    assert "cover only the steps since the resume" in found["diagnosis"]["answer"][0]
+
+
+def test_steps_count_from_the_resume(tmp_path):
+    saved = [(-9, 1_040_000), (9, 1_163_000)]
+    steps = 123_000
     run = make_run(tmp_path / "run", times=timers(steps=(1_050_000, 1_150_000, 3)))
     checkpoints = [{"creation_time": STARTED + second, "steps": step} for second, step in saved]
     status = json.dumps({"My Agent": {"checkpoints": checkpoints}})
@@ -142,7 +153,10 @@ def test_steps_count_from_the_resume(tmp_path, saved, steps):
     assert (found["steps"], found["timed_steps"], found["resumed"]) == (total, steps, True)
     part = f"the last {steps:,} of its {total:,} steps"
     assert f"was resumed, and its timers cover only {part}" in found["diagnosis"]["answer"][0]
-    assert f"({part}, since a resume)" in sacnb.compare_runs(run, make_run(tmp_path / "whole")).headline
+    assert (
+        f"({steps:,} of its {total:,} steps, as it was resumed)"
+        in sacnb.compare_runs(run, make_run(tmp_path / "whole")).headline
+    )
 
 
 @pytest.mark.parametrize(
@@ -178,17 +192,27 @@ def test_a_best_case_below_the_wait_for_unity_is_explained(tmp_path, play, is_ex
 
 def summaries(count):
     """A thousand steps every ten seconds."""
-    return [(1000 * number, 10 * number, {"Is Training": 1}) for number in range(1, count + 1)]
+    return [(1000 * number, 10 * number, {}) for number in range(1, count + 1)]
 
 
-@pytest.mark.parametrize(("silence", "said"), [(20, "It has about 80 minutes left"), (3600, "paused or killed")])
-def test_a_run_without_timers_gives_its_pace_and_the_time_left(tmp_path, capsys, silence, said):
+@pytest.mark.parametrize(
+    ("host", "silence", "said"),
+    [
+        ("here", 0, "It is still going. It has about 80 minutes left"),
+        ("elsewhere", 20, "do not tell whether it is still going. If so, it has about 80 minutes left"),
+        ("elsewhere", 3600, "overdue, so it is paused or was killed"),
+    ],
+)
+def test_a_run_without_timers_gives_its_pace_and_the_time_left(tmp_path, capsys, monkeypatch, host, silence, said):
+    monkeypatch.setattr("socket.gethostname", lambda: "here")
+    monkeypatch.setattr("psutil.Process.create_time", lambda process: 0)
     run = make_run(tmp_path / "run")
     (run / "run_logs" / "timers.json").unlink()
-    write_events(run, summaries(20), began=int(time.time()) - 200 - silence)
+    write_events(run, summaries(20), began=int(time.time()) - 200 - silence, host=host, process=os.getpid())
     progress = sacnb.inspect_file(run)["progress"]["My Agent"]
     assert (progress["step"], progress["steps_per_second"], progress["seconds_left"]) == (20_000, 100, 4800)
-    assert progress["is_going"] == (silence == 20)
+    assert progress["is_going"] is (True if host == "here" else None)
+    assert said in sacnb.ProjectPanel(run=run).answer.value
     assert main(["inspect", str(run)]) == 0
     first_line = capsys.readouterr().out.splitlines()[0]
     assert "step 20,000 of 500,000, lately at 100 steps per second" in first_line

@@ -131,7 +131,7 @@ def test_a_what_if_is_timed_but_not_projected(tmp_path, change, named):
 
 
 def test_a_given_image_layout_is_no_what_if(tmp_path, monkeypatch):
-    def shapes(folder, behavior, notes, image_layout=None):
+    def shapes(folder, history, behavior, notes, image_layout=None):
         return {"observations": [(20, 24, 28) if image_layout == "hwc" else (24, 28, 20)], "continuous": 2}
 
     for module in ("readers.load", "runs.run"):

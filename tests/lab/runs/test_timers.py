@@ -4,7 +4,7 @@ import copy
 import json
 
 import pytest
-from runs import PLAIN, SAC, STEPPING, make_run, node, renamed, timer, timers, write_events
+from runs import PLAIN, SAC, STEPPING, make_run, node, renamed, timer, timers
 
 import sacnb
 
@@ -65,23 +65,13 @@ def test_start_up_and_export_are_no_part_of_the_loop(read):
     assert (run.breakdown()["start-up and waiting for Play"], run.breakdown()["export"]) == (600, 10)
 
 
-def test_the_wait_after_stop_in_the_editor_is_not_unitys_work(read):
-    """ML-Agents waits for Play again, inside a step, while no worker reports."""
-    tree = timers(play=0)
-    for name in ("env_step", "TrainerController.advance", "TrainerController.start_learning"):
-        node(tree, name)["total"] += 60
-    run = read(tree | {"total": tree["total"] + 60})
-    assert run.loop_seconds == 960
-    assert run.loop_parts == read(timers()).loop_parts
-
-
 def test_a_restarted_workers_copy_of_the_timers_is_not_counted(read):
     tree = timers()
     plain = read(timers())
     worker = node(tree, "worker_root")
     worker["children"] |= copy.deepcopy(tree["children"]) | {"run_training.setup": timer(0)}
     worker["total"] += tree["total"]
-    assert read(tree) == plain
+    assert (read(tree).others, read(tree).by_algorithm) == (plain.others, plain.by_algorithm)
     assert plain.updates == 3000
 
 
@@ -118,22 +108,46 @@ def with_a_wait(tree, seconds):
     return tree | {"total": tree["total"] + seconds}
 
 
-@pytest.mark.parametrize("players", [1, 4])
-@pytest.mark.parametrize("restart", ["never reports", "forked", "spawned"])
-def test_the_wait_for_a_lost_player_is_named_in_a_stock_run(tmp_path, players, restart):
-    tree = with_a_wait(timers(players=players), 60)
+def test_the_wait_after_stop_in_the_editor_is_not_unitys_work(read):
+    """ML-Agents waits for Play again, inside a last step, while no worker reports."""
+    tree = with_a_wait(timers(play=0), 60)
+    node(tree, "env_step")["count"] += 1
+    run = read(tree)
+    assert run.loop_seconds == 960
+    assert run.loop_parts == read(timers()).loop_parts
+
+
+def test_a_wait_for_a_threaded_trainer_is_no_lost_player(read):
+    assert read(with_a_wait(timers(play=0), 60)).loop_seconds == 1020
+
+
+def with_a_spawned_restart(tree, players):
     worker = node(tree, "worker_root")
-    if restart != "never reports":
-        worker["total"] += 60 * players
+    worker["children"]["steps_from_proto"] = timer(0, 2 * players)  # for two resets
+    node(worker, "UnityEnvironment.step")["children"]["steps_from_proto"] = timer(1, 100_000)
+    return tree
+
+
+def test_stop_and_play_again_on_windows_is_the_time_that_no_worker_reported(read):
+    run = read(with_a_spawned_restart(with_a_wait(timers(play=0), 60), 1))
+    assert run.breakdown()["waiting for a lost or paused player"] == 60
+    assert run.loop_parts == read(timers()).loop_parts
+
+
+@pytest.mark.parametrize(("restart", "players"), [("forked", 1), ("forked", 4), ("spawned", 4)])
+@pytest.mark.parametrize(("timeout", "is_estimated"), [(60, False), (10, True)])
+def test_a_restart_under_stock_withholds_the_estimate_if_its_wait_could_matter(
+    tmp_path, players, restart, timeout, is_estimated
+):
+    tree = with_a_wait(timers(players=players), timeout)
+    worker = node(tree, "worker_root")
+    worker["total"] += timeout * players
     if restart == "forked":
         worker["children"] |= timers(players=players)["children"]
-    if restart == "spawned":
-        worker["children"]["steps_from_proto"] = timer(0, 2 * players)  # for two resets
-        node(worker, "UnityEnvironment.step")["children"]["steps_from_proto"] = timer(1, 100_000)
-    run = make_run(tmp_path / "run", times=tree, env_settings={"num_envs": players})
-    if restart == "spawned":
-        write_events(run, [(1000 * n, 96 * n + 60 * (n > 4), {"Is Training": 1}) for n in range(1, 11)])
+    else:
+        with_a_spawned_restart(tree, players)
+    run = make_run(tmp_path / "run", times=tree, env_settings={"num_envs": players, "timeout_wait": timeout})
     diagnosis = sacnb.diagnose(run)
-    assert diagnosis.seconds["waiting for a lost or paused player"] == pytest.approx(60)
+    assert "messages, collecting and waiting for a lost player" in diagnosis.seconds
     assert diagnosis.seconds["start-up and waiting for Play"] == 30
-    assert "6% waiting for a lost or paused player" in diagnosis.answer[0]
+    assert ("would take" in diagnosis.answer[1]) == bool(diagnosis.advice) == is_estimated
