@@ -101,7 +101,7 @@ def _listed(folder: Path) -> Summary:
 
 def _summary(file: Path, image_layout: str | None) -> Summary:
     """Summarize a path with the reader that fits its suffix or contents."""
-    if file.is_dir() or kind_of(file) in (MODEL, A_CHECKPOINT, LOG):
+    if file.is_dir() or (file.is_file() and kind_of(file) in (MODEL, A_CHECKPOINT, LOG)):
         if len(runs := runs_in(file)) > 1:
             latest = {name: _listed(run) for name, run in list(run_names(runs).items())[:LATEST_RUNS]}
             older = len(runs) - LATEST_RUNS
