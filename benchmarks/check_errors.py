@@ -13,8 +13,8 @@ import torch
 import sacnb
 from sacnb.core.check import check, record_reference
 from sacnb.core.checkpoint import live_sections
+from sacnb.core.settings import SMALLEST_IMAGE_SIDE
 from sacnb.core.strategies import blend_one_by_one, torch_adam
-from sacnb.core.workload import SMALLEST_IMAGE_SIDE
 
 VARIANTS = ("fast", "dtype=float64", "no_wasted_gradients+fused_activations", "fused_activations+foreach_adam")
 

@@ -12,7 +12,7 @@ from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessagePro
 from mlagents_envs.communicator_objects.unity_rl_input_pb2 import UnityRLInputProto
 
 from sacnb.lab.training.ball_player import BEHAVIOR
-from sacnb.train.server import METHOD
+from sacnb.unity.server import METHOD
 
 SECONDS_TO_START = 4
 SECONDS = 5

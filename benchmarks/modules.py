@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 import stock
 
-from sacnb.core.optimizations.variants import resolve
+from sacnb.core.description import description_of
 from sacnb.core.rows import synthetic_rows
-from sacnb.core.workload import description_of
-from sacnb.train.plugin.buffers import to_buffer
-from sacnb.train.plugin.modules import Modules
-from sacnb.train.plugin.stock import Stock
+from sacnb.optimizations.variants import resolve
+from sacnb.unity.plugin.buffers import to_buffer
+from sacnb.unity.plugin.modules import Modules
+from sacnb.unity.plugin.stock import Stock
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from demos import demo_bytes, raw, step  # noqa: E402

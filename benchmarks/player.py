@@ -19,8 +19,8 @@ from PIL import Image
 
 from sacnb.lab.training.ball import NAME
 from sacnb.lab.training.ball_player import BallScene, action_bytes, play, vector_start
-from sacnb.train.decoder import OBSERVATION_FIELD
-from sacnb.train.wire import DISCRETE_ACTIONS, field
+from sacnb.unity.decoder import OBSERVATION_FIELD
+from sacnb.unity.wire import DISCRETE_ACTIONS, field
 
 TILTS = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1], [1, 1], [-1, -1]], np.float32)  # by discrete choice
 PICTURES = 32

@@ -25,8 +25,8 @@ from environments import PLUGIN_NEEDS, python_of
 from player import Scene
 
 import sacnb
-from sacnb.core.workload import plugin_trainers
-from sacnb.train.keys import LOOPS
+from sacnb.core.description import plugin_trainers
+from sacnb.unity.keys import LOOPS
 
 HERE = Path(__file__).resolve().parent
 PORT = 15_005

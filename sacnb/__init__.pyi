@@ -1,5 +1,5 @@
 from .core.batch import Batch as Batch
-from .core.check import verify as verify
+from .core.description import Description as Description, register_algorithm as register_algorithm
 from .core.errors import (
     InputError as InputError,
     RefusedError as RefusedError,
@@ -8,17 +8,10 @@ from .core.errors import (
 )
 from .core.files import example_folder as example_folder
 from .core.learner import Learner as Learner
-from .core.optimizations.catalogue import optimization as optimization
-from .core.optimizations.variants import build as build, why_not as why_not
 from .core.plan import Plan as Plan
+from .core.presets import preset_names as preset_names
 from .core.threads import run_on_threads as run_on_threads
-from .core.workload import (
-    Description as Description,
-    RewardSignal as RewardSignal,
-    Workload as Workload,
-    preset_names as preset_names,
-    register_algorithm as register_algorithm,
-)
+from .core.workload import RewardSignal as RewardSignal, Workload as Workload
 from .lab.export import export as export, report as report
 from .lab.jobs import Monitor as Monitor
 from .lab.panels.controls import OptimizationControls as OptimizationControls
@@ -52,16 +45,19 @@ from .lab.runs.inspection import inspect_file as inspect_file
 from .lab.runs.project import project as project
 from .lab.runs.timers import read_timers as read_timers
 from .lab.timing.bench import bench as bench
+from .lab.timing.method import Method as Method
 from .lab.timing.profiling import profile as profile, read_prof as read_prof
 from .lab.timing.result import Result as Result, load_result as load_result
 from .lab.timing.sweeps import ablate as ablate, load_sweep as load_sweep, sweep as sweep
-from .lab.timing.timings import Method as Method
 from .lab.timing.tuning import tune as tune
 from .lab.training.ball import BallBalance as BallBalance
 from .lab.training.ball_player import BallPlayer as BallPlayer
-from .lab.training.loop import train as train
+from .lab.training.train import train as train
 from .lab.training.unity import UnityLink as UnityLink
 from .lab.trials.outcome import Trial as Trial, load_trial as load_trial
 from .lab.trials.runner import trial as trial
+from .optimizations.catalogue import optimization as optimization
+from .optimizations.variants import build as build, why_not as why_not
+from .optimizations.verify import verify as verify
 
 __version__: str

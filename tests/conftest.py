@@ -27,7 +27,7 @@ def tiny():
 @pytest.fixture
 def catalogue():
     """Optimizations that a test registers are gone afterwards."""
-    from sacnb.core.optimizations.catalogue import CATALOGUE
+    from sacnb.optimizations.catalogue import CATALOGUE
 
     before = dict(CATALOGUE)
     yield CATALOGUE

@@ -43,6 +43,6 @@ def test_the_slim_install_is_the_one_that_the_plugin_is_tested_with():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_source_files_that_a_page_names_exist(page):
-    named = re.findall(r"\b((?:tests|benchmarks|core|native|train|lab|sac|ppo|optimizations)/[\w/]+\.py)", read(page))
+    named = re.findall(r"\b((?:tests|benchmarks|core|native|unity|lab|sac|ppo|optimizations)/[\w/]+\.py)", read(page))
     folders = [ROOT, ROOT / "sacnb", ROOT / "sacnb" / "core"]
     assert [name for name in named if not any((folder / name).exists() for folder in folders)] == []

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from functools import reduce
+from operator import getitem
 
 import pytest
 import torch
@@ -19,13 +21,19 @@ def test_a_result_opens_whole():
     saved = read("result-1.json")
     loaded = sacnb.load_result(FORMATS / "result-1.json")
     again = json.loads(loaded.to_json())
-    assert {key: again[key] for key in saved if key != "variants"} == {k: saved[k] for k in saved if k != "variants"}
+    migrated = {
+        "workload": saved["workload"] | {"trainer_type": "sac"},
+        "description": "3DBall with SAC: observations 8; actions 2 continuous; batch 64; network 2x64",
+    }
+    for key, value in (saved | migrated).items():
+        assert key == "variants" or again[key] == value
     for old, new in zip(saved["variants"], again["variants"], strict=True):
         assert all(new[key] == value or new[key] == pytest.approx(value) for key, value in old.items())
-    assert sacnb.plot_speedups([loaded, loaded]).encoded()
+    assert len(sacnb.plot_speedups([loaded, loaded]).axes[0].get_yticklabels()) == 2 * len(loaded.compared)
 
 
-def test_a_sweep_opens_and_resumes(tiny, tmp_path, monkeypatch):
+@pytest.mark.parametrize("in_a_folder", [False, True])
+def test_a_sweep_opens_and_resumes(tiny, tmp_path, monkeypatch, in_a_folder):
     saved = read("sweep-1.json")
     loaded = sacnb.load_sweep(FORMATS / "sweep-1.json")
     for point, result in saved["points"]:
@@ -35,6 +43,7 @@ def test_a_sweep_opens_and_resumes(tiny, tmp_path, monkeypatch):
     blank.versions = loaded.points[0][1].versions | {"sacnb": "9.0"}
     monkeypatch.setattr(sweeps, "new_result", lambda workload, method: blank)  # as on the machine that made it
     path = shutil.copy(FORMATS / "sweep-1.json", tmp_path)
+    path = tmp_path if in_a_folder else path
     resumed = sacnb.sweep(tiny, ["tensor_replay"], {"batch_size": [8, 16]}, path=path, rounds=3, seconds=0.001)
     assert resumed.points == loaded.points
 
@@ -66,8 +75,16 @@ def test_a_result_with_a_diagnosis_and_a_projection_opens_whole():
     saved = read("result-1-projected.json")
     loaded = sacnb.load_result(FORMATS / "result-1-projected.json")
     again = json.loads(loaded.to_json())
+    for place, figure in again["retired"].items():  # put them back where they were
+        *path, name = (int(key) if key.isdigit() else key for key in place.split("/"))
+        reduce(getitem, path, again)[name] = figure
+    for part in saved["projection"]["parts"]:
+        for name in [name for name, figure in part.items() if not figure and name != "before_seconds"]:
+            del part[name]
     for part in ("diagnosis", "projection"):
         assert {key: again[part][key] for key in saved[part]} == saved[part]
+    assert [each["probes"] for each in again["variants"]] == [each["probes"] for each in saved["variants"]]
+    assert str(loaded).startswith("run took 108 seconds.")
     assert "with fast it would take about 15 seconds (7.4x)" in str(loaded)
 
 
@@ -89,3 +106,8 @@ def test_a_checkpoint_of_a_later_mlagents_keeps_its_adam_state(tiny, trainer_typ
     del adam["param_groups"][0]["params"][-2:]
     (loaded := sacnb.build(workload, seed=1)).load_state_dict(later)
     torch.testing.assert_close(loaded.state_dict(), trained.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("trainer_type", "name"), [("sac", "training-2e3d580a"), ("ppo", "training-facab0d0")])
+def test_notebook_07_finds_the_runs_that_it_saved(trainer_type, name):
+    assert sacnb.TrainingPanel(trainer_type=trainer_type)._name() == name

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from .aliases import Array, Columns, NamedFloats
 from .batch import Batch
 from .clock import PhaseClock
 from .guard import Checkpoint
@@ -15,7 +16,7 @@ from .networks import Networks
 from .recorder import Recorder
 from .storage import Sampler
 from .strategies import Group, Rate
-from .workload import Array, Columns, NamedFloats, Workload
+from .workload import Workload
 
 LEARNING_RATE = "Policy/Learning Rate"
 FINAL_LEARNING_RATE = 1e-10

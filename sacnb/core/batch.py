@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .aliases import NamedValues, Shapes
 from .errors import InputError
 from .layers import Tensors
 from .networks import NamedTensors
 from .rows import MEMORIES, column_shapes, observations_in
-from .workload import NamedValues, Shapes, Workload
+from .workload import Workload
 
 _PLAIN_FIELDS = (
     "continuous_actions",

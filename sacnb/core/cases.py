@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .aliases import Array, Columns, NamedFloats
 from .batch import Batch
 from .checkpoint import live_sections, step_section
 from .guard import Checkpoint
 from .learner import Learner
 from .networks import NamedTensors
 from .rows import observations_in, synthetic_rows
-from .workload import Array, Columns, NamedFloats, Workload
+from .workload import Workload
 
 ORDINARY = "ordinary state"
 ADAM_STEP_COUNTS = {"early": 1, "late": 100_000}  # with a large bias correction, and with none

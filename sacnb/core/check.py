@@ -1,27 +1,21 @@
-"""The equivalence check: run a variant and the baseline through the same cases, and compare the outcomes.
-
-`Verifier` builds learners for training, and returns only those that pass.
-"""
+"""The equivalence check: run a variant and the baseline through the same cases, and compare the outcomes."""
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 
+from .aliases import NamedFloats
 from .cases import NEGLIGIBLE, ORDINARY, Outcome, Quantity, nudged, run_cases, starting_state
-from .errors import RefusedError, describe
+from .errors import describe
 from .guard import Checkpoint
 from .learner import Learner
-from .optimizations.variants import Failures, Variant, build, inexact_parts, resolve, start_with_fallback
-from .plan import Caution, Engine, Plan
 from .text import significant
 from .torch_engine import full_float32
-from .workload import NamedFloats, Workload
 
 TOLERANCES = {
     "statistics": 2e-4,  # relative, with a floor of 0.1 on the scale
@@ -32,8 +26,6 @@ TOLERANCES = {
 }
 NUDGES = [(seed, size) for seed in (0, 1) for size in (1e-5, -1e-5)]  # some dozens of roundings, in both directions
 DRAWS = 5  # the most sets of cases that one check tries
-BATCHES_IN_THE_CHECK = 8  # copies of a batch's rows that the check keeps in memory at once
-SHARE_OF_FREE_MEMORY = 0.5
 
 Errors = dict[tuple[str, str], float]  # by kind and place
 
@@ -217,81 +209,3 @@ def check(learner: Learner, reference: Reference) -> Check:
             reference = reference.next_draw
             result, is_rounding = _compared(learner, reference)
     return result._replace(exact=learner.plan.exact)
-
-
-def verify(workload: Workload | str, variant: Variant | Plan) -> Check:
-    """Check that a variant updates and acts as the baseline does. `bench` makes the same check in its workers.
-
-    Args:
-        workload: The sizes and settings, from `load_workload`, or a preset's name.
-        variant: Names such as "jit_script+fork", a list of names, or a `Plan`.
-
-    Returns:
-        A `Check`, which is true if the variant is equivalent. Printing it shows the largest errors, or the difference.
-
-    Example:
-        print(sacnb.verify(sacnb.load_workload("3DBall"), "jit_trace"))
-    """
-    return check(build(workload, variant), record_reference(build(workload)))
-
-
-def _affordable(workload: Workload) -> Workload:
-    """Return the workload to check, with its batch halved until the check fits in free memory."""
-    budget = SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available
-    while workload.estimated_bytes + BATCHES_IN_THE_CHECK * workload.rows * workload.row_bytes > budget:
-        length = workload.steps_per_sequence
-        rows = workload.rows // length // 2 * length
-        if rows < 2:
-            raise RefusedError("there is too little free memory for the check")
-        workload = replace(workload, batch_size=rows, replay_size=rows)
-    return workload
-
-
-def _filled(workload: Workload, engine: Engine | None, seed: int) -> Learner:
-    learner = Learner(workload, Plan(engine=engine), seed, workload.replay_capacity)
-    learner.fill_replay(seed)
-    return learner
-
-
-class Verifier:
-    """A factory of learners that checks each one against the baseline, which runs on `engine` if one is given."""
-
-    def __init__(
-        self, workload: Workload, seed: int, engine: Engine | None = None, reference_name: str = "the baseline"
-    ) -> None:
-        self.workload = replace(workload, replay_size=workload.rows, episodes=())
-        self.checked = _affordable(self.workload)
-        self.seed = seed
-        self.reference_name = reference_name
-        self.reference = Reference.recorded(partial(_filled, self.checked, engine, seed))
-
-    def _checked(self, plan: Plan, capacity: int) -> tuple[Learner, Check]:
-        """Return a learner with untouched weights and its check; raise if that found a problem."""
-        learner = Learner(self.checked, plan, self.seed, capacity)
-        untouched = learner.state_dict()
-        learner.fill_replay(self.seed)
-        result = check(learner, self.reference)
-        if result.problem:
-            raise RefusedError(f"it differs from {self.reference_name}: {result.problem}")
-        learner.load_state_dict(untouched)
-        return learner, result
-
-    def learner(self, variant: Variant, capacity: int, failures: Failures | None = None) -> Learner:
-        """Return a new learner with an empty buffer; raise if the variant cannot run or fails the check."""
-
-        def start(plan: Plan) -> Learner:
-            learner, result = self._checked(plan, capacity)
-            if not plan.exact:
-                inexact = inexact_parts(plan.parts)
-                others = [part for part in plan.parts if part.partition("=")[0] not in inexact]
-                self._checked(resolve(self.checked, others), capacity)  # its other parts must still match
-                change = f"{' and '.join(inexact)} changes the maths. Beside {self.reference_name}, "
-                plan = plan.replace(Caution(f"{change}{deviation(result.errors)}."))
-            if self.checked is not self.workload:
-                plan = plan.replace(f"Memory is short, so the check had a batch of {self.checked.rows}.")
-            if plan is not learner.plan:  # an optimizer that is not exact may also have kept state from the check
-                return Learner(self.workload, plan, self.seed, capacity)
-            learner.replay = plan.replay(self.workload, capacity, plan)  # a cleared buffer would keep its memory
-            return learner
-
-        return start_with_fallback(self.workload, variant, start, failures)

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from .algorithm import LEARNING_RATE, LearnerState
+from .aliases import NamedTexts
 from .errors import InputError
 from .files import PathLike, write_atomically
 from .guard import Checkpoint
 from .networks import POLICY, NamedTensors, Sections
 from .strategies import ADAM_EPSILON, BETA1, BETA2, Group
-from .workload import NamedTexts, Workload
+from .workload import Workload
 
 GAUSSIAN = "action_model._continuous_distribution"
 CATEGORICAL = "action_model._discrete_distribution"
@@ -58,13 +59,19 @@ def _sensor_order(name: str) -> tuple[float, bool]:
     return int(found[1]) if found else math.inf, ".sequential." in name
 
 
+def _renamed(name: str, renamings: NamedTexts) -> str:
+    for ours, theirs in renamings.items():
+        if re.match(ours, name):
+            return re.sub(f"^{ours}", theirs, name)
+    return name
+
+
 def _named_tensors(network: nn.Module, state: LearnerState) -> NamedTensors:
     """Return a network's live parameters and the normalizer's buffers, with ML-Agents' names and order."""
     renamings = _renamings(state.workload)
     tensors = {}
     for name, tensor in [*state.networks.normalizer.named_buffers(), *network.named_parameters()]:
-        matching = (re.sub(f"^{ours}", theirs, name) for ours, theirs in renamings.items() if re.match(ours, name))
-        tensors[next(matching, name)] = tensor
+        tensors[_renamed(name, renamings)] = tensor
     return {name: tensors[name] for name in sorted(tensors, key=_sensor_order)}
 
 
@@ -200,7 +207,8 @@ def import_state(state: LearnerState, saved: Checkpoint) -> None:
     sections = live_sections(state)
     pairs: Pairs = []
     for section, tensors in sections.items():
-        pairs[:0] = _network_pairs(section, tensors, saved.get(section))  # for a shared critic, the policy's copy wins
+        # Later pairs overwrite earlier ones. For a shared critic, the first section's copy, the policy's, must win.
+        pairs = _network_pairs(section, tensors, saved.get(section)) + pairs
     for group in state.groups:
         section = optimizer_section(group)
         pairs += _adam_pairs(section, adam_slots(state, group, sections), saved.get(section, {"state": {}}))

@@ -7,7 +7,7 @@ import shutil
 import sys
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -187,8 +187,11 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
     return state
 
 
-def read_stored(path: PathLike, kind: Any, name: str, key: str) -> Any:
-    """Read one of sacnb's JSON files into its dataclass, ignoring unknown keys. Only files of this kind have `key`."""
+def read_stored(path: PathLike, kind: Any, name: str, key: str, migrate: Callable[[Any], None] | None = None) -> Any:
+    """Read one of sacnb's JSON files into its dataclass, ignoring unknown keys. Only files of this kind have `key`.
+
+    `migrate` brings the content of an earlier release up to date, in place.
+    """
     import msgspec
 
     with prefix_errors(path):
@@ -198,6 +201,9 @@ def read_stored(path: PathLike, kind: Any, name: str, key: str) -> Any:
             raise InputError(f"format_version is {version}; this sacnb reads {FORMAT_VERSION}, so upgrade it")
         if version != FORMAT_VERSION or key not in content:
             raise InputError(f"not a sacnb {name}: it lacks {key} or a valid format_version")
+        if migrate:
+            with suppress(LookupError, TypeError, AttributeError, ValueError):  # the conversion names the damage
+                migrate(content)
         try:
             return msgspec.convert(content, kind, str_keys=True)
         except msgspec.ValidationError as error:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from .aliases import NamedValues
 from .errors import NotFiniteError
-from .workload import NamedValues
 
 LARGEST = 1e18  # losses and normalizers square a value, and float32 ends at 3e38
 SUSPICIOUS = 1e6
@@ -34,9 +34,10 @@ def require_finite(state: Checkpoint) -> None:
 class Guard:
     """A monitor that keeps a run's last finite state, and names the likely cause when values stop being finite."""
 
-    def __init__(self, read_state: Callable[[], Checkpoint]) -> None:
+    def __init__(self, read_state: Callable[[], Checkpoint], write_state: Callable[[Checkpoint], None]) -> None:
         """Create a guard with no snapshot yet. `read_state` must return a copy."""
         self._read_state = read_state
+        self._write_state = write_state
         self._largest = {"reward": 0.0, "observation": 0.0}
         self.last_good: Checkpoint = {}
         self._kept_at = time.monotonic()
@@ -63,6 +64,15 @@ class Guard:
         self.last_good = state
         self._kept_at = time.monotonic()
         return state
+
+    def keep_or_roll_back(self) -> NotFiniteError | None:
+        """Keep the current state if it is finite. Otherwise put the last good one back, and return the error."""
+        try:
+            self.snapshot()
+        except NotFiniteError as error:
+            self._write_state(self.last_good)
+            return error
+        return None
 
     def explained(self, error: NotFiniteError, step: int) -> NotFiniteError:
         """Return a new error that adds the step and the likely cause to the message of `error`."""

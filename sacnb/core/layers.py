@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .workload import ATTENTION_WIDTH, Array, Shape, Workload
+from .aliases import Array, Shape
+from .settings import ATTENTION_WIDTH
+from .workload import Workload
 
 # Output channels, kernel size and stride of each convolution.
 CONVOLUTIONS = {

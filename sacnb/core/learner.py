@@ -13,10 +13,12 @@ import torch
 from torch import Tensor
 
 from .algorithm import LearnerState
+from .aliases import Array, Arrays, NamedFloats, NamedTexts, Names
 from .batch import Batch, check_columns
 from .checkpoint import export_state, import_state
 from .clock import PhaseClock
 from .errors import InputError, NotFiniteError, RefusedError, SacnbError
+from .footprint import require_memory
 from .graph.runner import GraphRunner
 from .guard import Checkpoint, Guard
 from .layers import RunningStatistics
@@ -27,7 +29,7 @@ from .rows import observations_in, replay_chunks
 from .strategies import Group
 from .threads import use_interop_threads, use_threads
 from .torch_engine import TorchEngine, TorchRunner
-from .workload import Array, Arrays, NamedFloats, NamedTexts, Names, Workload
+from .workload import Workload
 
 BYTES_PER_DRAW = 2**19
 
@@ -126,6 +128,7 @@ class Learner:
             raise InputError(f"a seed is a whole number from 0 to 2**63 - 1, not {seed}")
         if capacity < 1:
             raise InputError(f"capacity must be at least 1 row, not {capacity}")
+        require_memory(workload)
         engine = plan.engine or TorchEngine(runner=GraphRunner if plan.capture else TorchRunner)
         harmless = [*engine.honours, *unused_strategies(workload)]
         if ignored := [name for name in plan.changes_from(Plan()) if name not in harmless]:
@@ -200,7 +203,7 @@ class Learner:
 
     def recorder(self, guard: Guard) -> Recorder:
         """Return a recorder that fills this learner's buffer from training trajectories."""
-        return self.state.algorithm.recorder(self.workload, self.networks, self.replay, guard)
+        return self.state.algorithm.recorder(self.workload, self.networks, self.replay, guard, self.global_step)
 
     def update_normalizer(self, obs: Sequence[Array | Tensor]) -> None:
         """Add rows of observations to the running statistics of the normalized sensors."""

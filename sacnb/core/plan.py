@@ -13,6 +13,7 @@ from torch import Tensor, fx, nn
 
 from . import strategies
 from .algorithm import LearnerState
+from .aliases import Array, Arrays, Names
 from .batch import Batch
 from .clock import PhaseClock
 from .layers import Tensors
@@ -20,7 +21,7 @@ from .networks import Networks, Passes
 from .storage import Replay, RowReplay
 from .text import plain_table
 from .threads import mlagents_threads
-from .workload import Array, Arrays, Names, Workload
+from .workload import Workload
 
 Statistics = list[list[float]]  # for each update, the values that `Description.statistics` names
 
@@ -211,4 +212,4 @@ class Plan:
 
 def unused_strategies(workload: Workload) -> Names:
     """Return the strategies that this workload's update never calls."""
-    return () if workload.algorithm.work(workload).has_target else ("soft_update",)
+    return () if workload.work.has_target else ("soft_update",)

@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .aliases import Array, Arrays, Columns
 from .guard import Guard
 from .layers import RunningStatistics, Tensors
 from .networks import Networks
 from .rows import observations_in, padded
 from .storage import Replay
-from .workload import Array, Arrays, Columns, Workload
+from .workload import Workload
 
 
 class Trajectory(NamedTuple):
@@ -57,6 +58,7 @@ class Recorder(ABC):
     networks: Networks
     replay: Replay
     guard: Guard
+    steps: int = 0  # of the environment, with those before a resume
     # Takes the columns and each trajectory's rows, and returns reward columns.
     intrinsic_rewards: Callable[[Columns, Sequence[slice]], Columns] | None = None
     _critic_memories: dict[Hashable, Tensor] = field(default_factory=dict)
@@ -178,6 +180,7 @@ class Recorder(ABC):
             Recorded(trajectory, steps, rewards[:, steps], values[:, span])
             for trajectory, steps, span in zip(trajectories, rows, spans, strict=True)
         ]
+        self.steps += edges[-1]
         if store:
             self.store(columns, recorded)
         return recorded

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .workload import Array, Arrays, Columns, RandomGenerator, Shape, Shapes, Workload
+from .aliases import Array, Arrays, Columns, RandomGenerator, Shape, Shapes
+from .workload import Workload
 
 MEMORIES = ("memories", "critic_memories")
 FILL_CHUNK_BYTES = 2**22

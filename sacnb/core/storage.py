@@ -15,10 +15,11 @@ from weakref import WeakValueDictionary
 import numpy as np
 import torch
 
+from .aliases import Array, Columns, NamedValues, RandomGenerator, Shapes
 from .batch import Batch, check_columns, column_type
 from .errors import InputError
 from .rows import column_shapes
-from .workload import Array, Columns, NamedValues, RandomGenerator, Shapes, Workload
+from .workload import Workload
 
 # Below these counts of values, a frame's object overhead takes more memory than a second copy.
 MIN_PER_ROW = 256

@@ -5,6 +5,9 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
+from .aliases import Shape
+from .errors import InputError
+
 
 def suggestion(word: object, known: Iterable[str], most: int = 1) -> str:
     """Return ' (did you mean ...?)' if `word` is close to a known name, else an empty string."""
@@ -51,3 +54,21 @@ def plain_table(rows: Sequence[Sequence[str]]) -> str:
     """Format rows as left-aligned text columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def format_shapes(shapes: Iterable[Shape]) -> str:
+    return ", ".join("x".join(map(str, shape)) for shape in shapes)
+
+
+def parse_shapes(text: str) -> tuple[Shape, ...]:
+    """Parse observation shapes: '3x64x84, 8' is an image and a vector."""
+    try:
+        parts = text.lower().replace("+", ",").split(",")
+        return tuple(tuple(int(size) for size in part.split("x")) for part in parts if part.strip())
+    except ValueError:
+        raise InputError(f"{text!r} is not a list of sizes such as '8' or '3x64x84, 8'") from None
+
+
+def parse_sizes(text: str) -> Shape:
+    """Parse a flat list of sizes: '3, 2' is two branches."""
+    return tuple(size for shape in parse_shapes(text) for size in shape)

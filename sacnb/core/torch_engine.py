@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from .algorithm import LearnerState
+from .aliases import Array, Arrays, NamedValues
 from .batch import Batch, equal_slices
 from .layers import Tensors
 from .networks import Pass, Passes, Policy
@@ -18,7 +19,6 @@ from .plan import DECIDES, Engine, Plan, Runner, Statistics
 from .rows import synthetic_rows
 from .strategies import Objective, Rate, Task, stock_losses
 from .threads import use_threads
-from .workload import Array, Arrays, NamedValues
 
 Output = TypeVar("Output")
 
@@ -30,9 +30,8 @@ class TorchExecutor:
         self.state = state
         self.plan = plan
         self.adams = {group.name: (group.parameters, plan.adam(group)) for group in state.groups}
-        self.followers = [
-            (Tensors(target.parameters()), Tensors(source.parameters()))
-            for target, source in state.networks.followers()
+        self.followers: list[tuple[Tensors, Tensors]] = [
+            (list(target.parameters()), list(source.parameters())) for target, source in state.networks.followers()
         ]
         self.wrapped: NamedValues = {}
         self.phase = state.clock  # `with executor.phase(name):` times its block
@@ -96,7 +95,7 @@ class TorchExecutor:
         """Move each target network towards its source network."""
         with torch.no_grad(), self.phase("soft update"):
             for targets, sources in self.followers:
-                self.plan.soft_update(targets, sources, self.state.workload.tau)
+                self.plan.soft_update(targets, sources, self.state.workload.setting("tau"))
 
 
 class TorchRunner(Runner):

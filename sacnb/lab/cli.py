@@ -17,22 +17,14 @@ import yaml
 from tqdm import tqdm
 
 import sacnb
-from sacnb.core import (
-    InputError,
-    NamedValues,
-    SacnbError,
-    SacnbWarning,
-    Workload,
-    check_writable,
-    describe,
-    parse_shapes,
-    parse_sizes,
-    plain_table,
-    preset_names,
-    user_path,
-    write_atomically,
-)
+from sacnb.core.aliases import NamedValues
+from sacnb.core.errors import InputError, SacnbError, SacnbWarning, describe
+from sacnb.core.files import check_writable, user_path, write_atomically
+from sacnb.core.presets import preset_names
+from sacnb.core.text import parse_shapes, parse_sizes, plain_table
+from sacnb.core.workload import Workload
 
+from .defaults import PRESET, TUNING_SECONDS
 from .doctor import doctor
 from .jobs import Monitor, Progress, StoppedError, warn
 from .jupyter import open_lab
@@ -43,15 +35,15 @@ from .readers.timers import timers_file
 from .report import Reported
 from .runs.comparison import compare_runs
 from .runs.run import read_run
+from .timing.method import Method
 from .timing.run_figures import Diagnosis
 from .usage import flag_of, parse
 
 BAD_INPUT = 2
 INTERRUPTED = 130
-Flags = NamedValues
 
 
-def _taken(flags: Flags, names: Iterable[str]) -> Flags:
+def _taken(flags: NamedValues, names: Iterable[str]) -> NamedValues:
     """Remove the flags that have these names, and return them."""
     return {name: flags.pop(name) for name in names if name in flags}
 
@@ -70,7 +62,7 @@ def _progress(says_stages: bool = False) -> Iterator[Monitor]:
         yield Monitor(show)
 
 
-def _take_folder_as_run(flags: Flags) -> None:
+def _take_folder_as_run(flags: NamedValues) -> None:
     """Treat a path in the preset position as `--run`, as in `sacnb bench DIR`. A preset name takes precedence."""
     word = flags.get("preset")
     if not word or word.lower() in map(str.lower, preset_names()):
@@ -82,27 +74,26 @@ def _take_folder_as_run(flags: Flags) -> None:
         flags["run"] = flags.pop("preset")
 
 
-def _workload(flags: Flags) -> Workload:
+def _workload(flags: NamedValues) -> Workload:
     """Load the workload that the flags describe. The default is the 3DBall preset."""
     _take_folder_as_run(flags)
     if not flags.keys() & {"preset", "config", "demo", "run", "observations"}:
-        flags["preset"] = "3DBall"
-    parsers: Flags = {"observations": parse_shapes, "branches": parse_sizes, "goals": parse_sizes}
+        flags["preset"] = PRESET
+    parsers: NamedValues = {"observations": parse_shapes, "branches": parse_sizes, "goals": parse_sizes}
     return load_workload(**flags | {name: parsers[name](flags[name]) for name in parsers.keys() & flags})
 
 
-def _warn_of_unused(flags: Flags, workload: Workload) -> None:
+def _warn_of_unused(flags: NamedValues, workload: Workload) -> None:
     """Warn about flags that have no effect with the other arguments."""
     acts = flags.get("mode") == "act"
-    needs = {
-        "agents": (acts, "--mode act"),
-        "updates_per_call": (not acts, "--mode update"),
-        "sequence_length": (workload.memory_size, "an LSTM (--memory-size)"),
-        "image_layout": (flags.keys() & {"demo", "run"}, "a recording or a run"),
-    }
-    for name, (is_used, condition) in needs.items():
-        if name in flags and not is_used:
-            warn(f"{flag_of(name)} has no effect without {condition}.")
+    if "agents" in flags and not acts:
+        warn("--agents has no effect without --mode act.")
+    if "updates_per_call" in flags and acts:
+        warn("--updates-per-call has no effect without --mode update.")
+    if "sequence_length" in flags and not workload.memory_size:
+        warn("--sequence-length has no effect without an LSTM (--memory-size).")
+    if "image_layout" in flags and not flags.keys() & {"demo", "run"}:
+        warn("--image-layout has no effect without a recording or a run.")
 
 
 def _configured_variant(config: str, workload: Workload) -> list[str]:
@@ -127,11 +118,11 @@ def _measure(
     **flags: Any,
 ) -> Reported:
     """Run `bench`, or with a budget `tune`. Add the run's projection, and choose the reference."""
-    from sacnb.core.optimizations.variants import variant_name
+    from sacnb.optimizations.variants import variant_name
 
     from .runs.project import default_variants, with_projection
 
-    options = _taken(flags, sacnb.Method.__dataclass_fields__)
+    options = _taken(flags, Method.__dataclass_fields__)
     workload = _workload(flags)
     run = read_run(workload.source["run"], timers) if "run" in flags else timers and read_run(timers_file(timers))
     _warn_of_unused(flags | options, workload)
@@ -155,13 +146,18 @@ def _measure(
 
 
 def _list() -> str:
-    from sacnb.core.optimizations.catalogue import CATALOGUE
+    from sacnb.optimizations.catalogue import CATALOGUE
 
     rows = [["name", "available", "what it does"]]
     for entry in CATALOGUE.values():
-        value = "" if not entry.option else f"={entry.option.hint}" if entry.is_setting else f"[={entry.option.hint}]"
-        reason = entry.unavailable() or entry.limitation()
-        available = "no" if entry.unavailable() else "partly" if reason else "yes"
+        value = ""
+        if entry.option:
+            value = f"={entry.option.hint}" if entry.is_setting else f"[={entry.option.hint}]"
+        available = "yes"
+        if reason := entry.unavailable():
+            available = "no"
+        elif reason := entry.limitation():
+            available = "partly"
         rows.append([entry.name + value, available, entry.summary + (f" Here, {reason}." if reason else "")])
     return plain_table(rows)
 
@@ -207,7 +203,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "doctor": doctor,
     "list": _list,
     "bench": _measure,
-    "tune": partial(_measure, budget=60),
+    "tune": partial(_measure, budget=TUNING_SECONDS),
     "inspect": _inspect,
     "compare": _compare,
     "trial": _trial,
@@ -215,7 +211,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _save(result: Any, outputs: Flags) -> bool:
+def _save(result: Any, outputs: NamedValues) -> bool:
     """Write each requested output file, even if another fails. Return whether all were written."""
     all_saved = True
     for kind, path in outputs.items():
@@ -242,7 +238,7 @@ def _run(command: str, imports: Sequence[str] = (), **flags: Any) -> int:
     for path in outputs.values():
         check_writable(path)
     if imports:
-        from sacnb.core.optimizations.catalogue import run_imports
+        from sacnb.optimizations.catalogue import run_imports
 
         run_imports(imports)
     as_json = command == "compare" and flags.pop("json", False)

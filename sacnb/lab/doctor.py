@@ -4,8 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import import_module, metadata
 
-from sacnb.core import NamedTexts, PathLike, describe, version_of
-from sacnb.train.keys import OLDEST_MLAGENTS, UPGRADE_ADVICE
+from sacnb.core.aliases import NamedTexts
+from sacnb.core.errors import describe
+from sacnb.core.files import PathLike
+from sacnb.core.text import version_of
+from sacnb.unity.keys import OLDEST_MLAGENTS, UPGRADE_ADVICE
 
 from .readers.config import read_config
 from .report import Report, Reported, bullets, paragraph, summary, table
@@ -59,6 +62,6 @@ def doctor(config: PathLike | None = None) -> Checkup:
     versions = installed_versions(*PACKAGES)
     if problems := list(_installation_problems(versions)):
         return Checkup(versions, problems, [])
-    from sacnb.train.plugin.dry_run import dry_run
+    from sacnb.unity.plugin.dry_run import dry_run
 
     return Checkup(versions, *dry_run(config))

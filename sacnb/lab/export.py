@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from html import escape
 from pathlib import Path
 
-from sacnb.core import InputError, PathLike, prefix_errors, user_path, write_atomically
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, prefix_errors, user_path, write_atomically
 
 from .jobs import drawing
 from .plots import COLUMN_WIDTH, FORMATS, WIDTH, Plots
@@ -116,7 +117,7 @@ def new_folder(parent: PathLike, name: str) -> Path:
         return next(folder for folder in folders if not folder.exists())
 
 
-def save_files(files: Files, parent: PathLike, name: str) -> Path:
+def save_files(files: Mapping[str, bytes], parent: PathLike, name: str) -> Path:
     """Write the files into a new subfolder of `parent`, and return that subfolder."""
     folder = new_folder(parent, name)
     for file, content in files.items():

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
-from sacnb.core import SacnbWarning
+from sacnb.core.errors import SacnbWarning
 
 POLL_SECONDS = 0.05
 

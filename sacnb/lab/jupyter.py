@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from sacnb.core import NamedValues, shipped, write_atomically
+from sacnb.core.aliases import NamedValues
+from sacnb.core.files import shipped, write_atomically
 
 PLAYGROUND = "01_playground.ipynb"
 STAMP = "sacnb_cells"  # the key, in a copy's metadata, of the digest that its cells had when it was made
-UNSTAMPED = shipped("data") / "unstamped_notebooks.txt"  # the digests of the notebooks up to release 0.3
 
 
 def cells_digest(notebook: NamedValues) -> str:
@@ -36,8 +36,8 @@ def update_notebooks(folder: Path) -> Iterator[str]:
                 stamp = notebook["metadata"][STAMP]
             if digest in (present, stamp):
                 continue
-            if not present or present not in [stamp, *UNSTAMPED.read_text("ascii").split()]:
-                yield f"{copy} has your edits, so it stays. For the newer one, rename yours and run sacnb lab again."
+            if not present or present != stamp:
+                yield f"{copy} may have your edits, so it stays. For the newer one, rename yours and run this again."
                 continue
             kept = write_atomically(folder / f"earlier-{time.strftime('%Y%m%d-%H%M%S')}" / copy.name, copy.read_bytes())
             yield f"{copy} is replaced by a newer one. The old one, with its results, is now {kept}."

@@ -10,9 +10,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any, NamedTuple
 
-from sacnb.core import NamedTexts, NamedValues, plain_table
+from sacnb.core.aliases import NamedTexts
+from sacnb.core.text import plain_table
 
-Files = NamedValues  # text or bytes, by file name
+Files = dict[str, str | bytes]  # by file name
 STYLE = """<style>
 .sacnb { line-height: 1.45; color: var(--jp-ui-font-color1, #222); overflow-wrap: anywhere; }
 .sacnb p, .sacnb ul { margin: 6px 0; }

@@ -13,7 +13,8 @@ from typing import Annotated
 import msgspec
 
 import sacnb
-from sacnb.core import FORMAT_VERSION, NamedTexts, NamedValues, PathLike, write_atomically
+from sacnb.core.aliases import NamedTexts, NamedValues
+from sacnb.core.files import FORMAT_VERSION, PathLike, write_atomically
 
 from .report import Reported
 

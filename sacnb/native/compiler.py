@@ -25,7 +25,10 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.misc.appdirs import AppDirs
 
-from sacnb.core import InputError, NamedValues, SacnbWarning, check_writable, describe, interrupts_deferred
+from sacnb.core.aliases import NamedValues
+from sacnb.core.errors import InputError, SacnbWarning, describe
+from sacnb.core.files import check_writable
+from sacnb.core.interrupts import interrupts_deferred
 
 Array = np.ndarray
 # A kernel's annotations are its signature. Arrays are contiguous, which lets loops over them vectorize.

@@ -12,9 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from torch import nn
 
-from sacnb.core import Columns, Workload, transition_shapes
+from sacnb.core.aliases import Columns
 from sacnb.core.clock import PhaseClock
 from sacnb.core.plan import Plan
+from sacnb.core.rows import transition_shapes
+from sacnb.core.workload import Workload
 
 from .compiler import Array, Indices, Kernel, Matrix, Totals, Vector, aligned_zeros
 from .flat import Flat, Normalizer, side_by_side

@@ -9,9 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sacnb.core import Shapes, Workload, column_shapes
 from sacnb.core.algorithm import LearnerState
+from sacnb.core.aliases import Shapes
 from sacnb.core.layers import RunningStatistics, Tensors
+from sacnb.core.rows import column_shapes
+from sacnb.core.sac import SacSettings
+from sacnb.core.workload import Workload
 
 from . import kernels
 from .compiler import LINE_FLOATS, Array, Tape, aligned_zeros
@@ -97,7 +100,7 @@ class Flat:
                 tape.add(kernels.adam, self.rows, gradients, *share(segment), self.steps[group:], self.rates, block)
         for pair in self.followers:
             target, source = (self.weights[slice(*share(segment))] for segment in pair)
-            tape.add(kernels.blend, target, source, self.workload.tau)
+            tape.add(kernels.blend, target, source, SacSettings.of(self.workload).tau)
         return tape
 
 

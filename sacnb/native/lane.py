@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from torch import Tensor
 
-from sacnb.core import Arrays, Columns
+from sacnb.core.aliases import Arrays, Columns
 
 from . import kernels
 from .compiler import Array, Tape, aligned_zeros, f32

@@ -11,6 +11,7 @@ import numpy as np
 
 from sacnb.core.algorithm import LearnerState
 from sacnb.core.networks import EPSILON, LOG_ROOT_2_PI
+from sacnb.core.ppo import PpoSettings
 from sacnb.core.ppo.losses import VALUE_WEIGHT
 
 from .compiler import Array, Choices, Indices, Kernel, Matrix, Totals, Vector, subroutine
@@ -173,10 +174,10 @@ class PpoHead:
         losses = np.zeros(2)
         returns = lane.by_signal("returns")
         row_weights, _ = lane.row_weights()
-        clips_values = lane.workload.setting("value_clip")
+        clips_values = PpoSettings.of(lane.workload).value_clip
         old_values = lane.by_signal("old_values") if clips_values else lane.buffer(0)
         value_targets = returns, old_values, row_weights, lane.flat.rates
-        if not lane.workload.shared_critic:
+        if not PpoSettings.of(lane.workload).shared_critic:
             critic = Network(lane, self.networks.value, "V", "hidden", lane.memories("critic_memories"))
             values = critic.forward(critic.encode())
             grad_value = lane.buffer(returns.shape[1])
@@ -186,7 +187,7 @@ class PpoHead:
         actor = self._actor(lane)
         head = actor.forward(actor.encode())
         grad_head = lane.buffer(head.shape[1])
-        if lane.workload.shared_critic:
+        if PpoSettings.of(lane.workload).shared_critic:
             lane.record(value_loss, head, *value_targets, grad_head, losses)
         policy_arguments = lane.column("log_probs"), lane.column("advantages"), row_weights, lane.flat.rates, grad_head
         for gaussian in self.gaussians:

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from sacnb.core import Arrays, Columns
 from sacnb.core.algorithm import LearnerState
+from sacnb.core.aliases import Arrays, Columns
 from sacnb.core.batch import Batch, equal_slices
 from sacnb.core.clock import PhaseClock
-from sacnb.core.optimizations.lean import CompactReplay
+from sacnb.core.image_replay import CompactReplay
 from sacnb.core.plan import Plan, Runner, Statistics
 from sacnb.core.storage import Replay, TensorReplay
 from sacnb.core.threads import run_on_threads

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from sacnb.core import replacing
+from sacnb.core.files import replacing
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such modes")

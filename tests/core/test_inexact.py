@@ -8,12 +8,12 @@ from made_up import measurement
 from probing import Operators
 
 import sacnb
-from sacnb.core.check import Verifier
-from sacnb.core.optimizations import resolve
 from sacnb.lab.timing import tuning
 from sacnb.lab.timing.advice import plugin_lines
 from sacnb.lab.timing.result import conclusion, csv_rows
 from sacnb.lab.timing.sweeps import Sweep
+from sacnb.optimizations.variants import resolve
+from sacnb.optimizations.verify import Verifier
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 

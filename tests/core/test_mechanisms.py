@@ -15,13 +15,13 @@ from made_up import needs_fused_adam
 from probing import all_rows, operators, threads_by_phase
 
 import sacnb
-from sacnb.core.optimizations import graphs, lean
-from sacnb.core.optimizations.catalogue import CATALOGUE, FORKS, THREADS
-from sacnb.core.optimizations.threads import busy_threads
-from sacnb.core.optimizations.variants import resolve, variant_name
 from sacnb.core.plan import Caution
 from sacnb.core.rows import synthetic_rows
 from sacnb.core.strategies import Task
+from sacnb.optimizations import graphs, lean
+from sacnb.optimizations.catalogue import CATALOGUE, FORKS, THREADS
+from sacnb.optimizations.threads import busy_threads
+from sacnb.optimizations.variants import resolve, variant_name
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 
@@ -56,7 +56,7 @@ def test_fork_outside_a_graph_says_that_it_is_serial(tiny, variant):
     + [("interop_threads=5", 5), ("threads=2", 0), ("lanes=2", 0), ("branch_threads", 0)],
 )
 def test_more_threads_than_cores_are_remarked(tiny, monkeypatch, variant, count):
-    monkeypatch.setattr("sacnb.core.optimizations.threads.available_cores", lambda: 2)
+    monkeypatch.setattr("sacnb.optimizations.threads.available_cores", lambda: 2)
     said = [note for note in resolve(tiny, variant).notes if isinstance(note, Caution)]
     assert said == [f"It asks for {count} threads with 2 usable cores, so they wait for each other."] * bool(count)
 

@@ -12,7 +12,7 @@ from places import ROOT, SHARED
 from recordings import cases
 
 import sacnb
-from sacnb.core.optimizations.catalogue import CATALOGUE
+from sacnb.optimizations.catalogue import CATALOGUE
 
 RECORDINGS = ROOT / "tests" / "recordings"
 SHARED_CHECK = SHARED / "check_parity.py"

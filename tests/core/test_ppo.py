@@ -142,7 +142,7 @@ def test_a_users_optimization_runs_on_ppo_in_a_worker(ppo, catalogue):
     assert "soft_update is never called" in str(result)
     assert "the actor and the critic" in str(result)
     assert result.description.startswith("tiny with PPO")
-    assert sacnb.plot_overview(result).encoded()
+    assert b"PPO" in sacnb.plot_overview(result).encoded("svg")
 
 
 def test_fast_learns_to_balance():

@@ -14,9 +14,11 @@ import sacnb
 from sacnb.core.graph.convert import ToTorchScript
 from sacnb.core.graph.record import record
 from sacnb.core.graph.simplify import simplify
-from sacnb.core.optimizations import fast, resolve
 from sacnb.lab.timing import tuning
 from sacnb.lab.timing.host import Subject
+from sacnb.optimizations import fast
+from sacnb.optimizations.variants import resolve
+from sacnb.optimizations.verify import Verifier
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 TORCHSCRIPT = ["jit_trace=update", "jit_script=update"]
@@ -205,7 +207,7 @@ def test_fast_takes_the_graph_where_native_cannot_run(tiny, monkeypatch, catalog
 
 def test_fast_falls_back_from_a_graph_that_fails(tiny, monkeypatch):
     monkeypatch.setattr(ToTorchScript, "__call__", mock.Mock(side_effect=RuntimeError("no such operator")))
-    learner = sacnb.core.check.Verifier(tiny.resized(goals=[0]), 0).learner("fast", 16)
+    learner = Verifier(tiny.resized(goals=[0]), 0).learner("fast", 16)
     assert not learner.plan.capture
     assert "jit_trace cannot run here: RuntimeError: no such operator" in " ".join(learner.notes)
 

@@ -8,7 +8,7 @@ from made_up import EVERYTHING
 
 import sacnb
 from sacnb.core.check import check, record_reference
-from sacnb.core.optimizations import resolve
+from sacnb.optimizations.variants import resolve
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU, or tests/support/pretend_gpu.py")
 

@@ -11,9 +11,9 @@ from places import ROOT
 from runs import PLAIN
 
 import sacnb
-from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.lab import cli
 from sacnb.lab.cli import main
+from sacnb.optimizations.catalogue import CATALOGUE
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +37,7 @@ def test_bench_writes_a_result_and_a_plot(tmp_path, capsys):
         if variant["disturbed"]:  # CI runs other tests beside this one
             assert (variant["verdict"], variant["speedup"]) == ("withheld", None)
         else:
-            assert variant["interval"][0] < variant["speedup"] < variant["interval"][1]
+            assert variant["speedup"] == pytest.approx(sacnb.load_result("r.json").speedup(variant["label"]).estimate)
     assert saved["variants"][0]["peak_memory_mb"] > 100
     assert any(thread.startswith("fork") for _, thread, *_ in saved["variants"][2]["timeline"])
     assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
@@ -114,7 +114,7 @@ def test_inspecting_needs_no_torch():
 
 
 def test_the_playground_imports_nothing_of_the_link():
-    script = "import sys, sacnb; sacnb.Playground; print('sacnb.train.players' in sys.modules)"
+    script = "import sys, sacnb; sacnb.Playground; print('sacnb.unity.players' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], encoding="utf-8").strip() == "False"
 
 

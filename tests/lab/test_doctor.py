@@ -8,7 +8,7 @@ import yaml
 
 from sacnb.lab import doctor
 from sacnb.lab.cli import main
-from sacnb.train.sockets import free_port
+from sacnb.unity.sockets import free_port
 
 SOUND = {"mlagents": "1.1.0", "protobuf": "3.20.3"}
 

@@ -5,7 +5,7 @@ from IPython.core.formatters import DisplayFormatter
 from places import FORMATS
 
 import sacnb
-from sacnb.core import as_workload
+from sacnb.core.presets import as_workload
 from sacnb.lab.timing.profiling import Profile, ProfileRow
 
 ROWS = [ProfileRow("aten::mm", 3, 0.002, 0.003)]

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from places import FORMATS
 
-from sacnb.core import shipped
+from sacnb.core.files import shipped
 from sacnb.lab import jupyter
 
 
@@ -67,7 +67,9 @@ def test_an_edited_or_damaged_notebook_stays_and_the_newer_one_is_named(folders,
     assert mine.read_text(encoding="utf-8") == content
 
 
-def test_a_notebook_of_the_first_release_is_replaced(tmp_path):
-    shutil.copy(FORMATS / "notebook-05-of-0.1.0.ipynb", tmp_path / "05_shortcuts_and_your_own.ipynb")
+def test_a_notebook_without_a_stamp_stays(tmp_path):
+    old = FORMATS / "notebook-05-of-0.1.0.ipynb"
+    mine = shutil.copy(old, tmp_path / "05_shortcuts_and_your_own.ipynb")
     (said,) = jupyter.update_notebooks(tmp_path)
-    assert "is replaced by a newer one" in said
+    assert "rename yours" in said
+    assert mine.read_bytes() == old.read_bytes()

@@ -63,7 +63,7 @@ def test_fast_goes_on_with_torch_and_native_by_name_is_refused(tiny, monkeypatch
         learner = sacnb.build(tiny, "fast")
     assert "native" not in learner.parts
     assert "no_wasted_passes" in learner.parts
-    assert learner.step()
+    assert learner.step() == pytest.approx(sacnb.build(tiny).step(), rel=1e-4)
     for variant in ("products", "fast+products+lanes=2"):
         with pytest.raises(sacnb.RefusedError, match=f"native cannot run: .*{cause}"):
             sacnb.build(tiny, variant)

@@ -13,7 +13,7 @@ import psutil
 from playwright.sync_api import sync_playwright
 
 from sacnb.lab.timing.worker_main import kill_tree
-from sacnb.train.sockets import free_port
+from sacnb.unity.sockets import free_port
 
 CHROMIUM = os.environ.get("SACNB_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]

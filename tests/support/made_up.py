@@ -6,9 +6,9 @@ import time
 import pytest
 
 import sacnb
-from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.lab.timing.bench import labelled, new_result
 from sacnb.lab.timing.timings import Measurement
+from sacnb.optimizations.catalogue import CATALOGUE
 
 EVERYTHING = {"observations": [[5], [1, 20, 20], [3, 2]], "goals": [0], "memory_size": 4, "sequence_length": 4}
 _NO_FUSED_ADAM = CATALOGUE["fused_adam"].limitation()

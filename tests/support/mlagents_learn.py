@@ -10,7 +10,7 @@ import yaml
 from places import ROOT
 from stand_in import as_build
 
-from sacnb.train.sockets import free_port
+from sacnb.unity.sockets import free_port
 
 MARKS = [
     pytest.mark.slow,

@@ -5,17 +5,17 @@ from torch import Tensor, nn
 
 import sacnb
 from sacnb.core.algorithm import Algorithm
+from sacnb.core.description import Work
 from sacnb.core.networks import POLICY, Actor, Networks, PlainGaussian, gaussian_log_density
 from sacnb.core.recorder import Recorder
+from sacnb.core.settings import Setting
 from sacnb.core.storage import InEpochs
-from sacnb.core.workload import Setting, Work
 
 
 class ReinforceDescription(sacnb.Description):
     name = "reinforce"
     settings = {"discount": Setting(float, 0, 1)}
     defaults = {"discount": 0.95}
-    ball_settings = {"learning_rate": 3e-3, "batch_size": 512, "buffer_size": 1024, "hidden_units": 32}
     forward_phases = ("policy forward",)
 
     def load(self):

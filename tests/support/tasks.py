@@ -4,7 +4,7 @@ import numpy as np
 from mlagents_envs import base_env as api
 from schedules import SPEC, random_schedule
 
-import sacnb.train  # noqa: F401  (it lets mlagents-envs 0.28 work with any numpy)
+import sacnb.unity  # noqa: F401  (it lets mlagents-envs 0.28 work with any numpy)
 
 AGENTS = 16
 BEST_RETURN = 20  # of the ball task

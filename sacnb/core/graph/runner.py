@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..adam import capturable_adam
 from ..algorithm import LearnerState
+from ..aliases import Array, Columns, NamedValues
 from ..batch import Batch
 from ..layers import Tensors
 from ..memory import large_blocks_off_the_heap
@@ -17,7 +18,6 @@ from ..storage import Replay, RowReplay, TensorReplay
 from ..strategies import AdamStep, Group, Rate
 from ..threads import use_threads
 from ..torch_engine import TorchRunner, full_float32
-from ..workload import Array, Columns, NamedValues
 from .convert import ToCompiled
 from .record import record
 from .simplify import simplify

@@ -4,12 +4,29 @@ Importing this package loads no torch.
 """
 
 import math
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
+from ..aliases import Columns, NamedValues, RandomGenerator, Shapes
+from ..description import TIME_HORIZON, Description, Work
 from ..rows import by_signal, masks_by_branch, normal
-from ..workload import SCHEDULE, Columns, Description, NamedValues, RandomGenerator, Setting, Shapes, Work, Workload
+from ..settings import SCHEDULES, OwnSettings, declared
+from ..workload import Workload
+
+
+@dataclass
+class PpoSettings(OwnSettings):
+    beta: float = declared(5e-3)
+    epsilon: float = declared(0.2)
+    lambd: float = declared(0.95)
+    num_epoch: int = declared(3, low=0)
+    shared_critic: bool = declared(False, changes_network=True)
+    beta_schedule: str = declared("linear", choices=SCHEDULES)
+    epsilon_schedule: str = declared("linear", choices=SCHEDULES)
+    time_horizon: int = declared(TIME_HORIZON, low=1, section="behavior")
+    value_clip: bool = declared(False, section=None)  # for an ML-Agents that keeps the old values, which 1.1.0 does not
 
 
 class PpoDescription(Description):
@@ -17,28 +34,15 @@ class PpoDescription(Description):
 
     name = "ppo"
 
-    settings = {
-        "beta": Setting(float),
-        "epsilon": Setting(float),
-        "lambd": Setting(float),
-        "num_epoch": Setting(int, 0),
-        "shared_critic": Setting(bool, changes_network=True),
-        "beta_schedule": SCHEDULE,
-        "epsilon_schedule": SCHEDULE,
-        "time_horizon": Setting(int, 1, section="behavior"),
-        "value_clip": Setting(bool, section=None),  # for an ML-Agents that keeps the old values, which 1.1.0 does not
-    }
-    defaults = {"batch_size": 1024, "buffer_size": 10_240, "learning_rate_schedule": "linear", "value_clip": False}
+    settings = PpoSettings.bounds()
+    defaults = asdict(PpoSettings()) | {"batch_size": 1024, "buffer_size": 10_240, "learning_rate_schedule": "linear"}
     lowest_values = {"batch_size": 1, "num_epoch": 0, "time_horizon": 1}
-    ball_settings = {"learning_rate": 1e-3, "buffer_size": 2048, "max_steps": 80_000}
 
     forward_phases = ("policy forward", "policy and V forward", "V forward")
     forked_phase = "policy and V forward"
     forked_passes = "the actor and the critic"
 
     plugin_trainer = "sacnb_ppo"
-    update_timers = ("PPOOptimizer.update", "PPOPolicy.update")
-    plugin_timer = "SacnbPpoOptimizer.update"
 
     def load(self) -> Any:
         from .algorithm import Ppo
@@ -48,7 +52,7 @@ class PpoDescription(Description):
     def columns(self, workload: Workload) -> Shapes:
         shapes = by_signal(workload, "returns")
         shapes |= {"log_probs": (workload.continuous + len(workload.branches),), "advantages": ()}
-        if workload.setting("value_clip"):
+        if PpoSettings.of(workload).value_clip:
             shapes |= by_signal(workload, "old_values")
         return shapes
 
@@ -56,7 +60,7 @@ class PpoDescription(Description):
         return {"Losses/Policy Loss": True, "Losses/Value Loss": True}
 
     def work(self, workload: Workload) -> Work:
-        return Work(1, shares_body=True, repeats_passes=True) if workload.shared_critic else Work(2)
+        return Work(1, shares_body=True, repeats_passes=True) if PpoSettings.of(workload).shared_critic else Work(2)
 
     def completed(self, hyperparameters: NamedValues) -> NamedValues:
         """Return the hyperparameters, with beta's and epsilon's schedules defaulting to the learning rate's."""
@@ -71,7 +75,7 @@ class PpoDescription(Description):
         columns = {"log_probs": np.column_stack([gaussian, *uniform])}
         for name in ("advantages", *by_signal(workload, "returns")):
             columns[name] = normal(random, count)
-        if workload.setting("value_clip"):
+        if PpoSettings.of(workload).value_clip:
             for name in by_signal(workload, "old_values"):
                 columns[name] = 0.5 * normal(random, count)  # on both sides of the clip
         return columns

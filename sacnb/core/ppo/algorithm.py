@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..algorithm import Algorithm, Case, MakeRows, scheduled
+from ..aliases import Array, Columns, NamedFloats
 from ..batch import Batch
 from ..checkpoint import CATEGORICAL, GAUSSIAN
 from ..guard import Checkpoint
@@ -20,7 +21,8 @@ from ..rows import masks_by_branch
 from ..storage import InEpochs
 from ..strategies import Rate
 from ..torch_engine import TorchExecutor
-from ..workload import Array, Columns, NamedFloats, Workload
+from ..workload import Workload
+from . import PpoSettings
 from .losses import VALUE_WEIGHT, log_probs_and_entropy, ppo_losses
 from .networks import PpoNetworks
 
@@ -51,7 +53,8 @@ class PpoRecorder(Recorder):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.observations_per_step = 2 if self.workload.shared_critic else 1  # a shared normalizer sees each twice
+        self.settings = PpoSettings.of(self.workload)
+        self.observations_per_step = 2 if self.settings.shared_critic else 1  # a shared normalizer sees each twice
         self.buffers = [self.replay]  # reward modules append a buffer for their columns
         self._advantages: list[Array] = []
 
@@ -65,7 +68,7 @@ class PpoRecorder(Recorder):
             for index, signal in enumerate(signals):
                 if trajectory.ended and not trajectory.interrupted and signal.ends_with_episode:
                     values[index, -1] = 0
-                estimates = estimated_advantages(rewards[index], values[index], signal.gamma, self.workload.lambd)
+                estimates = estimated_advantages(rewards[index], values[index], signal.gamma, self.settings.lambd)
                 advantages[index, rows] = estimates
                 old_values[index, rows] = values[index, :-1]
         for index, signal in enumerate(signals):
@@ -78,7 +81,7 @@ class PpoRecorder(Recorder):
                 buffer.add(sequences)
 
     @property
-    def is_full(self) -> bool:
+    def is_ready(self) -> bool:
         return bool(self._advantages) and len(self.replay) > self.workload.buffer_size
 
     def take_updates(self) -> int:
@@ -86,12 +89,12 @@ class PpoRecorder(Recorder):
 
         The buffer keeps its rows for those updates. The next `store` clears it.
         """
-        if not self.is_full:
+        if not self.is_ready:
             return 0
         advantages = np.concatenate(self._advantages)
         self._advantages = []
         self.replay.overwrite("advantages", (advantages - advantages.mean()) / (advantages.std() + 1e-10))
-        return self.workload.num_epoch * (len(advantages) // self.workload.rows)
+        return self.settings.num_epoch * (len(advantages) // self.workload.rows)
 
 
 class PpoUpdate:
@@ -99,6 +102,7 @@ class PpoUpdate:
 
     def __init__(self, workload: Workload, networks: PpoNetworks, executor: TorchExecutor) -> None:
         self.workload = workload
+        self.settings = PpoSettings.of(workload)
         self.executor = executor
         example = executor.example()
         no_sigma = example.masks.new_zeros((1, 0))
@@ -137,7 +141,7 @@ class PpoUpdate:
 
         executor.descend(
             learning_rate,
-            value=[actor_loss + critic_loss] if self.workload.shared_critic else [actor_loss, critic_loss],
+            value=[actor_loss + critic_loss] if self.settings.shared_critic else [actor_loss, critic_loss],
         )
         return [losses.policy.abs(), losses.value]
 
@@ -188,9 +192,10 @@ class Ppo(Algorithm):
         return np.minimum(np.maximum(sampled, -ACTION_LIMIT), ACTION_LIMIT) / ACTION_LIMIT  # `clip` is slower
 
     def rates(self, workload: Workload, progress: float) -> NamedFloats:
+        settings = PpoSettings.of(workload)
         return super().rates(workload, progress) | {
-            "Policy/Epsilon": scheduled(workload.epsilon_schedule, workload.epsilon, FINAL_EPSILON, progress),
-            "Policy/Beta": scheduled(workload.beta_schedule, workload.beta, FINAL_BETA, progress),
+            "Policy/Epsilon": scheduled(settings.epsilon_schedule, settings.epsilon, FINAL_EPSILON, progress),
+            "Policy/Beta": scheduled(settings.beta_schedule, settings.beta, FINAL_BETA, progress),
         }
 
     def ordinary_state(self, start: Checkpoint, workload: Workload) -> Checkpoint:

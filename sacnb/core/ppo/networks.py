@@ -8,6 +8,7 @@ from torch import Tensor
 from ..layers import Tensors
 from ..networks import POLICY, Actor, Critic, Networks, NetworkSections, Pass, Passes, PlainGaussian
 from ..workload import Workload
+from . import PpoSettings
 
 
 class PolicyPass(Pass):
@@ -78,7 +79,7 @@ class PpoNetworks(Networks):
         super().__init__(workload, shared_normalizer)
         self.actor = Actor(workload, not shared_normalizer, PlainGaussian)
         self.value = Critic(workload, 0, 1, not shared_normalizer)
-        self.shares_body = workload.shared_critic
+        self.shares_body = PpoSettings.of(workload).shared_critic
         if self.shares_body:  # ML-Agents then has one network, the actor, which carries the value heads too
             self.value.body = self.actor.body
             self.actor.heads = self.value.heads

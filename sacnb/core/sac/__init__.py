@@ -3,14 +3,25 @@
 Importing this package loads no torch. The update, in `algorithm.py`, is the same code under any choice of strategies.
 """
 
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from ..aliases import Columns, NamedValues, RandomGenerator, Shapes
+from ..description import TIME_HORIZON, Description, Work
 from ..rows import made_up_outcomes, outcome_shapes
-from ..workload import Columns, Description, NamedValues, RandomGenerator, Setting, Shapes, Work, Workload
+from ..settings import OwnSettings, declared
+from ..workload import Workload
 
 MAX_SYNTHETIC_ROWS = 10_000
 MAX_SYNTHETIC_BYTES = 2**27
-HORIZON = 64
+
+
+@dataclass
+class SacSettings(OwnSettings):
+    tau: float = declared(0.005)
+    init_entcoef: float = declared(1.0, low=0)
+    buffer_init_steps: int = declared(0)
+    steps_per_update: float = declared(1.0, low=1e-6)
 
 
 class SacDescription(Description):
@@ -19,14 +30,9 @@ class SacDescription(Description):
     name = "sac"
     is_on_policy = False
 
-    settings = {
-        "tau": Setting(float),
-        "init_entcoef": Setting(float, 0),
-        "buffer_init_steps": Setting(int),
-        "steps_per_update": Setting(float, 1e-6),
-    }
+    settings = SacSettings.bounds()
+    defaults = asdict(SacSettings())
     unread_hyperparameters = ("save_replay_buffer", "reward_signal_steps_per_update")
-    ball_settings = {"learning_rate": 2e-3, "init_entcoef": 0.1, "tau": 0.02, "max_steps": 20_000}
 
     forward_phases = ("policy forward", "Q forward", "V forward", "target")
     backward_phases = ("policy backward + step", "value backward + step", "entropy backward + step", "soft update")
@@ -34,8 +40,6 @@ class SacDescription(Description):
     forked_passes = "the Q passes"
 
     plugin_trainer = "sacnb"
-    update_timers = ("SACOptimizer.update", "SACPolicy.update")
-    plugin_timer = "SacnbOptimizer.update"
 
     def load(self) -> Any:
         from .algorithm import Sac
@@ -70,7 +74,7 @@ class SacDescription(Description):
 
     def horizon(self, workload: Workload) -> int:
         """Return the longest trajectory in `sacnb train`, rounded up to whole sequences."""
-        return HORIZON + -HORIZON % workload.steps_per_sequence
+        return TIME_HORIZON + -TIME_HORIZON % workload.steps_per_sequence
 
     def steps_per_update(self, settings: NamedValues) -> float:
         return settings["steps_per_update"]

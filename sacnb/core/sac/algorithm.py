@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..algorithm import Algorithm, Case, MakeRows
+from ..aliases import Arrays, Columns
 from ..batch import Batch
 from ..checkpoint import GAUSSIAN
 from ..guard import Checkpoint
@@ -16,7 +18,8 @@ from ..recorder import Recorded, Recorder, Trajectory
 from ..rows import observations_in
 from ..strategies import Rate
 from ..torch_engine import TorchExecutor
-from ..workload import Arrays, Columns, Workload
+from ..workload import Workload
+from . import SacSettings
 from .losses import Constants, Values, sac_losses
 from .networks import COEFFICIENTS, SacNetworks
 
@@ -24,10 +27,28 @@ from .networks import COEFFICIENTS, SacNetworks
 EXTREME_HEADS = ((-25.0, 10.0), (-16.0, 0.0), (-8.0, 0.0), (4.0, 0.0))
 
 
+class UpdateSchedule:
+    """ML-Agents' schedule: one update per `steps_per_update` steps, counted from `buffer_init_steps`."""
+
+    def __init__(self, steps_per_update: float, buffer_init_steps: int, first_step: int) -> None:
+        self.steps_per_update = steps_per_update
+        self.buffer_init_steps = buffer_init_steps
+        self.done = int(max(1, first_step / steps_per_update))  # so that a resume causes no burst
+
+    def take(self, step: int) -> int:
+        """Return the number of updates that have become due by this step."""
+        due = max(0, math.ceil((step - self.buffer_init_steps) / self.steps_per_update) - self.done)
+        self.done += due
+        return due
+
+
 class SacRecorder(Recorder):
     """A recorder that stores steps unchanged, and schedules one update per `steps_per_update` steps."""
 
-    _owed = 0.0  # updates due; only newly stored steps count, so a resume causes no burst
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        settings = SacSettings.of(self.workload)
+        self.schedule = UpdateSchedule(settings.steps_per_update, settings.buffer_init_steps, self.steps)
 
     def ending(self, trajectory: Trajectory) -> tuple[Arrays, bool]:
         """Return (final observation, done).
@@ -39,16 +60,15 @@ class SacRecorder(Recorder):
         return super().ending(trajectory)
 
     def store(self, columns: Columns, recorded: Sequence[Recorded]) -> None:
-        replay = self.replay
-        workload = self.workload
         for sequences in self.in_sequences(columns, recorded):
-            replay.add(sequences)
-        if len(replay) >= min(max(workload.rows, workload.buffer_init_steps), replay.capacity):
-            self._owed += len(columns["masks"]) / workload.steps_per_update
+            self.replay.add(sequences)
+
+    @property
+    def is_ready(self) -> bool:
+        return len(self.replay) >= self.workload.rows and self.steps >= self.schedule.buffer_init_steps
 
     def take_updates(self) -> int:
-        count, self._owed = divmod(self._owed, 1)
-        return int(count)
+        return self.schedule.take(self.steps) if self.is_ready else 0
 
 
 class SacUpdate:

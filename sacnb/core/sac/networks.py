@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..layers import Tensors
 from ..networks import POLICY, Actor, Critic, Networks, NetworkSections, Pass, Passes, Sections, SquashedGaussian
 from ..workload import Workload
+from . import SacSettings
 
 COEFFICIENTS = "sacnb:entropy_coefficients"
 LOG_OF_ZERO = -1e30  # for init_entcoef: 0; acts like ML-Agents' -inf, but keeps the state finite
@@ -75,7 +76,7 @@ class SacNetworks(Networks):
         self.q2 = Critic(workload, workload.continuous, choices, has_normalizer)
         self.value = Critic(workload, 0, 1, has_normalizer)
         self.target = copy.deepcopy(self.value).requires_grad_(False)
-        log_coef = torch.tensor(workload.init_entcoef).log().clamp(min=LOG_OF_ZERO)
+        log_coef = torch.tensor(SacSettings.of(workload).init_entcoef).log().clamp(min=LOG_OF_ZERO)
         self.log_discrete_coefs = nn.Parameter(log_coef.repeat(len(workload.branches)))
         self.log_continuous_coef = nn.Parameter(log_coef.repeat(1))
 

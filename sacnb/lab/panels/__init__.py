@@ -7,7 +7,9 @@ from typing import Any
 from ipywidgets import HTML, Box, Button, Checkbox, Dropdown, HBox, IntText, Label, Text, ValueWidget, VBox, Widget
 from traitlets import Int, TraitError
 
-from sacnb.core import DESCRIPTIONS, Callback, NamedValues
+from sacnb.core.aliases import NamedValues
+from sacnb.core.description import DESCRIPTIONS
+from sacnb.core.interrupts import Callback
 
 from ..report import Block, as_html
 

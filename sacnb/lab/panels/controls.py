@@ -8,18 +8,10 @@ from html import escape
 
 from ipywidgets import HTML, Accordion, Checkbox, Dropdown, HBox, Label, Widget
 
-from sacnb.core import SacnbError, Workload
-from sacnb.core.optimizations import (
-    CATALOGUE,
-    Entry,
-    Option,
-    Variant,
-    check_variant,
-    own_optimizations,
-    parts_of,
-    variant_name,
-    why_not,
-)
+from sacnb.core.errors import SacnbError
+from sacnb.core.workload import Workload
+from sacnb.optimizations.catalogue import CATALOGUE, Entry, Option
+from sacnb.optimizations.variants import Variant, check_variant, own_optimizations, parts_of, variant_name, why_not
 
 from ..readers.load import load_workload
 from ..report import paragraph

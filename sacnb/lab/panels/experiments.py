@@ -8,8 +8,12 @@ from typing import Any
 
 from ipywidgets import HTML, BoundedIntText, Dropdown, Label, Tab, Text, ToggleButtons, VBox, Widget
 
-from sacnb.core import NamedTexts, NamedValues, PathLike, Shape, describe, parse_sizes
-from sacnb.core.optimizations import CATALOGUE, variant_name
+from sacnb.core.aliases import NamedTexts, NamedValues, Shape
+from sacnb.core.errors import describe
+from sacnb.core.files import PathLike
+from sacnb.core.text import parse_sizes
+from sacnb.optimizations.catalogue import CATALOGUE
+from sacnb.optimizations.variants import variant_name
 
 from ..plots import Plots
 from ..plots.timing import timing_plots

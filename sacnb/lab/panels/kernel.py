@@ -15,7 +15,10 @@ from weakref import WeakMethod, WeakSet
 from IPython.core.getipython import get_ipython
 from ipywidgets import Widget
 
-from sacnb.core import Callback, InputError, NamedValues, read_json, write_atomically
+from sacnb.core.aliases import NamedValues
+from sacnb.core.errors import InputError
+from sacnb.core.files import read_json, write_atomically
+from sacnb.core.interrupts import Callback
 
 from ..timing.workers import start_standby
 from . import Controls, follow

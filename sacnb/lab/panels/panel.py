@@ -15,7 +15,8 @@ from typing import Any
 from IPython.display import display
 from ipywidgets import HTML, FloatProgress, Image, VBox, Widget
 
-from sacnb.core import PathLike, SacnbError, describe
+from sacnb.core.errors import SacnbError, describe
+from sacnb.core.files import PathLike
 
 from ..export import DPI, exported_files, figures_of, save_files
 from ..jobs import Monitor, Progress, StoppedError, Turn, drawing, stop_all

@@ -7,8 +7,9 @@ from typing import Any
 
 from ipywidgets import HTML
 
-from sacnb.core import InputError, PathLike, RefusedError, SacnbError
-from sacnb.core.optimizations import why_not
+from sacnb.core.errors import InputError, RefusedError, SacnbError
+from sacnb.core.files import PathLike
+from sacnb.optimizations.variants import why_not
 
 from ..jobs import Monitor
 from ..plots import COMPACT_WIDTH, Plots

@@ -11,7 +11,7 @@ from IPython.display import DisplayHandle, display
 from PIL import Image
 from traitlets import Dict, Unicode
 
-from sacnb.core import NamedValues
+from sacnb.core.aliases import NamedValues
 
 from ..report import as_html, paragraph, picture
 from .state import PanelState

@@ -10,9 +10,14 @@ from typing import Any
 
 from ipywidgets import HTML, Dropdown, FloatText, Text
 
-from sacnb.core import InputError, NamedValues, PathLike, SacnbError, Workload, as_workload, user_path
-from sacnb.core.optimizations import variant_name
+from sacnb.core.aliases import NamedValues
+from sacnb.core.errors import InputError, SacnbError
+from sacnb.core.files import PathLike, user_path
+from sacnb.core.presets import as_workload
+from sacnb.core.workload import Workload
+from sacnb.optimizations.variants import variant_name
 
+from ..defaults import AGENTS, TRIAL_ALGORITHM, UNITY_MS
 from ..export import new_folder
 from ..plots import COMPACT_WIDTH, Plots
 from ..plots.training import trial_plots
@@ -20,7 +25,7 @@ from ..readers.load import load_workload
 from ..report import as_html, paragraph
 from ..runs.comparison import compare_runs
 from ..training.ball import BallBalance, ball_workload
-from ..training.series import CHECKPOINTS, MakeEnvironment, Series
+from ..training.series import CHECKPOINTS, MakeEnvironment, Series, in_digest_order
 from ..trials.games import EDITOR
 from ..trials.outcome import ROWS, Trial
 from ..trials.runner import BALL, counts_in, trial, why_no_stock
@@ -103,7 +108,7 @@ class TrainingPanel(Panel):
 
     def _name(self) -> str:
         """Return the start of a series' folder name. It changes with all that must stay the same for a resume."""
-        subject = self.task.value, self._workload.settings(), variant_settings(self.variant.value)
+        subject = self.task.value, in_digest_order(self._workload.settings()), variant_settings(self.variant.value)
         return f"training-{hashlib.sha256(repr(subject).encode()).hexdigest()[:8]}"
 
     @property
@@ -192,9 +197,9 @@ class LoopPanel(Panel):
         *,
         num_envs: int | Sequence[int] = 1,
         seconds: float = 3,
-        unity_ms: float = 4,
-        agents: int = 12,
-        trainer_type: str = "ppo",
+        unity_ms: float = UNITY_MS,
+        agents: int = AGENTS,
+        trainer_type: str = TRIAL_ALGORITHM,
         folder: PathLike = "exports",
     ) -> None:
         self.game = field(

@@ -11,12 +11,14 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, TypedDict
 
 from anywidget import AnyWidget
 from traitlets import Bool, Tuple, Unicode
 
-from sacnb.core import MEGABYTE, InputError, NamedValues, prefix_errors, read_limited, write_atomically
+from sacnb.core.aliases import NamedValues
+from sacnb.core.errors import InputError
+from sacnb.core.files import MEGABYTE, prefix_errors, read_limited, write_atomically
 
 from ..readers.run_folder import READ_FILES
 
@@ -24,7 +26,16 @@ KINDS = {".zip": "run", ".yaml": "config", ".yml": "config", ".demo": "demo", ".
 FOLDER = Path("uploads")
 MAX_ENTRIES = 10_000
 MAX_UNPACKED_MEGABYTES = 2048
-File = NamedValues  # "name", and either "size" or "content"
+
+
+class File(TypedDict, total=False):
+    """An uploaded file. Before it is sent, it has a size and no content."""
+
+    name: str
+    size: int
+    content: bytes | bytearray
+
+
 Files = Sequence[File]
 MAX_UPLOAD_MEGABYTES = 1024  # in total, per upload
 SCRIPT = """

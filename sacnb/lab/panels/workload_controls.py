@@ -10,20 +10,12 @@ from typing import Any
 
 from ipywidgets import HTML, Dropdown, ToggleButton
 
-from sacnb.core import (
-    SMALLEST_IMAGE_SIDE,
-    InputError,
-    SacnbWarning,
-    Workload,
-    counted,
-    describe,
-    example_folder,
-    format_shapes,
-    parse_shapes,
-    parse_sizes,
-    preset_names,
-    user_path,
-)
+from sacnb.core.errors import InputError, SacnbWarning, describe
+from sacnb.core.files import example_folder, user_path
+from sacnb.core.presets import preset_names
+from sacnb.core.settings import SMALLEST_IMAGE_SIDE
+from sacnb.core.text import counted, format_shapes, parse_shapes, parse_sizes
+from sacnb.core.workload import Workload
 
 from ..readers.load import MissingShapesError, load_workload
 from ..readers.run_folder import run_names, runs_in

@@ -16,7 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import Locator, MaxNLocator
 
-from sacnb.core import InputError, NamedValues
+from sacnb.core.aliases import NamedValues
+from sacnb.core.errors import InputError
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 GREY = "#666666"

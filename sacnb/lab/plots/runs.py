@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.ticker import EngFormatter
 
-from sacnb.core import InputError, significant
+from sacnb.core.errors import InputError
+from sacnb.core.text import significant
 
 from ..runs.comparison import WHOLE, RunComparison
 from ..runs.timers import RunTimes

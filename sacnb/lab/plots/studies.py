@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.colors import LogNorm
 
-from sacnb.core import InputError
+from sacnb.core.errors import InputError
 
 from ..timing.profiling import ProfileRow
 from ..timing.statistics import Speedup

@@ -9,7 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 import sacnb
-from sacnb.core import DESCRIPTIONS, NamedTexts, significant
+from sacnb.core.aliases import NamedTexts
+from sacnb.core.description import DESCRIPTIONS
+from sacnb.core.text import significant
 
 from ..timing.result import Result, reference_name, standing, times
 from ..timing.timings import CHANGES_MATHS, Measurement

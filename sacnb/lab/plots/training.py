@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sacnb.core import significant
-from sacnb.train.record import TRAINER
+from sacnb.core.text import significant
+from sacnb.unity.record import TRAINER
 
 from ..trials.outcome import FLOOR, Point, Trial
 from . import BLUE, GREEN, GREY, PALETTE, VERMILION, WIDTH, Plot, Plots, Timeline, plot_spans, series_style
 
 if TYPE_CHECKING:  # `loop` imports the Unity link, which most panels do not need
-    from ..training.loop import Training
+    from ..training.progress import Training
 
 SMOOTHING_EPISODES = 24
 LOOP_COLOURS = {FLOOR: "#CCCCCC", "stock": GREY, "in_order": "#56B4E9", "fast": BLUE}

@@ -10,25 +10,16 @@ from typing import Any
 
 import yaml
 
-from sacnb.core import (
-    DESCRIPTIONS,
-    LARGEST,
-    REWARD_SIGNALS,
-    Description,
-    InputError,
-    NamedValues,
-    PathLike,
-    RewardSignal,
-    Workload,
-    default_settings,
-    plugin_trainers,
-    prefix_errors,
-    read_limited,
-    suggestion,
-    trained_by,
-)
-from sacnb.train.keys import (
+from sacnb.core.description import DESCRIPTIONS, Description, plugin_trainers, trained_by
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, prefix_errors, read_limited
+from sacnb.core.footprint import require_memory
+from sacnb.core.settings import LARGEST
+from sacnb.core.text import suggestion
+from sacnb.core.workload import REWARD_SIGNALS, WITHOUT_DEFAULTS, RewardSignal, Workload, default_settings
+from sacnb.unity.keys import (
     PLUGIN_KEYS,
+    Section,
     as_section,
     as_trained,
     behavior_name,
@@ -39,7 +30,6 @@ from sacnb.train.keys import (
 
 from .kinds import CONFIG, require_kind
 
-Section = NamedValues  # a mapping in the YAML, or its schema
 MAX_YAML_MEGABYTES = 1
 MAX_DEPTH = 50
 MAX_VALUES = 200_000
@@ -112,11 +102,6 @@ def read_yaml(path: PathLike, notes: list[str]) -> Any:
         raise InputError(f"not valid YAML: a value cannot be read ({error})") from None
 
 
-def _ignored(names: str) -> dict[str, None]:
-    """Return schema entries for space-separated keys that are valid but not read."""
-    return dict.fromkeys(names.split())
-
-
 # A key maps to its type, to its own section, or to None where it is valid but has no bearing on the update.
 _COMMON = {"batch_size": int, "buffer_size": int, "learning_rate": float, "learning_rate_schedule": str}
 _NETWORK = {
@@ -131,21 +116,27 @@ _NETWORK = {
 _SIGNAL = {
     "gamma": float,
     "strength": float,
-    **_ignored("network_settings learning_rate encoding_size use_actions use_vail demo_path"),
+    **dict.fromkeys(["network_settings", "learning_rate", "encoding_size", "use_actions", "use_vail", "demo_path"]),
 }
 _BEHAVIOR = {
     "trainer_type": str,
     "max_steps": int,
     "network_settings": _NETWORK,
     "reward_signals": dict.fromkeys(REWARD_SIGNALS, _SIGNAL),
-    **_ignored(
-        "checkpoint_interval init_path keep_checkpoints even_checkpoints time_horizon summary_freq "
-        "threaded self_play behavioral_cloning framework"
-    ),
+    **dict.fromkeys(["checkpoint_interval", "init_path", "keep_checkpoints", "even_checkpoints", "time_horizon"]),
+    **dict.fromkeys(["summary_freq", "threaded", "self_play", "behavioral_cloning", "framework"]),
 }
-_TOP = _ignored(
-    "behaviors default_settings env_settings engine_settings environment_parameters checkpoint_settings "
-    "torch_settings debug"
+_TOP = dict.fromkeys(
+    [
+        "behaviors",
+        "default_settings",
+        "env_settings",
+        "engine_settings",
+        "environment_parameters",
+        "checkpoint_settings",
+        "torch_settings",
+        "debug",
+    ]
 )
 
 
@@ -223,7 +214,7 @@ class Behavior:
     """One behaviour's section of a trainer config, merged with `default_settings`."""
 
     trainer_type: str
-    settings: Section  # arguments of Workload
+    settings: Section  # arguments of Workload, with the defaults filled in
     notes: list[str]
     section: Section  # the raw YAML, after merging
 
@@ -239,11 +230,12 @@ class Behavior:
         """Return the files of custom optimizations under `imports`. `config` is the path of the config file."""
         return files_to_import(self.hyperparameters.get("imports", []), config)
 
+    def _workload(self) -> Workload:
+        return Workload(name="", observations=((1,),), continuous=1, **self.settings)
+
     def all_settings(self) -> Section:
-        """Return the settings with defaults filled in, and without shapes. Raise if `Workload` rejects them."""
-        workload = Workload.of(name="", observations=((1,),), continuous=1, **self.settings)
-        left_out = ("name", "observations", "continuous", "branches", "goals", "replay_size")
-        return {name: value for name, value in workload.settings().items() if name not in left_out}
+        """Return the settings as a workload gives them, without shapes. Raise if `Workload` rejects them."""
+        return {name: value for name, value in self._workload().settings().items() if name not in WITHOUT_DEFAULTS}
 
     def why_untimeable(self) -> str | None:
         """Return why sacnb cannot build these sizes, which ML-Agents may accept, or None.
@@ -251,9 +243,10 @@ class Behavior:
         Raise for settings that are invalid at any size, which ML-Agents rejects too.
         """
         try:
-            self.all_settings()
+            require_memory(self._workload())
         except InputError as error:
-            sizes = {name: min(self.settings[name], 64) or 1 for name in SIZE_SETTINGS if name in self.settings}
+            sizes = {name: min(self.settings[name], 64) for name in SIZE_SETTINGS}
+            sizes |= {name: 1 for name, size in sizes.items() if size == 0 and name != "memory_size"}
             replace(self, settings=self.settings | sizes).all_settings()
             return str(error)
         return None

@@ -12,9 +12,11 @@ import numpy as np
 import psutil
 from mlagents_envs.base_env import ObservationType
 
-from sacnb.core import Array, Columns, InputError, NamedValues, PathLike, Shape, prefix_errors, read_limited, user_path
-from sacnb.train.keys import behavior_name
-from sacnb.train.observations import ObservationReader
+from sacnb.core.aliases import Array, Columns, NamedValues, Shape
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, prefix_errors, read_limited, user_path
+from sacnb.unity.keys import behavior_name
+from sacnb.unity.observations import ObservationReader
 
 from .kinds import RECORDING, require_kind
 
@@ -62,7 +64,7 @@ def _read_messages(content: bytes) -> tuple[Any, list[Any], bool]:
         raise InputError(foreign)
     brain, position = _message_at(content, HEADER_BYTES, BrainParametersProto, foreign)
     is_finished = header.number_steps > 0
-    records = list[Any]()
+    records: list[Any] = []
     while len(records) < header.number_steps or not is_finished:  # a stray copy of the header follows the last step
         complaint = f"the recording is truncated or damaged at step {len(records) + 1} of {header.number_steps}"
         try:

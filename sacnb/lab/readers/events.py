@@ -17,7 +17,9 @@ import yaml
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
-from sacnb.core import InputError, NamedValues, prefix_errors, read_limited
+from sacnb.core.aliases import NamedValues
+from sacnb.core.errors import InputError
+from sacnb.core.files import prefix_errors, read_limited
 
 PATTERN = "events.out.tfevents.*"
 FILE_NAME = re.compile(r"events\.out\.tfevents\.\d*\.?(?P<host>.*?)(\.(?P<process>\d+)\.\d+|\.\d+)?")

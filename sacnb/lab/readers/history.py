@@ -18,8 +18,11 @@ from typing import NamedTuple
 
 import psutil
 
-from sacnb.core import DEFAULTS, InputError, NamedValues, plugin_trainers, read_json
-from sacnb.train.record import RunRecord, read_record
+from sacnb.core.aliases import NamedValues
+from sacnb.core.description import plugin_trainers
+from sacnb.core.errors import InputError
+from sacnb.core.files import read_json
+from sacnb.unity.record import RunRecord, read_record
 
 from .config import NO_CONFIG, Behavior, Config, config_from, read_config
 from .events import PATTERN, Log, read_log
@@ -63,7 +66,7 @@ class Ending(Enum):
     UNKNOWN = auto()  # it has no timers, and its process cannot be seen from here
 
 
-class Steps(NamedTuple):
+class StepRange(NamedTuple):
     """The steps at which a behaviour began and ended in one launch, and by how much each may be off."""
 
     first: int
@@ -90,7 +93,7 @@ class Launch:
     config: Config = NO_CONFIG  # its configuration.yaml, or else the settings in its logs
     record: RunRecord | None = None
     ending: Ending = Ending.UNKNOWN
-    steps: dict[str, Steps] = field(default_factory=dict)  # by behaviour, where any file tells
+    steps: dict[str, StepRange] = field(default_factory=dict)  # by behaviour, where any file tells
 
     def was_given(self, flag: str) -> bool:
         """Return whether a flag such as "resume" was on the command line or in `checkpoint_settings`."""
@@ -107,7 +110,7 @@ class Launch:
 
     def max_steps(self, behavior: str) -> float:
         configured = self.behavior(behavior)
-        return (DEFAULTS | configured.settings)["max_steps"] if configured else math.inf
+        return configured.settings["max_steps"] if configured else math.inf
 
     @property
     def has_stepped(self) -> bool:
@@ -296,7 +299,7 @@ def _summary_steps(launch: Launch, behavior: str) -> tuple[list[int], int]:
     return [log.summaries[0][0], log.summaries[-1][0]] if log and log.summaries else [], interval
 
 
-def _steps(launch: Launch, behavior: str, resumable: int | None, saved: list[int]) -> Steps | None:
+def _steps(launch: Launch, behavior: str, resumable: int | None, saved: list[int]) -> StepRange | None:
     """Return where a behaviour's steps began and ended in a launch, or None if no file tells.
 
     `resumable` is the step in checkpoint.pt when the launch began, if known. `saved` are the launch's own checkpoints.
@@ -308,18 +311,18 @@ def _steps(launch: Launch, behavior: str, resumable: int | None, saved: list[int
     has_final_checkpoint = saved and launch.timers and not launch.was_given("inference")
     doubt = 0 if has_final_checkpoint else max(0, min(interval, launch.max_steps(behavior) - last))
     if launch.timers and not launch.has_stepped:
-        return Steps(last, last)
+        return StepRange(last, last)
     if launch.config.option("checkpoint_settings", "resume") is False:
-        return Steps(0, last, 0, doubt)
+        return StepRange(0, last, 0, doubt)
 
     # A launch begins at most one interval before its first summary. `init_path` may put it at any step.
     highest = min(summaries + saved)
     lowest = max(0, highest - interval) if summaries else 0
     if resumable is not None and lowest - interval / 2 <= resumable <= highest:
-        return Steps(resumable, last, 0, doubt)
+        return StepRange(resumable, last, 0, doubt)
     if lowest < interval / 2 and not launch.was_given("resume"):
-        return Steps(0, last, 0, doubt)
-    return Steps((lowest + highest) // 2, last, (highest - lowest) / 2, doubt)
+        return StepRange(0, last, 0, doubt)
+    return StepRange((lowest + highest) // 2, last, (highest - lowest) / 2, doubt)
 
 
 def _add_steps(launches: list[Launch], checkpoints: Checkpoints) -> None:

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from sacnb.core import InputError, PathLike
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike
 
 CONFIG = "a trainer config"
 RECORDING = "a recording"

@@ -12,26 +12,16 @@ from typing import Any
 
 from mlagents_envs.base_env import BehaviorSpec
 
-from sacnb.core import (
-    DEFAULTS,
-    UNFIT_CHECKPOINT,
-    InputError,
-    NamedValues,
-    PathLike,
-    Workload,
-    check_setting_names,
-    default_settings,
-    description_of,
-    format_shapes,
-    network_settings,
-    prefix_errors,
-    read_preset,
-    trained_by,
-    user_path,
-)
-from sacnb.train.keys import behavior_name
-from sacnb.train.observations import shapes_of
-from sacnb.train.record import CHECKPOINT
+from sacnb.core.aliases import NamedValues
+from sacnb.core.description import description_of, trained_by
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, prefix_errors, user_path
+from sacnb.core.presets import read_preset
+from sacnb.core.text import format_shapes
+from sacnb.core.workload import SETTINGS, UNFIT_CHECKPOINT, Workload, check_setting_names, network_settings
+from sacnb.unity.keys import behavior_name
+from sacnb.unity.observations import shapes_of
+from sacnb.unity.record import CHECKPOINT
 
 from ..jobs import warn
 from .config import Config, read_config
@@ -39,9 +29,8 @@ from .demo import Recording, read_demo
 from .history import Activity, History, read_history
 from .kinds import CHECKPOINT as A_CHECKPOINT, require_kind
 from .run_folder import CONFIG, run_folder, trained_in
-from .shapes import shapes_in_run
+from .shapes import SHAPES, ModelShapes, shapes_in_run
 
-SHAPES = ("observations", "continuous", "branches", "goals")
 _SUBJECTS = {"observations": "observations are", "continuous": "continuous actions are", "branches": "branches are"}
 
 
@@ -65,9 +54,11 @@ def _described(values: NamedValues, totals_only: bool) -> NamedValues:
     }
 
 
-def differences(given: NamedValues, of_run: NamedValues) -> str:
-    """Name each given setting or shape that differs from the run's, or return "". Of two algorithms, name only that."""
-    totals_only = "observations" in of_run.get("guesses", ())
+def differences(given: NamedValues, of_run: NamedValues, totals_only: bool = False) -> str:
+    """Name each given setting or shape that differs from the run's, or return "".
+
+    If the algorithms differ, that is the only difference named. `totals_only` compares the observations' total size.
+    """
     ours = _described(given, totals_only)
     runs = _described(of_run, totals_only)
     phrases = {
@@ -113,10 +104,10 @@ def _read_behavior(
 def _checkpoint_in(folder: Path, values: NamedValues, settings: NamedValues, notes: list[str]) -> Path | None:
     """Return the run's checkpoint, or None if there is none or `settings` change the network."""
     saved = folder / values["name"] / CHECKPOINT
-    run_settings = DEFAULTS | values
+    shaping = network_settings(description_of(values["trainer_type"]))
     if not saved.exists():
         return None
-    if any(run_settings.get(name) != settings[name] for name in network_settings() & settings.keys()):
+    if any(values[name] != settings[name] for name in shaping & settings.keys()):
         notes.append(UNFIT_CHECKPOINT)
         return None
     return saved
@@ -144,10 +135,10 @@ def _config_for(folder: Path, history: History, given: PathLike | None, notes: l
     return folder / CONFIG if history.training.timers else folder, of_run
 
 
-def _recording_fits(recording: Recording, behavior: str, shapes: NamedValues, notes: list[str]) -> bool:
+def _recording_fits(recording: Recording, behavior: str, shapes: ModelShapes, notes: list[str]) -> bool:
     """Return whether the recording matches the known shapes of the run's behaviour. Add a note on a mismatch."""
-    problem = differences(recording.shapes, shapes)
-    if not problem and "observations" not in shapes and recording.behavior != behavior:
+    problem = differences(recording.shapes, shapes.known, shapes.has_only_total)
+    if not problem and shapes.observations is None and recording.behavior != behavior:
         problem = f"it is of {recording.behavior}, and the run's behaviour is {behavior}"
     if problem:
         notes.append(f"The recording contradicts the run, so it is left out: {problem}.")
@@ -161,17 +152,17 @@ def _shapes_of_run(
     history: History,
     name: str,
     preset: NamedValues,
-    found: NamedValues,
+    found: ModelShapes,
     settings: NamedValues,
     notes: list[str],
 ) -> NamedValues:
     """Return the shapes `found` in the run, which replace the preset's. Raise if `settings` do not complete them."""
-    if preset and "observations" in found:
-        if problem := differences(preset, found):
+    if preset and found.observations:
+        if problem := differences(preset, found.known, found.has_only_total):
             notes.append(f"The preset contradicts the run, so it is left out: {problem}.")
         preset = {}
-    notes += [note for shape, note in found.get("guesses", {}).items() if shape not in settings]
-    shapes = preset | _shapes_among(found)
+    notes += [note for shape, note in found.guesses.items() if shape not in settings]
+    shapes = preset | found.known
     if missing := _missing(shapes | settings):
         lacking = f"no model or checkpoint of {name} there tells {' or '.join(missing)}"
         if history.latest.activity is Activity.NEVER_CONNECTED:
@@ -234,8 +225,9 @@ def load_workload(
     if settings.get("trainer_type") == Workload.trainer_type and not (config or run):
         del settings["trainer_type"]  # keep the default out of `Workload.source`
     algorithm = description_of(settings.get("trainer_type", Workload.trainer_type))
-    values = default_settings(algorithm)
-    values |= read_preset(preset, algorithm.name) if preset else {"name": behavior_name(behavior or "Custom")}
+    values: NamedValues = {"name": behavior_name(behavior or "Custom")}
+    if preset:
+        values = read_preset(preset, algorithm.name)
     shapes = _shapes_among(values)
     recording = read_demo(demo, image_layout) if demo else None
     notes, recorded = (recording.notes, recording.behavior) if recording else ([], None)
@@ -249,7 +241,8 @@ def load_workload(
     if checkpoint:
         with prefix_errors(checkpoint):
             require_kind(checkpoint, A_CHECKPOINT)
-    check_setting_names(settings, (DEFAULTS | values | settings)["trainer_type"])
+    algorithm = description_of((values | settings).get("trainer_type", algorithm.name))
+    check_setting_names(settings, algorithm)
     if folder:
         if not checkpoint and history.has_saved(values["name"]):
             checkpoint = _checkpoint_in(folder, values, settings, notes)
@@ -270,7 +263,9 @@ def load_workload(
             "demo, or give the observations and actions (such as --observations 8 --continuous 2)"
         )
     with prefix_errors(file) if (file := config or demo) else nullcontext():
-        workload = Workload.of(**values | shapes | settings)
+        # With another trainer_type, the config's settings of its own algorithm do not apply.
+        fitting = {name: value for name, value in values.items() if name in SETTINGS or name in algorithm.settings}
+        workload = Workload(**fitting | shapes | settings)
     if recording:
         if differences(workload.settings(), shapes):
             raise InputError(f"{demo}: its observations or actions differ from the ones given")

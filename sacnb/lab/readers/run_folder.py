@@ -5,8 +5,9 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from sacnb.core import InputError, PathLike, prefix_errors, starting_point, user_path
-from sacnb.train.record import CHECKPOINT
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, prefix_errors, starting_point, user_path
+from sacnb.unity.record import CHECKPOINT
 
 from .config import Behavior
 from .events import PATTERN

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sacnb.core import InputError, NamedTexts, NamedValues, PathLike, prefix_errors, read_json, user_path
-from sacnb.train.record import START_UP_CHECK
+from sacnb.core.aliases import NamedTexts, NamedValues
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, prefix_errors, read_json, user_path
+from sacnb.unity.record import START_UP_CHECK
 
 from .kinds import TIMERS, require_kind
 

@@ -12,9 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from sacnb.core import InputError, NamedFloats, NamedTexts, PathLike, counted, duration, significant
-from sacnb.train.keys import PLUGIN_KEYS
-from sacnb.train.record import STOCK
+from sacnb.core.aliases import NamedFloats, NamedTexts
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike
+from sacnb.core.text import counted, duration, significant
+from sacnb.unity.keys import PLUGIN_KEYS
+from sacnb.unity.record import STOCK
 
 from ..readers.events import MEASURES, Log, Sample
 from ..report import Files, Report, Reported, bullets, summary, table

@@ -6,9 +6,12 @@ summary lines: what the run took, what it would take, and what to do next.
 
 from collections.abc import Iterator
 
-from sacnb.core import InputError, PathLike, duration, duration_range, plugin_trainers, significant, version_of
-from sacnb.train.keys import OLDEST_MLAGENTS, UPGRADE_ADVICE
-from sacnb.train.record import STOCK
+from sacnb.core.description import plugin_trainers
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike
+from sacnb.core.text import duration, duration_range, significant, version_of
+from sacnb.unity.keys import OLDEST_MLAGENTS, UPGRADE_ADVICE
+from sacnb.unity.record import STOCK
 
 from ..readers.history import Activity
 from ..timing.run_figures import Advice, Diagnosis, RunProjection

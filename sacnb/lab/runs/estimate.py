@@ -6,7 +6,8 @@ speed-up of the update replaces the usual one.
 
 from typing import NamedTuple
 
-from sacnb.core import DEFAULTS, NamedFloats, plugin_trainers, trained_by
+from sacnb.core.aliases import NamedFloats
+from sacnb.core.description import plugin_trainers, trained_by
 
 from .run import Run
 from .timers import MESSAGES, Parts, RunTimes
@@ -51,7 +52,7 @@ def has_trainer_for(run: Run) -> bool:
 
 def usual_update_gains(run: Run) -> Gains:
     """Return the update's usual (best, worst) speed-up for the run's network sizes and device."""
-    settings = [DEFAULTS | behavior.settings for behavior in run.behaviors.values()]
+    settings = [behavior.settings for behavior in run.behaviors.values()]
     if not settings:
         return SMALL_GAINS[0], LARGE_GAINS[1]
     work = max(sizes["batch_size"] * sizes["num_layers"] * sizes["hidden_units"] ** 2 for sizes in settings)

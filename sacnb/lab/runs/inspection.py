@@ -4,8 +4,10 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from sacnb.core import DEFAULTS, InputError, NamedValues, PathLike, prefix_errors, user_path
-from sacnb.train.record import CHECKPOINT
+from sacnb.core.aliases import NamedValues
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, prefix_errors, user_path
+from sacnb.unity.record import CHECKPOINT
 
 from ..readers.config import Behavior, Config, read_config
 from ..readers.demo import Recording, read_demo
@@ -15,25 +17,24 @@ from .diagnosis import diagnosis_of
 from .progress import current_progress, earlier_training
 from .run import Run, read_run
 
-Summary = NamedValues
 MAIN_SETTINGS = ("batch_size", "learning_rate", "hidden_units", "num_layers", "max_steps")
 RECORD_KEYS = ("sacnb", "loop", "loop_reason", "behaviors")
 _SHAPE_KEYS = {"observations": "observation_shapes", "continuous": "continuous_size", "branches": "discrete_branches"}
 
 
-def _shapes_summary(shapes: Summary) -> Summary:
+def _shapes_summary(shapes: NamedValues) -> NamedValues:
     """Return the known shapes, with lists for tuples."""
     return json.loads(json.dumps({key: shapes[name] for name, key in _SHAPE_KEYS.items() if name in shapes}))
 
 
-def _config_summary(path: PathLike, config: Config, behaviors: dict[str, Behavior]) -> Summary:
+def _config_summary(path: PathLike, config: Config, behaviors: dict[str, Behavior]) -> NamedValues:
     """Return the behaviours' main settings and the config's warnings."""
     if not behaviors and config.default:
         behaviors = {"default_settings": config.default}
     notes = list(config.notes)
     shown = {}
     for name, behavior in behaviors.items():
-        settings = DEFAULTS | behavior.settings
+        settings = behavior.settings
         shown[name] = {"trainer_type": behavior.trainer_type} | {key: settings[key] for key in MAIN_SETTINGS}
         notes += behavior.notes
         with prefix_errors(f"{path}: {name}"):
@@ -42,7 +43,7 @@ def _config_summary(path: PathLike, config: Config, behaviors: dict[str, Behavio
     return {"behaviors": shown, "warnings": notes}
 
 
-def _recording_summary(recording: Recording) -> Summary:
+def _recording_summary(recording: Recording) -> NamedValues:
     return {
         "behavior": recording.behavior,
         **_shapes_summary(recording.shapes),
@@ -53,7 +54,7 @@ def _recording_summary(recording: Recording) -> Summary:
     }
 
 
-def _timers_summary(run: Run) -> Summary:
+def _timers_summary(run: Run) -> NamedValues:
     """Return the run's times, step counts and diagnosis, or {} if it has no timers."""
     if not run.times:
         return {}
@@ -61,7 +62,7 @@ def _timers_summary(run: Run) -> Summary:
     return {**run.times.summary(), "steps": run.total_steps or None, **resumed, "diagnosis": asdict(diagnosis_of(run))}
 
 
-def _run_summary(folder: Path, image_layout: str | None) -> Summary:
+def _run_summary(folder: Path, image_layout: str | None) -> NamedValues:
     """Return a run's settings, shapes, times and checkpoints; raise if its timers are damaged."""
     run = read_run(folder)
     run.image_layout = image_layout
@@ -70,8 +71,8 @@ def _run_summary(folder: Path, image_layout: str | None) -> Summary:
         raise InputError(history.timers_problem)
     summary = _config_summary(folder, run.config, run.behaviors)
     for name, shapes in run.shapes.items():
-        summary["behaviors"][name] |= _shapes_summary(shapes)
-        summary["warnings"] += [f"{name}: {note}" for note in shapes.get("guesses", {}).values()]
+        summary["behaviors"][name] |= _shapes_summary(shapes.known)
+        summary["warnings"] += [f"{name}: {note}" for note in shapes.guesses.values()]
     summary["warnings"] += history.notes if run.times else [*history.notes, run.why_no_times]
     if not (run.times or history.latest.logs or any(folder.glob(f"*/{CHECKPOINT}")) or run.behaviors):
         summary["warnings"].append("Unity has not connected: mlagents-learn still waits for it, or was killed")
@@ -87,7 +88,7 @@ def _run_summary(folder: Path, image_layout: str | None) -> Summary:
     return summary | _timers_summary(run) | {"checkpoints": checkpoints}
 
 
-def _listed(folder: Path) -> Summary:
+def _listed(folder: Path) -> NamedValues:
     """Return a run's entry in a listing. A damaged file gives a note, so that the run is still listed."""
     try:
         run = read_run(folder)
@@ -99,7 +100,7 @@ def _listed(folder: Path) -> Summary:
     return {"total_seconds": round(run.times.total_seconds, 1)} | ({"note": note} if note else {})
 
 
-def _summary(file: Path, image_layout: str | None) -> Summary:
+def _summary(file: Path, image_layout: str | None) -> NamedValues:
     """Summarize a path with the reader that fits its suffix or contents."""
     if file.is_dir() or (file.is_file() and kind_of(file) in (MODEL, A_CHECKPOINT, LOG)):
         if len(runs := runs_in(file)) > 1:
@@ -120,7 +121,7 @@ def _summary(file: Path, image_layout: str | None) -> Summary:
     return _config_summary(file, config, config.behaviors)
 
 
-def inspect_file(path: PathLike, image_layout: str | None = None) -> Summary:
+def inspect_file(path: PathLike, image_layout: str | None = None) -> NamedValues:
     """Summarize an ML-Agents file or folder, as `sacnb inspect` does.
 
     Args:

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from sacnb.core import duration, significant
+from sacnb.core.text import duration, significant
 
 from ..readers.history import Activity, Ending, History, Launch
 

@@ -3,10 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from sacnb.core import PathLike, Workload, as_workload, format_shapes, significant
-from sacnb.core.optimizations.settings import no_gpu
+from sacnb.core.files import PathLike
+from sacnb.core.presets import as_workload
+from sacnb.core.text import format_shapes, significant
+from sacnb.core.workload import Workload
+from sacnb.optimizations.settings import no_gpu
 
 from ..readers.load import differences, load_workload
+from ..readers.shapes import ModelShapes
 from ..timing.advice import candidates
 from ..timing.bench import Variants, bench
 from ..timing.result import NO_PROJECTION, Result
@@ -35,7 +39,8 @@ def _why_no_projection(result: Result, run: Run, workload: Workload) -> str | No
         return run.why_no_speed
     problems = ""
     if behavior := run.behaviors.get(workload.name):
-        problems = differences(workload.settings(), behavior.all_settings() | run.shapes[workload.name])
+        shapes = run.shapes[workload.name]
+        problems = differences(workload.settings(), behavior.all_settings() | shapes.known, shapes.has_only_total)
     elif (
         run.behavior_names and workload.name not in UNNAMED and workload.name.replace(" ", "") not in run.behavior_names
     ):
@@ -57,13 +62,13 @@ def _why_no_projection(result: Result, run: Run, workload: Workload) -> str | No
 
 def _guess(run: Run, workload: Workload) -> str:
     """Return a caveat if the workload's shapes are a guess, or ""."""
-    shapes = run.shapes.get(workload.name, {})
+    shapes = run.shapes.get(workload.name, ModelShapes())
     if workload.episodes:
         return ""
-    if "observations" not in shapes:
+    if shapes.observations is None:
         observations = format_shapes(workload.observations)
         return f"That rests on a guess of the observations ({observations}), which the run's files do not tell."
-    return " ".join(shapes.get("guesses", {}).values())
+    return " ".join(shapes.guesses.values())
 
 
 def _projection(result: Result, run: Run, workload: Workload) -> RunProjection:

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from sacnb.core import NamedTexts, PathLike, Workload, plugin_trainers, trained_by, user_path
-from sacnb.train.record import RunRecord
+from sacnb.core.aliases import NamedTexts, Shape
+from sacnb.core.description import TIME_HORIZON, plugin_trainers, trained_by
+from sacnb.core.files import PathLike, user_path
+from sacnb.unity.record import RunRecord
 
 from ..jobs import warn
 from ..readers.config import Behavior, Config
@@ -121,8 +123,8 @@ class Run:
 
     def sees_only(self, *ranks: int) -> bool:
         """Return whether all observations are known and each has one of these numbers of dimensions."""
-        unknown = [()]
-        found = {len(shape) for shapes in self.shapes.values() for shape in shapes.get("observations", unknown)}
+        unknown: list[Shape] = [()]
+        found = {len(shape) for shapes in self.shapes.values() for shape in shapes.observations or unknown}
         return bool(found) and found.issubset(ranks)
 
     @property
@@ -225,7 +227,7 @@ class Run:
         count = 0.0
         for name in self.behavior_names:
             configured = self.behaviors.get(name)
-            horizon = whole_number(configured and configured.section.get("time_horizon"), Workload.time_horizon)
+            horizon = whole_number(configured and configured.section.get("time_horizon"), TIME_HORIZON)
             lengths = self.timed.timers and self.timed.timers.gauge(name, "Environment/Episode Length")
             episode = math.sqrt((lengths.lowest + 1) * (lengths.highest + 1)) if lengths else horizon
             count += self.steps_of(name) / round(episode / math.ceil(episode / horizon))

@@ -4,8 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sacnb.core import DESCRIPTIONS, NamedTexts, NamedValues, PathLike
-from sacnb.train.record import LOOP, LOST_PLAYER, MODULES, PLAYERS, START_UP_CHECK, UNITY_STEP, WAITING
+from sacnb.core.aliases import NamedTexts, NamedValues
+from sacnb.core.description import DESCRIPTIONS
+from sacnb.core.files import PathLike
+from sacnb.unity.record import LOOP, LOST_PLAYER, MODULES, PLAYERS, START_UP_CHECK, UNITY_STEP, UPDATE_TIMERS, WAITING
 
 from ..readers.timers import (
     ACTING,
@@ -138,8 +140,8 @@ def _algorithm_of(timer: Timer) -> str | None:
 
     Other plugins follow ML-Agents' naming, such as `DQNOptimizer.update`.
     """
-    for name, algorithm in DESCRIPTIONS.items():
-        if algorithm.plugin_timer and timer.name.endswith((*algorithm.update_timers, algorithm.plugin_timer)):
+    for name, plugin_timer in UPDATE_TIMERS.items():
+        if timer.name.endswith((plugin_timer, f"{name.upper()}Optimizer.update", f"{name.upper()}Policy.update")):
             return name
     found = re.fullmatch(r"(?:Torch)?(\w{1,40}?)Optimizer\.update", timer.name)
     return found[1].lower() if found else None

@@ -2,8 +2,8 @@
 
 import json
 
-from sacnb.core import Description
-from sacnb.core.optimizations import CATALOGUE, imported_file
+from sacnb.core.description import Description
+from sacnb.optimizations.catalogue import CATALOGUE, imported_file
 
 from ..report import Block, code, paragraph
 from .timings import Measurement, Timings

@@ -10,15 +10,21 @@ from typing import Any
 
 import psutil
 
-from sacnb.core import InputError, NamedTexts, RefusedError, SacnbError, Workload, as_workload, suggestion
-from sacnb.core.optimizations import Variant, own_optimizations, variant_name, why_not
+from sacnb.core.aliases import NamedTexts
+from sacnb.core.errors import InputError, RefusedError, SacnbError
+from sacnb.core.footprint import estimated_bytes, require_memory
+from sacnb.core.presets import as_workload
+from sacnb.core.text import suggestion
+from sacnb.core.workload import Workload
+from sacnb.optimizations.variants import Variant, own_optimizations, variant_name, why_not
 
 from ..jobs import Monitor, StoppedError
 from .host import Subject
 from .machine import LoadMeter, is_crowded, provenance
+from .method import Method
 from .own_code import own_code
 from .result import Result
-from .timings import CHANGES_MATHS, Measurement, Method
+from .timings import CHANGES_MATHS, Measurement
 from .workers import RemoteSubject, Worker, WorkerError, Workers
 
 Variants = Iterable[Variant] | Mapping[str, Variant]  # a mapping gives each one a label
@@ -58,6 +64,7 @@ class Comparison:
         workers: Workers,
         skip_refused: bool = False,
     ) -> None:
+        require_memory(workload)
         self.workload = workload
         self.method = method
         self.workers = workers
@@ -70,7 +77,7 @@ class Comparison:
         self.result.own_code = own_code(entry for variant in self.waiting for entry in own_optimizations(variant.name))
         self.active: list[RemoteSubject] = []
         self.shuffler = random.Random(method.seed)
-        fitting = int(0.8 * psutil.virtual_memory().available / (2 * workload.estimated_bytes + WORKER_BYTES))
+        fitting = int(0.8 * psutil.virtual_memory().available / (2 * estimated_bytes(workload) + WORKER_BYTES))
         self.heat_size = max(2, min(method.max_workers, fitting)) - 1
         # Progress counts two units per variant: one for set-up and one for timing.
         self.done = 0.0

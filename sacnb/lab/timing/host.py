@@ -13,45 +13,51 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import torch
 from torch.autograd import profiler_legacy
 
-from sacnb.core import (
-    NamedTexts,
-    NamedValues,
-    RefusedError,
-    Workload,
-    observations_in,
-    register_algorithm,
-    synthetic_rows,
-)
+from sacnb.core.aliases import NamedFloats, NamedTexts, NamedValues
 from sacnb.core.check import Reference, check, record_reference
 from sacnb.core.clock import Span
-from sacnb.core.optimizations import (
-    FORKS,
-    Optimization,
-    build,
-    fallible_part,
-    own_optimizations,
-    register_entries,
-    resolve,
-    strategies_touched,
-)
-from sacnb.core.optimizations.threads import busy_threads
+from sacnb.core.description import register_algorithm
+from sacnb.core.errors import RefusedError
 from sacnb.core.plan import Plan
+from sacnb.core.rows import observations_in, synthetic_rows
 from sacnb.core.threads import let_forks_settle
+from sacnb.core.workload import Workload
+from sacnb.optimizations.catalogue import FORKS, Optimization, register_entries, strategies_touched
+from sacnb.optimizations.threads import busy_threads
+from sacnb.optimizations.variants import build, fallible_part, own_optimizations, resolve
 
 from .machine import peak_memory_mb
+from .method import Method
 from .statistics import phase_seconds
-from .timings import Method
 
 WARM_UP_CALLS = 6  # TorchScript profiles and rewrites its graphs over the first few
 MIN_SAMPLES = 2
 MAX_SAMPLES = 2000
-Facts = NamedValues  # fields of `Measurement`
+
+
+class Facts(TypedDict, total=False):
+    """The fields of `Measurement` that a worker has found."""
+
+    parts: list[str]
+    notes: list[str]
+    threads: int
+    warmup: list[float]
+    setup_seconds: float
+    peak_memory_mb: float
+    problem: str | None
+    check_errors: NamedFloats
+    equivalent: bool
+    exact: bool
+    preview: list[float]
+    phases: NamedFloats
+    timeline: list[tuple]
+
 
 _subjects: dict[str, "Subject"] = {}  # by variant
 _uncounted_seconds: list[float] = []  # of imports that count as the next learner's set-up

@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 import torch
 
-from sacnb.core import NamedValues
+from sacnb.core.aliases import NamedValues
 from sacnb.core.threads import available_cores
 
 from ..stored import installed_versions

@@ -23,7 +23,7 @@ import torch
 
 from sacnb.core.bytecode import names_in
 from sacnb.core.errors import is_users_file
-from sacnb.core.optimizations import Optimization, imported_file
+from sacnb.optimizations.catalogue import Optimization, imported_file
 
 
 class _Statement(NamedTuple):

@@ -7,15 +7,20 @@ from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
-from sacnb.core import InputError, NamedTexts, PathLike, Workload, as_workload, prefix_errors, read_limited, significant
-from sacnb.core.optimizations import Variant, parts_of, variant_name
+from sacnb.core.aliases import NamedTexts
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, prefix_errors, read_limited
+from sacnb.core.presets import as_workload
+from sacnb.core.text import significant
+from sacnb.core.workload import Workload
+from sacnb.optimizations.variants import Variant, parts_of, variant_name
 
 from ..jobs import Monitor
 from ..report import Block, Files, Report, Reported, bullets, folded, paragraph, table
 from .bench import Comparison, method_from
 from .host import Subject
+from .method import Method
 from .result import Result
-from .timings import Method
 from .workers import WorkerError, Workers
 
 MAX_MEGABYTES = 256

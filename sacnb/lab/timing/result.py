@@ -6,16 +6,21 @@ Every sentence about speed is derived from the result's numbers.
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sacnb.core import Description, NamedValues, PathLike, counted, read_stored, significant
+from sacnb.core.aliases import NamedValues
 from sacnb.core.check import deviation
-from sacnb.core.optimizations import CATALOGUE, FORKS, Recipe, strategies_touched
+from sacnb.core.description import Description
+from sacnb.core.files import PathLike, read_stored
+from sacnb.core.text import counted, significant
+from sacnb.optimizations.catalogue import CATALOGUE, FORKS, Recipe, strategies_touched
 
 from ..report import Block, Files, Report, bullets, code, facts, paragraph, table
 from ..stored import Stored, csv_text
 from .advice import config_advice, plugin_lines
 from .machine import NOTICEABLE_CORES
+from .method import Method
+from .migrations import migrate_result
 from .statistics import MIN_ROUNDS, Speedup, overlap
-from .timings import CHANGES_MATHS, Measurement, Method, Timings
+from .timings import CHANGES_MATHS, Measurement, Timings
 
 NO_PROJECTION = "No projection"
 HEADINGS = [
@@ -282,6 +287,7 @@ class Result(Timings, Stored):
         diagnosis: Where the time went in the run given to `project`.
         projection: The estimated time of that run with the fastest variant.
         own_code: The source of the user-defined optimizations.
+        retired: Figures of an earlier release that nothing reads now, by their place in its file.
 
     Example:
         result = sacnb.bench(sacnb.load_workload("3DBall"), ["fast"])
@@ -339,4 +345,4 @@ def load_result(path: PathLike) -> Result:
     Example:
         print(sacnb.load_result("result.json"))
     """
-    return read_stored(path, Result, "result", "variants")
+    return read_stored(path, Result, "result", "variants", migrate_result)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from sacnb.core import NamedFloats, duration, duration_range, significant
+from sacnb.core.aliases import NamedFloats
+from sacnb.core.text import duration, duration_range, significant
 
 from ..report import Report, Reported, bars, bullets, paragraph, summary, table
 
@@ -50,13 +51,12 @@ class Diagnosis(Reported):
         return " ".join(sentences)
 
     def report(self) -> Report:
-        first_lines = self.answer or [f"{self.run} took {duration(self.total_seconds)}."]  # release 0.2 stored none
         parts = [
             (label_of(part), seconds / self.total_seconds, duration(seconds)) for part, seconds in self.seconds.items()
         ]
         advice = [suggestion.text for suggestion in self.advice]
         details = [bars(parts), paragraph(self._limit, "quiet"), bullets(advice)]
-        return Report([summary(first_lines, ends_with_advice=True)], details=details)
+        return Report([summary(self.answer, ends_with_advice=True)], details=details)
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,6 @@ class Part:
     name: str
     before_seconds: float
     after_seconds: float
-    # Only the projections of release 0.3 and earlier have these three.
-    calls: int = 0
-    baseline_ms: float | None = None
-    variant_ms: float | None = None
 
 
 @dataclass(frozen=True)

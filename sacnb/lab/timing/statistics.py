@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from sacnb.core import NamedFloats
+from sacnb.core.aliases import NamedFloats
 
 MIN_ROUNDS = 3
 # Two processes that run the same code differ by a little, however long they are timed (memory layout, mostly).

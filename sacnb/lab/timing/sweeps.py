@@ -5,32 +5,26 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from sacnb.core import (
-    MAX_CHECKPOINT_MEGABYTES,
-    InputError,
-    NamedTexts,
-    NamedValues,
-    Names,
-    PathLike,
-    Workload,
-    as_workload,
-    prefix_errors,
-    read_limited,
-    read_stored,
-    user_path,
-)
-from sacnb.core.optimizations import CATALOGUE, Variant, own_optimizations, parts_of, variant_name, why_not
+from sacnb.core.aliases import NamedTexts, NamedValues, Names
+from sacnb.core.errors import InputError
+from sacnb.core.files import MAX_CHECKPOINT_MEGABYTES, PathLike, prefix_errors, read_limited, read_stored, user_path
+from sacnb.core.presets import as_workload
+from sacnb.core.workload import Workload
+from sacnb.optimizations.catalogue import CATALOGUE
+from sacnb.optimizations.variants import Variant, own_optimizations, parts_of, variant_name, why_not
 
 from ..jobs import Monitor, StoppedError, turn, warn
 from ..report import Files, Report, bullets, paragraph, table
 from ..stored import Stored, csv_text
 from .bench import Comparison, Variants, bench, labelled, method_from, new_result
+from .migrations import migrate_sweep
 from .own_code import fingerprint
 from .result import Result, csv_rows, times
 from .statistics import Speedup
@@ -158,7 +152,7 @@ def load_sweep(path: PathLike) -> Sweep:
     Example:
         sacnb.plot_sweep(sacnb.load_sweep("sweep.json"))
     """
-    return read_stored(path, Sweep, "sweep", "points")
+    return read_stored(path, Sweep, "sweep", "points", migrate_sweep)
 
 
 def _source_by_content(workload: Workload) -> NamedValues:
@@ -178,33 +172,24 @@ def _source_by_content(workload: Workload) -> NamedValues:
     return source
 
 
-def _in_any_release(identity: NamedValues) -> NamedValues:
-    """Return the identity as release 0.1.0 wrote it, so that a sweep resumes in its file after an upgrade."""
-    versions = identity.get("versions")
-    workload = identity.get("workload")
-    if isinstance(workload, dict):  # 0.1.0 stored no trainer_type
-        identity = identity | {"workload": dict(item for item in workload.items() if item != ("trainer_type", "sac"))}
-    return identity | {"versions": versions | {"sacnb": "0.1.0"}} if isinstance(versions, dict) else identity
-
-
-def _saved(state: Sweep, path: PathLike, source: NamedValues) -> tuple[Path, list[tuple[GridPoint, Result]]]:
+def _saved(state: Sweep, path: PathLike) -> tuple[Path, list[tuple[GridPoint, Result]]]:
     """Return the sweep's file and its saved points; raise if the file contains a different sweep.
 
-    If `path` is a folder, the file is named after a hash of the sweep's identity.
+    In a folder, the file is the one with the same identity. A new one is named after a hash of the identity.
     """
     file = user_path(path)
-    identity = _in_any_release(state.identity)
     if file.suffix != ".json":
-        file /= f"sweep-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:10]}.json"
-    if file.exists():
-        saved = load_sweep(file)
-        other = _in_any_release(saved.identity)
-        if other.get("source") == json.loads(json.dumps(source)):  # 0.1.0 identified files by path
-            other["source"] = identity["source"]
-        if differing := [name for name, value in identity.items() if other.get(name) != value]:
-            raise InputError(f"{file}: it holds a sweep with another {differing[0]}; choose a new file")
-        return file, saved.points
-    return file, []
+        for candidate in sorted(file.glob("sweep-*.json")):
+            with suppress(InputError):  # it may be another sweep's
+                if (saved := load_sweep(candidate)).identity == state.identity:
+                    return candidate, saved.points
+        file /= f"sweep-{hashlib.sha256(json.dumps(state.identity).encode()).hexdigest()[:10]}.json"
+    if not file.exists():
+        return file, []
+    saved = load_sweep(file)
+    if differing := [name for name, value in state.identity.items() if saved.identity.get(name) != value]:
+        raise InputError(f"{file}: it holds a sweep with another {differing[0]}; choose a new file")
+    return file, saved.points
 
 
 def sweep(
@@ -246,12 +231,13 @@ def sweep(
         if not all(isinstance(value, Real) and value % 1 == 0 for value in values):
             raise InputError(f"the axis {name} takes whole numbers, not {list(values)}")
     blank = new_result(workload, method).to_dict()
-    identity = {name: blank[name] for name in ("workload", "source", "method", "machine", "versions")}
+    identity = {name: blank[name] for name in ("workload", "source", "method", "machine")}
+    identity["versions"] = {name: version for name, version in blank["versions"].items() if name != "sacnb"}
     code_digest = fingerprint(entry for name in names.values() for entry in own_optimizations(name))
     identity |= {"source": _source_by_content(workload), "variant list": names, "optimization of your own": code_digest}
     sorted_axes = {name: sorted(set(map(int, values))) for name, values in axes.items()}
     state = Sweep(json.loads(json.dumps(identity)), sorted_axes, list(names))
-    file, saved = _saved(state, path, workload.source) if path else (None, [])
+    file, saved = _saved(state, path) if path else (None, [])
     grid = state.grid()
     for point, result in saved:
         if resume and point in grid and not (result.disturbed or result.failures):

@@ -9,66 +9,19 @@ from typing import Annotated, TypeVar
 import msgspec
 import numpy as np
 
-from sacnb.core import DESCRIPTIONS, Description, InputError, NamedTexts, NamedValues, RefusedError, Workload
-from sacnb.core.optimizations import variant_name
+from sacnb.core.aliases import NamedTexts, NamedValues
+from sacnb.core.description import DESCRIPTIONS, Description
+from sacnb.core.errors import InputError, RefusedError
+from sacnb.optimizations.variants import variant_name
 
 from ..stored import Number, Positive
+from .method import Method
 from .run_figures import Diagnosis, RunProjection
 from .statistics import Speedup, Withheld, chained_speedup, log_ratios, paired_speedup
 
 CHANGES_MATHS = "changes the maths"
 
 Same = TypeVar("Same", bound="Timings")
-
-
-@dataclass(frozen=True)
-class Method:
-    """The settings for timing a comparison. `bench` and related functions take them as keywords.
-
-    Args:
-        mode: "update" to time updates, or "act" to time action selection.
-        agents: The batch size in "act" mode.
-        updates_per_call: The updates in each timed call. Times are still per update.
-        rounds: The number of rounds, at least 3. Each round times every variant once.
-        seconds: The time per variant and round.
-        seed: The seed for the weights, the data and the order within rounds.
-        max_workers: The most worker processes alive at once, including the baseline's.
-        timeout: The most seconds for one request to a worker.
-        time_failed: Also time variants that fail the check. They are never ranked.
-
-    Example:
-        result = sacnb.bench(sacnb.load_workload("3DBall"), mode="act", rounds=6)
-        assert result.method == sacnb.Method(mode="act", rounds=6)
-    """
-
-    mode: str = "update"
-    agents: int = 12
-    updates_per_call: int = 1
-    rounds: int = 12
-    seconds: float = 0.15
-    seed: int = 0
-    max_workers: int = 4
-    timeout: float = 600.0
-    time_failed: bool = False
-
-    def __post_init__(self) -> None:
-        if self.mode not in ("update", "act"):
-            raise InputError(f"mode must be update or act, not {self.mode!r}")
-        lowest = {"agents": 1, "updates_per_call": 1, "rounds": 3, "seed": 0, "max_workers": 2}
-        for name, low in lowest.items():
-            if not isinstance(value := getattr(self, name), int) or value < low:
-                raise InputError(f"{name} must be a whole number of at least {low}, not {value!r}")
-        if not (0 <= self.seconds < self.timeout < math.inf):
-            raise InputError(f"seconds must lie between 0 and the timeout ({self.timeout:g}), not {self.seconds!r}")
-
-    @property
-    def unit(self) -> str:
-        """The work that one sample times, in words."""
-        return "update" if self.mode == "update" else f"call for {self.agents} agents"
-
-    def __str__(self) -> str:
-        calls = f", {self.updates_per_call} per call" if self.mode == "update" and self.updates_per_call > 1 else ""
-        return f"Mode {self.mode}: time per {self.unit}{calls}"
 
 
 @dataclass
@@ -92,7 +45,6 @@ class Measurement:
     threads: int = 1  # that compute at once
     competing_cores: Number | None = None  # kept busy by other programs during its rounds
     disturbed: bool = False  # other programs left too few cores for it or for the baseline
-    probes: dict[str, Number] = field(default_factory=dict)  # only in results of release 0.3 and earlier
     exact: bool = True  # False if it changes the maths on purpose; it is then never equivalent
 
     @property
@@ -142,6 +94,7 @@ class Timings:
     diagnosis: Diagnosis | None = None  # of the run that the workload came from
     projection: RunProjection | None = None
     own_code: str = ""  # of the user's optimizations
+    retired: NamedValues = field(default_factory=dict)  # stored figures that nothing reads now, by their place
 
     def __post_init__(self) -> None:
         if self.reference not in ["baseline", *self.possible_references]:
@@ -164,9 +117,8 @@ class Timings:
 
     @property
     def caption(self) -> str:
-        """The caption for this result's tables and plots. Releases up to 0.3 named every algorithm but SAC."""
-        algorithm = "" if " with " in self.description else "SAC on "
-        return f"{algorithm}{self.description}. {self.method}."
+        """The caption for this result's tables and plots."""
+        return f"{self.description}. {self.method}."
 
     @property
     def release(self) -> str:
@@ -176,7 +128,7 @@ class Timings:
     @property
     def algorithm(self) -> Description | None:
         """The workload's algorithm, or None if it is not registered in this process."""
-        return DESCRIPTIONS.get(self.workload.get("trainer_type", Workload.trainer_type))
+        return DESCRIPTIONS.get(self.workload.get("trainer_type", ""))
 
     @property
     def competing_cores(self) -> float:

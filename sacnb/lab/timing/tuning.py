@@ -7,16 +7,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sacnb.core import InputError, NamedTexts, Workload, as_workload
-from sacnb.core.optimizations import CATALOGUE, inexact_parts, parse, parts_of, variant_name, why_not
+from sacnb.core.aliases import NamedTexts
+from sacnb.core.errors import InputError
+from sacnb.core.presets import as_workload
 from sacnb.core.threads import available_cores
+from sacnb.core.workload import Workload
+from sacnb.optimizations.catalogue import CATALOGUE
+from sacnb.optimizations.variants import inexact_parts, parse, parts_of, variant_name, why_not
 
+from ..defaults import TUNING_SECONDS
 from ..jobs import Monitor, StoppedError
 from .bench import Comparison, labelled, method_from, new_result
 from .host import Subject
+from .method import Method
 from .result import Result
 from .statistics import paired_speedup
-from .timings import Measurement, Method
+from .timings import Measurement
 from .workers import RemoteSubject, WorkerError, Workers
 
 SEARCH_SHARE = 0.55
@@ -149,7 +155,7 @@ def _winner(result: Result, found: str) -> str:
 
 def tune(
     workload: Workload | str,
-    budget: float = 60,
+    budget: float = TUNING_SECONDS,
     *,
     beside: Sequence[str] = (),
     monitor: Monitor | None = None,

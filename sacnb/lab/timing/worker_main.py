@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 import psutil
 
-from sacnb.core import describe
+from sacnb.core.errors import describe
 
 INTERRUPTED = 130
 

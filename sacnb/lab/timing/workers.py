@@ -19,13 +19,16 @@ from typing import Any, TypeVar
 import cloudpickle
 import psutil
 
-from sacnb.core import Callback, SacnbError, Workload
-from sacnb.core.optimizations import own_optimizations
+from sacnb.core.errors import SacnbError
+from sacnb.core.interrupts import Callback
+from sacnb.core.workload import Workload
+from sacnb.optimizations.variants import own_optimizations
 
 from ..jobs import Monitor, StoppedError, is_idle, turn, undisturbed
 from . import host
 from .host import Facts, Subject
-from .timings import Measurement, Method
+from .method import Method
+from .timings import Measurement
 from .worker_main import INTERRUPTED, Interim, kill_tree
 
 # A fresh interpreter, unlike multiprocessing, never runs the user's script again.

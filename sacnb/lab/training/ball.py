@@ -3,7 +3,9 @@
 import numpy as np
 from mlagents_envs import base_env as api
 
-from sacnb.core import Array, InputError, NamedValues, Workload, description_of
+from sacnb.core.aliases import Array, NamedValues
+from sacnb.core.errors import InputError
+from sacnb.core.workload import Workload
 
 from ..readers.load import load_workload
 
@@ -16,11 +18,16 @@ HALF_WIDTH = 3.0
 STEP_REWARD = 0.1
 FALL_REWARD = -1.0
 EPISODE_STEPS = 200
+# What each algorithm needs beyond 3DBall's settings, to learn the task in a short run.
+QUICK_SETTINGS: dict[str, NamedValues] = {
+    "sac": {"learning_rate": 2e-3, "init_entcoef": 0.1, "tau": 0.02, "max_steps": 20_000},
+    "ppo": {"learning_rate": 1e-3, "buffer_size": 2048, "max_steps": 80_000},
+}
 
 
 def ball_workload(trainer_type: str = Workload.trainer_type) -> Workload:
     """Return a workload with 3DBall's sizes, and settings that learn the ball task in a short run."""
-    return load_workload("3DBall", trainer_type=trainer_type, name=NAME, **description_of(trainer_type).ball_settings)
+    return load_workload("3DBall", trainer_type=trainer_type, name=NAME, **QUICK_SETTINGS.get(trainer_type, {}))
 
 
 class BallBalance(api.BaseEnv):

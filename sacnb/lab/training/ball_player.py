@@ -24,12 +24,13 @@ from mlagents_envs.communicator_objects.observation_pb2 import ObservationProto
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from mlagents_envs.communicator_objects.unity_output_pb2 import UnityOutputProto
 
-from sacnb.core import Array, InputError, NamedValues
-from sacnb.train.decoder import OBSERVATION_FIELD
-from sacnb.train.player import Player, Port
-from sacnb.train.server import METHOD
-from sacnb.train.sockets import free_port
-from sacnb.train.wire import CONTINUOUS_ACTIONS, OK_HEADER, UnusualError, field, fields, varint
+from sacnb.core.aliases import Array, NamedValues
+from sacnb.core.errors import InputError
+from sacnb.unity.decoder import OBSERVATION_FIELD
+from sacnb.unity.player import Player, Port
+from sacnb.unity.server import METHOD
+from sacnb.unity.sockets import free_port
+from sacnb.unity.wire import CONTINUOUS_ACTIONS, OK_HEADER, UnusualError, field, fields, varint
 
 from .ball import NAME, BallBalance
 

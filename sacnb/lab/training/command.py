@@ -12,20 +12,26 @@ from mlagents_envs.base_env import BaseEnv, BehaviorSpec
 from mlagents_envs.exception import UnityException
 
 from sacnb import __version__
-from sacnb.core import InputError, NamedValues, Workload, prefix_errors, user_path
-from sacnb.core.optimizations import check_variant, on_device, run_imports, variant_name
+from sacnb.core.aliases import NamedValues
+from sacnb.core.errors import InputError
+from sacnb.core.files import prefix_errors, user_path
 from sacnb.core.plan import Caution
-from sacnb.train.keys import OWN_LOOPS
-from sacnb.train.players import MAX_ENVIRONMENTS, close_all, launch_all
-from sacnb.train.record import BehaviorRecord, RunRecord
-from sacnb.train.sockets import LOOPBACK, waiting_for_play
+from sacnb.core.workload import Workload
+from sacnb.optimizations.catalogue import run_imports
+from sacnb.optimizations.variants import check_variant, on_device, variant_name
+from sacnb.unity.keys import OWN_LOOPS
+from sacnb.unity.players import MAX_ENVIRONMENTS, close_all, launch_all
+from sacnb.unity.record import BehaviorRecord, RunRecord
+from sacnb.unity.sockets import LOOPBACK, waiting_for_play
 
+from ..defaults import RESULTS_DIR, RUN_ID
 from ..jobs import Monitor, warn
 from ..readers.config import NO_CONFIG, read_config
 from ..readers.load import load_workload
 from ..usage import flag_of
 from .ball import BallBalance, ball_workload
-from .loop import Training, choose_behavior, train
+from .progress import Training
+from .train import choose_behavior, train
 from .unity import PLAYER_KEYS, UnityLink, player_settings, read_options, unused_keys
 
 UNITY_FLAGS = ("port", "host", "timeout", "time_scale", "image_layout", "no_graphics", "width", "height")
@@ -46,8 +52,8 @@ class TrainCommand:
     seed: Any = None
     num_envs: Any = None
     loop: str | None = None
-    run_id: str = "sacnb"
-    results_dir: str = "results"
+    run_id: str = RUN_ID
+    results_dir: str = RESULTS_DIR
     resume: bool = False
 
     def __post_init__(self) -> None:

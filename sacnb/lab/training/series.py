@@ -10,24 +10,39 @@ from pathlib import Path
 import msgspec
 from mlagents_envs.base_env import BaseEnv
 
-from sacnb.core import Names, RefusedError, Workload, significant, write_atomically
-from sacnb.core.optimizations import parts_of
-from sacnb.train.observations import shapes_of
+from sacnb.core.aliases import NamedValues, Names
+from sacnb.core.errors import RefusedError
+from sacnb.core.files import write_atomically
+from sacnb.core.text import significant
+from sacnb.core.workload import Workload
+from sacnb.optimizations.variants import parts_of
+from sacnb.unity.observations import shapes_of
 
 from ..jobs import Monitor, StoppedError
 from ..report import Files, Report, Reported, bullets, paragraph, table
 from ..stored import csv_text
 from ..timing.advice import config_advice, config_lines
 from ..timing.host import Subject
-from ..timing.timings import Method
+from ..timing.method import Method
 from ..timing.workers import Workers
-from .loop import Training, choose_behavior, train
+from .progress import Training
+from .train import choose_behavior, train
 
 HEADINGS = ["variant", "recent return, by seed", "steps", "training seconds", "set-up seconds"]
 CHECKPOINTS = "*/*/checkpoint.pt"  # in a series' folder
 RUNS_FILE = "curves.json"
 
+# A series' folder is named after a digest of its settings. SAC's own settings have these places there.
+DIGEST_ORDER = ("tau", "init_entcoef", "buffer_size", "buffer_init_steps", "steps_per_update", "max_steps")
+
 MakeEnvironment = Callable[[int], BaseEnv]  # from a seed
+
+
+def in_digest_order(settings: NamedValues) -> NamedValues:
+    """Return a workload's settings in the order that the names of saved folders depend on."""
+    names = list(settings)
+    first = names[: names.index("buffer_size")]
+    return {name: settings[name] for name in (*first, *DIGEST_ORDER, *names) if name in settings}
 
 
 def _cells(run: Training) -> Names:

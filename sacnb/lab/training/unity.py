@@ -12,25 +12,22 @@ from mlagents_envs.env_utils import validate_environment_path
 from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 
-from sacnb.core import Callback, InputError, NamedValues, PathLike, Setting, user_path
-from sacnb.train.decoder import Steps
-from sacnb.train.player import Player
-from sacnb.train.players import MAX_ENVIRONMENTS
-from sacnb.train.sockets import LOOPBACK, check_host, waiting_for_play
+from sacnb.core.aliases import NamedValues
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, user_path
+from sacnb.core.interrupts import Callback
+from sacnb.core.settings import Setting
+from sacnb.unity.decoder import Steps
+from sacnb.unity.player import Player
+from sacnb.unity.players import MAX_ENVIRONMENTS
+from sacnb.unity.sockets import LOOPBACK, check_host, waiting_for_play
 
+from ..defaults import ENGINE_DEFAULTS, UNITY_TIMEOUT
 from ..jobs import Monitor, StoppedError, current_monitor
 from ..readers.config import Behavior, Config, algorithm_for, typed_value
 
 LAST_PORT = 65_535
 INT32 = Setting(int, -(2**31), 2**31 - 1)
-ENGINE_DEFAULTS = {
-    "width": 84,
-    "height": 84,
-    "quality_level": 5,
-    "time_scale": 20,
-    "target_frame_rate": -1,
-    "capture_frame_rate": 60,
-}
 LIMITS = dict.fromkeys([*ENGINE_DEFAULTS, "seed"], INT32) | {
     "time_scale": Setting(float, 0),
     "no_graphics": Setting(bool),
@@ -174,7 +171,7 @@ class UnityLink(Player):
         *,
         port: int | None = None,
         host: str = "localhost",
-        timeout: float = 60,
+        timeout: float = UNITY_TIMEOUT,
         seed: int = 0,
         no_graphics: bool = False,
         image_layout: str | None = None,

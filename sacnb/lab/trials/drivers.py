@@ -7,24 +7,30 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import yaml
 from mlagents_envs.exception import UnityCommunicatorStoppedException
 
-from sacnb.core import NamedValues, RewardSignal, counted, trained_by
+from sacnb.core.aliases import NamedValues
+from sacnb.core.description import trained_by
 from sacnb.core.recorder import Trajectory
-from sacnb.train.keys import PLUGIN_KEYS
-from sacnb.train.player import Player
-from sacnb.train.players import Players, close_all, launch_all
-from sacnb.train.sockets import once_listening
+from sacnb.core.text import counted
+from sacnb.core.workload import RewardSignal
+from sacnb.unity.keys import PLUGIN_KEYS
+from sacnb.unity.player import Player
+from sacnb.unity.players import Messages, Players, close_all, launch_all
+from sacnb.unity.sockets import once_listening
+from sacnb.unity.steps import StepLoop
 
 from ..jobs import Monitor
 from ..readers.config import Behavior
 from ..timing.worker_main import tell
-from ..training.loop import Training, TrainingLoop, messages_of, ready_learner
+from ..training.loop import TrainingLoop, messages_of
+from ..training.progress import Training
+from ..training.train import ready_learner
+from .adapter import TrainerLoop
 from .games import PLAY_SECONDS, SECOND_PLAY_SECONDS, BuildGame, Game
-from .meter import Ledger, TimedLoop, measure
+from .meter import Ledger, measure
 from .outcome import FLOOR
 
 MAX_BUFFERED_STEPS = 16_384
@@ -50,44 +56,31 @@ def _training_loop(game: Game, players: Sequence[Player]) -> TrainingLoop:
     return TrainingLoop(players, workload.name, learner, Training(variant, 0), "fast")
 
 
-class _Kit(TimedLoop):
-    """An adapter that lets the meter time the floor and sacnb's `TrainingLoop`."""
+class _Kit(TrainerLoop):
+    """The floor and the kit's `TrainingLoop`, on the same players."""
 
     def __init__(self, game: Game, players: Sequence[Player], rows: Sequence[str]) -> None:
         super().__init__(rows, game.is_editor)
         self.monitor = Monitor()
-        self.messages = messages_of(players)
-        self.players: Any = Players(players)
-        if rows != [FLOOR]:
+        if rows == [FLOOR]:
+            steps = StepLoop(Players(players), lambda name: None, answers_first=True)
+            steps.take(messages_of(players))
+        else:
             self.loop = _training_loop(game, players)
-            self.players = self.loop.players
             self.loop.observer = Ledger(self._learn_from)
             self.ledgers.append(self.loop.observer)
-        self.watch(self.players)
+            steps = self.loop.steps
+        self.drive(steps)
 
     def _learn_from(self, trajectory: Trajectory) -> None:
         self.loop.record([trajectory])
         self.loop.learn(self.monitor)
 
-    def advance(self) -> int:
-        if self.row == FLOOR:
-            self.players.answer({number: {} for number in self.messages})
-            self.messages = self.players.listen(self.players.wait())
-        else:
-            self.loop.answers_first = self.row == "fast"
-            self.loop.messages = self.messages
-            self.loop.advance(self.monitor)
-            self.messages = self.loop.messages
-        steps = 0
-        for message in self.messages.values():
-            for name, (decisions, _) in message.items():
-                steps += len(decisions)
-                if self.row != FLOOR and name in self.loop.teams:
-                    self.ledgers[0].steps += len(decisions)
-        return steps
+    def learning_turn(self) -> Messages:
+        return self.loop.advance(self.monitor)
 
-    def horizons(self) -> list[tuple[object, str]]:
-        return [(team.collector, "horizon") for team in self.loop.teams.values()] if self.ledgers else []
+    def ledger_for(self, name: str) -> Ledger | None:
+        return self.ledgers[0] if name in self.loop.steps.routes else None
 
 
 def _asking_for_play(game: Game, rows: Sequence[str]) -> AbstractContextManager[None]:

@@ -8,27 +8,21 @@ from dataclasses import dataclass
 
 from mlagents_envs.env_utils import validate_environment_path
 
-from sacnb.core import (
-    Description,
-    InputError,
-    NamedValues,
-    PathLike,
-    Workload,
-    description_of,
-    prefix_errors,
-    starting_point,
-    trained_by,
-    user_path,
-)
-from sacnb.core.optimizations import run_imports, variant_name
-from sacnb.train.player import Player
-from sacnb.train.sockets import EDITOR_PORT, HOST_KEY, LOOPBACK, free_port, waiting_for_play
+from sacnb.core.aliases import NamedValues
+from sacnb.core.description import Description, description_of, trained_by
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, prefix_errors, starting_point, user_path
+from sacnb.core.workload import Workload
+from sacnb.optimizations.catalogue import run_imports
+from sacnb.optimizations.variants import variant_name
+from sacnb.unity.player import Player
+from sacnb.unity.sockets import EDITOR_PORT, HOST_KEY, LOOPBACK, free_port, waiting_for_play
 
 from ..readers.config import Behavior, read_config
 from ..readers.load import load_workload
 from ..training.ball import NAME
 from ..training.ball_player import BallPlayer, check_scene
-from ..training.loop import choose_behavior
+from ..training.train import choose_behavior
 from ..training.unity import UnityLink, checked, player_settings
 from ..usage import flag_of
 

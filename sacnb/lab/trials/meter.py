@@ -19,9 +19,11 @@ import numpy as np
 import psutil
 from scipy.special import stdtrit
 
-from sacnb.core import Array, Callback, SacnbError
-from sacnb.train.record import TRAINER, Activity
-from sacnb.train.sockets import EDITOR_PORT, caller_of
+from sacnb.core.aliases import Array
+from sacnb.core.errors import SacnbError
+from sacnb.core.interrupts import Callback
+from sacnb.unity.record import TRAINER, Activity
+from sacnb.unity.sockets import EDITOR_PORT, caller_of
 
 from ..timing.machine import seconds_by_process
 from ..timing.statistics import BETWEEN_PROCESSES, MIN_ROUNDS
@@ -121,15 +123,11 @@ class TimedLoop(ABC):
 
     @abstractmethod
     def advance(self) -> int:
-        """Run one iteration as `row`, and return its number of agent steps. Add those learnt from to the ledgers."""
+        """Make one turn as `row`, and return its agents' steps. Each ledger counts those that its trainer gets."""
 
     def horizons(self) -> list[tuple[object, str]]:
         """Return the (object, attribute name) pairs that limit the length of trajectories."""
         return []
-
-    def watch(self, players: Any) -> None:
-        """Record when each of these `Players` works, and when the trainer waits for them."""
-        players.observer = self.spans.append
 
     def unity_clock(self) -> tuple[float, int]:
         """Return Unity's seconds and messages so far, for a loop whose players cannot be watched."""
@@ -291,18 +289,20 @@ class Meter:
         seconds = self.serving.seconds_per_step + recording + updating
         factor = math.exp(math.hypot(math.hypot(*margins) / seconds, 1.96 * BETWEEN_PROCESSES))
         trainer_cores, player_cores = (self.processor / self.elapsed).tolist()
+        unhidden_share = float(1 - self.hidden / self.updating) if self.updating else 1.0
+        messages = sum(count for _, count in self.unity)
         return Reading(
-            1 / seconds,
-            (1 / seconds / factor, factor / seconds) if len(self.serving) >= MIN_ROUNDS else None,
-            [float(1 / (serving / steps + recording + updating)) for serving, steps in self.serving],
-            updating,
-            updating * float(1 - self.hidden / self.updating) if self.updating else updating,
-            1e3 * self.unity.seconds_per_step or None,
-            trainer_cores,
-            player_cores,
-            self.timeline,
-            all_steps / messages if (messages := sum(count for _, count in self.unity)) else None,
-            min(1.0, self.waiting.seconds_per_step / seconds) if self.waiting else None,
+            steps_per_second=1 / seconds,
+            interval=(1 / seconds / factor, factor / seconds) if len(self.serving) >= MIN_ROUNDS else None,
+            blocks=[float(1 / (serving / steps + recording + updating)) for serving, steps in self.serving],
+            update_seconds=updating,
+            update_stall_seconds=updating * unhidden_share,
+            unity_ms=1e3 * self.unity.seconds_per_step or None,
+            trainer_cores=trainer_cores,
+            player_cores=player_cores,
+            timeline=self.timeline,
+            agents=all_steps / messages if messages else None,
+            waiting=min(1.0, self.waiting.seconds_per_step / seconds) if self.waiting else None,
         )
 
 

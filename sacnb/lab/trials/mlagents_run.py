@@ -10,17 +10,19 @@ from mlagents.trainers.behavior_id_utils import BehaviorIdentifiers
 from mlagents.trainers.ghost.trainer import GhostTrainer
 from mlagents_envs.timers import get_timer_root
 
-from sacnb.core import InputError, SacnbError
-from sacnb.train.plugin import hooks
-from sacnb.train.plugin.manager import ArrayRoute, SacnbEnvManager
-from sacnb.train.plugin.trainer import LearnerTrainer
-from sacnb.train.record import UNITY_STEP
+from sacnb.core.errors import InputError, SacnbError
+from sacnb.unity.players import Messages
+from sacnb.unity.plugin import hooks
+from sacnb.unity.plugin.manager import SacnbEnvManager
+from sacnb.unity.plugin.trainer import LearnerTrainer
+from sacnb.unity.record import UNITY_STEP
 
 from ..readers.timers import ADVANCE, ENV_STEP, EXCHANGE, LEARNING, WORKER, WORKERS
 from ..timing.worker_main import tell
+from .adapter import TrainerLoop
 from .games import BuildGame
-from .meter import Ledger, TimedLoop, measure
-from .outcome import FLOOR, Note
+from .meter import Ledger, measure
+from .outcome import Note
 
 
 class _OverError(Exception):
@@ -33,7 +35,7 @@ def _learn_from(trainer: Any, trajectory: Any) -> None:
     trainer.advance()
 
 
-class _TimedRun(TimedLoop):
+class _TimedRun(TrainerLoop):
     """An observer for `hooks.observe` that lets the meter drive ML-Agents' training loop."""
 
     def __init__(self, rows: Sequence[str], seconds: float, is_editor: bool) -> None:
@@ -50,7 +52,7 @@ class _TimedRun(TimedLoop):
         self.manager = manager
         controller.train_model = False  # this only turns off saving the models
         if isinstance(manager, SacnbEnvManager):
-            self.watch(manager.fleet.players)
+            self.drive(manager.loop)
         elif self.row != "stock":
             raise SacnbError("the plugin left this run to ML-Agents' own loop; the log of a real run says why")
         self._meet_behaviors()
@@ -85,29 +87,19 @@ class _TimedRun(TimedLoop):
                 tell(Note(f"{trainer.brain_name} kept ML-Agents' update in every row, because {record.reason}."))
             self._ledgers[name] = self._ledger_of(trainer)
 
-    def _is_learnt_from(self, name: str) -> bool:
-        """Return whether this team's steps are trained on. In self-play, only the learning team's are."""
+    def ledger_for(self, name: str) -> Ledger | None:
         trainer = self.controller.trainers[name.partition("?")[0]]
-        if not isinstance(trainer, GhostTrainer):
-            return True
-        return BehaviorIdentifiers.from_name_behavior_id(name).team_id == trainer.controller.get_learning_team
+        if isinstance(trainer, GhostTrainer):  # in self-play, only one team learns
+            team = BehaviorIdentifiers.from_name_behavior_id(name).team_id
+            if team != trainer.controller.get_learning_team:
+                return None
+        return self._ledgers[name]
 
-    def advance(self) -> int:
-        if self.row == FLOOR:
-            self._steps = self.manager._step()
-            self.manager.fleet.players.answer({step.worker_id: {} for step in self._steps})
-        else:
-            self.manager.answers_first = self.row == "fast"
-            for _ in range(self._advance()):
-                self.controller.reset_env_if_ready(self.manager)
-            self._meet_behaviors()
-        steps = 0
-        for step in self._steps:
-            for name, (decisions, _) in step.current_all_step_result.items():
-                steps += len(decisions)
-                if self.row != FLOOR and self._is_learnt_from(name):
-                    self._ledgers[name].steps += len(decisions)
-        return steps
+    def learning_turn(self) -> Messages:
+        for _ in range(self._advance()):
+            self.controller.reset_env_if_ready(self.manager)
+        self._meet_behaviors()
+        return {step.worker_id: step.current_all_step_result for step in self._steps}
 
     def unity_clock(self) -> tuple[float, int]:
         timer = get_timer_root()
@@ -116,9 +108,8 @@ class _TimedRun(TimedLoop):
         return timer.total, timer.count
 
     def horizons(self) -> list[tuple[object, str]]:
-        routes = getattr(self.manager, "_routes", {}).values()
-        ours = [(route.collector, "horizon") for route in routes if isinstance(route, ArrayRoute)]
-        return [*ours, *((manager, "_max_trajectory_length") for manager in self.manager.agent_managers.values())]
+        stock = [(manager, "_max_trajectory_length") for manager in self.manager.agent_managers.values()]
+        return super().horizons() + stock
 
 
 def learn_timed(words: Sequence[str], rows: Sequence[str], seconds: float, game: BuildGame) -> None:

@@ -7,7 +7,10 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from sacnb.core import InputError, NamedFloats, NamedTexts, NamedValues, PathLike, counted, read_stored, significant
+from sacnb.core.aliases import NamedFloats, NamedTexts, NamedValues
+from sacnb.core.errors import InputError
+from sacnb.core.files import PathLike, read_stored
+from sacnb.core.text import counted, significant
 
 from ..report import Files, Report, bullets, code, facts, paragraph, summary, table
 from ..stored import Number, Positive, Stored, csv_text
@@ -57,9 +60,7 @@ class Reading:
     player_cores: Number
     timeline: list[tuple[str, int, Number, Number]] = field(default_factory=list)
     agents: Number | None = None  # that decide in a step of one player
-    waiting: Number | None = (
-        None  # the share of its time in which the trainer waits for players; only sacnb's link sees it
-    )
+    waiting: Number | None = None  # the share of time spent waiting for players; only sacnb's link sees it
 
 
 @dataclass(kw_only=True)

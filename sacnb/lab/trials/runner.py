@@ -14,21 +14,17 @@ from pathlib import Path
 
 from google.protobuf.internal import api_implementation
 
-from sacnb.core import InputError, NamedTexts, NamedValues, PathLike, RefusedError, SacnbError, counted, version_of
-from sacnb.core.optimizations import (
-    CATALOGUE,
-    Optimization,
-    Variant,
-    check_variant,
-    inexact_parts,
-    own_optimizations,
-    register_entries,
-    variant_name,
-)
-from sacnb.train.keys import LOOPS, OLDEST_MLAGENTS, OWN_LOOPS, behavior_name
-from sacnb.train.players import MAX_ENVIRONMENTS
-from sacnb.train.sockets import EDITOR_PORT, caller_of
+from sacnb.core.aliases import NamedTexts, NamedValues
+from sacnb.core.errors import InputError, RefusedError, SacnbError
+from sacnb.core.files import PathLike
+from sacnb.core.text import counted, version_of
+from sacnb.optimizations.catalogue import CATALOGUE, Optimization, register_entries
+from sacnb.optimizations.variants import Variant, check_variant, inexact_parts, own_optimizations, variant_name
+from sacnb.unity.keys import LOOPS, OLDEST_MLAGENTS, OWN_LOOPS, behavior_name
+from sacnb.unity.players import MAX_ENVIRONMENTS
+from sacnb.unity.sockets import EDITOR_PORT, caller_of
 
+from ..defaults import AGENTS, TRIAL_ALGORITHM, TRIAL_SECONDS, UNITY_MS
 from ..jobs import Monitor, StoppedError
 from ..stored import installed_versions
 from ..timing.advice import config_lines
@@ -297,7 +293,7 @@ def trial(
     config: PathLike | None = None,
     *,
     num_envs: int | str | Iterable[int] = 1,
-    seconds: float = 20,
+    seconds: float = TRIAL_SECONDS,
     loops: str | Iterable[str] | None = None,
     optimizations: Variant | None = None,
     behavior: str | None = None,
@@ -306,9 +302,9 @@ def trial(
     num_areas: int | None = None,
     env_args: Sequence[str] = (),
     base_port: int | None = None,
-    unity_ms: float = 4,
-    agents: int = 12,
-    trainer_type: str = "ppo",
+    unity_ms: float = UNITY_MS,
+    agents: int = AGENTS,
+    trainer_type: str = TRIAL_ALGORITHM,
     monitor: Monitor | None = None,
 ) -> Trial:
     """Measure the steps per second of short real runs, for each loop and each number of environments.
@@ -354,7 +350,11 @@ def trial(
             "give a build or editor together with its trainer config (--config), or the ball task without one"
         )
     else:
-        unused = {"unity_ms": unity_ms != 4, "agents": agents != 12, "trainer_type": trainer_type != "ppo"}
+        unused = {
+            "unity_ms": unity_ms != UNITY_MS,
+            "agents": agents != AGENTS,
+            "trainer_type": trainer_type != TRIAL_ALGORITHM,
+        }
         game = BuildGame(str(build), str(config), behavior and behavior_name(behavior), flags, list(env_args))
         arguments |= {"config": str(config), "behavior": behavior, "env_args": list(env_args), **flags}
     if not SHORTEST_SECONDS <= seconds <= LONGEST_SECONDS:

@@ -15,9 +15,9 @@ from hypothesis.stateful import (
 )
 
 import sacnb
-from sacnb.core.optimizations.variants import variant_name
 from sacnb.lab import export
 from sacnb.lab.panels import panel
+from sacnb.optimizations.variants import variant_name
 
 TOGGLES = ["tensor_replay", "foreach_adam", "fork"]  # in the order of a variant's name
 

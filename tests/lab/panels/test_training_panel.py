@@ -6,7 +6,7 @@ from made_up import until
 import sacnb
 from sacnb.lab.report import as_text
 from sacnb.lab.training.ball import ball_workload
-from sacnb.train.sockets import free_port
+from sacnb.unity.sockets import free_port
 
 
 @pytest.fixture

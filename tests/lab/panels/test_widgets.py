@@ -7,9 +7,9 @@ import yaml
 from made_up import until
 
 import sacnb
-from sacnb.core.optimizations.catalogue import CATALOGUE
 from sacnb.lab.panels.playground import FIRST_COMPARISON
 from sacnb.lab.timing.advice import plugin_lines
+from sacnb.optimizations.catalogue import CATALOGUE
 
 
 @pytest.fixture

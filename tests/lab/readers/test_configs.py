@@ -121,7 +121,6 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         (CLEAN.replace("64", "-1"), "batch_size must be a whole number from 1"),
         (CLEAN.replace("64", "8"), "exceeds batch_size"),
         (CLEAN.replace("      batch", "\tbatch"), "line 7.*not tabs"),
-        (CLEAN.replace("normalize: true", "hidden_units: 90000"), "need about"),
         (CLEAN.encode("cp1252"), "not YAML text in UTF-8"),
         ("behaviors: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("[" * 5000, "nested more than"),
@@ -134,6 +133,12 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
 def test_bad_configs_are_named(load, content, cause):
     with pytest.raises(sacnb.InputError, match=f"größe.yaml: .*{cause}"):
         load(content)
+
+
+def test_a_network_too_large_for_this_machine_loads_and_is_refused_when_built(load):
+    workload = load(CLEAN.replace("normalize: true", "hidden_units: 90000"))
+    with pytest.raises(sacnb.InputError, match="need about"):
+        sacnb.build(workload)
 
 
 def test_sizes_are_adjustable_and_checked():

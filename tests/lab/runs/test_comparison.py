@@ -77,7 +77,7 @@ def test_a_run_that_is_still_going_has_its_rewards_compared(slow, tmp_path):
     assert not comparison.ms_per_step
     assert "no timers.json" in comparison.notes[0]
     assert "19,000" in str(comparison)
-    assert sacnb.plot_comparison(comparison).encoded()
+    assert b"a step" not in sacnb.plot_comparison(comparison).encoded("svg")  # it has only the curves
 
 
 def test_it_has_elo_and_what_else_differed_in_every_output(tmp_path, capsys, monkeypatch):
@@ -163,7 +163,7 @@ def test_a_seed_with_other_settings_is_named_and_a_repeated_one_is_refused(tmp_p
     comparison = sacnb.compare_runs([*first, odd], first[0])
     assert "odd differs from a0 in more than its seed" in comparison.notes[0]
     assert "proves little" in comparison.answer[-1]
-    assert sacnb.plot_comparison(comparison).encoded()
+    assert b"a0 and 2 other seeds" in sacnb.plot_comparison(comparison).encoded("svg")
     with pytest.raises(sacnb.InputError, match="given twice"):
         sacnb.compare_runs([first[0], first[0]], first[1])
     assert main(["compare", *map(str, [*first, odd])]) == 2

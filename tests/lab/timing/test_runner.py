@@ -156,7 +156,7 @@ def test_a_sweep_resumes_and_protects_another_sweeps_file(tiny, tmp_path):
     assert second.points[0][1].to_json() == first.points[0][1].to_json()
     assert second.speedup("tensor_replay", {"batch_size": 16})
     assert not second.speedup("compact_images", {"batch_size": 16})
-    assert sacnb.plot_sweep(second).encoded()
+    assert b"batch" in sacnb.plot_sweep(second).encoded("svg")
     with pytest.raises(sacnb.InputError, match="another workload"):
         sacnb.sweep(tiny.resized(hidden_units=9), *arguments[1:], path=path, mode="act", **QUICK)
 

@@ -14,7 +14,7 @@ from sacnb.lab.timing import sweeps
 
 CELL = """
 import threading, torch, sacnb
-from sacnb.core.optimizations.catalogue import CATALOGUE
+from sacnb.optimizations.catalogue import CATALOGUE
 from sacnb.lab.timing.own_code import fingerprint
 
 FACTOR, SHIFT, LOCK = 1.0, torch.zeros(2), threading.Lock()

@@ -17,7 +17,7 @@ import sacnb
 from sacnb.lab.cli import main
 from sacnb.lab.training.ball import ball_workload
 from sacnb.lab.training.unity import parameters_channel
-from sacnb.train.sockets import free_port, listening_addresses
+from sacnb.unity.sockets import free_port, listening_addresses
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in poses as a Linux build")
 SMALL = {"trainer_type": "sac", "network_settings": {"hidden_units": 8}}

@@ -22,8 +22,8 @@ from tasks import SOLVED_RETURN
 import sacnb
 from sacnb.lab.cli import main
 from sacnb.lab.training import ball
-from sacnb.train.player import Player
-from sacnb.train.sockets import free_port
+from sacnb.unity.player import Player
+from sacnb.unity.sockets import free_port
 
 BALL = ball.ball_workload()
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in poses as a Linux build")
@@ -176,7 +176,6 @@ def test_the_link_asks_for_the_small_window_of_mlagents(monkeypatch):
 
 def test_compiling_is_set_up_and_leaves_no_mark(catalogue, monkeypatch):
     """The first update and the first action each take an hour on this clock."""
-    from sacnb.lab.training import loop
 
     now = [0.0]
     waited = set()
@@ -196,11 +195,11 @@ def test_compiling_is_set_up_and_leaves_no_mark(catalogue, monkeypatch):
             acting=lambda sac: slow_at_first("act", plan.acting(sac)),
         )
 
-    monkeypatch.setattr(loop, "time", mock.Mock(perf_counter=lambda: now[0], monotonic=lambda: 0))
+    monkeypatch.setattr("sacnb.lab.training.progress.time", mock.Mock(perf_counter=lambda: now[0]))
     warmed = sacnb.train(sacnb.BallBalance(), BALL, "lazy", steps=600)
     assert warmed.updates
     assert (warmed.seconds["set-up"], warmed.training_seconds) == (7200, 0)
-    monkeypatch.setattr(loop, "WARM_UP_CALLS", 0)
+    monkeypatch.setattr("sacnb.lab.training.train.WARM_UP_CALLS", 0)
     cold = sacnb.train(sacnb.BallBalance(), BALL, "baseline", steps=600)
     assert warmed.episodes == cold.episodes
     torch.testing.assert_close(*(run.learner.state_dict()["Policy"] for run in (warmed, cold)), rtol=0, atol=0)

@@ -16,7 +16,7 @@ from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessagePro
 from stand_in import editor
 
 import sacnb
-from sacnb.train.sockets import listening_addresses
+from sacnb.unity.sockets import listening_addresses
 
 pytestmark = [pytest.mark.slow, pytest.mark.alone]
 PPO = {"trainer_type": "ppo", "hyperparameters": {"batch_size": 64, "buffer_size": 512}}

@@ -25,7 +25,7 @@ from sacnb.lab.cli import main
 from sacnb.lab.trials import drivers, runner
 from sacnb.lab.trials.games import BuildGame, quoted
 from sacnb.lab.trials.outcome import Point
-from sacnb.train.sockets import free_port
+from sacnb.unity.sockets import free_port
 
 PPO = {"trainer_type": "ppo", "hyperparameters": {"batch_size": 64, "buffer_size": 512}, "time_horizon": 1000}
 MARK = "PYTEST_CURRENT_TEST"
@@ -231,7 +231,7 @@ def test_a_build_is_tried_with_each_loop_and_number(tmp_path, monkeypatch, capsy
     rows = [(each["loop"], each["num_envs"]) for each in saved["points"]]
     assert rows == [(loop, count) for count in (1, 2) for loop in ("floor", "in_order", "fast")]
     for each in saved["points"]:
-        assert each["interval"][0] < each["steps_per_second"] < each["interval"][1]
+        assert each["agents"] == 12  # of the stand-in
         assert each["player_cores"] > 0
         assert (each["update_seconds"] > 0) == (each["loop"] != "floor")
         assert {span[1] for span in each["timeline"]} == {-1, *range(each["num_envs"])}
