@@ -114,7 +114,7 @@ class Workload:
         extras: NamedValues = {"episodes": (), "source": {}, "notes": (), "more_settings": {}}
         extras |= {key: settings.pop(key) for key in extras if key in settings}
         check_setting_names(settings, algorithm)
-        values = default_settings(algorithm) | {"replay_size": 0, "continuous": continuous}
+        values: NamedValues = default_settings(algorithm) | {"replay_size": 0, "continuous": continuous}
         values.update(extras["more_settings"], **settings)
         common = {key: setting.checked(key, values[key]) for key, setting in COMMON_SETTINGS.items()}
         own = {key: setting.checked(key, values.get(key)) for key, setting in algorithm.settings.items()}

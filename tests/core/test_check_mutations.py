@@ -24,8 +24,15 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("algorithm", ["sac", "ppo"])
-@pytest.mark.parametrize("kind", [pytest.param(kind, marks=[pytest.mark.slow] * (kind != "vectors")) for kind in KINDS])
+def every_network():
+    for kind, algorithm in itertools.product(KINDS, ["sac", "ppo"]):
+        marks = [] if kind == "vectors" else [pytest.mark.slow]
+        if (kind, algorithm) == ("resnet", "sac"):  # four copies of the encoder that PPO's case has too
+            marks.append(pytest.mark.exhaustive)
+        yield pytest.param(kind, algorithm, marks=marks)
+
+
+@pytest.mark.parametrize(("kind", "algorithm"), list(every_network()))
 def test_every_frozen_tensor_is_caught_and_named(tiny, algorithm, kind):
     assert list(check_errors.missed_freezes(tiny.resized(trainer_type=algorithm, **KINDS[kind]))) == []
 

@@ -143,9 +143,16 @@ def test_the_whole_update_compiles_around_its_lstm(tmp_path):
 @pytest.mark.slow
 @pytest.mark.skipif(not SHARED_CHECK.exists(), reason="needs the reference recordings beside the checkout")
 @pytest.mark.parametrize("folder", ["reference", "reference/ppo"])
-def test_outside_recordings(folder):
-    variants = [variant.removesuffix("+backward_threads") if "ppo" in folder else variant for variant in EVERYWHERE]
-    flags = [word for variant in variants + WHOLE_GRAPHS for word in ("--with", variant)]
+@pytest.mark.parametrize(
+    "variants",
+    [
+        pytest.param(EVERYWHERE[:2], id="usual"),
+        pytest.param(EVERYWHERE[2:] + WHOLE_GRAPHS, marks=pytest.mark.exhaustive),
+    ],
+)
+def test_outside_recordings(folder, variants):
+    variants = [variant.removesuffix("+backward_threads") if "ppo" in folder else variant for variant in variants]
+    flags = [word for variant in variants for word in ("--with", variant)]
     flags += sorted((SHARED_CHECK.parent / folder).glob("*.npz"))
     finished = subprocess.run([sys.executable, SHARED_CHECK, *flags], capture_output=True, encoding="utf-8")
     assert finished.returncode == 0, finished.stdout

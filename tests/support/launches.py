@@ -48,7 +48,8 @@ class Launched:
 
     def pace(self, first, last):
         """The player's decisions per second, between these counts of them."""
-        times = np.interp([first, last], self.journal[:, 2].cumsum(), self.journal[:, 1])
+        journal = self.journal  # read once, since it grows
+        times = np.interp([first, last], journal[:, 2].cumsum(), journal[:, 1])
         return (last - first) / (times[1] - times[0])
 
     def wait_until(self, condition):

@@ -108,10 +108,16 @@ def assert_compared(run, earlier, history, last_step, trainer, threaded):
     assert ("threaded" in comparison.differences) == threaded
 
 
+def matrix():
+    """Half of the cells are exhaustive. The others still have every pair of history, trainer and threading."""
+    for (row, history), (column, trainer) in itertools.product(enumerate(FLAGS), enumerate(["ppo", "sacnb_ppo"])):
+        threaded = (row + column) % 2 == 1
+        yield pytest.param(history, trainer, threaded)
+        yield pytest.param(history, trainer, not threaded, marks=pytest.mark.exhaustive)
+
+
 @pytest.mark.filterwarnings("ignore::sacnb.SacnbWarning")
-@pytest.mark.parametrize(
-    ("history", "trainer", "threaded"), list(itertools.product(FLAGS, ["ppo", "sacnb_ppo"], [False, True]))
-)
+@pytest.mark.parametrize(("history", "trainer", "threaded"), list(matrix()))
 def test_every_ending_of_every_history(tmp_path, earlier, history, trainer, threaded):
     settings = {"trainer": trainer, "threaded": threaded, "batch_size": 32}
     if history == "init_path":

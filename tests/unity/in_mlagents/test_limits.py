@@ -93,7 +93,7 @@ def assert_sacnb_reads_and_trains(folder, kind, changes):
     read = sacnb.load_workload(config=path, observations=[8], continuous=2)
     trainer = trains(folder, plugin_trainers()[kind], behavior_with(kind, changes))
     assert not trainer.guard.failure
-    if read.epsilon < 0:  # ML-Agents' value clip then acts after all, so the check keeps its update
+    if kind == "ppo" and read.epsilon < 0:  # ML-Agents' value clip then acts after all, so the check keeps its update
         assert not trainer.learner
         return
     assert trainer.learner, "it fell back to the stock update"

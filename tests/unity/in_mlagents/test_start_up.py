@@ -80,7 +80,7 @@ def test_deterministic_acts_as_the_stock_policy_does(tmp_path, kind, discrete, s
     play(ours, env, 20)
     assert "native" in ours.learner.parts
     assert ours.learner.groups[0].steps[0] > 0
-    assert not ours.failure
+    assert not ours.guard.failure
 
 
 @both_trainers

@@ -80,8 +80,8 @@ def test_ppo_fills_its_buffer_as_mlagents_does(tmp_path, monkeypatch, task, sett
         assert {agent: ours.collected_rewards[name][agent] for agent in totals} == pytest.approx(dict(totals), abs=1e-4)
 
     advantages = np.array(theirs.update_buffer[BufferKey.ADVANTAGES], np.float32)
-    ours.recorder.workload = ours.learner.workload.resized(buffer_size=len(advantages) - 1)
-    assert ours.recorder.take_updates() == 3 * (len(advantages) // 16)
+    ours.recording.recorder.workload = ours.learner.workload.resized(buffer_size=len(advantages) - 1)
+    assert ours.recording.recorder.take_updates() == 3 * (len(advantages) // 16)
     normalized = (advantages - advantages.mean()) / advantages.std()
     np.testing.assert_allclose(all_rows(ours.learner.replay)["advantages"], normalized, atol=1e-4)
 
