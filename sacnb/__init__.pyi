@@ -14,6 +14,7 @@ from .core.threads import run_on_threads as run_on_threads
 from .core.workload import RewardSignal as RewardSignal, Workload as Workload
 from .lab.export import export as export, report as report
 from .lab.jobs import Monitor as Monitor
+from .lab.panels.compare import ComparePanel as ComparePanel
 from .lab.panels.controls import OptimizationControls as OptimizationControls
 from .lab.panels.experiments import (
     AblationPanel as AblationPanel,
@@ -24,8 +25,9 @@ from .lab.panels.experiments import (
     SweepPanel as SweepPanel,
     TunePanel as TunePanel,
 )
+from .lab.panels.loops import LoopPanel as LoopPanel
 from .lab.panels.playground import Playground as Playground, ProjectPanel as ProjectPanel
-from .lab.panels.training import ComparePanel as ComparePanel, LoopPanel as LoopPanel, TrainingPanel as TrainingPanel
+from .lab.panels.training import TrainingPanel as TrainingPanel
 from .lab.panels.workload_controls import WorkloadControls as WorkloadControls
 from .lab.plots.runs import plot_comparison as plot_comparison, plot_run as plot_run
 from .lab.plots.studies import plot_heatmap as plot_heatmap, plot_profile as plot_profile, plot_sweep as plot_sweep
@@ -44,6 +46,7 @@ from .lab.runs.diagnosis import diagnose as diagnose
 from .lab.runs.inspection import inspect_file as inspect_file
 from .lab.runs.project import project as project
 from .lab.runs.timers import read_timers as read_timers
+from .lab.saved import compare_results as compare_results
 from .lab.timing.bench import bench as bench
 from .lab.timing.method import Method as Method
 from .lab.timing.profiling import profile as profile, read_prof as read_prof
@@ -52,6 +55,7 @@ from .lab.timing.sweeps import ablate as ablate, load_sweep as load_sweep, sweep
 from .lab.timing.tuning import tune as tune
 from .lab.training.ball import BallBalance as BallBalance
 from .lab.training.ball_player import BallPlayer as BallPlayer
+from .lab.training.progress import load_training as load_training
 from .lab.training.train import train as train
 from .lab.training.unity import UnityLink as UnityLink
 from .lab.trials.outcome import Trial as Trial, load_trial as load_trial

@@ -110,4 +110,5 @@ def test_a_checkpoint_of_a_later_mlagents_keeps_its_adam_state(tiny, trainer_typ
 
 @pytest.mark.parametrize(("trainer_type", "name"), [("sac", "training-2e3d580a"), ("ppo", "training-facab0d0")])
 def test_notebook_07_finds_the_runs_that_it_saved(trainer_type, name):
-    assert sacnb.TrainingPanel(trainer_type=trainer_type)._name() == name
+    panel = sacnb.TrainingPanel(trainer_type=trainer_type)
+    assert panel._name(panel._subject) == name

@@ -187,24 +187,24 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
     return state
 
 
-def read_stored(path: PathLike, kind: Any, name: str, key: str, migrate: Callable[[Any], None] | None = None) -> Any:
+def read_stored(path: PathLike, kind: Any, name: str, key: str, migrate: Callable[[Any], Any] | None = None) -> Any:
     """Read one of sacnb's JSON files into its dataclass, ignoring unknown keys. Only files of this kind have `key`.
 
-    `migrate` brings the content of an earlier release up to date, in place.
+    `migrate` returns the content of an earlier release in today's form.
     """
     import msgspec
 
     with prefix_errors(path):
         content = read_json(path, MAX_STORED_MEGABYTES)
+        if migrate:
+            with suppress(LookupError, TypeError, AttributeError, ValueError):  # the checks below name the damage
+                content = migrate(content)
         version = content.get("format_version") if isinstance(content, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(f"format_version is {version}; this sacnb reads {FORMAT_VERSION}, so upgrade it")
         if version != FORMAT_VERSION or key not in content:
             raise InputError(f"not a sacnb {name}: it lacks {key} or a valid format_version")
-        if migrate:
-            with suppress(LookupError, TypeError, AttributeError, ValueError):  # the conversion names the damage
-                migrate(content)
         try:
-            return msgspec.convert(content, kind, str_keys=True)
+            return msgspec.convert(content, kind, str_keys=True, dec_hook=lambda _, text: Path(text))
         except msgspec.ValidationError as error:
             raise InputError(f"the {name} is damaged: {error}") from None

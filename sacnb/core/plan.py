@@ -109,6 +109,14 @@ class Fallback(Caution):
     """A caution that a recipe's first choice has failed."""
 
 
+class UpdateNote(str):
+    """A note about the update alone, which a timing of acting leaves out."""
+
+
+class UpdateCaution(Caution, UpdateNote):
+    """A caution about the update alone."""
+
+
 def _named(strategy: object) -> str:
     """Return a short display name for a strategy or a setting's value."""
     if isinstance(strategy, tuple):

@@ -33,8 +33,8 @@ from .readers.kinds import kind_of
 from .readers.load import load_workload
 from .readers.timers import timers_file
 from .report import Reported
-from .runs.comparison import compare_runs
 from .runs.run import read_run
+from .saved import compare, load_saved
 from .timing.method import Method
 from .timing.run_figures import Diagnosis
 from .usage import flag_of, parse
@@ -163,6 +163,8 @@ def _list() -> str:
 
 
 def _inspect(file: str, **flags: Any) -> str:
+    if (saved := load_saved(file)) is not None:
+        return saved.to_json() if "json" in flags else str(saved)
     facts = sacnb.inspect_file(file, flags.get("image_layout"))
     if "json" in flags:
         for warning in facts.pop("warnings", ()):
@@ -181,8 +183,8 @@ def _inspect(file: str, **flags: Any) -> str:
 
 def _compare(runs: list[str], against: Sequence[str] = ()) -> Reported:
     if not against and len(runs) != 2:
-        raise InputError("give two runs, or several seeds a side: A1 A2 A3 --against B1 B2 B3")
-    return compare_runs(runs, against) if against else compare_runs(*runs)
+        raise InputError("give two runs or two saved results, or several seeds a side: A1 A2 A3 --against B1 B2 B3")
+    return compare(runs, against) if against else compare(runs[:1], runs[1:])
 
 
 def _train(**flags: Any) -> object:

@@ -17,14 +17,16 @@ from .jobs import drawing
 from .plots import COLUMN_WIDTH, FORMATS, WIDTH, Plots
 from .plots.runs import plot_comparison, plot_run
 from .plots.studies import plot_profile, sweep_plots
-from .plots.timing import plot_phases, timing_plots
+from .plots.timing import plot_phases, plot_side_by_side, timing_plots
 from .plots.training import plot_training, trial_plots
-from .report import Block, Files, Reported, as_html, picture
+from .report import ADVICE, Block, Files, Reported, as_html, picture
 from .runs.comparison import RunComparison
 from .timing.profiling import Profile
 from .timing.result import Result
 from .timing.run_figures import Diagnosis
+from .timing.side_by_side import SideBySide
 from .timing.sweeps import Sweep
+from .training.progress import Curves, Training
 from .trials.outcome import Trial
 
 PAGE_STYLE = "font: 15px system-ui, sans-serif; max-width: 1050px; margin: 2em auto; padding: 0 1em; background: white"
@@ -53,8 +55,12 @@ def figures_of(result: object, width: float = WIDTH) -> Plots:
             title = f"Top torch operators of {result.variant}, per call"
             operators = plot_profile(result.operators, title, caption=result.result.caption, width=width)
             return {"phases": plot_phases(result.result, width), "operators": operators}
-        case list() if isinstance(result, Reported):
+        case SideBySide():
+            return {"speedups": plot_side_by_side(result, width)}
+        case Curves():
             return {"curves": plot_training(result, width)}
+        case Training():
+            return {"curves": plot_training([result], width)}
         case Reported():
             return {}
     raise InputError(f"give a result, such as from bench, sweep, trial or compare_runs, not {type(result).__name__}")
@@ -65,7 +71,9 @@ def report_page(result: Reported) -> str:
     with drawing():
         pictures = [picture(name, figure.encoded()) for name, figure in figures_of(result).items()]
     answer, findings, details, appendix = result.report()
-    body = as_html([Block("h1", result.title), *answer, *findings, *pictures, *details, *appendix])
+    rest = [*findings, *pictures, *details, *appendix]
+    advice_first = sorted(rest, key=lambda block: block.style != ADVICE)
+    body = as_html([Block("h1", result.title), *answer, *advice_first])
     head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(result.title)}</title>'
     return f'{head}<body style="{PAGE_STYLE}">{body}</body></html>'
 
@@ -74,7 +82,7 @@ def report(result: Reported, path: PathLike = "report.html") -> Path:
     """Write one self-contained HTML page.
 
     Args:
-        result: From `bench`, `tune`, `project`, `sweep`, `profile`, `compare_runs` or `trial`.
+        result: From `bench`, `tune`, `project`, `sweep`, `profile`, `train`, `trial` or a comparison.
         path: The file to write.
 
     Returns:
@@ -103,7 +111,8 @@ def exported_files(result: Reported, figures: Plots, on_screen: Mapping[str, byt
             if (file := f"{name}.{kind}") not in files:
                 files[file] = figure.encoded(kind, DPI)
         for name, figure in figures_of(result, COLUMN_WIDTH).items():
-            files[f"{name}-column.pdf"] = figure.encoded("pdf")
+            files[f"{name}-column.pdf"] = figure.without_caption().encoded("pdf")
+            files[f"{name}-column.txt"] = f"{figure.caption}\n"
     files |= result.files() | {"report.html": report_page(result)}
     return {name: content.encode() if isinstance(content, str) else content for name, content in files.items()}
 
@@ -128,10 +137,11 @@ def save_files(files: Mapping[str, bytes], parent: PathLike, name: str) -> Path:
 def export(result: Reported, folder: PathLike = "exports") -> Path:
     """Write a result's plots (PNG, SVG, PDF), data files and report into a new subfolder.
 
-    Each plot also comes alone at the width of a paper's column, as `<name>-column.pdf`.
+    Each plot also comes alone at the width of a paper's column, as `<name>-column.pdf`. Its caption is in
+    `<name>-column.txt`.
 
     Args:
-        result: From `bench`, `tune`, `project`, `sweep`, `profile`, `compare_runs` or `trial`.
+        result: From `bench`, `tune`, `project`, `sweep`, `profile`, `train`, `trial` or a comparison.
         folder: Where to create the subfolder, which is named after the result and the current time.
 
     Returns:

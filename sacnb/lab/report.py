@@ -14,6 +14,7 @@ from sacnb.core.aliases import NamedTexts
 from sacnb.core.text import plain_table
 
 Files = dict[str, str | bytes]  # by file name
+ADVICE = "advice"  # the style of blocks that say what to do; an exported page has them before its figures
 STYLE = """<style>
 .sacnb { line-height: 1.45; color: var(--jp-ui-font-color1, #222); overflow-wrap: anywhere; }
 .sacnb p, .sacnb ul { margin: 6px 0; }
@@ -30,6 +31,7 @@ STYLE = """<style>
 .sacnb .quiet { color: var(--jp-ui-font-color2, #666); }
 .sacnb .problem { border-left: 4px solid #D55E00; padding: 4px 10px; background: #D55E0020; white-space: pre-wrap; }
 .sacnb .notice { border-left: 4px solid #E69F00; padding: 4px 10px; background: #E69F0028; font-weight: 600; }
+.sacnb .prompt { padding: 14px 16px; background: #0072B2; color: white; font-size: 1.6em; font-weight: bold; }
 .sacnb .answer { border-left: 4px solid #0072B2; padding: 2px 12px; background: #0072B218; font-size: 1.1em; }
 .sacnb .advises p:last-child { font-weight: 600; }
 .sacnb pre { padding: 8px; margin: 6px 0; background: #8882; white-space: pre-wrap; line-height: 1.35; }
@@ -92,12 +94,12 @@ class Reported:
 
 
 def paragraph(text: object, style: str = "") -> Block:
-    """Return a paragraph. The styles are "headline", "quiet", "notice" and "problem"."""
+    """Return a paragraph. The styles are "headline", "quiet", "notice", "problem" and "prompt"."""
     return Block("p", str(text or ""), style)
 
 
-def code(text: str) -> Block:
-    return Block("pre", text)
+def code(text: str, style: str = "") -> Block:
+    return Block("pre", text, style)
 
 
 def summary(lines: Iterable[str], ends_with_advice: bool = False) -> Block:

@@ -112,14 +112,14 @@ def _tune(command: ArgumentParser) -> None:
 
 
 def _inspect(command: ArgumentParser) -> None:
-    command.add_argument("file", metavar="FILE", help="a run's folder, a config, a recording or a timers.json")
+    command.add_argument("file", metavar="FILE", help="a run's folder, config, recording, timers.json or saved result")
     command.add_argument("--json", action="store_true", help="print JSON")
     _add_image_layout(command)
 
 
 def _compare(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("runs", metavar="RUNS", nargs="+", help="two runs' folders; or with --against, one side's seeds")
+    add("runs", metavar="RUNS", nargs="+", help="two runs or two saved results; with --against, one side's seeds")
     add("--against", metavar="RUN", nargs="+", help="the other side's seeds")
     add("--json", action="store_true", help="print JSON")
     _add_outputs(command)
@@ -162,6 +162,7 @@ def _train(command: ArgumentParser) -> None:
     add("--results-dir", metavar="RESULTS", help=f"({defaults.RESULTS_DIR})")
     add("--resume", action="store_true", help="go on from that checkpoint")
     _add_imports(command)
+    _add_outputs(command)
 
     unity = command.add_argument_group("Unity (a flag that is not given comes from the config)")
     _add_player(unity)
@@ -190,8 +191,8 @@ def parse(words: Sequence[str]) -> NamedValues:
     _add_imports(command("list", "every optimization, and whether it is available here"))
     _bench(command("bench", "check variants against the baseline, and time them"))
     _tune(command("tune", "search for the fastest verified variant"))
-    _inspect(command("inspect", "diagnose a run folder, even while it trains, or say what a config or .demo holds"))
-    _compare(command("compare", "of two runs, which was faster, and did they learn the same?"))
+    _inspect(command("inspect", "diagnose a run folder, even while it trains, or print a file of ML-Agents or sacnb"))
+    _compare(command("compare", "of two runs, which was faster, and did they learn alike? Or two results"))
     _trial(command("trial", "time short real runs of a build or the Editor, by loop and number of environments"))
     _train(command("train", "train on the ball task, a Unity build or the Editor"))
     return vars(parser.parse_args(words))

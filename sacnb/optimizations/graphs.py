@@ -21,7 +21,7 @@ from sacnb.core.graph.convert import ToCompiled, ToTorchScript
 from sacnb.core.graph.runner import CudaGraphRunner
 from sacnb.core.layers import Tensors
 from sacnb.core.networks import Networks, Pass, Passes
-from sacnb.core.plan import Caution, Plan
+from sacnb.core.plan import Plan, UpdateCaution, UpdateNote
 from sacnb.core.threads import let_forks_settle
 from sacnb.core.torch_engine import TorchEngine, full_float32
 from sacnb.core.workload import Workload
@@ -44,8 +44,8 @@ COMPILE_FORBIDS = {
     THREADS: "torch.compile is not safe to trigger from several threads",
     FORKS: "torch.compile does not run forks in parallel",
 }
-ONE_PHASE = "One graph fuses every phase after sampling."
-SERIAL_FORK = Caution(
+ONE_PHASE = UpdateNote("One graph fuses every phase after sampling.")
+SERIAL_FORK = UpdateCaution(
     "fork runs serially here: it is parallel only where jit_script or jit_trace covers the forked passes."
 )
 
@@ -257,4 +257,4 @@ def compile_networks(plan: Plan, scope: str) -> Plan:
     unsuited=lambda workload, chosen: None if on_gpu(chosen) else "it needs device=cuda",
 )
 def cuda_graphs(plan: Plan) -> Plan:
-    return plan.replace(note="One CUDA graph fuses every phase after conversion.")
+    return plan.replace(note=UpdateNote("One CUDA graph fuses every phase after conversion."))

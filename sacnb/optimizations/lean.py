@@ -9,7 +9,7 @@ from sacnb.core.adam import no_fused_adam_on_cpu, one_kernel_adam, torch_foreach
 from sacnb.core.image_replay import CompactReplay
 from sacnb.core.layers import Swish
 from sacnb.core.networks import Networks, Passes
-from sacnb.core.plan import Plan
+from sacnb.core.plan import Plan, UpdateNote
 from sacnb.core.storage import TensorReplay
 from sacnb.core.strategies import descend_in_order
 
@@ -89,7 +89,7 @@ def fused_adam(plan: Plan) -> Plan:
 @optimization("Adam's operators on all parameters at once.", family=FAMILY, replaces="adam")
 def foreach_adam(plan: Plan) -> Plan:
     reason = no_fused_adam_on_cpu()  # tells the user why a recipe picked foreach_adam
-    note = f"fused_adam cannot run here: {reason}." if reason else ""
+    note = UpdateNote(f"fused_adam cannot run here: {reason}.") if reason else ""
     return plan.replace(note, adam=torch_foreach_adam)
 
 

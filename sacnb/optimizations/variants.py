@@ -9,7 +9,7 @@ from sacnb.core.aliases import NamedTexts, Names
 from sacnb.core.errors import InputError, RefusedError, SacnbWarning, describe
 from sacnb.core.files import prefix_errors, read_checkpoint, user_path
 from sacnb.core.learner import Learner
-from sacnb.core.plan import Caution, Fallback, Plan
+from sacnb.core.plan import Caution, Fallback, Plan, UpdateCaution
 from sacnb.core.presets import as_workload
 from sacnb.core.text import suggestion
 from sacnb.core.workload import Workload
@@ -154,6 +154,14 @@ def on_device(variant: Variant, device: str) -> str:
     return variant_name(variant if "device" in parse(variant) else [variant_name(variant), f"device={device}"])
 
 
+def _with_idle_strategy_noted(plan: Plan, workload: Workload) -> Plan:
+    """Add a caution if the plan replaces a strategy that this workload never calls, since any such plan passes."""
+    if (lack := no_target(workload)) and plan.soft_update is not Plan.soft_update:
+        caution = UpdateCaution(f"{lack}, so its soft_update is never called.")
+        return plan if caution in plan.notes else plan.replace(caution)
+    return plan
+
+
 def resolve(workload: Workload, variant: Variant, failures: Failures | None = None) -> Plan:
     """Return the variant's plan; raise `RefusedError` if the variant is refused.
 
@@ -170,9 +178,7 @@ def resolve(workload: Workload, variant: Variant, failures: Failures | None = No
         plan = entry.applied(plan, chosen[entry.name])
     if "branch_threads" in chosen:
         plan = fitted_to_networks(plan, workload)
-    if (lack := no_target(workload)) and plan.soft_update is not Plan.soft_update:
-        plan = plan.replace(Caution(f"{lack}, so its soft_update is never called."))
-    return plan.replace(note=too_many_threads(plan))
+    return _with_idle_strategy_noted(plan, workload).replace(note=too_many_threads(plan))
 
 
 def fallible_part(plan: Plan) -> str | None:
@@ -296,7 +302,7 @@ def build(
     elif settings:
         raise RefusedError(f"a plan holds its own settings: use plan.replace({', '.join(keywords)})")
     else:
-        learner = start(optimizations)
+        learner = start(_with_idle_strategy_noted(optimizations, workload))
     finish_building(learner)
     if capacity is None:
         learner.fill_replay(seed)

@@ -13,7 +13,8 @@ from sacnb.core.interrupts import Callback
 
 LOOPBACK = "localhost"
 EDITOR_PORT = 5004
-HOST_KEY = "`host: 0.0.0.0` to the hyperparameters"
+HOST_KEY = '"host: 0.0.0.0" to the hyperparameters'
+PRESS_PLAY = "Press Play"  # every prompt for the Editor starts so
 EDITOR_IS_GONE = "The Editor has quit or crashed: its connection is closed."
 DIAL_SECONDS = 0.05
 # Systems give outgoing connections a port above these. There, one player could take the next player's port.
@@ -110,8 +111,8 @@ def once_listening(host: str, port: int, announce: Callback) -> Iterator[None]:
 def waiting_for_play(host: str, option: str) -> str:
     """Return the prompt to press Play. `option` is the setting that would open the port to other computers."""
     if host != LOOPBACK:
-        return f"Press Play in the Unity Editor. sacnb listens on {host}, and anyone who reaches that can connect."
-    return f"Press Play in the Unity Editor. sacnb listens on this computer only: from a container, add {option}."
+        return f"{PRESS_PLAY} in the Unity Editor. sacnb listens on {host}, and anyone who reaches that can connect."
+    return f"{PRESS_PLAY} in the Unity Editor. sacnb listens on this computer only: from a container, add {option}."
 
 
 def pause_notice(seconds: float) -> str:

@@ -24,6 +24,8 @@ pytestmark = [
     pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium"),
 ]
 expect.set_options(timeout=90_000)
+FONT_SIZE = "part => parseFloat(getComputedStyle(part).fontSize)"
+IS_WHOLE = "part => part.scrollWidth <= part.clientWidth && part.scrollHeight <= part.clientHeight"
 ON_SCREEN = "async image => Array.from(new Uint8Array(await (await fetch(image.src)).arrayBuffer()))"
 
 
@@ -41,6 +43,10 @@ def fill(within, label, value):
 def save(page):
     command(page, "docmanager:save")
     page.wait_for_function("!window.jupyterapp.shell.currentWidget.context.model.dirty")
+
+
+def top_of(part, whole):
+    return round(part.bounding_box()["y"] - whole.bounding_box()["y"])
 
 
 def download(page, name):
@@ -64,7 +70,7 @@ def test_a_laptop_shows_the_box_run_and_the_plot_and_an_export_is_the_screen(lab
     expect(page.get_by_role("link", name="speedups-column.pdf")).to_be_visible()
 
     page.get_by_label("Time", exact=True).select_option("acting")
-    expect(page.get_by_text("Out of date. The controls differ from what was measured: the mode").first).to_be_visible()
+    expect(page.get_by_text("Out of date. This has changed since the measurement: the mode").first).to_be_visible()
     button(page, "Run").click()
     expect(page.get_by_role("link", name="overview.png")).to_have_count(0)
     expect(page.get_by_text("Done", exact=True)).to_be_visible()
@@ -78,14 +84,25 @@ def test_a_laptop_shows_the_box_run_and_the_plot_and_an_export_is_the_screen(lab
         assert 1e3 * float(row["median_seconds"]) == pytest.approx(float(cells[2]), rel=0.006)  # three digits
 
     page.set_viewport_size({"width": 900, "height": 768})
+    for name in ("jit_script", "fork", "forward_threads", "backward_threads"):
+        box = page.get_by_label(name, exact=True)
+        if name == "jit_script":
+            box.locator("xpath=ancestor::*[.//select][1]//select").select_option("each network")
+        box.check()
+    button(page, "Add").click()
+    assert page.get_by_role("button", name=re.compile(r"backward_threads\s+✕")).evaluate(IS_WHOLE)
     page.wait_for_function("(p => p.scrollWidth <= p.clientWidth + 1)(document.querySelector('.sacnb-panel'))")
 
 
 def test_a_run_outlives_a_reload_and_is_saved_and_ends_when_its_cell_is_run_again(lab, workers_alive, tmp_path):
     server, page = lab
     show_dashboard(page)
+    fork = page.get_by_label("fork", exact=True)
+    place = top_of(fork, panels(page))
     page.get_by_label("jit_trace", exact=True).check()
     expect(page.get_by_label("jit_script", exact=True)).to_be_disabled()
+    expect(button(page, "Add")).to_be_visible()
+    assert top_of(fork, panels(page)) == place
     fill(page, "rounds", 5000)
     button(page, "Run").click()
     expect(page.get_by_text(re.compile(r"Round \d+ of 5000"))).to_be_visible()
@@ -166,11 +183,17 @@ def test_notebook_09_changes_from_the_ball_to_a_build_and_the_editor(lab, tmp_pa
 
     page.get_by_label("Play", exact=True).select_option("the Editor")
     button(page, "Run").click()
-    expect(panels(page).get_by_text("Press Play in the Unity Editor")).to_be_visible()
+    prompt = panels(page).get_by_text("Press Play in the Unity Editor")
+    assert prompt.evaluate(FONT_SIZE) > 1.4 * button(page, "Run").evaluate(FONT_SIZE)
+    assert "`" not in panels(page).get_by_text("from a container").inner_text()
     with editor() as press_play:
         press_play()
         expect(page.get_by_text("Done", exact=True)).to_be_visible()
     expect(panels(page).get_by_text(re.compile("^The Editor with .*ppo.yaml"))).to_be_visible()
+    button(page, "Run").click()
+    expect(prompt).to_be_visible()
+    button(page, "Stop").click()
+    expect(panels(page).get_by_text("Out of date. The last run measured nothing")).to_be_visible()
 
 
 def test_large_recordings_are_uploaded_together(lab, tmp_path):

@@ -128,7 +128,26 @@ def test_notebook(name, tmp_path):
             assert "Panel(" in cell.source or "<table" in saved
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        '"3DBall", trainer_type="ppo"',
+        pytest.param('"PushBlock"', marks=pytest.mark.slow),
+        pytest.param('"Hallway"', marks=pytest.mark.slow),
+    ],
+)
+def test_notebook_08_takes_other_workloads(arguments):
+    cells = nbformat.read(shipped("notebooks") / "08_anatomy_of_an_update.ipynb", 4).cells
+    *sources, _timing = (cell.source for cell in cells if cell.cell_type == "code")
+    printed = []
+    exec("\n".join(sources).replace('"3DBall"', arguments), {"print": lambda *values: printed.extend(values)})
+    right, wrong = printed[-2:]
+    assert right
+    assert "weights differ" in wrong.problem
+
+
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_notebook_05_of_the_first_release(tmp_path):
     notebook = nbformat.read(FORMATS / "notebook-05-of-0.1.0.ipynb", 4)
     for cell in notebook.cells:

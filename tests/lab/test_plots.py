@@ -100,3 +100,27 @@ def test_every_plot_fits_one_column_and_names_its_algorithm(kind, result):
         assert_tidy(plot, "SAC")
         assert all(axes.bbox.width > 0.45 * plot.bbox.width for axes in plot.axes)
         assert all(len(axes.get_xticks()) > 1 for axes in plot.axes)
+
+
+@pytest.mark.parametrize("mode", ["update", "act"])
+@pytest.mark.parametrize("variants", [1, 2, 4])
+def test_the_playgrounds_plot_is_tidy(result, mode, variants):
+    assert_tidy(
+        plots.plot_live(replace(result, variants=result.variants[:variants], method=sacnb.Method(mode, rounds=4)))
+    )
+
+
+def test_stacked_timelines_line_up(result):
+    result["fast"].timeline = [("losses", "a thread with a long name", 0.0, 0.001)]
+    plot = sacnb.plot_timeline(result)
+    assert_tidy(plot)
+    assert len({tuple(axes.bbox.intervalx.round(3)) for axes in plot.axes}) == 1
+
+
+def test_a_plot_for_a_paper_has_words_and_no_caption(swept):
+    for plot in figures_of(swept, 3.4).values():
+        texts = " ".join(text for text, _ in drawn_texts(plot.without_caption())).replace("\n", " ")
+        assert "layer width" in texts
+        assert "hidden_units" not in texts + plot.caption
+        assert "with SAC" in plot.caption
+        assert "with SAC" not in texts

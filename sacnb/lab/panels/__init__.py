@@ -29,6 +29,10 @@ class Controls(VBox):
         """Restore the values that `choices` returned."""
         set_values(_labelled(self.children), choices)
 
+    def restore(self, chosen: Choices, edited: Choices) -> None:
+        """Restore the user's choices, except for those values that have been `edited` in the cell since."""
+        self.choose(chosen | edited)
+
 
 def _labelled(parents: Iterable[Widget]) -> dict[str, Widget]:
     """Return the inputs under these widgets, by label. An unlabelled input is named after the previous input."""

@@ -18,17 +18,26 @@ from ..report import paragraph
 from ..timing.bench import labelled
 from ..timing.own_code import fingerprint
 from . import Choices, Controls, button, column, field, follow, row, write
+from .state import CODE, Settings
 from .workload_controls import WorkloadChoice, WorkloadControls
 
 LEADING = ["jit_trace", "jit_script", "fork", "forward_threads", "backward_threads", "branch_threads"]
-NOTE_STYLE = "line-height: 1.15; padding: 4px 0; font-size: 11px"
+# A note has room for three lines, whatever it says, so that no checkbox moves when another is ticked.
+NOTE_STYLE = (
+    "font-size: 11px; line-height: 12px; height: 36px; overflow: hidden; display: grid; align-items: safe center"
+)
 NOT_SET = "default"
 DOUBLE_CLICK_SECONDS = 0.5
 
 
-def variant_settings(*variants: str) -> dict[str, object]:
-    """Return a settings entry per variant. The entry changes when the variant's user-defined code does."""
-    return {f"the variant {name}": fingerprint(own_optimizations(name)) for name in map(variant_name, variants)}
+def code_settings(*variants: str) -> Settings:
+    """Return a settings entry for each user-defined optimization in the variants. It changes when the code does."""
+    return {CODE + entry.name: fingerprint([entry]) for variant in variants for entry in own_optimizations(variant)}
+
+
+def variant_settings(*variants: str) -> Settings:
+    """Return a settings entry for each variant, and those for their code."""
+    return {f"the variant {variant_name(variant)}": True for variant in variants} | code_settings(*variants)
 
 
 def _refusal(workload: Workload | None, variant: Variant) -> str | None:
@@ -76,7 +85,7 @@ class _Toggle(HBox):
         look = "opacity: 0.85"
         if refusal:
             look = "font-style: italic; " + ("color: #D55E00" if self.box.value else "opacity: 0.6")
-        self.note.value = f'<div style="{NOTE_STYLE}; {look}" title="{escape(self.entry.summary)}">{escape(text)}</div>'
+        self.note.value = f'<div style="{NOTE_STYLE}; {look}" title="{escape(text)}">{escape(text)}</div>'
 
 
 class OptimizationControls(Controls):
@@ -111,7 +120,7 @@ class OptimizationControls(Controls):
         self._families["Settings"] = list(self.settings.values())
         self.folds = Accordion([column(*members) for members in self._families.values()])
         self.verdict = HTML()
-        super().__init__([*(self.toggles[name] for name in leading), self.verdict, self.folds])
+        super().__init__([*(self.toggles[name] for name in leading), self.folds, self.verdict])
         follow(self._refresh, *self.children)
         if isinstance(self._source, WorkloadControls):
             follow(self._refresh, self._source)
@@ -184,6 +193,8 @@ class VariantList(Controls):
         self._chips = {
             name: button(f"{name}  ✕", partial(self.remove, name), tooltip=f"Remove {name}") for name in names
         }
+        for chip in self._chips.values():
+            chip.add_class("sacnb-chip")
         self._arrange()
         self.changes += 1
 

@@ -37,7 +37,7 @@ from . import (
     variant_field,
     write,
 )
-from .controls import variant_settings
+from .controls import code_settings, variant_settings
 from .kernel import remember
 from .panel import Job, Panel
 from .state import PanelState, Settings
@@ -69,6 +69,7 @@ class TimingPanel(Panel):
 
     def settings(self) -> Settings:
         timing = values_of(self.timing)
+        method_from(timing)  # raises for a bad value
         return {"the workload": self.workload_controls.identity, "the mode": timing.pop("mode"), "the timing": timing}
 
     def draw(self, state: PanelState) -> None:
@@ -157,7 +158,7 @@ class Experiment(ResultPanel):
         return {label: name for label, name in self.names.items() if self.boxes[label].value}
 
     def settings(self) -> Settings:
-        return super().settings() | {"the ticks": variant_settings(*self._ticked.values())}
+        return super().settings() | {"the ticks": self._ticked} | code_settings(*self._ticked.values())
 
     def job(self) -> Job:
         return self.job_for(bench, self._ticked or "baseline", skip_refused=True, reuse_workers=self.reuse)
@@ -196,8 +197,8 @@ class AblationPanel(ResultPanel):
             for name, entry in CATALOGUE.items()
             if name in (self._additions or CATALOGUE) and not entry.is_built_in and not entry.is_setting
         ]
-        additions = self._additions, variant_settings(*custom)
-        return super().settings() | variant_settings(self.variant.value) | {"what to add": additions}
+        additions = {"what to add": (self._additions, custom)} | code_settings(*custom)
+        return super().settings() | variant_settings(self.variant.value) | additions
 
     def job(self) -> Job:
         return self.job_for(ablate, self.variant.value, self._additions or None)
@@ -264,7 +265,8 @@ class SweepPanel(TimingPanel):
 
     def settings(self) -> Settings:
         axes = {name: set(sizes) for name, sizes in self._grid.items()}
-        return {**super().settings(), "the variants": variant_settings(*self._names), "the axes": axes}
+        names = set(map(variant_name, self._names))
+        return super().settings() | {"the variants": names, "the axes": axes} | code_settings(*names)
 
     def job(self) -> Job:
         return self.job_for(sweep, self._names, self._grid, path=self.saves, resume=self.resume.value)

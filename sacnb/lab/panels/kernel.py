@@ -96,8 +96,8 @@ def _keep(control: Widget, file: Path, key: str) -> None:
     given = group.choices()
     match _stored(file).get(key):
         case {"given": dict(given_before), "chosen": dict(chosen)}:
-            if all(given.get(name, value) == value for name, value in given_before.items()):
-                group.choose(chosen)
+            edited = {name: value for name, value in given.items() if given_before.get(name, value) != value}
+            group.restore(chosen, edited)
 
     def save() -> None:
         stored = _stored(file)
@@ -113,7 +113,7 @@ def _keep(control: Widget, file: Path, key: str) -> None:
 def remember(controls: Iterable[Widget]) -> None:
     """Restore the controls' values from the last run of this cell, and save later changes.
 
-    Saved values apply only while the cell passes the same initial values. Otherwise the cell's values win.
+    Where the cell now passes another value than it did then, that one value wins.
     """
     notebook = os.environ.get("JPY_SESSION_NAME")
     running = running_cell()

@@ -17,14 +17,15 @@ from ipywidgets import HTML, FloatProgress, Image, VBox, Widget
 
 from sacnb.core.errors import SacnbError, describe
 from sacnb.core.files import PathLike
+from sacnb.unity.sockets import PRESS_PLAY
 
 from ..export import DPI, exported_files, figures_of, save_files
 from ..jobs import Monitor, Progress, StoppedError, Turn, drawing, stop_all
 from ..plots import Plots
-from ..report import Report, code, download_links, paragraph
+from ..report import Block, Report, code, download_links, paragraph
 from . import button, column, dim, follow, kernel, row, write
 from .snapshot import Snapshot
-from .state import PanelState, Settings, Sheet
+from .state import UNUSABLE, PanelState, Settings, Sheet
 
 Job = Callable[..., Any]  # takes the keyword `monitor`, and returns the outcome
 REDRAW_SECONDS = 2.0
@@ -37,9 +38,19 @@ STYLE = """
 .sacnb-panel .jupyter-widget-Collapse-contents { padding: 2px 6px; }
 .sacnb-panel .jupyter-widget-Collapse-header { padding: 3px 8px; }
 .sacnb-panel .widget-checkbox { line-height: 22px; align-items: center; }
+.sacnb-panel .sacnb-chip { height: auto; min-height: 28px; line-height: 1.3; white-space: normal; }
+.sacnb-panel .sacnb-chip { overflow-wrap: anywhere; }
 .sacnb-out-of-date { opacity: 0.45; }
 body[data-jp-theme-light="false"] .sacnb-panel .widget-image { filter: invert(0.93) hue-rotate(180deg); }
 """
+
+
+def _play_prompt(status: str) -> list[Block]:
+    """Return a banner and its details if the status asks for Play in the Editor, else []."""
+    if PRESS_PLAY not in status:
+        return []
+    request, _, details = status[status.index(PRESS_PLAY) :].partition(". ")
+    return [paragraph(request, "prompt"), paragraph(details)]
 
 
 class Panel(VBox):
@@ -133,8 +144,9 @@ class Panel(VBox):
         self.stop_button.disabled = not state.running
         self.export_button.disabled = state.running or not sheet or sheet.outcome is None
         self.progress.value = state.progress
-        write(self.status, paragraph(state.status, "quiet"))
-        write(self.message, paragraph(state.error, "problem"), paragraph(state.mark, "notice"))
+        prompt = _play_prompt(state.status)
+        write(self.status, paragraph("Waiting for Unity" if prompt else state.status, "quiet"))
+        write(self.message, *prompt, paragraph(state.error, "problem"), paragraph(state.mark, "notice"))
         write(self.downloads, *(sheet.downloads if sheet and not state.running else ()))
         write(self.answer, *state.report.answer)
         write(self.reading, *state.report.findings)
@@ -145,7 +157,7 @@ class Panel(VBox):
             self.pictures.children = [Image(value=image, layout=layout) for image in images]
         for picture, image in zip(self.pictures.children, images, strict=True):
             picture.value = image
-        for part in (self.answer, self.reading, self.pictures, self.footnotes):
+        for part in (self.answer, self.downloads, self.reading, self.pictures, self.footnotes):
             dim(part, state.mark)
 
     def change(self, event: Callable[..., PanelState], *arguments: Any) -> None:
@@ -179,7 +191,7 @@ class Panel(VBox):
         try:
             settings = self.settings()
         except SacnbError as error:
-            settings = {"a value that cannot be used": str(error)}
+            settings = {UNUSABLE: str(error)}
         self.change(PanelState.edited, settings)
         self._update_view()
 
@@ -301,6 +313,7 @@ class Panel(VBox):
     def export(self) -> None:
         """Save the displayed outcome, and show a download link per file. An outcome is not saved twice."""
         with self._exporting:
+            self.refresh()  # a file may have changed on disk
             sheet = self.state.shown
             try:
                 if self.running or not sheet or sheet.outcome is None:

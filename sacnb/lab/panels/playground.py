@@ -56,7 +56,7 @@ class Playground(ResultPanel):
         workload = controls_for(workload)
         self.optimizations = OptimizationControls(workload)
         self.variants = VariantList(variants, on_remove=self._untick)
-        self.ticked = HTML()
+        self.ticked = HTML(layout={"max_height": "54px", "overflow": "auto", "margin": "0 6px 0 0"})
         self.add_button = button("Add", self._add_ticked, tooltip="Add it to the comparison, and clear the ticks")
         self.first_button = button(
             "Try a first comparison", self._compare_first, button_style="success", tooltip=", ".join(FIRST_COMPARISON)
@@ -71,7 +71,8 @@ class Playground(ResultPanel):
         self.remembered[2:4] = self.timing_row, self.variants  # saved choices are found by their place
         self.remembered.append(self.budget)
         self.actions.children += (row(self.variants, self.first_button, width="100%"),)
-        ticks = row(self.ticked, self.add_button, min_height="34px")  # the checkboxes must not move when Add appears
+        # The checkboxes below must not move when Add appears, or when the sentence grows.
+        ticks = row(self.ticked, self.add_button, flex_flow="row", height="54px")
         self.use_columns(workload, ticks, self.optimizations, self.timing_row, row(self.budget, self.tune_button))
 
     @property
@@ -207,6 +208,7 @@ class ProjectPanel(Playground):
 
     def refresh(self) -> None:
         """Diagnose the chosen run if its files are new. A timing of another run is then stopped, and hidden."""
+        self.workload_controls.reload_changed_files()
         if not self.state.of_files or self.state.of_files.settings != self._subject:
             self._monitor.stop()
             diagnosis, report = _diagnosed(self.workload_controls.run_path)

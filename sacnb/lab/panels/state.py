@@ -10,6 +10,8 @@ from ..report import Block, Report
 # The inputs that determine a measurement. The keys are phrases for the user, such as "the workload".
 Settings = dict[str, object]
 SUBJECT = "the run"  # a sheet is hidden, and not only dimmed, while this setting differs
+UNUSABLE = "unusable"  # the only setting while a control has a bad value: the error that names the value
+CODE = "the code of "  # the start of the settings that identify the user's optimizations
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,7 @@ class PanelState:
     earlier: Sheet | None = None  # the sheet from before the running job
     error: str | None = None
     failed: bool = False  # whether the latest job failed
+    is_earlier: bool = False  # whether a job has ended since the sheet's, with nothing to show
     of_files: Sheet | None = None  # what the chosen run's files tell without a job
 
     @property
@@ -58,19 +61,25 @@ class PanelState:
         if not self.sheet:
             return []
         measured = self.sheet.settings
-        return [name for name, value in self.settings.items() if name not in measured or measured[name] != value]
+        changed = [name for name, value in self.settings.items() if name in measured and measured[name] != value]
+        added = [name for name in self.settings if name not in measured and not name.startswith(CODE)]
+        return changed + added
 
     @property
     def mark(self) -> str:
         """A notice that the sheet is out of date or incomplete, or "" if it is current."""
         if not self.sheet or self.sheet is not self.shown:
             return ""
+        if UNUSABLE in self.settings:
+            return f"Out of date. A control has a value that cannot be used: {self.settings[UNUSABLE]}"
         if self.differences:
-            return f"Out of date. The controls differ from what was measured: {', '.join(self.differences)}."
+            return f"Out of date. This has changed since the measurement: {', '.join(self.differences)}."
         if self.sheet.is_incomplete:
             return "Incomplete. The run failed, and these figures are what it had measured by then."
         if self.failed:
             return "Out of date. The last run failed, and these figures are from an earlier one."
+        if self.is_earlier:
+            return "Out of date. The last run measured nothing, and these figures are from an earlier one."
         return "These figures are from the previous run." if self.running and self.sheet is self.earlier else ""
 
     def edited(self, settings: Settings) -> "PanelState":
@@ -99,9 +108,25 @@ class PanelState:
         status, progress = ("Stopped", self.progress) if stopped else ("Done", 1)
         if not stopped and sheet and getattr(sheet.measured, "exit_code", None):
             status = "Failed"
-        return replace(self, running=False, status=status, progress=progress, sheet=sheet or self.sheet, earlier=None)
+        sheet = sheet or self.sheet
+        is_earlier = sheet is self.earlier
+        return replace(
+            self, running=False, status=status, progress=progress, sheet=sheet, earlier=None, is_earlier=is_earlier
+        )
 
     def broken(self, error: str, measured: Sheet | None) -> "PanelState":
         """Return the state after a job fails. `measured` is its partial outcome, if that is worth keeping."""
         sheet = measured or (self.earlier if self.running else self.sheet)
-        return PanelState(self.settings, status="Failed", sheet=sheet, error=error, failed=True, of_files=self.of_files)
+        return PanelState(
+            self.settings,
+            status="Failed",
+            sheet=sheet,
+            error=error,
+            failed=True,
+            is_earlier=not measured if self.running else self.is_earlier,
+            of_files=self.of_files,
+        )
+
+    def loaded(self, sheet: Sheet) -> "PanelState":
+        """Return the state that shows a saved outcome, which no job made."""
+        return PanelState(self.settings, sheet=sheet, of_files=self.of_files)

@@ -11,14 +11,14 @@ from typing import Any
 from ipywidgets import HTML, Dropdown, ToggleButton
 
 from sacnb.core.errors import InputError, SacnbWarning, describe
-from sacnb.core.files import example_folder, user_path
+from sacnb.core.files import example_folder
 from sacnb.core.presets import preset_names
 from sacnb.core.settings import SMALLEST_IMAGE_SIDE
 from sacnb.core.text import counted, format_shapes, parse_shapes, parse_sizes
 from sacnb.core.workload import Workload
 
 from ..readers.load import MissingShapesError, load_workload
-from ..readers.run_folder import run_names, runs_in
+from ..readers.run_folder import Stamps, run_names, runs_in, stamps_of
 from ..report import bullets, paragraph
 from ..runs.timers import read_timers
 from . import (
@@ -52,7 +52,6 @@ PATHS = {
     "checkpoint": "checkpoint.pt, for the starting weights",
 }
 FILE_OPTIONS = {*PATHS, "behavior"}
-READ_IN_A_FOLDER = ("*.demo", "configuration.yaml", "*.onnx", "*/checkpoint.pt", "timers.json", "run_logs/timers.json")
 
 
 def _field_value(workload: Workload, name: str) -> Any:
@@ -83,7 +82,8 @@ class WorkloadControls(Controls):
         self._loaded: Workload | None = None
         # For each size that the user typed, the loaded value that it overrides. When that changes, the edit is dropped.
         self._typed: Choices = {}
-        self._shapes_belong_to: object = None
+        self._typed_for: object = None  # the files and the behaviour that the typed sizes belong to
+        self._opened_run: str | None = None  # the run's path, or for a zip the folder into which it is unpacked
         self._filling = Lock()  # held while the controls set their own inputs, which is not a user's edit
         first = GIVEN if isinstance(workload, Workload) else load_workload(workload).name
         choices = [*([GIVEN] if self._given else []), *preset_names(), OWN_FILES]
@@ -141,6 +141,7 @@ class WorkloadControls(Controls):
         self._remembered = {"workload": self.picker, **sources, "more": self.show_more}
         self.show_more.observe(lambda change: reveal(self.more, change.new), "value")
         follow(self._pick, self.picker)
+        follow(self._keep_typed_sizes, self.algorithm)
         follow(self._load, *sources.values())
         for name, size in self.sizes.items():
             follow(partial(self._edit, name), size)
@@ -159,13 +160,19 @@ class WorkloadControls(Controls):
         if isinstance(typed := choices.get("typed"), dict):
             set_values(self.sizes, typed)
 
+    def restore(self, chosen: Choices, edited: Choices) -> None:
+        """If the cell names another workload or other files, drop what the user chose for the earlier ones."""
+        if edited.keys() & {"workload", *FILE_OPTIONS}:
+            chosen = {name: chosen[name] for name in ("algorithm", "more") if name in chosen}
+        super().restore(chosen, edited)
+
     def path(self, name: str) -> str | None:
         return path_in(self.paths[name])
 
     @property
     def run_path(self) -> str | None:
         """The path of the chosen run, or None if the workload does not come from one."""
-        return self.runs.value or self.path("run") if self.picker.value == OWN_FILES else None
+        return self.runs.value or self._opened_run if self.picker.value == OWN_FILES else None
 
     def _say_of_files(self, text: str, kind: str = "quiet") -> None:
         write(self.upload_note, paragraph(text, kind))
@@ -196,31 +203,29 @@ class WorkloadControls(Controls):
                 self.paths[kind].value = str(path)
         self._load()
 
-    def _offer_runs(self) -> None:
-        """Fill the run menu, latest first, if the run path is a `results` folder with several runs."""
+    def _open_run(self) -> None:
+        """Unpack the run if it is a zip, and fill the run menu, latest first, if the path holds several runs."""
+        self._opened_run = None
         runs = []
-        with suppress(InputError):  # `_load` reports a bad path
-            runs = runs_in(path) if (path := self.path("run")) else []
+        try:
+            self._opened_run = opened(self.path("run") or "") or None
+            with suppress(InputError):  # reading the run reports a bad path
+                runs = runs_in(self._opened_run) if self._opened_run else []
+        finally:  # a bad zip must not leave the earlier runs in the menu
+            self._offer(runs)
+
+    def _offer(self, runs: list[Path]) -> None:
         options = {name: str(run) for name, run in run_names(runs).items() if runs[1:]}
         if options != dict(self.runs.options):
             self.runs.options = options
             self.runs.value = next(iter(options.values()), None)
         reveal(self.runs, options)
 
-    def stamps(self) -> list[tuple[str, int, int]]:
-        """Return (path, size, modification time) for the chosen files, to detect when one changes."""
+    def stamps(self) -> Stamps:
+        """Return the stamps of the chosen files, to detect when one changes."""
         if self.picker.value != OWN_FILES:
             return []
-        stamps = []
-        for name in PATHS:
-            with suppress(OSError, ValueError):  # `_load` reports a bad path
-                if not (text := self.run_path if name == "run" else self.path(name)):
-                    continue
-                path = user_path(text)
-                inside = (file for pattern in READ_IN_A_FOLDER for file in sorted(path.glob(pattern)))
-                for file in inside if path.is_dir() else [path]:
-                    stamps.append((str(file), file.stat().st_size, file.stat().st_mtime_ns))
-        return stamps
+        return stamps_of(*dict.fromkeys([*map(self.path, PATHS), self.run_path]))
 
     def _read_files(self) -> Workload:
         """Load the workload from the chosen files, with placeholder shapes if the files have none."""
@@ -230,8 +235,7 @@ class WorkloadControls(Controls):
             for name in examples:
                 self.paths[name].value = ""
                 files[name] = None
-        self.paths["run"].value = opened(files["run"] or "")
-        self._offer_runs()
+        self._open_run()
         run = self.run_path
         if run and run.lower().endswith(".json"):
             read_timers(run)  # raises for any other file
@@ -250,8 +254,13 @@ class WorkloadControls(Controls):
 
     def _pick(self) -> None:
         self._typed = {}
-        self._shapes_belong_to = None
+        self._typed_for = None
         self._load()
+
+    def _keep_typed_sizes(self) -> None:
+        """Keep the typed sizes when the user picks another algorithm, whose preset has other ones."""
+        if not self._filling.locked():
+            self._typed = dict.fromkeys(self._typed)
 
     def _edit(self, name: str) -> None:
         if not self._filling.locked():
@@ -260,16 +269,17 @@ class WorkloadControls(Controls):
 
     def _fill(self, loaded: Workload) -> None:
         """Show the loaded workload's sizes, and keep the typed sizes that still apply."""
-        source = loaded.source.get("config"), loaded.name
-        has_new_shapes = loaded.episodes or self._shapes_belong_to not in (None, source)
-        self._shapes_belong_to = source
+        source = loaded.source.get("config"), loaded.source.get("run"), loaded.name
+        if self._typed_for not in (None, source):
+            self._typed = {}
+        self._typed_for = source
         self.algorithm.value = loaded.trainer_type
         self.algorithm.disabled = loaded is self._given or "config" in loaded.source  # both set the algorithm
         earlier = self._typed
         self._typed = {}
         for name, size in self.sizes.items():
             given = _field_value(loaded, name)
-            if name in earlier and earlier[name] in (None, given) and not (has_new_shapes and name in SHAPES):
+            if name in earlier and earlier[name] in (None, given) and not (loaded.episodes and name in SHAPES):
                 self._typed[name] = given
             else:
                 size.value = given
@@ -296,11 +306,14 @@ class WorkloadControls(Controls):
         self._loaded_stamps = self.stamps()
         self._refresh()
 
+    def reload_changed_files(self) -> None:
+        if self.stamps() != self._loaded_stamps:
+            self._load()
+
     @property
     def workload(self) -> Workload:
         """The workload that the controls show, reloaded if its files changed. Raises `InputError` if it is invalid."""
-        if self.stamps() != self._loaded_stamps:
-            self._load()
+        self.reload_changed_files()
         return self._as_edited()
 
     def _as_edited(self) -> Workload:

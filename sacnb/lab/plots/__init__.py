@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 from matplotlib.ticker import Locator, MaxNLocator
 
@@ -38,6 +39,7 @@ LINE_HEIGHT = 0.16
 CHARACTER_WIDTH = 0.075
 LABEL_CHARACTERS = 25
 AXIS_CHARACTERS = 31
+SHORTEST_LINE = 8
 Styles = Mapping[str, dict]  # the look of each activity's bars, in the legend's order
 Timeline = tuple[str, list[str], list]  # title, lane labels, and spans of (activity, lane number, start, end)
 
@@ -69,10 +71,12 @@ class Plot(Figure):
         if not NARROWEST <= width <= 100:
             raise InputError(f"a plot's width is in inches, from {NARROWEST} to 100, not {width}")
         super().__init__((width, 1), dpi=100, layout="constrained", facecolor="white")
+        self.caption = caption
         self.is_narrow = width < NARROW
         self.font = 7.5 if self.is_narrow else 9
         self.characters = int(9 * width / self.font / CHARACTER_WIDTH)  # in a whole line
-        self.suptitle(literal(caption, self.characters), x=0.01, ha="left", fontsize=self.font, color="#444444")
+        lines = literal(caption, self.characters)
+        self._heading = self.suptitle(lines, x=0.01, ha="left", fontsize=self.font, color="#444444")
         rows = [1] * sum(rows) if self.is_narrow else rows
         self._grid: Any = self.add_gridspec(len(rows))
         self._rows = [
@@ -87,6 +91,11 @@ class Plot(Figure):
         self._grid.set_height_ratios(heights)
         self.set_figheight(sum(heights) + _height(self.get_suptitle()))
         return self
+
+    def without_caption(self) -> "Plot":
+        """Take the caption out of the picture, as a paper sets its own. Return the figure."""
+        self._heading.set(text="", in_layout=False)
+        return self.fitted()
 
     def encoded(self, kind: str = "png", dpi: int = 110) -> bytes:
         """Return the figure as the bytes of an image file."""
@@ -120,7 +129,7 @@ class Chart:
         x = literal(x, max(AXIS_CHARACTERS, self.characters // 2))
         axes.figure.suptitle(title, x=0.01, ha="left", fontsize=font + 1.5, fontweight="bold")
         axes.set_xlabel(x, fontsize=font)
-        axes.set_ylabel(literal(y, 4 + int(height / CHARACTER_WIDTH)), fontsize=font)
+        axes.set_ylabel(literal(y, max(SHORTEST_LINE, int(height / CHARACTER_WIDTH))), fontsize=font)
         axes.tick_params(labelsize=font)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y" if height else "x", color="#e6e6e6")
@@ -199,9 +208,23 @@ class _RoomyLogLocator(Locator):
         return sorted(ticks)
 
 
+class _AlignedLayout(ConstrainedLayoutEngine):
+    """A layout for stacked charts with one x axis. All get the same left and right edge, whatever their labels."""
+
+    def execute(self, fig: Figure) -> None:
+        super().execute(fig)
+        boxes = [axes.get_position() for axes in fig.axes]
+        left = max(box.x0 for box in boxes)
+        right = min(box.x1 for box in boxes)
+        for axes, box in zip(fig.axes, boxes, strict=True):
+            axes.set_position((left, box.y0, right - left, box.height))
+            axes.set_in_layout(True)  # which setting the position had switched off
+
+
 def plot_spans(timelines: Sequence[Timeline], styles: Styles, x: str, width: float, caption: str) -> Plot:
     """Plot timelines, one below the other. The spans' times are in seconds, and the axis is in milliseconds."""
     plot = Plot(width, caption, [1] * max(len(timelines), 1))
+    plot.set_layout_engine(_AlignedLayout())
     first, last = plot.charts[0], plot.charts[-1]
     for chart, (title, lanes, spans) in zip(plot.charts, timelines, strict=False):
         bars = defaultdict(list)

@@ -9,7 +9,7 @@ from sacnb.core.errors import InputError
 
 from ..timing.profiling import ProfileRow
 from ..timing.statistics import Speedup
-from ..timing.sweeps import GridPoint, Sweep, place_of
+from ..timing.sweeps import GridPoint, Sweep, axis_name, place_of
 from . import BLUE, WIDTH, Plot, Plots, series_style
 
 
@@ -82,7 +82,9 @@ def plot_sweep(sweep: Sweep, at: Mapping[str, int] | None = None, width: float =
         ticks = [f"{value}{mark}" for value, mark in zip(values, marks, strict=True)]
         needed = len(ticks) * (2 + max(map(len, ticks)))  # characters
         axes.set_xticks(places, ticks, rotation=90 if needed > 0.6 * chart.characters else 0)
-        chart.dress("", name + (f" ({place_of(held)})" if held else ""), "times as fast as the baseline", 2.2)
+        chart.dress(
+            "", axis_name(name) + (f" ({place_of(held)})" if held else ""), "times as fast as the baseline", 2.2
+        )
     chart.log_scale("y", "x")
     chart.legend(handles)
     return plot.fitted()
@@ -135,7 +137,7 @@ def plot_heatmap(
         axes.imshow(estimates, cmap="RdBu", norm=LogNorm(1 / 6, 6), origin="lower", aspect="auto")
         axes.set_xticks(range(len(columns)), map(str, columns))
         axes.set_yticks(range(len(rows)), map(str, rows))
-        chart.dress(sweep.marked(label), x, y, 0.3 + 0.4 * len(rows))
+        chart.dress(sweep.marked(label), axis_name(x), axis_name(y), 0.3 + 0.4 * len(rows))
         axes.grid(False)
         axes.tick_params("x", labelsize=font)
     return plot.fitted()

@@ -14,6 +14,7 @@ from sacnb.core.description import DESCRIPTIONS
 from sacnb.core.text import significant
 
 from ..timing.result import Result, reference_name, standing, times
+from ..timing.side_by_side import SideBySide
 from ..timing.timings import CHANGES_MATHS, Measurement
 from . import BLUE, COMPACT_WIDTH, GREY, VERMILION, WIDTH, Chart, Plot, Plots, Styles, plot_spans, series_style
 from .runs import draw_run
@@ -131,13 +132,17 @@ def _by_label(results: Results) -> Mapping[str, Result]:
 
 
 def _draw_speedups(chart: Chart, results: Results) -> None:
-    axes = chart.axes
+    """Draw a row for each result's variants. The rows of one variant stand together."""
     results = _by_label(results)
+    labels = dict.fromkeys(variant.label for result in results.values() for variant in result.compared)
     rows = {
-        f"{prefix}: {variant.label}" if prefix else variant.label: (result, variant)
+        f"{prefix}: {label}" if prefix else label: (result, variant)
+        for label in labels
         for prefix, result in results.items()
         for variant in result.compared
+        if variant.label == label
     }
+    axes = chart.axes
     edges = [0.8, 1.25]
     for row, (result, variant) in enumerate(rows.values()):
         if not variant.failed and (ratio := result.ratio_so_far(variant)):
@@ -211,6 +216,13 @@ def plot_speedups(results: Results, width: float = WIDTH) -> Plot:
         sacnb.plot_speedups({"laptop": sacnb.load_result("laptop.json"), "server": sacnb.load_result("server.json")})
     """
     return _stacked(results, width, _draw_speedups)
+
+
+def plot_side_by_side(comparison: SideBySide, width: float = WIDTH) -> Plot:
+    """Plot the speed-ups of saved results, variant by variant."""
+    plot = Plot(width, comparison.caption)
+    _draw_speedups(plot.charts[0], comparison.labelled_results)
+    return plot.fitted()
 
 
 def plot_phases(result: Result, width: float = WIDTH) -> Plot:

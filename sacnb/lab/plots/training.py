@@ -1,18 +1,15 @@
 """Plots of the training loop: learning curves, and a trial's speeds and timelines."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sacnb.core.text import significant
 from sacnb.unity.record import TRAINER
 
+from ..training.progress import Curves, Training
 from ..trials.outcome import FLOOR, Point, Trial
 from . import BLUE, GREEN, GREY, PALETTE, VERMILION, WIDTH, Plot, Plots, Timeline, plot_spans, series_style
-
-if TYPE_CHECKING:  # `loop` imports the Unity link, which most panels do not need
-    from ..training.progress import Training
 
 SMOOTHING_EPISODES = 24
 LOOP_COLOURS = {FLOOR: "#CCCCCC", "stock": GREY, "in_order": "#56B4E9", "fast": BLUE}
@@ -25,7 +22,7 @@ ACTIVITY_STYLES = {
 }
 
 
-def plot_training(runs: Sequence["Training"], width: float = WIDTH) -> Plot:
+def plot_training(runs: Sequence[Training], width: float = WIDTH) -> Plot:
     """Plot return against steps and against time, with a line per run, and each variant's time by activity.
 
     Args:
@@ -39,8 +36,6 @@ def plot_training(runs: Sequence["Training"], width: float = WIDTH) -> Plot:
         run = sacnb.train(sacnb.BallBalance(), sacnb.load_workload("3DBall"), steps=5_000)
         sacnb.plot_training([run])
     """
-    from ..training.series import Curves
-
     variants = Curves(runs).by_variant
     plot = Plot(width, Curves(runs).caption, [2, 1])
     by_step, by_time, split = plot.charts

@@ -22,6 +22,9 @@ LATEST_RUNS = 10  # how many runs a listing names
 # READ_FILES matches every file of a run that sacnb reads, by its path with forward slashes. Browser code uses it too.
 _NAMES = r"configuration\.yaml|(timers|training_status|sacnb)\.json|checkpoint\.pt|events\.out\.tfevents\.[^/]*"
 READ_FILES = rf"(^|/)({_NAMES}|[^/.][^/]*\.onnx)$"
+READ_IN_A_FOLDER = ("*.demo", CONFIG, "*.onnx", f"*/{CHECKPOINT}", "timers.json", "run_logs/timers.json")
+
+Stamps = list[tuple[str, int, int]]
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -94,6 +97,17 @@ def run_folder(path: PathLike) -> Path:
         raise InputError(f"{path}: the folder holds no run: no {CONFIG}, timers.json, checkpoint or TensorBoard file")
     latest = ", ".join(list(run_names(runs))[:LATEST_RUNS])
     raise InputError(f"{path}: it holds {len(runs):,} runs; give one of them. The latest are {latest}")
+
+
+def stamps_of(*paths: PathLike | None) -> Stamps:
+    """Return (path, size, modification time) for these files, or for those read in a folder, to notice a change."""
+    stamps = []
+    for path in map(user_path, filter(None, paths)):
+        with suppress(OSError, ValueError):  # whoever reads the path reports a bad one
+            inside = (file for pattern in READ_IN_A_FOLDER for file in sorted(path.glob(pattern)))
+            for file in inside if path.is_dir() else [path]:
+                stamps.append((str(file), file.stat().st_size, file.stat().st_mtime_ns))
+    return stamps
 
 
 def model_of(run: Path, behavior: str) -> Path | None:

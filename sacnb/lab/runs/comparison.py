@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sacnb.core.aliases import NamedFloats, NamedTexts
+from sacnb.core.aliases import NamedFloats, NamedTexts, NamedValues
 from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike
 from sacnb.core.text import counted, duration, significant
@@ -20,6 +20,7 @@ from sacnb.unity.keys import PLUGIN_KEYS
 from sacnb.unity.record import STOCK
 
 from ..readers.events import MEASURES, Log, Sample
+from ..readers.shapes import ModelShapes
 from ..report import Files, Report, Reported, bullets, summary, table
 from ..timing.run_figures import label_of
 from .run import Run, read_run
@@ -34,7 +35,7 @@ WHOLE = "whole run"  # the key of the loop's time
 LEADS = {"alike": "They learned alike", "unclear": "More seeds must tell whether they learned alike"}
 ONE_SEED = (
     "One run of each proves little: two runs of one config often differ too. "
-    "Repeat both with other seeds, and compare A1 A2 A3 --against B1 B2 B3."
+    "Repeat both with other seeds, and give several runs a side (to the command: A1 A2 A3 --against B1 B2 B3)."
 )
 # Options that affect where a run's files go or how it starts, but not how it trains.
 UNIMPORTANT = {"run_id", "results_dir", "force", "base_port", "debug", "train_model", "load_model", "default_settings"}
@@ -98,7 +99,7 @@ def _reward_text(value: float) -> str:
     return significant(round(value, 5) or 0, 4 if abs(value) >= 1000 else 3)
 
 
-def _interval(ones: Sequence[float], others: Sequence[float]) -> Interval:
+def welch_interval(ones: Sequence[float], others: Sequence[float]) -> Interval:
     """Return Welch's interval for the mean of `others` minus the mean of `ones`."""
     if min(len(ones), len(others)) < 2:
         return None
@@ -137,7 +138,7 @@ def _judged(behavior: str, measure: str, sides: list[list[Curve]], names: Texts)
     scatter = max(np.median(abs(np.diff(curve.values))) for curve in curves)  # the median ignores a steep rise
     threshold = float(max(NOISES * scatter, SMALL_SHARE * np.ptp(shared[0] + shared[1])))
     difference = ends[1] - ends[0]
-    interval = _interval(*by_seed)
+    interval = welch_interval(*by_seed)
     low, high = interval or (difference, difference)
     if max(-low, high) <= threshold:
         verdict = "alike"
@@ -181,10 +182,13 @@ class RunComparison(Reported):
     seeds: tuple[int, int] = (1, 1)
     speed_interval: Interval = None  # of the second side's speed over the first's
     caption: str = ""  # for plots
+    other_task: str = ""  # what shows that the runs are of different tasks, if they are
 
     @property
     def headline(self) -> str:
         """A sentence that compares the speeds per step."""
+        if self.other_task:
+            return f"No verdict on speed: the runs are of different tasks. {self.other_task}."
         if WHOLE not in self.ms_per_step:
             return "Their speeds per step cannot be compared."
         first, second = self.ms_per_step[WHOLE]
@@ -221,7 +225,8 @@ class RunComparison(Reported):
         for part, (first, second) in self.ms_per_step.items():
             label = "all of the training" if part == WHOLE else label_of(part)
             times = [significant(ms) if ms else "" for ms in (first, second)]
-            speeds.append([label, *times, f"{significant(first / second)}x" if first and second else ""])
+            has_ratio = first and second and not self.other_task
+            speeds.append([label, *times, f"{significant(first / second)}x" if has_ratio else ""])
         outside = [
             "left out: start-up, waiting for Play or a lost player, export",
             *map(duration, self.outside_seconds),
@@ -312,6 +317,31 @@ def _differences(*runs: Run) -> dict[str, Texts]:
     return found
 
 
+def _task_of(run: Run, behavior: str) -> NamedValues:
+    """Return the sizes of a behaviour's observations and actions, as far as the run's files tell them."""
+    shapes = run.shapes.get(behavior, ModelShapes())
+    sizes = {
+        "observed values": shapes.observations and sum(map(math.prod, shapes.observations)),
+        "continuous actions": shapes.continuous,
+        "action branches": shapes.branches,
+    }
+    return {name: size for name, size in sizes.items() if size is not None}
+
+
+def _other_task(one: Run, other: Run) -> str:
+    """Return what shows that two runs are of different tasks, or "" if nothing does."""
+    ones, others = ({name.replace(" ", "") for name in run.behavior_names} for run in (one, other))
+    has_all_names = one.behaviors and other.behaviors  # timers alone lack a behaviour that wrote no summary
+    if ones and others and (ones != others if has_all_names else ones.isdisjoint(others)):
+        return f"One trained {' and '.join(one.behavior_names)}, and the other {' and '.join(other.behavior_names)}"
+    for behavior in one.behaviors:
+        first, second = _task_of(one, behavior), _task_of(other, behavior)
+        for name, size in first.items():
+            if second.get(name, size) != size:
+                return f"The {name} of {behavior} are {size} in one, and {second[name]} in the other"
+    return ""
+
+
 def _means(sides: Iterable[list], figure: Callable[..., float]) -> Any:
     """Return the mean of a figure for each side. A mean of whole numbers that is whole stays an int."""
     return tuple(mean(map(figure, side)) for side in sides)
@@ -352,15 +382,16 @@ def compare_runs(first: PathLike | Sequence[PathLike], second: PathLike | Sequen
     one, other = (
         f"{side[0].name} and {counted(len(side) - 1, 'other seed')}" if side[1:] else side[0].name for side in sides
     )
-    names = (f"the first {one}", f"the second {other}") if one == other else (one, other)
+    names = (f"Run 1 ({one})", f"Run 2 ({other})") if one == other else (one, other)
     timed = [[parts for run in side if (parts := _ms_per_step(run, notes))] for side in sides]
     timed_runs = [[run for run in side if run.steps and not run.why_no_speed] or side for side in sides]
     labels = dict.fromkeys(part for side in timed for parts in side for part in parts if all(timed))
     speeds = {part: _means(timed, lambda parts, part=part: parts.get(part, 0)) for part in labels}
     notes += [f"{note}." for side in sides for run in side for note in run.history.notes]
     learning = list(_learning([list(map(_training_logs, side)) for side in sides], names))
+    other_task = next(filter(None, (_other_task(sides[0][0], run) for run in sides[0][1:] + sides[1])), "")
     if not (speeds or learning):
-        raise InputError(" ".join(notes))
+        raise InputError(f"the runs are of different tasks. {other_task}." if other_task else " ".join(notes))
     for side in sides:
         for run in side:
             notes += [f"In {run.name}, {sentence}" for sentence in (*run.fallbacks.values(), *run.changed_maths)]
@@ -368,7 +399,8 @@ def compare_runs(first: PathLike | Sequence[PathLike], second: PathLike | Sequen
                 notes.append(
                     f"{run.name} differs from {side[0].name} in more than its seed: {', '.join(sorted(unlike))}."
                 )
-    log_interval = _interval(*([-math.log(parts[WHOLE]) for parts in side] for side in timed))
+    log_speeds = ([-math.log(parts[WHOLE]) for parts in side] for side in timed)
+    log_interval = None if other_task else welch_interval(*log_speeds)
     return RunComparison(
         names,
         _means(timed_runs, lambda run: run.steps),
@@ -381,4 +413,5 @@ def compare_runs(first: PathLike | Sequence[PathLike], second: PathLike | Sequen
         (len(sides[0]), len(sides[1])),
         log_interval and (math.exp(log_interval[0]), math.exp(log_interval[1])),
         " ".join(side[0].caption for side in sides),
+        other_task,
     )

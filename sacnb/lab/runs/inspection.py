@@ -6,8 +6,8 @@ from pathlib import Path
 
 from sacnb.core.aliases import NamedValues
 from sacnb.core.errors import InputError
-from sacnb.core.files import PathLike, prefix_errors, user_path
-from sacnb.unity.record import CHECKPOINT
+from sacnb.core.files import PathLike, prefix_errors, read_stored, user_path
+from sacnb.unity.record import CHECKPOINT, RECORD_FILE, RunRecord
 
 from ..readers.config import Behavior, Config, read_config
 from ..readers.demo import Recording, read_demo
@@ -115,6 +115,8 @@ def _summary(file: Path, image_layout: str | None) -> NamedValues:
             raise InputError(f"{file}: the folder holds no run and no .demo file")
     if file.is_dir() or file.suffix.lower() == ".demo":
         return _recording_summary(read_demo(file, image_layout))
+    if file.name == Path(RECORD_FILE).name:
+        return asdict(read_stored(file, RunRecord, "record", "started"))
     if file.suffix.lower() == ".json":
         return _timers_summary(read_run(file))
     config = read_config(file)

@@ -5,7 +5,7 @@ import json
 from sacnb.core.description import Description
 from sacnb.optimizations.catalogue import CATALOGUE, imported_file
 
-from ..report import Block, code, paragraph
+from ..report import ADVICE, Block, code, paragraph
 from .timings import Measurement, Timings
 
 CONFIG_ADVICE = "To train with it, put these lines in place of your behaviour's trainer_type and hyperparameters lines:"
@@ -13,7 +13,7 @@ CONFIG_ADVICE = "To train with it, put these lines in place of your behaviour's 
 
 def config_advice(lines: str) -> list[Block]:
     """Return the blocks that introduce and show trainer config lines. Their text is empty if `lines` is."""
-    return [paragraph(lines and CONFIG_ADVICE), code(lines)]
+    return [paragraph(lines and CONFIG_ADVICE, ADVICE), code(lines, ADVICE)]
 
 
 def candidates(result: Timings) -> list[Measurement]:

@@ -24,7 +24,7 @@ from sacnb.core.check import Reference, check, record_reference
 from sacnb.core.clock import Span
 from sacnb.core.description import register_algorithm
 from sacnb.core.errors import RefusedError
-from sacnb.core.plan import Plan
+from sacnb.core.plan import Plan, UpdateNote
 from sacnb.core.rows import observations_in, synthetic_rows
 from sacnb.core.threads import let_forks_settle
 from sacnb.core.workload import Workload
@@ -101,9 +101,10 @@ class Subject:
             self.call = partial(learner.step, self.divisor)
         warmup = self.warmup = [self.time_once() for _ in range(WARM_UP_CALLS)]
         plan = learner.plan
+        notes = [note for note in plan.notes if method.mode == "update" or not isinstance(note, UpdateNote)]
         return {
             "parts": list(plan.parts),
-            "notes": list(map(str, plan.notes)),
+            "notes": list(map(str, notes)),
             "threads": busy_threads(plan, self.workload),
             "warmup": warmup,
             "setup_seconds": built + self.divisor * (sum(warmup) - WARM_UP_CALLS * min(warmup)),

@@ -14,8 +14,8 @@ def _with_trainer_type(workload: NamedValues) -> NamedValues:
     return workload | {"trainer_type": workload.get("trainer_type", "sac")}
 
 
-def migrate_result(result: NamedValues) -> None:
-    """Update a stored result in place."""
+def migrate_result(result: NamedValues) -> NamedValues:
+    """Update a stored result in place, and return it."""
     result["workload"] = _with_trainer_type(result["workload"])
     if " with " not in result["description"]:  # until 0.3, it named every algorithm but SAC
         result["description"] = result["description"].replace(": observations", " with SAC: observations", 1)
@@ -31,10 +31,11 @@ def migrate_result(result: NamedValues) -> None:
     diagnosis = result.get("diagnosis")
     if diagnosis and not diagnosis.get("answer"):  # 0.2 stored none
         diagnosis["answer"] = [f"{diagnosis['run']} took {duration(diagnosis['total_seconds'])}."]
+    return result
 
 
-def migrate_sweep(sweep: NamedValues) -> None:
-    """Update a stored sweep in place."""
+def migrate_sweep(sweep: NamedValues) -> NamedValues:
+    """Update a stored sweep in place, and return it."""
     identity = sweep["identity"]
     identity["workload"] = _with_trainer_type(identity["workload"])
     identity["versions"].pop("sacnb", None)  # each point has its own
@@ -42,3 +43,9 @@ def migrate_sweep(sweep: NamedValues) -> None:
         identity["source"].pop(name, None)
     for _, result in sweep["points"]:
         migrate_result(result)
+    return sweep
+
+
+def migrate_training(training: NamedValues | list) -> NamedValues:
+    """Return a stored training. Until 0.5, notebook 07 kept a bare list of its runs."""
+    return {"format_version": 1, "runs": training} if isinstance(training, list) else training

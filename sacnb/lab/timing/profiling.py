@@ -55,6 +55,10 @@ class Profile(Reported):
     prof: bytes  # for pstats or snakeviz
     trace: bytes  # for chrome://tracing or Perfetto
 
+    @property
+    def title(self) -> str:
+        return f"profile of {self.variant} on {self.result.title}"
+
     def report(self) -> Report:
         top = self.functions[0]
         share = top.own_seconds / sum(row.own_seconds for row in self.functions)

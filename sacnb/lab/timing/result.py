@@ -3,7 +3,6 @@
 Every sentence about speed is derived from the result's numbers.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sacnb.core.aliases import NamedValues
@@ -17,8 +16,8 @@ from ..report import Block, Files, Report, bullets, code, facts, paragraph, tabl
 from ..stored import Stored, csv_text
 from .advice import config_advice, plugin_lines
 from .machine import NOTICEABLE_CORES
-from .method import Method
 from .migrations import migrate_result
+from .repeat import repeat_code
 from .statistics import MIN_ROUNDS, Speedup, overlap
 from .timings import CHANGES_MATHS, Measurement, Timings
 
@@ -212,7 +211,8 @@ def remarks(result: Timings) -> list[str]:
     for variant in result.variants:
         if any(isinstance(CATALOGUE.get(name), Recipe) for name in variant.name.split("+")) and variant.parts:
             lines.append(f"{variant.label} is {'+'.join(variant.parts)}")
-        if variant in result.quotable and variant.timeline and (remark := _overlap_remark(variant, result.algorithm)):
+        has_traced_update = result.method.mode == "update" and variant in result.quotable and variant.timeline
+        if has_traced_update and (remark := _overlap_remark(variant, result.algorithm)):
             lines.append(f"{variant.label}: {remark}.")
     for note in dict.fromkeys(note for variant in result.variants for note in variant.notes):
         lines.append(f"{', '.join(noted.label for noted in result.variants if note in noted.notes)}: {note}")
@@ -234,34 +234,6 @@ def csv_rows(result: Timings) -> list[NamedValues]:
             | {f"{phase} seconds": seconds for phase, seconds in phases.items()}
         )
     return rows
-
-
-def script(own_code: str, body: str) -> str:
-    """Return a script: `import sacnb`, the user's optimizations if any, and `body`."""
-    return f"import sacnb\n{own_code}\n\n\n{body}" if own_code else f"import sacnb\n\n{body}"
-
-
-def keywords(arguments: Mapping[str, object]) -> list[str]:
-    """Return the arguments as Python source. A name that is no identifier, as in an edited file, is left out."""
-    return [f"{name}={value!r}" for name, value in arguments.items() if name.isidentifier()]
-
-
-def repeat_code(result: Timings) -> str:
-    """Return a Python script that repeats this comparison."""
-    from_files = result.source.keys() & {"preset", "config", "demo"}
-    source = result.source if from_files else result.workload | result.source
-    changed = [f"{name}={value!r}" for name, value in vars(result.method).items() if value != getattr(Method, name)]
-    variants = repr([variant.name for variant in result.variants[1:]])
-    against = "" if result.reference == "baseline" else f".against({result.reference_variant.name!r})"
-    call = f"bench({', '.join(['workload', variants, *changed])})"
-    if result.diagnosis and "run" in source:
-        call = f"project({', '.join([repr(source['run']), variants, 'workload=workload', *changed])})"
-    body = (
-        f"workload = sacnb.load_workload({', '.join(keywords(source))})\n"
-        f"result = sacnb.{call}{against}\n"
-        "print(result)\nsacnb.plot_overview(result).savefig('overview.png')\n"
-    )
-    return script(result.own_code, body)
 
 
 @dataclass
@@ -297,11 +269,17 @@ class Result(Timings, Stored):
 
     @property
     def title(self) -> str:
-        return str(self.workload.get("name"))
+        return self.diagnosis.run if self.diagnosis else str(self.workload.get("name"))
 
     @property
     def is_empty(self) -> bool:
         return not self.rounds_made
+
+    @property
+    def exit_code(self) -> int:
+        """1 if every variant failed, else 0."""
+        timed = self.variants[1:]
+        return 1 if timed and all(variant.failed for variant in timed) else 0
 
     def to_dict(self) -> NamedValues:
         """Return the JSON file's content. It has each variant's derived figures too, for other programs."""

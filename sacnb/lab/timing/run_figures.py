@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from sacnb.core.aliases import NamedFloats
 from sacnb.core.text import duration, duration_range, significant
 
-from ..report import Report, Reported, bars, bullets, paragraph, summary, table
+from ..report import ADVICE, Report, Reported, bars, bullets, paragraph, summary, table
 
 _LABELS = {"environment": "waiting for Unity", "sampling around it": "work around the update"}
 
@@ -38,6 +38,10 @@ class Diagnosis(Reported):
     caption: str = ""  # for plots
 
     @property
+    def title(self) -> str:
+        return self.run
+
+    @property
     def _limit(self) -> str:
         """A note on the shortest time that any trainer could reach, with caveats."""
         fastest = self.total_seconds - self.most_saved_seconds
@@ -55,7 +59,7 @@ class Diagnosis(Reported):
             (label_of(part), seconds / self.total_seconds, duration(seconds)) for part, seconds in self.seconds.items()
         ]
         advice = [suggestion.text for suggestion in self.advice]
-        details = [bars(parts), paragraph(self._limit, "quiet"), bullets(advice)]
+        details = [bars(parts), paragraph(self._limit, "quiet"), bullets(advice, ADVICE)]
         return Report([summary(self.answer, ends_with_advice=True)], details=details)
 
 

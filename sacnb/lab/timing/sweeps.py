@@ -26,17 +26,24 @@ from ..stored import Stored, csv_text
 from .bench import Comparison, Variants, bench, labelled, method_from, new_result
 from .migrations import migrate_sweep
 from .own_code import fingerprint
+from .repeat import sweep_code
 from .result import Result, csv_rows, times
 from .statistics import Speedup
 from .timings import CHANGES_MATHS
 from .workers import Workers
 
 GridPoint = dict[str, int]
+AXIS_NAMES = {"hidden_units": "layer width", "num_layers": "layers", "replay_size": "replay rows"}
+
+
+def axis_name(setting: str) -> str:
+    """Return a setting's name in words."""
+    return AXIS_NAMES.get(setting, setting.replace("_", " "))
 
 
 def place_of(point: GridPoint) -> str:
-    """Name a grid point, as in "batch_size 64, hidden_units 128"."""
-    return ", ".join(f"{name} {value}" for name, value in point.items())
+    """Name a grid point, as in "batch size 64, layer width 128"."""
+    return ", ".join(f"{axis_name(name)} {value}" for name, value in point.items())
 
 
 def _cell(speedup: Speedup | None) -> str:
@@ -55,13 +62,24 @@ class Sweep(Stored):
     points: list[tuple[GridPoint, Result]] = field(default_factory=list)
     stopped: bool = False
 
+    def __post_init__(self) -> None:
+        self.sort_points()
+
+    def sort_points(self) -> None:
+        """Put the points in the grid's order, whenever each was measured."""
+        self.points.sort(key=lambda pair: [pair[0].get(name, 0) for name in self.axes])
+
+    @property
+    def title(self) -> str:
+        return f"sweep of {self.points[0][1].title}" if self.points else "sweep"
+
     @property
     def caption(self) -> str:
         """The caption for this sweep's tables and plots."""
         if not self.points:
             return "No point is measured yet."
         first = self.points[0][1]
-        varied = f"The sweep varies {', '.join(self.axes)}. Its first point is {first.caption}"
+        varied = f"The sweep varies {', '.join(map(axis_name, self.axes))}. Its first point is {first.caption}"
         if len(self.releases) == 1:
             return f"{varied} Measured with sacnb {self.releases[0]}."
         marks = (f"{'*' * age or 'no mark'} for {release}" for age, release in enumerate(self.releases))
@@ -106,7 +124,10 @@ class Sweep(Stored):
 
     def files(self) -> Files:
         rows = [point | row | {"sacnb": result.release} for point, result in self.points for row in csv_rows(result)]
-        return {"sweep.json": self.to_json(), "sweep.csv": csv_text(rows)}
+        files: Files = {"sweep.json": self.to_json(), "sweep.csv": csv_text(rows)}
+        if self.points:
+            files["repeat.py"] = sweep_code(self.points[0][1], self.identity.get("variant list", {}), self.axes)
+        return files
 
     def _standing(self, label: str) -> str:
         """Describe a variant over all the points at which it has a verdict."""
@@ -242,6 +263,7 @@ def sweep(
     for point, result in saved:
         if resume and point in grid and not (result.disturbed or result.failures):
             state.points.append((point, result))
+    state.sort_points()
     if earlier := [release for release in state.releases if release != blank["versions"]["sacnb"]]:
         warn(f"This sweep keeps points from sacnb {' and '.join(earlier)}. Pass resume=False to measure them again.")
     sized = [workload.resized(**{name: point[name] for name in point.keys() - {"threads"}}) for point in grid]
@@ -258,6 +280,7 @@ def sweep(
                 if result.stopped:
                     raise StoppedError
                 state.points.append((point, result))
+                state.sort_points()
                 if file:
                     others = [pair for pair in saved if not state.result_at(pair[0])]
                     replace(state, points=state.points + others).save(file)

@@ -1,34 +1,27 @@
 """Train the baseline and a variant in turn on several seeds, and report their learning curves."""
 
-import json
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
-import msgspec
 from mlagents_envs.base_env import BaseEnv
 
-from sacnb.core.aliases import NamedValues, Names
-from sacnb.core.errors import RefusedError
-from sacnb.core.files import write_atomically
-from sacnb.core.text import significant
+from sacnb.core.aliases import NamedValues
+from sacnb.core.errors import InputError, RefusedError
 from sacnb.core.workload import Workload
 from sacnb.optimizations.variants import parts_of
 from sacnb.unity.observations import shapes_of
 
 from ..jobs import Monitor, StoppedError
-from ..report import Files, Report, Reported, bullets, paragraph, table
-from ..stored import csv_text
-from ..timing.advice import config_advice, config_lines
+from ..timing.advice import config_lines
 from ..timing.host import Subject
 from ..timing.method import Method
 from ..timing.workers import Workers
-from .progress import Training
+from .progress import Curves, Training, load_training
 from .train import choose_behavior, train
 
-HEADINGS = ["variant", "recent return, by seed", "steps", "training seconds", "set-up seconds"]
 CHECKPOINTS = "*/*/checkpoint.pt"  # in a series' folder
 RUNS_FILE = "curves.json"
 
@@ -45,48 +38,9 @@ def in_digest_order(settings: NamedValues) -> NamedValues:
     return {name: settings[name] for name in (*first, *DIGEST_ORDER, *names) if name in settings}
 
 
-def _cells(run: Training) -> Names:
-    """Return one run's table cells, in the order of `HEADINGS[1:]`."""
-    recent = f"{run.recent_return():.1f}" if run.episodes else "no episode yet"
-    return recent, f"{run.steps:,}", significant(run.training_seconds, 2), significant(run.seconds["set-up"], 2)
-
-
-class Curves(list[Training], Reported):
-    """The runs of a series so far."""
-
-    title = "training"
-    config_lines = ""
-
-    @property
-    def is_empty(self) -> bool:
-        return not self
-
-    @property
-    def caption(self) -> str:
-        return " ".join([*dict.fromkeys(f"{run.description}." for run in self), "Mode training."])
-
-    @property
-    def by_variant(self) -> dict[str, list[Training]]:
-        return {run.label: [other for other in self if other.variant == run.variant] for run in self}
-
-    def report(self) -> Report:
-        rows = [HEADINGS]
-        for name, runs in self.by_variant.items():
-            rows.append([name, *map(" / ".join, zip(*map(_cells, runs), strict=True))])
-        saved = [run.checkpoint for run in self if run.checkpoint and run.checkpoint.exists()]
-        places = bullets((f"Checkpoint: {file}" for file in saved), "quiet")
-        return Report([], [paragraph(self.caption, "quiet"), table(rows)], [*config_advice(self.config_lines), places])
-
-    def files(self) -> Files:
-        rows = []
-        splits = []
-        for run in self:
-            identity = {"workload": run.description, "mode": "training", "variant": run.variant, "seed": run.seed}
-            rows += [
-                identity | {"step": step, "seconds": seconds, "return": total} for step, seconds, total in run.episodes
-            ]
-            splits.append(identity | {"seconds": run.seconds})
-        return {"episodes.csv": csv_text(rows), "times.json": json.dumps(splits)}
+def variants_in(folder: Path) -> list[str]:
+    """Return the variants that have a run in a series' folder."""
+    return sorted({run.name.rpartition("-")[0] for run in folder.glob("*-*") if run.is_dir()})
 
 
 def _joined(before: Training | None, after: Training) -> Training:
@@ -123,10 +77,9 @@ class Series:
 
     def _read_runs(self) -> None:
         """Read the curves so far. Without them, the runs still go on from their checkpoints."""
-        saved = []
-        with suppress(OSError, msgspec.MsgspecError, TypeError):
-            content = (self.folder / RUNS_FILE).read_bytes()
-            saved = msgspec.json.decode(content, type=list[Training], dec_hook=lambda kind, path: Path(path))
+        saved = Curves()
+        with suppress(InputError):
+            saved = load_training(self.folder / RUNS_FILE)
         self.runs = {(run.seed, run.variant): run for run in saved}
 
     def remaining(self) -> list[tuple[int, str]]:
@@ -166,6 +119,7 @@ class Series:
         stage.report(0, f"starting {name}")
         with closing(self.make_environment(seed)) as env:
             env.reset()
+            stage.report(0, f"setting up {name}")
             behavior, spec = choose_behavior(env)
             if not self._is_checked and self.variant != "baseline":  # only the environment knows the shapes
                 self._check(
@@ -196,6 +150,6 @@ class Series:
                     self._train(*key, monitor.step(index, len(remaining)))
                 finally:
                     if self.runs:
-                        content = msgspec.json.encode(list(self.runs.values()), enc_hook=str)
-                        write_atomically(self.folder / RUNS_FILE, content)
+                        self.curves().save(self.folder / RUNS_FILE)
+                        (self.folder / f"{self.variant}-0").mkdir(exist_ok=True)  # it tells the series' variant
         return self.curves()

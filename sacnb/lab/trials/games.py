@@ -16,7 +16,7 @@ from sacnb.core.workload import Workload
 from sacnb.optimizations.catalogue import run_imports
 from sacnb.optimizations.variants import variant_name
 from sacnb.unity.player import Player
-from sacnb.unity.sockets import EDITOR_PORT, HOST_KEY, LOOPBACK, free_port, waiting_for_play
+from sacnb.unity.sockets import EDITOR_PORT, HOST_KEY, LOOPBACK, PRESS_PLAY, free_port, waiting_for_play
 
 from ..readers.config import Behavior, read_config
 from ..readers.load import load_workload
@@ -58,9 +58,8 @@ class _Launched:
     def awaited(self, rows: Sequence[str]) -> str:
         """Return the prompt to press Play in the Editor for these rows."""
         if "stock" in rows:
-            return (
-                f"Press Play again within {SECOND_PLAY_SECONDS} s, for ML-Agents' own row. The others stand without it."
-            )
+            purpose = "for ML-Agents' own row. The others stand without it."
+            return f"{PRESS_PLAY} again within {SECOND_PLAY_SECONDS} s, {purpose}"
         return waiting_for_play(self.host, HOST_KEY)
 
 

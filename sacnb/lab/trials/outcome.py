@@ -5,6 +5,7 @@ This module imports nothing of the Unity connection, so that showing a result do
 
 import math
 from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
 from typing import Any
 
 from sacnb.core.aliases import NamedFloats, NamedTexts, NamedValues
@@ -12,10 +13,10 @@ from sacnb.core.errors import InputError
 from sacnb.core.files import PathLike, read_stored
 from sacnb.core.text import counted, significant
 
-from ..report import Files, Report, bullets, code, facts, paragraph, summary, table
+from ..report import ADVICE, Files, Report, bullets, code, facts, paragraph, summary, table
 from ..stored import Number, Positive, Stored, csv_text
 from ..timing.advice import config_advice
-from ..timing.result import keywords, script
+from ..timing.repeat import call, keywords, script
 
 BLOCKS = 8  # in a whole reading
 SPARE_TRAINER_CORES = 0.7
@@ -140,6 +141,10 @@ class Trial(Stored):
         """The points whose figures may be shown. If a disturbed trial marks no point, any of them may be spoiled."""
         quiet = [point for point in self.points if not point.disturbed]
         return [] if self.disturbed and quiet == self.points else quiet
+
+    @property
+    def title(self) -> str:
+        return f"trial of {PureWindowsPath(str(self.arguments.get('build', 'ball'))).stem}"
 
     @property
     def is_empty(self) -> bool:
@@ -335,7 +340,7 @@ class Trial(Stored):
         details = [bullets(self.remarks, "quiet")]
         if self.best:
             details += config_advice(self.config_lines)
-            details += paragraph(self.command and "The command for the real run:"), code(self.command)
+            details += paragraph(self.command and "The command for the real run:", ADVICE), code(self.command, ADVICE)
         return Report(answer, findings, details, facts("Machine", self.machine | self.versions))
 
     def to_dict(self) -> NamedValues:
@@ -351,7 +356,7 @@ class Trial(Stored):
                 figures = dict.fromkeys(figures) | {"disturbed": True}
             place = {"loop": point.loop, "num_envs": point.num_envs}
             rows.append(place | figures | {"measured": self.description})
-        repeat = script(self.own_code, f"print(sacnb.trial({', '.join(keywords(self.arguments))}))\n")
+        repeat = script(self.own_code, f"result = {call('trial', *keywords(self.arguments))}\n")
         return {"trial.csv": csv_text(rows), "trial.json": self.to_json(), "repeat.py": repeat}
 
 

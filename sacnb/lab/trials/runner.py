@@ -268,10 +268,13 @@ class _Runner:
 def counts_in(num_envs: int | str | Iterable[int]) -> list[int]:
     """Return the sorted, distinct environment counts from a number, an iterable or text such as "1, 2, 4"."""
     if isinstance(num_envs, str):
-        num_envs = [int(word) if word.isdecimal() else 0 for word in num_envs[:1000].replace(",", " ").split()]
-    counts = [num_envs] if isinstance(num_envs, int) else list(num_envs)
+        counts = [int(word) if word.isdecimal() else 0 for word in num_envs[:1000].replace(",", " ").split()]
+    else:
+        counts = [num_envs] if isinstance(num_envs, int) else list(num_envs)
     if not counts or not all(isinstance(count, int) and 1 <= count <= MAX_ENVIRONMENTS for count in counts):
-        raise InputError(f"the numbers of environments must be from 1 to {MAX_ENVIRONMENTS}, such as 1,2,4")
+        raise InputError(
+            f"the numbers of environments must be from 1 to {MAX_ENVIRONMENTS}, such as 1,2,4, not {num_envs!r:.60}"
+        )
     return sorted(set(counts))
 
 

@@ -60,7 +60,7 @@ def machine_for(runner, folder):
             self.names = []
             self.removed = set()
             self.kept = self.job = None  # the last run that counts, and the one that is running
-            self.failed = False
+            self.failed = self.measured_nothing = False
 
         def teardown(self):
             self.board.stop()
@@ -116,7 +116,7 @@ def machine_for(runner, folder):
         def start(self, phase):
             runner.hold_in = phase
             runner.error = None
-            self.failed = False
+            self.failed = self.measured_nothing = False
             self.board.run_button.click()
             assert runner.holding.wait(20)
             self.list_ticked()
@@ -138,6 +138,7 @@ def machine_for(runner, folder):
             elif ending == "stop" and self.shown is self.job:
                 self.kept = self.job
                 self.job.is_sketch = True
+            self.measured_nothing = self.kept is not self.job
             self.job = None
 
         @property
@@ -188,7 +189,7 @@ def machine_for(runner, folder):
             assert (marked or bool(self.job and run is not self.job)) == (
                 "sacnb-out-of-date" in board.pictures._dom_classes
             )
-            assert marked == differs or (marked and self.failed)
+            assert marked == (differs or self.measured_nothing)
             assert marked or "broken" not in board.message.value
 
         @invariant()

@@ -1,9 +1,11 @@
 """Notebook 02's panel shows, exports and saves one run at a time."""
 
+import random
 import shutil
+from pathlib import Path
 
 import pytest
-from runs import make_run
+from runs import make_run, timers
 
 import sacnb
 
@@ -78,3 +80,45 @@ def test_a_zip_is_compared_in_a_panel_and_named_elsewhere(tmp_path, monkeypatch)
     assert sacnb.ComparePanel(EXAMPLE, archive).run().wait().names == ("run", "mine")
     with pytest.raises(sacnb.InputError, match="unpack it"):
         sacnb.diagnose(archive)
+
+
+def test_a_zip_that_changed_on_disk_is_read_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    panel = sacnb.ProjectPanel(run=shutil.make_archive("mine", "zip", make_run(tmp_path / "old")))
+    shutil.make_archive("mine", "zip", make_run(tmp_path / "new", {"Other": {}}, timers(acting=900)))
+    panel.refresh()
+    assert panel.workload_controls.workload.name == "Other"
+    assert "mine took 27 minutes" in panel.answer.value
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_under_any_events_the_screen_and_the_export_are_of_the_chosen_run(runner, tmp_path, monkeypatch, seed):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sacnb.ProjectPanel, "figures", lambda self, outcome: {})
+    monkeypatch.setattr("sacnb.lab.panels.panel.figures_of", lambda outcome: {})
+    monkeypatch.setattr("sacnb.lab.panels.panel.exported_files", lambda outcome, *_: {"text": str(outcome).encode()})
+    for name in ("results/first", "results/other", "alone"):
+        make_run(tmp_path / name)
+    shutil.make_archive("packed", "zip", "alone")
+    Path("cut.zip").write_bytes(Path("packed.zip").read_bytes()[:200])
+    panel = sacnb.ProjectPanel(run="results", rounds=4)
+    controls = panel.workload_controls
+    draw = random.Random(seed)
+    for _ in range(25):
+        event = draw.choice(["type", "type", "pick", "run", "stop"])
+        if event == "type":
+            controls.paths["run"].value = draw.choice(["results", "alone", "packed.zip", "cut.zip", "no.zip", "no", ""])
+        elif event == "pick" and controls.runs.options:
+            controls.runs.label = draw.choice(["first", "other"])
+        elif event in ("run", "stop"):
+            runner.hold_in = "set-up" if event == "stop" else None
+            if panel.run().running and event == "stop":
+                panel.stop()
+            panel.wait()
+        chosen = {"results": controls.runs.label, "alone": "alone", "packed.zip": "packed"}.get(controls.path("run"))
+        panel.export()
+        folder = panel.state.shown.export_folder
+        for text in (screen(panel), saved(panel), (folder / "text").read_text("utf-8") if folder else ""):
+            assert [name for name in ("first", "other", "alone", "packed") if f"{name} took" in text] == [
+                chosen
+            ] * bool(chosen)

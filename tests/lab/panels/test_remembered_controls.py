@@ -72,6 +72,24 @@ def test_a_cell_that_gives_another_value_wins(run_cell):
     assert control(run_cell(lambda: sacnb.Playground(rounds=6)), "rounds").value == 6
 
 
+def test_editing_one_value_in_the_cell_keeps_the_other_choices(run_cell):
+    first = run_cell(lambda: sacnb.TrainingPanel("fast", 16_000, 3))
+    first.algorithm.value, first.seeds.value = "ppo", 1
+    again = run_cell(lambda: sacnb.TrainingPanel("fast", 90_000, 3))
+    assert (again.algorithm.value, again.steps.value, again.seeds.value) == ("ppo", 90_000, 1)
+
+    control(run_cell(lambda: sacnb.LoopPanel(seconds=3), "loop"), "players").value = "2, 3"
+    again = run_cell(lambda: sacnb.LoopPanel(seconds=5), "loop")
+    assert (again.players.value, again.seconds.value) == ("2, 3", 5)
+
+
+def test_another_workload_in_the_cell_keeps_the_algorithm_and_drops_the_typed_sizes(run_cell):
+    first = run_cell(lambda: sacnb.Playground("3DBall"))
+    control(first, "algorithm").value, control(first, "batch").value = "ppo", 48
+    again = run_cell(lambda: sacnb.Playground("PushBlock"))
+    assert again.workload_controls.workload == sacnb.load_workload("PushBlock", trainer_type="ppo")
+
+
 def test_sizes_that_were_not_typed_follow_their_file(run_cell):
     config = Path(shutil.copy(sacnb.example_folder() / "sac.yaml", "mine.yaml"))
     board = run_cell(sacnb.Playground)

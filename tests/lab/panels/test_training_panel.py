@@ -1,7 +1,10 @@
 """The training panel, on the real loop."""
 
+import shutil
+
 import pytest
 from made_up import until
+from places import FORMATS
 
 import sacnb
 from sacnb.lab.report import as_text
@@ -89,10 +92,12 @@ def test_ppo_has_a_control_and_its_lines_and_only_saved_checkpoints_are_named(tm
 def test_it_says_to_press_play_and_can_be_stopped_there(tmp_path):
     editor = {"editor": lambda seed: sacnb.UnityLink(port=free_port())}
     panel = sacnb.TrainingPanel(environments=editor, results=tmp_path).run()
-    until(lambda: "Each run needs its own press" in panel.status.value)
+    until(lambda: "Each run needs its own press" in panel.message.value)
+    assert 'class="prompt">Press Play in the Unity Editor<' in panel.message.value
     panel.stop()
     assert panel.wait() is None
     assert "Stopped" in panel.status.value
+    assert "Play" not in panel.message.value
     assert panel.error is None
 
 
@@ -117,3 +122,38 @@ def test_a_new_panel_offers_to_resume_what_is_on_disk(panel, tmp_path):
         sacnb.BallBalance(), workload, "baseline", steps=1, checkpoint=first.checkpoint, resume=True
     )
     assert continued.steps > resumed.steps
+
+
+def test_a_finished_run_is_shown_and_not_trained_again_and_any_saved_run_can_be_picked(tmp_path):
+    panel = sacnb.TrainingPanel("baseline", 24, 1, results=tmp_path)
+    folders, curves = [], []
+    for task, algorithm in [("ball, discrete", "ppo"), ("ball, continuous", "sac"), ("ball, continuous", "sac")]:
+        panel.task.value, panel.algorithm.value = task, algorithm
+        curves.append(panel.run().wait())
+        folders.append(panel.saved)
+
+    again = sacnb.TrainingPanel("baseline", 24, 1, results=tmp_path)
+    again.press_run()
+    assert not again.running
+    assert again.outcome == curves[2]
+    assert "has reached these steps" in again.question_text.value
+    assert {folder for _, folder in again.saved_runs.options} == set(folders) == set(tmp_path.iterdir())
+    for index, algorithm in [(1, "sac"), (0, "ppo")]:
+        again.saved_runs.value = folders[index]
+        assert (again.outcome, again.algorithm.value, again.state.mark) == (curves[index], algorithm, "")
+        again.steps.value += 60
+        (resumed,) = again.resume().wait()
+        assert resumed.checkpoint == curves[index][0].checkpoint
+        assert resumed.steps > curves[index][0].steps
+
+
+def test_a_run_that_release_4_saved_is_found_and_shown(tmp_path):
+    folder = tmp_path / "training-f1d6bbff-20260101-120000"
+    (folder / "baseline-0" / "Ball").mkdir(parents=True)
+    shutil.copy(FORMATS / "ppo-checkpoint-1.pt", folder / "baseline-0" / "Ball" / "checkpoint.pt")
+    shutil.copy(FORMATS / "curves-1.json", folder / "curves.json")
+    panel = sacnb.TrainingPanel("fast", 60, 1, results=tmp_path)
+    assert panel.saved_runs.options == (("ball, continuous; PPO; baseline; started 2026-01-01 12:00:00", folder),)
+    panel.saved_runs.value = folder
+    (run,) = panel.outcome
+    assert (run.variant, run.steps >= 240, "PPO" in run.description) == ("baseline", True, True)

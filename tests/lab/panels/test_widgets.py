@@ -175,7 +175,7 @@ def test_redefining_an_optimization_outdates_its_result(runner, catalogue):
     define(2)
     board.refresh()
     assert "Out of date" in board.message.value
-    assert "the variant mine" in board.message.value
+    assert "the code of mine" in board.message.value
 
 
 def test_errors_appear_in_the_dashboard_as_text(board, runner):

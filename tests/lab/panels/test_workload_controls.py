@@ -119,3 +119,17 @@ def test_an_upload_that_cannot_be_stored_is_refused_with_its_reason(monkeypatch)
         controls.upload._handle_custom_msg({"step": "end"}, [])
         assert "Not uploaded: a.zip: File is not a zip file" in controls.upload_note.value
     assert controls.path("run") is None
+
+
+def test_a_size_typed_for_one_run_does_not_carry_over_to_the_next(tmp_path):
+    controls = sacnb.WorkloadControls(run=make_run(tmp_path / "a"))
+    controls.sizes["batch_size"].value = 48
+    controls.paths["run"].value = str(make_run(tmp_path / "b"))
+    assert controls.workload.batch_size == 16
+
+
+def test_a_typed_size_outlasts_a_change_of_algorithm():
+    controls = sacnb.WorkloadControls("Walker")
+    controls.sizes["batch_size"].value = 48
+    controls.algorithm.value = "ppo"
+    assert controls.workload == sacnb.load_workload("Walker", trainer_type="ppo", batch_size=48)

@@ -10,7 +10,8 @@ from hypothesis import given, settings, strategies as st
 from runs import PLAIN
 
 import sacnb
-from sacnb.lab.timing.result import csv_rows, repeat_code
+from sacnb.lab.timing.repeat import repeat_code
+from sacnb.lab.timing.result import csv_rows
 
 DEMO = demo_bytes(
     [step([raw([n, 1]), png(PIXELS[:1] * 0, (1, 22, 24))], [0.5], [1], done=n == 2) for n in range(5)], 1, [2]

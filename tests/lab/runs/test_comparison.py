@@ -1,10 +1,11 @@
 """Two runs: which was faster, and did they learn the same?"""
 
 import json
+import re
 
 import numpy as np
 import pytest
-from runs import STARTED, make_run, timers, write_events
+from runs import STARTED, make_run, renamed, timers, write_events
 from scipy import stats
 
 import sacnb
@@ -108,12 +109,55 @@ def test_the_panel_compares_marks_and_exports(slow, tmp_path):
     assert panel.run().wait() is None
     assert "two runs" in panel.error
     panel.paths[1].value = f'"{slow}"'
-    assert panel.run().wait().names == ("the first slow", "the second slow")
+    assert panel.run().wait().names == ("Run 1 (slow)", "Run 2 (slow)")
     assert "learned alike" in panel.reading.value
     panel.export()
     assert {"report.html", "comparison.json", "comparison.png"} <= {file.name for file in tmp_path.glob("exports/*/*")}
     panel.paths[0].value = "elsewhere"
     assert "the first run" in panel.state.mark
+
+
+@pytest.mark.parametrize(
+    ("other", "evidence"),
+    [
+        ({"behaviors": {"Walker": {}}}, "One trained My Agent, and the other Walker"),
+        ({"behaviors": {"My Agent": {}, "Walker": {}}}, "and the other My Agent and Walker"),
+        (
+            {"shapes": {"observations": [9], "continuous": 2, "branches": [3, 2]}},
+            "values of My Agent are 8 in one, and 9",
+        ),
+        ({"shapes": {"observations": [8], "continuous": 2}}, "action branches"),
+    ],
+)
+def test_runs_of_different_tasks_get_no_verdict_on_speed(tmp_path, other, evidence):
+    first = make_run(tmp_path / "first")
+    faster = renamed(timers(acting=30, unity=32), "MyAgent", "Walker" if "behaviors" in other else "MyAgent")
+    second = make_run(tmp_path / "second", times=faster, **other)
+    comparison = sacnb.compare_runs(first, second)
+    assert comparison.headline.startswith("No verdict on speed")
+    assert evidence in comparison.headline
+    assert not re.search(r"\dx|faster", str(comparison))
+
+
+def test_the_panel_asks_for_a_second_run_in_place_of_the_example(slow):
+    example = sacnb.example_folder()
+    given = sacnb.ComparePanel(slow, example / "later" / "with_sacnb")
+    typed = sacnb.ComparePanel(example / "run", example / "later" / "with_sacnb")
+    assert not typed.request.value
+    typed.paths[0].value = str(slow)
+    for panel in (given, typed):
+        panel.press_run()
+        assert panel.wait() is None
+        assert "Give two runs" in panel.request.value
+        assert panel.error is None
+
+
+def test_the_panel_takes_several_seeds_a_side(tmp_path):
+    a, b, c, d = (make_run(tmp_path / name, times=timers(unity=300 + 9 * index)) for index, name in enumerate("abcd"))
+    panel = sacnb.ComparePanel([a, b])
+    panel.paths[1].value = f'"{c}"; {d};'
+    assert panel.run().wait() == sacnb.compare_runs([a, b], [c, d])
+    assert panel.outcome.seeds == (2, 2)
 
 
 def test_the_plugins_defaults_are_not_listed_as_differences():

@@ -18,7 +18,8 @@ import sacnb
 from sacnb.core.files import check_writable, write_atomically
 from sacnb.lab.timing.advice import plugin_lines
 from sacnb.lab.timing.bench import Comparison
-from sacnb.lab.timing.result import conclusion, csv_rows, repeat_code, table_rows
+from sacnb.lab.timing.repeat import repeat_code
+from sacnb.lab.timing.result import conclusion, csv_rows, table_rows
 from sacnb.lab.timing.statistics import BETWEEN_PROCESSES, overlap, paired_speedup, phase_seconds
 
 HOSTILE = r"=1+1 <script>alert(1)</script> $\frac{$ _'"
@@ -139,7 +140,16 @@ def test_exports_hold_users_text_as_text(result, tmp_path):
     folder = sacnb.export(result, tmp_path)
     assert folder.parent == tmp_path
     assert sacnb.export(result, tmp_path) != folder
-    assert {file.suffix for file in folder.iterdir()} == {".png", ".svg", ".pdf", ".csv", ".json", ".html", ".py"}
+    assert {file.suffix for file in folder.iterdir()} == {
+        ".png",
+        ".svg",
+        ".pdf",
+        ".csv",
+        ".json",
+        ".html",
+        ".py",
+        ".txt",
+    }
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
@@ -158,8 +168,9 @@ def test_the_shown_python_repeats_the_run(result, tmp_path, monkeypatch):
     monkeypatch.setattr(
         sacnb, "bench", lambda *given, **options: calls.append((given, options)) or result, raising=False
     )
+    monkeypatch.setattr(sacnb, "export", lambda *arguments: None)
     exec(repeat_code(result))
-    assert calls == [((workload, ["fast", "fork", "wrong"]), {"rounds": 4})]
+    assert calls == [((workload, ["fast", "fork", "wrong"]), {"rounds": 4, "skip_refused": True})]
 
 
 def test_any_verified_variant_can_be_the_reference(result, tmp_path):
@@ -270,7 +281,10 @@ def test_the_repeating_code_defines_an_optimization_from_a_cell(tiny, catalogue,
     del catalogue["mine"]
     checks = []
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sacnb, "bench", lambda workload, names: checks.append(sacnb.verify(workload, names)) or result)
+    monkeypatch.setattr(
+        sacnb, "bench", lambda workload, names, **_: checks.append(sacnb.verify(workload, names)) or result
+    )
+    monkeypatch.setattr(sacnb, "export", lambda *arguments: None)
     exec(code, {"__name__": "__main__"})
     assert checks[0]
     assert "of no use" not in code
