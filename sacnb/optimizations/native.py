@@ -2,7 +2,7 @@
 
 import importlib.util
 
-from sacnb.core.plan import Plan
+from sacnb.core.plan import Plan, UpdateNote
 from sacnb.core.threads import available_cores
 from sacnb.core.workload import Workload
 from sacnb.native.engine import NativeEngine, obstacle
@@ -31,7 +31,7 @@ def native(plan: Plan) -> Plan:
     """Reset the torch strategies that the included optimizations set, since the kernels already skip that work."""
     unused = {name: getattr(Plan, name) for name in ("sync_normalizers", "q_passes", "descend")}
     note = "native fuses the forward passes, losses and backward passes into one phase, and all steps into another."
-    return plan.replace(note, **unused)
+    return plan.replace(UpdateNote(note), **unused)
 
 
 @optimization(

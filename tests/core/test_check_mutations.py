@@ -43,7 +43,13 @@ def test_a_soft_update_that_forgets_the_last_tensor_is_caught(preset):
     assert "value_heads.extrinsic.bias" in sacnb.verify(sacnb.load_workload(preset, replay_size=256), plan).problem
 
 
-@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 1)) for seed in range(12)])
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(seed, marks=[pytest.mark.slow] * (seed > 1) + [pytest.mark.exhaustive] * (seed > 4))
+        for seed in range(12)
+    ],
+)
 def test_no_false_alarm_on_a_random_shape(seed):
     assert list(check_errors.alarms(seed)) == []
 

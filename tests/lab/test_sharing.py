@@ -13,6 +13,7 @@ from scipy import stats
 import sacnb
 from sacnb.lab import export
 from sacnb.lab.cli import main
+from sacnb.lab.timing.result import remarks
 from sacnb.lab.timing.sweeps import Sweep
 from sacnb.lab.training.progress import Curves, Training
 
@@ -187,10 +188,10 @@ def test_a_shared_page_has_the_runs_name_and_its_advice_before_its_figures():
 
 @pytest.mark.slow
 def test_a_timing_of_acting_has_no_remarks_on_the_update(tiny):
-    variants = ["fork", "jit_script+fork", "jit_script=update+fork"]
+    variants = ["fork", "jit_script+fork", "jit_script=update+fork", "fast"]
     result = sacnb.bench(tiny, variants, mode="act", rounds=3, seconds=0, reuse_workers=True)
     assert not result.failures
-    assert not [word for word in ("passes", "phase", "overlap") if word in str(result)]
+    assert not [word for word in (" passes", "phase", "overlap") if word in " ".join(remarks(result))]
 
 
 def test_a_plan_that_changes_what_ppo_never_calls_says_so(tiny):

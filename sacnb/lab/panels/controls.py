@@ -23,8 +23,10 @@ from .workload_controls import WorkloadChoice, WorkloadControls
 
 LEADING = ["jit_trace", "jit_script", "fork", "forward_threads", "backward_threads", "branch_threads"]
 # A note has room for three lines, whatever it says, so that no checkbox moves when another is ticked.
+NOTE_BOX = "height: 40px; display: flex; align-items: center"
 NOTE_STYLE = (
-    "font-size: 11px; line-height: 12px; height: 36px; overflow: hidden; display: grid; align-items: safe center"
+    "font-size: 11px; line-height: 12px; overflow: hidden; "
+    "display: -webkit-box; -webkit-box-orient: vertical; -webkit-line-clamp: 3"
 )
 NOT_SET = "default"
 DOUBLE_CLICK_SECONDS = 0.5
@@ -85,7 +87,8 @@ class _Toggle(HBox):
         look = "opacity: 0.85"
         if refusal:
             look = "font-style: italic; " + ("color: #D55E00" if self.box.value else "opacity: 0.6")
-        self.note.value = f'<div style="{NOTE_STYLE}; {look}" title="{escape(text)}">{escape(text)}</div>'
+        note = f'<div style="{NOTE_STYLE}; {look}" title="{escape(text)}">{escape(text)}</div>'
+        self.note.value = f'<div style="{NOTE_BOX}">{note}</div>'
 
 
 class OptimizationControls(Controls):

@@ -22,6 +22,7 @@ from sacnb.unity.record import STOCK
 from ..readers.events import MEASURES, Log, Sample
 from ..readers.shapes import ModelShapes
 from ..report import Files, Report, Reported, bullets, summary, table
+from ..stored import Number
 from ..timing.run_figures import label_of
 from .run import Run, read_run
 
@@ -46,7 +47,7 @@ NAMED_DIFFERENCES = 6  # in the summary
 WHAT_RAN = ("trainer_type", "update", "loop")  # the summary names these differences first
 # A fact about what ran, and the setting that only repeats it.
 REPEATED = {"environments": "env_settings.num_envs", "loop": "hyperparameters.loop", "device": "torch_settings.device"}
-Interval = tuple[float, float] | None  # 95%, over the seeds; None unless each side has several
+Interval = tuple[Number, Number] | None  # 95%, over the seeds; None unless each side has several
 Texts = tuple[str, str]  # for the first run and for the second
 Logs = dict[str, list[Log]]  # by behaviour
 
@@ -173,8 +174,8 @@ class RunComparison(Reported):
 
     names: Texts
     steps: tuple[int, int]
-    ms_per_step: dict[str, tuple[float, float]]  # by part of the loop, and then "whole run" for all of the loop
-    outside_seconds: tuple[float, float]  # start-up, waiting for Play and export
+    ms_per_step: dict[str, tuple[Number, Number]]  # by part of the loop, and then "whole run" for all of the loop
+    outside_seconds: tuple[Number, Number]  # start-up, waiting for Play and export
     learning: list[Learning]
     differences: dict[str, Texts]
     notes: list[str]
@@ -189,7 +190,7 @@ class RunComparison(Reported):
         """A sentence that compares the speeds per step."""
         if self.other_task:
             return f"No verdict on speed: the runs are of different tasks. {self.other_task}."
-        if WHOLE not in self.ms_per_step:
+        if not all(self.ms_per_step.get(WHOLE, [0])):
             return "Their speeds per step cannot be compared."
         first, second = self.ms_per_step[WHOLE]
         counts = [

@@ -2,14 +2,17 @@
 
 import json
 import warnings
+from functools import cache
 
 import pytest
 from configs import CLEAN, SEVERAL
 from demos import PIXELS, demo_bytes, png, raw, step
 from hypothesis import given, settings, strategies as st
+from places import FORMATS
 from runs import PLAIN
 
 import sacnb
+from sacnb.lab.saved import load_saved
 from sacnb.lab.timing.repeat import repeat_code
 from sacnb.lab.timing.result import csv_rows
 
@@ -74,7 +77,17 @@ def test_damaged_bytes(tmp_path, result, name, clean, read, edits):
     survives(tmp_path / name, content, read)
 
 
-@pytest.mark.parametrize("kind", ["config", "timers", "result"])
+@cache
+def comparison():
+    return json.loads(sacnb.compare_runs(sacnb.example_folder() / "run", sacnb.example_folder() / "later").to_json())
+
+
+def inspected(path):
+    saved = load_saved(path)
+    return sacnb.inspect_file(path) if saved is None else str(saved)
+
+
+@pytest.mark.parametrize("kind", ["config", "timers", "result", "training", "comparison"])
 @settings(max_examples=200)
 @given(data=st.data(), value=VALUES)
 def test_a_wrong_value_anywhere(tmp_path, result, kind, data, value):
@@ -84,6 +97,8 @@ def test_a_wrong_value_anywhere(tmp_path, result, kind, data, value):
         "config": ("a.yaml", yaml.safe_load(SEVERAL), config),
         "timers": ("a.json", PLAIN, sacnb.inspect_file),
         "result": ("result.json", result.to_dict(), shown),
+        "training": ("t.json", sacnb.load_training(FORMATS / "curves-1.json").to_dict(), inspected),
+        "comparison": ("c.json", comparison(), inspected),
     }[kind]
     node = document = json.loads(json.dumps(clean))
     while True:
