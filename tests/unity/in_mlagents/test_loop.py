@@ -390,7 +390,7 @@ def test_the_editor_is_served_on_loopback_unless_a_host_is_named(
     with_editor(run, config)
     assert hosts
     assert hosts <= ({"::", "0.0.0.0"} if is_open else {"127.0.0.1", "::1", "::ffff:127.0.0.1"})
-    assert ("from a container, add `host: 0.0.0.0`" in caplog.text) != is_open
+    assert ('from a container, add "host: 0.0.0.0"' in caplog.text) != is_open
 
 
 @pytest.mark.parametrize("loop", [pytest.param("fast", marks=pytest.mark.windows), "stock"])
