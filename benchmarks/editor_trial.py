@@ -7,7 +7,8 @@ import tempfile
 from pathlib import Path
 
 import yaml
-from whole_run import CASES, HERE, learn
+from cases import CASES
+from whole_run import HERE, learn
 
 import sacnb
 from sacnb.lab.jobs import Progress

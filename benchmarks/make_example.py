@@ -6,9 +6,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from cases import CASES
 from mlagents_envs.base_env import ActionTuple
 from player import Scene
-from whole_run import CASES, HERE, install_plugin, learn
+from whole_run import HERE, install_plugin, learn
 
 import sacnb
 from sacnb.core.files import write_atomically

@@ -7,8 +7,9 @@ import os
 import tempfile
 from pathlib import Path
 
+from cases import Case
 from player import Scene
-from whole_run import Case, checked_log, install_plugin, launch
+from whole_run import checked_log, install_plugin, launch
 
 USUAL_ROWS = {(8,): 50_000, (243,): 50_000, (1, 84, 84): 20_000}  # by observation
 AGENTS = 64

@@ -6,8 +6,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from cases import CASES, CURIOSITY, PPO, SAC, Case
 from player import Scene
-from whole_run import CASES, CURIOSITY, PPO, SAC, Case, install_plugin, learn, undisturbed
+from whole_run import install_plugin, learn, undisturbed
 
 import sacnb
 from sacnb.lab.runs.estimate import rough_range

@@ -12,8 +12,9 @@ import time
 from pathlib import Path
 
 import torch
+from cases import CRAWLER, CRAWLERS, Case, ppo
 from player import Scene
-from whole_run import CRAWLER, CRAWLERS, Case, install_plugin, launch, learn, ppo
+from whole_run import install_plugin, launch, learn
 
 WAYS = {"stock threaded": ("ML-Agents", True), "sacnb": ("fast", False), "sacnb threaded": ("fast", True)}
 SAC = {  # it hardly learns, so that its episodes stay short

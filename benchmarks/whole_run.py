@@ -1,6 +1,7 @@
 """The real `mlagents-learn` over gRPC, in users' environment, against players that sleep for Unity's share.
 
-Each way's time in the step loop, per decision, is given as a multiple of the floor's. It needs Linux.
+Each way's time in the step loop, per decision, is given as a multiple of the floor's. `--features` runs one case for
+each feature of ML-Agents, and compares how long Unity waits. It needs Linux.
 """
 
 import argparse
@@ -15,16 +16,16 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import psutil
 import yaml
+from cases import ALL_CASES, CASES, DEMO, FEATURES, SIZES, Case, write_demo
 from environments import PLUGIN_NEEDS, python_of
-from player import Scene
 
-import sacnb
 from sacnb.core.description import plugin_trainers
 from sacnb.unity.keys import LOOPS
 
@@ -43,58 +44,6 @@ learn.main()
 """
 
 
-class Case(NamedTuple):
-    behavior: dict[str, Any]
-    scene: Scene
-    steps: int
-    players: int = 1
-
-
-def ppo(batch: int, buffer: int, horizon: int, beta: float, **network: Any) -> dict[str, Any]:
-    hyperparameters = {"batch_size": batch, "buffer_size": buffer, "beta": beta}
-    return {
-        "trainer_type": "ppo",
-        "hyperparameters": hyperparameters,
-        "network_settings": network,
-        "time_horizon": horizon,
-    }
-
-
-# The settings of Unity's examples.
-SAC = yaml.safe_load((sacnb.example_folder() / "sac.yaml").read_text(encoding="utf-8"))["behaviors"]["Ball"]
-PPO = ppo(64, 12_000, 1000, 0.001, normalize=True)
-PUSH_BLOCK = ppo(128, 2048, 64, 0.01, hidden_units=256)
-GRID_WORLD = ppo(32, 256, 5, 0.005, num_layers=1)
-HALLWAY = ppo(128, 1024, 64, 0.03, memory={"sequence_length": 64, "memory_size": 128})
-CRAWLER = ppo(2048, 20_480, 1000, 0.005, normalize=True, hidden_units=512, num_layers=3)
-CRAWLERS = Scene(8, 10, ((126,), (32,)))
-SOLVED_CRAWLERS = CRAWLERS._replace(is_solved=True)
-CURIOSITY = {
-    "reward_signals": {"extrinsic": {}, "curiosity": {"strength": 0.02, "network_settings": {"hidden_units": 256}}}
-}
-CASES = {
-    "ppo": Case(PPO, Scene(2), 24_500),
-    "ppo-8ms": Case(PPO, Scene(8), 12_300),
-    "one-agent": Case(PPO, Scene(1, agents=1), 12_300),
-    "sac": Case(SAC, Scene(2), 18_000),
-    "eight-players": Case(PPO, Scene(8), 49_000, players=8),
-    "push-block": Case(PUSH_BLOCK, Scene(8, 32, ((105,), (105,)), choices=7), 50_000, players=4),
-    "crawler": Case(CRAWLER, CRAWLERS, 62_000, players=4),
-    "crawler-threaded": Case(CRAWLER | {"threaded": True}, CRAWLERS, 62_000, players=4),
-    "crawler-solved": Case(CRAWLER, SOLVED_CRAWLERS, 62_000, players=4),
-    "crawler-solved-threaded": Case(CRAWLER | {"threaded": True}, SOLVED_CRAWLERS, 62_000, players=4),
-    "staggered": Case(PPO, Scene(1, agents=20, decision_period=5), 12_300),
-    "camera": Case(GRID_WORLD, Scene(10, 9, ((3, 64, 84), (2,)), choices=5), 2000),
-    "lstm": Case(HALLWAY, Scene(4, 16, ((105,), (3,)), choices=5), 6000),
-}
-FURTHER_CASES = {
-    "slow-unity": Case(PPO, Scene(50), 2400),
-    "120-agents": Case(PPO, Scene(0, agents=120), 49_000),
-    "1200-agents": Case(PPO, Scene(0, agents=1200), 490_000),
-    "120-agents-longer": Case(PPO, Scene(0, agents=120), 490_000),
-}
-
-
 class Measured(NamedTuple):
     seconds_per_decision: float  # in the step loop
     whole_seconds: float  # of the command
@@ -102,6 +51,8 @@ class Measured(NamedTuple):
     cores: float  # that the trainer's processes used in the step loop
     megabytes: float  # their most resident memory there
     reward: float
+    wait_ms: float  # of a player, in each step
+    start_seconds: float  # from the command to the first actions
 
 
 def install_plugin() -> None:
@@ -127,9 +78,12 @@ def _command(folder: Path, case: Case, way: str, seed: int) -> list[Any]:
         behavior["trainer_type"] = plugin_trainers()[behavior["trainer_type"]]
         behavior["hyperparameters"] = behavior["hyperparameters"] | {"loop": way}
         program = [python.with_name("mlagents-learn")]
-    (folder / "run.yaml").write_text(yaml.safe_dump({"behaviors": {"Ball": behavior}}, sort_keys=False), "utf-8")
+    config = yaml.safe_dump({"behaviors": dict.fromkeys(case.scene.names, behavior)}, sort_keys=False)
+    (folder / "run.yaml").write_text(config, "utf-8")
+    if DEMO in config:
+        write_demo(folder / DEMO, case.scene)
     flags = f"--run-id ball --force --seed {seed} --base-port {PORT} --num-envs {case.players}"
-    return [*program, "run.yaml", "--env", build, *flags.split()]
+    return [*program, "run.yaml", "--env", build, *flags.split(), *["--inference"] * case.only_infers]
 
 
 def launch(folder: Path, case: Case, way: str, seed: int) -> psutil.Popen:
@@ -141,6 +95,7 @@ def launch(folder: Path, case: Case, way: str, seed: int) -> psutil.Popen:
 def checked_log(folder: Path, way: str, status: int) -> str:
     log = (folder / "log.txt").read_text(encoding="utf-8")
     fell_back = "with the stock update" in log or "own loop" in log or "own functions" in log
+    fell_back |= "without a graph" in log
     is_unverified = way in LOOPS and "which matches the stock update" not in log
     if status or fell_back or is_unverified:
         sys.exit(f"The run failed, or the plugin fell back:\n{log}")
@@ -164,10 +119,10 @@ def _watch(process: psutil.Popen) -> np.ndarray:
 def _learn(folder: Path, case: Case, way: str, seed: int) -> Measured:
     for old in folder.glob("player-*.json"):
         old.unlink()
-    start = time.perf_counter()
+    start = time.time()
     process = launch(folder, case, way, seed)
     samples = _watch(process)
-    whole_seconds = time.perf_counter() - start
+    whole_seconds = time.time() - start
     log = checked_log(folder, way, process.returncode)
     players = [json.loads(path.read_text(encoding="utf-8")) for path in folder.glob("player-*.json")]
     totals = {name: sum(player[name] for player in players) for name in ("decisions", "steps", "unity_seconds")}
@@ -183,7 +138,10 @@ def _learn(folder: Path, case: Case, way: str, seed: int) -> Measured:
     cores = np.ptp(inside[:, 1]) / np.ptp(inside[:, 0]) if len(inside) > 1 else np.nan
     reward = float(["nan", *re.findall(r"Mean Reward: (-?\d+\.\d+)", log)][-1])
     unity_ms = 1e3 * totals["unity_seconds"] / totals["steps"]
-    return Measured(seconds / totals["decisions"], whole_seconds, unity_ms, cores, inside[:, 2].max(initial=0), reward)
+    wait_ms = 1e3 * seconds * len(players) / totals["steps"] - unity_ms
+    megabytes = inside[:, 2].max(initial=0)
+    per_decision = seconds / totals["decisions"]
+    return Measured(per_decision, whole_seconds, unity_ms, cores, megabytes, reward, wait_ms, first - start)
 
 
 def undisturbed(work: Callable[[], Outcome]) -> Outcome:
@@ -206,7 +164,7 @@ def learn(folder: Path, case: Case, way: str, seed: int) -> Measured:
 
 def compare(folder: Path, name: str, ways: list[str], seeds: int) -> None:
     """Each seed has its own floor, and goes through the ways in the other direction."""
-    case = (CASES | FURTHER_CASES)[name]
+    case = ALL_CASES[name]
     ratios = {way: [] for way in ways}
     for seed in range(seeds):
         runs = {way: learn(folder, case, way, seed) for way in ways[:: -1 if seed % 2 else 1]}
@@ -221,16 +179,34 @@ def compare(folder: Path, name: str, ways: list[str], seeds: int) -> None:
     print(f"{name}: {', '.join(medians)}", flush=True)
 
 
+def compare_waits(folder: Path, name: str, size: str, seeds: int) -> None:
+    """Print a row of the manual's table: the medians under ML-Agents and under `fast`."""
+    case = SIZES[size](ALL_CASES[name])
+    runs = {"ML-Agents": [], "fast": []}
+    for seed in range(seeds):
+        for way in list(runs)[:: -1 if seed % 2 else 1]:
+            runs[way].append(learn(folder, case, way, seed))
+    stock, own = (Measured(*np.median(measured, axis=0)) for measured in runs.values())
+    waits = f"{stock.wait_ms:.1f} | {own.wait_ms:.2f} | {stock.wait_ms / own.wait_ms:.1f}"
+    print(f"| {name}, {size} | {waits} | {stock.start_seconds:.1f} | {own.start_seconds:.1f} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES | FURTHER_CASES))
+    parser.add_argument("cases", nargs="*", help=", ".join(ALL_CASES))
     parser.add_argument("--ways", nargs="+", default=list(WAYS), choices=WAYS, help="the first is the reference")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--features", nargs="+", choices=SIZES, metavar="SIZE", help=", ".join(SIZES))
     arguments = parser.parse_args()
     install_plugin()
     with tempfile.TemporaryDirectory() as folder:
-        for name in arguments.cases:
-            compare(Path(folder), name, arguments.ways, arguments.seeds)
+        if arguments.features:
+            print("| case | wait, ms: stock | sacnb | ratio | start, s: stock | sacnb |")
+            for size, name in product(arguments.features, arguments.cases or FEATURES):
+                compare_waits(Path(folder), name, size, arguments.seeds)
+        else:
+            for name in arguments.cases or CASES:
+                compare(Path(folder), name, arguments.ways, arguments.seeds)
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ from .settings import ATTENTION_WIDTH
 from .workload import Workload
 
 
-def estimated_bytes(workload: Workload) -> int:
-    """Return a rough estimate of the memory of one learner with its buffer."""
+def _values_in_a_network(workload: Workload) -> tuple[int, int]:
+    """Return rough counts of one network's weights, and of its activations for one row."""
     width = workload.hidden_units
     inputs = sum(workload.encoded_sizes) + workload.continuous
     outputs = 2 * workload.continuous + sum(workload.branches)
@@ -26,11 +26,23 @@ def estimated_bytes(workload: Workload) -> int:
         generated = width * (width if workload.num_layers > 1 else inputs)
         weights += generated * width
         activations += generated
+    return weights, activations
+
+
+def activation_bytes(workload: Workload) -> int:
+    """Return a rough estimate of the memory that torch's passes take for one batch."""
     work = workload.work
+    _, activations = _values_in_a_network(workload)
+    return 4 * (work.networks + work.has_target + work.shares_body) * workload.rows * activations
+
+
+def estimated_bytes(workload: Workload) -> int:
+    """Return a rough estimate of the memory of one learner with its buffer."""
+    work = workload.work
+    weights, _ = _values_in_a_network(workload)
     copies = 4 * work.networks + work.has_target  # a trained network has a gradient and two Adam moments
-    passes = work.networks + work.has_target + work.shares_body
-    learner_values = copies * weights + passes * workload.rows * activations
-    return 4 * learner_values + workload.row_bytes * (workload.replay_rows + workload.rows)
+    rows = workload.replay_rows + workload.rows
+    return 4 * copies * weights + activation_bytes(workload) + workload.row_bytes * rows
 
 
 def require_memory(workload: Workload) -> None:

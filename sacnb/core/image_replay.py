@@ -1,7 +1,7 @@
 """A replay buffer that stores images compactly."""
 
 from collections.abc import Iterable
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,7 +10,6 @@ from torch import Tensor
 from .aliases import Array, Columns
 from .batch import Batch
 from .storage import Sample, TensorReplay
-from .threads import run_on_threads
 
 
 @np.errstate(invalid="ignore")  # a value that no byte holds fails the comparison
@@ -41,11 +40,11 @@ class CompactReplay(TensorReplay):
     def _stacked(self, frames: list[Array]) -> Array:
         if len({frame.dtype for frame in frames}) > 1:
             frames = [frame / np.float32(255) if frame.dtype == np.uint8 else frame for frame in frames]
-        return super()._stacked(frames)
+        stacked = super()._stacked(frames)
+        return stacked.transpose(0, 3, 1, 2) if stacked.ndim == 4 else stacked
 
     def _expanded(self, name: str, stored: Array) -> Tensor:
-        """Return stored images as a float tensor on the device, shaped (rows, channels, height, width)."""
-        stored = stored.transpose(0, 3, 1, 2)
+        """Return stored images as a float tensor on the device."""
         if stored.dtype == np.uint8 and self.device == "cpu":
             is_reusable = name in self.floats and self.floats[name].shape == stored.shape
             stored = self.floats[name] = np.divide(stored, np.float32(255), self.floats[name] if is_reusable else None)
@@ -53,6 +52,5 @@ class CompactReplay(TensorReplay):
         return images.float().div_(255) if images.dtype == torch.uint8 else images
 
     def to_batch(self, sample: Sample) -> Batch:
-        jobs = {name: partial(self._expanded, name, stored) for name, stored in sample.items() if stored.ndim == 4}
-        images = run_on_threads(list(jobs.values())) if self.lanes > 1 else [job() for job in jobs.values()]
-        return super().to_batch(sample | dict(zip(jobs, images, strict=True)))
+        images = {name: self._expanded(name, stored) for name, stored in sample.items() if stored.ndim == 4}
+        return super().to_batch(sample | images)

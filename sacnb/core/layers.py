@@ -23,6 +23,9 @@ CONVOLUTIONS = {
 }
 RESNET_CHANNELS = (16, 32, 32)
 ATTENTION_HEADS = 4
+LEAST_SQUARED_ENTITY = 0.01  # an entity with a smaller squared length is padding
+COUNT_EPSILON = 1e-7  # in the mean over the entities
+STANDARDIZE_EPSILON = 1e-5
 
 Tensors = list[Tensor]
 
@@ -43,9 +46,13 @@ class Swish(nn.Module):
 class Standardize(nn.Module):
     """Layer normalization without learned parameters."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.epsilon = STANDARDIZE_EPSILON
+
     def forward(self, values: Tensor) -> Tensor:
         centred = values - values.mean(dim=-1, keepdim=True)
-        return centred / torch.sqrt(centred.square().mean(dim=-1, keepdim=True) + 1e-5)
+        return centred / torch.sqrt(centred.square().mean(dim=-1, keepdim=True) + self.epsilon)
 
 
 def swish_layers(inputs: int, width: int, depth: int) -> list[nn.Module]:
@@ -215,6 +222,8 @@ class Attention(nn.Module):
         super().__init__()
         self.heads = ATTENTION_HEADS
         self.width = ATTENTION_WIDTH
+        self.least_squared = LEAST_SQUARED_ENTITY
+        self.epsilon = COUNT_EPSILON
         self.embeddings = nn.ModuleDict(
             {
                 str(index): _embedding(shape[1] + (ATTENTION_WIDTH if agent_size else 0))
@@ -237,7 +246,7 @@ class Attention(nn.Module):
             entities = observations[int(index)]
             beside = agent.unsqueeze(1).expand(-1, entities.size(1), -1)  # each entity gets the agent's features
             embedded.append(embedding(torch.cat([beside, entities], dim=2)))
-            missing.append(entities.square().sum(dim=2) < 0.01)
+            missing.append(entities.square().sum(dim=2) < self.least_squared)
         entities = self.standardize(torch.cat(embedded, dim=1))
         absent = torch.cat(missing, dim=1).to(entities.dtype)  # 1 for padding
         scores = self._by_head(self.query(entities)) @ self._by_head(self.key(entities)).transpose(2, 3)
@@ -246,7 +255,7 @@ class Attention(nn.Module):
         attended = (weights @ self._by_head(self.value(entities))).transpose(1, 2).flatten(2)
         mixed = self.standardize(self.output(attended) + entities)
         present = (1 - absent).unsqueeze(2)
-        return (mixed * present).sum(dim=1) / (present.sum(dim=1) + 1e-7)
+        return (mixed * present).sum(dim=1) / (present.sum(dim=1) + self.epsilon)
 
 
 class NoFeatures(nn.Module):

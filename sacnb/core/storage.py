@@ -47,9 +47,6 @@ class Placement(Protocol):
     @property
     def dtype(self) -> torch.dtype: ...
 
-    @property
-    def lanes(self) -> int: ...
-
 
 class Replay(ABC):
     """A ring buffer of whole sequences that drops the oldest when full. Its memory grows as it fills."""
@@ -62,7 +59,6 @@ class Replay(ABC):
         self.capacity = capacity + -capacity % self.length
         self.device = plan.device
         self.dtype = plan.dtype
-        self.lanes = plan.lanes
         self.framed = framed_columns(self.shapes)
         self.fields = {name: self._empty(name) for name in self.shapes}
         self._frames: WeakValueDictionary[int, Array] = WeakValueDictionary()  # by checksum

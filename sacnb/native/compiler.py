@@ -37,13 +37,15 @@ Matrix = Annotated[Array, numba.float32[:, ::1]]
 Totals = Annotated[Array, numba.float64[::1]]
 Indices = Annotated[Array, numba.int64[::1]]
 Choices = Annotated[Array, numba.int64[:, ::1]]
+Levels = Annotated[Array, numba.uint8[:, ::1]]
 SCALARS = {int: numba.int64, float: numba.float64}
 f32 = np.float32
 
-# Fused multiply-adds are the only fast-math flag, so a NaN stays a NaN. Kernels allocate nothing.
+# No fast-math flag assumes finite values, so a NaN stays a NaN. Kernels allocate nothing.
 OPTIONS: NamedValues = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-# The decorator of functions that only kernels may call.
-subroutine: Any = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)  # type: ignore[call-overload]
+_INLINED: NamedValues = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+subroutine: Any = numba.njit(**_INLINED)  # the decorator of functions that only kernels may call
+reduction: Any = numba.njit(**_INLINED | {"fastmath": {"contract", "reassoc"}})  # one that may sum in any order
 
 LINE_FLOATS = 16  # in a cache line
 WORD = ir.IntType(64)
@@ -203,17 +205,29 @@ def aligned_zeros(*shape: int) -> Array:
 
 
 @cache
-def _player() -> Any:
-    """Compile and return the function that plays a tape.
+def _player() -> int:
+    """Compile the entry that plays a tape, and return its address.
 
-    Its argument is the address of a count followed by that many (entry address, arguments address) pairs.
+    Its arguments are a count followed by that many (entry address, arguments address) pairs.
     """
     builder, (calls,) = new_entry([WORD])
     with builder.if_then(builder.icmp_signed(">", calls, WORD(0))), loop(builder, calls) as number:
         call = builder.gep(builder.function.args[0], [builder.mul(number, WORD(2))])
         entry, arguments = (builder.load(builder.gep(call, [WORD(place)])) for place in (1, 2))
         builder.call(builder.inttoptr(entry, ENTRY.as_pointer()), [builder.inttoptr(arguments, WORD.as_pointer())])
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address_of(builder))
+    return address_of(builder)
+
+
+@cache
+def _chooser() -> int:
+    """Compile the entry that plays one of several tapes, and return its address.
+
+    Its arguments are the address of an index, and then the addresses of the tapes' programs.
+    """
+    builder, (choice,) = new_entry([WORD.as_pointer()])
+    program = builder.load(builder.gep(builder.function.args[0], [builder.add(builder.load(choice), WORD(1))]))
+    builder.call(builder.inttoptr(WORD(_player()), ENTRY.as_pointer()), [builder.inttoptr(program, WORD.as_pointer())])
+    return address_of(builder)
 
 
 @cache
@@ -232,6 +246,10 @@ def _words(value: Any, kind: Any) -> list[int]:
     if value.dtype != kind.dtype.name or value.ndim != kind.ndim or not value.flags.c_contiguous:
         raise TypeError(f"a kernel needs {kind}, not {numba.typeof(value)}")
     return [0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides]
+
+
+def _program(calls: list[int]) -> Array:
+    return np.array([len(calls) // 2, *calls], np.int64)
 
 
 class Tape:
@@ -259,9 +277,20 @@ class Tape:
         words = [word for value, kind in zip(arguments, kernel.types, strict=True) for word in _words(value, kind)]
         self.add_entry(_entry_of(kernel), words, arguments)
 
+    def add_choice(self, choice: Array, alternatives: Sequence[Callable[[], None]]) -> None:
+        """Call functions that each record on this tape. Only the one whose index is in `choice` at play time plays."""
+        calls = self._calls
+        programs = []
+        for record in alternatives:
+            self._calls = []
+            record()
+            programs.append(_program(self._calls))
+        self._calls = calls
+        self.add_entry(_chooser(), [array.ctypes.data for array in (choice, *programs)], (choice, programs))
+
     def play(self) -> None:
         if not self._address:
-            self._program = np.array([len(self._calls) // 2, *self._calls], np.int64)
-            self._play = _player()
+            self._program = _program(self._calls)
+            self._play = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_player())
             self._address = self._program.ctypes.data
         self._play(self._address)

@@ -23,7 +23,7 @@ from .flat import Flat, Normalizer, side_by_side
 from .lane import Lane
 from .layers import Chain, Linear, swish_layers
 from .products import spans
-from .runner import Update, product_threads
+from .update import Update, product_threads
 
 EPSILON = 1e-10  # under the logarithm of a choice's probability
 REWARD_ROWS = 64  # rows per reward pass; a tape has a fixed size, and trajectories do not
@@ -153,7 +153,7 @@ class NativeCuriosity:
         rates = np.array([model.learning_rate])
         self.flat = Flat(workload, transition_shapes(workload), model.normalizers, rates, segments, groups=[segments])
         self._update = Update(self.flat, partial(_record_passes, model), no_noise, plan, PhaseClock(lambda: None))
-        lane = Lane(self.flat, plan.tiles, aligned_zeros(REWARD_ROWS, 0))
+        lane = Lane(self.flat, plan.tiles, REWARD_ROWS)
         self._surprises = _record_passes(model, lane, learns=False)
         self._staged = lane.staging()
         self._judging = lane.reading(self._staged)
@@ -172,7 +172,5 @@ class NativeCuriosity:
 
     def update(self, columns: Columns) -> list[float]:
         """Take one Adam step on a batch; return the forward and the inverse loss."""
-        for name, staged in self._update.staged.items():
-            staged[:] = columns[name]
         with product_threads(self.plan):
-            return self._update(self._update.staged_jobs)
+            return self._update(self._update.on_copy_of(columns))

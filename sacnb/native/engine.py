@@ -25,6 +25,7 @@ HEADS = {"sac": "sacnb.native.sac:SacHead", "ppo": "sacnb.native.ppo:PpoHead"}
 ROWS = 8
 OBSERVED = 4
 IMAGE = (1, 20, 24)
+ENTITIES = (3, 2)
 SELF_TEST_TOLERANCE = 0.02  # the equivalence check's tolerance for gradients
 
 
@@ -34,8 +35,6 @@ def obstacle(workload: Workload, is_float32: bool, is_on_cpu: bool) -> str | Non
         return f"it has no kernels for {workload.algorithm.title}"
     if workload.has_images and workload.vis_encode_type == "resnet":
         lacking = "resnet"
-    elif workload.has_entities:
-        lacking = "variable-length observations"
     elif workload.has_hypernetwork:
         lacking = "a hypernetwork"
     elif workload.memory_size and workload.work.shares_body:
@@ -46,7 +45,7 @@ def obstacle(workload: Workload, is_float32: bool, is_on_cpu: bool) -> str | Non
         lacking = "a GPU"
     else:
         return None
-    return f"it covers vectors and plain convolutions in float32 on the CPU, not {lacking}"
+    return f"it covers vectors, entities and plain convolutions in float32 on the CPU, not {lacking}"
 
 
 class NativeEngine(Engine):
@@ -77,7 +76,7 @@ def _miniature(workload: Workload) -> Workload:
     """Return a tiny workload that uses the same kernels as `workload`."""
     return Workload(
         "self-test",
-        observations=((OBSERVED,), *[IMAGE] * workload.has_images),
+        observations=((OBSERVED,), *[IMAGE] * workload.has_images, *[ENTITIES] * workload.has_entities),
         continuous=2 if workload.continuous else 0,
         branches=(3,) if workload.branches else (),
         batch_size=ROWS,

@@ -13,27 +13,33 @@ import numpy as np
 from sacnb.core.networks import BLOCKED_LOGIT
 from sacnb.core.strategies import ADAM_EPSILON, BETA1, BETA2
 
-from .compiler import Choices, Indices, Kernel, Matrix, Totals, Vector, f32, subroutine
+from .compiler import Choices, Indices, Kernel, Levels, Matrix, Totals, Vector, f32, subroutine
 
 # Numba computes with a plain number in float64.
 ZERO = f32(0)
 ONE = f32(1)
 TWO = f32(2)
 CLIP = f32(5)
+BRIGHTEST = f32(255)
 
 
 @subroutine
-def sigmoid(x: f32) -> f32:
-    """Return the sigmoid of x, accurate to float32 rounding.
+def exp(x: f32) -> f32:
+    """Return the exponential of x, accurate to float32 rounding within ±60.
 
-    It uses a polynomial, because a call to exp would keep the surrounding loops from vectorizing.
+    It uses a polynomial, because a call to the library would keep the surrounding loops from vectorizing.
     """
-    x = min(max(-x, f32(-60)), f32(60))
+    x = min(max(x, f32(-60)), f32(60))
     power = np.rint(x * f32(1.44269504))
     remainder = x - power * f32(0.693359375) + power * f32(2.12194440e-4)  # ln 2 in two parts
     series = f32(1 / 24) + remainder * (f32(1 / 120) + remainder * (f32(1 / 720) + remainder * f32(1 / 5040)))
     series = ONE + remainder * (ONE + remainder * (f32(1 / 2) + remainder * (f32(1 / 6) + remainder * series)))
-    return ONE / (ONE + series * np.int32((np.int32(power) + 127) << 23).view(f32))
+    return series * np.int32((np.int32(power) + 127) << 23).view(f32)
+
+
+@subroutine
+def sigmoid(x: f32) -> f32:
+    return ONE / (ONE + exp(-x))
 
 
 @subroutine
@@ -52,6 +58,25 @@ def gather(source: Matrix, rows: Indices, target: Matrix, first_column: int) -> 
 
 
 @Kernel
+def gather_levels(source: Levels, rows: Indices, target: Matrix, first_column: int) -> None:
+    """Gather images that are stored as bytes, and scale them to [0, 1]."""
+    for row in range(len(target)):
+        source_row = source[rows[row]]
+        target_row = target[row, first_column:]
+        for column in range(source.shape[1]):
+            target_row[column] = f32(source_row[column]) / BRIGHTEST
+
+
+@Kernel
+def add_block(gradients: Vector, losses: Totals, all_gradients: Vector, all_losses: Totals, earlier: int) -> None:
+    """Add one block's gradients and losses to those of the `earlier` blocks."""
+    for place in range(len(gradients)):
+        all_gradients[place] = gradients[place] + (all_gradients[place] if earlier else ZERO)
+    for place in range(len(losses)):
+        all_losses[place] = losses[place] + (all_losses[place] if earlier else 0.0)
+
+
+@Kernel
 def normalize(features: Matrix, first_column: int, mean: Vector, spread: Vector, count: Indices, scale: Vector) -> None:
     """Standardize one observation's columns in place, and clip them to [-5, 5]. `scale` is scratch space."""
     for column in range(len(mean)):
@@ -64,7 +89,7 @@ def normalize(features: Matrix, first_column: int, mean: Vector, spread: Vector,
 
 
 @Kernel
-def weigh_rows(masks: Vector, first_row: int, masked: Vector, unmasked: Totals) -> None:
+def weigh_rows(masks: Vector, own_masks: Vector, masked: Vector, unmasked: Totals) -> None:
     """Write a lane's row weights for a mean over the whole batch, whose `masks` mark the real rows.
 
     `masked` gets each row's weight in a mean that skips padding, and `unmasked` the one weight in a mean that counts
@@ -74,7 +99,7 @@ def weigh_rows(masks: Vector, first_row: int, masked: Vector, unmasked: Totals) 
     for row in range(len(masks)):
         real += masks[row] != 0
     for row in range(len(masked)):
-        masked[row] = 1 / real if masks[first_row + row] != 0 else 0.0
+        masked[row] = 1 / real if own_masks[row] != 0 else 0.0
     unmasked[0] = 1 / len(masks) if real else 0.0
 
 

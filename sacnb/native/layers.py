@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from torch import nn
 
 from . import kernels
 from .compiler import Array, aligned_zeros
-from .flat import Segment, heads_of, side_by_side
+from .flat import Segment, side_by_side
 from .lane import Lane
 from .products import copy
 
@@ -33,6 +32,15 @@ class Linear:
         self.weight = lane.weights(*self._weights).reshape(self.size, -1)
         self.bias = lane.weights(*self._biases)
 
+    @property
+    def grad_weight(self) -> Array:
+        return self.lane.gradients(*self._weights).reshape(self.size, -1)
+
+    @property
+    def grad_bias(self) -> Array:
+        """The gradient of the bias, with a row for each of an LSTM's two."""
+        return self.lane.gradients(*self._biases).reshape(-1, self.size)
+
     def forward(self, inputs: Array) -> Array:
         self.inputs = inputs
         outputs = self.lane.scratch(self.name, len(inputs), self.size)
@@ -46,8 +54,8 @@ class Linear:
         """
         lane = self.lane
         if learns:
-            lane.multiply(errors.T, self.inputs, lane.gradients(*self._weights).reshape(self.size, -1))
-            lane.sum_rows(errors, lane.gradients(*self._biases).reshape(-1, self.size))
+            lane.multiply(errors.T, self.inputs, self.grad_weight)
+            lane.sum_rows(errors, self.grad_bias)
         if grad_inputs is not None:
             lane.multiply(errors, self.weight[:, -grad_inputs.shape[1] :], grad_inputs)
 
@@ -104,8 +112,8 @@ class Convolution(Linear):
         lane.record(kernels.scale, errors.ravel(), self.slopes)
         grad_filters = lane.scratch("grad filters", *self.weight.T.shape)
         lane.tiles.multiply_indirect(self.places[::-1], errors, grad_filters, aligned_zeros(self.size))
-        copy(lane.tape, grad_filters.T, lane.gradients(*self._weights).reshape(self.size, -1))
-        lane.sum_rows(errors, lane.gradients(*self._biases)[None])
+        copy(lane.tape, grad_filters.T, self.grad_weight)
+        lane.sum_rows(errors, self.grad_bias)
         if grad_inputs is not None:
             grad_windows = lane.scratch("grad windows", len(errors), len(self.taps))
             lane.multiply(errors, self.weight, grad_windows)
@@ -183,52 +191,3 @@ class Chain:
 
 def swish_layers(lane: Lane, name: str, layers: Sequence[nn.Linear]) -> list[Linear]:
     return [SwishLayer(lane, f"{name} {number}", side_by_side([layer])) for number, layer in enumerate(layers)]
-
-
-class Network(Chain):
-    """One pass through an actor or a critic. The output is all its heads, side by side.
-
-    Passes with the same `scratch` name share their hidden buffers, which keeps those in the cache. Only the latest such
-    pass can be backpropagated.
-    """
-
-    def __init__(self, lane: Lane, module: Any, name: str, scratch: str, memories: Array) -> None:
-        hidden = [layer for layer in module.body.layers if isinstance(layer, nn.Linear)]
-        layers = swish_layers(lane, scratch, hidden)
-        self.next_memories = memories
-        for memory in module.body.memory:
-            layers.append(lstm := Lstm(lane, f"{scratch} LSTM", memory.lstm, memories))
-            self.next_memories = lstm.next_memories
-        super().__init__([*layers, Linear(lane, name, heads_of(module))])
-        self.lane = lane
-        self.name = name
-        self._sensors = module.body.encoder.sensors
-        self._scratch = scratch
-        self._encoders: list[tuple[Chain, Array, slice]] = []  # of images, each with its outputs and feature columns
-
-    def encode(self, moment: str = "obs") -> Array:
-        """Record the features of the observations, which `forward` takes. `moment` is "obs" or "next_obs"."""
-        lane = self.lane
-        features = lane.features(moment)
-        if lane.workload.has_images:
-            features = lane.joined(f"{self.name} features", [features])
-        for index, columns in enumerate(lane.feature_columns):
-            layers = [layer for layer in self._sensors[index].modules() if hasattr(layer, "weight")]
-            if layers:
-                names = (f"{self._scratch} sensor {index} {depth}" for depth in range(len(layers)))
-                encoder = Chain(list(map(partial(Convolution, lane), names, layers)))
-                outputs = encoder.forward(lane.images(f"{moment}/{index}"))[:, :, 0, 0]
-                copy(lane.tape, outputs, features[:, columns])
-                self._encoders.append((encoder, outputs, columns))
-        return features
-
-    def forward(self, inputs: Array) -> Array:
-        self._inputs = inputs
-        return super().forward(inputs)
-
-    def backward(self, errors: Array, learns: bool = True, grad_inputs: Array | None = None) -> None:
-        """Record the backward passes, and those of any images that `encode` has encoded."""
-        super().backward(errors, learns, self._inputs if self._encoders else grad_inputs)
-        for encoder, outputs, columns in self._encoders:
-            copy(self.lane.tape, self._inputs[:, columns], outputs)
-            encoder.backward(outputs)

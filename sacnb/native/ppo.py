@@ -16,7 +16,7 @@ from sacnb.core.ppo.losses import VALUE_WEIGHT
 
 from .compiler import Array, Choices, Indices, Kernel, Matrix, Totals, Vector, subroutine
 from .lane import Decision, Lane
-from .layers import Network
+from .network import Network
 
 ENTROPY_SCALE = 2 * math.pi * math.e
 

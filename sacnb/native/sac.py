@@ -16,7 +16,7 @@ from sacnb.core.sac.networks import SacNetworks
 
 from .compiler import Array, Indices, Kernel, Matrix, Totals, Vector, f32
 from .lane import Decision, Lane
-from .layers import Network
+from .network import Network
 
 MIN_LOG_SIGMA, MAX_LOG_SIGMA = LOG_SIGMA_RANGE
 DENSITY_OFFSET = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)  # the Gaussian's constant, and log 4 from tanh's slope

@@ -64,6 +64,11 @@ def _picked(builder: IRBuilder, first: Any, second: Any, places: list[int]) -> A
     return builder.shuffle_vector(first, second, VectorType(INT, len(places))(places))
 
 
+def broadcast(builder: IRBuilder, values: Any, floats: int) -> Any:
+    """Emit a vector that has the first of `values` in each of its `floats` places."""
+    return _picked(builder, values, values, [0] * floats)
+
+
 def _split(floats: int) -> Iterator[tuple[int, int, int]]:
     """Split `floats` values into vectors; yield each vector's first index, its count of values, and its length.
 
@@ -117,8 +122,8 @@ def product(rows: int, columns: int, indirect: bool) -> int:
             for place in places:
                 factor = _load(builder, place, 1)
                 for values in vectors:
-                    broadcast = _picked(builder, factor, factor, [0] * values.type.count)
-                    sums.append(builder.fadd(next(earlier), builder.fmul(broadcast, values, flags=FUSED), flags=FUSED))
+                    factors = broadcast(builder, factor, values.type.count)
+                    sums.append(builder.fadd(next(earlier), builder.fmul(factors, values, flags=FUSED), flags=FUSED))
             carried[:] = builder.add(column, WORD(8) if indirect else left_step), builder.add(line, right_row), *sums
         source = _at(builder, _at(builder, start, top, start_row), panel, FLOAT_BYTES * columns)
         target = _at(builder, _at(builder, result, top, result_row), panel, FLOAT_BYTES * columns)

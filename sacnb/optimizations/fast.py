@@ -32,7 +32,7 @@ ALWAYS_TRIED = (
 MAX_LANES = 8
 TILES_BEAT_BLAS = ("AVX2", "AVX512")  # measured on these; `tune` tries both on any processor
 MIN_ROWS_PER_LANE = 32
-MIN_IMAGES_PER_LANE = 8
+MIN_LARGE_ROWS_PER_LANE = 8  # with images or entities
 MIN_WORK_PER_LANE = 1.5e6  # multiply-adds in one forward pass; below it, waking a thread takes longer than it saves
 MAX_WORK_FOR_A_GRAPH = 5e7  # far above it, forks are no faster than threads, and take more memory
 WORK_PER_ENTITY = 80_000
@@ -81,7 +81,7 @@ def _candidates(workload: Workload, chosen: Chosen) -> Candidates:
         return
     if torch.backends.cpu.get_cpu_capability() in TILES_BEAT_BLAS:
         yield "products", "tiles"
-    fewest_rows = MIN_IMAGES_PER_LANE if workload.has_images else MIN_ROWS_PER_LANE
+    fewest_rows = MIN_LARGE_ROWS_PER_LANE if workload.has_images or workload.has_entities else MIN_ROWS_PER_LANE
     if (lanes := min(cores, workload.rows // max(fewest_rows, workload.steps_per_sequence))) > 1:
         yield "lanes", lanes
     if "native" not in chosen:

@@ -70,7 +70,7 @@ def _failure_of(script: Any, trace: Any, fork: Any, wait: Any) -> str | None:
     return None
 
 
-def _no_torchscript() -> str | None:
+def no_torchscript() -> str | None:
     """Return why TorchScript is unavailable, or None."""
     entry_points = [getattr(getattr(torch, "jit", None), name, None) for name in ("script", "trace", "fork", "wait")]
     if None in entry_points:
@@ -134,7 +134,7 @@ def _trace(module: nn.Module, example: tuple) -> Any:
     family=FAMILY,
     option=SCOPE,
     replaces="wrap",
-    unavailable=_no_torchscript,
+    unavailable=no_torchscript,
     unsuited=partial(_empty_scope, "jit_trace"),
     by_value={WHOLE: WHOLE_DECLARES},
 )
@@ -149,7 +149,7 @@ def jit_trace(plan: Plan, scope: str) -> Plan:
     family=FAMILY,
     option=SCOPE,
     replaces="wrap",
-    unavailable=_no_torchscript,
+    unavailable=no_torchscript,
     unsuited=partial(_empty_scope, "jit_script"),
     by_value={WHOLE: WHOLE_DECLARES},
 )
@@ -195,7 +195,7 @@ def _forked(q_passes: Callable[[Networks], Passes], networks: Networks) -> Passe
     family=FAMILY,
     uses=("q_passes", FORKS),
     unsuited=one_pass_only,
-    unavailable=_no_torchscript,
+    unavailable=no_torchscript,
 )
 def fork(plan: Plan) -> Plan:
     _settle_at_exit()

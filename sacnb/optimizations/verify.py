@@ -3,19 +3,15 @@
 from dataclasses import replace
 from functools import partial
 
-import psutil
-
 from sacnb.core.check import Check, Reference, check, deviation, record_reference
 from sacnb.core.errors import RefusedError
-from sacnb.core.footprint import estimated_bytes, require_memory
+from sacnb.core.footprint import require_memory
 from sacnb.core.learner import Learner
 from sacnb.core.plan import Caution, Engine, Plan
+from sacnb.core.repeated import SmallView, small_batch
 from sacnb.core.workload import Workload
 
 from .variants import Failures, Variant, build, inexact_parts, resolve, start_with_fallback
-
-BATCHES_IN_THE_CHECK = 8  # copies of a batch's rows that the check keeps in memory at once
-SHARE_OF_FREE_MEMORY = 0.5
 
 
 def verify(workload: Workload | str, variant: Variant | Plan) -> Check:
@@ -34,18 +30,6 @@ def verify(workload: Workload | str, variant: Variant | Plan) -> Check:
     return check(build(workload, variant), record_reference(build(workload)))
 
 
-def _affordable(workload: Workload) -> Workload:
-    """Return the workload to check, with its batch halved until the check fits in free memory."""
-    budget = SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available
-    while estimated_bytes(workload) + BATCHES_IN_THE_CHECK * workload.rows * workload.row_bytes > budget:
-        length = workload.steps_per_sequence
-        rows = workload.rows // length // 2 * length
-        if rows < 2:
-            raise RefusedError("there is too little free memory for the check")
-        workload = replace(workload, batch_size=rows, replay_size=rows)
-    return workload
-
-
 def _filled(workload: Workload, engine: Engine | None, seed: int) -> Learner:
     learner = Learner(workload, Plan(engine=engine), seed, workload.replay_capacity)
     learner.fill_replay(seed)
@@ -60,17 +44,19 @@ class Verifier:
     ) -> None:
         self.workload = replace(workload, replay_size=workload.rows, episodes=())
         require_memory(self.workload)
-        self.checked = _affordable(self.workload)
+        self.checked = small_batch(self.workload)
+        self.checks_whole_batch = self.workload.rows % self.checked.rows == 0
         self.seed = seed
         self.reference_name = reference_name
         self.reference = Reference.recorded(partial(_filled, self.checked, engine, seed))
 
     def _checked(self, plan: Plan, capacity: int) -> tuple[Learner, Check]:
         """Return a learner with untouched weights and its check; raise if that found a problem."""
-        learner = Learner(self.checked, plan, self.seed, capacity)
+        learner = Learner(self.workload, plan, self.seed, capacity)
         untouched = learner.state_dict()
-        learner.fill_replay(self.seed)
-        result = check(learner, self.reference)
+        view = SmallView(learner, self.checked)
+        view.fill_replay(self.seed)
+        result = check(view, self.reference)
         if result.problem:
             raise RefusedError(f"it differs from {self.reference_name}: {result.problem}")
         learner.load_state_dict(untouched)
@@ -81,17 +67,13 @@ class Verifier:
 
         def start(plan: Plan) -> Learner:
             learner, result = self._checked(plan, capacity)
-            if not plan.exact:
-                inexact = inexact_parts(plan.parts)
-                others = [part for part in plan.parts if part.partition("=")[0] not in inexact]
-                self._checked(resolve(self.checked, others), capacity)  # its other parts must still match
-                change = f"{' and '.join(inexact)} changes the maths. Beside {self.reference_name}, "
-                plan = plan.replace(Caution(f"{change}{deviation(result.errors)}."))
-            if self.checked is not self.workload:
-                plan = plan.replace(f"Memory is short, so the check had a batch of {self.checked.rows}.")
-            if plan is not learner.plan:  # an optimizer that is not exact may also have kept state from the check
-                return Learner(self.workload, plan, self.seed, capacity)
-            learner.replay = plan.replay(self.workload, capacity, plan)  # a cleared buffer would keep its memory
-            return learner
+            if plan.exact:
+                return learner
+            inexact = inexact_parts(plan.parts)
+            others = [part for part in plan.parts if part.partition("=")[0] not in inexact]
+            self._checked(resolve(self.workload, others), capacity)  # its other parts must still match
+            change = f"{' and '.join(inexact)} changes the maths. Beside {self.reference_name}, "
+            plan = plan.replace(Caution(f"{change}{deviation(result.errors)}."))
+            return Learner(self.workload, plan, self.seed, capacity)  # its optimizer may have kept state from the check
 
         return start_with_fallback(self.workload, variant, start, failures)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -33,15 +34,20 @@ def _state_tensors(state: LearnerState) -> Tensors:
 
 
 @contextmanager
-def _undone(state: LearnerState) -> Iterator[None]:
+def undone(tensors: Tensors) -> Iterator[None]:
     """Undo the updates that a capture has to make, also after an error or Ctrl-C."""
-    tensors = _state_tensors(state)
     saved = [tensor.clone() for tensor in tensors]
     try:
         yield
     finally:
         for tensor, values in zip(tensors, saved, strict=True):
             tensor.copy_(values)
+
+
+def play(graph: Callable) -> Any:
+    # The graph has its own backward passes, so autograd stays out. oneDNN's LSTM still asks for grad mode.
+    with torch.inference_mode(), torch.enable_grad():
+        return graph()
 
 
 def _network_of(state: LearnerState) -> dict[Tensor, str]:
@@ -116,19 +122,13 @@ class GraphRunner(TorchRunner):
         """Return a function that repeats what `update` does to its tensors."""
         if not self.plan.capture:
             return update
-
-        def replay() -> None:
-            # The graph has its own backward passes, so autograd stays out. oneDNN's LSTM still asks for grad mode.
-            with torch.inference_mode(), torch.enable_grad():
-                graph()
-
         with large_blocks_off_the_heap():
             update()  # whatever a strategy sets up in its first call must stay out of the graph
             self.state.networks.zero_grad()  # or the graph would add to these gradients for ever
             recording = simplify(record(update, _network_of(self.state)))
             graph = self.executor.wrapped["update"] = self.plan.capture(recording)
-            replay()  # TorchScript profiles the first call, and torch.compile compiles in it
-        return replay
+            play(graph)  # TorchScript profiles the first call, and torch.compile compiles in it
+        return partial(play, graph)
 
     def _capture(self, example: Batch, noise: Tensor, rates: Sequence[float]) -> None:
         """Capture an update on copies of these tensors."""
@@ -140,7 +140,7 @@ class GraphRunner(TorchRunner):
             return fixed.statistics.copy_(self.run(fixed.batch, fixed.noise, fixed.rates))
 
         # A capture fixes the precision, so the checked graph is also the one that trains.
-        with _undone(self.state), self.clock.recording(False), full_float32():
+        with undone(_state_tensors(self.state)), self.clock.recording(False), full_float32():
             fixed.replay = self._replay_of(update)
         self.captured[len(noise)] = fixed
 

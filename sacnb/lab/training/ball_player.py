@@ -77,6 +77,7 @@ class BallScene:
     """The ball task on Unity's side of the protocol. It turns the trainer's replies into step messages."""
 
     action_spec: NamedValues = {"num_continuous_actions": 2}
+    behaviors: Sequence[str] = (BEHAVIOR,)  # all get the same steps, and the first in a reply moves the balls
 
     def __init__(self, unity_ms: float, agents: int, seed: int, decision_period: int = 1) -> None:
         self.unity_ms = unity_ms
@@ -105,15 +106,16 @@ class BallScene:
         return records
 
     def _message(self) -> bytes:
-        """Encode the current step. The first message also declares the behaviour."""
+        """Encode the current step. The first message also declares the behaviours."""
         decisions, endings = self.ball.get_steps(NAME)
         records = self._records(endings, ended=True) if len(endings) else []
         self._episode_ids[endings.agent_id] += len(self._episode_ids)
         records += self._records(decisions, ended=False)
-        output = field(1, field(2, field(1, BEHAVIOR.encode()) + field(2, b"".join(records))))
+        agents = field(2, b"".join(records))
+        output = field(1, b"".join([field(2, field(1, name.encode()) + agents) for name in self.behaviors]))
         if not self.steps:
-            brains = {"brain_parameters": [{"brain_name": BEHAVIOR, "action_spec": self.action_spec}]}
-            output += UnityOutputProto(rl_initialization_output=brains).SerializeToString()
+            brains = [{"brain_name": name, "action_spec": self.action_spec} for name in self.behaviors]
+            output += UnityOutputProto(rl_initialization_output={"brain_parameters": brains}).SerializeToString()
         return OK_HEADER + field(2, output)
 
     def _obey(self, reply: bytes) -> None:

@@ -1,11 +1,13 @@
 """Run ML-Agents' curiosity, GAIL, RND and behavioural cloning modules beside a learner, with less overhead.
 
-The modules get arrays instead of lists and a fused Adam, and the reward modules get one operator per swish. Curiosity
-runs on the native engine where possible. A reward module computes on the device of the plan that it is given.
+The modules get arrays instead of lists, and the reward modules get one operator per swish. Where possible, curiosity
+runs on the native engine, and the others train as graphs. A reward module computes on the device of its plan.
 """
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,9 +25,11 @@ from sacnb.core.plan import Plan
 from sacnb.core.rows import synthetic_transitions
 from sacnb.core.workload import Workload
 from sacnb.native.engine import NativeEngine
+from sacnb.optimizations.graphs import no_torchscript
 from sacnb.optimizations.lean import fuse_activations
 
 from .buffers import ArrayBuffer, Demonstrations, stock_fields, to_buffer
+from .module_graph import Batches, GraphedStep, Step
 from .policy import tensors_on
 from .run import logger
 
@@ -126,34 +130,88 @@ def _update_curiosity(module: Any, buffer: ArrayBuffer) -> NamedFloats:
         del network.get_current_state, network.get_next_state
 
 
+def _graphed(
+    name: str, workload: Workload, module: Any, networks: nn.Module, step: Step, draw: Callable[[], Batches]
+) -> Step:
+    """Return a module's training step as a graph where that applies and passes its check, and else `step`.
+
+    With images the convolutions take the time, and a graph would only add to the memory.
+    """
+    if next(networks.parameters()).is_cpu and not workload.has_images and not no_torchscript():
+        try:
+            with tensors_on(torch.device("cpu")):
+                return GraphedStep(module, networks, step, draw)
+        except Exception as error:  # whatever went wrong, the user's run goes on
+            logger.warning(f"sacnb trains {workload.name}'s {name} without a graph: {describe(error)}")
+    _fuse_adam(module)
+    return step
+
+
+def _update_gail(module: Any, buffer: ArrayBuffer, expert: ArrayBuffer) -> NamedFloats:
+    """Update GAIL on demonstrations that are already drawn."""
+    demonstrations = module._demo_buffer
+    module._demo_buffer = SimpleNamespace(sample_mini_batch=lambda *_: expert)
+    try:
+        return module.update(buffer)
+    finally:
+        module._demo_buffer = demonstrations
+
+
 class _Lean:
     """A reward module that runs on PyTorch, optimized in place."""
 
-    def __init__(self, module: Any, device: str) -> None:
+    def __init__(self, module: Any, workload: Workload, device: str) -> None:
         self.module = module
         self.device = torch.device(device)
-        _fuse_adam(module)
-        for network in module.get_modules().values():
-            fuse_activations(network, Swish)
+        networks = nn.ModuleList(module.get_modules().values())
+        fuse_activations(networks, Swish)
+        if isinstance(module, CuriosityRewardProvider):  # the shapes in its losses depend on the masks
+            _fuse_adam(module)
+            self.step: Step = partial(_update_curiosity, module)
+            return
+        step = module.update
         if isinstance(module, GAILRewardProvider):
             module._demo_buffer = Demonstrations(module._demo_buffer)
+            step = partial(_update_gail, module)
+        random = np.random.default_rng(0)
+
+        def draw() -> Batches:
+            return self._batches(synthetic_transitions(workload, workload.rows, random))
+
+        self.step = _graphed(module.name, workload, module, networks, step, draw)
+
+    def _batches(self, columns: Columns) -> Batches:
+        buffer = ArrayBuffer(stock_fields(columns))
+        if isinstance(self.module, GAILRewardProvider):
+            return buffer, self.module._demo_buffer.sample_mini_batch(buffer.num_experiences, 1)
+        return (buffer,)
 
     def evaluate(self, columns: Columns) -> Array:
         with tensors_on(self.device):
             return self.module.evaluate(ArrayBuffer(stock_fields(columns)))
 
     def update(self, columns: Columns) -> NamedFloats:
-        buffer = ArrayBuffer(stock_fields(columns))
         with tensors_on(self.device):
-            if isinstance(self.module, CuriosityRewardProvider):
-                return _update_curiosity(self.module, buffer)
-            return self.module.update(buffer)
+            return self.step(*self._batches(columns))
+
+
+def _speed_up_cloning(cloning: Any, workload: Workload) -> None:
+    """Give cloning arrays, and a graph for its batches. The actor keeps its swishes, which ONNX exports."""
+    cloning.demonstration_buffer = demonstrations = Demonstrations(cloning.demonstration_buffer)
+    length = cloning.policy.sequence_length
+
+    def draw() -> Batches:
+        return (demonstrations.sample_mini_batch(cloning.n_sequences * length, length),)
+
+    step = partial(cloning._update_batch, n_sequences=cloning.n_sequences)
+    step = _graphed("cloning", workload, cloning, cloning.policy.actor, step, draw)
+    cloning._update_batch = lambda batch, n_sequences: step(batch)
 
 
 def _can_run_natively(curiosity: Any, workload: Workload, plan: Plan) -> bool:
-    """Return whether the plan is native, and curiosity's encoder has no images or hypernetwork."""
+    """Return whether the plan is native, and curiosity's encoder has no images, entities or hypernetwork."""
     is_plain = isinstance(curiosity._network._state_encoder._body_endoder, LinearEncoder)
-    return is_plain and not workload.has_images and isinstance(plan.engine, NativeEngine)
+    return is_plain and not (workload.has_images or workload.has_entities) and isinstance(plan.engine, NativeEngine)
 
 
 def driver_for(module: Any, workload: Workload, plan: Plan) -> Curiosity | _Lean:
@@ -165,7 +223,7 @@ def driver_for(module: Any, workload: Workload, plan: Plan) -> Curiosity | _Lean
                 return verified_curiosity(module, workload, plan)
         except Exception as error:  # whatever went wrong, the user's run goes on
             logger.warning(f"sacnb leaves {workload.name}'s curiosity to torch: {describe(error)}")
-    return _Lean(module, plan.device)
+    return _Lean(module, workload, plan.device)
 
 
 class Modules:
@@ -185,9 +243,8 @@ class Modules:
             raise
         rnd = optimizer.reward_signals.get("rnd")
         self._evaluation_moves_normalizer = bool(rnd and rnd._training_network._encoder.normalize)
-        if cloning := optimizer.bc_module:  # the actor keeps its swishes, which ONNX exports
-            _fuse_adam(cloning)
-            cloning.demonstration_buffer = Demonstrations(cloning.demonstration_buffer)
+        if cloning := optimizer.bc_module:
+            _speed_up_cloning(cloning, workload)
 
     def rewards(self, columns: Columns, parts: Sequence[slice] = ()) -> Columns:
         """Return each intrinsic reward column, scaled by its strength.

@@ -7,7 +7,6 @@ import statistics
 import threading
 import timeit
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -63,29 +62,27 @@ def _median_seconds(call: Callable) -> float:
     return statistics.median(timeit.repeat(call, number=1, repeat=TIMED_CALLS))
 
 
-def _per_step(batch_seconds: float, workload: Workload, timed_rows: int) -> float:
-    """Convert the time for a batch of `timed_rows` rows to the time per agent step."""
-    return batch_seconds * workload.rows / timed_rows / workload.algorithm.steps_per_update(workload.settings())
+def _per_step(batch_seconds: float, workload: Workload) -> float:
+    """Convert the time for a batch to the time per agent step."""
+    return batch_seconds / workload.algorithm.steps_per_update(workload.settings())
 
 
-def seconds_per_step(update: Callable, act: Callable, workload: Workload, timed_rows: int) -> float:
+def seconds_per_step(update: Callable, act: Callable, workload: Workload) -> float:
     """Return the time spent on updating and acting per agent step."""
-    return _per_step(_median_seconds(update), workload, timed_rows) + _median_seconds(act) / TYPICAL_AGENTS
+    return _per_step(_median_seconds(update), workload) + _median_seconds(act) / TYPICAL_AGENTS
 
 
-def module_seconds(module: Any, workload: Workload, plan: Plan | None, timed_rows: int) -> float:
+def module_seconds(module: Any, workload: Workload, plan: Plan | None) -> float:
     """Return a reward module's time per agent step under a plan, or as ML-Agents runs it. Only a copy is trained."""
-    rows = synthetic_transitions(workload, timed_rows, np.random.default_rng(0))
+    rows = synthetic_transitions(workload, workload.rows, np.random.default_rng(0))
     timed = copy_of(module)
     if plan:
-        timed = driver_for(timed, replace(workload, batch_size=timed_rows), plan)
+        timed = driver_for(timed, workload, plan)
     batch = rows if plan else to_buffer(rows, workload)
-    return _per_step(_median_seconds(lambda: (timed.evaluate(batch), timed.update(batch))), workload, timed_rows)
+    return _per_step(_median_seconds(lambda: (timed.evaluate(batch), timed.update(batch))), workload)
 
 
-def _fastest_for_modules(
-    modules: NamedValues, plans: list[Plan], workload: Workload, timed_rows: int
-) -> tuple[dict[str, Plan], float]:
+def _fastest_for_modules(modules: NamedValues, plans: list[Plan], workload: Workload) -> tuple[dict[str, Plan], float]:
     """Return the fastest plan for each reward module, and the modules' time per step under those plans.
 
     A module exchanges only arrays with the learner, so the two need not share a device.
@@ -97,7 +94,7 @@ def _fastest_for_modules(
         failed = []
         for index, plan in enumerate(plans):
             try:
-                seconds[index] = module_seconds(module, workload, plan, timed_rows)
+                seconds[index] = module_seconds(module, workload, plan)
             except Exception as error:  # such as a GPU that is out of memory
                 failed.append(f"{name} failed on {plan.device}: {describe(error)}")
         if not seconds:
@@ -115,18 +112,15 @@ def _stock_seconds(stock: Stock, rows: Columns, agents: Columns, workload: Workl
     steps = DecisionSteps(observations_in(agents), agents["masks"], ids, None, ids, agents["masks"])
     update = partial(stock.optimizer.update, to_buffer(rows, workload), 0)
     act = partial(TorchPolicy.evaluate, stock.optimizer.policy, steps, [""] * TYPICAL_AGENTS)
-    timed_rows = len(rows["masks"])
     modules = intrinsic_modules(stock.optimizer).values()
-    for_modules = sum(module_seconds(module, workload, None, timed_rows) for module in modules)
-    return seconds_per_step(update, act, workload, timed_rows) + for_modules
+    for_modules = sum(module_seconds(module, workload, None) for module in modules)
+    return seconds_per_step(update, act, workload) + for_modules
 
 
-def fastest(
-    variants: list[str], verified: Callable[[str], Learner], stock: Stock, workload: Workload, timed_rows: int
-) -> Choice:
+def fastest(variants: list[str], verified: Callable[[str], Learner], stock: Stock, workload: Workload) -> Choice:
     """Time each variant that passes its check, and ML-Agents' update on its device; return the fastest."""
     random = np.random.default_rng(0)
-    rows = synthetic_rows(workload, timed_rows, random)
+    rows = synthetic_rows(workload, workload.rows, random)
     agents = synthetic_rows(workload, TYPICAL_AGENTS, random)
     learners = {}
     seconds = {}
@@ -136,14 +130,14 @@ def fastest(
             learner = verified(variant)
             update = partial(learner.update, Batch.from_columns(rows))
             act = partial(learner.act, observations_in(agents), agents["action_masks"], agents.get("memories"))
-            seconds[variant] = seconds_per_step(update, act, workload, timed_rows)
+            seconds[variant] = seconds_per_step(update, act, workload)
             learners[variant] = learner
         except Exception as error:  # such as a GPU that is out of memory
             remarks.append(f"{variant} failed: {describe(error)}")
     if not seconds:
         raise RefusedError("; ".join(remarks))
     plans = [learner.plan for learner in learners.values()]
-    module_plans, for_modules = _fastest_for_modules(intrinsic_modules(stock.optimizer), plans, workload, timed_rows)
+    module_plans, for_modules = _fastest_for_modules(intrinsic_modules(stock.optimizer), plans, workload)
     seconds = {variant: own + for_modules for variant, own in seconds.items()}
     if not stock.why_it_cannot_update(workload):
         seconds[f"ML-Agents on {default_device()}"] = _stock_seconds(stock, rows, agents, workload)
@@ -155,10 +149,10 @@ def fastest(
     return Choice(learners.get(ranked[0]), reason, module_plans)
 
 
-def _why_no_graph(checked: Workload, workload: Workload) -> str | None:
+def _why_no_graph(checks_whole_batch: bool) -> str | None:
     """Return why CUDA graphs cannot be used in this run, or None."""
-    if checked is not workload:
-        return "memory is too short to check the graph of a whole batch"
+    if not checks_whole_batch:
+        return "the check needs a batch_size with a small divisor, such as a multiple of 32"
     if any("trainer_update_func" in thread.name for thread in threading.enumerate()):
         return "another trainer's thread may draw random numbers on the GPU, which fails during a capture"
     return None
@@ -172,17 +166,14 @@ def verified_learner(stock: Stock, name: str, variant: Variant, seed: int, run_n
         resolve(workload, variants[0])  # a refusal need not wait for the reference
 
     def verified(variant: str) -> Learner:
-        reason = _why_no_graph(verifier.checked, verifier.workload)
+        reason = _why_no_graph(verifier.checks_whole_batch)
         failures = {"cuda_graphs": reason} if reason and "cuda_graphs" in resolve(workload, variant).parts else {}
         return verifier.learner(variant, workload.algorithm.capacity(workload, workload.max_steps), failures)
 
     with stock.restored():
         engine = None if stock.why_it_cannot_update(workload) else stock
         verifier = Verifier(workload, seed, engine, "the stock update")
-        if len(variants) == 1:
-            choice = Choice(verified(variants[0]))
-        else:
-            choice = fastest(variants, verified, stock, workload, verifier.checked.rows)
+        choice = fastest(variants, verified, stock, workload) if variants[1:] else Choice(verified(variants[0]))
     if choice.learner:
         choice.learner.load_state_dict(stock.read_state())
         choice.learner.reseed(seed)

@@ -44,8 +44,8 @@ def timings(monkeypatch, caplog):
             raise MemoryError("the GPU is full")
         return found
 
-    def module_seconds(module, workload, plan, rows):
-        assert real_module_seconds(module, workload, plan, rows) > 0
+    def module_seconds(module, workload, plan):
+        assert real_module_seconds(module, workload, plan) > 0
         return made_up.get((module.name.lower(), plan.device if plan else "stock"), 0)
 
     monkeypatch.setattr(start_up, "seconds_per_step", seconds)

@@ -19,7 +19,7 @@ from whole_runs import Run, behavior
 
 import sacnb
 from sacnb.lab.training.ball import NAME
-from sacnb.unity.plugin import start_up, trainer as trainer_module
+from sacnb.unity.plugin import start_up, stock as stock_module, trainer as trainer_module
 
 SIGNALS = {"extrinsic": {}, "curiosity": {"strength": 0.01}, "rnd": {"strength": 0.01}}
 OWN = {"sac": {"steps_per_update": 30}, "ppo": {"buffer_size": 64}}
@@ -131,16 +131,13 @@ def test_a_variant_that_changes_the_maths_trains_and_says_so(tmp_path, caplog):
     assert "which changes the maths" in " ".join(str(sacnb.compare_runs(run.results, run.results)).split())
 
 
-def test_a_large_ppo_batch_is_checked_within_the_free_memory(tmp_path, monkeypatch):
-    """As SAC, these sizes would be refused on this much memory."""
-    memory = psutil.virtual_memory()._replace(total=16 * 2**30, available=2**28)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
-    behavior = {"hyperparameters": {"batch_size": 1536}, "network_settings": {"vis_encode_type": "resnet"}}
-    behavior["network_settings"]["hidden_units"] = 8
+def test_the_stock_update_checks_a_large_batch_on_few_rows(tmp_path):
     spec = behavior_spec({"observations": [[3, 84, 84]], "continuous": 1})
-    trainer = trainer_for(spec, tmp_path, trainer_type="sacnb_ppo", reward_signals=SIGNALS, **behavior)
-    assert trainer.learner.workload.rows == 1536
-    assert "the check had a batch of 12." in trainer.learner.notes[-1]
+    behavior = {"hyperparameters": {"batch_size": 512}, "network_settings": {"hidden_units": 8}}
+    with mock.patch.object(stock_module, "to_buffer", wraps=stock_module.to_buffer) as to_buffer:
+        trainer = trainer_for(spec, tmp_path, trainer_type="sacnb_ppo", reward_signals=SIGNALS, **behavior)
+    assert {len(call.args[0]["masks"]) for call in to_buffer.call_args_list} == {128}
+    assert list(trainer.learner.runner._updates) == [512]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the other systems' allocators were not measured")
@@ -174,11 +171,10 @@ def test_no_graph_is_captured_beside_another_trainers_thread():
     def trainer_update_func():
         ended.wait()
 
-    workload = sacnb.load_workload("3DBall")
     ended = threading.Event()
-    assert start_up._why_no_graph(workload, workload) is None
+    assert start_up._why_no_graph(checks_whole_batch=True) is None
     threading.Thread(target=trainer_update_func).start()
     try:
-        assert "another trainer's thread" in start_up._why_no_graph(workload, workload)
+        assert "another trainer's thread" in start_up._why_no_graph(checks_whole_batch=True)
     finally:
         ended.set()
