@@ -8,10 +8,12 @@ import argparse
 import json
 import re
 import shlex
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -33,6 +35,7 @@ HERE = Path(__file__).resolve().parent
 PORT = 15_005
 MAX_STOLEN_CORES = 0.06
 ATTEMPTS = 3
+INFERENCE_SECONDS = 12  # until Ctrl-C, since such a run does not end
 Outcome = TypeVar("Outcome")
 WAYS = ("floor", "ML-Agents", "stock", "in_order", "fast")  # the last three are sacnb's trainer under each loop
 # ML-Agents' own export fails on recent torch without this argument.
@@ -121,6 +124,8 @@ def _learn(folder: Path, case: Case, way: str, seed: int) -> Measured:
         old.unlink()
     start = time.time()
     process = launch(folder, case, way, seed)
+    if case.only_infers:
+        threading.Timer(INFERENCE_SECONDS, process.send_signal, [signal.SIGINT]).start()
     samples = _watch(process)
     whole_seconds = time.time() - start
     log = checked_log(folder, way, process.returncode)

@@ -2,6 +2,8 @@
 
 The entities of batch row `r` are the packed rows from `starts[r]` to `starts[r + 1]`. `places` has each entity's packed
 row, or -1 for padding. A row of `weights` has the attention weights by query, head and key.
+
+Rows are taken by index. To Numba, a row from `enumerate` has an unknown stride, which makes its loops slow.
 """
 
 import math
@@ -109,7 +111,8 @@ def number_present(places: Choices, starts: Indices, sizes: Indices, choice: Ind
 def pack(own_terms: Matrix, agent_terms: Matrix, first: int, places: Choices, packed: Matrix) -> None:
     """Write the sum of each present entity's term and its agent's term into the entity's packed row."""
     count = len(own_terms) // len(places)
-    for row, agent_term in enumerate(agent_terms):
+    for row in range(len(agent_terms)):
+        agent_term = agent_terms[row]
         for slot in range(count):
             place = places[row, first + slot]
             if place >= 0:
@@ -142,7 +145,8 @@ def clear_rest(starts: Indices, packed: Matrix) -> None:
 @Kernel
 def standardize(values: Matrix, added: Matrix, scales: Vector) -> None:
     """Standardize each row in place, and keep its scale. `added` is added first, unless it has no rows."""
-    for row, own in enumerate(values):
+    for row in range(len(values)):
+        own = values[row]
         if len(added):
             for head in range(ATTENTION_HEADS):
                 head_add(head, values, row, added, row, ONE)
@@ -157,7 +161,8 @@ def standardize(values: Matrix, added: Matrix, scales: Vector) -> None:
 @Kernel
 def standardize_gradients(errors: Matrix, outputs: Matrix, scales: Vector) -> None:
     """Replace the gradient of `standardize`'s outputs with that of its inputs."""
-    for row, error in enumerate(errors):
+    for row in range(len(errors)):
+        error = errors[row]
         output = outputs[row]
         mean = _mean(error)
         along = _dot(error, output) / f32(len(error))
@@ -182,7 +187,8 @@ def _softmax(scores: Vector, count: int) -> None:
 def attend(queries: Matrix, keys: Matrix, values: Matrix, starts: Indices, weights: Matrix, attended: Matrix) -> None:
     """Write the attention weights among each batch row's entities, and the values that they mix."""
     _clear(attended)
-    for row, own in enumerate(weights):
+    for row in range(len(weights)):
+        own = weights[row]
         first = starts[row]
         count = starts[row + 1] - first
         for run in range(count * ATTENTION_HEADS):
@@ -211,7 +217,8 @@ def attend_gradients(
     _clear(grad_queries)
     _clear(grad_keys)
     _clear(grad_values)
-    for row, own in enumerate(weights):
+    for row in range(len(weights)):
+        own = weights[row]
         first = starts[row]
         count = starts[row + 1] - first
         for run in range(count * ATTENTION_HEADS):

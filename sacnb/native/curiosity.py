@@ -33,7 +33,8 @@ REWARD_ROWS = 64  # rows per reward pass; a tape has a fixed size, and trajector
 def surprise(predictions: Matrix, encodings: Matrix, surprises: Vector) -> None:
     """Replace the predictions with their errors, and write half of each row's squared error into `surprises`."""
     width = predictions.shape[1]
-    for row, errors in enumerate(predictions):
+    for row in range(len(predictions)):
+        errors = predictions[row]
         total = 0.0
         next_encoding = encodings[row, width:]
         for unit in range(width):
@@ -83,7 +84,8 @@ def add_forward_errors(grad_forward_inputs: Matrix, grad_predictions: Matrix, gr
     Both encodings get a gradient: the first as the model's input, and the second as its target.
     """
     width = grad_predictions.shape[1]
-    for row, grad_encoding in enumerate(grad_encodings):
+    for row in range(len(grad_encodings)):
+        grad_encoding = grad_encodings[row]
         grad_next_encoding = grad_encoding[width:]
         for unit in range(width):
             grad_encoding[unit] += grad_forward_inputs[row, unit]

@@ -125,7 +125,8 @@ def add_windows(windows: Matrix, corners: Indices, taps: Indices, images: Vector
     """Overwrite `images` with the sum of the overlapping `windows`. `corners` and `taps` are offsets in floats."""
     for place in range(len(images)):
         images[place] = 0
-    for row, window in enumerate(windows):
+    for row in range(len(windows)):
+        window = windows[row]
         image = images[corners[row] :]
         for tap in range(len(taps)):
             image[np.uint64(taps[tap])] += window[tap]

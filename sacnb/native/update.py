@@ -21,7 +21,7 @@ from .lane import ALL_ROWS, Lane
 from .products import blas_threads, copy
 
 IMAGES_PER_BLOCK = 64  # fewer would fit the cache better, but each block packs all weights again
-ENTITIES_PER_BLOCK = 640
+ENTITIES_PER_BLOCK = 1280
 FEWEST_ROWS_PER_BLOCK = 16
 
 Jobs = list[Callable[[], None]]  # one for each lane

@@ -72,6 +72,13 @@ def _written(operator: Any, args: tuple, kwargs: dict) -> list[Tensor]:
     return list(_tensors_in([given.get(name) for name in changed]))
 
 
+def _depends_on_values(operator: Any, args: tuple) -> bool:
+    """Return whether an operator gives Python a value, or a shape, that the next call might not repeat."""
+    if operator is aten.index.Tensor:  # only a mask gives a shape that varies
+        return any(index.dtype in (torch.bool, torch.uint8) for index in _tensors_in(args[1]))
+    return bool({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operator.tags))
+
+
 def _work(operator: Any, inputs: list[Tensor], outputs: list[Tensor]) -> int:
     """Return the number of values that an operator reads and writes, and a matrix product's arithmetic in that unit."""
     moved = sum(tensor.numel() for tensor in inputs + outputs)
@@ -134,7 +141,7 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or {}
-        if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operator.tags):
+        if _depends_on_values(operator, args):
             raise RefusedError(
                 f"a graph cannot follow Python code that depends on a tensor's values, as .item() does ({operator})"
             )

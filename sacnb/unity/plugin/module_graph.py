@@ -47,28 +47,39 @@ class _Adam:
         self._step(self.rate)
 
 
-class _StatisticsAsTensors(TorchFunctionMode):
-    """The mode in which a statistic stays a tensor, where ML-Agents would read its value."""
+class _Recordable(TorchFunctionMode):
+    """The mode in which a statistic stays a tensor, and `one_hot` does not look at its indices in Python."""
 
     def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        return args[0].detach() if function in (Tensor.item, Tensor.numpy) else function(*args, **(kwargs or {}))
+        if function in (Tensor.item, Tensor.numpy) and args[0].numel() == 1 and args[0].dim() < 2:
+            return args[0].detach()
+        if function is nn.functional.one_hot:
+            indices, count = args
+            return (indices.unsqueeze(-1) == torch.arange(count)).long()
+        if function is Tensor.mul and isinstance(args[1], bool):  # TorchScript has no such product, and VAIL has
+            return args[0] * int(args[1])
+        return function(*args, **(kwargs or {}))
 
 
-@contextmanager
-def _in_place(networks: nn.Module) -> Iterator[None]:
-    """Afterwards, copy each tensor that the block has replaced into the original, which a graph can follow.
+class InPlace:
+    """A context that copies each tensor that the block has replaced into the original, which a graph can follow.
 
     ML-Agents replaces its normalizers' statistics, and VAIL's beta.
     """
-    buffers = [(owner, *named) for owner in networks.modules() for named in owner.named_buffers(recurse=False)]
-    parameters = [(parameter, parameter.data) for parameter in networks.parameters()]
-    try:
-        yield
-    finally:
-        for owner, name, original in buffers:
+
+    def __init__(self, networks: nn.Module) -> None:
+        owners = networks.modules()
+        self._buffers = [(owner, *named) for owner in owners for named in owner.named_buffers(recurse=False)]
+        self._untrained = [(tensor, tensor.data) for tensor in networks.parameters() if not tensor.requires_grad]
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        for owner, name, original in self._buffers:
             if getattr(owner, name) is not original:
                 setattr(owner, name, original.copy_(getattr(owner, name)))
-        for parameter, original in parameters:
+        for parameter, original in self._untrained:
             if parameter.data_ptr() != original.data_ptr():
                 parameter.data = original.copy_(parameter.data)
 
@@ -103,7 +114,7 @@ class GraphedStep:
         group = self.adam.group
         tensors = [*self.networks.state_dict().values(), *group.means, *group.squares, *group.steps]
         try:
-            with undone(tensors), _in_place(self.networks), torch.random.fork_rng(devices=[]):
+            with undone(tensors), InPlace(self.networks), torch.random.fork_rng(devices=[]):
                 yield
         finally:
             self.module.optimizer.state.clear()
@@ -111,7 +122,7 @@ class GraphedStep:
 
     def _capture(self, step: Step) -> None:
         def recorded_step() -> Tensor:
-            with _in_place(self.networks), _StatisticsAsTensors():
+            with InPlace(self.networks), _Recordable():
                 statistics = step(*self.fixed)
             self.names = list(statistics)
             return torch.stack([value.reshape(()) for value in statistics.values()])

@@ -29,7 +29,7 @@ from sacnb.optimizations.graphs import no_torchscript
 from sacnb.optimizations.lean import fuse_activations
 
 from .buffers import ArrayBuffer, Demonstrations, stock_fields, to_buffer
-from .module_graph import Batches, GraphedStep, Step
+from .module_graph import Batches, GraphedStep, InPlace, Step
 from .policy import tensors_on
 from .run import logger
 
@@ -165,6 +165,7 @@ class _Lean:
         self.device = torch.device(device)
         networks = nn.ModuleList(module.get_modules().values())
         fuse_activations(networks, Swish)
+        self.in_place = InPlace(networks)
         if isinstance(module, CuriosityRewardProvider):  # the shapes in its losses depend on the masks
             _fuse_adam(module)
             self.step: Step = partial(_update_curiosity, module)
@@ -187,11 +188,11 @@ class _Lean:
         return (buffer,)
 
     def evaluate(self, columns: Columns) -> Array:
-        with tensors_on(self.device):
+        with tensors_on(self.device), self.in_place:  # RND's normalizer also learns from what it scores
             return self.module.evaluate(ArrayBuffer(stock_fields(columns)))
 
     def update(self, columns: Columns) -> NamedFloats:
-        with tensors_on(self.device):
+        with tensors_on(self.device), self.in_place:
             return self.step(*self._batches(columns))
 
 

@@ -10,13 +10,16 @@ import numpy as np
 import torch
 from demos import demo_bytes, raw, step
 from mlagents.trainers.torch_entities.components.reward_providers.curiosity_reward_provider import CuriosityNetwork
+from mlagents.trainers.torch_entities.components.reward_providers.rnd_reward_provider import RNDNetwork
+from mlagents.trainers.torch_entities.distributions import CategoricalDistInstance
 from stock import behavior_spec
 from trainers import copy_modules, reward_networks, stock_state, trainer_for
 
 from sacnb.core.adam import no_fused_adam_on_cpu
 from sacnb.core.rows import synthetic_transitions
-from sacnb.unity.plugin.buffers import to_buffer
-from sacnb.unity.plugin.modules import Curiosity
+from sacnb.unity.plugin.buffers import ArrayBuffer, to_buffer
+from sacnb.unity.plugin.module_graph import GraphedStep
+from sacnb.unity.plugin.modules import Curiosity, driver_for
 
 HYBRID = {"observations": [[5], [3]], "continuous": 2, "branches": [3, 2]}
 MEMORY = {"memory": {"memory_size": 8, "sequence_length": 4}}
@@ -52,6 +55,10 @@ def seeded(seed, call, *arguments):
     np.random.seed(seed)
     torch.manual_seed(seed)
     return call(*arguments)
+
+
+def copied(batch):
+    return ArrayBuffer({key: np.array(values) for key, values in batch.items()})
 
 
 def flattened(tensors):
@@ -120,6 +127,8 @@ def test_curiosity_that_differs_from_stock_stays_on_torch(tmp_path, monkeypatch,
         ("gail", HYBRID | {"observations": [[5], [1, 20, 20]]}, {}),  # its gradient penalty crosses in-place ReLUs
         ("gail", HYBRID, {"use_actions": True, "use_vail": True, **NORMALIZED}),
         ("rnd", HYBRID, NORMALIZED),
+        ("rnd", HYBRID | {"goals": [1]}, {}),
+        ("curiosity", HYBRID | {"observations": [[5], [3, 2]]}, {"strength": 0.001}),
     ],
 )
 def test_modules_on_torch(tmp_path, name, shapes, own):
@@ -129,13 +138,42 @@ def test_modules_on_torch(tmp_path, name, shapes, own):
     kinds = {type(each).__name__ for network in reward_networks(ours).values() for each in network.modules()}
     assert "SiLU" in kinds
     assert "Swish" not in kinds
-    assert ours.optimizer.reward_signals[name].optimizer.defaults["fused"] or no_fused_adam_on_cpu()
+    if name != "curiosity" and not ours.learner.workload.has_images:
+        assert isinstance(ours.modules.intrinsic[name].step, GraphedStep)
+    else:
+        assert ours.optimizer.reward_signals[name].optimizer.defaults["fused"] or no_fused_adam_on_cpu()
+
+
+def test_a_graph_that_differs_from_the_stock_module_is_not_used(tmp_path, monkeypatch, caplog):
+    """This forward pass copies its batch outside torch, so a graph would keep the first batch for ever."""
+    forward = RNDNetwork.forward
+    monkeypatch.setattr(RNDNetwork, "forward", lambda network, batch: forward(network, copied(batch)))
+    theirs, ours = twins(tmp_path, HYBRID, reward_signals={"rnd": NORMALIZED})
+    assert "RND without a graph: its graph differs" in caplog.text
+    assert_like_stock(theirs, ours, "rnd")
+
+
+@pytest.mark.parametrize("name", ["gail", "rnd"])
+def test_the_trial_of_a_graph_leaves_the_module_as_it_was(tmp_path, name):
+    own = NORMALIZED | ({"demo_path": demo_in(tmp_path), "use_vail": True} if name == "gail" else {})
+    theirs, ours = twins(tmp_path, HYBRID, reward_signals={name: own})
+    before = [flattened(network.state_dict().values()) for network in reward_networks(theirs).values()]
+    driver = driver_for(theirs.optimizer.reward_signals[name], ours.learner.workload, ours.learner.plan)
+    assert isinstance(driver.step, GraphedStep)
+    for network, expected in zip(reward_networks(theirs).values(), before, strict=True):
+        np.testing.assert_array_equal(flattened(network.state_dict().values()), expected)
 
 
 @pytest.mark.parametrize(("algorithm", "network"), [("sac", {}), ("ppo", MEMORY)])
-def test_cloning(tmp_path, algorithm, network):
-    cloning = {"demo_path": demo_in(tmp_path), "num_epoch": 2}
+def test_cloning(tmp_path, monkeypatch, algorithm, network):
+    """The learning rate halves after the first update."""
+    cloning = {"demo_path": demo_in(tmp_path), "num_epoch": 2, "steps": 100}
     theirs, ours = twins(tmp_path, HYBRID, algorithm, network=network, behavioral_cloning=cloning)
+    monkeypatch.setattr(ours.policy.actor, "get_action_and_stats", None)  # only the graph runs
+    # The loss does not use the discrete sample, so the graph does not draw its random numbers.
+    monkeypatch.setattr(CategoricalDistInstance, "sample", CategoricalDistInstance.deterministic_sample)
+    for trainer in (theirs, ours):
+        trainer.policy.increment_step(50)
     before = copy.deepcopy(theirs.policy.get_weights())
     for seed in range(2):
         assert seeded(seed, ours.modules.clone) == pytest.approx(seeded(seed, theirs.optimizer.bc_module.update), 2e-4)
