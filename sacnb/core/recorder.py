@@ -15,7 +15,7 @@ from .guard import Guard
 from .layers import RunningStatistics, Tensors
 from .networks import Networks
 from .rows import observations_in, padded
-from .storage import Replay
+from .storage import Replay, laid_out_as_in
 from .workload import Workload
 
 
@@ -125,7 +125,8 @@ class Recorder(ABC):
         for sensor, values in zip(self.networks.normalizer.sensors, visited, strict=True):
             if isinstance(sensor, RunningStatistics):
                 values = sensor.normalize_in_turn(values, spans, observations)
-            obs.append(torch.as_tensor(values, dtype=self.replay.dtype, device=self.replay.device))
+            tensor = torch.as_tensor(values, dtype=self.replay.dtype, device=self.replay.device)
+            obs.append(laid_out_as_in(self.replay, tensor))
         return obs
 
     def _remembering(self, trajectory: Trajectory, features: Tensor) -> tuple[Tensor, Tensor]:

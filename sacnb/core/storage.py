@@ -38,6 +38,18 @@ def framed_columns(shapes: Shapes) -> set[str]:
     return {*large, *(name.removeprefix("next_") for name in large), *images}
 
 
+def layout_in(replay: object, column: torch.Tensor) -> torch.memory_format:
+    """Return the memory layout in which a buffer, or a class of buffers, gives this column."""
+    is_channels_last = column.dim() == 4 and getattr(replay, "is_channels_last", False)
+    return torch.channels_last if is_channels_last else torch.contiguous_format
+
+
+def laid_out_as_in(replay: object, column: torch.Tensor) -> torch.Tensor:
+    """Return images in a buffer's layout. Pooling is ten times as fast on channels-last images."""
+    layout = layout_in(replay, column)
+    return column.contiguous(memory_format=layout) if layout is torch.channels_last else column
+
+
 class Placement(Protocol):
     """The fields of a `Plan` that a buffer needs."""
 

@@ -17,6 +17,7 @@ from .layers import Tensors
 from .networks import Pass, Passes, Policy
 from .plan import DECIDES, Engine, Plan, Runner, Statistics
 from .rows import synthetic_rows
+from .storage import laid_out_as_in
 from .strategies import Objective, Rate, Task, stock_losses
 from .threads import use_threads
 
@@ -169,7 +170,8 @@ def act_on_arrays(act: Callable, state: LearnerState, plan: Plan, obs: Arrays, *
     """Call `act` with the normalized observations and the other inputs as tensors, and return arrays."""
     use_threads(plan.threads)
     tensor = partial(torch.as_tensor, dtype=plan.dtype, device=plan.device)
-    outputs = act(state.networks.shared(list(map(tensor, obs))), *map(tensor, others))
+    laid_out = [laid_out_as_in(plan.replay, tensor(values)) for values in obs]
+    outputs = act(state.networks.shared(laid_out), *map(tensor, others))
     return [output.cpu().contiguous().numpy() for output in outputs]
 
 

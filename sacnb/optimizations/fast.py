@@ -52,6 +52,8 @@ def _work(workload: Workload) -> int:
             per_row += shape[0] * WORK_PER_ENTITY
         else:
             per_row += math.prod(shape) * WORK_PER_PIXEL
+    if workload.has_hypernetwork:  # it generates the weights of the last layer
+        per_row += width * width * (width if workload.num_layers > 1 else sum(workload.encoded_sizes))
     return per_row * workload.rows
 
 

@@ -15,7 +15,7 @@ from ..batch import Batch
 from ..layers import Tensors
 from ..memory import large_blocks_off_the_heap
 from ..plan import Plan, Statistics
-from ..storage import Replay, RowReplay, TensorReplay
+from ..storage import Replay, RowReplay, TensorReplay, layout_in
 from ..strategies import AdamStep, Group, Rate
 from ..threads import use_threads
 from ..torch_engine import TorchRunner, full_float32
@@ -133,7 +133,8 @@ class GraphRunner(TorchRunner):
     def _capture(self, example: Batch, noise: Tensor, rates: Sequence[float]) -> None:
         """Capture an update on copies of these tensors."""
         workload = self.state.workload
-        batch = example.map(lambda column: column.clone(memory_format=self._layout(column)))
+        # The layout is the buffer's, whichever batch happens to come first.
+        batch = example.map(lambda column: column.clone(memory_format=layout_in(self.plan.replay, column)))
         fixed = _Captured(batch, noise.clone(), rates, len(workload.algorithm.statistics(workload)))
 
         def update() -> Tensor:
@@ -143,11 +144,6 @@ class GraphRunner(TorchRunner):
         with undone(_state_tensors(self.state)), self.clock.recording(False), full_float32():
             fixed.replay = self._replay_of(update)
         self.captured[len(noise)] = fixed
-
-    def _layout(self, column: Tensor) -> torch.memory_format:
-        """Return the layout in which the replay buffer gives a column, whichever batch happens to come first."""
-        is_channels_last = column.dim() == 4 and getattr(self.plan.replay, "is_channels_last", False)
-        return torch.channels_last if is_channels_last else torch.contiguous_format
 
     def stand_ins(self) -> NamedValues:
         if self.plan.capture and not self.captured:

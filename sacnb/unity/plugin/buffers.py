@@ -67,6 +67,8 @@ class ArrayBuffer(Fields):
 class Demonstrations:
     """An array-backed replacement for a demonstration `AgentBuffer`. The same random state draws the same rows."""
 
+    random: Any = np.random
+
     def __init__(self, buffer: AgentBuffer) -> None:
         self._order = np.arange(buffer.num_experiences)
         self._fields = {key: np.asarray(rows) for key, rows in buffer.items() if key != BufferKey.PREV_ACTION}
@@ -82,11 +84,12 @@ class Demonstrations:
         return ArrayBuffer({key: values[rows] for key, values in self._fields.items()})
 
     def shuffle(self, sequence_length: int) -> None:
-        self._order = self._rows_of(np.random.permutation(self.num_experiences // sequence_length), sequence_length)
+        sequences = self.random.permutation(self.num_experiences // sequence_length)
+        self._order = self._rows_of(sequences, sequence_length)
 
     def make_mini_batch(self, start: int, end: int) -> ArrayBuffer:
         return self._batch(self._order[start:end])
 
     def sample_mini_batch(self, batch_size: int, sequence_length: int) -> ArrayBuffer:
-        drawn = np.random.randint(self.num_experiences // sequence_length, size=batch_size // sequence_length)
+        drawn = self.random.randint(self.num_experiences // sequence_length, size=batch_size // sequence_length)
         return self._batch(self._rows_of(drawn, sequence_length))

@@ -48,11 +48,23 @@ class _Adam:
 
 
 class _Recordable(TorchFunctionMode):
-    """The mode in which a statistic stays a tensor, and `one_hot` does not look at its indices in Python."""
+    """The mode in which a graph can follow ML-Agents' code.
+
+    A statistic stays a tensor, and `one_hot` does not look at its indices in Python. Random numbers become fixed
+    tensors, which the functions in `draws` fill.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.draws: list[Callable] = []
 
     def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         if function in (Tensor.item, Tensor.numpy) and args[0].numel() == 1 and args[0].dim() < 2:
             return args[0].detach()
+        if function in (torch.rand, torch.randn_like):
+            drawn = torch.from_numpy(np.zeros(getattr(args[0], "shape", args[0]), np.float32))
+            self.draws.append(drawn.uniform_ if function is torch.rand else drawn.normal_)
+            return drawn
         if function is nn.functional.one_hot:
             indices, count = args
             return (indices.unsqueeze(-1) == torch.arange(count)).long()
@@ -90,6 +102,8 @@ class GraphedStep:
     The graph has its own Adam. The module's optimizer only gives the learning rate.
     """
 
+    generator: torch.Generator | None = None  # in place of torch's global one
+
     def __init__(self, module: Any, networks: nn.Module, step: Step, draw: Callable[[], Batches]) -> None:
         """Record `step`; raise if the graph then differs from it. `draw` gives new batches for these trial steps.
 
@@ -121,8 +135,11 @@ class GraphedStep:
             self.adam.zero_grad()
 
     def _capture(self, step: Step) -> None:
+        mode = _Recordable()
+        self.draws = mode.draws
+
         def recorded_step() -> Tensor:
-            with InPlace(self.networks), _Recordable():
+            with InPlace(self.networks), mode:
                 statistics = step(*self.fixed)
             self.names = list(statistics)
             return torch.stack([value.reshape(()) for value in statistics.values()])
@@ -149,5 +166,7 @@ class GraphedStep:
         for fixed, batch in zip(self.fixed, batches, strict=True):
             for key in fixed.keys() & batch.keys():
                 fixed[key][:] = batch[key]
+        for draw in self.draws:
+            draw(generator=self.generator)
         self.adam.rate.fill_(self.module.optimizer.param_groups[0]["lr"])
         return dict(zip(self.names, play(self.graph).tolist(), strict=True))

@@ -23,6 +23,7 @@ from sacnb.core.aliases import Array, Columns, NamedFloats, NamedValues
 from sacnb.core.errors import RefusedError, describe
 from sacnb.core.plan import Plan
 from sacnb.core.rows import synthetic_transitions
+from sacnb.core.threads import physical_cores
 from sacnb.core.workload import Workload
 from sacnb.native.engine import NativeEngine
 from sacnb.optimizations.graphs import no_torchscript
@@ -196,8 +197,11 @@ class _Lean:
             return self.step(*self._batches(columns))
 
 
-def _speed_up_cloning(cloning: Any, workload: Workload) -> None:
-    """Give cloning arrays, and a graph for its batches. The actor keeps its swishes, which ONNX exports."""
+def _speed_up_cloning(cloning: Any, workload: Workload) -> Step:
+    """Give cloning arrays, and a graph for its batches; return that step. The actor keeps its swishes, for ONNX.
+
+    With a graph, cloning gets its own random streams. A seed then repeats even while it runs beside another module.
+    """
     cloning.demonstration_buffer = demonstrations = Demonstrations(cloning.demonstration_buffer)
     length = cloning.policy.sequence_length
 
@@ -206,7 +210,12 @@ def _speed_up_cloning(cloning: Any, workload: Workload) -> None:
 
     step = partial(cloning._update_batch, n_sequences=cloning.n_sequences)
     step = _graphed("cloning", workload, cloning, cloning.policy.actor, step, draw)
+    if isinstance(step, GraphedStep):
+        seed = np.random.randint(2**31)
+        demonstrations.random = np.random.RandomState(seed)
+        step.generator = torch.Generator().manual_seed(seed)
     cloning._update_batch = lambda batch, n_sequences: step(batch)
+    return step
 
 
 def _can_run_natively(curiosity: Any, workload: Workload, plan: Plan) -> bool:
@@ -244,8 +253,12 @@ class Modules:
             raise
         rnd = optimizer.reward_signals.get("rnd")
         self._evaluation_moves_normalizer = bool(rnd and rnd._training_network._encoder.normalize)
-        if cloning := optimizer.bc_module:
-            _speed_up_cloning(cloning, workload)
+        self.cloning_step = optimizer.bc_module and _speed_up_cloning(optimizer.bc_module, workload)
+
+    @property
+    def can_clone_meanwhile(self) -> bool:
+        """Whether cloning should run beside the reward modules: it is a graph, and its threads have cores."""
+        return isinstance(self.cloning_step, GraphedStep) and physical_cores() >= 2 * torch.get_num_threads()
 
     def rewards(self, columns: Columns, parts: Sequence[slice] = ()) -> Columns:
         """Return each intrinsic reward column, scaled by its strength.

@@ -1,5 +1,6 @@
 """ML-Agents' PPO trainer with sacnb's acting, trajectory processing, buffer and update."""
 
+from functools import partial
 from typing import Any
 
 import attr
@@ -16,6 +17,7 @@ from sacnb.core.plan import Plan
 from sacnb.core.ppo import PpoDescription
 from sacnb.core.rows import transition_shapes
 from sacnb.core.storage import InEpochs, TensorReplay
+from sacnb.core.threads import run_on_threads
 
 from .policy import SacnbPolicy
 from .recording import Recording
@@ -76,7 +78,12 @@ class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):
     def _make_due_updates(self, learner: Learner) -> bool:
         if updates := self.recording.recorder.take_updates():
             self._update(learner, updates)
-        if updates and self.modules.intrinsic:
+        trains_modules = updates and self.modules.intrinsic
+        if trains_modules and self.modules.can_clone_meanwhile:
+            _, cloned = run_on_threads([partial(self._train_modules, learner, updates), self.modules.clone])
+            self._report(cloned or {})
+            return True
+        if trains_modules:
             self._train_modules(learner, updates)
         self._clone()
         return True

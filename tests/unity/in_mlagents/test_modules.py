@@ -172,6 +172,8 @@ def test_cloning(tmp_path, monkeypatch, algorithm, network):
     monkeypatch.setattr(ours.policy.actor, "get_action_and_stats", None)  # only the graph runs
     # The loss does not use the discrete sample, so the graph does not draw its random numbers.
     monkeypatch.setattr(CategoricalDistInstance, "sample", CategoricalDistInstance.deterministic_sample)
+    ours.modules.cloning_step.generator = None
+    ours.optimizer.bc_module.demonstration_buffer.random = np.random
     for trainer in (theirs, ours):
         trainer.policy.increment_step(50)
     before = copy.deepcopy(theirs.policy.get_weights())
