@@ -33,9 +33,7 @@ def obstacle(workload: Workload, is_float32: bool, is_on_cpu: bool) -> str | Non
     """Return why the native engine cannot run this workload, precision or device, or None if it can."""
     if workload.trainer_type not in HEADS:
         return f"it has no kernels for {workload.algorithm.title}"
-    if workload.has_images and workload.vis_encode_type == "resnet":
-        lacking = "resnet"
-    elif workload.has_hypernetwork:
+    if workload.has_hypernetwork:
         lacking = "a hypernetwork"
     elif workload.memory_size and workload.work.shares_body:
         lacking = "a shared critic with memory"
@@ -45,7 +43,7 @@ def obstacle(workload: Workload, is_float32: bool, is_on_cpu: bool) -> str | Non
         lacking = "a GPU"
     else:
         return None
-    return f"it covers vectors, entities and plain convolutions in float32 on the CPU, not {lacking}"
+    return f"it covers vectors, entities and images in float32 on the CPU, not {lacking}"
 
 
 class NativeEngine(Engine):
@@ -81,6 +79,7 @@ def _miniature(workload: Workload) -> Workload:
         branches=(3,) if workload.branches else (),
         batch_size=ROWS,
         hidden_units=8,
+        vis_encode_type="resnet" if workload.vis_encode_type == "resnet" else "simple",
         normalize=workload.normalize,
         memory_size=4 if workload.memory_size else 0,
         sequence_length=2,

@@ -113,26 +113,6 @@ def swish(values: Vector, slopes: Vector) -> None:
 
 
 @Kernel
-def leaky_relu(values: Vector, slopes: Vector) -> None:
-    """Apply a leaky ReLU to `values` in place, and write its derivative into `slopes`."""
-    for place in range(len(values)):
-        slopes[place] = slope = ONE if values[place] > 0 else f32(0.01)
-        values[place] *= slope
-
-
-@Kernel
-def add_windows(windows: Matrix, corners: Indices, taps: Indices, images: Vector) -> None:
-    """Overwrite `images` with the sum of the overlapping `windows`. `corners` and `taps` are offsets in floats."""
-    for place in range(len(images)):
-        images[place] = 0
-    for row in range(len(windows)):
-        window = windows[row]
-        image = images[corners[row] :]
-        for tap in range(len(taps)):
-            image[np.uint64(taps[tap])] += window[tap]
-
-
-@Kernel
 def scale(values: Vector, factors: Vector) -> None:
     for place in range(len(values)):
         values[place] *= factors[place]

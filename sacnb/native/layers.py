@@ -4,10 +4,8 @@
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
-import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from torch import nn
 
 from . import kernels
@@ -15,6 +13,12 @@ from .compiler import Array, aligned_zeros
 from .flat import Segment, side_by_side
 from .lane import Lane
 from .products import copy
+
+
+class Layer(Protocol):
+    def forward(self, inputs: Array) -> Array: ...
+
+    def backward(self, errors: Array, learns: bool, grad_inputs: Array | None) -> None: ...
 
 
 class Linear:
@@ -74,52 +78,6 @@ class SwishLayer(Linear):
         super().backward(errors, learns, grad_inputs)
 
 
-def _offsets(view: Array, axes: list[int]) -> Array:
-    """Return the offsets, in floats, of all places along these axes of a view."""
-    grid = np.ix_(*(np.arange(view.shape[axis], dtype=np.int64) * view.strides[axis] for axis in axes))
-    return np.ravel(sum(grid)) // view.itemsize
-
-
-class Convolution(Linear):
-    """A convolution followed by a leaky ReLU. A linear layer on flattened images is one whose window is a whole image.
-
-    Images are shaped (rows, channels, height, width), and are channels-last in memory. A window is read where it lies:
-    `corners` has the offset of each window, and `taps` the offsets within a window, in the order of torch's weights.
-    """
-
-    def __init__(self, lane: Lane, name: str, layer: Any) -> None:
-        super().__init__(lane, name, side_by_side([layer]))
-        self.layer = layer
-
-    def forward(self, inputs: Array) -> Array:
-        lane = self.lane
-        stride, _ = getattr(self.layer, "stride", (1, 1))
-        window = getattr(self.layer, "kernel_size", inputs.shape[2:])
-        windows = sliding_window_view(inputs, window, (2, 3))[:, :, ::stride, ::stride]
-        self.corners = _offsets(windows, [0, 2, 3])
-        self.taps = _offsets(windows, [1, 4, 5])
-        self.places = inputs.ctypes.data + 4 * self.corners, 4 * self.taps  # in bytes
-        self.outputs = lane.scratch(self.name, len(self.corners), self.size)
-        self.slopes = lane.scratch(f"{self.name} slopes", self.outputs.size)
-        lane.tiles.multiply_indirect(self.places, lane.tiles.packed("filters", self.weight.T), self.outputs, self.bias)
-        lane.record(kernels.leaky_relu, self.outputs.ravel(), self.slopes)
-        return self.outputs.reshape(lane.size, *windows.shape[2:4], -1).transpose(0, 3, 1, 2)
-
-    def backward(self, errors: Array, learns: bool, grad_inputs: Array | None) -> None:
-        """Record the gradients. `errors` must have replaced the outputs."""
-        lane = self.lane
-        errors = self.outputs
-        lane.record(kernels.scale, errors.ravel(), self.slopes)
-        grad_filters = lane.scratch("grad filters", *self.weight.T.shape)
-        lane.tiles.multiply_indirect(self.places[::-1], errors, grad_filters, aligned_zeros(self.size))
-        copy(lane.tape, grad_filters.T, self.grad_weight)
-        lane.sum_rows(errors, self.grad_bias)
-        if grad_inputs is not None:
-            grad_windows = lane.scratch("grad windows", len(errors), len(self.taps))
-            lane.multiply(errors, self.weight, grad_windows)
-            lane.record(kernels.add_windows, grad_windows, self.corners, self.taps, grad_inputs.ravel("K"))
-
-
 class Lstm(Linear):
     """An LSTM: a linear layer from the inputs to the gates, followed by the steps of the sequences.
 
@@ -170,7 +128,7 @@ class Lstm(Linear):
 class Chain:
     """A sequence of layers."""
 
-    def __init__(self, layers: Sequence[Linear]) -> None:
+    def __init__(self, layers: Sequence[Layer]) -> None:
         self.layers = layers
 
     def forward(self, inputs: Array) -> Array:

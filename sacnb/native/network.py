@@ -1,6 +1,5 @@
 """An actor or a critic as native layers."""
 
-from functools import partial
 from typing import Any
 
 from torch import nn
@@ -8,8 +7,9 @@ from torch import nn
 from .attention import Attention
 from .compiler import Array
 from .flat import heads_of
+from .images import image_encoder
 from .lane import Lane
-from .layers import Chain, Convolution, Linear, Lstm, swish_layers
+from .layers import Chain, Linear, Lstm, swish_layers
 from .products import copy
 
 
@@ -33,9 +33,7 @@ class Network(Chain):
         self._encoder = module.body.encoder
         self._scratch = scratch
         self._attention: Attention | None = None
-        self._image_encoders: list[
-            tuple[Chain, Array, slice]
-        ] = []  # each with its outputs and feature columns
+        self._image_encoders: list[tuple[Chain, Array, slice]] = []  # each with its outputs and feature columns
 
     def encode(self, moment: str = "obs") -> Array:
         """Record the features of the observations, which `forward` takes. `moment` is "obs" or "next_obs"."""
@@ -44,10 +42,8 @@ class Network(Chain):
         if lane.workload.has_images:
             features = lane.joined(f"{self.name} features", [features])
         for index, columns in enumerate(lane.feature_columns):
-            layers = [layer for layer in self._encoder.sensors[index].modules() if hasattr(layer, "weight")]
-            if layers:
-                names = (f"{self._scratch} sensor {index} {depth}" for depth in range(len(layers)))
-                encoder = Chain(list(map(partial(Convolution, lane), names, layers)))
+            if len(lane.workload.observations[index]) == 3:
+                encoder = image_encoder(lane, f"{self._scratch} sensor {index}", self._encoder.sensors[index])
                 outputs = encoder.forward(lane.shared_column(f"{moment}/{index}"))[:, :, 0, 0]
                 copy(lane.tape, outputs, features[:, columns])
                 self._image_encoders.append((encoder, outputs, columns))

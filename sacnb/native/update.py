@@ -21,6 +21,7 @@ from .lane import ALL_ROWS, Lane
 from .products import blas_threads, copy
 
 IMAGES_PER_BLOCK = 64  # fewer would fit the cache better, but each block packs all weights again
+IMAGES_PER_RESNET_BLOCK = 8
 ENTITIES_PER_BLOCK = 1280
 FEWEST_ROWS_PER_BLOCK = 16
 
@@ -47,7 +48,9 @@ def _split(rows: slice, parts: int, length: int) -> list[slice]:
 
 def _block_count(workload: Workload, rows: int) -> int:
     """Return how many blocks a lane's rows make. Vectors have small activations, and need no blocks."""
-    most = IMAGES_PER_BLOCK if workload.has_images else rows
+    most = rows
+    if workload.has_images:
+        most = IMAGES_PER_RESNET_BLOCK if workload.vis_encode_type == "resnet" else IMAGES_PER_BLOCK
     if entities := sum(shape[0] for shape in workload.observations if len(shape) == 2):
         most = min(most, max(FEWEST_ROWS_PER_BLOCK, ENTITIES_PER_BLOCK // entities))
     return math.ceil(rows / most)
