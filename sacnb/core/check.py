@@ -1,10 +1,13 @@
 """The equivalence check: run a variant and the baseline through the same cases, and compare the outcomes."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import pickle
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from tempfile import SpooledTemporaryFile
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +15,7 @@ import numpy as np
 from .aliases import NamedFloats
 from .cases import NEGLIGIBLE, ORDINARY, Outcome, Quantity, nudged, run_cases, starting_state
 from .errors import describe
+from .files import MEGABYTE
 from .guard import Checkpoint
 from .learner import Learner
 from .text import significant
@@ -26,6 +30,7 @@ TOLERANCES = {
 }
 NUDGES = [(seed, size) for seed in (0, 1) for size in (1e-5, -1e-5)]  # some dozens of roundings, in both directions
 DRAWS = 5  # the most sets of cases that one check tries
+MOST_BYTES_IN_MEMORY = 4 * MEGABYTE  # of one outcome
 
 Errors = dict[tuple[str, str], float]  # by kind and place
 
@@ -89,13 +94,35 @@ def _on_trial(learner: Learner) -> Iterator[Learner]:
         learner.load_state_dict(saved)
 
 
+class _Outcomes(Mapping[str, Outcome]):
+    """The outcomes of the cases. Each has three copies of the weights, so a large one waits in a temporary file."""
+
+    def __init__(self, cases: Iterable[tuple[str, Outcome]]) -> None:
+        self._files = {}
+        with ExitStack() as stack:
+            for case, outcome in cases:
+                self._files[case] = stack.enter_context(SpooledTemporaryFile(MOST_BYTES_IN_MEMORY))
+                pickle.dump(outcome, self._files[case], pickle.HIGHEST_PROTOCOL)
+            weakref.finalize(self, stack.pop_all().close)
+
+    def __getitem__(self, case: str) -> Outcome:
+        self._files[case].seek(0)
+        return pickle.load(self._files[case])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+
 @dataclass
 class Reference:
     """One draw of the cases, with the outcomes that variants are compared with."""
 
     baseline: Callable[[], Learner]  # it is called again only after a variant has differed
     start: Checkpoint
-    outcomes: dict[str, Outcome]  # by case
+    outcomes: Mapping[str, Outcome]  # by case
     seed: int = 0
     _noise: dict[str, Errors] = field(default_factory=dict)
 
@@ -103,7 +130,7 @@ class Reference:
     def recorded(cls, baseline: Callable[[], Learner], seed: int = 0) -> "Reference":
         with _on_trial(baseline()) as learner:
             start = starting_state(learner, seed)
-            return cls(baseline, start, dict(run_cases(learner, start, seed)), seed)
+            return cls(baseline, start, _Outcomes(run_cases(learner, start, seed)), seed)
 
     @cached_property
     def next_draw(self) -> "Reference":
@@ -174,9 +201,9 @@ def _compared(learner: Learner, reference: Reference) -> tuple[Check, bool]:
     largest: NamedFloats = {}
     is_exact = learner.plan.exact
     outcomes = run_cases(learner, reference.start, reference.seed)
-    for case, expected in reference.outcomes.items():
+    for case in reference.outcomes:
         try:
-            errors = _errors(next(outcomes)[1], expected)
+            errors = _errors(next(outcomes)[1], reference.outcomes[case])
         except ValueError as error:  # SacnbErrors, such as losses that are not finite
             return Check(f"in the {case}, {describe(error)}", largest), False
         for (kind, place), size in errors.items():

@@ -7,7 +7,7 @@ from .settings import ATTENTION_WIDTH
 from .workload import Workload
 
 
-def _values_in_a_network(workload: Workload) -> tuple[int, int]:
+def values_in_a_network(workload: Workload) -> tuple[int, int]:
     """Return rough counts of one network's weights, and of its activations for one row."""
     width = workload.hidden_units
     inputs = sum(workload.encoded_sizes) + workload.continuous
@@ -32,14 +32,14 @@ def _values_in_a_network(workload: Workload) -> tuple[int, int]:
 def activation_bytes(workload: Workload) -> int:
     """Return a rough estimate of the memory that torch's passes take for one batch."""
     work = workload.work
-    _, activations = _values_in_a_network(workload)
+    _, activations = values_in_a_network(workload)
     return 4 * (work.networks + work.has_target + work.shares_body) * workload.rows * activations
 
 
 def estimated_bytes(workload: Workload) -> int:
     """Return a rough estimate of the memory of one learner with its buffer."""
     work = workload.work
-    weights, _ = _values_in_a_network(workload)
+    weights, _ = values_in_a_network(workload)
     copies = 4 * work.networks + work.has_target  # a trained network has a gradient and two Adam moments
     rows = workload.replay_rows + workload.rows
     return 4 * copies * weights + activation_bytes(workload) + workload.row_bytes * rows

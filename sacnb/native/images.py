@@ -5,6 +5,7 @@ Images are shaped (rows, channels, height, width), and are channels-last in memo
 In a backward pass, the errors have replaced the layer's outputs.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,9 @@ from .flat import side_by_side
 from .kernels import ONE
 from .lane import Lane
 from .layers import Chain, Layer, Linear
-from .products import copy
+from .products import copy, spans
+
+WINDOWS_AT_A_TIME = 200
 
 
 @Kernel
@@ -157,6 +160,16 @@ class Convolution(Linear):
         pixels = _flat(grad_inputs).reshape(-1, channels)
         lane.tiles.multiply_indirect(mirrored, filters.reshape(-1, channels), pixels, aligned_zeros(channels))
 
+    def _spread_back(self, grad_inputs: Array) -> None:
+        """Record the gradient of each window, and their sum. A few images at a time stay in the cache."""
+        windows = self.windows
+        errors = self.outputs.reshape(len(grad_inputs), -1, self.size)
+        for images in spans(len(errors), math.ceil(WINDOWS_AT_A_TIME / errors.shape[1])):
+            own = errors[images].reshape(-1, self.size)
+            grad_windows = self.lane.scratch("grad windows", len(own), len(windows.taps))
+            self.lane.multiply(own, self.weight, grad_windows)
+            self.lane.record(add_windows, grad_windows, windows.corners, windows.taps, _flat(grad_inputs[images]))
+
     def backward(self, errors: Array, learns: bool, grad_inputs: Array | None) -> None:
         lane = self.lane
         windows = self.windows
@@ -172,9 +185,7 @@ class Convolution(Linear):
         if self.is_padded:
             self._convolve_back(grad_inputs)
         else:
-            grad_windows = lane.scratch("grad windows", len(errors), len(windows.taps))
-            lane.multiply(errors, self.weight, grad_windows)
-            lane.record(add_windows, grad_windows, windows.corners, windows.taps, _flat(grad_inputs))
+            self._spread_back(grad_inputs)
 
 
 class _Swish:

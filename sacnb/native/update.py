@@ -10,6 +10,7 @@ import numpy as np
 from sacnb.core.aliases import Columns
 from sacnb.core.batch import equal_slices
 from sacnb.core.clock import PhaseClock
+from sacnb.core.footprint import values_in_a_network
 from sacnb.core.plan import Plan
 from sacnb.core.threads import run_on_threads
 from sacnb.core.workload import Workload
@@ -20,10 +21,9 @@ from .flat import Flat
 from .lane import ALL_ROWS, Lane
 from .products import blas_threads, copy
 
-IMAGES_PER_BLOCK = 64  # fewer would fit the cache better, but each block packs all weights again
-IMAGES_PER_RESNET_BLOCK = 8
-ENTITIES_PER_BLOCK = 1280
-FEWEST_ROWS_PER_BLOCK = 16
+# Smaller blocks fit the cache better, but each block packs all weights again.
+VALUES_PER_BLOCK = 1_850_000  # of observations and activations
+FEWEST_ROWS_PER_BLOCK = 8
 
 Jobs = list[Callable[[], None]]  # one for each lane
 Differentiate = Callable[[Lane], Array]
@@ -48,12 +48,11 @@ def _split(rows: slice, parts: int, length: int) -> list[slice]:
 
 def _block_count(workload: Workload, rows: int) -> int:
     """Return how many blocks a lane's rows make. Vectors have small activations, and need no blocks."""
-    most = rows
-    if workload.has_images:
-        most = IMAGES_PER_RESNET_BLOCK if workload.vis_encode_type == "resnet" else IMAGES_PER_BLOCK
-    if entities := sum(shape[0] for shape in workload.observations if len(shape) == 2):
-        most = min(most, max(FEWEST_ROWS_PER_BLOCK, ENTITIES_PER_BLOCK // entities))
-    return math.ceil(rows / most)
+    if not (workload.has_images or workload.has_entities):
+        return 1
+    _, activations = values_in_a_network(workload)
+    values = activations + sum(map(math.prod, workload.observations))
+    return math.ceil(rows / max(FEWEST_ROWS_PER_BLOCK, VALUES_PER_BLOCK // values))
 
 
 class _Share:

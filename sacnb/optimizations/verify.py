@@ -6,7 +6,9 @@ from functools import partial
 from sacnb.core.check import Check, Reference, check, deviation, record_reference
 from sacnb.core.errors import RefusedError
 from sacnb.core.footprint import require_memory
+from sacnb.core.graph.runner import undone
 from sacnb.core.learner import Learner
+from sacnb.core.memory import give_back_memory
 from sacnb.core.plan import Caution, Engine, Plan
 from sacnb.core.repeated import SmallView, small_batch
 from sacnb.core.workload import Workload
@@ -49,17 +51,17 @@ class Verifier:
         self.seed = seed
         self.reference_name = reference_name
         self.reference = Reference.recorded(partial(_filled, self.checked, engine, seed))
+        give_back_memory()  # the reference's learner
 
     def _checked(self, plan: Plan, capacity: int) -> tuple[Learner, Check]:
         """Return a learner with untouched weights and its check; raise if that found a problem."""
         learner = Learner(self.workload, plan, self.seed, capacity)
-        untouched = learner.state_dict()
         view = SmallView(learner, self.checked)
-        view.fill_replay(self.seed)
-        result = check(view, self.reference)
+        with undone(list(learner.networks.buffers())):  # the rows change the normalizer
+            view.fill_replay(self.seed)
+            result = check(view, self.reference)
         if result.problem:
             raise RefusedError(f"it differs from {self.reference_name}: {result.problem}")
-        learner.load_state_dict(untouched)
         return learner, result
 
     def learner(self, variant: Variant, capacity: int, failures: Failures | None = None) -> Learner:

@@ -76,7 +76,7 @@ def test_the_native_lstm_matches_the_baseline_on_any_shape(
     assert problem(workload, f"tensor_replay+lanes={lanes}+products={products}") is None
 
 
-SMALLEST_SIDES = {"simple": 20, "nature_cnn": 36, "match3": 5, "fully_connected": 1}
+SMALLEST_SIDES = {"simple": 20, "nature_cnn": 36, "match3": 5, "fully_connected": 1, "resnet": 15}
 
 
 @settings(max_examples=16)
@@ -99,6 +99,49 @@ def test_native_convolutions_match_the_baseline_on_any_shape(
     sizes = {"batch_size": 10, "hidden_units": 9, "replay_size": 32, "vis_encode_type": encoder, **network}
     workload = sacnb.Workload("any", shapes, *actions, normalize=True, trainer_type=algorithm, **sizes)
     assert problem(workload, variant) is None
+
+
+@settings(max_examples=12)
+@given(
+    entities=st.lists(st.tuples(st.integers(1, 9), st.integers(1, 5)), min_size=1, max_size=2),
+    others=st.sampled_from([[], [[3]], [[1, 20, 20], [2]]]),
+    actions=st.sampled_from([(2, []), (0, [3]), (1, [2, 2])]),
+    network=st.sampled_from([{}, {"memory_size": 4, "sequence_length": 2}]),
+    algorithm=st.sampled_from(["sac", "ppo"]),
+    variant=st.sampled_from(["native", "lanes=2+products"]),
+)
+def test_native_attention_matches_the_baseline_on_any_shape(entities, others, actions, network, algorithm, variant):
+    sizes = {"batch_size": 10, "hidden_units": 9, "replay_size": 32, **network}
+    shapes = [entities[0], *others, *entities[1:]]
+    assert problem(sacnb.Workload("any", shapes, *actions, trainer_type=algorithm, **sizes), variant) is None
+
+
+def test_native_attention_follows_the_number_of_entities():
+    """From batch to batch, each size of the packed layers plays, and an emptier batch follows a fuller one."""
+    workload = sacnb.Workload("any", [[3], [8, 2]], 2, batch_size=6, hidden_units=9, trainer_type="ppo", replay_size=6)
+    baseline = sacnb.build(workload)
+    native = sacnb.build(workload, "products")
+    for present in (8, 0, 1, 7, 2, 6, 3, 5, 4):
+        batch = baseline.sample()
+        batch.obs[1] = (batch.obs[1].abs() + 1) * (torch.arange(8) < present)[:, None]
+        assert native.update(batch) == pytest.approx(baseline.update(batch), rel=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "settings"),
+    [
+        ("simple", {"trainer_type": "sac"}),
+        ("resnet", {"trainer_type": "ppo"}),
+        ("simple", {"trainer_type": "sac", "memory_size": 4, "sequence_length": 3}),
+    ],
+)
+def test_blocks_of_rows_add_up_to_the_whole_batch(monkeypatch, encoder, settings):
+    monkeypatch.setattr("sacnb.native.update.VALUES_PER_BLOCK", 1)
+    sizes = {"batch_size": 39, "hidden_units": 9, "replay_size": 48, "vis_encode_type": encoder, **settings}
+    workload = sacnb.Workload("any", [[1, 20, 20], [3, 2], [2]], 1, [2], normalize=True, **sizes)
+    learner = sacnb.build(workload, "lanes=2+products+compact_images")
+    assert check(learner, record_reference(sacnb.build(workload)))
+    assert [len(share.blocks) for share in learner.runner._updates[39]._shares] == [3, 3]
 
 
 def test_native_reads_each_new_batch_of_stored_images_with_a_shared_critic():

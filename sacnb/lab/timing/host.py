@@ -162,7 +162,7 @@ class Subject:
     def reference(self) -> bytes:
         """Return the learner's outputs on the check's cases, pickled so that the parent need not unpack them."""
         recorded = record_reference(self.learner)
-        return pickle.dumps((recorded.start, recorded.outcomes))
+        return pickle.dumps((recorded.start, dict(recorded.outcomes)))
 
     def check(self, reference: bytes, when: str = "") -> Facts:
         """Compare the learner with the reference. `when` goes before the text of a problem."""
