@@ -36,10 +36,11 @@ class _Embedding(Linear):
         super().__init__(lane, name, side_by_side([layer]))
         self.entities = entities.reshape(-1, entities.shape[2])
         self.agent_size = layer.in_features - entities.shape[2]
-        self.slots = first, places
+        self.first = first
+        self.places = places
         self.own_terms = lane.scratch("entity terms", len(self.entities), ATTENTION_WIDTH)
         self.agent_terms = lane.scratch("agent terms", lane.size, ATTENTION_WIDTH)
-        lane.record(attention.mark_present, self.entities, *self.slots)
+        lane.record(attention.mark_present, self.entities, self.first, self.places)
 
     def embed(self, agent: Array, packed: Array) -> None:
         lane = self.lane
@@ -48,17 +49,17 @@ class _Embedding(Linear):
             lane.multiply(agent, self.weight[:, : self.agent_size].T, self.agent_terms, self.bias)
         else:
             copy(lane.tape, np.broadcast_to(self.bias, self.agent_terms.shape), self.agent_terms)
-        lane.record(attention.pack, self.own_terms, self.agent_terms, *self.slots, packed)
+        lane.record(attention.pack, self.own_terms, self.agent_terms, self.first, self.places, packed)
 
     def differentiate(self, grad_packed: Array, agent: Array, grad_agent: Array) -> None:
         """Record the weights' gradients, and add to `grad_agent`, unless this is the first sensor."""
         lane = self.lane
-        lane.record(attention.unpack, grad_packed, *self.slots, self.own_terms, self.agent_terms)
+        lane.record(attention.unpack, grad_packed, self.first, self.places, self.own_terms, self.agent_terms)
         lane.multiply(self.own_terms.T, self.entities, self.grad_weight[:, self.agent_size :])
         lane.sum_rows(self.agent_terms, self.grad_bias)
         if self.agent_size:
             lane.multiply(self.agent_terms.T, agent, self.grad_weight[:, : self.agent_size])
-            earlier = grad_agent if self.slots[0] else None
+            earlier = grad_agent if self.first else None
             lane.multiply(self.agent_terms, self.weight[:, : self.agent_size], grad_agent, earlier)
 
 
@@ -94,7 +95,7 @@ class Attention:
         return [self.lane.scratch(f"{self.name} {label}", self.sizes[-1], ATTENTION_WIDTH)[:size] for label in labels]
 
     def _for_each_size(self, record: Callable[[int], None]) -> None:
-        self.lane.tape.add_choice(self.choice, [partial(record, size) for size in self.sizes])
+        self.lane.tape.add_choice(self.choice, [partial(record, size) for size in self.sizes.tolist()])
 
     def _mix(self, size: int) -> None:
         lane = self.lane
@@ -115,8 +116,9 @@ class Attention:
         self.agent = features
         for layer in self.agent_layers:
             self.agent = layer.forward(features)
+        (packed,) = self._packed(self.sizes[-1], "entities")
         for embedding in self.embeddings:
-            embedding.embed(self.agent, *self._packed(self.sizes[-1], "entities"))
+            embedding.embed(self.agent, packed)
         self._for_each_size(self._mix)
         return self.means
 
@@ -147,8 +149,9 @@ class Attention:
         copy(lane.tape, errors, self.means)
         self._for_each_size(self._unmix)
         grad_agent = self.means
+        (grad_packed,) = self._packed(self.sizes[-1], "errors")
         for embedding in self.embeddings:
-            embedding.differentiate(*self._packed(self.sizes[-1], "errors"), self.agent, grad_agent)
+            embedding.differentiate(grad_packed, self.agent, grad_agent)
         for layer in self.agent_layers:
             layer.backward(grad_agent, True, None)
             if grad_features is not None:

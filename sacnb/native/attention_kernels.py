@@ -33,26 +33,33 @@ def _head_at(context: Any, builder: ir.IRBuilder, kind: Any, matrix: Any, row: A
 
 
 def _typed_dot(typing: Any, head: Any, left: Any, left_row: Any, right: Any, right_row: Any) -> tuple:
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list) -> Any:
-        first, second = (
-            builder.load(_head_at(context, builder, left, *pair, values[0]), align=4)
-            for pair in (values[1:3], values[3:5])
-        )
+    """Return the signature of `head_dot` for these types, and the function that emits its code."""
+    kind = left
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list) -> Any:
+        head, left, left_row, right, right_row = arguments
+        first = builder.load(_head_at(context, builder, kind, left, left_row, head), align=4)
+        second = builder.load(_head_at(context, builder, kind, right, right_row, head), align=4)
         name = f"llvm.vector.reduce.fadd.v{HEAD_WIDTH}f32"
         add_up = get_or_insert_function(builder.module, ir.FunctionType(FLOAT, [FLOAT, HEAD]), name)
         return builder.call(add_up, [FLOAT(-0.0), builder.fmul(first, second, flags=FUSED)], fastmath=["reassoc"])
 
-    return numba.float32(numba.int64, left, numba.int64, right, numba.int64), emit
+    return numba.float32(numba.int64, kind, numba.int64, kind, numba.int64), emit
 
 
 def _typed_add(typing: Any, head: Any, target: Any, target_row: Any, source: Any, source_row: Any, times: Any) -> tuple:
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: list) -> None:
-        total, added = (_head_at(context, builder, target, *pair, values[0]) for pair in (values[1:3], values[3:5]))
-        factor = broadcast(builder, builder.insert_element(HEAD(None), values[5], WORD(0)), HEAD_WIDTH)
-        scaled = builder.fmul(factor, builder.load(added, align=4), flags=FUSED)
+    """Return the signature of `head_add` for these types, and the function that emits its code."""
+    kind = target
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list) -> None:
+        head, target, target_row, source, source_row, times = arguments
+        total = _head_at(context, builder, kind, target, target_row, head)
+        added = builder.load(_head_at(context, builder, kind, source, source_row, head), align=4)
+        factors = broadcast(builder, builder.insert_element(HEAD(None), times, WORD(0)), HEAD_WIDTH)
+        scaled = builder.fmul(factors, added, flags=FUSED)
         builder.store(builder.fadd(builder.load(total, align=4), scaled, flags=FUSED), total, align=4)
 
-    return numba.void(numba.int64, target, numba.int64, source, numba.int64, numba.float32), emit
+    return numba.void(numba.int64, kind, numba.int64, kind, numba.int64, numba.float32), emit
 
 
 head_dot: Any = intrinsic(_typed_dot)  # the dot product of two rows, within one head

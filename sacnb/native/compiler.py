@@ -45,7 +45,8 @@ f32 = np.float32
 OPTIONS: NamedValues = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _INLINED: NamedValues = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 subroutine: Any = numba.njit(**_INLINED)  # the decorator of functions that only kernels may call
-reduction: Any = numba.njit(**_INLINED | {"fastmath": {"contract", "reassoc"}})  # one that may sum in any order
+_IN_ANY_ORDER: NamedValues = _INLINED | {"fastmath": {"contract", "reassoc"}}
+reduction: Any = numba.njit(**_IN_ANY_ORDER)  # that of a subroutine whose sum may vectorize
 
 LINE_FLOATS = 16  # in a cache line
 WORD = ir.IntType(64)

@@ -131,7 +131,7 @@ def test_native_attention_follows_the_number_of_entities():
     ("encoder", "settings"),
     [
         ("simple", {"trainer_type": "sac"}),
-        ("resnet", {"trainer_type": "ppo"}),
+        pytest.param("resnet", {"trainer_type": "ppo"}, marks=pytest.mark.windows),
         ("simple", {"trainer_type": "sac", "memory_size": 4, "sequence_length": 3}),
     ],
 )

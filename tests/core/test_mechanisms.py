@@ -185,8 +185,10 @@ def test_fast_follows_shapes_and_cores(monkeypatch):
     assert "lanes" in parts("3DBall", 8, hidden_units=512, batch_size=256)
     assert "lanes" not in parts("Walker", 1)
     assert {"compact_images", "native", "lanes"} <= parts("GridWorld", 2, trainer_type="ppo")
-    assert {"compact_images", "branch_threads"} <= parts("GridWorld", 2, vis_encode_type="resnet")
-    assert {"compact_images", "jit_trace", "fork"} <= parts("GridWorld", 2, vis_encode_type="resnet", batch_size=32)
+    assert {"compact_images", "native", "lanes"} <= parts("GridWorld", 2, vis_encode_type="resnet")
+    assert {"native", "lanes"} <= parts("3DBall", 2, observations=[[20, 23]], batch_size=16)
+    assert {"compact_images", "branch_threads"} <= parts("GridWorld", 2, goals=[0])
+    assert {"jit_trace", "fork"} <= parts("3DBall", 2, goals=[0])
     assert {"native", "fused_activations", "jit_script"} & parts("3DBall", 2, "fast+jit_script") == {
         "fused_activations",
         "jit_script",

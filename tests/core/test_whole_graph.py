@@ -192,17 +192,17 @@ def test_refusals(tiny, variant, reason):
 
 
 def test_fast_takes_the_graph_where_native_cannot_run(tiny, monkeypatch, catalogue):
-    entities = tiny.resized(observations=[[5], [8, 8]], batch_size=64)
+    with_goals = tiny.resized(goals=[0], hidden_units=64, batch_size=64)
     assert "jit_trace=update" not in resolve(tiny, "fast").parts
-    assert "jit_trace=update" in resolve(entities, "fast").parts
+    assert "jit_trace=update" in resolve(with_goals, "fast").parts
     assert "lean_acting" in resolve(tiny, "fast+jit_script=update").parts
     monkeypatch.setattr(fast, "trainer_cores", lambda: 8)
-    assert "fork" in resolve(entities, "fast").parts
-    assert "fork" not in resolve(entities, "fast+jit_script").parts
+    assert "fork" in resolve(with_goals, "fast").parts
+    assert "fork" not in resolve(with_goals, "fast+jit_script").parts
     sacnb.optimization("Mine.", name="mine")(lambda plan: plan.replace(soft_update=print))
-    assert not resolve(entities, "fast+mine").capture
+    assert not resolve(with_goals, "fast+mine").capture
     monkeypatch.delattr(torch.jit, "script")
-    assert "branch_threads" in resolve(entities, "fast").parts
+    assert "branch_threads" in resolve(with_goals, "fast").parts
 
 
 def test_fast_falls_back_from_a_graph_that_fails(tiny, monkeypatch):

@@ -208,7 +208,7 @@ def _speed_up_cloning(cloning: Any, workload: Workload) -> Step:
     def draw() -> Batches:
         return (demonstrations.sample_mini_batch(cloning.n_sequences * length, length),)
 
-    step = partial(cloning._update_batch, n_sequences=cloning.n_sequences)
+    step: Step = partial(cloning._update_batch, n_sequences=cloning.n_sequences)
     step = _graphed("cloning", workload, cloning, cloning.policy.actor, step, draw)
     if isinstance(step, GraphedStep):
         seed = np.random.randint(2**31)

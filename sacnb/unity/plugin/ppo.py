@@ -1,5 +1,6 @@
 """ML-Agents' PPO trainer with sacnb's acting, trajectory processing, buffer and update."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,8 +10,9 @@ from mlagents.trainers.buffer import RewardSignalUtil
 from mlagents.trainers.ppo.optimizer_torch import PPOSettings
 from mlagents.trainers.ppo.trainer import PPOTrainer
 from mlagents.trainers.torch_entities.networks import SharedActorCritic
+from mlagents_envs.timers import hierarchical_timer
 
-from sacnb.core.aliases import NamedValues
+from sacnb.core.aliases import NamedFloats, NamedValues
 from sacnb.core.image_replay import CompactReplay
 from sacnb.core.learner import Learner
 from sacnb.core.plan import Plan
@@ -19,6 +21,7 @@ from sacnb.core.rows import transition_shapes
 from sacnb.core.storage import InEpochs, TensorReplay
 from sacnb.core.threads import run_on_threads
 
+from ..record import MODULES
 from .policy import SacnbPolicy
 from .recording import Recording
 from .run import PluginSettings
@@ -68,22 +71,23 @@ class SacnbPpoTrainer(LearnerTrainer, PPOTrainer):
         names = [kind.value for kind in self.trainer_settings.reward_signals]
         return self._new_policy(behavior_spec, SharedActorCritic, stream_names=names)
 
-    def _train_modules(self, learner: Learner, updates: int) -> None:
+    def _train_modules(self, learner: Learner, updates: int) -> NamedFloats:
         """Train the reward modules. They share no weights with the policy, so they run their epochs separately."""
         epochs = InEpochs(learner.random)
         rows = self.recording.transitions
         results = [self._update_modules(rows.columns_at(epochs.draw(rows, 1))) for _ in range(updates)]
-        self._report({name: float(np.mean([result[name] for result in results])) for name in results[0]})
+        return {name: float(np.mean([result[name] for result in results])) for name in results[0]}
 
     def _make_due_updates(self, learner: Learner) -> bool:
         if updates := self.recording.recorder.take_updates():
             self._update(learner, updates)
-        trains_modules = updates and self.modules.intrinsic
-        if trains_modules and self.modules.can_clone_meanwhile:
-            _, cloned = run_on_threads([partial(self._train_modules, learner, updates), self.modules.clone])
-            self._report(cloned or {})
-            return True
-        if trains_modules:
-            self._train_modules(learner, updates)
-        self._clone()
+        jobs: list[Callable[[], NamedFloats]] = []
+        if updates and self.modules.intrinsic:
+            jobs.append(partial(self._train_modules, learner, updates))
+        if self.optimizer.bc_module:
+            jobs.append(self.modules.clone)
+        if jobs:
+            with hierarchical_timer(MODULES):
+                for statistics in run_on_threads(jobs) if self.modules.can_clone_meanwhile else [job() for job in jobs]:
+                    self._report(statistics)
         return True

@@ -170,10 +170,13 @@ class SacnbTrainer(LearnerTrainer, SACTrainer):
         if intrinsic or self.optimizer.bc_module:
             for _ in range(due):
                 self._update(learner, 1, self._rewarded_batch(learner) if intrinsic else None)
-                self._clone()
+                if self.optimizer.bc_module:
+                    with hierarchical_timer(MODULES):
+                        self._report(self.modules.clone())
         elif due:
             self._update(learner, due)
         signals_due = self.recording.module_schedule.take(recorder.steps)
         for _ in range(signals_due if intrinsic else 0):  # the extrinsic signal has nothing to learn
-            self._report(self._update_modules(_sample(learner)))
+            with hierarchical_timer(MODULES):
+                self._report(self._update_modules(_sample(learner)))
         return due > 0

@@ -28,7 +28,7 @@ from sacnb.core.memory import give_back_memory, large_blocks_off_the_heap
 from sacnb.core.plan import Plan
 from sacnb.optimizations.variants import variant_name
 
-from ..record import MODULES, START_UP_CHECK, STOCK, UPDATE_TIMERS, BehaviorRecord
+from ..record import START_UP_CHECK, STOCK, UPDATE_TIMERS, BehaviorRecord
 from ..seeds import stream_seed
 from .guard import TrainerGuard
 from .modules import Modules
@@ -291,14 +291,7 @@ class LearnerTrainer(RLTrainer):
         """Train the reward modules on one batch, and return their statistics."""
         if self.policy.stand_in:
             raise_if_interrupted()
-        with hierarchical_timer(MODULES):
-            return self.modules.update(columns)
-
-    def _clone(self) -> None:
-        """Run a behavioural cloning update, if cloning is configured."""
-        if self.optimizer.bc_module:
-            with hierarchical_timer(MODULES):
-                self._report(self.modules.clone())
+        return self.modules.update(columns)
 
     def _report(self, statistics: NamedFloats) -> None:
         for name, value in statistics.items():

@@ -1,6 +1,7 @@
 """Reward modules and cloning, against ML-Agents' own on the same weights, batches and random numbers."""
 
 import copy
+from unittest import mock
 
 import pytest
 
@@ -13,10 +14,13 @@ from mlagents.trainers.torch_entities.components.reward_providers.curiosity_rewa
 from mlagents.trainers.torch_entities.components.reward_providers.rnd_reward_provider import RNDNetwork
 from mlagents.trainers.torch_entities.distributions import CategoricalDistInstance
 from stock import behavior_spec
-from trainers import copy_modules, reward_networks, stock_state, trainer_for
+from trainers import copy_modules, play, reward_networks, stock_state, trainer_for
 
+import sacnb
 from sacnb.core.adam import no_fused_adam_on_cpu
 from sacnb.core.rows import synthetic_transitions
+from sacnb.lab.training.ball import NAME
+from sacnb.unity.plugin import modules, ppo
 from sacnb.unity.plugin.buffers import ArrayBuffer, to_buffer
 from sacnb.unity.plugin.module_graph import GraphedStep
 from sacnb.unity.plugin.modules import Curiosity, driver_for
@@ -41,13 +45,18 @@ def twins(folder, shapes, algorithm="sac", variant="fast", network=(), **behavio
     return theirs, ours
 
 
-def demo_in(folder, shapes=HYBRID["observations"]):
+def demo_in(folder, shapes=HYBRID["observations"], branches=(3, 2)):
     random = np.random.default_rng(0)
     steps = [
-        step([raw(random.normal(size=size)) for size in shapes], random.uniform(-1, 1, 2), [n % 3, n % 2], done=n == 30)
+        step(
+            [raw(random.normal(size=size)) for size in shapes],
+            random.uniform(-1, 1, 2),
+            [n % choices for choices in branches],
+            done=n == 30,
+        )
         for n in range(90)
     ]
-    (path := folder / "made.demo").write_bytes(demo_bytes(steps, 2, [3, 2]))
+    (path := folder / "made.demo").write_bytes(demo_bytes(steps, 2, branches))
     return str(path)
 
 
@@ -181,3 +190,31 @@ def test_cloning(tmp_path, monkeypatch, algorithm, network):
         assert seeded(seed, ours.modules.clone) == pytest.approx(seeded(seed, theirs.optimizer.bc_module.update), 2e-4)
     learned = ours.learner.state_dict()["Policy"]
     assert_moved_alike(before, theirs.policy.get_weights(), {name: learned[name] for name in before})
+
+
+@pytest.mark.windows
+def test_cloning_beside_gail_trains_as_it_does_in_turn(tmp_path, monkeypatch):
+    """Both draw random numbers, so shared streams would make the result depend on the threads."""
+    demo = demo_in(tmp_path, [[8]], branches=[])
+    settings = {
+        "trainer_type": "sacnb_ppo",
+        "hyperparameters": {"batch_size": 20, "buffer_size": 60},
+        "network_settings": {"hidden_units": 8},
+        "reward_signals": {"extrinsic": {}, "gail": {"demo_path": demo, "use_vail": True}},
+        "behavioral_cloning": {"demo_path": demo},
+        "time_horizon": 5,
+    }
+
+    def trained(cores):
+        monkeypatch.setattr(modules, "physical_cores", lambda: cores)
+        env = sacnb.BallBalance()
+        env.reset()
+        trainer = seeded(0, lambda: trainer_for(env.behavior_specs[NAME], tmp_path, **settings))
+        with mock.patch.object(ppo, "run_on_threads", wraps=ppo.run_on_threads) as in_parallel:
+            play(trainer, env, 25)
+        assert in_parallel.called == (cores > 1)
+        assert isinstance(trainer.modules.intrinsic["gail"].step, GraphedStep)
+        networks = trainer.learner.networks, *reward_networks(trainer).values()
+        return flattened(weight for network in networks for weight in network.parameters())
+
+    np.testing.assert_array_equal(trained(cores=64), trained(cores=1))
