@@ -151,8 +151,6 @@ class _Recorder(TorchDispatchMode):
         result = operator(*args, **kwargs)
         if operator.namespace == "profiler" or torch.Tag.inplace_view in operator.tags:
             return result
-        if operator.overloadpacket is aten.lift_fresh and not result.untyped_storage().resizable():
-            return result  # it shares an array's memory, and the graph follows that array
         outputs = list(_tensors_in(result))
         reads = set(map(memory_of, inputs))
         found = Effects(

@@ -51,7 +51,8 @@ class _Recordable(TorchFunctionMode):
     """The mode in which a graph can follow ML-Agents' code.
 
     A statistic stays a tensor, and `one_hot` does not look at its indices in Python. Random numbers become fixed
-    tensors, which the functions in `draws` fill.
+    tensors, which the functions in `draws` fill. A recording would take the result of `as_tensor` or `from_numpy` for a
+    constant, so arrays come in through `from_dlpack`.
     """
 
     def __init__(self) -> None:
@@ -61,8 +62,10 @@ class _Recordable(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         if function in (Tensor.item, Tensor.numpy) and args[0].numel() == 1 and args[0].dim() < 2:
             return args[0].detach()
+        if function is torch.as_tensor and isinstance(args[0], np.ndarray):
+            return torch.from_dlpack(args[0]).to(**kwargs or {"device": "cpu"})
         if function in (torch.rand, torch.randn_like):
-            drawn = torch.from_numpy(np.zeros(getattr(args[0], "shape", args[0]), np.float32))
+            drawn = torch.from_dlpack(np.zeros(getattr(args[0], "shape", args[0]), np.float32))
             self.draws.append(drawn.uniform_ if function is torch.rand else drawn.normal_)
             return drawn
         if function is nn.functional.one_hot:
