@@ -6,10 +6,11 @@ import sacnb
 
 TORCHSCRIPT = ["jit_trace", "jit_trace=update", "jit_script", "jit_script=update"]
 FORKED = ["jit_script+fork", "jit_script=update", "jit_script=update+fork"]
-ON_TORCH = ["fast+jit_trace=update", "fast+branch_threads"]
+ON_TORCH = ["fast+jit_trace=update", "fast+branch_threads", "fast"]
 FEW_ENTITIES = {"observations": [[6], [8, 23]], "batch_size": 64}
 ENTITIES = {"observations": [[6], [20, 23]], "batch_size": 512}
 RESNET = {"observations": [[3, 32, 32]], "vis_encode_type": "resnet", "batch_size": 64}
+GOALS = {"observations": [[40], [2]], "goals": [1], "batch_size": 128}
 CASES = {  # the preset, the algorithm, other settings, and the variants
     "SAC 3DBall": ("3DBall", "sac", {}, [*TORCHSCRIPT, "compile", "compile=update", "jit_script=update+fork"]),
     "SAC 3DBall, fast": ("3DBall", "sac", {}, ["fast+jit_trace=update", "fast+compile=update", "fast"]),
@@ -20,6 +21,7 @@ CASES = {  # the preset, the algorithm, other settings, and the variants
     "PPO, 8 entities": ("3DBall", "ppo", FEW_ENTITIES, ON_TORCH),
     "PPO, 20 entities": ("3DBall", "ppo", ENTITIES, ON_TORCH),
     "PPO, resnet": ("GridWorld", "ppo", RESNET, ON_TORCH),
+    "PPO, goals": ("3DBall", "ppo", GOALS, ON_TORCH[:2]),
 }
 ON_A_GPU = [
     "device=cuda",

@@ -1,5 +1,6 @@
 """Protection of a training run against NaN and infinity."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -21,7 +22,9 @@ Checkpoint = NamedValues  # by section
 def _is_finite(saved: Any) -> bool:
     if isinstance(saved, Mapping):
         return all(map(_is_finite, saved.values()))
-    return not isinstance(saved, Tensor) or bool(saved.isfinite().all())
+    if not (isinstance(saved, Tensor) and saved.numel()):
+        return True
+    return all(map(math.isfinite, saved.aminmax()))  # both are NaN if any value is; `isfinite` takes far longer
 
 
 def require_finite(state: Checkpoint) -> None:

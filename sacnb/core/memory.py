@@ -31,8 +31,8 @@ def give_back_memory() -> None:
 def large_blocks_off_the_heap() -> Iterator[None]:
     """Give each large tensor its own pages during the block.
 
-    A capture leaves a small, lasting object after every operator. On the heap, those would keep each freed tensor's
-    place from being reused, and the process would grow to several times the update's memory.
+    A capture or a check leaves small, lasting objects between its tensors. On the heap, those would keep each freed
+    tensor's place from being reused, and the process would grow to several times the update's memory.
     """
     _call_glibc("mallopt", M_MMAP_THRESHOLD, MEGABYTE // 4)
     try:

@@ -51,7 +51,8 @@ class Verifier:
         self.seed = seed
         self.reference_name = reference_name
         self.reference = Reference.recorded(partial(_filled, self.checked, engine, seed))
-        give_back_memory()  # the reference's learner
+        if self.checked is not self.workload:
+            give_back_memory()  # of the reference's learner
 
     def _checked(self, plan: Plan, capacity: int) -> tuple[Learner, Check]:
         """Return a learner with untouched weights and its check; raise if that found a problem."""

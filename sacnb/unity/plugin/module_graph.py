@@ -99,6 +99,12 @@ class InPlace:
                 parameter.data = original.copy_(parameter.data)
 
 
+def _fixed_copy(batch: ArrayBuffer) -> ArrayBuffer:
+    """Return a copy of a batch, with floats for a recording's booleans, which `from_dlpack` may refuse."""
+    kinds = {key: np.float32 if rows.dtype == bool else rows.dtype for key, rows in batch.items()}
+    return ArrayBuffer({key: batch[key].astype(kind) for key, kind in kinds.items()})
+
+
 class GraphedStep:
     """A module's training step as a traced graph, for batches of one size on the CPU.
 
@@ -115,7 +121,7 @@ class GraphedStep:
         self.module = module
         self.networks = networks
         self.adam = _Adam(module.optimizer.param_groups[0]["params"])
-        self.fixed = [ArrayBuffer({key: values.copy() for key, values in batch.items()}) for batch in draw()]
+        self.fixed = list(map(_fixed_copy, draw()))
         with self._trial():
             self._capture(step)
         examples = [draw() for _ in range(CHECKED_STEPS)]

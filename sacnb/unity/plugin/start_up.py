@@ -7,6 +7,7 @@ import statistics
 import threading
 import timeit
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from sacnb.core.aliases import Columns, NamedValues
 from sacnb.core.batch import Batch
 from sacnb.core.errors import RefusedError, describe
 from sacnb.core.learner import Learner
+from sacnb.core.memory import large_blocks_off_the_heap
 from sacnb.core.plan import Caution, Plan
 from sacnb.core.rows import observations_in, synthetic_rows, synthetic_transitions
 from sacnb.core.text import significant
@@ -170,7 +172,8 @@ def verified_learner(stock: Stock, name: str, variant: Variant, seed: int, run_n
         failures = {"cuda_graphs": reason} if reason and "cuda_graphs" in resolve(workload, variant).parts else {}
         return verifier.learner(variant, workload.algorithm.capacity(workload, workload.max_steps), failures)
 
-    with stock.restored():
+    # With images, the check would else leave the run a fragmented heap. Without, this would only take time.
+    with stock.restored(), large_blocks_off_the_heap() if workload.has_images else nullcontext():
         engine = None if stock.why_it_cannot_update(workload) else stock
         verifier = Verifier(workload, seed, engine, "the stock update")
         choice = fastest(variants, verified, stock, workload) if variants[1:] else Choice(verified(variants[0]))

@@ -24,7 +24,7 @@ from sacnb.core.errors import InputError, NotFiniteError, describe
 from sacnb.core.files import remove_partial_files
 from sacnb.core.interrupts import interrupts_kept
 from sacnb.core.learner import Learner
-from sacnb.core.memory import give_back_memory, large_blocks_off_the_heap
+from sacnb.core.memory import give_back_memory
 from sacnb.core.plan import Plan
 from sacnb.optimizations.variants import variant_name
 
@@ -130,7 +130,7 @@ class LearnerTrainer(RLTrainer):
             np.random.seed(self._seed_for("numpy") % 2**32)
             torch.manual_seed(self._seed_for("torch"))
         if is_first or self.learner:
-            with interrupts_kept(), hierarchical_timer(START_UP_CHECK), large_blocks_off_the_heap():
+            with interrupts_kept(), hierarchical_timer(START_UP_CHECK):
                 self._take_over_optimizer()
                 give_back_memory()
         policy.learner = self.learner
