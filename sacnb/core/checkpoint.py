@@ -13,7 +13,7 @@ from .algorithm import LEARNING_RATE, LearnerState
 from .aliases import NamedTexts
 from .errors import InputError
 from .files import PathLike, write_atomically
-from .guard import Checkpoint
+from .guard import Checkpoint, is_finite
 from .networks import POLICY, NamedTensors, Sections
 from .strategies import ADAM_EPSILON, BETA1, BETA2, Group
 from .workload import Workload
@@ -170,7 +170,7 @@ def _pairs(place: str, live: NamedTensors, saved: Any) -> Pairs:
             raise InputError(f"{place} lacks {name}: it was saved with other network settings")
         if value.shape != tensor.shape:
             raise InputError(f"{place} has {name} as {tuple(value.shape)}; this workload needs {tuple(tensor.shape)}")
-        if not value.isfinite().all():
+        if not is_finite(value):
             raise InputError(f"{place} has NaN or infinity in {name}")
         pairs.append((tensor, value))
     return pairs

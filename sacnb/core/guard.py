@@ -19,18 +19,19 @@ SNAPSHOT_SECONDS = 60.0
 Checkpoint = NamedValues  # by section
 
 
-def _is_finite(saved: Any) -> bool:
+def is_finite(saved: Any) -> bool:
+    """Return whether a tensor, or each tensor in nested mappings, has no NaN or infinity."""
     if isinstance(saved, Mapping):
-        return all(map(_is_finite, saved.values()))
+        return all(map(is_finite, saved.values()))
     if not (isinstance(saved, Tensor) and saved.numel()):
         return True
-    return all(map(math.isfinite, saved.aminmax()))  # both are NaN if any value is; `isfinite` takes far longer
+    return all(map(math.isfinite, saved.detach().aminmax()))  # NaN spreads to both; `isfinite` is far slower
 
 
 def require_finite(state: Checkpoint) -> None:
     """Raise NotFiniteError, naming the section, if any tensor in `state` contains NaN or infinity."""
     for section, saved in state.items():
-        if not _is_finite(saved):
+        if not is_finite(saved):
             raise NotFiniteError(f"{section} holds NaN or infinity")
 
 

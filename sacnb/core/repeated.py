@@ -20,7 +20,7 @@ from .storage import Replay
 from .workload import Workload
 
 BATCHES_IN_THE_CHECK = 8  # copies of a batch's rows that the check keeps in memory at once
-MOST_BYTES = 128 * MEGABYTE  # for those copies and the reference's activations
+MOST_BYTES = 64 * MEGABYTE  # for those copies and the reference's activations
 FEWEST_ROWS = 8
 
 
