@@ -33,7 +33,7 @@ class Burst(NamedTuple):
     seconds: float  # in total
 
 
-AT_BEST = Remaining(0.05, 0.1, 0.1, 0.15, 0.8, 1)
+AT_BEST = Remaining(0.05, 0.1, 0.1, 0.05, 0.8, 1)
 AT_WORST = Remaining(0.5, 0.5, 0.6, 0.9, 1.15, 8)
 # The update's usual gain, at best and at worst, by its batch size times the weights of its layers.
 SMALL = 5e6
