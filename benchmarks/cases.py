@@ -94,6 +94,7 @@ PYRAMID_SEEKERS = Scene(8, 16, ((56,), (56,), (56,), (4,)), choices=5)
 SORTERS = Scene(8, 12, ((20, 23), (4,)), choices=3)
 CAMERAS = Scene(8, 9, ((3, 32, 32),), choices=5)
 GOAL_SEEKERS = Scene(8, 12, ((40,), (2,)), choices=5, has_goal=True)
+ONE_HOT_GOAL_SEEKERS = GOAL_SEEKERS._replace(has_one_hot_goal=True)
 # Each PPO case ends just after an update.
 FEATURES = {
     "ppo-plain": Case(PUSH_BLOCK, BLOCKS, 8700),
@@ -104,6 +105,7 @@ FEATURES = {
     "ppo-padded-entities": Case(SORTER, SORTERS._replace(present=0.4), 4400),
     "ppo-resnet": Case(ppo(64, 512, 64, 0.005, vis_encode_type="resnet"), CAMERAS, 1700),
     "ppo-goal": Case(ppo(128, 2048, 64, 0.005), GOAL_SEEKERS, 4400),
+    "ppo-one-hot-goal": Case(ppo(128, 2048, 64, 0.005), ONE_HOT_GOAL_SEEKERS, 4400),
     "ppo-behaviors": Case(PUSH_BLOCK, BLOCKS._replace(agents=12, behaviors=3), 4400),
     "ppo-inference": Case(PUSH_BLOCK, BLOCKS, 8700, only_infers=True),
     "sac-plain": Case(SAC_PUSH_BLOCK, BLOCKS, 3200),
@@ -112,6 +114,7 @@ FEATURES = {
     "sac-entities": Case(sac(128), SORTERS, 700),
     "sac-resnet": Case(sac(64, vis_encode_type="resnet"), CAMERAS, 500),
     "sac-goal": Case(sac(128), GOAL_SEEKERS, 600),
+    "sac-one-hot-goal": Case(sac(128), ONE_HOT_GOAL_SEEKERS, 600),
 }
 ALL_CASES = CASES | FURTHER_CASES | FEATURES
 

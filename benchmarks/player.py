@@ -37,6 +37,7 @@ class Scene(NamedTuple):
     is_solved: bool = False  # no ball falls, so each episode has 200 steps
     behaviors: int = 1  # each has all the agents
     has_goal: bool = False  # the last sensor is a goal signal
+    has_one_hot_goal: bool = False  # as in Unity's GridWorld
     present: float = 1.0  # the mean share of a buffer sensor's entities that are not padding
 
     @property
@@ -56,6 +57,7 @@ class Sensor:
         self.shape = shape
         self.repeats_pictures = scene.repeats_pictures
         self.present = scene.present
+        self.is_one_hot = is_goal and scene.has_one_hot_goal
         self.random = np.random.default_rng(0)
         self.seeds = count()
         self.pictures = [field(OBSERVATION_FIELD, picture(shape, seed)) for seed in range(PICTURES) if len(shape) == 3]
@@ -70,6 +72,8 @@ class Sensor:
         if len(self.shape) == 2:  # as in Unity, the entities that are present come first
             counts = self.random.binomial(self.shape[0], self.present, (len(states), 1, 1))
             return np.where(np.arange(self.shape[0])[:, None] < counts, values + 1, 0)
+        if self.is_one_hot:
+            return np.eye(self.shape[0], dtype=np.float32)[values.argmax(axis=1)]
         return values
 
     def write(self, states: np.ndarray) -> list[bytes]:

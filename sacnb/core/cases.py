@@ -108,13 +108,16 @@ def _with_tiny_moments(start: Checkpoint, steps: int) -> Checkpoint:
 
 
 def _extreme_rows(start: Checkpoint, workload: Workload, seed: int, turn: int) -> Columns:
-    """Return synthetic rows with masked actions, padding, and observations beyond the normalizer's clip."""
+    """Return synthetic rows with masked actions, padding, shared goals, and values beyond the normalizer's clip."""
     columns = synthetic_rows(workload, workload.rows, np.random.default_rng([turn, seed]))
     for name, mean in start["Policy"].items():
         if found := re.search(r"processors\.(\d+)\.normalizer\.running_mean", name):
             deviation = (start["Policy"][name.replace("_mean", "_variance")] / workload.rows).sqrt()
             for values in (columns[column] for column in columns if column.endswith(f"obs/{found[1]}")):
                 values[:] = mean.numpy() + 6 * deviation.numpy() * values
+    for index in workload.goals:
+        goals = columns[f"obs/{index}"]
+        goals[:] = goals[np.arange(len(goals)) % 2]
     columns["masks"][2::3] = 0
     return columns
 

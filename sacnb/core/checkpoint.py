@@ -194,8 +194,10 @@ def _adam_pairs(section: str, slots: dict[int, NamedTensors], saved: Any) -> Pai
     pairs = []
     # Absent entries go first: a variant may keep one step count for the whole group, and the saved one must win.
     for index in sorted(slots, key=lambda index: index in saved["state"]):
-        fresh = {name: torch.zeros_like(tensor) for name, tensor in slots[index].items()}
-        pairs += _pairs(section, slots[index], saved["state"].get(index, fresh))
+        if index in saved["state"]:
+            pairs += _pairs(section, slots[index], saved["state"][index])
+        else:
+            pairs += [(tensor, tensor.new_zeros(())) for tensor in slots[index].values()]
     return pairs
 
 

@@ -1,5 +1,7 @@
 """The memory that a workload needs, so that sizes that cannot fit are refused before they are built."""
 
+import math
+
 import psutil
 
 from .errors import InputError
@@ -27,6 +29,12 @@ def values_in_a_network(workload: Workload) -> tuple[int, int]:
         weights += generated * width
         activations += generated
     return weights, activations
+
+
+def values_in_a_row(workload: Workload) -> int:
+    """Return a rough count of one row's observations and of its activations in one network."""
+    _, activations = values_in_a_network(workload)
+    return activations + sum(map(math.prod, workload.observations))
 
 
 def activation_bytes(workload: Workload) -> int:

@@ -203,7 +203,9 @@ class Learner:
 
     def recorder(self, guard: Guard) -> Recorder:
         """Return a recorder that fills this learner's buffer from training trajectories."""
-        return self.state.algorithm.recorder(self.workload, self.networks, self.replay, guard, self.global_step)
+        recorder = self.state.algorithm.recorder(self.workload, self.networks, self.replay, guard, self.global_step)
+        recorder.engine_values = self.runner.values
+        return recorder
 
     def update_normalizer(self, obs: Sequence[Array | Tensor]) -> None:
         """Add rows of observations to the running statistics of the normalized sensors."""

@@ -168,6 +168,12 @@ class Critic(nn.Module):
         hidden, memories = self.body(features, actions, memories)
         return self.values(hidden), memories.detach()
 
+    @torch.no_grad()
+    def estimates(self, normalized: Tensors) -> Tensor:
+        """Return the values of a V network that has no LSTM, shaped (signals, rows)."""
+        features = self.body.encoder(normalized)
+        return self.evaluate(features, features[:, :0], features[:, :0])[0][..., 0]
+
     def forward(self, observations: Tensors, actions: Tensor, memories: Tensor) -> tuple[Tensor, Tensor]:
         return self.evaluate(self.body.encode(observations), actions, memories)
 

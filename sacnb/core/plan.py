@@ -82,6 +82,10 @@ class Runner(ABC):
     def act(self, obs: Arrays, action_masks: Array, memories: Array, noise: Array) -> Arrays:
         """Return the continuous actions, the next memories, sigma and the discrete probabilities."""
 
+    def values(self, normalized: Arrays) -> Array | None:
+        """Return V without an LSTM, shaped (signals, rows), or None to leave that to the torch networks."""
+        return None
+
 
 class Engine(ABC):
     """A backend that computes an algorithm's update and actions."""

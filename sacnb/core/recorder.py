@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from .aliases import Array, Arrays, Columns
 from .guard import Guard
-from .layers import RunningStatistics, Tensors
+from .layers import RunningStatistics
 from .networks import Networks
 from .rows import observations_in, padded
 from .storage import Replay, laid_out_as_in
@@ -61,6 +62,7 @@ class Recorder(ABC):
     steps: int = 0  # of the environment, with those before a resume
     # Takes the columns and each trajectory's rows, and returns reward columns.
     intrinsic_rewards: Callable[[Columns, Sequence[slice]], Columns] | None = None
+    engine_values: Callable[[Arrays], Array | None] | None = None  # `Runner.values`
     _critic_memories: dict[Hashable, Tensor] = field(default_factory=dict)
 
     needs_values = False  # whether `store` needs estimates from `networks.value`
@@ -118,15 +120,14 @@ class Recorder(ABC):
                 columns[f"next_obs/{index}"] = values[places + 1]
         return columns
 
-    def _normalized(self, visited: list[Array], spans: list[slice], observe: bool) -> Tensors:
+    def _normalized(self, visited: list[Array], spans: list[slice], observe: bool) -> Arrays:
         """Return the normalized observations. With `observe`, each trajectory first updates the normalizer, in turn."""
         observations = self.observations_per_step if observe else 0
         obs = []
         for sensor, values in zip(self.networks.normalizer.sensors, visited, strict=True):
             if isinstance(sensor, RunningStatistics):
                 values = sensor.normalize_in_turn(values, spans, observations)
-            tensor = torch.as_tensor(values, dtype=self.replay.dtype, device=self.replay.device)
-            obs.append(laid_out_as_in(self.replay, tensor))
+            obs.append(values)
         return obs
 
     def _remembering(self, trajectory: Trajectory, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -145,18 +146,22 @@ class Recorder(ABC):
         values.append(critic.evaluate(features[-1:], memory[:, :0], memory)[0])
         return torch.cat(values, dim=1), torch.cat(memories)
 
-    def _values(self, trajectories: Sequence[Trajectory], obs: Tensors, spans: list[slice], columns: Columns) -> Tensor:
+    def _values(self, trajectories: Sequence[Trajectory], obs: Arrays, spans: list[slice], columns: Columns) -> Array:
         """Return V at every visited observation. With an LSTM, also add `critic_memories` to `columns`."""
-        critic = self.networks.value
-        features = critic.body.encoder(obs)
-        if not self.workload.memory_size:
-            return critic.evaluate(features, features[:, :0], features[:, :0])[0]
+        has_memory = self.workload.memory_size > 0
+        if self.engine_values and not has_memory and (from_engine := self.engine_values(obs)) is not None:
+            return from_engine
+        place = partial(torch.as_tensor, dtype=self.replay.dtype, device=self.replay.device)
+        tensors = [laid_out_as_in(self.replay, place(values)) for values in obs]
+        if not has_memory:
+            return self.networks.value.estimates(tensors).cpu().numpy()
+        features = self.networks.value.body.encoder(tensors)
         passes = (
             self._remembering(trajectory, features[span]) for trajectory, span in zip(trajectories, spans, strict=True)
         )
         values, memories = zip(*passes, strict=True)
         columns["critic_memories"] = torch.cat(memories).float().cpu().numpy()
-        return torch.cat(values, dim=1)
+        return torch.cat(values, dim=1)[..., 0].cpu().numpy()
 
     @torch.no_grad()
     def record(self, trajectories: Sequence[Trajectory], observe: bool = True, store: bool = True) -> list[Recorded]:
@@ -176,7 +181,7 @@ class Recorder(ABC):
         rewards = np.array([columns[f"rewards/{signal.name}"] for signal in self.workload.reward_signals])
         values = rewards[:, :0]
         if self.needs_values or self.workload.memory_size:
-            values = self._values(trajectories, obs, spans, columns)[..., 0].cpu().numpy()
+            values = self._values(trajectories, obs, spans, columns)
         recorded = [
             Recorded(trajectory, steps, rewards[:, steps], values[:, span])
             for trajectory, steps, span in zip(trajectories, rows, spans, strict=True)

@@ -20,7 +20,7 @@ from .storage import Replay
 from .workload import Workload
 
 BATCHES_IN_THE_CHECK = 8  # copies of a batch's rows that the check keeps in memory at once
-MOST_BYTES = 64 * MEGABYTE  # for those copies and the reference's activations
+MOST_BYTES = 16 * MEGABYTE  # for those copies and the reference's activations
 FEWEST_ROWS = 8
 
 
@@ -35,6 +35,11 @@ def small_batch(workload: Workload) -> Workload:
         return workload
     rows = length * next((count for count in range(most, fewest - 1, -1) if sequences % count == 0), most)
     return replace(workload, batch_size=rows, replay_size=rows)
+
+
+def copies_to_fill(whole: Workload, small: Workload) -> int:
+    """Return how many copies of the small batch make the whole one, or 0 if no number does."""
+    return 0 if whole.rows % small.rows else whole.rows // small.rows
 
 
 class _Repeating(Runner):
@@ -70,6 +75,5 @@ class SmallView(Learner):
         self.workload = small
         self._rows = small.rows
         self.replay = self.plan.replay(small, small.replay_capacity, self.plan)
-        copies, left_over = divmod(learner.workload.rows, small.rows)
-        if copies > 1 and not left_over:
+        if (copies := copies_to_fill(learner.workload, small)) > 1:
             self.runner = _Repeating(learner.runner, copies, small.steps_per_sequence)

@@ -89,6 +89,12 @@ def _clear(values: Matrix) -> None:
             values[row, unit] = ZERO
 
 
+@subroutine
+def _add_row(target: Matrix, target_row: int, source: Matrix, source_row: int, times: f32) -> None:
+    for head in range(ATTENTION_HEADS):
+        head_add(head, target, target_row, source, source_row, times)
+
+
 @Kernel
 def mark_present(entities: Matrix, first: int, places: Choices) -> None:
     """Write 0 or -1 into the `places` of one sensor, which start at column `first`. `entities` has a row for each."""
@@ -138,9 +144,8 @@ def unpack(grad_packed: Matrix, first: int, places: Choices, grad_own: Matrix, g
         for slot in range(count):
             place = places[row, first + slot]
             if place >= 0:
-                for head in range(ATTENTION_HEADS):
-                    head_add(head, grad_own, row * count + slot, grad_packed, place, ONE)
-                    head_add(head, grad_agent, row, grad_packed, place, ONE)
+                _add_row(grad_own, row * count + slot, grad_packed, place, ONE)
+                _add_row(grad_agent, row, grad_packed, place, ONE)
 
 
 @Kernel
@@ -155,8 +160,7 @@ def standardize(values: Matrix, added: Matrix, scales: Vector) -> None:
     for row in range(len(values)):
         own = values[row]
         if len(added):
-            for head in range(ATTENTION_HEADS):
-                head_add(head, values, row, added, row, ONE)
+            _add_row(values, row, added, row, ONE)
         mean = _mean(own)
         for unit in range(len(own)):
             own[unit] -= mean
@@ -248,8 +252,7 @@ def pool(packed: Matrix, starts: Indices, means: Matrix) -> None:
     for row in range(len(means)):
         share = f32(1 / (starts[row + 1] - starts[row] + COUNT_EPSILON))
         for place in range(starts[row], starts[row + 1]):
-            for head in range(ATTENTION_HEADS):
-                head_add(head, means, row, packed, place, share)
+            _add_row(means, row, packed, place, share)
 
 
 @Kernel
@@ -259,5 +262,4 @@ def pool_gradients(errors: Matrix, starts: Indices, grad_packed: Matrix) -> None
     for row in range(len(errors)):
         share = f32(1 / (starts[row + 1] - starts[row] + COUNT_EPSILON))
         for place in range(starts[row], starts[row + 1]):
-            for head in range(ATTENTION_HEADS):
-                head_add(head, grad_packed, place, errors, row, share)
+            _add_row(grad_packed, place, errors, row, share)

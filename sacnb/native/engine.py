@@ -14,6 +14,7 @@ from torch.nn.utils import parameters_to_vector
 from sacnb.core.adam import no_fused_adam_on_cpu, one_kernel_adam
 from sacnb.core.algorithm import LearnerState
 from sacnb.core.errors import RefusedError
+from sacnb.core.layers import Tensors
 from sacnb.core.learner import Learner
 from sacnb.core.plan import Engine, Plan, Runner
 from sacnb.core.workload import Workload
@@ -88,17 +89,29 @@ def _miniature(workload: Workload) -> Workload:
     )
 
 
+def _values(learner: Learner, obs: Tensors) -> np.ndarray:
+    """Return the value estimates that a recorder would get. With an LSTM, those never come from this engine."""
+    if learner.workload.memory_size:
+        return np.zeros(0)
+    if learner.plan.engine:
+        return np.asarray(learner.runner.values([values.numpy() for values in obs]))
+    return learner.networks.value.estimates(obs).numpy()
+
+
 def _outcome(workload: Workload, plan: Plan) -> dict[str, np.ndarray]:
-    """Act and update once under `plan`; return the actions, losses, gradients and weight changes."""
+    """Act and update once under `plan`; return the actions, values, losses, gradients and weight changes."""
     learner = Learner(workload, plan, 0, ROWS)
     learner.fill_replay(0)
-    action = learner.act([values.numpy() for values in learner.sample().obs])
+    obs = learner.sample().obs
+    action = learner.act([values.numpy() for values in obs])
+    values = _values(learner, obs)
     before = parameters_to_vector(learner.networks.parameters())
     losses = np.array(list(learner.step().values()))
     steps = parameters_to_vector(learner.networks.parameters()) - before
     gradients = parameters_to_vector(mean for group in learner.groups for mean in group.means)
     actions = np.hstack([action.sampled, action.probabilities])
-    return {"actions": actions, "losses": losses, "gradients": gradients.numpy(), "steps": steps.detach().numpy()}
+    changes = {"gradients": gradients.numpy(), "steps": steps.detach().numpy()}
+    return {"actions": actions, "values": values, "losses": losses} | changes
 
 
 @cache

@@ -1,5 +1,6 @@
 """Flat buffers for the weights and Adam's state, shared between the kernels and torch's tensors."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -74,6 +75,12 @@ class Flat:
         self.weights = self.rows[0]
         for tensor in self._places:
             tensor.data = self.view(0, tensor).copy_(tensor.detach())
+
+    def without_normalizers(self) -> "Flat":
+        """Return the same buffer, for passes whose observations are normalized already."""
+        plain = copy.copy(self)
+        plain.normalizers = [()] * len(self.normalizers)
+        return plain
 
     def view(self, row: int, tensor: Tensor) -> Tensor:
         """Return a tensor's place in one row of the buffer, as a tensor of the same shape."""

@@ -12,13 +12,14 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import nn
 
+from sacnb.core.aliases import Shape
 from sacnb.core.layers import ResidualBlock, Swish
 
-from . import kernels
+from . import kernels, tile_code
 from .compiler import Array, Indices, Kernel, Matrix, Vector, aligned_zeros, f32
 from .flat import side_by_side
 from .kernels import ONE
-from .lane import Lane
+from .lane import Lane, as_matrix
 from .layers import Chain, Layer, Linear
 from .products import copy, spans
 
@@ -63,22 +64,6 @@ def pad(lines: Matrix, height: int, padded_lines: Matrix) -> None:
 
 
 @Kernel
-def max_pool(images: Vector, corners: Indices, taps: Indices, highest: Matrix, winners: Matrix) -> None:
-    """Write each channel's highest value in each window, and the first tap that has it. `taps` is for channel 0."""
-    for row in range(len(highest)):
-        window = images[corners[row] :]
-        for channel in range(highest.shape[1]):
-            best = window[channel]
-            winner = f32(0)
-            for tap in range(9):  # a fixed count lets the loop over the channels vectorize
-                value = window[np.uint64(taps[tap] + channel)]
-                winner = f32(taps[tap]) if value > best else winner
-                best = value if value > best else best
-            highest[row, channel] = best
-            winners[row, channel] = winner
-
-
-@Kernel
 def max_pool_gradients(errors: Matrix, corners: Indices, winners: Matrix, images: Vector) -> None:
     for place in range(len(images)):
         images[place] = 0
@@ -89,7 +74,16 @@ def max_pool_gradients(errors: Matrix, corners: Indices, winners: Matrix, images
 
 
 def _flat(images: Array) -> Array:
-    return images.transpose(0, 2, 3, 1).reshape(-1)
+    return as_matrix(images).reshape(-1)
+
+
+def _pixels(images: Array) -> Array:
+    return _flat(images).reshape(-1, images.shape[1])
+
+
+def _as_images(pixels: Array, grid: Shape) -> Array:
+    """View a matrix with a row for each pixel as images. `grid` is their number, height and width."""
+    return pixels.reshape(*grid, -1).transpose(0, 3, 1, 2)
 
 
 def _offsets(view: Array, axes: list[int]) -> Array:
@@ -107,10 +101,6 @@ class _Windows:
         self.corners = _offsets(windows, [0, 2, 3])
         self.taps = _offsets(windows, [1, 4, 5])
         self.places = images.ctypes.data + 4 * self.corners, 4 * self.taps  # in bytes
-
-    def as_images(self, pixels: Array) -> Array:
-        """View a matrix with a row for each window as images."""
-        return pixels.reshape(*self.grid, -1).transpose(0, 3, 1, 2)
 
 
 def _padded(lane: Lane, name: str, images: Array) -> Array:
@@ -145,20 +135,19 @@ class Convolution(Linear):
         if self.leak != 1:
             self.slopes = lane.scratch(f"{self.name} slopes", self.outputs.size)
             lane.record(leaky_relu, self.outputs.ravel(), self.leak, self.slopes)
-        return windows.as_images(self.outputs)
+        return _as_images(self.outputs, windows.grid)
 
     def _convolve_back(self, grad_inputs: Array) -> None:
         """Record the gradient of padded inputs: a convolution of the padded errors with the mirrored filters."""
         lane = self.lane
         channels = grad_inputs.shape[1]
-        windows = _Windows(_padded(lane, "padded errors", self.windows.as_images(self.outputs)), (3, 3))
+        windows = _Windows(_padded(lane, "padded errors", _as_images(self.outputs, self.windows.grid)), (3, 3))
         corners, taps = windows.places
-        filters = lane.scratch("mirrored filters", self.size, 9, channels)
-        for own, weight in zip(filters, self.weight, strict=True):
-            copy(lane.tape, weight.reshape(channels, 9).T, own)
-        mirrored = corners, taps.reshape(-1, 9)[:, ::-1].ravel()
-        pixels = _flat(grad_inputs).reshape(-1, channels)
-        lane.tiles.multiply_indirect(mirrored, filters.reshape(-1, channels), pixels, aligned_zeros(channels))
+        by_input = lane.scratch("filters by input", channels, 9 * self.size)
+        copy(lane.tape, self.weight.T, by_input.reshape(-1, self.size))
+        filters = lane.tiles.packed("filters", by_input.T)
+        mirrored = corners, taps.reshape(-1, 9).T[::-1].ravel()
+        lane.tiles.multiply_indirect(mirrored, filters, _pixels(grad_inputs), aligned_zeros(channels))
 
     def _spread_back(self, grad_inputs: Array) -> None:
         """Record the gradient of each window, and their sum. A few images at a time stay in the cache."""
@@ -215,8 +204,10 @@ class _MaxPool:
         windows = _Windows(inputs, (3, 3), 2)
         self.corners = windows.corners
         self.outputs, self.winners = self.lane.scratch(self.name, 2, len(self.corners), inputs.shape[1])
-        self.lane.record(max_pool, _flat(inputs), self.corners, windows.taps, self.outputs, self.winners)
-        return windows.as_images(self.outputs)
+        arrays = windows.places[0], self.outputs, self.winners
+        entry = tile_code.max_pool(inputs.shape[1], tuple(windows.taps[:9].tolist()))  # the taps of the first channel
+        self.lane.tape.add_entry(entry, [len(self.corners), *(array.ctypes.data for array in arrays)], (arrays, inputs))
+        return _as_images(self.outputs, windows.grid)
 
     def backward(self, errors: Array, learns: bool, grad_inputs: Array | None) -> None:
         assert grad_inputs is not None
@@ -232,17 +223,17 @@ class _Residual(Chain):
         self.name = name
 
     def forward(self, inputs: Array) -> Array:
-        pixels = _flat(inputs).reshape(-1, inputs.shape[1])
+        pixels = _pixels(inputs)
         self.copy = self.lane.scratch(self.name, *pixels.shape)
         copy(self.lane.tape, pixels, self.copy)
-        outputs = super().forward(self.copy.reshape(len(inputs), *inputs.shape[2:], -1).transpose(0, 3, 1, 2))
+        outputs = super().forward(_as_images(self.copy, (len(inputs), *inputs.shape[2:])))
         self.lane.record(add, _flat(outputs), _flat(inputs))
         return outputs
 
     def backward(self, errors: Array, learns: bool = True, grad_inputs: Array | None = None) -> None:
         assert grad_inputs is not None
         super().backward(errors, learns)
-        copy(self.lane.tape, self.copy, _flat(grad_inputs).reshape(self.copy.shape))
+        copy(self.lane.tape, self.copy, _pixels(grad_inputs))
         self.lane.record(add, _flat(grad_inputs), _flat(errors))
 
 

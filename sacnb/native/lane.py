@@ -20,7 +20,7 @@ ALL_ROWS = slice(None)
 NO_GRADIENTS = np.zeros(0)
 
 
-def _as_matrix(values: Array) -> Array:
+def as_matrix(values: Array) -> Array:
     """View a column as a matrix: of bytes, or of float32. Gathering only moves bits, so that serves int64 too."""
     rows = (values.transpose(0, 2, 3, 1) if values.ndim == 4 else values).reshape(len(values), -1)
     return rows if rows.dtype == np.uint8 else rows.view(f32)
@@ -163,10 +163,10 @@ class Lane:
             places = order[taken]
             if not places.flags.c_contiguous:  # kernels need contiguous arrays, so copy the row numbers first
                 places = places.copy()
-                copy(gathering, _as_matrix(order)[taken], _as_matrix(places))
-            source = _as_matrix(columns[need.column])
+                copy(gathering, as_matrix(order)[taken], as_matrix(places))
+            source = as_matrix(columns[need.column])
             kernel = kernels.gather_levels if source.dtype == np.uint8 else kernels.gather
-            gathering.add(kernel, source, places, _as_matrix(need.buffer), need.first_column)
+            gathering.add(kernel, source, places, as_matrix(need.buffer), need.first_column)
         return Tape(gathering, self.tape)
 
     def staging(self, as_bytes: Container[str] = ()) -> Columns:

@@ -1,6 +1,7 @@
 """The native `Runner`: it records the tapes for updates and acting, feeds them their inputs, and plays them."""
 
 from collections.abc import Callable
+from functools import partial
 
 from torch import Tensor
 
@@ -8,39 +9,21 @@ from sacnb.core.algorithm import LearnerState
 from sacnb.core.aliases import Arrays, Columns
 from sacnb.core.batch import Batch, equal_slices
 from sacnb.core.image_replay import CompactReplay
+from sacnb.core.networks import Critic
 from sacnb.core.plan import Plan, Runner, Statistics
 from sacnb.core.storage import Replay, TensorReplay
 
 from .compiler import Array, aligned_zeros
-from .flat import Flat, flatten
+from .flat import flatten
+from .forward import Forward, in_whole_tiles, nearly
 from .lane import Lane, LossHead
+from .network import Network
 from .update import Jobs, Update, product_threads
 
 
-class _Acting:
-    """The tape that computes actions for up to `agents` agents."""
-
-    def __init__(self, flat: Flat, head: LossHead, agents: int, plan: Plan) -> None:
-        lane = Lane(flat, plan.tiles, agents)
-        self.decision = head.decide(lane)
-        staged = lane.staging()
-        self.tape = lane.reading(staged)
-        names = [*(f"obs/{index}" for index in range(len(lane.workload.observations))), "action_masks", "memories"]
-        self.inputs = [(index, staged[name]) for index, name in enumerate(names) if name in staged]
-        self.inputs.append((len(names), lane.noise))
-
-    def __call__(self, *given: Array) -> list[Array]:
-        agents = len(given[0])
-        for index, staged in self.inputs:
-            staged[:agents] = given[index]
-        self.tape.play()
-        return [buffer[:agents].copy() for buffer in self.decision]
-
-
-def _rounded_up(agents: int) -> int:
-    """Round up to three significant binary digits, so that a changing number of agents needs few tapes."""
-    step = 1 << max(0, agents.bit_length() - 3)
-    return max(1, agents + -agents % step)
+def _record_values(critic: Critic, lane: Lane) -> list[Array]:
+    network = Network(lane, critic, "V", "hidden", lane.buffer(0))
+    return [network.forward(network.encode())]
 
 
 class NativeRunner(Runner):
@@ -53,7 +36,10 @@ class NativeRunner(Runner):
         self.flat = flatten(state)
         self.head = make_head(state)
         self._updates: dict[int, Update] = {}  # by rows
-        self._actings: dict[int, _Acting] = {}  # by agents
+        self._acting = Forward(self.flat, self.head.decide, nearly, plan.tiles, plan.lanes)
+        # Unity works meanwhile, so the values take one thread.
+        record_values = partial(_record_values, state.networks.value)
+        self._values = Forward(self.flat.without_normalizers(), record_values, in_whole_tiles, plan.tiles, lanes=1)
 
     def _update_for(self, rows: int) -> Update:
         """Return the update for this batch size, recording it if needed, with the current rates set."""
@@ -105,7 +91,9 @@ class NativeRunner(Runner):
         return results
 
     def act(self, obs: Arrays, action_masks: Array, memories: Array, noise: Array) -> Arrays:
-        if (agents := _rounded_up(len(noise))) not in self._actings:
-            self._actings[agents] = _Acting(self.flat, self.head, agents, self.plan)
         with product_threads(self.plan):
-            return self._actings[agents](*obs, action_masks, memories, noise)
+            return self._acting(*obs, action_masks, memories, noise)
+
+    def values(self, normalized: Arrays) -> Array:
+        with product_threads(self.plan):
+            return self._values(*normalized)[0].T

@@ -1,4 +1,4 @@
-"""LLVM code generation for tiled matrix products, copies and transposes.
+"""LLVM code generation for tiled matrix products, copies, transposes and pooling.
 
 Every argument of a generated entry is an address, a count or a stride in bytes.
 """
@@ -181,4 +181,26 @@ def transposition(side: int) -> int:
         corner = _at(builder, _at(builder, target, first, target_row), top)
         for row, line in enumerate(lines):
             _store(builder, line, _at(builder, corner, row, target_row))
+    return address_of(builder)
+
+
+@cache
+def max_pool(channels: int, taps: tuple[int, ...]) -> int:
+    """Compile an entry that pools windows, and return its address. LLVM would not vectorize so few channels itself.
+
+    The entry writes each channel's highest value, and the first of the `taps` that has it. Those count floats.
+    """
+    builder, (windows, corners, highest, winners) = new_entry([WORD] * 4)
+    pixel = VectorType(FLOAT, channels)
+    with loop(builder, windows) as window:
+        corner = _word(builder, _at(builder, corners, window, 8))
+        best = _load(builder, corner, channels)
+        winner = pixel(None)
+        for tap in taps[1:]:
+            values = _load(builder, _at(builder, corner, tap), channels)
+            is_higher = builder.fcmp_ordered(">", values, best)
+            best = builder.select(is_higher, values, best)
+            winner = builder.select(is_higher, pixel([float(tap)] * channels), winner)
+        _store(builder, best, _at(builder, highest, window, FLOAT_BYTES * channels))
+        _store(builder, winner, _at(builder, winners, window, FLOAT_BYTES * channels))
     return address_of(builder)

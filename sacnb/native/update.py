@@ -10,7 +10,7 @@ import numpy as np
 from sacnb.core.aliases import Columns
 from sacnb.core.batch import equal_slices
 from sacnb.core.clock import PhaseClock
-from sacnb.core.footprint import values_in_a_network
+from sacnb.core.footprint import values_in_a_row
 from sacnb.core.plan import Plan
 from sacnb.core.threads import run_on_threads
 from sacnb.core.workload import Workload
@@ -50,9 +50,7 @@ def _block_count(workload: Workload, rows: int) -> int:
     """Return how many blocks a lane's rows make. Vectors have small activations, and need no blocks."""
     if not (workload.has_images or workload.has_entities):
         return 1
-    _, activations = values_in_a_network(workload)
-    values = activations + sum(map(math.prod, workload.observations))
-    return math.ceil(rows / max(FEWEST_ROWS_PER_BLOCK, VALUES_PER_BLOCK // values))
+    return math.ceil(rows / max(FEWEST_ROWS_PER_BLOCK, VALUES_PER_BLOCK // values_in_a_row(workload)))
 
 
 class _Share:

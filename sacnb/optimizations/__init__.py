@@ -1,5 +1,5 @@
 """The optimizations, and the variants that combine them. Importing this package fills the catalogue."""
 
-from . import fast, graphs, lean, native, precision, settings, threads
+from . import fast, goals, graphs, lean, native, precision, settings, threads
 
-__all__ = ["fast", "graphs", "lean", "native", "precision", "settings", "threads"]
+__all__ = ["fast", "goals", "graphs", "lean", "native", "precision", "settings", "threads"]

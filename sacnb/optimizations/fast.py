@@ -89,6 +89,7 @@ def _candidates(workload: Workload, chosen: Chosen) -> Candidates:
     if "native" not in chosen:
         if is_all_built_in and work <= MAX_WORK_FOR_A_GRAPH:
             yield "jit_trace", WHOLE
+        yield "distinct_goals", None
         yield from _on_several_cores(workload, chosen, cores)
 
 

@@ -10,7 +10,7 @@ from sacnb.core.graph.runner import undone
 from sacnb.core.learner import Learner
 from sacnb.core.memory import give_back_memory
 from sacnb.core.plan import Caution, Engine, Plan
-from sacnb.core.repeated import SmallView, small_batch
+from sacnb.core.repeated import SmallView, copies_to_fill, small_batch
 from sacnb.core.workload import Workload
 
 from .variants import Failures, Variant, build, inexact_parts, resolve, start_with_fallback
@@ -47,7 +47,7 @@ class Verifier:
         self.workload = replace(workload, replay_size=workload.rows, episodes=())
         require_memory(self.workload)
         self.checked = small_batch(self.workload)
-        self.checks_whole_batch = self.workload.rows % self.checked.rows == 0
+        self.checks_whole_batch = copies_to_fill(self.workload, self.checked) > 0
         self.seed = seed
         self.reference_name = reference_name
         self.reference = Reference.recorded(partial(_filled, self.checked, engine, seed))

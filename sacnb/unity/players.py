@@ -22,14 +22,17 @@ def close_all(players: Sequence[Player]) -> None:
         list(pool.map(lambda player: player._close(), players))
 
 
-def launch_all(launch: Callable[[int], Player], count: int, give_up: Callable[[], object]) -> list[Player]:
+def launch_all(
+    launch: Callable[[int], Player], count: int, give_up: Callable[[], object], meanwhile: Callable[[], object] = tuple
+) -> list[Player]:
     """Launch `count` players in parallel; if one fails, close the others and raise.
 
-    `give_up` must abort the waits of the players that are still starting.
+    `give_up` must abort the waits of the players that are still starting. `meanwhile` runs while they start.
     """
     with ThreadPoolExecutor(count) as pool:
         launches = [pool.submit(launch, number) for number in range(count)]
         try:
+            meanwhile()
             while True:
                 done, starting = wait(launches, CHECK_SECONDS, "FIRST_EXCEPTION")
                 for future in done:

@@ -47,6 +47,7 @@ TOGGLE_CASES = ["extremes", "discrete", "recurrent", "simple", *PPO_CASES]
 REFUSED = {
     "compact_images": [case for case in TOGGLE_CASES if case not in IMAGE_CASES],
     "cuda_graphs": [] if torch.cuda.is_available() else TOGGLE_CASES,
+    "distinct_goals": TOGGLE_CASES,
     "fused_adam": TOGGLE_CASES if torch.__version__ < "2.4" else [],
     "no_wasted_passes": ["ppo_simple"],
     **dict.fromkeys(["native", "lanes", "lanes=3", "products"], ["ppo_shared_recurrent"]),

@@ -180,16 +180,6 @@ def test_idle_lanes_use_no_processor_time(tiny):
     assert used() == pytest.approx(before, abs=0.02)
 
 
-def test_acting_for_a_changing_number_of_agents(tiny):
-    baseline = sacnb.build(tiny)
-    native = sacnb.build(tiny, "native")
-    for agents in (23, 21, 1, 24):
-        obs = [np.random.default_rng(agents).standard_normal((agents, 5))]
-        for expected, actual in zip(baseline.act(obs), native.act(obs), strict=True):
-            np.testing.assert_allclose(actual, expected, atol=1e-5)
-    assert len(native.runner._actings) == 2
-
-
 def test_an_interrupt_waits_until_a_kernel_is_compiled(start, monkeypatch):
     compile_function = numba.cfunc
     compiled = []

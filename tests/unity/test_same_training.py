@@ -47,7 +47,7 @@ def final(scores):
     return scores[-len(scores) // 10 :].mean(axis=0)
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+@pytest.mark.parametrize("algorithm", ["ppo", pytest.param("sac", marks=pytest.mark.exhaustive)])
 def test_two_behaviours_explore_on_their_own(tmp_path, algorithm):
     theirs, ours = stock_and_ours(tmp_path, "Rivals", algorithm, 2500)
     assert abs(ours[:40, 2].mean()) < 0.15  # the correlation of their actions

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from threading import Event
 
+import torch
 from mlagents.trainers.settings import ParameterRandomizationSettings, RunOptions
 from mlagents.trainers.training_analytics_side_channel import TrainingAnalyticsSideChannel
 from mlagents_envs.exception import UnityCommunicatorStoppedException
@@ -16,6 +17,7 @@ from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 from mlagents_envs.timers import hierarchical_timer
 
 from sacnb.core.aliases import NamedValues
+from sacnb.core.interrupts import interrupts_deferred
 
 from ..player import LOST, Player
 from ..players import Messages, Players, launch_all
@@ -24,6 +26,12 @@ from .run import ActiveRun, logger
 
 Samplers = NamedValues | None  # the environment parameters, by name
 ArgumentsFor = Callable[[int, list], dict]  # (player, side channels) -> `UnityEnvironment` keywords
+
+
+@interrupts_deferred()
+def _import_for_adam() -> None:
+    """Make the imports of ML-Agents' first optimizer, which take a second, while Unity is still starting."""
+    torch.optim.Adam([torch.zeros(1, device="cpu")])
 
 
 @dataclass(eq=False)
@@ -97,7 +105,7 @@ class Fleet:
         Steps in progress are dropped.
         """
         if not self.players.all:
-            self.players.extend(launch_all(self._launch, self.count, self._given_up.set))
+            self.players.extend(launch_all(self._launch, self.count, self._given_up.set, _import_for_adam))
         for number, player in enumerate(self.players.all):
             if player.is_working and not player.loss:
                 with suppress(*LOST):
