@@ -4,7 +4,7 @@ An algorithm defines what one update computes. An executor (`torch_engine.py`) d
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
@@ -79,6 +79,7 @@ class LearnerState:
     groups: list[Group]
     clock: PhaseClock
     global_step: int = 0  # environment steps: training advances it, and the schedules follow it
+    _rates: dict[int, NamedFloats] = field(default_factory=dict, init=False)  # of one step
 
     @property
     def noise_size(self) -> int:
@@ -86,5 +87,8 @@ class LearnerState:
 
     @property
     def rates(self) -> NamedFloats:
-        progress = self.global_step / max(self.workload.max_steps, 1)
-        return self.algorithm.rates(self.workload, min(progress, 1))
+        step = self.global_step
+        if (rates := self._rates.get(step)) is None:
+            rates = self.algorithm.rates(self.workload, min(step / max(self.workload.max_steps, 1), 1))
+            self._rates = {step: rates}
+        return rates
