@@ -20,11 +20,16 @@ def _call_glibc(name: str, *arguments: int) -> None:
         function(*arguments)
 
 
+def trim_heap() -> None:
+    """Return the free pages between the heap's lasting objects, such as stored images, to the system."""
+    _call_glibc("malloc_trim", 0)
+
+
 def give_back_memory() -> None:
     """Return freed memory to the system. The process would otherwise keep the check's memory for the whole run."""
     gc.collect()
     torch.cuda.empty_cache()
-    _call_glibc("malloc_trim", 0)
+    trim_heap()
 
 
 @contextmanager

@@ -24,7 +24,7 @@ from sacnb.core.errors import InputError, NotFiniteError, describe
 from sacnb.core.files import remove_partial_files
 from sacnb.core.interrupts import interrupts_kept
 from sacnb.core.learner import Learner
-from sacnb.core.memory import give_back_memory
+from sacnb.core.memory import give_back_memory, trim_heap
 from sacnb.core.plan import Plan
 from sacnb.optimizations.variants import variant_name
 
@@ -243,6 +243,7 @@ class LearnerTrainer(RLTrainer):
 
     def _checkpoint(self) -> Any:
         """Save a checkpoint, after rolling back to the last good state if the current one is not finite."""
+        trim_heap()  # the copies of the state come on top of a full buffer
         if error := self.guard.keep_or_roll_back():
             self.guard.fail(error)
         return super()._checkpoint()
