@@ -136,7 +136,7 @@ def test_the_stock_update_checks_a_large_batch_on_few_rows(tmp_path):
     behavior = {"hyperparameters": {"batch_size": 512}, "network_settings": {"hidden_units": 8}}
     with mock.patch.object(stock_module, "to_buffer", wraps=stock_module.to_buffer) as to_buffer:
         trainer = trainer_for(spec, tmp_path, trainer_type="sacnb_ppo", reward_signals=SIGNALS, **behavior)
-    assert {len(call.args[0]["masks"]) for call in to_buffer.call_args_list} == {64}
+    assert {len(call.args[0]["masks"]) for call in to_buffer.call_args_list} == {16}
     assert list(trainer.learner.runner._updates) == [512]
 
 
