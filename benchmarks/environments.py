@@ -14,6 +14,7 @@ from pathlib import Path
 
 FOLDER = Path(os.environ.get("SACNB_PEERS") or Path(__file__).parent / ".envs")
 TORCH = "torch==2.13.0"
+PILLOW = "pillow<13.1"  # ML-Agents cannot decode a camera's PNG with 13.1
 PLUGIN_NEEDS = "lazy_loader msgspec numba<0.69 psutil scipy threadpoolctl"  # as in docs/install.md
 CHECKOUT_FIRST = (  # a line for a .pth file
     "import os, sys; sys.path[:0] = [root + folder for root in filter(None, [os.environ.get('SACNB_MLAGENTS')]) "
@@ -21,7 +22,7 @@ CHECKOUT_FIRST = (  # a line for a .pth file
 )
 INSTALLS = {
     "mlagents": [
-        f"{TORCH} numpy==1.23.5 protobuf==3.20.3 grpcio==1.62.3 h5py<3.12 pillow pyyaml cattrs<1.7 attrs six "
+        f"{TORCH} numpy==1.23.5 protobuf==3.20.3 grpcio==1.62.3 h5py<3.12 {PILLOW} pyyaml cattrs<1.7 attrs six "
         "tensorboard<2.17 setuptools<80 cloudpickle filelock onnx==1.15.0 huggingface_hub "
         f"{PLUGIN_NEEDS} onnxruntime pytest hypothesis",
         "--no-deps --ignore-requires-python mlagents==1.1.0 mlagents-envs==1.1.0",
